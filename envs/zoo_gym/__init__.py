@@ -1,0 +1,48 @@
+"""Any Gymnasium id as a zoo env."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import gymnasium
+
+import zoo
+from zoo_gym.bridge import Maker
+
+# Listed by `zoo list envs`, as they need no further package. All other ids are found by name.
+FAMILIES = {"classic_control": "classic control", "toy_text": "toy text"}
+
+
+@zoo.hookimpl
+def zoo_register_envs(register: Callable[..., None]) -> None:
+    newest = {spec.name: spec for spec in gymnasium.registry.values() if spec.namespace is None}
+    for spec in newest.values():
+        for module, family in FAMILIES.items():
+            if str(spec.entry_point).startswith(f"gymnasium.envs.{module}."):
+                register(spec.id, Maker(spec), summary=f"From Gymnasium's {family} set")
+
+
+@zoo.hookimpl
+def zoo_find_env(name: str, register: Callable[..., None]) -> None:
+    module_name, _, env_id = name.rpartition(":")
+    module = _imported(module_name) if module_name else None
+    specs = {known.casefold(): spec for known, spec in gymnasium.registry.items()}
+    if callable(own := getattr(module, env_id, None)):
+        register(name, own, summary=f"From the module {module_name}")
+    elif spec := specs.get(env_id.casefold()):
+        register(name if module else spec.id, Maker(spec), summary="From Gymnasium's registry")
+    elif module:
+        raise zoo.ZooError(f"{module_name} has no class '{env_id}' and registers no such id.")
+
+
+def _imported(name: str) -> object:
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)  # a console script, unlike `python`, does not look there
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        raise zoo.ZooError(
+            f"The module '{name}' failed to import ({type(error).__name__}: {error}). It has to "
+            "be installed, or lie in the current folder."
+        ) from error

@@ -1,0 +1,52 @@
+"""Builds the env behind a Gymnasium id."""
+
+from dataclasses import dataclass
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from pydantic import Field
+
+import zoo
+
+
+@dataclass(frozen=True)
+class Maker:
+    """It carries the spec, so that an id registered in this process also works in a worker."""
+
+    spec: EnvSpec
+
+    def __call__(self, **settings: Any) -> gymnasium.Env[Any, Any]:
+        if "time_limit" in settings and "time_limit" not in self._arguments():
+            settings["max_episode_steps"] = settings.pop("time_limit") or -1
+        return gymnasium.make(self.spec, disable_env_checker=True, **settings)
+
+    @property
+    def __signature__(self) -> Signature:
+        """The env's arguments, which zoo takes for its settings, and the id's time limit."""
+        steps = Field(ge=0, description="Steps after which an episode is truncated, 0 for no limit.")
+        limit = Parameter(
+            "time_limit",
+            Parameter.KEYWORD_ONLY,
+            default=self.spec.max_episode_steps or 0,
+            annotation=Annotated[zoo.Count, steps],
+        )
+        arguments = {"time_limit": limit} | self._arguments()
+        return Signature(sorted(arguments.values(), key=lambda argument: argument.kind))
+
+    def _arguments(self) -> dict[str, Parameter]:
+        entry_point = self.spec.entry_point
+        try:
+            creator = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+        except Exception as error:
+            raise zoo.ZooError(f"{self.spec.id} cannot be loaded: {error}") from error
+        if creator is None:
+            raise zoo.ZooError(f"{self.spec.id} is registered as a vector env alone.")
+        return {
+            name: p.replace(kind=p.KEYWORD_ONLY, default=self.spec.kwargs.get(name, p.default))
+            if p.kind is not p.VAR_KEYWORD
+            else p
+            for name, p in signature(creator).parameters.items()
+            if p.kind is not p.VAR_POSITIONAL
+        }

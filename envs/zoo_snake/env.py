@@ -1,0 +1,138 @@
+"""Snake as a Gymnasium env, and as a natively batched vector env."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import NDArray
+
+from zoo_snake.boards import Boards
+from zoo_snake.mirror import mirror_of
+from zoo_snake.rules import DOWN, LEFT, RIGHT, UP, relative_action
+from zoo_snake.settings import SnakeSettings
+
+Array = NDArray[Any]
+Info = dict[str, Any]
+
+METADATA: dict[str, Any] = {
+    "render_modes": ["rgb_array"],
+    "render_fps": 20,
+    "human_fps": 7,
+    "episode_metrics": ("length", "win", "steps_to_win"),
+    "episodes_end": True,
+}
+KEYS = {"up": UP, "right": RIGHT, "down": DOWN, "left": LEFT}
+KEYS |= {"w": UP, "d": RIGHT, "s": DOWN, "a": LEFT}
+
+
+def _picture(boards: Boards, index: int) -> NDArray[np.uint8]:
+    from zoo_snake.draw import draw  # training needs no pygame
+
+    return draw(boards.games[index], boards.grids[index])
+
+
+class Snake(gymnasium.Env[Array, Any]):
+    """Steer a snake to the food. It grows with each one, and wins by filling the board."""
+
+    Settings = SnakeSettings
+    metadata = METADATA
+    controls = "arrows or WASD steer"
+
+    def __init__(self, render_mode: str | None = None, **settings: Any) -> None:
+        self.boards = Boards(1, SnakeSettings(**settings))
+        self.render_mode = render_mode
+        self.observation_space, self.action_space = self.boards.spaces()
+        self.metadata = {**METADATA, "action_names": self.boards.action_names()}
+        self.mirror = mirror_of(self.boards.settings)
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
+        super().reset(seed=seed)
+        if seed is not None:
+            self.boards.seed(0, seed)
+        self.boards.restart(np.ones(1, bool))
+        return self.boards.observe()[0], {"length": int(self.boards.games["length"][0])}
+
+    def step(self, action: Any) -> tuple[Array, float, bool, bool, Info]:
+        reward, terminated, truncated = (part.item() for part in self.boards.step(action))
+        info: Info = {"length": int(self.boards.games["length"][0])}
+        if terminated or truncated:
+            _, won, steps = (part.item() for part in self.boards.results())
+            info |= {"win": won, "steps_to_win": steps} if won else {"win": won}
+        return self.boards.observe()[0], reward, terminated, truncated, info
+
+    def render(self) -> Any:
+        return _picture(self.boards, 0) if self.render_mode else None
+
+    def snapshot(self) -> Any:
+        return self.boards.snapshot()[0]
+
+    def restore(self, snapshot: Any) -> Any:
+        self.boards.restore([snapshot])
+        return self.boards.observe()[0]
+
+    def action_for_keys(self, keys: Sequence[str]) -> int:
+        heading = int(self.boards.games["heading"][0])
+        direction = next((KEYS[key] for key in keys if key in KEYS), heading)
+        return int(relative_action(heading, direction)) if self.boards.relative else direction
+
+
+class SnakeBatch(VectorEnv[Array, Array, Array]):
+    """Plays the same games as `SyncVectorEnv` over `Snake` with same-step autoreset."""
+
+    def __init__(self, num_envs: int, render_mode: str | None = None, **settings: Any) -> None:
+        self.boards = Boards(num_envs, SnakeSettings(**settings))
+        self.num_envs, self.render_mode = num_envs, render_mode
+        self.single_observation_space, self.single_action_space = self.boards.spaces()
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self.metadata = {**METADATA, "autoreset_mode": AutoresetMode.SAME_STEP}
+        self.mirror = mirror_of(self.boards.settings)
+        self._all = np.ones(num_envs, bool)
+
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: Info | None = None
+    ) -> tuple[Array, Info]:
+        seeds = range(seed, seed + self.num_envs) if isinstance(seed, int | np.integer) else seed
+        which = np.asarray((options or {}).get("reset_mask", self._all), bool)
+        pairs = zip(which, [None] * self.num_envs if seeds is None else seeds, strict=True)
+        for index, (chosen, own_seed) in enumerate(pairs):
+            if chosen and own_seed is not None:
+                self.boards.seed(index, own_seed)
+        self.boards.restart(which)
+        return self.boards.observe(), self._lengths()
+
+    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
+        rewards, terminated, truncated = self.boards.step(actions)
+        observations, ended = self.boards.observe(), terminated | truncated
+        info = self._restart(ended, observations) if ended.any() else {}
+        return observations, rewards, terminated, truncated, info | self._lengths()
+
+    def _restart(self, ended: Array, observations: Array) -> Info:
+        """Replace the ended games and their `observations`, and report how they ended."""
+        indices, final = np.flatnonzero(ended), np.full(self.num_envs, None)
+        for index, observation in zip(indices, observations[indices], strict=True):
+            final[index] = observation
+        length, won, steps = self.boards.results()
+        results = {"length": length, "_length": ended, "win": won, "_win": ended}
+        results |= {"steps_to_win": steps, "_steps_to_win": won}
+        self.boards.restart(ended)
+        observations[indices] = self.boards.observe(indices)
+        return {"final_obs": final, "_final_obs": ended, "final_info": results, "_final_info": ended}
+
+    def _lengths(self) -> Info:
+        return {"length": self.boards.games["length"].astype(np.int64), "_length": self._all}
+
+    def render(self) -> Any:
+        if not self.render_mode:
+            return None
+        return tuple(_picture(self.boards, index) for index in range(self.num_envs))
+
+    def snapshot(self) -> Any:
+        return self.boards.snapshot()
+
+    def restore(self, snapshots: Any, indices: Sequence[int] | None = None) -> Any:
+        self.boards.restore(snapshots, indices)
+        return self.boards.observe()

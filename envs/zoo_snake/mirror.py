@@ -1,0 +1,35 @@
+"""The left-right symmetry of the relative view."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import zoo
+from zoo_snake.boards import pack, unpack
+from zoo_snake.observations import COLOUR, FOOD_RIGHT, RIGHT_SIGN, view_size
+from zoo_snake.settings import SnakeSettings
+
+
+def mirror_of(settings: SnakeSettings) -> zoo.Mirror | None:
+    if (settings.observation, settings.actions) != ("view", "relative"):
+        return None
+    side, order = 2 * settings.radius + 1, np.arange(view_size(settings.radius))
+    order[: side**2] = np.fliplr(order[: side**2].reshape(side, side)).flatten()
+    signs = np.ones(len(order), np.float32)
+    signs[[FOOD_RIGHT, RIGHT_SIGN]] = -1
+    signs[COLOUR] = 1 if settings.size % 2 else -1
+    return zoo.Mirror(
+        observation_order=order,
+        observation_signs=signs,
+        action_order=(2, 1, 0),
+        snapshot=partial(_reflected, settings.size),
+    )
+
+
+def _reflected(size: int, snapshot: Any) -> Any:
+    games, grids = unpack([snapshot], size)
+    for column in ("col", "food_col"):
+        games[column] = size - 1 - games[column]
+    games["heading"] = -games["heading"] % 4
+    return pack(games, grids[:, :, ::-1])[0]

@@ -1,0 +1,79 @@
+"""What an agent sees of a batch of boards: `view`, `board` or `pixels`."""
+
+import os
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from zoo_snake.rules import COL_STEP, ROW_STEP, UP, Grid, hunger_limit, time_to_free
+
+WALL = FOOD = -1.0  # the view marks no food in its cells, and the board has no walls
+# What follows the cells in a view.
+FOOD_AHEAD, FOOD_RIGHT, AHEAD_SIGN, RIGHT_SIGN, LENGTH, HUNGER, COLOUR = EXTRAS = range(-7, 0)
+ENC = int(os.environ.get("ENC", 0))
+
+
+@njit(cache=True)
+def view_size(radius: int) -> int:
+    return (2 * radius + 1) ** 2 - FOOD_AHEAD
+
+
+@njit(cache=True)
+def view(games: NDArray[Any], grids: Grid, radius: int, turned: bool) -> NDArray[np.float32]:
+    """The cells around each head, row by row from the farthest ahead, and then the `EXTRAS`."""
+    size, side = grids.shape[1], 2 * radius + 1
+    views = np.empty((len(games), view_size(radius)), np.float32)
+    for i in range(len(games)):
+        game, grid, out = games[i], grids[i], views[i]
+        facing = game.heading if turned else UP
+        ahead_row, ahead_col = ROW_STEP[facing], COL_STEP[facing]
+        right_row, right_col = ahead_col, -ahead_row
+        for y in range(side):
+            row = game.row + (radius - y) * ahead_row - radius * right_row
+            col = game.col + (radius - y) * ahead_col - radius * right_col
+            for x in range(side):
+                if 0 <= row < size and 0 <= col < size:
+                    wait = np.float32(max(time_to_free(game, grid[row, col]), 0))
+                    if ENC == 0:
+                        out[y * side + x] = min(wait, 16) / 16
+                    elif ENC == 1:
+                        out[y * side + x] = 0.5 + 0.5 * wait / game.length if wait else 0
+                    else:
+                        out[y * side + x] = wait / (wait + np.float32(ENC))
+                else:
+                    out[y * side + x] = WALL
+                row, col = row + right_row, col + right_col
+
+        down, across = game.food_row - game.row, game.food_col - game.col
+        ahead, right = down * ahead_row + across * ahead_col, down * right_row + across * right_col
+        out[FOOD_AHEAD], out[FOOD_RIGHT] = ahead / size, right / size
+        out[AHEAD_SIGN], out[RIGHT_SIGN] = np.sign(ahead), np.sign(right)
+        out[LENGTH] = game.length / grid.size
+        out[HUNGER] = game.hunger / hunger_limit(size)
+        # The colour on the turned board: each quarter turn swaps an even board's colours.
+        out[COLOUR] = 1 - 2 * ((game.row + game.col + facing * (size - 1)) & 1)
+    return views
+
+
+@njit(cache=True)
+def board(games: NDArray[Any], grids: Grid) -> NDArray[np.float32]:
+    """0 where free, `FOOD`, and the body as time-to-free over length, which is 1 at the head."""
+    boards = np.empty(grids.shape, np.float32)
+    for i in range(len(games)):
+        game = games[i]
+        for row, col in np.ndindex(grids[i].shape):
+            boards[i, row, col] = max(time_to_free(game, grids[i, row, col]), 0) / game.length
+        if game.length < grids[i].size:
+            boards[i, game.food_row, game.food_col] = FOOD
+    return boards
+
+
+def pixels(games: NDArray[Any], grids: Grid) -> NDArray[np.uint8]:
+    """The board in RGB, at most 84 pixels wide: red food, a green body and a cyan head."""
+    boards = board(games, grids)
+    green = np.where(boards > 0, 0.25 + 0.75 * boards, 0)
+    colours = (255 * np.stack([boards == FOOD, green, boards == 1], axis=-1)).astype(np.uint8)
+    scale = 84 // grids.shape[1]
+    return colours.repeat(scale, axis=2).repeat(scale, axis=1)

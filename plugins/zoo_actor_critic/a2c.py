@@ -1,0 +1,66 @@
+"""Advantage actor-critic (Mnih et al., 2016), with all envs stepped together."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import torch
+from torch import Tensor
+
+import zoo
+from zoo_actor_critic.collector import Collector
+from zoo_actor_critic.descent import Descent
+from zoo_actor_critic.distributions import Gaussian, distribution_for
+from zoo_actor_critic.policy import ActorCriticPolicy, Architecture
+from zoo_actor_critic.settings import A2CSettings
+
+
+class A2C(zoo.Agent):
+    """Collects a short rollout, and takes one gradient step on all of it."""
+
+    Settings = A2CSettings
+    policy: ActorCriticPolicy
+
+    def __init__(self, setup: zoo.Setup, settings: A2CSettings) -> None:
+        env, self.settings = setup.env, settings
+        architecture = settings.model_dump(include=set(Architecture.model_fields))
+        self.policy = ActorCriticPolicy(
+            env.single_observation_space, env.single_action_space, **architecture
+        )
+        network = self.policy.network.to(setup.device)
+        if isinstance(network.distribution, Gaussian):
+            torch.nn.init.constant_(network.distribution.log_std, settings.log_std_init)
+        self.collect = Collector(setup, settings)
+        self.descent = Descent(network, settings)
+        capacity = settings.n_steps * env.num_envs
+        self.buffer: zoo.Buffer = zoo.lookup("buffer", settings.buffer)(capacity, setup.rng)
+
+    def iterate(self, progress: float) -> Mapping[str, float]:
+        rollout = self.collect(self.policy.network)
+        self.buffer.add(rollout)
+        figures = self.learn(self.buffer.sample(len(self.buffer)), progress)
+        self.policy.network.inputs.update(rollout)  # only now, so that both passes saw the same
+        return figures
+
+    def learn(self, batch: Mapping[str, Tensor], progress: float) -> dict[str, float]:
+        """One step on: policy loss + vf_coef * (V - R)^2 - ent_coef * entropy."""
+        network, settings = self.policy.network, self.settings
+        outputs, values = network(batch)
+        log_probs, entropies = network.distribution.score(outputs, batch["choices"])
+        advantages = batch["advantages"]
+        if settings.normalize_advantage and len(advantages) > 1:
+            advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+
+        policy_loss = -(advantages * log_probs).mean()
+        value_loss = torch.nn.functional.mse_loss(values, batch["returns"])
+        entropy = entropies.mean()
+        loss = policy_loss + settings.vf_coef * value_loss - settings.ent_coef * entropy
+        self.descent.step(loss, progress)
+        figures = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+        return {name: figure.item() for name, figure in figures.items()}
+
+    @classmethod
+    def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
+        if distribution_for(env.action_space) is None:
+            return f"it needs Discrete, MultiDiscrete, MultiBinary or Box actions, not {env.action_space}"
+        return None

@@ -1,0 +1,90 @@
+"""The network that the actor-critic agents train, and the policy that acts with it."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import torch
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+from pydantic import Field
+from torch import Tensor, nn
+
+import zoo
+from zoo.nn import Features, Inputs
+from zoo_actor_critic.distributions import distribution_for
+
+
+class Architecture(zoo.Settings):
+    """The settings that a weights file records."""
+
+    network: str = "auto"
+    """A name from `zoo list networks`, or auto to choose by the observation's shape."""
+    hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field([64, 64], max_length=16)
+    """The width of each dense layer."""
+    activation: Literal["relu", "tanh", "silu"] = "tanh"
+    """What follows each dense layer."""
+    shared_trunk: bool = False
+    """Whether actor and critic share all but their last layers."""
+    normalize_observations: bool = False
+    """Whether vector inputs are standardised by running statistics, which the weights keep."""
+
+
+class ActorCritic(nn.Module):
+    def __init__(self, observations: Space[Any], actions: Space[Any], shape: Architecture) -> None:
+        super().__init__()
+        distribution = distribution_for(actions)
+        if distribution is None:
+            raise zoo.ZooError(f"An actor-critic policy cannot act in {actions}.")
+        self.distribution = distribution
+        self.inputs = Inputs(observations, shape.normalize_observations)
+        layers = self.inputs.shapes, shape.network, shape.hidden, shape.activation
+        self.trunk = Features(*layers)
+        self.critic_trunk = None if shape.shared_trunk else Features(*layers)
+        # Small outputs make the first policy nearly uniform.
+        self.actor = _head(self.trunk.size, distribution.size, gain=0.01)
+        self.critic = _head(self.trunk.size, 1, gain=1)
+
+    def tensors(self, observations: Any) -> dict[str, Tensor]:
+        return self.inputs.tensors(observations, self.actor.weight.device)
+
+    def outputs(self, parts: Mapping[str, Tensor]) -> Tensor:
+        outputs: Tensor = self.actor(self.trunk(self.inputs(parts)))
+        return outputs
+
+    def forward(self, parts: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The actor's outputs and the critic's values."""
+        inputs = self.inputs(parts)
+        features = self.trunk(inputs)
+        critic_features = self.critic_trunk(inputs) if self.critic_trunk else features
+        return self.actor(features), self.critic(critic_features).squeeze(1)
+
+
+def _head(inputs: int, outputs: int, gain: float) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.orthogonal_(layer.weight, gain)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class ActorCriticPolicy(zoo.Policy):
+    kind = "actor-critic"
+
+    def __init__(
+        self, observation_space: Space[Any], action_space: Space[Any], **config: Any
+    ) -> None:
+        architecture = Architecture(**config)
+        super().__init__(observation_space, action_space, **architecture.model_dump())
+        self.network = ActorCritic(observation_space, action_space, architecture)
+
+    def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
+        outputs, distribution = self._outputs(observations).numpy(), self.network.distribution
+        return distribution.for_env(distribution.choose(outputs, None if deterministic else self.rng))
+
+    def probabilities(self, observations: Any) -> NDArray[Any] | None:
+        if not isinstance(self.action_space, spaces.Discrete):
+            return None
+        return self._outputs(observations).softmax(1).numpy()
+
+    @torch.no_grad()
+    def _outputs(self, observations: Any) -> Tensor:
+        return self.network.outputs(self.network.tensors(observations)).cpu()

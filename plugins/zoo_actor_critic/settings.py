@@ -1,0 +1,39 @@
+"""The settings of A2C, which the other actor-critic agents extend. Most have SB3's names."""
+
+from typing import Literal
+
+from pydantic import Field
+
+import zoo
+from zoo_actor_critic.policy import Architecture
+
+
+class A2CSettings(Architecture):
+    n_steps: zoo.Count = Field(8, ge=1, le=65_536)
+    """Steps of each env in one rollout."""
+    gamma: float = Field(0.99, ge=0, le=1)
+    """The discount."""
+    gae_lambda: float = Field(0.95, ge=0, le=1)
+    """How far advantages trust rewards over the critic. 1 gives the plain n-step return."""
+    learning_rate: float = Field(1e-3, gt=0)
+    """The actor's learning rate at the start."""
+    critic_learning_rate: float | None = Field(None, gt=0)
+    """The learning rate of the layers that only the critic uses, if it is to differ."""
+    schedule: Literal["linear", "constant"] = "linear"
+    """Whether learning rates fall to 0 over the step budget."""
+    optimizer: Literal["adam", "rmsprop"] = "adam"
+    """Adam, or RMSprop in TensorFlow's form."""
+    ent_coef: float = Field(0.0, ge=0)
+    """The weight of the entropy bonus."""
+    vf_coef: float = Field(0.5, ge=0)
+    """The weight of the critic's squared error."""
+    max_grad_norm: float = Field(0.5, ge=0)
+    """Longer gradients are scaled down to this norm, unless it is 0."""
+    normalize_advantage: bool = False
+    """Whether each batch's advantages are standardised."""
+    normalize_rewards: bool = False
+    """Whether rewards are divided by the running deviation of their discounted sum."""
+    log_std_init: float = Field(0.0, ge=-10, le=3)
+    """The log of a Gaussian policy's first deviation, where the bounds are -1 and 1."""
+    buffer: str = "rollout"
+    """A name from `zoo list buffers`."""

@@ -1,0 +1,43 @@
+"""Dense and convolutional stacks, initialised orthogonally."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import nn
+
+import zoo
+
+# Channels, kernel, stride and padding of each convolution.
+NATURE = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))  # Mnih et al. (2015)
+NATURE_SMALLEST = 36
+
+
+def mlp(shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Module]) -> nn.Sequential:
+    layers: list[nn.Module] = [nn.Flatten()] if len(shape) > 1 else []
+    for inputs, outputs in pairwise([math.prod(shape), *hidden]):
+        layers += _activated(nn.Linear(inputs, outputs), activation)
+    return nn.Sequential(*layers)
+
+
+def cnn(shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Module]) -> nn.Sequential:
+    """The Nature CNN for pictures, and two 3x3 convolutions for boards, where each cell counts."""
+    if len(shape) != 3:
+        raise zoo.ZooError("The network 'cnn' needs pictures or boards. Use agent.network=mlp.")
+    channels, side = shape[0], min(shape[1:])
+    board = ((16, 3, 1, 1), (32, 3, 2 if side > 8 else 1, 1))
+    convolutions = nn.Sequential()
+    for width, kernel, stride, padding in NATURE if side >= NATURE_SMALLEST else board:
+        convolutions.extend(_activated(nn.Conv2d(channels, width, kernel, stride, padding), nn.ReLU))
+        channels = width
+    with torch.no_grad():
+        convolved = convolutions(torch.zeros(1, *shape)).shape[1:]
+    return nn.Sequential(*convolutions, *mlp(convolved, hidden, activation))
+
+
+def _activated(layer: nn.Linear | nn.Conv2d, activation: type[nn.Module]) -> list[nn.Module]:
+    nn.init.orthogonal_(layer.weight, gain=math.sqrt(2))
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+    return [layer, nn.ReLU(inplace=True) if activation is nn.ReLU else activation()]

@@ -1,0 +1,79 @@
+"""A plugin-based reinforcement-learning workbench.
+
+The names here, in `zoo.nn` and in `zoo.testing` are the public API. Every other module is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from zoo.envs.gymnasium_ids import register_with_gymnasium
+
+if TYPE_CHECKING:
+    from zoo.envs.capabilities import Keyboard, Mirror, Snapshots, VectorSnapshots
+    from zoo.envs.recipe import make, make_vec
+    from zoo.errors import ZooError
+    from zoo.plugins.hookspecs import hookimpl
+    from zoo.plugins.registry import lookup
+    from zoo.policies.base import Policy
+    from zoo.policies.evaluation import evaluate
+    from zoo.policies.loading import load
+    from zoo.protocols import Agent, Buffer, Setup
+    from zoo.settings import Count, Settings
+    from zoo.show.curves import plot
+    from zoo.show.playback import play
+    from zoo.training.start import resume, train
+
+__all__ = [
+    "Agent",
+    "Buffer",
+    "Count",
+    "Keyboard",
+    "Mirror",
+    "Policy",
+    "Settings",
+    "Setup",
+    "Snapshots",
+    "VectorSnapshots",
+    "ZooError",
+    "evaluate",
+    "hookimpl",
+    "load",
+    "lookup",
+    "make",
+    "make_vec",
+    "play",
+    "plot",
+    "resume",
+    "train",
+]
+
+# Each name is imported on first use, so that `zoo --help` and `zoo list` stay quick.
+_HOMES = {
+    "envs.capabilities": ("Keyboard", "Mirror", "Snapshots", "VectorSnapshots"),
+    "envs.recipe": ("make", "make_vec"),
+    "errors": ("ZooError",),
+    "plugins.hookspecs": ("hookimpl",),
+    "plugins.registry": ("lookup",),
+    "policies.base": ("Policy",),
+    "policies.evaluation": ("evaluate",),
+    "policies.loading": ("load",),
+    "protocols": ("Agent", "Buffer", "Setup"),
+    "settings": ("Count", "Settings"),
+    "show.curves": ("plot",),
+    "show.playback": ("play",),
+    "training.start": ("resume", "train"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"zoo.{home}"), name)
+    raise AttributeError(f"module 'zoo' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+register_with_gymnasium()

@@ -1,0 +1,184 @@
+"""From an env's name and settings to single and vector envs."""
+
+import os
+import signal
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
+
+import gymnasium
+from gymnasium import wrappers
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from pydantic import Field, create_model
+
+from zoo.envs.capabilities import Snapshots
+from zoo.envs.snapshots import Env, VectorWithSnapshots, WithSnapshots, can_snapshot
+from zoo.envs.spaces import is_grid, leaves
+from zoo.errors import ZooError, one_line
+from zoo.plugins.registry import Entry, registry
+from zoo.settings import Count, Settings, settings_class, validate
+
+EnvLike = str | Callable[..., Env]
+FACTORY = "<factory>"  # stands for the name of an env that Python code supplied
+
+
+class WrapperSettings(Settings):
+    """What every env takes. One that has a setting of the same name applies it itself."""
+
+    time_limit: Count = Field(0, ge=0)
+    """Steps after which an episode is truncated, or 0 for no limit."""
+    frame_stack: int = Field(1, ge=1, le=64)
+    """How many of the latest observations the policy sees at once."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that it takes to build an env. Nothing is looked up until it is used."""
+
+    name: str
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    factory: Callable[..., Env] | None = None
+    from_file: bool = False
+
+    @classmethod
+    def of(cls, env: EnvLike, settings: Mapping[str, Any] | None = None) -> Self:
+        """The recipe for what a user gave, under the env's registered spelling."""
+        if isinstance(env, str):
+            return cls(cls(env).entry().name, settings or {})
+        if not callable(env):
+            raise ZooError(
+                "An env is given by name or as a function that makes a new one, such as "
+                f"`lambda: MyEnv()`, not as a {type(env).__name__}."
+            )
+        return cls(FACTORY, settings or {}, env)
+
+    def updated(self, settings: Mapping[str, Any]) -> Self:
+        return replace(self, settings={**self.settings, **settings})
+
+    def entry(self) -> Entry:
+        if self.name == FACTORY:
+            raise ZooError(
+                "This was trained on an env from a Python factory. Pass that factory as `env` to "
+                "zoo.resume, zoo.evaluate or zoo.load."
+            )
+        if self.from_file and ":" in self.name:
+            raise ZooError(
+                f"The env '{self.name}' names a module, and zoo imports nothing that a file names. "
+                "If you trust it, give that name yourself: --env for `zoo resume`, or `env=`."
+            )
+        # The Gymnasium id of a registered env leads to it, and so to its presets and batched form.
+        if (spec := gymnasium.registry.get(self.name)) and not (
+            spec.kwargs or spec.max_episode_steps
+        ):
+            for entry in registry().entries("env"):
+                if entry.target == spec.entry_point:
+                    return entry
+        return registry().get("env", self.name, also=gymnasium.registry)
+
+    def target(self) -> Callable[..., Env]:
+        return self.factory or self.entry().load()
+
+    def model(self) -> type[Settings]:
+        """The env's own settings, and the wrappers' where it has none of that name."""
+        own = settings_class(self.target())
+        added: dict[str, Any] = {
+            name: (info.annotation, info)
+            for name, info in WrapperSettings.model_fields.items()
+            if name not in own.model_fields
+        }
+        return create_model("EnvSettings", __base__=own, **added)
+
+    def resolved(self) -> Self:
+        """With checked settings, and with the defaults spelled out where the env declares them."""
+        checked = validate(self.model(), self.settings, "env.")
+        declared = hasattr(self.target(), "Settings")
+        return replace(self, settings=checked.model_dump(exclude_unset=not declared))
+
+    def _split(self) -> tuple[dict[str, Any], WrapperSettings]:
+        own = dict(self.resolved().settings)
+        ours = set(WrapperSettings.model_fields) - set(settings_class(self.target()).model_fields)
+        wrapping = WrapperSettings(**{name: own.pop(name) for name in ours & set(own)})
+        return own, wrapping
+
+    def make(self, render_mode: str | None = None) -> Env:
+        if render_mode == "human":
+            return wrappers.HumanRendering(self.make("rgb_array"))
+        return _build(self.name, self.target(), *self._split(), render_mode)
+
+    def is_batched(self) -> bool:
+        """Whether the env's own vector form can serve: zoo's wrappers need single envs."""
+        return bool(
+            not self.factory and self.entry().vector and self._split()[1] == WrapperSettings()
+        )
+
+    def make_vec(self, n: int, workers: bool = False) -> VectorEnv:
+        if n < 1:
+            raise ZooError(f"A vector env needs at least one env, not {n}.")
+        own, wrapping = self._split()
+        if self.is_batched() and not workers:
+            entry = self.entry()
+            batched: VectorEnv = entry.load(entry.vector)(n, **own)
+            if batched.metadata.get("autoreset_mode") != AutoresetMode.SAME_STEP:
+                raise ZooError(
+                    f"The vector form of '{self.name}' must reset in the step that ends an episode,"
+                    " and declare it: metadata['autoreset_mode'] = AutoresetMode.SAME_STEP."
+                )
+            return batched
+        build = partial(_build, self.name, self.target(), own, wrapping)
+        with build() as probe:
+            members = [partial(_member, build, os.getpid())] * n
+            snapshots = isinstance(probe, Snapshots)
+        mode = AutoresetMode.SAME_STEP
+        vector = (
+            AsyncVectorEnv(members, context="spawn", autoreset_mode=mode)
+            if workers
+            else SyncVectorEnv(members, autoreset_mode=mode)
+        )
+        return VectorWithSnapshots(vector) if snapshots else vector
+
+
+def _build(
+    name: str,
+    target: Callable[..., Env],
+    own: Mapping[str, Any],
+    wrapping: WrapperSettings,
+    render_mode: str | None = None,
+) -> Env:
+    try:
+        env = target(**own, **({"render_mode": render_mode} if render_mode else {}))
+    except ZooError:
+        raise
+    except Exception as error:
+        raise ZooError(
+            f"The env '{name}' could not be built ({one_line(error)}). Check its settings and that "
+            "all it needs is installed."
+        ) from error
+    if not isinstance(env, gymnasium.Env):
+        raise ZooError(f"'{name}' gave a {type(env).__name__}. It must give a gymnasium.Env.")
+    if wrapping.time_limit:
+        env = wrappers.TimeLimit(env, wrapping.time_limit)
+    if wrapping.frame_stack > 1:
+        has_grids = any(is_grid(leaf) for leaf, _ in leaves(env.observation_space))
+        env = wrappers.FrameStackObservation(env, wrapping.frame_stack)
+        if not has_grids:  # or stacked vectors would pass for a board
+            env = wrappers.FlattenObservation(env)
+    return WithSnapshots(env) if can_snapshot(env) and not isinstance(env, Snapshots) else env
+
+
+def _member(build: Callable[[], Env], main_process: int) -> Env:
+    if os.getpid() != main_process:
+        # Ctrl-C reaches the workers too, and the main process still needs them to save the run.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    env = build()
+    return WithSnapshots(env) if isinstance(env, Snapshots) else env
+
+
+def make(env: EnvLike, *, render_mode: str | None = None, **settings: Any) -> Env:
+    """A Gymnasium env, from a registered name, a Gymnasium id or a factory."""
+    return Recipe.of(env, settings).make(render_mode)
+
+
+def make_vec(env: EnvLike, n: int, *, workers: bool = False, **settings: Any) -> VectorEnv:
+    """`n` envs with same-step autoreset, each in a process of its own if `workers`."""
+    return Recipe.of(env, settings).make_vec(n, workers)

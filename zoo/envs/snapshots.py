@@ -1,0 +1,92 @@
+"""Carries an env's snapshots through the wrappers and the vectorising that zoo adds."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
+
+import gymnasium
+from gymnasium import wrappers
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
+
+from zoo.envs.capabilities import Snapshots
+from zoo.envs.spaces import stack
+
+Env = gymnasium.Env[Any, Any]
+
+# Any other wrapper may hold state that a snapshot would miss, so it ends the capability.
+KNOWN_WRAPPERS = (
+    wrappers.TimeLimit,
+    wrappers.FrameStackObservation,
+    wrappers.FlattenObservation,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+)
+
+
+def can_snapshot(env: Env) -> bool:
+    while isinstance(env, gymnasium.Wrapper) and type(env) in KNOWN_WRAPPERS:
+        env = env.env
+    return isinstance(env, Snapshots)
+
+
+def _take(env: Any) -> Any:
+    match env:
+        case Snapshots():
+            return env.snapshot()
+        case wrappers.TimeLimit():
+            return {"env": _take(env.env), "steps": env._elapsed_steps}
+        case wrappers.FrameStackObservation():
+            return {"env": _take(env.env), "frames": deepcopy(list(env.obs_queue))}
+    return _take(env.env)
+
+
+def _put(env: Any, snapshot: Any) -> Any:
+    match env:
+        case Snapshots():
+            return env.restore(snapshot)
+        case wrappers.TimeLimit():
+            env._elapsed_steps = snapshot["steps"]
+            return _put(env.env, snapshot["env"])
+        case wrappers.FrameStackObservation():
+            _put(env.env, snapshot["env"])
+            env.obs_queue.extend(deepcopy(snapshot["frames"]))
+            return stack(env.env.observation_space, snapshot["frames"])
+        case wrappers.FlattenObservation():
+            return env.observation(_put(env.env, snapshot))
+    return _put(env.env, snapshot)
+
+
+class WithSnapshots(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordConstructorArgs):
+    """Offers the snapshots of the env beneath known wrappers, with those wrappers' state."""
+
+    def __init__(self, env: Env) -> None:
+        gymnasium.utils.RecordConstructorArgs.__init__(self)
+        super().__init__(env)
+        self.wanted: Any = None
+
+    def snapshot(self) -> Any:
+        return _take(self.env)
+
+    def restore(self, snapshot: Any) -> Any:
+        return _put(self.env, snapshot)
+
+    def restore_wanted(self) -> Any:
+        """A vector env can set a value for each of its envs, but calls them all alike."""
+        return self.restore(self.wanted)
+
+
+class VectorWithSnapshots(VectorWrapper):
+    """Offers the snapshots of vectorised `WithSnapshots` envs."""
+
+    env: SyncVectorEnv | AsyncVectorEnv
+
+    def snapshot(self) -> list[Any]:
+        return list(self.env.call("snapshot"))
+
+    def restore(self, snapshots: Any, indices: Sequence[int] | None = None) -> Any:
+        wanted = self.snapshot()
+        chosen = range(self.num_envs) if indices is None else indices
+        for index, snapshot in zip(chosen, snapshots, strict=True):
+            wanted[index] = snapshot
+        self.env.set_attr("wanted", wanted)
+        return stack(self.single_observation_space, self.env.call("restore_wanted"))

@@ -1,0 +1,60 @@
+"""Questions about spaces, and about values in them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+Family = Literal["discrete", "continuous", "image"]
+SMALLEST_PICTURE = 36  # the least that the Nature CNN's kernels fit
+
+
+def leaves(space: Space[Any], value: Any = None) -> Iterator[tuple[Space[Any], Any]]:
+    """Each space inside Tuples and Dicts, with its part of `value`."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        yield space, value
+        return
+    for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+        yield from leaves(part, None if value is None else value[key])
+
+
+def channels_last(shape: Sequence[int]) -> bool:
+    """The channel axis is taken to be the shorter end of the last three."""
+    return len(shape) >= 3 and shape[-1] < shape[-3]
+
+
+def height_width(shape: Sequence[int]) -> Sequence[int]:
+    return shape[-3:-1] if channels_last(shape) else shape[-2:]
+
+
+def is_grid(space: Space[Any]) -> bool:
+    """Whether a convolution suits it: a picture or a board, with or without channels."""
+    shape = space.shape or ()
+    return isinstance(space, spaces.Box) and len(shape) >= 2 and min(height_width(shape)) >= 4
+
+
+def family(observation_space: Space[Any], action_space: Space[Any]) -> Family:
+    """Which fallback preset suits these spaces."""
+    for leaf, _ in leaves(observation_space):
+        if is_grid(leaf) and min(height_width(leaf.shape or ())) >= SMALLEST_PICTURE:
+            return "image"
+    return "continuous" if isinstance(action_space, spaces.Box) else "discrete"
+
+
+def stack(space: Space[Any], values: Sequence[Any]) -> Any:
+    """Single values of a space as one batch."""
+    return concatenate(space, values, create_empty_array(space, len(values)))
+
+
+def layout(space: Space[Any]) -> str:
+    """All of a space that a network depends on, which leaves out a Box's bounds and precision."""
+    match space:
+        case spaces.Box():
+            return f"Box{space.shape}" + (" of bytes" if space.dtype == np.uint8 else "")
+        case spaces.Tuple():
+            return f"Tuple({', '.join(map(layout, space.spaces))})"
+        case spaces.Dict():
+            return f"Dict({', '.join(f'{key}: {layout(part)}' for key, part in space.items())})"
+    return str(space)

@@ -1,0 +1,20 @@
+"""Mistakes that a user can fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ZooError(Exception):
+    """A user's mistake. The message names the cause and the fix, and the CLI exits with 2."""
+
+
+def suggest(name: str, known: Iterable[str], otherwise: str = "") -> str:
+    """The sentence that follows an unknown name: its nearest match, or else what there is."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    if nearest := get_close_matches(name.casefold(), by_folded, n=1):
+        return f"Did you mean '{by_folded[nearest[0]]}'?"
+    return otherwise or f"Choose from: {', '.join(sorted(by_folded.values())) or '(none)'}."
+
+
+def one_line(error: BaseException) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())

@@ -1,0 +1,106 @@
+"""From observations of any supported space to the tensors that networks take."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from zoo.envs.spaces import channels_last, height_width, is_grid, leaves
+from zoo.errors import ZooError
+
+VECTOR = "vector"
+
+
+class RunningMoments(nn.Module):
+    """The mean and variance of all rows so far, merged batch by batch (Chan et al., 1979)."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("variance", torch.ones(shape))
+
+    def update(self, rows: Tensor) -> None:
+        self.count += len(rows)
+        share, mean = len(rows) / self.count, rows.mean(0)
+        shift, variance = mean - self.mean, (rows - mean).square().mean(0)
+        self.variance.lerp_(variance, share).add_(share * (1 - share) * shift.square())
+        self.mean.add_(share * shift)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """Standard scores, clipped to 10 either way."""
+        return ((rows - self.mean) * (self.variance + 1e-8).rsqrt()).clamp_(-10, 10)
+
+
+class Inputs(nn.Module):
+    """Sorts an observation into parts: one flat "vector", and "grid0" and so on for convolutions.
+
+    `tensors` gives the parts as they are best stored, with pictures still as bytes. Calling the
+    module turns those into floats, with channels first. Discrete values become one-hot.
+    """
+
+    def __init__(self, space: Space[Any], normalize: bool = False) -> None:
+        super().__init__()
+        self.space = space
+        grids = [leaf.shape or () for leaf, _ in leaves(space) if is_grid(leaf)]
+        self._grids = {f"grid{index}": shape for index, shape in enumerate(grids)}
+        self.shapes: dict[str, tuple[int, ...]] = {
+            name: (math.prod(shape) // math.prod(height_width(shape)), *height_width(shape))
+            for name, shape in self._grids.items()
+        }
+        if width := sum(spaces.flatdim(leaf) for leaf, _ in leaves(space) if not is_grid(leaf)):
+            self.shapes[VECTOR] = (width,)
+        self.moments = RunningMoments(width) if normalize and width else None
+
+    def tensors(self, observations: Any, device: torch.device | str = "cpu") -> dict[str, Tensor]:
+        """The parts of a batch of observations. They may share its memory."""
+        parts: dict[str, NDArray[Any]] = {}
+        columns = []
+        for leaf, value in leaves(self.space, observations):
+            if is_grid(leaf):
+                stored = np.uint8 if leaf.dtype == np.uint8 else np.float32
+                parts[f"grid{len(parts)}"] = np.ascontiguousarray(value, stored)
+            else:
+                columns.append(_flat(leaf, np.asarray(value)))
+        if columns:
+            parts[VECTOR] = np.hstack(columns) if len(columns) > 1 else columns[0]
+        return {name: torch.from_numpy(part).to(device) for name, part in parts.items()}
+
+    def update(self, parts: Mapping[str, Tensor]) -> None:
+        """Add these observations to the normaliser's statistics, if there is one."""
+        if self.moments:
+            self.moments.update(parts[VECTOR])
+
+    def forward(self, parts: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        ready = {}
+        for name, shape in self._grids.items():
+            grid = parts[name].movedim(-1, -3) if channels_last(shape) else parts[name]
+            grid = grid.reshape(-1, *self.shapes[name]).contiguous(memory_format=torch.channels_last)
+            ready[name] = grid / 255 if grid.dtype == torch.uint8 else grid
+        if VECTOR in self.shapes:
+            ready[VECTOR] = self.moments(parts[VECTOR]) if self.moments else parts[VECTOR]
+        return ready
+
+
+def _flat(space: Space[Any], values: NDArray[Any]) -> NDArray[np.float32]:
+    values = values.reshape(len(values), -1)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        indices = values.astype(np.int64) - np.ravel(space.start)
+        if ((indices < 0) | (indices >= sizes)).any():
+            raise ZooError(f"An observation lies outside its space, {space}. Widen that space.")
+        hot = np.zeros((len(values), sizes.sum()), np.float32)
+        np.put_along_axis(hot, indices + (sizes.cumsum() - sizes).astype(np.int64), 1, axis=1)
+        return hot
+    if isinstance(space, spaces.Box) and space.dtype == np.uint8:
+        return values / np.float32(255)
+    return np.ascontiguousarray(values, np.float32)

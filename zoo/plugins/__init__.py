@@ -1,0 +1,1 @@
+"""How agents, environments and the rest are found: hooks, the registry and the catalog."""

@@ -1,0 +1,108 @@
+"""Presets and shipped weights: registry.toml, and the catalogs that plugins add."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from zoo.envs.spaces import Family
+from zoo.errors import ZooError, suggest
+from zoo.plugins.registry import registry
+from zoo.settings import validate
+from zoo.storage.files import CATALOG, read_toml
+
+
+
+
+class Preset(BaseModel):
+    """Settings for an agent on one env, or on any env if `env` is left out."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    agent: str
+    env: str | None = None
+    spaces: Family | None = None  # it is a default only for spaces of this family
+    default: bool = True  # otherwise only --preset applies it
+    summary: str = ""
+    settings: dict[Literal["agent", "env", "run"], dict[str, Any]] = {}
+    plugin: str
+
+
+class Shipped(BaseModel):
+    """Weights that come with a package. Of an env's, those with the highest score play first."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    env: str
+    file: Path  # relative to the catalog
+    score: float  # mean return
+    summary: str = ""
+    command: str = ""
+    plugin: str
+
+
+@dataclass
+class Catalog:
+    presets: list[Preset] = field(default_factory=list)
+    weights: list[Shipped] = field(default_factory=list)
+
+    def read(self, path: Path, plugin: str) -> None:
+        tables = read_toml(path)
+        if unknown := set(tables) - {"preset", "weights", "gymnasium"}:
+            raise ZooError(f"Its tables are [[preset]] and [[weights]], not '{unknown.pop()}'.")
+        presets = [validate(Preset, {**row, "plugin": plugin}) for row in tables.get("preset", [])]
+        weights = [validate(Shipped, {**w, "plugin": plugin}) for w in tables.get("weights", [])]
+        taken = {*map(_key, self.presets), *map(_key, self.weights)}
+        repeated = [row.name for row in (*presets, *weights) if _key(row) in taken]
+        self.presets += [preset for preset in presets if _key(preset) not in taken]
+        for shipped in weights:
+            if _key(shipped) not in taken:
+                self.weights.append(shipped.model_copy(update={"file": path.parent / shipped.file}))
+        if repeated:
+            raise ZooError(f"These names are taken, and were left out: {', '.join(repeated)}.")
+
+    def preset(self, agent: str, env: str, family: Family | None, name: str | None) -> Preset | None:
+        """The named preset, or else the env's default, or else the fallback for its spaces.
+
+        With no `family`, a preset for any will do.
+        """
+        fitting = [
+            p for p in self.presets if _same(p.agent, agent) and (not p.env or _same(p.env, env))
+        ]
+        fitting.sort(key=lambda preset: preset.env is None)
+        if name is None:
+            suited = (p for p in fitting if family is None or p.spaces in (None, family))
+            return next((preset for preset in suited if preset.default), None)
+        if named := next((p for p in fitting if _same(p.name, name)), None):
+            return named
+        if _same(name, "none"):
+            return None
+        advice = suggest(name, ["none", *(preset.name for preset in fitting)])
+        raise ZooError(f"{agent} has no preset '{name}' for {env}. {advice}")
+
+    def shipped(self, env: str | None) -> list[Shipped]:
+        """The weights for one env, or for all, best first."""
+        fitting = (w for w in self.weights if env is None or _same(w.env, env))
+        return sorted(fitting, key=lambda weights: -weights.score)
+
+
+def _same(a: str, b: str) -> bool:
+    return a.casefold() == b.casefold()
+
+
+def _key(row: Preset | Shipped) -> str:
+    return (f"{row.agent} {row.env} {row.name}" if isinstance(row, Preset) else row.name).casefold()
+
+
+def catalog() -> Catalog:
+    result = Catalog()
+    result.read(CATALOG, "zoo")
+    for entry in registry().entries("catalog"):
+        try:
+            result.read(Path(entry.target), entry.plugin.name)
+        except (ZooError, TypeError) as error:
+            entry.plugin.report(f"has a faulty catalog, {entry.target}. {error}")
+    return result

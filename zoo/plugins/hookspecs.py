@@ -1,0 +1,84 @@
+"""Every hook that a plugin may implement, marked with `@zoo.hookimpl`.
+
+The `zoo_register_*` hooks call `register(name, target, summary="")`. Give the target as an import
+string, "package.module:Name", so that listing imports nothing heavy.
+"""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pluggy
+
+hookspec = pluggy.HookspecMarker("zoo")
+hookimpl = pluggy.HookimplMarker("zoo")
+
+Register = Callable[..., None]
+
+
+@hookspec
+def zoo_register_envs(register: Register) -> None:
+    """Add Gymnasium envs. `register` also takes:
+
+    vector: a natively batched `VectorEnv`, built as `vector(num_envs, **settings)`.
+    scripted: a mapping from names to `zoo.Policy` classes, built from the env's two spaces.
+    """
+
+
+@hookspec
+def zoo_register_agents(register: Register) -> None:
+    """Add subclasses of `zoo.Agent`."""
+
+
+@hookspec
+def zoo_register_policies(register: Register) -> None:
+    """Add subclasses of `zoo.Policy` that weights files may name."""
+
+
+@hookspec
+def zoo_register_networks(register: Register) -> None:
+    """Add torch modules, built as `network(shape, hidden, activation)`, that give flat features."""
+
+
+@hookspec
+def zoo_register_buffers(register: Register) -> None:
+    """Add subclasses of `zoo.Buffer`."""
+
+
+@hookspec
+def zoo_register_commands(register: Register) -> None:
+    """Add click commands to `zoo`."""
+
+
+@hookspec
+def zoo_register_catalogs(register: Register) -> None:
+    """Add presets and weights. The target is the `Path` of a file laid out like registry.toml."""
+
+
+@hookspec
+def zoo_find_env(name: str, register: Register) -> None:
+    """Last call for a name that is not registered: register it now if it is yours.
+
+    `name` may come from a stranger's file, so never import it, unless it holds a colon: the core
+    passes those on only when the user typed them.
+    """
+
+
+@hookspec
+def zoo_run_started(run: Path, config: Mapping[str, Any], steps: int) -> None:
+    """A run starts, or resumes from `steps`. `config` is the content of its config.toml."""
+
+
+@hookspec
+def zoo_run_metrics(run: Path, row: Mapping[str, Any]) -> None:
+    """A row was added to the run's metrics.jsonl."""
+
+
+@hookspec
+def zoo_run_checkpointed(run: Path, steps: int) -> None:
+    """A checkpoint and the weights files were written."""
+
+
+@hookspec
+def zoo_run_ended(run: Path, status: str) -> None:
+    """The run stopped: `status` is "finished", "out of time", "interrupted" or "failed"."""

@@ -1,0 +1,174 @@
+"""Loads the plugins and keeps what they register, by kind and name."""
+
+import logging
+import os
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, partial
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+import pluggy
+
+from zoo.errors import ZooError, one_line, suggest
+from zoo.plugins import hookspecs
+
+log = logging.getLogger("zoo")
+
+DISTRIBUTION = "zoo-rl"
+PLURALS = {
+    "agent": "agents",
+    "env": "envs",
+    "buffer": "buffers",
+    "network": "networks",
+    "policy": "policies",
+    "command": "commands",
+    "catalog": "catalogs",
+}
+
+
+@dataclass
+class Plugin:
+    name: str
+    package: str
+    version: str
+    summary: str = ""
+    disabled: bool = False
+    problems: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return f"plugin '{self.name}' of the package {self.package}"
+
+    def report(self, problem: str) -> None:
+        if problem not in self.problems:
+            self.problems.append(problem)
+            log.warning("The %s %s", self, problem)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One registered thing. Its target is imported only when it is used."""
+
+    kind: str
+    plugin: Plugin
+    name: str
+    target: Any
+    summary: str = ""
+    vector: Any = None
+    scripted: Mapping[str, Any] = field(default_factory=dict)
+
+    def load(self, target: Any = None) -> Any:
+        """Import this entry's target, or another of its import strings."""
+        target = target or self.target
+        try:
+            return pkgutil.resolve_name(target) if isinstance(target, str) else target
+        except Exception as error:
+            raise ZooError(
+                f"The {self.kind} '{self.name}' from the {self.plugin} failed to import "
+                f"({one_line(error)}). Repair or reinstall that package."
+            ) from error
+
+
+class Registry:
+    """A failing plugin is reported with its package's name, and the others keep working."""
+
+    def __init__(self, points: Iterable[EntryPoint], disabled: Iterable[str] = ()) -> None:
+        self.plugins: list[Plugin] = []
+        self._manager = pluggy.PluginManager("zoo")
+        self._manager.add_hookspecs(hookspecs)
+        self._owners: dict[object, Plugin] = {}
+        self._entries: dict[str, dict[str, Entry]] = {}
+        off = {_spelling(name) for name in disabled}
+        # Built-ins load first, so that a stranger can never take over one of their names.
+        for point in sorted(points, key=lambda p: (_package(p) != DISTRIBUTION, p.name)):
+            plugin = Plugin(point.name, _package(point), point.dist.version if point.dist else "")
+            plugin.disabled = bool(off & {_spelling(plugin.name), _spelling(plugin.package)})
+            self.plugins.append(plugin)
+            if not plugin.disabled:
+                self.add(plugin, point.load)
+
+    def add(self, plugin: Plugin, load: Callable[[], object]) -> None:
+        name = f"{plugin.package}:{plugin.name}"
+        try:
+            module = load()
+            self._manager.register(module, name)
+        except (Exception, SystemExit) as error:
+            if self._manager.has_plugin(name):
+                self._manager.unregister(name=name)
+            plugin.report(f"failed to load ({one_line(error)}).")
+            return
+        self._owners[module] = plugin
+        self._entries.clear()
+        plugin.summary = (module.__doc__ or "").strip().partition("\n")[0]
+        known = [hook for hook in dir(hookspecs) if hook.startswith("zoo_")]
+        callers = self._manager.get_hookcallers(module) or []
+        for hook in callers:
+            optional = all(i.optionalhook for i in hook.get_hookimpls() if i.plugin is module)
+            if not hook.has_spec() and not optional:
+                plugin.report(f"has an unknown hook '{hook.name}'. {suggest(hook.name, known)}")
+        for unmarked in set(known) & set(dir(module)) - {hook.name for hook in callers}:
+            plugin.report(f"defines {unmarked} without @zoo.hookimpl, so it is never called.")
+
+    def call(self, hook: str, kind: str = "", **arguments: Any) -> None:
+        """Call a hook on each plugin apart, with a `register` for things of `kind`."""
+        for impl in getattr(self._manager.hook, hook).get_hookimpls():
+            plugin = self._owners[impl.plugin]
+            offered = {**arguments, "register": partial(self._register, kind, plugin)}
+            try:
+                impl.function(*(offered[name] for name in impl.argnames))
+            except Exception as error:
+                if hook == "zoo_find_env" and isinstance(error, ZooError):
+                    raise  # the name is this plugin's, and it says why the env cannot be had
+                plugin.report(f"failed in {hook} ({one_line(error)}).")
+
+    def _register(
+        self, kind: str, plugin: Plugin, name: str, target: Any, summary: str = "", **extra: Any
+    ) -> None:
+        entry = Entry(kind, plugin, name, target, summary, **extra)
+        holder = self._entries[kind].setdefault(name.casefold(), entry)
+        if holder is not entry:
+            plugin.report(f"reuses the {kind} name '{name}', which the {holder.plugin} keeps.")
+
+    def entries(self, kind: str) -> list[Entry]:
+        if kind not in PLURALS:
+            raise ZooError(f"Unknown kind '{kind}'. {suggest(kind, PLURALS)}")
+        if kind not in self._entries:
+            self._entries[kind] = {}
+            self.call(f"zoo_register_{PLURALS[kind]}", kind)
+        return list(self._entries[kind].values())
+
+    def find(self, kind: str, name: str) -> Entry | None:
+        """The entry of that name in any letter case, if there is one."""
+        self.entries(kind)
+        if kind == "env" and name.casefold() not in self._entries[kind]:
+            self.call("zoo_find_env", kind, name=name)
+        return self._entries[kind].get(name.casefold())
+
+    def get(self, kind: str, name: str, also: Iterable[str] = ()) -> Entry:
+        """Like `find`, but an unknown name is an error with the nearest match, here or `also`."""
+        if entry := self.find(kind, name):
+            return entry
+        known = [*also, *(entry.name for entry in self.entries(kind))]
+        advice = suggest(name, known, f"`zoo list {PLURALS[kind]}` shows what there is.")
+        if any(plugin.problems or plugin.disabled for plugin in self.plugins):
+            advice += " A plugin is broken or turned off: see `zoo list plugins`."
+        raise ZooError(f"Unknown {kind} '{name}'. {advice}")
+
+
+def _package(point: EntryPoint) -> str:
+    return point.dist.name if point.dist else point.module
+
+
+def _spelling(name: str) -> str:
+    return name.strip().casefold().replace("_", "-")
+
+
+@cache
+def registry() -> Registry:
+    return Registry(entry_points(group="zoo"), os.environ.get("ZOO_DISABLE_PLUGINS", "").split(","))
+
+
+def lookup(kind: str, name: str) -> Any:
+    """The class registered as `name`, such as `lookup("buffer", "rollout")`."""
+    return registry().get(kind, name).load()

@@ -1,0 +1,114 @@
+"""Scoring a policy over many episodes."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+from scipy.special import ndtri, stdtrit
+
+from zoo.envs.monitor import Episodes, Monitor
+from zoo.envs.recipe import EnvLike, Recipe
+from zoo.policies.base import Policy
+from zoo.policies.loading import WeightsLike, pair
+from zoo.settings import Count, Seed, Settings, env_section, validate
+
+ENDLESS_LIMIT = 10_000  # steps, for an env that might never end an episode
+
+
+class Options(Settings):
+    episodes: Count = Field(ge=1)
+    seed: Seed
+    max_steps: Count | None = Field(ge=1)
+
+
+def evaluate(
+    env: EnvLike | None = None,
+    weights: WeightsLike = None,
+    *,
+    episodes: int | str = 100,
+    seed: int = 0,
+    deterministic: bool | None = None,
+    max_steps: int | str | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Play `episodes` and give what `zoo eval --json` prints."""
+    options = validate(Options, {"episodes": episodes, "seed": seed, "max_steps": max_steps})
+    policy, recipe = pair(weights, env, env_section(settings))
+    recipe, limit = bounded(recipe, options.max_steps)
+    mode = policy.deterministic if deterministic is None else deterministic
+    names, rows = play_episodes(policy, recipe, options.episodes, options.seed, mode)
+    return {
+        "env": recipe.name,
+        "episodes": len(rows),
+        "deterministic": mode,
+        "seed": options.seed,
+        "max_steps": limit,
+        "at_max_steps": int((rows[:, names.index("steps")] == limit).sum()),
+        "metrics": {name: summarise(column) for name, column in zip(names, rows.T, strict=True)},
+    }
+
+
+def bounded(recipe: Recipe, max_steps: int | None) -> tuple[Recipe, int | None]:
+    """A recipe whose episodes are sure to end, and its step limit if it has one."""
+    with recipe.make() as env:
+        own = recipe.resolved().settings.get("time_limit") or (
+            env.spec and env.spec.max_episode_steps
+        )
+        if not (own or max_steps or env.metadata.get("episodes_end")):
+            max_steps = ENDLESS_LIMIT
+    if max_steps and not (own and own <= max_steps):
+        return recipe.updated({"time_limit": max_steps}), max_steps
+    return recipe, own or None
+
+
+def play_episodes(
+    policy: Policy,
+    recipe: Recipe,
+    episodes: int,
+    seed: int,
+    deterministic: bool,
+    workers: bool = False,
+) -> tuple[Sequence[str], Episodes]:
+    """The metrics' names and a row for each episode.
+
+    Each env plays a fixed share, since taking the first episodes to end would favour short ones.
+    """
+    n = min(episodes, 256 if recipe.is_batched() and not workers else 16)
+    remaining = (episodes + np.arange(n)) // n
+    played: list[Episodes] = []
+
+    def keep(envs: NDArray[np.intp], rows: Episodes) -> None:
+        wanted = remaining[envs] > 0
+        remaining[envs[wanted]] -= 1
+        played.append(rows[wanted])
+
+    # Env i is seeded with the env seed plus i, so seeds 0 and 1 as they are would share most games.
+    policy.rng = np.random.default_rng(seed)
+    with closing(Monitor(recipe.make_vec(n, workers), int(policy.rng.integers(2**30)))) as env:
+        env.on_episodes = keep
+        while remaining.any():
+            env.step(policy.act(env.observation, deterministic))
+    return env.metrics, np.concatenate(played)
+
+
+def summarise(values: NDArray[np.float64]) -> dict[str, Any]:
+    """Mean, sample deviation and 95% interval of the mean, over the episodes that have a value.
+
+    The interval is Student's, or Wilson's for zeros and ones, where a clean sweep proves less than
+    a deviation of 0 suggests.
+    """
+    values = values[~np.isnan(values)]
+    n = len(values)
+    if n < 2:
+        return {"mean": float(values[0]) if n else None, "std": None, "ci95": None, "count": n}
+    mean, std = float(values.mean()), float(values.std(ddof=1))
+    if np.isin(values, (0, 1)).all():
+        k = ndtri(0.975) ** 2 / n
+        centre, reach = (mean + k / 2) / (1 + k), np.sqrt(k * (mean - mean**2 + k / 4)) / (1 + k)
+        interval = np.clip([centre - reach, centre + reach], 0, 1).round(12)
+    else:
+        interval = mean + np.array([-1, 1]) * stdtrit(n - 1, 0.975) * std / np.sqrt(n)
+    return {"mean": mean, "std": std, "ci95": interval.tolist(), "count": n}

@@ -1,0 +1,130 @@
+"""From what a user gives as weights to a policy and the env that it is to play."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gymnasium import Space
+
+from zoo.envs.recipe import EnvLike, Recipe
+from zoo.envs.spaces import layout
+from zoo.errors import ZooError, suggest
+from zoo.plugins.catalog import catalog
+from zoo.policies.base import Policy, RandomPolicy
+from zoo.policies.weights import Weights
+from zoo.storage.files import StrPath, user_path
+from zoo.storage.run_folder import BEST, is_run
+
+WeightsLike = StrPath | Policy | None
+
+
+def load(weights: StrPath | None = None, env: EnvLike | None = None) -> Policy:
+    """The policy in a weights file or a run folder, or a shipped or scripted one by its name.
+
+    `env` picks among shipped and scripted policies, and `None` is the best shipped for it.
+    """
+    policy, recipe = _find(weights, None if env is None else Recipe.of(env), {})
+    if env is not None and recipe is not None:
+        check_fit(policy, recipe)
+    policy._recipe = recipe
+    return policy
+
+
+def pair(
+    weights: WeightsLike, env: EnvLike | None, env_settings: Mapping[str, Any]
+) -> tuple[Policy, Recipe]:
+    """A policy and its env, rebuilt with the policy's own settings under `env_settings`."""
+    policy, recipe = _find(weights, None if env is None else Recipe.of(env), env_settings)
+    if recipe is None:
+        raise ZooError("This policy knows no env. Name the one to play it on.")
+    check_fit(policy, recipe)
+    return policy, recipe
+
+
+def _find(
+    weights: WeightsLike, asked: Recipe | None, overrides: Mapping[str, Any]
+) -> tuple[Policy, Recipe | None]:
+    if isinstance(weights, Policy):
+        policy, own = weights, weights._recipe
+    elif asked and (script := _scripts(asked).get(_name(weights))):
+        return _scripted(script, _name(weights), asked.updated(overrides))
+    else:
+        stored = Weights.read(locate(weights, asked))
+        policy, own = stored.build(), stored.recipe()
+    recipe = inherit(asked, own) if asked and own else asked or own
+    return policy, recipe and recipe.updated(overrides)
+
+
+def inherit(asked: Recipe, trained: Recipe) -> Recipe:
+    """`asked`, with the settings that a policy was trained with, as far as they apply."""
+    same_env = asked.name == trained.name
+    kept = {key: v for key, v in trained.settings.items() if same_env or key == "frame_stack"}
+    return asked.updated(kept)
+
+
+def _name(weights: StrPath | None) -> str:
+    """`weights` as a policy's name, unless a file or a run goes by it."""
+    if not isinstance(weights, str) or user_path(weights).is_file() or is_run(user_path(weights)):
+        return ""
+    return weights.casefold()
+
+
+def _scripts(recipe: Recipe) -> dict[str, Any]:
+    own = {} if recipe.factory else recipe.entry().scripted
+    return {"random": RandomPolicy} | {name.casefold(): target for name, target in own.items()}
+
+
+def _scripted(target: Any, name: str, recipe: Recipe) -> tuple[Policy, Recipe]:
+    script = recipe.entry().load(target) if isinstance(target, str) else target
+    given = recipe.resolved().settings
+    for key, needed in script.env_settings.items():
+        if key in recipe.settings and given[key] != needed:
+            raise ZooError(f"The policy '{name}' needs env.{key}={needed}. Drop that setting.")
+    recipe = recipe.updated(script.env_settings)
+    with recipe.make() as env:
+        return script(env.observation_space, env.action_space), recipe
+
+
+def locate(weights: StrPath | None, recipe: Recipe | None) -> Path:
+    """The weights file that a path, a run folder or a shipped name stands for."""
+    if weights is None:
+        if recipe is None:
+            raise ZooError("Give weights, or an env whose shipped weights you want.")
+        if best := catalog().shipped(recipe.name):
+            return best[0].file
+        raise ZooError(
+            f"No weights ship for {recipe.name}. Train some with `zoo train AGENT {recipe.name}`, "
+            f"or give --weights one of: {', '.join(_scripts(recipe))}."
+        )
+    shipped = {weights.name.casefold(): weights.file for weights in catalog().shipped(None)}
+    if file := shipped.get(_name(weights)):
+        return file
+    path = user_path(weights)
+    if path.is_dir() and not (path / BEST).exists():
+        fix = f"`zoo resume {path}` writes it again" if is_run(path) else "Give a run folder"
+        raise ZooError(f"The folder {path} has no {BEST}. {fix}.")
+    if path.exists():
+        return path / BEST if path.is_dir() else path
+    scripts = _scripts(recipe) if recipe else {}
+    neighbours = [str(other) for other in path.parent.glob("*")]
+    hint = "Check the path, or see `zoo list weights`." + ("" if recipe else " Scripts need an env.")
+    advice = suggest(str(weights), {*shipped, *scripts, *neighbours} - {str(weights)}, hint)
+    if _name(weights) in scripts:
+        raise ZooError(f"'{weights}' is a scripted policy, and has no network. Give a run folder.")
+    raise ZooError(f"There is no weights file, run folder or policy called '{weights}'. {advice}")
+
+
+def check_fit(policy: Policy, recipe: Recipe) -> None:
+    with recipe.make() as env:
+        sides: list[tuple[str, Space[Any], Space[Any]]] = [
+            ("observations", policy.observation_space, env.observation_space),
+            ("actions", policy.action_space, env.action_space),
+        ]
+    for what, ours, theirs in sides:
+        describe = layout if what == "observations" else str
+        if describe(ours) != describe(theirs):
+            raise ZooError(
+                f"These weights do not fit {recipe.name}: their {what} are {describe(ours)}, and "
+                f"the env's are {describe(theirs)}. Use the env and settings that they were "
+                "trained with, which `zoo info` shows."
+            )

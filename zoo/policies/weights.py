@@ -1,0 +1,88 @@
+"""The weights file: a policy's arrays, and all that it takes to use them."""
+
+from copy import deepcopy
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ValidationError
+
+from zoo.envs.recipe import Recipe
+from zoo.errors import ZooError, one_line
+from zoo.plugins.registry import DISTRIBUTION, lookup
+from zoo.policies.base import Policy
+from zoo.storage import archive
+from zoo.storage.spaces import space_from_data, space_to_data
+
+
+@cache
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in (DISTRIBUTION, "torch", "gymnasium", "numpy")}
+
+
+class Weights(BaseModel):
+    """It holds no time or path, so that equal runs write equal files."""
+
+    policy: str
+    config: dict[str, Any]
+    deterministic: bool
+    observation_space: dict[str, Any]
+    action_space: dict[str, Any]
+    env: str
+    env_settings: dict[str, Any]
+    agent: str
+    steps: int
+    seed: int
+    versions: dict[str, str]
+    state: dict[str, Any]
+
+    @classmethod
+    def of(cls, policy: Policy, recipe: Recipe, agent: str, steps: int, seed: int) -> Self:
+        """A copy of the policy as it is now."""
+        return cls(
+            policy=policy.kind,
+            config=policy.config,
+            deterministic=policy.deterministic,
+            observation_space=space_to_data(policy.observation_space),
+            action_space=space_to_data(policy.action_space),
+            env=recipe.name,
+            env_settings=dict(recipe.settings),
+            agent=agent,
+            steps=steps,
+            seed=seed,
+            versions=versions(),
+            state=deepcopy(policy.state_dict()),
+        )
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate(archive.read(path, "weights"))
+        except ValidationError as error:
+            raise ZooError(
+                f"{path} is damaged: its '{error.errors()[0]['loc'][0]}' is missing or wrong. "
+                "Get a fresh copy."
+            ) from error
+
+    def write(self, path: Path) -> None:
+        archive.write(path, "weights", dict(self))
+
+    def recipe(self) -> Recipe:
+        return Recipe(self.env, self.env_settings, from_file=True)
+
+    def build(self) -> Policy:
+        kind = lookup("policy", self.policy)
+        try:
+            spaces = space_from_data(self.observation_space), space_from_data(self.action_space)
+            policy: Policy = kind(*spaces, **self.config)
+            policy.load_state_dict(self.state)
+        except ZooError:
+            raise
+        except Exception as error:
+            raise ZooError(
+                f"These weights do not make a '{self.policy}' policy ({one_line(error)}). Get a "
+                "fresh copy, or the version of the plugin that wrote them."
+            ) from error
+        policy.deterministic = self.deterministic
+        return policy

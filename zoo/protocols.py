@@ -1,0 +1,75 @@
+"""What an agent and a buffer have to be."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+
+from zoo import settings as settings_module
+from zoo.envs.monitor import Monitor
+from zoo.policies.base import Policy
+from zoo.state import State, Stateful
+
+Rows = dict[str, Any]  # columns by name: tensors with equally many rows
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the core hands an agent. It seeds and saves all of this, and the global generators."""
+
+    env: Monitor
+    """A `VectorEnv` with same-step autoreset, already reset. `env.observation` is the latest."""
+    rng: np.random.Generator
+    device: str
+
+
+class Agent(Stateful, ABC):
+    """Learns, one iteration at a time. The core owns the budget, the files and the evaluation."""
+
+    Settings: ClassVar[type[settings_module.Settings]] = settings_module.Settings
+    policy: Policy
+
+    @abstractmethod
+    def __init__(self, setup: Setup, settings: Any) -> None:
+        """Build `self.policy` and all else. `settings` is an instance of `Settings`."""
+
+    @abstractmethod
+    def iterate(self, progress: float) -> Mapping[str, float]:
+        """Step the env, update the policy, and give figures to log.
+
+        `progress` is the share of the step budget used so far. Schedules follow it alone.
+        """
+
+    @classmethod
+    def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
+        """Why this agent cannot train on `env`, such as "it needs discrete actions", if so."""
+        return None
+
+
+class Buffer(ABC):
+    """Stores rows and samples them. `rng` belongs to the run, which saves it."""
+
+    def __init__(self, capacity: int, rng: np.random.Generator) -> None:
+        self.capacity = capacity
+        self.rng = rng
+
+    @abstractmethod
+    def add(self, rows: Rows) -> None:
+        """Store these rows, dropping old ones beyond the capacity."""
+
+    @abstractmethod
+    def sample(self, size: int) -> Rows:
+        """`size` of the stored rows, where `size` is at most `len(self)`."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def state_dict(self) -> State: ...
+
+    @abstractmethod
+    def load_state_dict(self, state: State) -> None:
+        """Tensors come back from a checkpoint on the CPU."""

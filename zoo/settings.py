@@ -1,0 +1,159 @@
+"""Settings are validated data: how they are declared, typed on a command line, and checked."""
+
+import inspect
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    create_model,
+    field_validator,
+)
+
+from zoo.errors import ZooError, suggest
+
+NULL = "null"  # TOML has no None, so settings spell it this way
+
+
+class Settings(BaseModel):
+    """Base of every settings class. A field's docstring is its help in `zoo info` and errors."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        """Match choices in any letter case, and take a lone number for a list of one."""
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        if get_origin(annotation) is Literal:
+            choices = {str(choice).casefold(): choice for choice in get_args(annotation)}
+            return choices.get(str(value).casefold(), value)
+        if get_origin(annotation) in (list, tuple) and isinstance(value, int | float):
+            return [value]
+        return value
+
+
+def parse_count(value: Any) -> Any:
+    """200000, 200_000, 2e5, 200k or 1.5M as an integer."""
+    if not isinstance(value, str):
+        return value
+    if match := re.fullmatch(r"(\d[\d_]*\.?\d*(?:e\+?\d{1,2})?)\s*([kmb]?)", value.strip().lower()):
+        count = Decimal(match[1]) * {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}[match[2]]
+        if count == int(count):
+            return int(count)
+    raise ValueError("expected a whole count such as 200000, 2e5, 200k or 1.5M")
+
+
+def parse_duration(value: Any) -> Any:
+    """90, 30s, 10m, 2h or 1h30m as seconds."""
+    if not isinstance(value, str):
+        return value
+    number = r"(\d+(?:\.\d*)?|\.\d+)"
+    pattern = f"(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s?)?"
+    match = re.fullmatch(pattern, value.replace(" ", "").lower())
+    if not match or not any(match.groups()):
+        raise ValueError("expected a duration such as 30s, 10m or 1h30m")
+    hours, minutes, seconds = (float(part) for part in match.groups("0"))
+    return 3600 * hours + 60 * minutes + seconds
+
+
+Count = Annotated[int, BeforeValidator(parse_count)]
+Duration = Annotated[float, BeforeValidator(parse_duration)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+def parse_value(text: str) -> Any:
+    """The value in KEY=VALUE: TOML if it is TOML, else a list if it has commas, else text."""
+    text = text.strip()
+    words = {"true": True, "false": False, NULL: None}
+    if text.lower() in words:
+        return words[text.lower()]
+    if text == "None":
+        return None
+    for candidate in (text, f"0{text}", f"[{text.strip('()')}]"):  # the second is for ".5"
+        with suppress(tomllib.TOMLDecodeError):
+            return tomllib.loads(f"value = {candidate}")["value"] if text else text
+    return text
+
+
+def settings_class(target: Callable[..., Any]) -> type[Settings]:
+    """The `Settings` that an agent or env declares, or else one made from its arguments."""
+    declared: type[Settings] | None = getattr(target, "Settings", None)
+    if declared is not None:
+        return declared
+    parameters = inspect.signature(target).parameters.values()
+    fields: dict[str, Any] = {
+        p.name: (
+            p.annotation if get_origin(p.annotation) is Annotated else Any,
+            ... if p.default is p.empty else p.default,
+        )
+        for p in parameters
+        if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) and p.name != "render_mode"
+    }
+    open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    config = {"extra": "allow" if open_ended else "forbid"}
+    return create_model("Arguments", __base__=Settings, __cls_kwargs__=config, **fields)
+
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def validate(model: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
+    """Check `values`, naming each wrong one as the user would type it: `prefix` plus its key."""
+    try:
+        return model.model_validate(dict(values))
+    except ValidationError as error:
+        problems = [_explain(model, problem, prefix) for problem in error.errors()]
+        raise ZooError(" ".join(dict.fromkeys(problems))) from error
+
+
+def _explain(model: type[BaseModel], problem: Mapping[str, Any], prefix: str) -> str:
+    message = problem["msg"].removeprefix("Value error, ")
+    if not problem["loc"]:
+        return f"{message}."
+    key = str(problem["loc"][0])
+    if problem["type"] == "extra_forbidden":
+        advice = suggest(key, model.model_fields).replace("mean '", f"mean '{prefix}")
+        return f"Unknown setting '{prefix}{key}'. {advice}"
+    if problem["type"] == "missing":
+        return f"The setting {prefix}{key} has no default. Give it with --set {prefix}{key}=VALUE."
+    field = model.model_fields.get(key)
+    meaning = f" ({field.description.rstrip('.')})" if field and field.description else ""
+    return (
+        f"{prefix}{key}{meaning} cannot be {problem['input']!r}: {message[0].lower()}{message[1:]}."
+    )
+
+
+Sections = dict[str, dict[str, Any]]
+SECTIONS = ("agent", "env", "run")
+
+
+def sections(settings: Mapping[str, Any] | None) -> Sections:
+    """Both `{"env.size": 8}` and `{"env": {"size": 8}}` as the latter, with every section."""
+    result: Sections = {name: {} for name in SECTIONS}
+    for key, value in (settings or {}).items():
+        section, _, name = key.strip().partition(".")
+        if section.lower() not in SECTIONS or not (name or isinstance(value, Mapping)):
+            options = ", ".join(f"{known}.{name or section}" for known in SECTIONS)
+            raise ZooError(f"The setting '{key}' needs one of three sections: {options}.")
+        result[section.lower()] |= {name: value} if name else value
+    return result
+
+
+def env_section(settings: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The env's settings, for a command that trains nothing."""
+    given = sections(settings)
+    if unused := [f"{section}.{key}" for section in ("agent", "run") for key in given[section]]:
+        raise ZooError(f"{unused[0]} only applies to training. Here, set env.* alone.")
+    return given["env"]

@@ -1,0 +1,1 @@
+"""What zoo shows: the window, recordings and learning curves."""

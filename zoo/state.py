@@ -1,0 +1,22 @@
+"""State: nested dicts and lists of arrays, tensors and JSON values."""
+
+from typing import Any
+
+State = dict[str, Any]
+
+
+class Stateful:
+    """By default an object's state is that of each attribute with a `state_dict` of its own.
+
+    That covers networks, optimisers, buffers and policies. Extend both methods to add more.
+    """
+
+    def state_dict(self) -> State:
+        return {name: part.state_dict() for name, part in self._stateful_parts().items()}
+
+    def load_state_dict(self, state: State) -> None:
+        for name, part in self._stateful_parts().items():
+            part.load_state_dict(state[name])
+
+    def _stateful_parts(self) -> dict[str, Any]:
+        return {name: part for name, part in vars(self).items() if hasattr(part, "state_dict")}

@@ -1,0 +1,1 @@
+"""What zoo stores: arrays plus versioned JSON, never a pickle."""

@@ -1,0 +1,54 @@
+"""Reading and writing whole files."""
+
+import os
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from zoo.errors import ZooError
+
+StrPath = str | os.PathLike[str]
+PARTIAL = ".partial-"
+
+# A wheel holds registry.toml inside the package; a checkout has it beside the package.
+_INSIDE, _BESIDE = (folder / "registry.toml" for folder in Path(__file__).parents[1:3])
+CATALOG = _INSIDE if _INSIDE.exists() else _BESIDE
+
+
+def user_path(path: StrPath) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on "~name")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary name to write to, which replaces `path` only once it is whole and on disk."""
+    partial = path.with_name(PARTIAL + path.name)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise ZooError(
+            f"Cannot write {path}: {error.strerror or error}. Make room or choose another place."
+        ) from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ZooError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise ZooError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise ZooError(
+            f"{path} is not valid TOML: {error}. Lines look like `steps = 1000` or "
+            '`device = "cpu"`, under [agent], [env] or [run].'
+        ) from error

@@ -1,0 +1,105 @@
+"""The folder that holds one run, and the lock that gives it a single writer."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from zoo.errors import ZooError
+from zoo.storage.files import PARTIAL
+
+CONFIG = "config.toml"
+METRICS = "metrics.jsonl"
+BEST = "best.safetensors"
+LAST = "last.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
+CURVE = "curve.png"
+LOCK = ".lock"
+
+
+def is_run(path: Path) -> bool:
+    return (path / CHECKPOINT).is_file() or (path / METRICS).is_file()
+
+
+def require_run(path: Path) -> None:
+    if not is_run(path):
+        cause = "is not a run folder" if path.exists() else "does not exist"
+        raise ZooError(f"{path} {cause}. Give the folder that `zoo train` printed.")
+
+
+def require_unused(path: Path) -> None:
+    if is_run(path):
+        raise ZooError(
+            f"{path} already holds a run. Continue it with `zoo resume`, or choose another --out."
+        )
+    if path.exists() and not (path.is_dir() and all(map(_is_scrap, path.iterdir()))):
+        raise ZooError(f"{path} exists and is not an empty folder. Choose another --out.")
+
+
+def _is_scrap(file: Path) -> bool:
+    """What a run leaves when it is killed before its first checkpoint."""
+    return file.name == LOCK or file.name.startswith(PARTIAL)
+
+
+def create(path: Path, numbered: bool) -> Path:
+    """Make the folder `path`, or with `numbered` the first new one of path-1, path-2 and so on."""
+    for number in count(1):
+        folder = path.with_name(f"{path.name}-{number}") if numbered else path
+        try:
+            folder.mkdir(parents=True, exist_ok=not numbered)
+            break
+        except OSError as error:
+            if not (numbered and folder.exists()):
+                message = f"Cannot create {folder}: {error.strerror}. Choose another --out."
+                raise ZooError(message) from error
+    return folder
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """The operating system holds the lock, so a killed process leaves none behind."""
+    lock = FileLock(path / LOCK, blocking=False)
+    try:
+        lock.acquire()
+    except Timeout as error:
+        raise ZooError(f"Another process is training in {path}. Stop it, or wait.") from error
+    except OSError as error:
+        raise ZooError(f"Cannot write in {path}: {error.strerror}. Use another place.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class MetricsLog:
+    """metrics.jsonl. A checkpoint notes its size, and resuming cuts off what came after."""
+
+    def __init__(self, folder: Path, size: int) -> None:
+        self._file = (folder / METRICS).open("ab", buffering=0)
+        self._file.truncate(min(size, self._file.tell()))
+
+    def append(self, row: Mapping[str, Any]) -> None:
+        self._file.write(json.dumps(row).encode() + b"\n")
+
+    def sync(self) -> int:
+        """Put every row on disk, and give the size."""
+        os.fsync(self._file.fileno())
+        return os.fstat(self._file.fileno()).st_size
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    require_run(folder)
+    path = folder / METRICS
+    try:
+        # What follows the last newline is a row that is still being written.
+        return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1] if line.strip()]
+    except (OSError, ValueError) as error:
+        raise ZooError(f"{path} is missing or damaged ({error}). Get a fresh copy.") from error

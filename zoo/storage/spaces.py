@@ -1,0 +1,48 @@
+"""Gymnasium spaces as plain data."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from zoo.errors import ZooError
+from zoo.storage.archive import numeric_dtype
+
+
+def space_to_data(space: Space[Any]) -> dict[str, Any]:
+    match space:
+        case spaces.Box():
+            return {"type": "Box", "low": space.low, "high": space.high}
+        case spaces.Discrete():
+            n, start, dtype = int(space.n), int(space.start), np.dtype(space.dtype).name
+            return {"type": "Discrete", "n": n, "start": start, "dtype": dtype}
+        case spaces.MultiDiscrete():
+            return {"type": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
+        case spaces.MultiBinary():
+            return {"type": "MultiBinary", "n": space.n}
+        case spaces.Tuple():
+            return {"type": "Tuple", "spaces": [space_to_data(part) for part in space.spaces]}
+        case spaces.Dict():
+            return {"type": "Dict", "spaces": {k: space_to_data(v) for k, v in space.items()}}
+    raise ZooError(
+        f"zoo has no support for {type(space).__name__} spaces. Wrap the env so that it uses "
+        "Box, Discrete, MultiDiscrete, MultiBinary, Tuple and Dict."
+    )
+
+
+def space_from_data(data: dict[str, Any]) -> Space[Any]:
+    match data["type"]:
+        case "Box":
+            return spaces.Box(data["low"], data["high"], data["low"].shape, data["low"].dtype)
+        case "Discrete":
+            dtype = numeric_dtype(data["dtype"]).type
+            return spaces.Discrete(data["n"], start=data["start"], dtype=dtype)
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(data["nvec"], data["nvec"].dtype, start=data["start"])
+        case "MultiBinary":
+            return spaces.MultiBinary(data["n"])
+        case "Tuple":
+            return spaces.Tuple(space_from_data(part) for part in data["spaces"])
+        case "Dict":
+            return spaces.Dict([(k, space_from_data(v)) for k, v in data["spaces"].items()])
+    raise ValueError(f"unknown space type {data['type']!r}")

@@ -1,0 +1,1 @@
+"""The run loop, which no agent repeats: budget, evaluation, metrics, checkpoints and signals."""

@@ -1,0 +1,104 @@
+"""Every setting of a run, and config.toml, which records them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from pydantic import BaseModel, Field
+
+from zoo.errors import ZooError
+from zoo.settings import NULL, Count, Duration, Sections, Seed, Settings, sections
+from zoo.storage.archive import FORMAT, check_format
+from zoo.storage.files import read_toml, replacing
+
+
+class RunSettings(Settings):
+    steps: Count = Field(200_000, ge=1)
+    """The budget in env steps, over which schedules stretch."""
+    seed: Seed = 0
+    """Drives every random stream."""
+    envs: Count = Field(8, ge=1, le=65_536)
+    """How many envs are stepped together."""
+    workers: bool = False
+    """Whether each env runs in a process of its own, which pays off for slow ones."""
+    device: str = "auto"
+    """cpu, cuda, cuda:N, or auto for CUDA where there is one."""
+    threads: int = Field(1, ge=0, le=1024)
+    """Threads for torch, or 0 for one per core."""
+    checkpoint_every: Duration = Field(30.0, ge=0)
+    """Time between checkpoints."""
+    evaluations: int = Field(10, ge=0)
+    """How often the policy is scored on separate seeds, to choose the best weights."""
+    eval_episodes: Count = Field(16, ge=1)
+    """Episodes in each of those evaluations."""
+    deterministic: bool = True
+    """Whether the policy plays its likeliest action, in evaluations and by default afterwards."""
+    episodes_per_point: Count = Field(100, ge=1)
+    """Training episodes in each point of the learning curve."""
+
+
+class About(BaseModel):
+    """What was run. `--config` reads past this table."""
+
+    format: int = FORMAT
+    agent: str
+    env: str
+    preset: str = "none"
+    weights: str = ""  # what the run started from
+    command: str = ""
+    versions: dict[str, str] = {}
+
+
+class Config(BaseModel):
+    about: About
+    agent: dict[str, Any]
+    env: dict[str, Any]
+    run: RunSettings
+
+    def tables(self) -> dict[str, Any]:
+        """The content of config.toml."""
+        return {name: _to_toml(table, name) for name, table in self.model_dump().items()}
+
+    def write(self, path: Path) -> None:
+        with replacing(path) as partial:
+            partial.write_text(tomli_w.dumps(self.tables()), encoding="utf-8")
+
+
+def read_config(path: Path) -> tuple[dict[str, Any], Sections]:
+    """The [about] table, if any, and the settings in a run's or a user's file."""
+    tables = read_toml(path)
+    about = tables.pop("about", {})
+    if not isinstance(about, dict) or not isinstance(about.get("format", FORMAT), int):
+        raise ZooError(f"The [about] table of {path} is not as zoo wrote it. Remove it.")
+    check_format(path, about.get("format", FORMAT))
+    try:
+        return about, sections(_from_toml(tables))
+    except ZooError as error:
+        raise ZooError(f"In {path}: {error}") from error
+
+
+def as_read(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings as they come back from config.toml, where tuples are lists."""
+    return dict(_from_toml(_to_toml(settings, "")))
+
+
+def _to_toml(value: Any, key: str) -> Any:
+    if isinstance(value, Mapping):
+        return {str(name): _to_toml(item, f"{key}.{name}") for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_to_toml(item, key) for item in value]
+    if value is None or isinstance(value, str | int | float):
+        return NULL if value is None else value
+    raise ZooError(
+        f"{key} is a {type(value).__name__}, which a run cannot record. Use numbers, text, lists "
+        "and dicts, or pass a factory that builds the env."
+    )
+
+
+def _from_toml(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _from_toml(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_from_toml(item) for item in value]
+    return None if value == NULL else value

@@ -1,0 +1,77 @@
+"""Settles and checks everything about a new run, before any file is written."""
+
+import shlex
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from zoo.envs.recipe import Recipe
+from zoo.envs.snapshots import Env
+from zoo.envs.spaces import family
+from zoo.errors import ZooError
+from zoo.plugins.catalog import catalog
+from zoo.plugins.registry import Entry, registry
+from zoo.policies.loading import inherit
+from zoo.policies.weights import Weights, versions
+from zoo.settings import SECTIONS, Sections, sections, validate
+from zoo.storage.spaces import space_to_data
+from zoo.training.config import About, Config, RunSettings
+from zoo.training.machine import settle_hardware
+
+
+def plan(
+    agent: Entry, recipe: Recipe, preset_name: str | None, given: Sections, start: Weights | None
+) -> tuple[Config, Recipe]:
+    """Layer the settings, weakest first: defaults, preset, the starting weights', the user's."""
+    model = agent.load().Settings
+    inherited = sections({})
+    if start:
+        inherited["env"] = dict(inherit(recipe, start.recipe()).settings)
+        inherited["agent"] = {k: v for k, v in start.config.items() if k in model.model_fields}
+
+    # A fallback preset depends on the spaces, and so on the user's settings for the env. A named
+    # or tuned preset may in turn hold settings that the env cannot be built without.
+    presets = catalog()
+    tuned = presets.preset(agent.name, recipe.name, None, preset_name)
+    layers = [sections(tuned and tuned.settings), inherited, given]
+    with recipe.updated(merge(layers)["env"]).make() as env:
+        spaces = family(env.observation_space, env.action_space)
+    preset = presets.preset(agent.name, recipe.name, spaces, preset_name)
+    merged = merge([sections(preset and preset.settings), inherited, given])
+
+    recipe = replace(recipe, settings=merged["env"]).resolved()
+    with recipe.make() as env:
+        check_pairing(agent, recipe.name, env)
+    typed = Path(sys.argv[0]).stem == "zoo" or Path(sys.argv[0]).parent.name == "zoo"
+    config = Config(
+        about=About(
+            agent=agent.name,
+            env=recipe.name,
+            preset=preset.name if preset else "none",
+            command=shlex.join(["zoo", *sys.argv[1:]]) if typed else "",
+            versions=versions(),
+        ),
+        agent=validate(model, merged["agent"], "agent.").model_dump(),
+        env=dict(recipe.settings),
+        run=settle_hardware(validate(RunSettings, merged["run"], "run.")),
+    )
+    config.tables()  # refuses what config.toml could not hold
+    return config, recipe
+
+
+def merge(layers: Sequence[Sections]) -> Sections:
+    return {name: {k: v for layer in layers for k, v in layer[name].items()} for name in SECTIONS}
+
+
+def check_pairing(agent: Entry, env_name: str, env: Env) -> None:
+    space_to_data(env.observation_space)  # refuses spaces that no weights file could describe
+    space_to_data(env.action_space)
+    if objection := agent.load().objection(env):
+        willing = []
+        for other in registry().entries("agent"):
+            with suppress(ZooError):  # one that fails to import is no alternative
+                willing += [] if other.load().objection(env) else [other.name]
+        fix = f"These can: {', '.join(willing)}." if willing else "No installed agent can."
+        raise ZooError(f"{agent.name} cannot train on {env_name}: {objection}. {fix}")

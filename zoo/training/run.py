@@ -1,0 +1,124 @@
+"""A run in memory: the agent, its env and its best weights so far, which a checkpoint holds."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from zoo.envs.monitor import Monitor
+from zoo.envs.recipe import Recipe
+from zoo.errors import ZooError
+from zoo.plugins.registry import lookup, registry
+from zoo.policies.evaluation import bounded, play_episodes
+from zoo.policies.loading import check_fit
+from zoo.policies.weights import Weights
+from zoo.protocols import Agent, Setup
+from zoo.settings import validate
+from zoo.state import State
+from zoo.training.config import Config
+from zoo.training.curve import Curve, means
+from zoo.training.machine import Generators
+
+log = logging.getLogger("zoo")
+
+
+class Run:
+    def __init__(self, config: Config, recipe: Recipe) -> None:
+        self.config, self.recipe, self.settings = config, recipe, config.run
+        self.generators = Generators(self.settings.seed, self.settings.device)
+        vector = recipe.make_vec(self.settings.envs, self.settings.workers)
+        try:
+            self.env = Monitor(vector, self.generators.env_seed)
+            self.agent = self._build_agent()
+        except BaseException:
+            vector.close()
+            raise
+        self.curve = Curve(self.env.metrics, self.settings.episodes_per_point)
+        self.seconds = 0.0
+        self.best: Weights | None = None
+        self.best_metrics: dict[str, float] = {}
+
+    def _build_agent(self) -> Agent:
+        kind = lookup("agent", self.config.about.agent)
+        setup = Setup(self.env, self.generators.agent, self.settings.device)
+        agent: Agent = kind(setup, validate(kind.Settings, self.config.agent, "agent."))
+        if not registry().find("policy", agent.policy.kind):
+            raise ZooError(
+                f"The weights of {self.config.about.agent} could not be loaded again: set `kind` "
+                f"on {type(agent.policy).__name__} to its name in zoo_register_policies."
+            )
+        agent.policy.deterministic = self.settings.deterministic
+        agent.policy.rng = self.generators.policy
+        return agent
+
+    def start_from(self, weights: Weights) -> None:
+        policy = self.agent.policy
+        if weights.policy != policy.kind:
+            raise ZooError(
+                f"These weights hold a '{weights.policy}' policy, and {self.config.about.agent} "
+                f"trains a '{policy.kind}' one. Continue them with {weights.agent}."
+            )
+        with self.aside():
+            check_fit(weights.build(), self.recipe)
+        for key, value in weights.config.items():
+            if policy.config.get(key) != value:
+                raise ZooError(f"These weights need agent.{key}={value}. Drop that setting.")
+        policy.load_state_dict(weights.state)
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Whatever happens in here leaves the random streams of training as they were."""
+        before = self.generators.state_dict()
+        try:
+            yield
+        finally:
+            self.generators.load_state_dict(before)
+            self.agent.policy.rng = self.generators.policy
+
+    def weights(self) -> Weights:
+        about, steps, seed = self.config.about, self.env.steps, self.settings.seed
+        return Weights.of(self.agent.policy, self.recipe, about.agent, steps, seed)
+
+    def evaluate(self) -> dict[str, Any]:
+        """Score the policy on seeds of its own, and keep it if it is the best so far."""
+        run, seed = self.settings, self.generators.evaluation_seed
+        with self.aside():
+            recipe, _ = bounded(self.recipe, None)
+            names, rows = play_episodes(
+                self.agent.policy, recipe, run.eval_episodes, seed, run.deterministic, run.workers
+            )
+        metrics = means(names, rows)
+        if "return" in metrics and metrics["return"] >= self.best_metrics.get("return", -np.inf):
+            self.best, self.best_metrics = self.weights(), metrics
+        return {"episodes": len(rows), "metrics": metrics}
+
+    def state_dict(self) -> State:
+        return {
+            "config": self.config.model_dump(),
+            "agent": self.agent.state_dict(),
+            "env": self.env.save(),
+            "generators": self.generators.state_dict(),
+            "curve": self.curve.state_dict(),
+            "seconds": self.seconds,
+            "best": self.best and dict(self.best),
+            "best_metrics": self.best_metrics,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        fresh_seed = (self.generators.env_seed + state["env"]["steps"]) % 2**31
+        if not self.env.load(state["env"], fresh_seed):
+            log.warning(
+                "%s has no snapshots, so its open episodes restart: this run will differ "
+                "from an unbroken one.",
+                self.recipe.name,
+            )
+        self.agent.load_state_dict(state["agent"])
+        self.generators.load_state_dict(state["generators"])
+        self.curve.load_state_dict(state["curve"])
+        self.seconds, self.best_metrics = state["seconds"], state["best_metrics"]
+        self.best = state["best"] and Weights.model_validate(state["best"])
+
+    def close(self) -> None:
+        self.env.close()

@@ -1,0 +1,165 @@
+"""`train` and `resume`."""
+
+import logging
+import re
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from zoo.envs.recipe import EnvLike, Recipe
+from zoo.errors import ZooError
+from zoo.plugins.registry import registry
+from zoo.policies.loading import locate
+from zoo.policies.weights import Weights
+from zoo.settings import SECTIONS, Duration, Settings, sections, validate
+from zoo.storage import archive, run_folder
+from zoo.storage.files import StrPath, user_path
+from zoo.training.config import Config, RunSettings, as_read, read_config
+from zoo.training.loop import Loop
+from zoo.training.machine import settle_hardware, torch_tuned
+from zoo.training.planning import merge, plan
+from zoo.training.progress import Progress
+from zoo.training.run import Run
+
+log = logging.getLogger("zoo")
+
+
+class Limit(Settings):
+    time: Duration | None = Field(gt=0)
+
+
+def train(
+    agent: str,
+    env: EnvLike,
+    *,
+    steps: int | str | None = None,
+    time: float | str | None = None,
+    seed: int | None = None,
+    out: StrPath | None = None,
+    preset: str | None = None,
+    config: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    weights: StrPath | None = None,
+    checkpoint_every: float | str | None = None,
+    device: str | None = None,
+    render: bool = False,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Train in a new run folder, and give what `zoo train --json` prints.
+
+    `env` is a name or a factory. `settings` is like `{"agent.gamma": 0.9, "env.size": 8}`.
+    On Ctrl-C or SIGTERM the run is saved, and then `KeyboardInterrupt` is raised.
+    """
+    time_limit = validate(Limit, {"time": time}).time
+    entry, recipe = registry().get("agent", agent), Recipe.of(env)
+    if out is not None:
+        run_folder.require_unused(user_path(out))
+    flags = _given(steps=steps, seed=seed, checkpoint_every=checkpoint_every, device=device)
+    from_file = sections({}) if config is None else read_config(user_path(config))[1]
+    given = merge([from_file, sections(settings), sections({"run": flags})])
+    start = None if weights is None else Weights.read(locate(weights, recipe))
+    planned, recipe = plan(entry, recipe, preset, given, start)
+
+    with ExitStack() as stack:
+        run = _open(stack, planned, recipe)
+        if start:
+            planned.about.weights = str(weights)
+            run.start_from(start)
+        if render:
+            _watch(stack, run)
+        archive.pack(run.state_dict(), {})  # refuses unstorable state while there is no folder yet
+        name = re.sub(r"[^\w.]+", "-", f"{entry.name}-{recipe.name}").strip("-")
+        path = Path("runs", name) if out is None else user_path(out)
+        folder = run_folder.create(path, numbered=out is None)
+        stack.enter_context(run_folder.locked(folder))
+        run_folder.require_unused(folder)  # another process may have been quicker
+        return Loop(run, folder, 0).train(time_limit, Progress(run, time_limit, progress))
+
+
+def resume(
+    run: StrPath,
+    *,
+    steps: int | str | None = None,
+    time: float | str | None = None,
+    env: EnvLike | None = None,
+    device: str | None = None,
+    render: bool = False,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Carry on from a run's last checkpoint, and give what `zoo resume --json` prints.
+
+    `steps` is a new total. `env` is needed only if the run had a factory or a "module:Env" id.
+    """
+    time_limit = validate(Limit, {"time": time}).time
+    folder = user_path(run)
+    run_folder.require_run(folder)
+    with ExitStack() as stack:
+        stack.enter_context(run_folder.locked(folder))
+        state = archive.read(folder / run_folder.CHECKPOINT, "checkpoint")
+        config, done = validate(Config, state["config"]), state["env"]["steps"]
+        _refuse_edits(folder / run_folder.CONFIG, config)
+        changed = {**dict(config.run), **_given(steps=steps, device=device)}
+        settings = settle_hardware(validate(RunSettings, changed, "run."))
+        if settings.steps < done and settings.steps != config.run.steps:
+            raise ZooError(f"--steps is the new total, and {folder} is already at {done:,}.")
+        if settings.steps <= done:
+            log.warning("This run has used its budget. A larger --steps trains it further.")
+        config.run = settings
+
+        opened = _open(stack, config, _recipe_to_resume(config, env))
+        opened.load_state_dict(state)
+        if render:
+            _watch(stack, opened)
+        loop = Loop(opened, folder, state["log_size"])
+        return loop.train(time_limit, Progress(opened, time_limit, progress))
+
+
+def _given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def _open(stack: ExitStack, config: Config, recipe: Recipe) -> Run:
+    stack.enter_context(torch_tuned(config.run.threads))
+    return stack.enter_context(closing(Run(config, recipe)))
+
+
+def _watch(stack: ExitStack, run: Run) -> None:
+    from zoo.show.playback import Watcher  # pygame loads only when there is something to draw
+
+    with run.aside():
+        watcher = Watcher(run.agent.policy, run.recipe, run.config.about.agent, run.aside)
+    run.env.on_step = stack.enter_context(closing(watcher)).tick
+
+
+def _recipe_to_resume(config: Config, env: EnvLike | None) -> Recipe:
+    if env is None:
+        return Recipe(config.about.env, config.env, from_file=True)
+    recipe = Recipe.of(env)
+    if recipe.name != config.about.env:
+        raise ZooError(
+            f"This run is on {config.about.env}, not {recipe.name}. To carry its network to "
+            "another env, start a new run with --weights."
+        )
+    return replace(recipe, settings=config.env)
+
+
+def _refuse_edits(path: Path, config: Config) -> None:
+    """The checkpoint's settings are what counts, so an edit would silently do nothing."""
+    if not path.exists():
+        return
+    written, used = read_config(path)[1], as_read(config.model_dump())
+    for section in SECTIONS:
+        for key, value in written[section].items():
+            # A kill during `resume --steps` or `--device` can leave these two behind.
+            if value != used[section].get(key) and (section, key) not in (
+                ("run", "steps"),
+                ("run", "device"),
+            ):
+                raise ZooError(
+                    f"{section}.{key} was edited in {path}, and a run keeps its settings. Undo "
+                    "that, or start a new run from this one with --config and --weights."
+                )
