@@ -36,17 +36,23 @@ class A2C(zoo.Agent):
         self.buffer: zoo.Buffer = zoo.lookup("buffer", settings.buffer)(capacity, setup.rng)
 
     def iterate(self, progress: float) -> Mapping[str, float]:
-        rollout = self.collect(self.policy.network)
+        network = self.policy.network
+        rollout, forward_pass = self.collect(network)
         self.buffer.add(rollout)
-        figures = self.learn(self.buffer.sample(len(self.buffer)), progress)
-        self.policy.network.inputs.update(rollout)  # only now, so that both passes saw the same
+        batch = self.buffer.sample(len(self.buffer))
+        # The pass that chose the actions serves the update too, unless the buffer deals other rows.
+        outputs, values = forward_pass if batch is rollout else network(batch)
+        loss, figures = self.loss(batch, outputs, values)
+        self.descent.step(loss, progress)
+        network.inputs.update(rollout)
         return figures
 
-    def learn(self, batch: Mapping[str, Tensor], progress: float) -> dict[str, float]:
-        """One step on: policy loss + vf_coef * (V - R)^2 - ent_coef * entropy."""
-        network, settings = self.policy.network, self.settings
-        outputs, values = network(batch)
-        log_probs, entropies = network.distribution.score(outputs, batch["choices"])
+    def loss(
+        self, batch: Mapping[str, Tensor], outputs: Tensor, values: Tensor
+    ) -> tuple[Tensor, dict[str, float]]:
+        """-A * log pi(a) + vf_coef * (V - R)^2 - ent_coef * entropy, and its three terms."""
+        settings = self.settings
+        log_probs, entropies = self.policy.network.distribution.score(outputs, batch["choices"])
         advantages = batch["advantages"]
         if settings.normalize_advantage and len(advantages) > 1:
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
@@ -55,9 +61,8 @@ class A2C(zoo.Agent):
         value_loss = torch.nn.functional.mse_loss(values, batch["returns"])
         entropy = entropies.mean()
         loss = policy_loss + settings.vf_coef * value_loss - settings.ent_coef * entropy
-        self.descent.step(loss, progress)
         figures = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
-        return {name: figure.item() for name, figure in figures.items()}
+        return loss, {name: figure.item() for name, figure in figures.items()}
 
     @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:

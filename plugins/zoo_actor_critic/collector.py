@@ -1,12 +1,15 @@
 """Plays the current policy for a rollout, and works out its advantages."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 import zoo
 from zoo_actor_critic.policy import ActorCritic
-from zoo_actor_critic.returns import RewardScale, advantages
+from zoo_actor_critic.returns import Array, RewardScale, advantages
 from zoo_actor_critic.settings import A2CSettings
 
 
@@ -15,50 +18,53 @@ class Collector(nn.Module):
 
     def __init__(self, setup: zoo.Setup, settings: A2CSettings) -> None:
         super().__init__()
-        self.env, self.rng, self.device, self.settings = setup.env, setup.rng, setup.device, settings
+        self.env, self.rng, self.settings = setup.env, setup.rng, settings
         scale = RewardScale(setup.env.num_envs, settings.gamma)
         self.reward_scale = scale if settings.normalize_rewards else None
 
-    @torch.no_grad()
-    def forward(self, network: ActorCritic) -> dict[str, Tensor]:
-        """A row for each step: the observation's parts, choices, outputs, advantages and returns."""
-        env, distribution = self.env, network.distribution
-        shape = self.settings.n_steps, env.num_envs
-        rewards, final_values = np.empty(shape, np.float32), np.zeros(shape, np.float32)
-        ended = np.empty(shape, bool)
-        observed = {
-            name: part.new_empty(self.settings.n_steps, *part.shape)
-            for name, part in network.tensors(env.observation).items()
-        }
-        outputs, choices, values = [], [], []
+    def forward(self, network: ActorCritic) -> tuple[dict[str, Tensor], tuple[Tensor, Tensor]]:
+        """A row for each step, and what `network` gave for those rows, with its gradients.
 
-        for t in range(self.settings.n_steps):
-            parts = {k: observed[k][t].copy_(v) for k, v in network.tensors(env.observation).items()}
-            output, value = network(parts)
-            choice = distribution.choose(output.cpu().numpy(), self.rng)
+        A row holds the observation's parts, "choices", "advantages" and "returns".
+        """
+        env, distribution, length = self.env, network.distribution, self.settings.n_steps
+        rewards, final_values = np.zeros((2, length, env.num_envs), np.float32)
+        ended = np.empty((length, env.num_envs), bool)
+        parts = network.tensors(env.observation)
+        observed = {name: part.new_empty(length, *part.shape) for name, part in parts.items()}
+        outputs, values, choices = [], [], []
+
+        for t in range(length):
+            # Through `.data`, or autograd would take each step's write for a change to the last.
+            output, value = network({k: observed[k][t].data.copy_(v) for k, v in parts.items()})
+            choice = distribution.choose(output.numpy(force=True), self.rng)
             _, rewards[t], terminated, truncated, _ = env.step(distribution.for_env(choice))
             ended[t] = terminated | truncated
             if (cut_short := truncated & ~terminated).any():
-                final = network.tensors(env.final_observations(cut_short))
-                final_values[t, cut_short] = network(final)[1].cpu().numpy()
+                final_values[t, cut_short] = _values(network, env.final_observations(cut_short))
+            parts = network.tensors(env.observation)
             outputs.append(output)
-            choices.append(choice)
             values.append(value)
+            choices.append(choice)
 
-        values.append(network(network.tensors(env.observation))[1])
-        value_array = torch.stack(values).cpu().numpy()
+        all_values = torch.cat(values)
+        own = all_values.numpy(force=True).reshape(rewards.shape)
+        following = np.vstack([own[1:], _values(network, env.observation)])
         if self.reward_scale:
             rewards = self.reward_scale(rewards, ended)
-        next_values = np.where(ended, final_values, value_array[1:])
         gamma, lam = self.settings.gamma, self.settings.gae_lambda
-        advantage = advantages(rewards, value_array[:-1], next_values, ended, gamma, lam)
-        arrays = {
+        gains = advantages(rewards, own, np.where(ended, final_values, following), ended, gamma, lam)
+        arrays: Mapping[str, Array] = {
             "choices": np.concatenate(choices),
-            "advantages": advantage.ravel(),
-            "returns": (advantage + value_array[:-1]).ravel(),
+            "advantages": gains.ravel(),
+            "returns": (gains + own).ravel(),
         }
-        return {
-            **{name: part.flatten(0, 1) for name, part in observed.items()},
-            **{name: torch.from_numpy(array).to(self.device) for name, array in arrays.items()},
-            "outputs": torch.cat(outputs),
-        }
+        rows = {name: torch.from_numpy(a).to(all_values.device) for name, a in arrays.items()}
+        rows |= {name: part.flatten(0, 1) for name, part in observed.items()}
+        return rows, (torch.cat(outputs), all_values)
+
+
+@torch.no_grad()
+def _values(network: ActorCritic, observations: Any) -> Array:
+    values: Tensor = network(network.tensors(observations))[1]
+    return values.numpy(force=True)

@@ -20,12 +20,13 @@ class RolloutBuffer(zoo.Buffer):
     def add(self, rows: dict[str, Tensor]) -> None:
         if self._rows and _count(rows) < self.capacity:
             rows = {k: torch.cat([self._rows[k].to(new.device), new]) for k, new in rows.items()}
-        self._rows = {name: column[-self.capacity :] for name, column in rows.items()}
-        self._deck = self._deck[:0]
+        if _count(rows) > self.capacity:
+            rows = {name: column[-self.capacity :] for name, column in rows.items()}
+        self._rows, self._deck = rows, self._deck[:0]
 
     def sample(self, size: int) -> dict[str, Tensor]:
         if size == len(self):
-            return dict(self._rows)
+            return self._rows
         if len(self._deck) < size:
             self._deck = self.rng.permutation(len(self))
         dealt, self._deck = torch.from_numpy(self._deck[:size]), self._deck[size:]

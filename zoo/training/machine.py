@@ -37,6 +37,9 @@ def torch_tuned(threads: int) -> Iterator[None]:
     torch.backends.cudnn.deterministic = True
     # Adam's averages for dead units decay into denormal floats, which slow a CPU many times over.
     torch.set_flush_denormal(True)
+    # glibc keeps as much freed memory as twice the largest block freed so far, up to 64 MB. With
+    # less, each update hands its tensors back to the system and faults them in again.
+    torch.empty(30 * 2**20, dtype=torch.uint8)
     try:
         yield
     finally:
