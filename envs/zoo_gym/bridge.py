@@ -25,7 +25,9 @@ class Maker:
     @property
     def __signature__(self) -> Signature:
         """The env's arguments, which zoo takes for its settings, and the id's time limit."""
-        steps = Field(ge=0, description="Steps after which an episode is truncated, 0 for no limit.")
+        steps = Field(
+            ge=0, description="Steps after which an episode is truncated, 0 for no limit."
+        )
         limit = Parameter(
             "time_limit",
             Parameter.KEYWORD_ONLY,

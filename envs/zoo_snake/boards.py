@@ -48,7 +48,9 @@ class Boards:
     def restart(self, which: NDArray[np.bool_]) -> None:
         rules.restart(self.games, self.grids, which)
 
-    def step(self, actions: Any) -> tuple[NDArray[np.float64], NDArray[np.bool_], NDArray[np.bool_]]:
+    def step(
+        self, actions: Any
+    ) -> tuple[NDArray[np.float64], NDArray[np.bool_], NDArray[np.bool_]]:
         actions = np.asarray(actions)
         if actions.size != len(self.games) or actions.dtype.kind not in "iu":
             raise ValueError(f"expected a whole number for each of {len(self.games)} boards")

@@ -48,4 +48,8 @@ def draw(game: Any, grid: Grid) -> NDArray[np.uint8]:
     for side in (-90, 90):
         eye = body[-1].center + 0.12 * ahead + 0.17 * ahead.rotate(side)
         pygame.draw.aacircle(surface, EYE, eye, max(1, 0.07 * cell))
-    return np.frombuffer(pygame.image.tobytes(surface, "RGB"), np.uint8).reshape(WIDTH, WIDTH, 3).copy()
+    return (
+        np.frombuffer(pygame.image.tobytes(surface, "RGB"), np.uint8)
+        .reshape(WIDTH, WIDTH, 3)
+        .copy()
+    )

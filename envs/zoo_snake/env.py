@@ -120,7 +120,12 @@ class SnakeBatch(VectorEnv[Array, Array, Array]):
         results |= {"steps_to_win": steps, "_steps_to_win": won}
         self.boards.restart(ended)
         observations[indices] = self.boards.observe(indices)
-        return {"final_obs": final, "_final_obs": ended, "final_info": results, "_final_info": ended}
+        return {
+            "final_obs": final,
+            "_final_obs": ended,
+            "final_info": results,
+            "_final_info": ended,
+        }
 
     def _lengths(self) -> Info:
         return {"length": self.boards.games["length"].astype(np.int64), "_length": self._all}

@@ -53,7 +53,9 @@ class Collector(nn.Module):
         if self.reward_scale:
             rewards = self.reward_scale(rewards, ended)
         gamma, lam = self.settings.gamma, self.settings.gae_lambda
-        gains = advantages(rewards, own, np.where(ended, final_values, following), ended, gamma, lam)
+        gains = advantages(
+            rewards, own, np.where(ended, final_values, following), ended, gamma, lam
+        )
         arrays: Mapping[str, Array] = {
             "choices": np.concatenate(choices),
             "advantages": gains.ravel(),

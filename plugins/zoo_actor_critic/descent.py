@@ -16,7 +16,10 @@ class Descent:
             {"params": [p for n, p in network.named_parameters() if n.startswith("critic") == own]}
             for own in (False, True)
         ]
-        self._rates = settings.learning_rate, settings.critic_learning_rate or settings.learning_rate
+        self._rates = (
+            settings.learning_rate,
+            settings.critic_learning_rate or settings.learning_rate,
+        )
         self.optimizer: torch.optim.Optimizer
         if settings.optimizer == "adam":
             self.optimizer = torch.optim.Adam(groups, eps=1e-5, fused=True)

@@ -24,7 +24,9 @@ class Categorical(nn.Module):
         options = space.n if isinstance(space, spaces.Discrete) else getattr(space, "nvec", 2)
         self.sizes: list[int] = np.broadcast_to(options, space.shape or ()).ravel().tolist()
         self.size = sum(self.sizes)
-        self._slices = [slice(e - n, e) for n, e in zip(self.sizes, np.cumsum(self.sizes), strict=True)]
+        self._slices = [
+            slice(e - n, e) for n, e in zip(self.sizes, np.cumsum(self.sizes), strict=True)
+        ]
 
     def choose(self, outputs: Array, rng: np.random.Generator | None) -> Array:
         """The likeliest choices, or with `rng` a sample by the Gumbel-max trick."""
@@ -54,7 +56,9 @@ class Gaussian(nn.Module):
         self.space, self.size = space, math.prod(space.shape)
         self.log_std = nn.Parameter(torch.zeros(self.size))
         # Some envs write "unbounded" as the largest float.
-        bounded = (np.abs(space.low.astype(float)) < 1e30) & (np.abs(space.high.astype(float)) < 1e30)
+        bounded = (np.abs(space.low.astype(float)) < 1e30) & (
+            np.abs(space.high.astype(float)) < 1e30
+        )
         low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
         self._centre, self._reach = low / 2 + high / 2, high / 2 - low / 2
 

@@ -78,7 +78,9 @@ class ActorCriticPolicy(zoo.Policy):
 
     def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
         outputs, distribution = self._outputs(observations).numpy(), self.network.distribution
-        return distribution.for_env(distribution.choose(outputs, None if deterministic else self.rng))
+        return distribution.for_env(
+            distribution.choose(outputs, None if deterministic else self.rng)
+        )
 
     def probabilities(self, observations: Any) -> NDArray[Any] | None:
         if not isinstance(self.action_space, spaces.Discrete):

@@ -30,7 +30,9 @@ class RolloutBuffer(zoo.Buffer):
         if len(self._deck) < size:
             self._deck = self.rng.permutation(len(self))
         dealt, self._deck = torch.from_numpy(self._deck[:size]), self._deck[size:]
-        return {k: column.index_select(0, dealt.to(column.device)) for k, column in self._rows.items()}
+        return {
+            k: column.index_select(0, dealt.to(column.device)) for k, column in self._rows.items()
+        }
 
     def __len__(self) -> int:
         return _count(self._rows)

@@ -29,7 +29,9 @@ def cnn(shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Module]
     board = ((16, 3, 1, 1), (32, 3, 2 if side > 8 else 1, 1))
     convolutions = nn.Sequential()
     for width, kernel, stride, padding in NATURE if side >= NATURE_SMALLEST else board:
-        convolutions.extend(_activated(nn.Conv2d(channels, width, kernel, stride, padding), nn.ReLU))
+        convolutions.extend(
+            _activated(nn.Conv2d(channels, width, kernel, stride, padding), nn.ReLU)
+        )
         channels = width
     with torch.no_grad():
         convolved = convolutions(torch.zeros(1, *shape)).shape[1:]

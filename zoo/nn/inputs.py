@@ -84,7 +84,9 @@ class Inputs(nn.Module):
         ready = {}
         for name, shape in self._grids.items():
             grid = parts[name].movedim(-1, -3) if channels_last(shape) else parts[name]
-            grid = grid.reshape(-1, *self.shapes[name]).contiguous(memory_format=torch.channels_last)
+            grid = grid.reshape(-1, *self.shapes[name]).contiguous(
+                memory_format=torch.channels_last
+            )
             ready[name] = grid / 255 if grid.dtype == torch.uint8 else grid
         if VECTOR in self.shapes:
             ready[VECTOR] = self.moments(parts[VECTOR]) if self.moments else parts[VECTOR]

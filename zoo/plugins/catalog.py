@@ -13,8 +13,6 @@ from zoo.settings import validate
 from zoo.storage.files import CATALOG, read_toml
 
 
-
-
 class Preset(BaseModel):
     """Settings for an agent on one env, or on any env if `env` is left out."""
 
@@ -64,7 +62,9 @@ class Catalog:
         if repeated:
             raise ZooError(f"These names are taken, and were left out: {', '.join(repeated)}.")
 
-    def preset(self, agent: str, env: str, family: Family | None, name: str | None) -> Preset | None:
+    def preset(
+        self, agent: str, env: str, family: Family | None, name: str | None
+    ) -> Preset | None:
         """The named preset, or else the env's default, or else the fallback for its spaces.
 
         With no `family`, a preset for any will do.

@@ -107,7 +107,9 @@ def locate(weights: StrPath | None, recipe: Recipe | None) -> Path:
         return path / BEST if path.is_dir() else path
     scripts = _scripts(recipe) if recipe else {}
     neighbours = [str(other) for other in path.parent.glob("*")]
-    hint = "Check the path, or see `zoo list weights`." + ("" if recipe else " Scripts need an env.")
+    hint = "Check the path, or see `zoo list weights`." + (
+        "" if recipe else " Scripts need an env."
+    )
     advice = suggest(str(weights), {*shipped, *scripts, *neighbours} - {str(weights)}, hint)
     if _name(weights) in scripts:
         raise ZooError(f"'{weights}' is a scripted policy, and has no network. Give a run folder.")

@@ -11,7 +11,9 @@ from zoo.state import State
 
 def means(names: Sequence[str], rows: Episodes) -> dict[str, float]:
     """Each metric's mean over the episodes that have it. One that none has is left out."""
-    columns = {name: column[np.isfinite(column)] for name, column in zip(names, rows.T, strict=True)}
+    columns = {
+        name: column[np.isfinite(column)] for name, column in zip(names, rows.T, strict=True)
+    }
     return {name: float(column.mean()) for name, column in columns.items() if len(column)}
 
 

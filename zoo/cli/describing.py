@@ -1,0 +1,132 @@
+"""What `zoo info` says about a name, a run or a weights file."""
+
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+import gymnasium
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from zoo.envs.capabilities import Keyboard, Snapshots
+from zoo.envs.recipe import Recipe
+from zoo.envs.spaces import layout
+from zoo.errors import ZooError, suggest
+from zoo.plugins.catalog import catalog
+from zoo.plugins.registry import Entry, registry
+from zoo.policies.weights import Weights
+from zoo.settings import SECTIONS
+from zoo.storage import archive, run_folder
+from zoo.storage.files import user_path
+from zoo.storage.spaces import space_from_data
+from zoo.training.config import RunSettings
+
+KINDS = ("agent", "buffer", "network", "policy", "env")
+
+
+def describe(name: str) -> dict[str, Any]:
+    path = user_path(name)
+    shipped = {weights.name.casefold(): weights for weights in catalog().shipped(None)}
+    if run_folder.is_run(path):
+        return _run(path)
+    if path.is_file():
+        return _run(path.parent) if path.name == run_folder.CHECKPOINT else _weights(path)
+    if name == "run":
+        return {"kind": "settings", "name": "run", "settings": _declared(RunSettings, "run")}
+    if found := shipped.get(name.casefold()):
+        return _weights(found.file) | found.model_dump(include={"summary", "score", "command"})
+    for kind in KINDS:
+        if entry := registry().find(kind, name):
+            return _registered(Recipe(name).entry() if kind == "env" else entry)
+    if path.is_dir():
+        run_folder.require_run(path)
+    known = [*shipped, *gymnasium.registry, *map(str, path.parent.glob("*"))]
+    known += [entry.name for kind in KINDS for entry in registry().entries(kind)]
+    advice = suggest(name, known, "`zoo list` shows the names that there are.")
+    raise ZooError(f"'{name}' is no agent, env, run folder or weights file. {advice}")
+
+
+def _registered(entry: Entry) -> dict[str, Any]:
+    facts = {
+        "kind": entry.kind,
+        "name": entry.name,
+        "plugin": entry.plugin.name,
+        "package": f"{entry.plugin.package} {entry.plugin.version}",
+        "summary": entry.summary or (inspect.getdoc(entry.load()) or "").partition("\n")[0],
+    }
+    presets = catalog().presets
+    if entry.kind == "agent":
+        own = [p for p in presets if p.agent.casefold() == entry.name.casefold()]
+        facts |= {"presets": [f"{p.name} ({p.env})" if p.env else p.name for p in own]}
+        return facts | {"settings": _declared(entry.load().Settings, "agent")}
+    return facts | _env(entry) if entry.kind == "env" else facts
+
+
+def _env(entry: Entry) -> dict[str, Any]:
+    recipe = Recipe(entry.name)
+    facts: dict[str, Any] = {}
+    if not any(field.is_required() for field in recipe.model().model_fields.values()):
+        with recipe.make() as env:
+            offers = {
+                "batched": entry.vector,
+                "snapshots": isinstance(env, Snapshots),
+                "mirror": getattr(env.unwrapped, "mirror", None),
+                "keyboard": isinstance(env.unwrapped, Keyboard),
+                "pictures": "rgb_array" in (env.metadata.get("render_modes") or ()),
+            }
+            facts = {
+                "observations": layout(env.observation_space),
+                "actions": str(env.action_space),
+                "capabilities": [name for name, offered in offers.items() if offered],
+                "metrics": ["return", "steps", *env.metadata.get("episode_metrics", ())],
+            }
+    shipped = [weights.name for weights in catalog().shipped(entry.name)]
+    policies = [*shipped, *entry.scripted, "random"]
+    return facts | {"weights": policies, "settings": _declared(recipe.model(), "env")}
+
+
+def _declared(model: type[BaseModel], section: str) -> list[dict[str, Any]]:
+    rows = []
+    for name, field in model.model_fields.items():
+        default = (
+            "(required)" if field.is_required() else field.get_default(call_default_factory=True)
+        )
+        meaning = " ".join((field.description or "").split())
+        if get_origin(field.annotation) is Literal:
+            meaning += f" One of: {', '.join(map(str, get_args(field.annotation)))}."
+        shown = to_jsonable_python(default, fallback=repr, inf_nan_mode="strings")
+        rows.append({"name": f"{section}.{name}", "default": shown, "help": meaning.strip()})
+    return rows
+
+
+def _dotted(**sections: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{name}.{k}": v for name, section in sections.items() for k, v in section.items()}
+
+
+def _run(folder: Path) -> dict[str, Any]:
+    state = archive.read(folder / run_folder.CHECKPOINT, "checkpoint")
+    config, steps, best = state["config"], state["env"]["steps"], state["best"]
+    return {
+        "kind": "run",
+        "run": str(folder),
+        **config["about"],
+        "status": "finished" if steps >= config["run"]["steps"] else "unfinished",
+        "steps": steps,
+        "seconds": round(state["seconds"], 1),
+        "best": best and {"steps": best["steps"], "metrics": state["best_metrics"]},
+        "settings": _dotted(**{section: config[section] for section in SECTIONS}),
+    }
+
+
+def _weights(file: Path) -> dict[str, Any]:
+    weights = Weights.read(file)
+    return {
+        "kind": "weights",
+        "file": str(file),
+        **weights.model_dump(include={"agent", "env", "policy", "deterministic", "steps", "seed"}),
+        "observations": layout(space_from_data(weights.observation_space)),
+        "actions": str(space_from_data(weights.action_space)),
+        "versions": weights.versions,
+        "settings": _dotted(agent=weights.config, env=weights.env_settings),
+    }

@@ -1,0 +1,89 @@
+"""The `zoo` command: its subcommands, and how mistakes and signals end it."""
+
+import logging
+import os
+import sys
+from typing import Any
+
+import click
+
+from zoo.cli import browsing, playing, training
+from zoo.cli.options import DEBUG, debug_option
+from zoo.errors import ZooError, one_line, suggest
+from zoo.plugins.registry import DISTRIBUTION, registry
+
+
+class Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(record.getMessage(), err=True)
+
+
+class Zoo(click.Group):
+    """The built-in commands, and then those of plugins."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in self.commands or ctx.resilient_parsing:
+            return self.commands.get(cmd_name)
+        if not (entry := registry().find("command", cmd_name)):
+            known = [*self.commands, *(entry.name for entry in registry().entries("command"))]
+            raise ZooError(f"Unknown command '{cmd_name}'. {suggest(cmd_name, known)}")
+        command = entry.load()
+        if not isinstance(command, click.Command):
+            raise ZooError(f"'{entry.name}' from the {entry.plugin} has to be a click command.")
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        super().format_commands(ctx, formatter)
+        if added := [(entry.name, entry.summary) for entry in registry().entries("command")]:
+            with formatter.section("Commands from plugins"):  # listed without importing them
+                formatter.write_dl(added)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt as stop:
+            ctx.exit(128 + getattr(stop, "signal", 2))
+        except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except Exception as error:
+            if ctx.meta.get(DEBUG):
+                raise
+            if isinstance(error, ZooError):
+                click.echo(f"Error: {error}", err=True)
+                ctx.exit(2)
+            click.echo(f"Error: {one_line(error)}. Add --debug to see where.", err=True)
+            ctx.exit(1)
+
+
+@click.group(cls=Zoo, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name=DISTRIBUTION, prog_name="zoo")
+@debug_option
+def cli() -> None:
+    """Train any agent on any environment, and watch it play.
+
+    \b
+      zoo train a2c snake
+      zoo play snake --weights runs/a2c-snake-1
+    """
+
+
+for command in (
+    training.train,
+    training.resume,
+    playing.play,
+    playing.evaluate,
+    browsing.plot,
+    browsing.list_,
+    browsing.info,
+):
+    cli.add_command(command)
+
+
+def main() -> None:
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    logger = logging.getLogger("zoo")
+    logger.handlers, logger.propagate = [Messages()], False
+    cli(sys.argv[1:], prog_name="zoo")

@@ -1,0 +1,80 @@
+"""Options that several commands share, and the one way in which commands report."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from functools import wraps
+from typing import Any
+
+import click
+
+from zoo.errors import ZooError
+from zoo.settings import parse_value
+
+DEBUG = "zoo.debug"
+Function = Callable[..., Any]
+
+
+def _note_debug(ctx: click.Context, option: click.Parameter, wanted: bool) -> None:
+    ctx.meta[DEBUG] = wanted or ctx.meta.get(DEBUG)
+
+
+def _settings(ctx: click.Context, option: click.Parameter, pairs: Sequence[str]) -> dict[str, Any]:
+    if wrong := [pair for pair in pairs if "=" not in pair]:
+        raise ZooError(
+            f"--set takes KEY=VALUE with no spaces, such as env.size=8, not '{wrong[0]}'."
+        )
+    return {key: parse_value(text) for key, _, text in (pair.partition("=") for pair in pairs)}
+
+
+debug_option = click.option(
+    "--debug", is_flag=True, is_eager=True, expose_value=False, callback=_note_debug,
+    help="Show the traceback of an error.",
+)  # fmt: skip
+set_option = click.option(
+    "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=_settings,
+    help="Change a setting, such as env.size=8. `zoo info NAME` lists them. May be repeated.",
+)  # fmt: skip
+
+
+def reports(show: Callable[[Any], None]) -> Callable[[Function], Function]:
+    """Adds --json and --debug to a command that returns a JSON value, which `show` puts in words.
+
+    A run that a signal stopped still has its result printed.
+    """
+
+    def decorate(command: Function) -> Function:
+        @wraps(command)
+        def reporting(as_json: bool, **arguments: Any) -> None:
+            report = (lambda value: click.echo(json.dumps(value))) if as_json else show
+            try:
+                with _stdout_kept_clear():
+                    result = command(**arguments)
+            except KeyboardInterrupt as stop:
+                if hasattr(stop, "result"):
+                    report(stop.result)
+                raise
+            report(result)
+
+        json_option = click.option(
+            "--json", "as_json", is_flag=True, help="Print one JSON value, and all else on stderr."
+        )
+        return json_option(debug_option(reporting))
+
+    return decorate
+
+
+@contextmanager
+def _stdout_kept_clear() -> Iterator[None]:
+    """Sends to stderr what plugins print, also from compiled code and from worker processes."""
+    saved = os.dup(1)
+    with suppress(OSError):
+        os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,0 +1,80 @@
+"""`zoo play` and `zoo eval`."""
+
+from typing import Any
+
+import click
+
+import zoo
+from zoo.cli.options import reports, set_option
+from zoo.cli.text import number, table
+
+weights_option = click.option(
+    "--weights",
+    metavar="[W]",
+    is_flag=False,
+    flag_value="",
+    callback=lambda ctx, option, value: value or None,
+    help="A weights file, a run folder, or a name from `zoo list weights`.  "
+    "[default: the best shipped for ENV]",
+)
+mode_option = click.option(
+    "--deterministic/--stochastic",
+    default=None,
+    help="Take the likeliest action, or sample one.  [default: as the weights say]",
+)
+max_steps_option = click.option("--max-steps", metavar="N", help="Cut episodes off after N steps.")
+
+
+def _show(result: dict[str, Any]) -> None:
+    mode = {True: "deterministic", False: "stochastic", None: "by hand"}[result["deterministic"]]
+    count = f"{result['episodes']:,} episode{'' if result['episodes'] == 1 else 's'}"
+    click.echo(f"{result['env']}: {count}, {mode}, seed {result['seed']}")
+    rows = [
+        (name, number(m["mean"]), number(m["std"]), " to ".join(map(number, m["ci95"] or ())))
+        for name, m in result["metrics"].items()
+        if m["count"]
+    ]
+    if rows:
+        columns = 4 if result["episodes"] > 1 else 2
+        table(("", "mean", "std", "95% interval")[:columns], [row[:columns] for row in rows])
+    if result.get("at_max_steps"):
+        click.echo(
+            f"{result['at_max_steps']:,} lasted to the limit of {result['max_steps']:,} steps."
+        )
+    if result.get("recording"):
+        click.echo(f"Recorded to {result['recording']}")
+
+
+@click.command()
+@click.argument("env")
+@weights_option
+@click.option("--human", is_flag=True, help="Play it yourself.")
+@click.option("--record", metavar="FILE", help="Write a .gif or an .mp4. This needs no display.")
+@click.option("--episodes", metavar="N", help="[default: until you quit, or 1 in a recording]")
+@click.option("--fps", type=float, metavar="F", help="Steps a second.  [default: the env's own]")
+@click.option("--seed", type=int, metavar="S", help="[default: a new one each time]")
+@mode_option
+@max_steps_option
+@set_option
+@reports(_show)
+def play(**arguments: Any) -> dict[str, Any]:
+    """Watch a policy play ENV, or play it yourself.
+
+    In the window, P or space pauses, N takes one step, + and - change the speed, and Q quits.
+    With no display the game goes to a GIF.
+    """
+    return zoo.play(**arguments)
+
+
+@click.command("eval")
+@click.argument("env")
+@weights_option
+@click.option("--episodes", metavar="N", default="100", show_default=True)
+@click.option("--seed", type=int, metavar="S", default=0, show_default=True)
+@mode_option
+@max_steps_option
+@set_option
+@reports(_show)
+def evaluate(**arguments: Any) -> dict[str, Any]:
+    """Score a policy on ENV over many episodes."""
+    return zoo.evaluate(**arguments)

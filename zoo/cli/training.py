@@ -1,0 +1,69 @@
+"""`zoo train` and `zoo resume`."""
+
+import shlex
+from typing import Any
+
+import click
+
+import zoo
+from zoo.cli.options import reports, set_option
+from zoo.cli.text import figures
+
+time_option = click.option(
+    "--time", metavar="10m", help="Stop after this long at the latest. The run stays resumable."
+)
+device_option = click.option("--device", metavar="D", help="auto, cpu, cuda or cuda:N.")
+render_option = click.option(
+    "--render", is_flag=True, help="Show the policy in a window while it learns."
+)
+
+
+def _show(result: dict[str, Any]) -> None:
+    folder = shlex.quote(result["run"])
+    click.echo(
+        f"{result['status'].capitalize()} at {result['steps']:,} steps, after "
+        f"{result['seconds']:.0f} s at {result['steps_per_second']:,.0f} steps/s."
+    )
+    if best := result["best"]:
+        click.echo(f"Best evaluation, at step {best['steps']:,}: {figures(best['metrics'])}")
+    if result["status"] != "finished":
+        named = f" --env {shlex.quote(result['env'])}" if ":" in result["env"] else ""
+        click.echo(f"Carry on with:\n  zoo resume {folder}{named}")
+    click.echo(f"Watch it with:\n  zoo play {shlex.quote(result['env'])} --weights {folder}")
+
+
+@click.command()
+@click.argument("agent")
+@click.argument("env")
+@click.option("--steps", metavar="N", help="The budget in env steps, such as 200k or 1.5M.")
+@time_option
+@click.option("--seed", type=int, metavar="S", help="Drives every random stream.  [default: 0]")
+@click.option("--out", metavar="DIR", help="The run folder.  [default: a new one in runs/]")
+@click.option("--preset", metavar="NAME", help="One from `zoo list presets`, or none.")
+@click.option("--config", metavar="FILE", help="Settings in TOML, such as a run's config.toml.")
+@set_option
+@click.option("--weights", metavar="W", help="Start from this network, critic included.")
+@click.option("--checkpoint-every", metavar="30s", help="The time between checkpoints.")
+@device_option
+@render_option
+@reports(_show)
+def train(**arguments: Any) -> dict[str, Any]:
+    """Train AGENT on ENV in a new run folder.
+
+    ENV is a name from `zoo list envs` or any Gymnasium id. Settings apply in this order, the last
+    one winning: defaults, preset, --config, --set, and the flags for single settings.
+    """
+    return zoo.train(**arguments)
+
+
+@click.command()
+@click.argument("run")
+@click.option("--steps", metavar="N", help="A new total, over which the schedules stretch.")
+@time_option
+@click.option("--env", metavar="ENV", help="The run's env again, if that is a module:Env id.")
+@device_option
+@render_option
+@reports(_show)
+def resume(**arguments: Any) -> dict[str, Any]:
+    """Carry on from the last checkpoint of RUN."""
+    return zoo.resume(**arguments)

@@ -1,0 +1,79 @@
+"""One env, played a step at a time by a policy or a person, for a window or a recording."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zoo.envs.capabilities import Keyboard
+from zoo.envs.recipe import Recipe
+from zoo.envs.spaces import stack
+from zoo.errors import ZooError, one_line
+from zoo.policies.base import Policy
+
+
+class Game:
+    """`action` and `probabilities` belong to the state on show: they are what comes next."""
+
+    def __init__(
+        self, recipe: Recipe, policy: Policy | None, deterministic: bool, seed: int
+    ) -> None:
+        self.name, self.policy, self.deterministic = recipe.name, policy, deterministic
+        with recipe.make() as probe:
+            if "rgb_array" not in (probe.metadata.get("render_modes") or ()):
+                raise ZooError(
+                    f"{self.name} draws no pictures, as 'rgb_array' is not among the render_modes "
+                    "in its metadata. Add that, or score it with `zoo eval`."
+                )
+            if policy is None and not isinstance(probe.unwrapped, Keyboard):
+                raise ZooError(f"{self.name} has no keyboard controls. Drop --human.")
+        self.env = recipe.make("rgb_array")
+        metadata = self.env.metadata
+        self.fps: float = (policy is None and metadata.get("human_fps")) or (
+            metadata.get("render_fps") or 30
+        )
+        self.metrics: Sequence[str] = ("return", "steps", *metadata.get("episode_metrics", ()))
+        self.finished: list[list[float]] = []  # a row of metrics for each episode
+        self._begin(seed)
+
+    def _begin(self, seed: int | None = None) -> None:
+        observation, self.info = self.env.reset(seed=seed)
+        self.episode, self.steps, self.score, self.over = len(self.finished) + 1, 0, 0.0, False
+        self._consider(observation)
+
+    def _consider(self, observation: Any) -> None:
+        self.action = self.probabilities = None
+        if self.policy and not self.over:
+            batch = stack(self.env.observation_space, [observation])
+            self.action = self.policy.act(batch, self.deterministic)[0]
+            known = self.policy.probabilities(batch)
+            self.probabilities = None if known is None else known[0]
+
+    def advance(self, keys: Sequence[str] = ()) -> None:
+        """Take one step, or begin the next episode if this one is over."""
+        if self.over:
+            self._begin()
+            return
+        if self.policy is None and isinstance(self.env.unwrapped, Keyboard):
+            self.action = self.env.unwrapped.action_for_keys(keys)
+        observation, reward, terminated, truncated, self.info = self.env.step(self.action)
+        self.steps += 1
+        self.score += float(reward)
+        self.over = bool(terminated or truncated)
+        if self.over:
+            own = [float(self.info.get(name, np.nan)) for name in self.metrics[2:]]
+            self.finished.append([self.score, self.steps, *own])
+        self._consider(observation)
+
+    def picture(self) -> NDArray[np.uint8]:
+        try:
+            picture: Any = self.env.render()
+        except Exception as error:
+            raise ZooError(f"{self.name} failed to draw itself ({one_line(error)}).") from error
+        if np.ndim(picture) != 3 or np.shape(picture)[2] not in (3, 4):
+            raise ZooError(f"The render() of {self.name} must give a height x width x 3 array.")
+        return np.asarray(picture, np.uint8)[..., :3]
+
+    def close(self) -> None:
+        self.env.close()

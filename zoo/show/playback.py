@@ -1,0 +1,164 @@
+"""`play`, and the window that shows a policy while it trains."""
+
+import logging
+import re
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pygame
+from pydantic import Field
+
+from zoo.envs.recipe import EnvLike, Recipe
+from zoo.errors import ZooError
+from zoo.policies.base import Policy
+from zoo.policies.evaluation import bounded, summarise
+from zoo.policies.loading import WeightsLike, pair
+from zoo.settings import Count, Seed, Settings, env_section, validate
+from zoo.show.game import Game
+from zoo.show.panel import Panel
+from zoo.show.recording import Frame, check_name, recording
+from zoo.show.window import PAUSE_AT_END, REFRESH, Window, has_display, require_display
+from zoo.storage.files import StrPath, user_path
+
+log = logging.getLogger("zoo")
+
+
+class Options(Settings):
+    episodes: Count | None = Field(ge=1)
+    fps: float | None = Field(ge=0.1, le=10_000)
+    seed: Seed | None
+    max_steps: Count | None = Field(ge=1)
+
+
+def play(
+    env: EnvLike | None = None,
+    weights: WeightsLike = None,
+    *,
+    human: bool = False,
+    record: StrPath | None = None,
+    episodes: int | str | None = None,
+    fps: float | None = None,
+    seed: int | None = None,
+    deterministic: bool | None = None,
+    max_steps: int | str | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Show a policy in a window or record it, and give what `zoo play --json` prints.
+
+    A window plays until it is closed and a recording holds one episode, unless `episodes` says
+    otherwise. With no display, the game is recorded to a new GIF in runs/.
+    """
+    given = {"episodes": episodes, "fps": fps, "seed": seed, "max_steps": max_steps}
+    options = validate(Options, given)
+    seed = secrets.randbelow(10**6) if options.seed is None else options.seed
+    path = None if record is None else user_path(record)
+    if path:
+        check_name(path)
+    policy, recipe = _cast(env, weights, human, env_section(settings))
+    windowed = human or (path is None and has_display())
+    if not windowed or options.max_steps:
+        recipe, _ = bounded(recipe, options.max_steps)
+    player, mode = "you", None
+    if policy:
+        policy.rng = np.random.default_rng(seed)
+        mode = policy.deterministic if deterministic is None else deterministic
+        source = "shipped weights" if weights is None else weights
+        named = "policy" if isinstance(source, Policy) else source
+        player = f"{named}, {'deterministic' if mode else 'stochastic'}"
+
+    with ExitStack() as stack:
+        game = stack.enter_context(closing(Game(recipe, policy, bool(mode), seed)))
+        panel, pace = Panel(game, player), options.fps or game.fps
+        if not (windowed or path):
+            path = _new_gif(recipe.name)
+            log.warning("There is no display, so the game is being recorded.")
+        film = _filming(panel, pace, stack.enter_context(recording(path, pace)) if path else None)
+        with suppress(KeyboardInterrupt):  # Ctrl-C ends the game, and keeps the recording
+            film()
+            if windowed:
+                window = stack.enter_context(closing(Window(panel, pace, options.episodes, film)))
+                while window.open:
+                    window.update()
+                    time.sleep(REFRESH / 2)
+            while not windowed and len(game.finished) < (options.episodes or 1):
+                game.advance()
+                film()
+
+    columns = np.reshape(game.finished, (-1, len(game.metrics))).T
+    return {
+        "env": recipe.name,
+        "episodes": len(game.finished),
+        "deterministic": mode,
+        "seed": seed,
+        "recording": path and str(path),
+        "metrics": {name: summarise(c) for name, c in zip(game.metrics, columns, strict=True)},
+    }
+
+
+def _cast(
+    env: EnvLike | None, weights: WeightsLike, human: bool, env_settings: Mapping[str, Any]
+) -> tuple[Policy | None, Recipe]:
+    if not human:
+        return pair(weights, env, env_settings)
+    if weights is not None or env is None:
+        raise ZooError("With --human it is you who plays. Name an env, and drop --weights.")
+    recipe = Recipe.of(env, env_settings).resolved()
+    require_display("--human")
+    return None, recipe
+
+
+def _filming(panel: Panel, fps: float, add: Callable[[Frame], None] | None) -> Callable[[], None]:
+    """A function that adds the game as it stands to the recording, if there is one."""
+
+    def film() -> None:
+        if add:
+            surface = panel.draw()
+            pixels = np.frombuffer(pygame.image.tobytes(surface, "RGB"), np.uint8)
+            for _ in range(max(1, round(PAUSE_AT_END * fps)) if panel.game.over else 1):
+                add(pixels.reshape(surface.height, surface.width, 3))
+
+    return film
+
+
+def _new_gif(env: str) -> Path:
+    name = re.sub(r"[^\w.]+", "-", env).strip("-")
+    return next(path for n in count(1) if not (path := Path("runs", f"{name}-{n}.gif")).exists())
+
+
+class Watcher:
+    """Shows a policy between the steps of its training. Closing the window ends only the show.
+
+    Inside `aside`, the game draws nothing from the random streams of the run.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        recipe: Recipe,
+        agent: str,
+        aside: Callable[[], AbstractContextManager[None]],
+    ) -> None:
+        require_display("--render")
+        self._aside = aside
+        self._game = Game(recipe, policy, deterministic=False, seed=0)
+        self._window = Window(Panel(self._game, f"{agent}, while it learns"), self._game.fps)
+        self._rng = np.random.default_rng(0)
+
+    def tick(self) -> None:
+        if self._window.is_due():
+            with self._aside():
+                if self._game.policy:
+                    self._game.policy.rng = self._rng
+                self._window.update()
+            if not self._window.open:
+                self._window.close()
+
+    def close(self) -> None:
+        self._window.close()
+        self._game.close()

@@ -1,0 +1,78 @@
+"""GIF and MP4 files, written a frame at a time, so that a long game takes no more memory."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import GifImagePlugin, Image
+
+from zoo.errors import ZooError
+from zoo.storage.files import replacing
+
+Frame = NDArray[np.uint8]
+FASTEST_GIF = 50  # frames a second: browsers slow anything quicker down to 10
+UNCHANGED = 255  # the palette entry that lets the frame before show through
+
+
+def check_name(path: Path) -> None:
+    if path.suffix.lower() not in (".gif", ".mp4") or path.is_dir():
+        raise ZooError(f"Cannot record to {path}. Name a file that ends in .gif or .mp4.")
+
+
+@contextmanager
+def recording(path: Path, fps: float) -> Iterator[Callable[[Frame], None]]:
+    """Gives a function that adds a frame."""
+    with replacing(path) as partial, partial.open("wb") as file:
+        if path.suffix.lower() == ".gif":
+            with closing(Gif(file, fps)) as gif:
+                yield gif.add
+        else:
+            import imageio.v2 as imageio
+
+            with imageio.get_writer(partial.absolute(), fps=fps, macro_block_size=2) as video:
+                yield video.append_data
+
+
+class Gif:
+    """Stores what changed in each frame. Pillow's and imageio's writers hold all frames at once."""
+
+    def __init__(self, file: BinaryIO, fps: float) -> None:
+        self._file, self._fps, self._count = file, fps, 0
+        self._stride = math.ceil(fps / FASTEST_GIF)
+        self._before: Frame | None = None
+
+    def add(self, frame: Frame) -> None:
+        self._count += 1
+        if (self._count - 1) % self._stride:
+            return
+        if self._before is None:
+            canvas = Image.new("P", (frame.shape[1], frame.shape[0]))
+            self._file.writelines(GifImagePlugin.getheader(canvas, info={"loop": 0})[0])
+            self._before = ~frame
+        differs = frame != self._before
+        changed, self._before = differs[..., 0] | differs[..., 1] | differs[..., 2], frame
+        left, top, right, bottom = Image.fromarray(changed).getbbox() or (0, 0, 1, 1)
+        box = np.s_[top:bottom, left:right]
+
+        # The palette is of the changed pixels alone, which are mostly few enough to stay exact.
+        pixels = frame[box][changed[box]]
+        indices = np.full(changed[box].shape, UNCHANGED, np.uint8)
+        palette: list[int] = []
+        if len(pixels):
+            reduced = Image.fromarray(pixels[None]).quantize(UNCHANGED, Image.Quantize.MAXCOVERAGE)
+            indices[changed[box]], palette = np.asarray(reduced)[0], reduced.getpalette() or []
+        image = Image.fromarray(indices)
+        image.putpalette([*palette, *[0] * 768][:768])
+        # Delays are whole hundredths of a second, so round the clock rather than each delay.
+        start, end = (round(100 * (self._count - 1 + n) / self._fps) for n in (0, self._stride))
+        options = {"transparency": UNCHANGED, "disposal": 1, "include_color_table": True}
+        self._file.writelines(
+            GifImagePlugin.getdata(image, (left, top), duration=10 * (end - start), **options)
+        )
+
+    def close(self) -> None:
+        self._file.write(b";")
