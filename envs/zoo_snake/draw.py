@@ -33,11 +33,11 @@ def draw(game: Any, grid: Grid) -> NDArray[np.uint8]:
     if game["length"] < grid.size:
         centre = pygame.Vector2(square(int(game["food_row"]), int(game["food_col"])).center)
         pygame.draw.aacircle(surface, FRUIT, centre, 0.3 * cell)
-        pygame.draw.aacircle(surface, LEAF, centre + (0.12 * cell, -0.3 * cell), 0.1 * cell)
+        pygame.draw.aacircle(surface, LEAF, centre + pygame.Vector2(0.12, -0.3) * cell, 0.1 * cell)
 
     ticks = sorted(grid[grid > game["tick"] - game["length"]].tolist())
     where = np.argsort(grid, axis=None)[-len(ticks) :].tolist()
-    body = [square(*divmod(index, size), max(1, cell // 8)) for index in where]
+    body = [square(index // size, index % size, max(1, cell // 8)) for index in where]
     for tick, (back, front) in zip(ticks, pairwise(body), strict=False):
         # A stripe stays where it was laid, so little changes between frames and GIFs stay small.
         colour = GREEN.lerp(BLUE, 0.5 + 0.5 * math.sin(tick * 2 * math.pi / 50))

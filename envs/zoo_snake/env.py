@@ -61,7 +61,7 @@ class Snake(gymnasium.Env[Array, Any]):
         if terminated or truncated:
             _, won, steps = (part.item() for part in self.boards.results())
             info |= {"win": won, "steps_to_win": steps} if won else {"win": won}
-        return self.boards.observe()[0], reward, terminated, truncated, info
+        return self.boards.observe()[0], reward, bool(terminated), bool(truncated), info
 
     def render(self) -> Any:
         return _picture(self.boards, 0) if self.render_mode else None

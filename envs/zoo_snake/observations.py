@@ -76,4 +76,4 @@ def pixels(games: NDArray[Any], grids: Grid) -> NDArray[np.uint8]:
     green = np.where(boards > 0, 0.25 + 0.75 * boards, 0)
     colours = (255 * np.stack([boards == FOOD, green, boards == 1], axis=-1)).astype(np.uint8)
     scale = 84 // grids.shape[1]
-    return colours.repeat(scale, axis=2).repeat(scale, axis=1)
+    return np.repeat(np.repeat(colours, scale, axis=2), scale, axis=1)

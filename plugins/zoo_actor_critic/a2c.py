@@ -67,5 +67,5 @@ class A2C(zoo.Agent):
     @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
         if distribution_for(env.action_space) is None:
-            return f"it needs Discrete, MultiDiscrete, MultiBinary or Box actions, not {env.action_space}"
+            return "it needs Discrete, MultiDiscrete, MultiBinary or Box actions"
         return None

@@ -48,7 +48,7 @@ def describe(name: str) -> dict[str, Any]:
 
 
 def _registered(entry: Entry) -> dict[str, Any]:
-    facts = {
+    facts: dict[str, Any] = {
         "kind": entry.kind,
         "name": entry.name,
         "plugin": entry.plugin.name,

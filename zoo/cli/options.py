@@ -48,7 +48,7 @@ def reports(show: Callable[[Any], None]) -> Callable[[Function], Function]:
     def decorate(command: Function) -> Function:
         @wraps(command)
         def reporting(as_json: bool, **arguments: Any) -> None:
-            report = (lambda value: click.echo(json.dumps(value))) if as_json else show
+            report = _print_json if as_json else show
             try:
                 with _stdout_kept_clear():
                     result = command(**arguments)
@@ -64,6 +64,10 @@ def reports(show: Callable[[Any], None]) -> Callable[[Function], Function]:
         return json_option(debug_option(reporting))
 
     return decorate
+
+
+def _print_json(value: Any) -> None:
+    click.echo(json.dumps(value))
 
 
 @contextmanager

@@ -26,9 +26,9 @@ FACTORY = "<factory>"  # stands for the name of an env that Python code supplied
 class WrapperSettings(Settings):
     """What every env takes. One that has a setting of the same name applies it itself."""
 
-    time_limit: Count = Field(0, ge=0)
+    time_limit: Count = Field(default=0, ge=0)
     """Steps after which an episode is truncated, or 0 for no limit."""
-    frame_stack: int = Field(1, ge=1, le=64)
+    frame_stack: int = Field(default=1, ge=1, le=64)
     """How many of the latest observations the policy sees at once."""
 
 

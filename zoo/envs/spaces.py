@@ -45,7 +45,8 @@ def family(observation_space: Space[Any], action_space: Space[Any]) -> Family:
 
 def stack(space: Space[Any], values: Sequence[Any]) -> Any:
     """Single values of a space as one batch."""
-    return concatenate(space, values, create_empty_array(space, len(values)))
+    batch: Any = create_empty_array(space, len(values))
+    return concatenate(space, values, batch)
 
 
 def layout(space: Space[Any]) -> str:

@@ -14,6 +14,7 @@ from zoo.envs.spaces import channels_last, height_width, is_grid, leaves
 from zoo.errors import ZooError
 
 VECTOR = "vector"
+SAMPLE = 512  # rows of a larger batch that the normaliser looks at: more only cost time
 
 
 class RunningMoments(nn.Module):
@@ -38,7 +39,7 @@ class RunningMoments(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         """Standard scores, clipped to 10 either way."""
-        return ((rows - self.mean) * (self.variance + 1e-8).rsqrt()).clamp_(-10, 10)
+        return (rows - self.mean).mul_((self.variance + 1e-8).rsqrt_()).clamp_(-10, 10)
 
 
 class Inputs(nn.Module):
@@ -78,7 +79,8 @@ class Inputs(nn.Module):
     def update(self, parts: Mapping[str, Tensor]) -> None:
         """Add these observations to the normaliser's statistics, if there is one."""
         if self.moments:
-            self.moments.update(parts[VECTOR])
+            rows = parts[VECTOR]
+            self.moments.update(rows[:: len(rows) // SAMPLE + 1])
 
     def forward(self, parts: Mapping[str, Tensor]) -> dict[str, Tensor]:
         ready = {}
@@ -104,5 +106,5 @@ def _flat(space: Space[Any], values: NDArray[Any]) -> NDArray[np.float32]:
         np.put_along_axis(hot, indices + (sizes.cumsum() - sizes).astype(np.int64), 1, axis=1)
         return hot
     if isinstance(space, spaces.Box) and space.dtype == np.uint8:
-        return values / np.float32(255)
+        return np.asarray(values / np.float32(255))
     return np.ascontiguousarray(values, np.float32)

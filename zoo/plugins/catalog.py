@@ -54,7 +54,8 @@ class Catalog:
         presets = [validate(Preset, {**row, "plugin": plugin}) for row in tables.get("preset", [])]
         weights = [validate(Shipped, {**w, "plugin": plugin}) for w in tables.get("weights", [])]
         taken = {*map(_key, self.presets), *map(_key, self.weights)}
-        repeated = [row.name for row in (*presets, *weights) if _key(row) in taken]
+        rows: list[Preset | Shipped] = [*presets, *weights]
+        repeated = [row.name for row in rows if _key(row) in taken]
         self.presets += [preset for preset in presets if _key(preset) not in taken]
         for shipped in weights:
             if _key(shipped) not in taken:

@@ -94,7 +94,7 @@ class RandomPolicy(Policy):
         count = len(next(leaves(self.observation_space, observations))[1])
         space = self.action_space
         if isinstance(space, spaces.Discrete):
-            return space.start + self.rng.integers(space.n, size=count)
+            return np.asarray(space.start + self.rng.integers(space.n, size=count), space.dtype)
         space = deepcopy(space)
         space.seed(int(self.rng.integers(2**31)))
         actions: NDArray[Any] = stack(space, [space.sample() for _ in range(count)])

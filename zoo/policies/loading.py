@@ -82,7 +82,8 @@ def _scripted(target: Any, name: str, recipe: Recipe) -> tuple[Policy, Recipe]:
             raise ZooError(f"The policy '{name}' needs env.{key}={needed}. Drop that setting.")
     recipe = recipe.updated(script.env_settings)
     with recipe.make() as env:
-        return script(env.observation_space, env.action_space), recipe
+        spaces = env.observation_space, env.action_space
+    return script(*spaces), recipe
 
 
 def locate(weights: StrPath | None, recipe: Recipe | None) -> Path:

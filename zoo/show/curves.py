@@ -27,7 +27,7 @@ def series(rows: list[dict[str, Any]], kind: str) -> Series:
 
 
 def plot(*runs: StrPath, out: StrPath) -> Path:
-    """Draw the runs' training episodes and evaluations against steps, in a panel for each metric."""
+    """Draw the runs' training episodes and evaluations against steps, a panel for each metric."""
     from matplotlib.figure import Figure  # a bare Figure needs no backend and no display
     from matplotlib.lines import Line2D
     from matplotlib.ticker import EngFormatter

@@ -84,8 +84,9 @@ class Panel:
             high = np.maximum(abs(values), 1)
             low = -high
         zero, end = (np.clip((x - low) / np.maximum(high - low, 1e-9), 0, 1) for x in (0, values))
+        left, right = np.minimum(zero, end), np.maximum(zero, end)
         return "ACTION", [
-            (names[i] if names else str(i), *sorted((zero[i], end[i])), f"{value:.2g}", True)
+            (names[i] if names else str(i), left[i], right[i], f"{value:.2g}", True)
             for i, value in enumerate(values)
         ]
 

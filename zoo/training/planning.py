@@ -11,7 +11,7 @@ from zoo.envs.recipe import Recipe
 from zoo.envs.snapshots import Env
 from zoo.envs.spaces import family
 from zoo.errors import ZooError
-from zoo.plugins.catalog import catalog
+from zoo.plugins.catalog import Preset, catalog
 from zoo.plugins.registry import Entry, registry
 from zoo.policies.loading import inherit
 from zoo.policies.weights import Weights, versions
@@ -35,11 +35,11 @@ def plan(
     # or tuned preset may in turn hold settings that the env cannot be built without.
     presets = catalog()
     tuned = presets.preset(agent.name, recipe.name, None, preset_name)
-    layers = [sections(tuned and tuned.settings), inherited, given]
+    layers = [_settings_of(tuned), inherited, given]
     with recipe.updated(merge(layers)["env"]).make() as env:
         spaces = family(env.observation_space, env.action_space)
     preset = presets.preset(agent.name, recipe.name, spaces, preset_name)
-    merged = merge([sections(preset and preset.settings), inherited, given])
+    merged = merge([_settings_of(preset), inherited, given])
 
     recipe = replace(recipe, settings=merged["env"]).resolved()
     with recipe.make() as env:
@@ -59,6 +59,10 @@ def plan(
     )
     config.tables()  # refuses what config.toml could not hold
     return config, recipe
+
+
+def _settings_of(preset: Preset | None) -> Sections:
+    return sections(preset.model_dump()["settings"] if preset else {})
 
 
 def merge(layers: Sequence[Sections]) -> Sections:

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint
+
+# Train A2C on snake in a new folder under runs/, and watch the result.
+demo: .venv/installed
+	run=runs/demo-$$(date +%Y%m%d-%H%M%S) && \
+	$(BIN)/zoo train a2c snake --out $$run && \
+	$(BIN)/zoo play snake --weights $$run
+
+test: .venv/installed
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# torch goes in first and alone, so that pip takes the build that it is configured for.
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) torch
+	$(PIP) --editable '.[dev]'
+	touch $@

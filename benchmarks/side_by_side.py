@@ -1,0 +1,46 @@
+"""What the benchmarks share: zoo run as a user runs it, and a report of figures and targets."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import time
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+
+def zoo(*words: object) -> dict[str, Any]:
+    """The JSON of one command, with its wall time and its resident memory in MB each second."""
+    command = [sys.executable, "-m", "zoo", *map(str, words), "--json"]
+    started, memory = time.perf_counter(), []
+    with psutil.Popen(command, stdout=subprocess.PIPE) as child:
+        while child.poll() is None:
+            if time.perf_counter() - started > len(memory):
+                memory.append(child.memory_info().rss / 1e6)
+            time.sleep(0.05)
+        if child.returncode:
+            raise SystemExit(f"Failed: {' '.join(command)}")
+        result = json.load(child.stdout)
+    return result | {"wall": time.perf_counter() - started, "memory": memory}
+
+
+def machine() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    name = next((x.partition(": ")[2] for x in lines if "model name" in x), platform.processor())
+    libraries = ", ".join(f"{n} {version(n)}" for n in ("torch", "stable-baselines3", "gymnasium"))
+    return f"{name}, {os.cpu_count()} cores, Python {platform.python_version()}, {libraries}"
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(*cells: str) -> None:
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))

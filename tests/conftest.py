@@ -1,0 +1,90 @@
+import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+import zoo
+from zoo.cli.main import cli
+from zoo.training import loop
+
+SMALL = {"env.size": 6, "run.envs": 16, "run.eval_episodes": 4, "run.evaluations": 2}
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+
+
+@pytest.fixture(scope="session")
+def train_small():
+    """Trains A2C on a small snake board for a moment."""
+
+    def train(out, steps=2048, settings=None, **arguments):
+        settings = SMALL | (settings or {})
+        return zoo.train(
+            "a2c", "snake", steps=steps, out=out, settings=settings, progress=False, **arguments
+        )
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def small_run(train_small, tmp_path_factory):
+    """A finished run, for tests that only read."""
+    return Path(train_small(tmp_path_factory.mktemp("small") / "run")["run"])
+
+
+@pytest.fixture
+def command():
+    """Runs the command line in this process, and checks its exit code."""
+
+    def run(*arguments, code=0):
+        result = CliRunner().invoke(cli, [str(argument) for argument in arguments])
+        assert result.exit_code == code, result.output
+        return json.loads(result.stdout) if "--json" in arguments and not code else result.output
+
+    return run
+
+
+@pytest.fixture
+def process():
+    """Starts the command line in a process of its own."""
+    started = []
+
+    def start(*arguments, **options):
+        words = [sys.executable, "-m", "zoo", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen(words, **pipes, **options))
+        return started[-1]
+
+    yield start
+    for child in started:
+        child.kill()
+        child.communicate()
+
+
+@pytest.fixture
+def stop_at(monkeypatch):
+    """Within `stop_at(steps)`, a day passes once a run has taken that many steps."""
+
+    @contextmanager
+    def stopping(steps):
+        clock, iterate = [0.0], loop.Loop._iterate
+
+        def timed(self):
+            iterate(self)
+            clock[0] += 86_400 if self.run.env.steps >= steps else 0.001
+
+        with monkeypatch.context() as patch:
+            patch.setattr(loop, "perf_counter", lambda: clock[0])
+            patch.setattr(loop.Loop, "_iterate", timed)
+            yield
+
+    return stopping

@@ -1,0 +1,41 @@
+import pytest
+
+import zoo
+
+
+def means(weights, episodes=200, **settings):
+    result = zoo.evaluate("snake", weights, episodes=episodes, settings={"env": settings})
+    return {name: figures["mean"] for name, figures in result["metrics"].items()}
+
+
+@pytest.mark.parametrize("actions", ["relative", "absolute"])
+@pytest.mark.parametrize("size", [4, 6, 8, 10])
+def test_cycle_always_wins_in_the_expected_time(size, actions):
+    figures, free = means("cycle", size=size, actions=actions), size**2 - 3
+    assert (figures["win"], figures["length"]) == (1, size**2)
+    assert figures["steps_to_win"] == pytest.approx(free * (free + 3) / 4, rel=0.05)
+
+
+def test_cycle_refuses_an_odd_board():
+    with pytest.raises(zoo.ZooError, match=r"even env\.size"):
+        means("cycle", size=5)
+
+
+def test_greedy_beats_random_and_neither_wins():
+    greedy, chance = means("greedy"), means("random")
+    assert chance["length"] < 4 < 15 < greedy["length"]
+    assert greedy["steps_to_win"] is None
+
+
+def test_the_shipped_weights_score_what_the_catalog_says(command):
+    listed = command("list", "weights", "--json")[0]
+    figures = means(None, episodes=256)
+    assert figures["length"] > 90
+    assert figures["return"] == pytest.approx(listed["score"], abs=3)
+
+
+@pytest.mark.parametrize(
+    ("keys", "action"), [(["up"], 0), (["s", "up"], 2), (["left"], 1), (["x"], 1), ([], 1)]
+)
+def test_keys_steer_a_snake_that_faces_right(keys, action):
+    assert zoo.make("snake").action_for_keys(keys) == action

@@ -1,0 +1,125 @@
+import math
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+import toys
+import zoo
+from zoo.envs.monitor import Monitor
+from zoo.nn import RunningMoments
+from zoo_actor_critic.a2c import A2C
+from zoo_actor_critic.distributions import Categorical, Gaussian
+from zoo_actor_critic.returns import RewardScale, advantages
+
+
+def column(*values, dtype=np.float32):
+    return np.array(values, dtype)[:, None]
+
+
+def agent_on(env, envs=1, **settings):
+    setup = zoo.Setup(Monitor(zoo.make_vec(env, envs), 0), np.random.default_rng(0), "cpu")
+    return A2C(setup, A2C.Settings(**settings))
+
+
+@pytest.mark.parametrize(
+    ("lam", "ended", "next_values", "expected"),
+    [
+        # With gamma 0.5 the one-step errors are 1 + 2 - 2, 2 + 3 - 4 and 3 + 4 - 6: all 1.
+        (0, (0, 0, 0), (4, 6, 8), (1, 1, 1)),
+        (1, (0, 0, 0), (4, 6, 8), (1.75, 1.5, 1)),
+        (0.5, (0, 0, 0), (4, 6, 8), (1.3125, 1.25, 1)),
+        (1, (0, 1, 0), (4, 0, 8), (0, -2, 1)),  # a termination
+        (1, (0, 1, 0), (4, 10, 8), (2.5, 3, 1)),  # a truncation
+    ],
+)
+def test_advantages_match_those_worked_out_by_hand(lam, ended, next_values, expected):
+    rewards, values = column(1, 2, 3), column(2, 4, 6)
+    found = advantages(rewards, values, column(*next_values), column(*ended, dtype=bool), 0.5, lam)
+    np.testing.assert_allclose(found, column(*expected))
+
+
+@pytest.mark.parametrize(
+    ("env", "returns"),
+    [
+        (partial(toys.Clock, length=2), [1.5, 1, 1 + 0.5 * 10]),
+        (lambda: zoo.make(toys.Clock, time_limit=2), [1 + 0.5 * 11, 1 + 0.5 * 20, 1 + 0.5 * 10]),
+    ],
+    ids=["termination", "truncation"],
+)
+def test_only_a_truncation_bootstraps_and_from_the_true_final_observation(env, returns):
+    agent = agent_on(env, hidden=[], n_steps=3, gamma=0.5, gae_lambda=1)
+    torch.nn.init.constant_(agent.policy.network.critic.weight, 10)  # V = 10 * the step count
+    rows, _ = agent.collect(agent.policy.network)
+    assert rows["vector"].ravel().tolist() == [0, 1, 0]
+    assert rows["returns"].tolist() == returns
+
+
+def test_the_loss_matches_one_worked_out_by_hand():
+    agent = agent_on(toys.Clock, vf_coef=0.5, ent_coef=0.1)
+    batch = {
+        "choices": torch.tensor([[0], [1]]),
+        "advantages": torch.tensor([2.0, -1.0]),
+        "returns": torch.tensor([1.0, 3.0]),
+    }
+    logits = torch.tensor([[0.5, 0.5], [0.25, 0.75]]).log()
+    loss, figures = agent.loss(batch, logits, torch.tensor([0.0, 1.0]))
+    expected = {"policy_loss": 0.549306, "value_loss": 2.5, "entropy": 0.627741}
+    assert figures == pytest.approx(expected, abs=1e-5)
+    assert loss.item() == pytest.approx(0.549306 + 1.25 - 0.0627741, abs=1e-5)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_the_rollouts_forward_pass_gives_the_gradient_of_a_fresh_one(shared):
+    agent = agent_on("snake", 8, shared_trunk=shared, normalize_observations=True)
+    agent.iterate(0)
+    network = agent.policy.network
+    rows, forward_pass = agent.collect(network)
+    reused, fresh = (
+        torch.autograd.grad(agent.loss(rows, *one)[0], list(network.parameters()))
+        for one in (forward_pass, network(rows))
+    )
+    torch.testing.assert_close(reused, fresh)
+
+
+def test_each_part_has_its_own_rate_and_both_fall_with_progress():
+    agent = agent_on("CartPole-v1", 4, learning_rate=0.01, critic_learning_rate=0.1)
+    network = agent.policy.network
+    agent.iterate(0.75)  # Adam's first step moves each weight by its learning rate
+    assert network.actor.bias.abs().max().item() == pytest.approx(0.0025, rel=0.02)
+    assert network.critic.bias.abs().item() == pytest.approx(0.025, rel=0.02)
+
+
+def test_categorical_samples_follow_the_probabilities():
+    logits = np.log(np.tile([0.1, 0.3, 0.6], (50_000, 1)))
+    choices = Categorical(spaces.Discrete(3)).choose(logits, np.random.default_rng(0))
+    np.testing.assert_allclose(np.bincount(choices[:, 0]) / 50_000, [0.1, 0.3, 0.6], atol=0.01)
+
+
+def test_independent_choices_add_their_log_probabilities_and_entropies():
+    logits = torch.tensor([[0.5, 0.5, 0.25, 0.25, 0.5]]).log()
+    scores = Categorical(spaces.MultiDiscrete([2, 3])).score(logits, torch.tensor([[1, 0]]))
+    assert [s.item() for s in scores] == pytest.approx([math.log(1 / 8), 2.5 * math.log(2)])
+
+
+def test_a_gaussian_scores_like_the_textbook_and_maps_onto_the_bounds():
+    gaussian = Gaussian(spaces.Box(np.float32([0, -np.inf]), np.float32([10, np.inf])))
+    gaussian.log_std.data[:] = torch.tensor([1.0, 2.0]).log()
+    log_prob, entropy = gaussian.score(torch.zeros(1, 2), torch.tensor([[1.0, 2.0]]))
+    assert log_prob.item() == pytest.approx(-1 - math.log(2 * math.pi * 2))
+    assert entropy.item() == pytest.approx(1 + math.log(2 * math.pi * 2))
+    assert gaussian.for_env(np.array([[0, 7.0], [-3, -7.0]])).tolist() == [[5, 7], [0, -7]]
+
+
+def test_running_moments_equal_those_of_all_rows_at_once():
+    rows, moments = torch.tensor([[1.0], [2.0], [3.0], [10.0]]), RunningMoments(1)
+    for batch in rows.split(3):
+        moments.update(batch)
+    assert (moments.mean.item(), moments.variance.item()) == pytest.approx((4, 12.5))
+
+
+def test_rewards_are_scaled_by_the_deviation_of_their_discounted_sums():
+    scaled = RewardScale(1, 0.5)(column(2, 4, 2, 4), column(0, 1, 0, 0, dtype=bool))
+    np.testing.assert_allclose(scaled, column(2, 4, 2, 4) / 1.5, rtol=1e-5)  # sums 2, 5, 2, 5

@@ -1,0 +1,121 @@
+import json
+import shutil
+import signal
+import time
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+import toys
+import zoo
+from zoo.storage.run_folder import read_metrics
+
+SNAKE = ["a2c", "snake", "--steps", "200k", "--seed", "5", "--checkpoint-every", "0.2s"]
+for pair in ("env.size=6", "run.envs=32", "run.eval_episodes=4", "agent.normalize_rewards=true"):
+    SNAKE += ["--set", pair]
+
+
+def outcome(run):
+    """All that a run leaves, apart from the clock."""
+    rows = [{**row, "seconds": None} for row in read_metrics(Path(run))]
+    return rows, *(Path(run, f"{name}.safetensors").read_bytes() for name in ("best", "last"))
+
+
+def wait_for(child, run, steps):
+    while not (Path(run, "metrics.jsonl").exists() and steps_logged(run) >= steps):
+        assert child.poll() is None, child.communicate()
+        time.sleep(0.005)
+
+
+def steps_logged(run):
+    return max((row["steps"] for row in read_metrics(Path(run))), default=0)
+
+
+@pytest.mark.parametrize(
+    ("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+)
+def test_a_signalled_and_resumed_run_equals_an_unbroken_one(command, process, number, code):
+    child = process("train", *SNAKE, "--out", "broken", "--json")
+    wait_for(child, "broken", 60_000)
+    child.send_signal(number)
+    out, _ = child.communicate()
+    assert child.returncode == code
+    assert number == signal.SIGKILL or json.loads(out)["status"] == "interrupted"
+    assert steps_logged("broken") < 200_000
+
+    assert command("resume", "broken", "--json")["status"] == "finished"
+    command("train", *SNAKE, "--out", "whole")
+    assert outcome("broken") == outcome("whole")
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("snake", {"env.frame_stack": 2, "env.time_limit": 9, "env.size": 5}),
+        ("snake", {"agent.optimizer": "rmsprop", "agent.normalize_observations": True}),
+        ("snake", {"env.observation": "board", "env.size": 5}),
+        (toys.Noisy, {"env.time_limit": 7}),
+    ],
+    ids=["wrappers", "rmsprop and normaliser", "cnn", "global generator"],
+)
+def test_a_run_that_ran_out_of_time_resumes_exactly(env, settings, stop_at):
+    settings = {"run.envs": 4, "agent.n_steps": 5, "run.eval_episodes": 2, **settings}
+    train = partial(zoo.train, "a2c", env, steps=600, settings=settings, progress=False)
+    train(out="whole")
+    with stop_at(250):
+        assert train(out="broken", time="1h")["status"] == "out of time"
+    assert zoo.resume("broken", env=env)["steps"] == 600
+    assert outcome("broken") == outcome("whole")
+
+
+def test_an_env_without_snapshots_restarts_its_episodes_and_says_so(process):
+    zoo.train("a2c", "CartPole-v1", steps=512, out="run", settings={"run.evaluations": 0})
+    out, err = process("resume", "run", "--steps", "4096", "--json").communicate()
+    assert "open episodes restart" in err
+    assert json.loads(out)["steps"] == 4096
+
+
+def test_a_larger_budget_carries_on_in_one_log(small_run):
+    shutil.copytree(small_run, "moved")
+    zoo.resume("moved", steps="4096")
+    updates = [row["steps"] for row in read_metrics(Path("moved")) if row["kind"] == "update"]
+    assert updates == list(range(256, 4097, 256))
+    with pytest.raises(zoo.ZooError, match="new total"):
+        zoo.resume("moved", steps=1000)
+
+
+def test_resuming_a_finished_run_changes_nothing(small_run):
+    shutil.copytree(small_run, "run")
+    assert zoo.resume("run")["steps"] == 2048
+    assert outcome("run") == outcome(small_run)
+
+
+def test_an_edited_config_is_refused_rather_than_ignored(small_run):
+    config = Path(shutil.copytree(small_run, "run"), "config.toml")
+    config.write_text(config.read_text().replace("size = 6", "size = 8"))
+    with pytest.raises(zoo.ZooError, match=r"env\.size was edited"):
+        zoo.resume("run", steps=4096)
+
+
+def test_a_folder_in_use_is_never_overwritten(train_small, small_run):
+    before = outcome(small_run)
+    with pytest.raises(zoo.ZooError, match="already holds a run"):
+        train_small(small_run)
+    assert outcome(small_run) == before
+    Path("notes.txt").write_text("mine")
+    with pytest.raises(zoo.ZooError, match="not an empty folder"):
+        train_small(".")
+
+
+def test_two_processes_cannot_write_to_one_folder(command, process):
+    child = process("train", "a2c", "snake", "--out", "run")
+    wait_for(child, "run", 1)
+    assert "Another process is training" in command("resume", "run", code=2)
+
+
+def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint():
+    env = partial(toys.Clock, length=3, reward=float("nan"))
+    with pytest.raises(zoo.ZooError, match="diverged"):
+        zoo.train("a2c", env, out="run")
+    assert zoo.evaluate(partial(toys.Clock, length=3), "run")["metrics"]["return"]["mean"] == 3

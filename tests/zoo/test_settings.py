@@ -1,0 +1,93 @@
+from pathlib import Path
+
+import pytest
+
+import zoo
+from zoo.settings import parse_count, parse_duration, parse_value
+from zoo.storage.files import read_toml
+
+
+@pytest.mark.parametrize("text", ["200000", "200_000", "2e5", "200k", "200K", "0.2M", " 2E+5 "])
+def test_counts(text):
+    assert parse_count(text) == 200_000
+
+
+@pytest.mark.parametrize("text", ["", "1.5", "-3", "2 lakh", "1e999", "nan", "200,000"])
+def test_what_is_no_count_is_refused(text):
+    with pytest.raises(ValueError, match="whole count"):
+        parse_count(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("90", 90), ("30s", 30), ("10m", 600), ("1h30m", 5400), ("0.5 min", 30)]
+)
+def test_durations(text, seconds):
+    assert parse_duration(text) == seconds
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("3e-4", 3e-4),
+        (".5", 0.5),
+        ("True", True),
+        ("null", None),
+        ("none", "none"),
+        ("64,64", [64, 64]),
+        ("(64, 64)", [64, 64]),
+        ("-dist", "-dist"),
+        ("8x8", "8x8"),
+        ("__import__('os')", "__import__('os')"),
+    ],
+)
+def test_values_are_data(text, value):
+    assert parse_value(text) == value
+
+
+def test_settings_apply_weakest_first(command):
+    Path("mine.toml").write_text("[agent]\ngamma = 0.5\nn_steps = 2\n[run]\nsteps = '1k'\nseed = 1")
+    sets = ["--set", "agent.n_steps=3", "--set", "run.evaluations=0", "--set", "run.seed=2"]
+    command("train", "a2c", "snake", "--config", "mine.toml", *sets, "--seed", 3, "--out", "run")
+    config = read_toml(Path("run/config.toml"))
+    assert config["agent"]["buffer"] == "rollout"  # the default
+    assert config["agent"]["activation"] == "relu"  # the preset
+    assert (config["agent"]["gamma"], config["run"]["steps"]) == (0.5, 1000)
+    assert (config["agent"]["n_steps"], config["run"]["seed"]) == (3, 3)
+
+
+def test_a_runs_config_reruns_it_exactly(small_run):
+    zoo.train("a2c", "snake", config=small_run / "config.toml", preset="none", out="again")
+    last = "last.safetensors"
+    assert Path("again", last).read_bytes() == (small_run / last).read_bytes()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"\xef\xbb\xbf[env]\r\nsize = 5\r\n",
+        b"env.size = 5",
+        b'"env.size" = 5 # \xc3\xa9\n\n',
+        b"[ENV]\n\tsize = '5'",
+    ],
+)
+def test_a_config_as_people_save_it_reads_like_a_clean_one(content):
+    Path("mine.toml").write_bytes(content)
+    zoo.train(
+        "a2c", "snake", config="mine.toml", steps=1, out="run", settings={"run.evaluations": 0}
+    )
+    assert zoo.load("run").make_env().boards.settings.size == 5
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("[env]\nsize = 5".encode("utf-16"), "Save it as UTF-8"),
+        (b"env:\n  size: 5", "not valid TOML"),
+        (b"size = 5", "needs one of three sections"),
+        (b"[about]\nformat = 99", "Upgrade zoo"),
+    ],
+)
+def test_a_config_that_cannot_be_read_names_the_cause(content, message):
+    Path("mine.toml").write_bytes(content)
+    with pytest.raises(zoo.ZooError, match=message):
+        zoo.train("a2c", "snake", config="mine.toml")

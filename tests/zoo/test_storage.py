@@ -1,0 +1,85 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+import zoo
+from zoo.storage import archive
+from zoo.storage.files import replacing
+from zoo.storage.spaces import space_from_data, space_to_data
+
+FORMATS = sorted((Path(__file__).parents[1] / "fixtures").glob("format-*"))
+
+
+def stored(tree):
+    archive.write(Path("file"), "weights", tree)
+    return archive.read(Path("file"), "weights")
+
+
+def test_a_tree_comes_back_with_its_types():
+    plain = {"a": (1, [2.5, None]), "keys": {3: "x", "$array": True}, "huge": 2**100}
+    arrays = {"n": np.arange(6).reshape(2, 3).T, "t": torch.ones(()), "s": np.float32(0.1)}
+    back = stored(plain | arrays)
+    assert {key: back[key] for key in plain} == plain
+    assert [type(back[key]) for key in arrays] == [np.ndarray, torch.Tensor, np.float32]
+    assert back["n"].tolist() == [[0, 3], [1, 4], [2, 5]]
+
+
+def test_an_object_is_refused_by_name_rather_than_pickled():
+    with pytest.raises(zoo.ZooError, match=r"Cannot store 'agent\.thing', a set"):
+        stored({"agent": {"thing": set()}})
+
+
+def test_spaces_come_back_equal():
+    space = spaces.Dict(
+        z=spaces.Box(-np.inf, 3, (2, 2), np.float64),
+        a=spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiBinary([2, 2])]),
+        m=spaces.MultiDiscrete([2, 3], start=[1, 0]),
+    )
+    back = space_from_data(stored(space_to_data(space)))
+    assert (back, list(back)) == (space, list(space))
+
+
+def test_a_failed_write_leaves_the_old_file_and_no_scrap():
+    Path("file").write_text("old")
+
+    def fail():
+        with replacing(Path("file")) as partial:
+            partial.write_text("half")
+            raise OSError(28, "No space left on device")
+
+    with pytest.raises(zoo.ZooError, match="No space left"):
+        fail()
+    assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("file", "old")]
+
+
+def test_a_run_folder_holds_what_the_manual_says(small_run):
+    names = {path.name for path in small_run.iterdir()} - {".lock"}
+    tensors = {f"{name}.safetensors" for name in ("best", "last", "checkpoint")}
+    assert names == {"config.toml", "metrics.jsonl", "curve.png", *tensors}
+
+
+def test_every_format_has_a_fixture():
+    assert [path.name for path in FORMATS] == [f"format-{n + 1}" for n in range(archive.FORMAT)]
+
+
+@pytest.mark.parametrize("fixture", FORMATS, ids=lambda path: path.name)
+def test_runs_of_every_format_still_act_resume_plot_and_rerun(fixture):
+    for run in sorted(fixture.iterdir()):
+        shutil.copytree(run, run.name)
+        expected = json.loads((run / "expected.json").read_text())
+        policy = zoo.load(Path(run.name, "last.safetensors"))
+        observation, _ = policy.make_env().reset(seed=0)
+        np.testing.assert_allclose(observation, expected["observation"], atol=1e-6)
+        shown = policy.probabilities(observation[None])
+        acted = policy.predict(observation)[0] if shown is None else shown[0]
+        np.testing.assert_allclose(acted, expected["output"], atol=1e-5)
+
+        result = zoo.resume(run.name, steps=2 * expected["steps"])
+        assert result["steps"] == 2 * expected["steps"]
+        again = zoo.train(result["agent"], result["env"], config=run / "config.toml")
+        assert again["steps"] == expected["steps"]
