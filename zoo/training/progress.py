@@ -61,7 +61,7 @@ class Progress:
         run = self._run
         steps, seconds = run.env.steps - self._start[0], run.seconds - self._start[1]
         parts = [f"{short(run.env.steps)}/{short(run.settings.steps)}"]
-        if steps:
+        if steps and seconds:
             to_go = (run.settings.steps - run.env.steps) * seconds / steps
             left = timedelta(seconds=round(max(0, min(to_go, self._time_limit - seconds))))
             parts += [f"{short(steps / seconds)} steps/s", f"{str(left).removeprefix('0:')} left"]
