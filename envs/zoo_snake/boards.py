@@ -34,7 +34,7 @@ class Boards:
         self.restart(np.ones(count, bool))
 
     def spaces(self) -> tuple[spaces.Box, spaces.Discrete[np.int64]]:
-        sample = self.observe(slice(1))[0]
+        sample = self.observe([0])[0]
         low, high = (0, 255) if sample.dtype == np.uint8 else (-1, 1)
         actions = spaces.Discrete(len(self.action_names()))
         return spaces.Box(low, high, sample.shape, sample.dtype), actions
@@ -56,8 +56,10 @@ class Boards:
             raise ValueError(f"expected a whole number for each of {len(self.games)} boards")
         return rules.step(self.games, self.grids, actions.astype(np.int64).ravel(), self._rules)
 
-    def observe(self, which: Any = slice(None)) -> NDArray[Any]:
-        games, grids = self.games[which], self.grids[which]
+    def observe(self, indices: Sequence[int] | NDArray[np.intp] | None = None) -> NDArray[Any]:
+        games, grids = self.games, self.grids
+        if indices is not None:
+            games, grids = games.take(indices), grids.take(indices, axis=0)
         if self.settings.observation == "view":
             # Absolute actions would mean nothing in a view that hides the heading.
             return observations.view(games, grids, self.settings.radius, self.relative)

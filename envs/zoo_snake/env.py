@@ -112,8 +112,8 @@ class SnakeBatch(VectorEnv[Array, Array, Array]):
 
     def _restart(self, ended: Array, observations: Array) -> Info:
         """Replace the ended games and their `observations`, and report how they ended."""
-        indices, final = np.flatnonzero(ended), np.full(self.num_envs, None)
-        for index, observation in zip(indices, observations[indices], strict=True):
+        indices, final = ended.nonzero()[0], np.empty(self.num_envs, object)
+        for index, observation in zip(indices.tolist(), observations[indices], strict=True):
             final[index] = observation
         length, won, steps = self.boards.results()
         results = {"length": length, "_length": ended, "win": won, "_win": ended}

@@ -1,6 +1,5 @@
 """What an agent sees of a batch of boards: `view`, `board` or `pixels`."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,8 @@ from zoo_snake.rules import COL_STEP, ROW_STEP, UP, Grid, hunger_limit, time_to_
 WALL = FOOD = -1.0  # the view marks no food in its cells, and the board has no walls
 # What follows the cells in a view.
 FOOD_AHEAD, FOOD_RIGHT, AHEAD_SIGN, RIGHT_SIGN, LENGTH, HUNGER, COLOUR = EXTRAS = range(-7, 0)
-ENC = int(os.environ.get("ENC", 0))
+# A body cell that frees in t moves shows t / (t + 4). That tells short waits apart at any length.
+HALF_WAIT = np.float32(4)
 
 
 @njit(cache=True)
@@ -20,31 +20,31 @@ def view_size(radius: int) -> int:
     return (2 * radius + 1) ** 2 - FOOD_AHEAD
 
 
-@njit(cache=True)
+@njit(cache=True, inline="always")
+def _from_edge(row: int, col: int, row_step: int, col_step: int, size: int) -> int:
+    """How many steps in that direction lead from the board's edge to a cell."""
+    return row * row_step + col * col_step + (size - 1) * (row_step + col_step < 0)
+
+
+@njit(cache=True, error_model="numpy")
 def view(games: NDArray[Any], grids: Grid, radius: int, turned: bool) -> NDArray[np.float32]:
     """The cells around each head, row by row from the farthest ahead, and then the `EXTRAS`."""
     size, side = grids.shape[1], 2 * radius + 1
-    views = np.empty((len(games), view_size(radius)), np.float32)
+    views = np.full((len(games), view_size(radius)), WALL, np.float32)
     for i in range(len(games)):
         game, grid, out = games[i], grids[i], views[i]
         facing = game.heading if turned else UP
         ahead_row, ahead_col = ROW_STEP[facing], COL_STEP[facing]
         right_row, right_col = ahead_col, -ahead_row
-        for y in range(side):
-            row = game.row + (radius - y) * ahead_row - radius * right_row
-            col = game.col + (radius - y) * ahead_col - radius * right_col
-            for x in range(side):
-                if 0 <= row < size and 0 <= col < size:
-                    wait = np.float32(max(time_to_free(game, grid[row, col]), 0))
-                    if ENC == 0:
-                        out[y * side + x] = min(wait, 16) / 16
-                    elif ENC == 1:
-                        out[y * side + x] = 0.5 + 0.5 * wait / game.length if wait else 0
-                    else:
-                        out[y * side + x] = wait / (wait + np.float32(ENC))
-                else:
-                    out[y * side + x] = WALL
-                row, col = row + right_row, col + right_col
+        # Where the head is on the turned board tells which part of the view lies inside the walls.
+        head_y = _from_edge(game.row, game.col, -ahead_row, -ahead_col, size)
+        head_x = _from_edge(game.row, game.col, right_row, right_col, size)
+        for y in range(max(radius - head_y, 0), min(radius - head_y + size, side)):
+            for x in range(max(radius - head_x, 0), min(radius - head_x + size, side)):
+                row = game.row + (radius - y) * ahead_row + (x - radius) * right_row
+                col = game.col + (radius - y) * ahead_col + (x - radius) * right_col
+                wait = np.float32(max(time_to_free(game, grid[np.uintp(row), np.uintp(col)]), 0))
+                out[np.uintp(y * side + x)] = wait / (wait + HALF_WAIT)  # unsigned is faster
 
         down, across = game.food_row - game.row, game.food_col - game.col
         ahead, right = down * ahead_row + across * ahead_col, down * right_row + across * right_col
@@ -52,8 +52,7 @@ def view(games: NDArray[Any], grids: Grid, radius: int, turned: bool) -> NDArray
         out[AHEAD_SIGN], out[RIGHT_SIGN] = np.sign(ahead), np.sign(right)
         out[LENGTH] = game.length / grid.size
         out[HUNGER] = game.hunger / hunger_limit(size)
-        # The colour on the turned board: each quarter turn swaps an even board's colours.
-        out[COLOUR] = 1 - 2 * ((game.row + game.col + facing * (size - 1)) & 1)
+        out[COLOUR] = 1 - 2 * ((head_y + head_x) & 1)
     return views
 
 
