@@ -104,6 +104,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--only", choices=["simulator", "snake", "cartpole"])
+    parser.add_argument("--out", type=Path, help="a folder in which to keep the runs")
     options = parser.parse_args()
     print(bench.machine())
     with tempfile.TemporaryDirectory() as scratch:
@@ -111,4 +112,4 @@ if __name__ == "__main__":
             simulator()
         for part in (snake, cartpole):
             if options.only in (None, part.__name__):
-                part(Path(scratch), options.seeds)
+                part(options.out or Path(scratch), options.seeds)
