@@ -8,6 +8,7 @@ import zoo
 @zoo.hookimpl
 def zoo_register_agents(register: Callable[..., None]) -> None:
     register("a2c", "zoo_actor_critic.a2c:A2C", summary="Advantage actor-critic")
+    register("ppo", "zoo_actor_critic.ppo:PPO", summary="Proximal policy optimisation")
 
 
 @zoo.hookimpl

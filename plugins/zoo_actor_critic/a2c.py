@@ -1,7 +1,7 @@
 """Advantage actor-critic (Mnih et al., 2016), with all envs stepped together."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 import torch
@@ -18,7 +18,7 @@ from zoo_actor_critic.settings import A2CSettings
 class A2C(zoo.Agent):
     """Collects a short rollout, and takes one gradient step on all of it."""
 
-    Settings = A2CSettings
+    Settings: ClassVar[type[A2CSettings]] = A2CSettings
     policy: ActorCriticPolicy
 
     def __init__(self, setup: zoo.Setup, settings: A2CSettings) -> None:
@@ -50,19 +50,23 @@ class A2C(zoo.Agent):
     def loss(
         self, batch: Mapping[str, Tensor], outputs: Tensor, values: Tensor
     ) -> tuple[Tensor, dict[str, float]]:
-        """-A * log pi(a) + vf_coef * (V - R)^2 - ent_coef * entropy, and its three terms."""
+        """-gain + vf_coef * (V - R)^2 - ent_coef * entropy, and its three terms."""
         settings = self.settings
         log_probs, entropies = self.policy.network.distribution.score(outputs, batch["choices"])
         advantages = batch["advantages"]
         if settings.normalize_advantage and len(advantages) > 1:
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
 
-        policy_loss = -(advantages * log_probs).mean()
+        policy_loss = -self.gains(batch, log_probs, advantages).mean()
         value_loss = torch.nn.functional.mse_loss(values, batch["returns"])
         entropy = entropies.mean()
         loss = policy_loss + settings.vf_coef * value_loss - settings.ent_coef * entropy
         figures = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
         return loss, {name: figure.item() for name, figure in figures.items()}
+
+    def gains(self, batch: Mapping[str, Tensor], log_probs: Tensor, advantages: Tensor) -> Tensor:
+        """What the actor maximises in each row: A * log pi(a)."""
+        return advantages * log_probs
 
     @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:

@@ -23,6 +23,12 @@ mode_option = click.option(
     help="Take the likeliest action, or sample one.  [default: as the weights say]",
 )
 max_steps_option = click.option("--max-steps", metavar="N", help="Cut episodes off after N steps.")
+trust_option = click.option(
+    "--trust-pickle", is_flag=True, help="Open an SB3 model.zip, and run any code that it holds."
+)
+statistics_option = click.option(
+    "--vec-normalize", metavar="FILE", help="The VecNormalize statistics of that model.zip."
+)
 
 
 def _show(result: dict[str, Any]) -> None:
@@ -56,6 +62,8 @@ def _show(result: dict[str, Any]) -> None:
 @mode_option
 @max_steps_option
 @set_option
+@trust_option
+@statistics_option
 @reports(_show)
 def play(**arguments: Any) -> dict[str, Any]:
     """Watch a policy play ENV, or play it yourself.
@@ -74,6 +82,8 @@ def play(**arguments: Any) -> dict[str, Any]:
 @mode_option
 @max_steps_option
 @set_option
+@trust_option
+@statistics_option
 @reports(_show)
 def evaluate(**arguments: Any) -> dict[str, Any]:
     """Score a policy on ENV over many episodes."""

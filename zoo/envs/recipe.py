@@ -112,20 +112,20 @@ class Recipe:
             not self.factory and self.entry().vector and self._split()[1] == WrapperSettings()
         )
 
-    def make_vec(self, n: int, workers: bool = False) -> VectorEnv:
+    def make_vec(self, n: int, workers: bool = False, render_mode: str | None = None) -> VectorEnv:
         if n < 1:
             raise ZooError(f"A vector env needs at least one env, not {n}.")
         own, wrapping = self._split()
         if self.is_batched() and not workers:
             entry = self.entry()
-            batched: VectorEnv = entry.load(entry.vector)(n, **own)
+            batched: VectorEnv = entry.load(entry.vector)(n, **own, **_drawing(render_mode))
             if batched.metadata.get("autoreset_mode") != AutoresetMode.SAME_STEP:
                 raise ZooError(
                     f"The vector form of '{self.name}' must reset in the step that ends an episode,"
                     " and declare it: metadata['autoreset_mode'] = AutoresetMode.SAME_STEP."
                 )
             return batched
-        build = partial(_build, self.name, self.target(), own, wrapping)
+        build = partial(_build, self.name, self.target(), own, wrapping, render_mode)
         with build() as probe:
             members = [partial(_member, build, os.getpid())] * n
             snapshots = isinstance(probe, Snapshots)
@@ -138,6 +138,11 @@ class Recipe:
         return VectorWithSnapshots(vector) if snapshots else vector
 
 
+def _drawing(render_mode: str | None) -> dict[str, str]:
+    """An env that never draws need not take the argument."""
+    return {"render_mode": render_mode} if render_mode else {}
+
+
 def _build(
     name: str,
     target: Callable[..., Env],
@@ -146,7 +151,7 @@ def _build(
     render_mode: str | None = None,
 ) -> Env:
     try:
-        env = target(**own, **({"render_mode": render_mode} if render_mode else {}))
+        env = target(**own, **_drawing(render_mode))
     except ZooError:
         raise
     except Exception as error:
@@ -179,6 +184,6 @@ def make(env: EnvLike, *, render_mode: str | None = None, **settings: Any) -> En
     return Recipe.of(env, settings).make(render_mode)
 
 
-def make_vec(env: EnvLike, n: int, *, workers: bool = False, **settings: Any) -> VectorEnv:
+def make_vec(env: EnvLike, n: int, *, workers: bool = False, render_mode: str | None = None, **settings: Any) -> VectorEnv:
     """`n` envs with same-step autoreset, each in a process of its own if `workers`."""
-    return Recipe.of(env, settings).make_vec(n, workers)
+    return Recipe.of(env, settings).make_vec(n, workers, render_mode)

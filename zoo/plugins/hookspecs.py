@@ -46,6 +46,15 @@ def zoo_register_buffers(register: Register) -> None:
 
 
 @hookspec
+def zoo_register_importers(register: Register) -> None:
+    """Open other libraries' weights. The name is a file suffix, and the target gives a `Policy`.
+
+    It is called as `target(path, env, trust_pickle, statistics)`: the env to be played or None,
+    whether the user gave --trust-pickle, and the path after --vec-normalize or None.
+    """
+
+
+@hookspec
 def zoo_register_commands(register: Register) -> None:
     """Add click commands to `zoo`."""
 

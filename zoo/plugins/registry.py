@@ -23,6 +23,7 @@ PLURALS = {
     "buffer": "buffers",
     "network": "networks",
     "policy": "policies",
+    "importer": "importers",
     "command": "commands",
     "catalog": "catalogs",
 }

@@ -12,8 +12,9 @@ from scipy.special import ndtri, stdtrit
 from zoo.envs.monitor import Episodes, Monitor
 from zoo.envs.recipe import EnvLike, Recipe
 from zoo.policies.base import Policy
-from zoo.policies.loading import WeightsLike, pair
+from zoo.policies.loading import Foreign, WeightsLike, pair
 from zoo.settings import Count, Seed, Settings, env_section, validate
+from zoo.storage.files import StrPath
 
 ENDLESS_LIMIT = 10_000  # steps, for an env that might never end an episode
 
@@ -33,10 +34,12 @@ def evaluate(
     deterministic: bool | None = None,
     max_steps: int | str | None = None,
     settings: Mapping[str, Any] | None = None,
+    trust_pickle: bool = False,
+    vec_normalize: StrPath | None = None,
 ) -> dict[str, Any]:
     """Play `episodes` and give what `zoo eval --json` prints."""
     options = validate(Options, {"episodes": episodes, "seed": seed, "max_steps": max_steps})
-    policy, recipe = pair(weights, env, env_section(settings))
+    policy, recipe = pair(weights, env, env_section(settings), Foreign(trust_pickle, vec_normalize))
     recipe, limit = bounded(recipe, options.max_steps)
     mode = policy.deterministic if deterministic is None else deterministic
     names, rows = play_episodes(policy, recipe, options.episodes, options.seed, mode)

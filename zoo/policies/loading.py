@@ -1,6 +1,8 @@
 """From what a user gives as weights to a policy and the env that it is to play."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from zoo.envs.recipe import EnvLike, Recipe
 from zoo.envs.spaces import layout
 from zoo.errors import ZooError, suggest
 from zoo.plugins.catalog import catalog
+from zoo.plugins.registry import registry
 from zoo.policies.base import Policy, RandomPolicy
 from zoo.policies.weights import Weights
 from zoo.storage.files import StrPath, user_path
@@ -18,12 +21,36 @@ from zoo.storage.run_folder import BEST, is_run
 WeightsLike = StrPath | Policy | None
 
 
-def load(weights: StrPath | None = None, env: EnvLike | None = None) -> Policy:
+@dataclass(frozen=True)
+class Foreign:
+    """What the user said about weights that another library saved."""
+
+    trust_pickle: bool = False
+    vec_normalize: StrPath | None = None
+
+    def open(self, path: Path, recipe: Recipe | None) -> Policy | None:
+        if not (importer := registry().find("importer", path.suffix)):
+            return None
+        statistics = None if self.vec_normalize is None else user_path(self.vec_normalize)
+        with recipe.make() if recipe else nullcontext() as env:
+            policy: Policy = importer.load()(path, env, self.trust_pickle, statistics)
+        return policy
+
+
+def load(
+    weights: StrPath | None = None,
+    env: EnvLike | None = None,
+    *,
+    trust_pickle: bool = False,
+    vec_normalize: StrPath | None = None,
+) -> Policy:
     """The policy in a weights file or a run folder, or a shipped or scripted one by its name.
 
     `env` picks among shipped and scripted policies, and `None` is the best shipped for it.
+    The other two are for an SB3 model.zip, which is a pickle, and its VecNormalize file.
     """
-    policy, recipe = _find(weights, None if env is None else Recipe.of(env), {})
+    foreign = Foreign(trust_pickle, vec_normalize)
+    policy, recipe = _find(weights, None if env is None else Recipe.of(env), {}, foreign)
     if env is not None and recipe is not None:
         check_fit(policy, recipe)
     policy._recipe = recipe
@@ -31,10 +58,10 @@ def load(weights: StrPath | None = None, env: EnvLike | None = None) -> Policy:
 
 
 def pair(
-    weights: WeightsLike, env: EnvLike | None, env_settings: Mapping[str, Any]
+    weights: WeightsLike, env: EnvLike | None, env_settings: Mapping[str, Any], foreign: Foreign
 ) -> tuple[Policy, Recipe]:
     """A policy and its env, rebuilt with the policy's own settings under `env_settings`."""
-    policy, recipe = _find(weights, None if env is None else Recipe.of(env), env_settings)
+    policy, recipe = _find(weights, None if env is None else Recipe.of(env), env_settings, foreign)
     if recipe is None:
         raise ZooError("This policy knows no env. Name the one to play it on.")
     check_fit(policy, recipe)
@@ -42,15 +69,20 @@ def pair(
 
 
 def _find(
-    weights: WeightsLike, asked: Recipe | None, overrides: Mapping[str, Any]
+    weights: WeightsLike, asked: Recipe | None, overrides: Mapping[str, Any], foreign: Foreign
 ) -> tuple[Policy, Recipe | None]:
+    wanted = asked and asked.updated(overrides)
     if isinstance(weights, Policy):
         policy, own = weights, weights._recipe
-    elif asked and (script := _scripts(asked).get(_name(weights))):
-        return _scripted(script, _name(weights), asked.updated(overrides))
+    elif wanted and (script := _scripts(wanted).get(_name(weights))):
+        policy, own = _scripted(script, _name(weights), wanted)
+    elif imported := foreign.open(path := locate(weights, asked), wanted):
+        return imported, wanted
     else:
-        stored = Weights.read(locate(weights, asked))
+        stored = Weights.read(path)
         policy, own = stored.build(), stored.recipe()
+    if foreign.vec_normalize is not None:
+        raise ZooError("--vec-normalize is for a model.zip. zoo's weights hold their statistics.")
     recipe = inherit(asked, own) if asked and own else asked or own
     return policy, recipe and recipe.updated(overrides)
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from zoo.envs.recipe import Recipe
 from zoo.errors import ZooError, one_line
-from zoo.plugins.registry import DISTRIBUTION, lookup
+from zoo.plugins.registry import DISTRIBUTION, lookup, registry
 from zoo.policies.base import Policy
 from zoo.storage import archive
 from zoo.storage.spaces import space_from_data, space_to_data
@@ -57,6 +57,11 @@ class Weights(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        if registry().find("importer", path.suffix):
+            raise ZooError(
+                f"{path} is not one of zoo's weights files. Only `zoo play` and `zoo eval` open "
+                "those of other libraries."
+            )
         try:
             return cls.model_validate(archive.read(path, "weights"))
         except ValidationError as error:

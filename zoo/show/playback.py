@@ -18,7 +18,7 @@ from zoo.envs.recipe import EnvLike, Recipe
 from zoo.errors import ZooError
 from zoo.policies.base import Policy
 from zoo.policies.evaluation import bounded, summarise
-from zoo.policies.loading import WeightsLike, pair
+from zoo.policies.loading import Foreign, WeightsLike, pair
 from zoo.settings import Count, Seed, Settings, env_section, validate
 from zoo.show.game import Game
 from zoo.show.panel import Panel
@@ -48,6 +48,8 @@ def play(
     deterministic: bool | None = None,
     max_steps: int | str | None = None,
     settings: Mapping[str, Any] | None = None,
+    trust_pickle: bool = False,
+    vec_normalize: StrPath | None = None,
 ) -> dict[str, Any]:
     """Show a policy in a window or record it, and give what `zoo play --json` prints.
 
@@ -60,7 +62,8 @@ def play(
     path = None if record is None else user_path(record)
     if path:
         check_name(path)
-    policy, recipe = _cast(env, weights, human, env_section(settings))
+    changes, foreign = env_section(settings), Foreign(trust_pickle, vec_normalize)
+    policy, recipe = (None, _by_hand(env, weights, changes)) if human else pair(weights, env, changes, foreign)
     windowed = human or (path is None and has_display())
     if not windowed or options.max_steps:
         recipe, _ = bounded(recipe, options.max_steps)
@@ -101,16 +104,12 @@ def play(
     }
 
 
-def _cast(
-    env: EnvLike | None, weights: WeightsLike, human: bool, env_settings: Mapping[str, Any]
-) -> tuple[Policy | None, Recipe]:
-    if not human:
-        return pair(weights, env, env_settings)
+def _by_hand(env: EnvLike | None, weights: WeightsLike, env_settings: Mapping[str, Any]) -> Recipe:
     if weights is not None or env is None:
         raise ZooError("With --human it is you who plays. Name an env, and drop --weights.")
     recipe = Recipe.of(env, env_settings).resolved()
     require_display("--human")
-    return None, recipe
+    return recipe
 
 
 def _filming(panel: Panel, fps: float, add: Callable[[Frame], None] | None) -> Callable[[], None]:

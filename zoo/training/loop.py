@@ -153,4 +153,5 @@ class Loop:
         )
 
     def _emit(self, hook: str, **arguments: Any) -> None:
-        registry().call(hook, run=self.folder, **arguments)
+        with self.run.aside():
+            registry().call(hook, run=self.folder, **arguments)

@@ -1,0 +1,50 @@
+"""Proximal policy optimisation (Schulman et al., 2017): A2C that learns from each rollout again."""
+
+from collections.abc import Mapping
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+import zoo
+from zoo_actor_critic.a2c import A2C
+from zoo_actor_critic.settings import A2CSettings
+
+
+class PPOSettings(A2CSettings):
+    n_steps: zoo.Count = Field(128, ge=1, le=65_536)
+    """Steps of each env in one rollout."""
+    normalize_advantage: bool = True
+    """Whether each batch's advantages are standardised."""
+    n_epochs: int = Field(4, ge=1)
+    """Passes over each rollout."""
+    batch_size: zoo.Count = Field(256, ge=1)
+    """Rows in each gradient step, at most those of a rollout."""
+    clip_range: float = Field(0.2, gt=0)
+    """How far from 1 an action's new probability over its old one still earns anything."""
+
+
+class PPO(A2C):
+    """Takes several steps on each rollout, with no gain from moving far from where it began."""
+
+    Settings = PPOSettings
+    settings: PPOSettings
+
+    def iterate(self, progress: float) -> Mapping[str, float]:
+        network, settings = self.policy.network, self.settings
+        with torch.no_grad():
+            rollout, (outputs, _) = self.collect(network)
+            rollout["log_probs"], _ = network.distribution.score(outputs, rollout["choices"])
+        self.buffer.add(rollout)
+        size = min(settings.batch_size, len(self.buffer))
+        for _ in range(settings.n_epochs * (len(self.buffer) // size)):
+            batch = self.buffer.sample(size)
+            loss, figures = self.loss(batch, *network(batch))
+            self.descent.step(loss, progress)
+        network.inputs.update(rollout)
+        return figures
+
+    def gains(self, batch: Mapping[str, Tensor], log_probs: Tensor, advantages: Tensor) -> Tensor:
+        """min(r * A, clip(r) * A), where r is the action's probability now over that when taken."""
+        ratios, reach = (log_probs - batch["log_probs"]).exp(), self.settings.clip_range
+        return torch.min(ratios * advantages, ratios.clamp(1 - reach, 1 + reach) * advantages)

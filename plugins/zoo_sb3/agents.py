@@ -1,0 +1,146 @@
+"""SB3's own algorithms as agents. Each iteration is one call of their `learn`."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+import stable_baselines3 as sb3
+from gymnasium import Space, spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+
+import zoo
+from zoo_sb3 import model_state, policies
+from zoo_sb3 import settings as declared
+from zoo_sb3.spaces import channels_first, channels_first_space, objection
+from zoo_sb3.vec_env import VectorAsVecEnv
+
+NOT_ARGUMENTS = {*policies.Architecture.model_fields, "schedule", "normalize_rewards", "noise_std"}
+
+
+class ChannelsFirst(VectorAsVecEnv):
+    def __init__(self, setup: zoo.Setup) -> None:
+        super().__init__(setup.env)
+        self._own = self.observation_space
+        self.observation_space = channels_first_space(self._own)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observations, rewards, ended, infos = super().step_wait()
+        for index in np.flatnonzero(ended):
+            last = infos[index]["terminal_observation"]
+            infos[index]["terminal_observation"] = channels_first(self._own, last)
+        return channels_first(self._own, observations), rewards, ended, infos
+
+
+class Wrapped(zoo.Agent):
+    """SB3 draws on the global generators, which the core seeds and saves."""
+
+    algorithm: ClassVar[type[BaseAlgorithm]]
+    policy_class: ClassVar[type[policies.Stored]]
+    actions: ClassVar[tuple[type[Space[Any]], ...]]
+    policy: policies.Stored
+
+    def __init__(self, setup: zoo.Setup, settings: declared.Shared) -> None:
+        self.setup, env = setup, setup.env
+        architecture = settings.model_dump(include=set(policies.Architecture.model_fields))
+        self.policy = self.policy_class(
+            env.single_observation_space, env.single_action_space, **architecture
+        )
+        arguments = settings.model_dump(exclude=NOT_ARGUMENTS)
+        if settings.schedule == "linear":
+            arguments["learning_rate"] = lambda remaining: remaining * settings.learning_rate
+        if isinstance(settings, declared.DDPG):
+            zeros = np.zeros(env.single_action_space.shape or ())
+            arguments["action_noise"] = NormalActionNoise(zeros, zeros + settings.noise_std)
+        try:
+            self.model: Any = self.algorithm(
+                self.policy.alias,
+                self._vec_env(settings),
+                policy_kwargs=dict(self.policy.arguments),
+                device=setup.device,
+                **arguments,
+            )
+        except (AssertionError, MemoryError) as error:  # SB3 checks its arguments with asserts
+            raise zoo.ZooError(f"SB3 refuses these settings: {error}") from error
+        self.model.set_logger(Logger(folder=None, output_formats=[]))
+        # SB3 would measure its schedules against each `learn` call, and not against the run.
+        self.model._update_current_progress_remaining = lambda *steps: None
+        self.policy.network = self.model.policy
+
+    def _vec_env(self, settings: declared.Shared) -> VecEnv:
+        env, moments = ChannelsFirst(self.setup), self.policy.moments
+        if not (moments or settings.normalize_rewards):
+            return env
+        keyed = isinstance(env.observation_space, spaces.Dict)
+        normalizer = VecNormalize(
+            env,
+            norm_obs=bool(moments),
+            norm_obs_keys=list(moments) if keyed else None,
+            norm_reward=settings.normalize_rewards,
+            gamma=settings.gamma,
+        )
+        normalizer.obs_rms = moments if keyed or not moments else moments[""]
+        return normalizer
+
+    def iterate(self, progress: float) -> Mapping[str, float]:
+        model, env = self.model, self.setup.env
+        model._current_progress_remaining = 1 - progress
+        model.action_space.seed(int(self.setup.rng.integers(2**31)))
+        # Without these `learn` would reset the envs, which the core has reset or restored.
+        model._last_original_obs = channels_first(env.single_observation_space, env.observation)
+        model._last_obs = self.policy.normalize(model._last_original_obs)
+        model._last_episode_starts = np.zeros(env.num_envs, bool)
+        model.logger.name_to_value.clear()
+        model.learn(1, reset_num_timesteps=False, log_interval=None)
+        return {
+            name.partition("/")[2]: value
+            for name, value in model.logger.name_to_value.items()
+            if name != "train/explained_variance"  # NaN for equal returns, which is no divergence
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "model": model_state.save(self.model)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        model_state.load(self.model, state["model"])
+
+    @classmethod
+    def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
+        if not isinstance(env.action_space, cls.actions):
+            return f"it needs {' or '.join(kind.__name__ for kind in cls.actions)} actions"
+        return objection(env.observation_space, env.action_space)
+
+
+class A2C(Wrapped):
+    Settings, algorithm, policy_class = declared.A2C, sb3.A2C, policies.ActorCritic
+    actions = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
+
+
+class PPO(Wrapped):
+    Settings, algorithm, policy_class = declared.PPO, sb3.PPO, policies.ActorCritic
+    actions = A2C.actions
+
+
+class DQN(Wrapped):
+    Settings, algorithm, policy_class = declared.DQN, sb3.DQN, policies.DQN
+    actions = (spaces.Discrete,)
+
+
+class DDPG(Wrapped):
+    Settings, algorithm, policy_class = declared.DDPG, sb3.DDPG, policies.DDPG
+    actions = (spaces.Box,)
+
+
+class TD3(Wrapped):
+    Settings, algorithm, policy_class = declared.TD3, sb3.TD3, policies.TD3
+    actions = (spaces.Box,)
+
+
+class SAC(Wrapped):
+    Settings, algorithm, policy_class = declared.SAC, sb3.SAC, policies.SAC
+    actions = (spaces.Box,)

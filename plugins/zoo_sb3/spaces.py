@@ -1,0 +1,57 @@
+"""Which spaces SB3 can learn on, and pictures in the channel order that it wants."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from stable_baselines3.common.preprocessing import is_image_space
+
+SMALLEST_PICTURE = 36  # the least that the kernels of SB3's NatureCNN fit
+
+
+def parts(space: Space[Any]) -> dict[str, Space[Any]]:
+    """A Dict's spaces, or any other space under the key ""."""
+    return dict(space.spaces) if isinstance(space, spaces.Dict) else {"": space}
+
+
+def _channels_last(space: Space[Any]) -> bool:
+    return is_image_space(space) and bool(np.argmin(space.shape or ()))
+
+
+def channels_first(space: Space[Any], value: Any) -> Any:
+    """One observation of `space`, or a batch, with each picture's channels first."""
+    if isinstance(space, spaces.Dict):
+        return {key: channels_first(part, value[key]) for key, part in space.items()}
+    return np.moveaxis(value, -1, -3) if _channels_last(space) else value
+
+
+def channels_first_space(space: Space[Any]) -> Space[Any]:
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, channels_first_space(part)) for key, part in space.items()])
+    if isinstance(space, spaces.Box) and _channels_last(space):
+        return spaces.Box(0, 255, channels_first(space, space.low).shape, np.uint8)
+    return space
+
+
+def suits_cnn(space: Space[Any]) -> bool:
+    shape = channels_first_space(space).shape or ()
+    return is_image_space(space) and min(shape[1:]) >= SMALLEST_PICTURE
+
+
+def objection(observations: Space[Any], actions: Space[Any]) -> str | None:
+    for part in (*parts(observations).values(), actions):
+        if isinstance(part, spaces.Dict | spaces.Tuple):
+            return "SB3 takes no Tuple spaces, and no Dict but as the whole observation"
+        if np.any(getattr(part, "start", 0)):
+            return "SB3 needs discrete spaces that start at 0"
+        if isinstance(part, spaces.MultiDiscrete) and part.nvec.ndim > 1:
+            return "SB3 needs MultiDiscrete spaces with one axis"
+        if isinstance(observations, spaces.Dict) and is_image_space(part) and not suits_cnn(part):
+            return f"SB3 needs pictures in a Dict to be at least {SMALLEST_PICTURE} pixels wide"
+    if isinstance(actions, spaces.MultiBinary) and not isinstance(actions.n, int):
+        return "SB3 needs MultiBinary actions with one axis"
+    if isinstance(actions, spaces.Box) and not (
+        actions.is_bounded() and np.issubdtype(actions.dtype, np.floating)
+    ):
+        return "SB3 needs Box actions to be floats with finite bounds"
+    return None
