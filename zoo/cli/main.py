@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from zoo.cli import browsing, playing, training
+from zoo.cli import authoring, browsing, playing, training
 from zoo.cli.options import DEBUG, debug_option
 from zoo.errors import ZooError, one_line, suggest
 from zoo.plugins.registry import DISTRIBUTION, registry
@@ -78,6 +78,8 @@ for command in (
     browsing.plot,
     browsing.list_,
     browsing.info,
+    authoring.new,
+    authoring.check,
 ):
     cli.add_command(command)
 

@@ -39,10 +39,10 @@ set_option = click.option(
 )  # fmt: skip
 
 
-def reports(show: Callable[[Any], None]) -> Callable[[Function], Function]:
+def reports(show: Callable[[Any], None], failed: Callable[[Any], bool] = lambda result: False) -> Callable[[Function], Function]:
     """Adds --json and --debug to a command that returns a JSON value, which `show` puts in words.
 
-    A run that a signal stopped still has its result printed.
+    A run that a signal stopped still has its result printed. A `failed` result exits with 1.
     """
 
     def decorate(command: Function) -> Function:
@@ -57,6 +57,8 @@ def reports(show: Callable[[Any], None]) -> Callable[[Function], Function]:
                     report(stop.result)
                 raise
             report(result)
+            if failed(result):
+                raise click.exceptions.Exit(1)
 
         json_option = click.option(
             "--json", "as_json", is_flag=True, help="Print one JSON value, and all else on stderr."

@@ -40,8 +40,7 @@ def _weights() -> list[dict[str, Any]]:
 
 
 def _plugins() -> list[dict[str, Any]]:
-    for kind in PLURALS:
-        registry().entries(kind)  # a hook can only fail once it is called
+    registry().load_all()
     catalog()
     return [
         {

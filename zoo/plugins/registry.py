@@ -139,6 +139,11 @@ class Registry:
             self.call(f"zoo_register_{PLURALS[kind]}", kind)
         return list(self._entries[kind].values())
 
+    def load_all(self) -> None:
+        """Call every registering hook, since a hook can only fail once it is called."""
+        for kind in PLURALS:
+            self.entries(kind)
+
     def find(self, kind: str, name: str) -> Entry | None:
         """The entry of that name in any letter case, if there is one."""
         self.entries(kind)

@@ -1,0 +1,165 @@
+"""Checks of an agent and its policy, on a few iterations of real runs."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from zoo.envs.capabilities import VectorSnapshots
+from zoo.envs.recipe import EnvLike, Recipe
+from zoo.envs.spaces import stack
+from zoo.errors import ZooError
+from zoo.plugins.registry import Entry
+from zoo.policies.base import Policy
+from zoo.policies.weights import Weights
+from zoo.protocols import Agent
+from zoo.settings import Sections, sections
+from zoo.testing.findings import (
+    Fault,
+    Finding,
+    Skip,
+    attempt,
+    attempts,
+    difference,
+    require,
+    stored,
+)
+from zoo.testing.probe import Probe
+from zoo.training.config import Config
+from zoo.training.machine import torch_tuned
+from zoo.training.planning import merge, plan
+from zoo.training.run import Run
+
+PATIENCE = 25_000  # steps that an agent may take before its first update
+SMALL = sections({"run": {"envs": 2, "device": "cpu"}})
+
+
+def agent_findings(entry: Entry, env: EnvLike | None, given: Sections) -> Iterator[Finding]:
+    kind = entry.load()
+    is_agent = isinstance(kind, type) and issubclass(kind, Agent)
+    yield attempt("class", lambda: require(is_agent, "It has to be a subclass of zoo.Agent."))
+    if not is_agent:
+        return
+    probes = {" (discrete)": partial(Probe, False), " (continuous)": partial(Probe, True)}
+    envs: dict[str, Any] = {label: p for label, p in probes.items() if not kind.objection(p())}
+    if env is None and not envs:
+        raise ZooError(f"{entry.name} trains on neither built-in env. Name one with --env.")
+    for label, each in (envs if env is None else {"": env}).items():
+        trial = Trial(*plan(entry, Recipe.of(each), None, merge([SMALL, given]), None))
+        checks = (trial.trains, trial.acts, trial.saves, trial.repeats, trial.resumes)
+        with torch_tuned(1):
+            yield from attempts({check.__name__ + label: check for check in checks})
+
+
+class Trial:
+    """`trains` records one unbroken run, and the other checks compare with it."""
+
+    def __init__(self, config: Config, recipe: Recipe) -> None:
+        self.config, self.recipe = config, recipe
+
+    @contextmanager
+    def _run(self) -> Iterator[Run]:
+        with closing(Run(self.config, self.recipe)) as run:
+            yield run
+
+    @staticmethod
+    def _iterate(run: Run, until: int) -> None:
+        while (before := run.env.steps) < until:
+            figures = run.agent.iterate(min(before / (2 * PATIENCE), 0.9)) or {}
+            require(run.env.steps > before, "iterate took no step in `setup.env`.")
+            for name, value in figures.items():
+                require(np.isfinite(float(value)), f"iterate reported {value} for '{name}'.")
+
+    def trains(self) -> None:
+        with self._run() as run:
+            first = stored(run.agent.policy.state_dict())
+            while not difference(first, run.agent.policy.state_dict()):
+                require(
+                    run.env.steps < PATIENCE,
+                    f"The policy's state is unchanged after {PATIENCE:,} steps. Its state_dict "
+                    "has to hold what it learns. If it starts later, change that with --set.",
+                )
+                self._iterate(run, run.env.steps + 50)
+            self._iterate(run, run.env.steps + 50)
+            self.checkpoint, self.attributes = stored(run.state_dict()), _attributes(run.agent)
+            self._iterate(run, run.env.steps + 50)
+            self._iterate(run, run.env.steps + 50)
+            self.steps, self.final = run.env.steps, stored(run.agent.state_dict())
+            self.policy, self.weights = run.agent.policy, run.weights()
+            self.has_snapshots = isinstance(run.env.env, VectorSnapshots)
+        with self.recipe.make() as env:
+            self.observations = [env.reset(seed=seed)[0] for seed in range(16)]
+
+    def _actions(self, policy: Policy) -> list[Any]:
+        policy.rng = np.random.default_rng(0)
+        batch = stack(policy.observation_space, self.observations)
+        return [policy.predict(batch, deterministic=mode)[0] for mode in (True, False)]
+
+    def acts(self) -> None:
+        policy, space = self.policy, self.policy.action_space
+        for batch in (actions := self._actions(policy)):
+            require(
+                len(batch) == len(self.observations) and all(a in space for a in batch),
+                f"act has to give an action of {space} for each observation, and gave "
+                f"{batch!r:.200}.",
+            )
+        require(
+            np.allclose(policy.predict(self.observations[0], deterministic=True)[0], actions[0][0], atol=1e-4),
+            "The policy acts differently on one observation than on the same one in a batch.",
+        )
+        require(
+            not difference(actions, self._actions(policy)),
+            "The policy's actions do not repeat. Sample with self.rng alone.",
+        )
+        if found := difference(self.weights.state, policy.state_dict()):
+            raise Fault(f"Acting changed the policy's '{found}', so evaluating would train it.")
+
+    def saves(self) -> None:
+        with TemporaryDirectory() as folder:
+            self.weights.write(Path(folder, "weights"))
+            loaded = Weights.read(Path(folder, "weights")).build()
+        require(
+            not difference(self._actions(self.policy), self._actions(loaded)),
+            "Saved and loaded, the policy acts differently. Hand each setting that it needs to "
+            "Policy.__init__, and keep all that it learns in its state_dict.",
+        )
+
+    def repeats(self) -> None:
+        with self._run() as run:
+            self._iterate(run, self.steps)
+            if found := difference(self.final, run.agent.state_dict()):
+                self.final = None
+                raise Fault(
+                    f"Two runs with one seed differ in '{found}'. Draw from setup.rng, and make "
+                    "no unseeded generator."
+                )
+
+    def resumes(self) -> None:
+        if self.final is None:
+            raise Skip("Its runs have to repeat first.")
+        if not self.has_snapshots:
+            raise Skip(f"{self.recipe.name} has no snapshots, so no run on it resumes exactly.")
+        with self._run() as run:
+            run.load_state_dict(stored(self.checkpoint))
+            restored = _attributes(run.agent)
+            self._iterate(run, self.steps)
+            if found := difference(self.final, run.agent.state_dict()):
+                lost = [k for k, v in self.attributes.items() if difference(v, restored.get(k))]
+                missing = ", ".join(f"self.{name}" for name in lost) or "all that changes"
+                raise Fault(
+                    f"A resumed run differs from an unbroken one in '{found}'. Extend state_dict "
+                    f"and load_state_dict to cover {missing}."
+                )
+
+
+def _attributes(agent: Agent) -> dict[str, Any]:
+    """Copies of the agent's plain attributes, which its state leaves out by default."""
+    copies = {}
+    for name, value in vars(agent).items():
+        with suppress(ZooError):
+            copies[name] = stored(value)
+    return copies

@@ -1,0 +1,62 @@
+"""Checks that a declared mirror is a symmetry of the game."""
+
+from typing import Any
+
+import numpy as np
+
+from zoo.envs.capabilities import Mirror, Snapshots
+from zoo.envs.recipe import Recipe
+from zoo.testing.findings import Fault, Skip, require
+
+STEPS = 300
+LUCK = 0.2  # the share of steps that may hold a random event, such as new food, and so not mirror
+
+
+def _close(a: Any, b: Any) -> bool:
+    return np.allclose(a, b, rtol=1e-4, atol=1e-4)
+
+
+def check_mirror(recipe: Recipe) -> None:
+    recipe = recipe.updated({"frame_stack": 1})
+    with recipe.make() as wrapped, recipe.make() as wrapped_twin:
+        env: Any = wrapped.unwrapped
+        twin: Any = wrapped_twin.unwrapped
+        if (mirror := getattr(env, "mirror", None)) is None:
+            raise Skip("It declares none.")
+        require(isinstance(mirror, Mirror), "Its `mirror` attribute has to be a zoo.Mirror.")
+        env.action_space.seed(0)
+        observation, _ = env.reset(seed=0)
+        twin.reset(seed=1)
+        for values, reflect, what in (
+            (observation, mirror.observations, "an observation"),
+            ([env.action_space.sample() for _ in range(32)], mirror.actions, "an action"),
+        ):
+            require(_close(reflect(reflect(values)), values), f"Mirroring {what} twice changes it.")
+        if mirror.snapshot is None or not isinstance(env, Snapshots):
+            raise Skip("Only with snapshots and Mirror(snapshot=...) can a mirrored game be played.")
+        _play_both(env, twin, mirror, observation)
+
+
+def _play_both(env: Any, twin: Any, mirror: Any, observation: Any) -> None:
+    misses = 0
+    for _ in range(STEPS):
+        shown, expected = twin.restore(mirror.snapshot(env.snapshot())), mirror.observations(observation)
+        if not _close(shown, expected):
+            entries = np.flatnonzero(~np.isclose(shown, expected, rtol=1e-4, atol=1e-4))
+            raise Fault(
+                "A mirrored state does not show the mirrored observation. Check the order and "
+                f"signs of the entries {entries[:8].tolist()}."
+            )
+        action = env.action_space.sample()
+        observation, *outcome, _ = env.step(action)
+        shown, *mirrored_outcome, _ = twin.step(mirror.actions(action)[()])
+        misses += not (
+            _close(shown, mirror.observations(observation)) and _close(outcome, mirrored_outcome)
+        )
+        if outcome[1] or outcome[2]:
+            observation, _ = env.reset()
+    require(
+        misses <= LUCK * STEPS,
+        f"In {misses} of {STEPS} steps, the mirrored action in the mirrored state did not give "
+        "the mirrored result. Check action_order and action_signs, and that the rules are even.",
+    )
