@@ -4,13 +4,17 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 from click.testing import CliRunner
 
 import zoo
 from zoo.cli.main import cli
+from zoo.plugins.registry import PLURALS, Plugin, registry
 from zoo.training import loop
+
+os.environ["ZOO_DISABLE_PLUGINS"] = "tensorboard"  # it has a test of its own, and slows each run
 
 SMALL = {"env.size": 6, "run.envs": 16, "run.eval_episodes": 4, "run.evaluations": 2}
 
@@ -88,3 +92,49 @@ def stop_at(monkeypatch):
             yield
 
     return stopping
+
+
+@pytest.fixture
+def plug():
+    """Adds a plugin for one test: `plug(env={"name": target})`, or `plug(zoo_run_ended=hook)`."""
+
+    def registering(targets):
+        return lambda register: [register(*pair) for pair in targets.items()]
+
+    def add(**given):
+        module = ModuleType("guest")
+        for key, value in given.items():
+            if key in PLURALS:
+                key, value = f"zoo_register_{PLURALS[key]}", registering(value)
+            setattr(module, key, zoo.hookimpl(value))
+        plugin = Plugin(f"guest{len(registry().plugins)}", "zoo-guest", "1.0")
+        registry().plugins.append(plugin)
+        registry().add(plugin, lambda: module)
+
+    yield add
+    registry.cache_clear()
+
+
+@pytest.fixture
+def pip_install(tmp_path, monkeypatch):
+    """Installs packages where this test's processes find them, and no others."""
+
+    def install(*folders):
+        flags = "--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--target", site
+        subprocess.run([sys.executable, "-m", "pip", "install", *flags, *folders], check=True)
+
+    site = tmp_path / "site"
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+    return install
+
+
+@pytest.fixture
+def finished(process):
+    """The JSON of a command that ran in a process of its own."""
+
+    def run(*arguments):
+        out, err = (child := process(*arguments, "--json")).communicate()
+        assert child.returncode == 0, out + err
+        return json.loads(out)
+
+    return run

@@ -60,3 +60,52 @@ class Cue(gymnasium.Env):
         else:
             reward = np.mean(action == right)
         return self.observations[self.cue], float(reward), True, False, {}
+
+
+def _picture(shape, bright):
+    picture = np.zeros(shape, np.uint8)
+    picture.flat[: picture.size // 2] = 255 * bright
+    picture.flat[picture.size // 2 :] = 255 * (not bright)
+    return picture
+
+
+def _pictures(*shape):
+    return spaces.Box(0, 255, shape, np.uint8), [_picture(shape, bright) for bright in (0, 1)]
+
+
+# For `Cue`: a space, and two values in it.
+OBSERVATIONS = {
+    "Box": (spaces.Box(-1, 1, (2,), np.float64), [np.array([1.0, 0]), np.array([0, 1.0])]),
+    "scalar Box": (spaces.Box(-1, 1, ()), [np.array(-1, np.float32), np.array(1, np.float32)]),
+    "Discrete": (spaces.Discrete(3, start=-1), [-1, 1]),
+    "MultiDiscrete": (spaces.MultiDiscrete([2, 3], start=[5, 0]), np.array([[5, 2], [6, 2]])),
+    "MultiBinary": (spaces.MultiBinary([2, 2]), np.int8([[[0, 1], [1, 1]], [[0, 1], [1, 0]]])),
+    "Tuple": (spaces.Tuple([spaces.Discrete(2), spaces.Discrete(2)]), [(0, 0), (0, 1)]),
+    "channels last": _pictures(36, 40, 3),
+    "channels first": _pictures(3, 36, 40),
+    "small picture": _pictures(5, 6, 1),
+    "Dict": (
+        spaces.Dict(picture=_pictures(36, 36, 1)[0], vector=spaces.Box(0, 1, (1,))),
+        [{"picture": p, "vector": np.float32([0.5])} for p in _pictures(36, 36, 1)[1]],
+    ),
+    "nested": (
+        spaces.Dict(a=spaces.Tuple([spaces.Dict(b=spaces.Discrete(2))])),
+        [{"a": ({"b": 0},)}, {"a": ({"b": 1},)}],
+    ),
+}
+ACTIONS = {
+    "Discrete": (spaces.Discrete(2), [0, 1]),
+    "Discrete from -3": (spaces.Discrete(3, start=-3), [-1, -3]),
+    "MultiDiscrete": (spaces.MultiDiscrete([2, 3], start=[1, -1]), [[1, 1], [2, -1]]),
+    "MultiBinary": (spaces.MultiBinary(2), [[0, 1], [1, 0]]),
+    "Box": (spaces.Box(-1, 1, (1,)), [[-0.5], [0.5]]),
+    "lopsided Box": (
+        spaces.Box(np.float32([100, -0.01]), np.float32([900, 0])),
+        [[300, -0.002], [700, -0.008]],
+    ),
+}
+
+
+def cue(observations="Box", actions="Discrete"):
+    """A factory of `Cue` envs."""
+    return lambda: Cue(*OBSERVATIONS[observations], *ACTIONS[actions])

@@ -9,17 +9,12 @@ import pytest
 
 import toys
 import zoo
+from runs import outcome
 from zoo.storage.run_folder import read_metrics
 
 SNAKE = ["a2c", "snake", "--steps", "200k", "--seed", "5", "--checkpoint-every", "0.2s"]
 for pair in ("env.size=6", "run.envs=32", "run.eval_episodes=4", "agent.normalize_rewards=true"):
     SNAKE += ["--set", pair]
-
-
-def outcome(run):
-    """All that a run leaves, apart from the clock."""
-    rows = [{**row, "seconds": None} for row in read_metrics(Path(run))]
-    return rows, *(Path(run, f"{name}.safetensors").read_bytes() for name in ("best", "last"))
 
 
 def wait_for(child, run, steps):

@@ -1,0 +1,81 @@
+import math
+
+import pytest
+import torch
+
+import toys
+import zoo
+from zoo_actor_critic.ppo import PPO, PPOSettings
+
+
+def learned(agent, env, steps, settings=None, episodes=32):
+    settings = {"run.evaluations": 0, **(settings or {})}
+    run = zoo.train(agent, env, steps=steps, settings=settings, progress=False)["run"]
+    metrics = zoo.evaluate(env, run, episodes=episodes)["metrics"]
+    return {name: figures["mean"] for name, figures in metrics.items()}
+
+
+def test_a2c_learns_snake():
+    """Random play ends at a length of about 3.3."""
+    settings = {"env.size": 6, "env.radius": 2, "run.envs": 64, "agent.gamma": 0.95}
+    assert learned("a2c", "snake", "300k", settings)["length"] > 12
+
+
+@pytest.mark.parametrize("agent", ["a2c", "ppo"])
+def test_it_learns_cartpole(agent):
+    """Random play lasts about 22 steps."""
+    assert learned(agent, "CartPole-v1", "40k")["return"] > 120
+
+
+def test_ppo_learns_pendulum():
+    """Random play scores about -1,200."""
+    assert learned("ppo", "Pendulum-v1", "120k")["return"] > -600
+
+
+SHORT = {"run.envs": 8, "agent.n_steps": 4, "agent.hidden": [16], "run.threads": 1}
+
+
+@pytest.mark.parametrize("observations", toys.OBSERVATIONS)
+def test_it_learns_from_each_kind_of_observation(observations):
+    settings = SHORT | {"agent.learning_rate": 2e-3}
+    assert learned("a2c", toys.cue(observations), 1200, settings)["return"] == 1
+
+
+@pytest.mark.parametrize("actions", toys.ACTIONS)
+@pytest.mark.parametrize("agent", ["a2c", "ppo"])
+def test_it_learns_each_kind_of_action(agent, actions):
+    """The best single action, whatever the cue, pays 0.5."""
+    settings = SHORT | {"agent.learning_rate": 1e-2}
+    assert learned(agent, toys.cue(actions=actions), 3200, settings)["return"] > 0.85
+
+
+@pytest.mark.parametrize(
+    ("ratio", "advantage", "gain", "slope"),
+    [(1.1, 2, 2.2, 2.2), (1.5, 2, 2.4, 0), (0.5, 2, 1, 1), (1.5, -2, -3, -3), (0.5, -2, -1.6, 0)],
+)
+def test_ppo_stops_rewarding_a_move_past_the_clip_but_always_undoes_one(
+    ratio, advantage, gain, slope
+):
+    agent = PPO.__new__(PPO)
+    agent.settings = PPOSettings(clip_range=0.2)
+    log_prob = torch.tensor(math.log(0.4 * ratio), requires_grad=True)
+    batch = {"log_probs": torch.tensor(math.log(0.4))}
+    (result := agent.gains(batch, log_prob, torch.tensor(advantage))).backward()
+    assert (result.item(), log_prob.grad.item()) == pytest.approx((gain, slope))
+
+
+@pytest.mark.parametrize(
+    ("env", "preset"),
+    [
+        ("Taxi-v4", "discrete"),
+        ("Pendulum-v1", "continuous"),
+        (toys.cue("channels first", "Box"), "image"),
+        (toys.cue("Dict"), "image"),
+        (toys.cue("small picture"), "discrete"),
+    ],
+)
+@pytest.mark.parametrize("agent", ["a2c", "ppo"])
+def test_the_spaces_choose_the_fallback_preset(command, agent, env, preset):
+    settings = {"run.evaluations": 0, "run.envs": 1, "agent.n_steps": 2}
+    run = zoo.train(agent, env, steps=1, settings=settings, progress=False)["run"]
+    assert command("info", run, "--json")["preset"] == preset

@@ -1,0 +1,131 @@
+import base64
+import json
+import pickle
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import stable_baselines3 as sb3
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+import toys
+import zoo
+
+
+def observations_of(name):
+    return zoo.make_vec(name, 16).reset(seed=0)[0]
+
+
+def rewrite(path, **data):
+    with zipfile.ZipFile(path) as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    files["data"] = json.dumps(json.loads(files["data"]) | data)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+
+
+def pickled(content):
+    return {":serialized:": base64.b64encode(content).decode()}
+
+
+@pytest.fixture
+def model_zip():
+    sb3.PPO("MlpPolicy", "CartPole-v1").save("model.zip")
+    return "model.zip"
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "arguments"),
+    [
+        (sb3.A2C, "CartPole-v1", {}),
+        (sb3.PPO, "Pendulum-v1", {"use_sde": True, "policy_kwargs": {"net_arch": [8]}}),
+        (sb3.DQN, "CartPole-v1", {}),
+        (sb3.DDPG, "Pendulum-v1", {}),
+        (sb3.TD3, "Pendulum-v1", {}),
+        (sb3.SAC, "Pendulum-v1", {"use_sde": True}),
+    ],
+)
+def test_a_model_acts_as_it_does_in_sb3(algorithm, env, arguments):
+    model = algorithm("MlpPolicy", env, seed=0, **arguments)
+    model.save("model.zip")
+    policy, observations = zoo.load("model.zip", trust_pickle=True), observations_of(env)
+    expected = model.predict(observations, deterministic=True)[0]
+    np.testing.assert_array_equal(policy.predict(observations)[0], expected)
+    samples = []
+    for _ in range(2):
+        policy.rng = np.random.default_rng(1)
+        samples.append(policy.predict(observations, deterministic=False)[0])
+    np.testing.assert_array_equal(*samples)
+
+
+def test_its_statistics_apply_and_are_missed_when_left_out(command, caplog):
+    env = VecNormalize(make_vec_env("Pendulum-v1", 2, seed=0))
+    model = sb3.A2C("MlpPolicy", env, seed=0).learn(200)
+    model.save("model.zip")
+    env.save("stats.pkl")
+    policy = zoo.load("model.zip", "Pendulum-v1", trust_pickle=True, vec_normalize="stats.pkl")
+    observations = observations_of("Pendulum-v1")
+    expected = model.predict(env.normalize_obs(observations), deterministic=True)[0]
+    np.testing.assert_array_equal(policy.predict(observations)[0], expected)
+    assert not caplog.text
+
+    words = "eval", "Pendulum-v1", "--weights", "model.zip", "--trust-pickle", "--episodes", 2
+    plain, normalised = (command(*words, *x, "--json") for x in ([], ["--vec-normalize=stats.pkl"]))
+    assert plain["metrics"]["return"] != normalised["metrics"]["return"]
+    assert "may play badly without --vec-normalize" in caplog.text
+
+
+def test_a_model_of_turned_pictures_plays_on_the_plain_env():
+    env = toys.cue("channels last")
+    model = sb3.A2C("CnnPolicy", env())
+    model.save("model.zip")
+    assert zoo.evaluate(env, "model.zip", trust_pickle=True, episodes=4)["episodes"] == 4
+    pictures = np.stack(env().observations)
+    expected = model.policy.get_distribution(model.policy.obs_to_tensor(pictures)[0])
+    shown = zoo.load("model.zip", env, trust_pickle=True).probabilities(pictures)
+    np.testing.assert_allclose(shown, expected.distribution.probs.detach(), atol=1e-6)
+
+
+def test_it_plays(command, model_zip):
+    command("play", "CartPole-v1", "--weights", model_zip, "--trust-pickle", "--record", "a.gif")
+    assert Path("a.gif").read_bytes().startswith(b"GIF")
+
+
+def test_no_pickle_runs_without_trust(command, model_zip):
+    rewrite(model_zip, gamma=pickled(b"cos\nmkdir\n(S'ran'\ntR."))
+    for words in (["eval"], ["play"]):
+        message = command(*words, "CartPole-v1", "--weights", model_zip, code=2)
+        assert "runs any code" in message
+        assert "--trust-pickle" in message
+    assert "`zoo eval`" in command("info", model_zip, code=2)
+    assert "`zoo eval`" in command("train", "sb3-ppo", "CartPole-v1", "--weights", model_zip, code=2)
+    assert not Path("ran").exists()
+    zoo.load(model_zip, trust_pickle=True)
+    assert Path("ran").exists()
+
+
+def test_what_only_training_needs_may_be_unloadable(model_zip):
+    rewrite(model_zip, lr_schedule=pickled(b"crl_zoo3.utils\nlinear_schedule\n."))
+    assert zoo.load(model_zip, trust_pickle=True).action_space.n == 2
+
+
+def test_each_wrong_file_is_named(command, model_zip, small_run):
+    def message(env, weights, *more):
+        return command("eval", env, "--weights", weights, "--trust-pickle", *more, code=2)
+
+    VecNormalize(make_vec_env("Pendulum-v1")).save("other.pkl")
+    Path("list.pkl").write_bytes(pickle.dumps([]))
+    Path("cut.zip").write_bytes(Path(model_zip).read_bytes()[:500])
+    zipfile.ZipFile("empty.zip", "w").close()
+    assert "do not fit Acrobot-v1" in message("Acrobot-v1", model_zip)
+    assert "other observations" in message("CartPole-v1", model_zip, "--vec-normalize=other.pkl")
+    assert "no VecNormalize" in message("CartPole-v1", model_zip, "--vec-normalize=list.pkl")
+    assert "gone.pkl does not load" in message("CartPole-v1", model_zip, "--vec-normalize=gone.pkl")
+    assert "hold their statistics" in message("snake", small_run, "--vec-normalize=other.pkl")
+    assert "cut.zip cannot be read" in message("CartPole-v1", "cut.zip")
+    assert "not one that Stable-Baselines3 saved" in message("CartPole-v1", "empty.zip")
+    rewrite(model_zip, policy_class=pickled(b"cmy_policies\nMine\n."))
+    assert "No module named 'my_policies'" in message("CartPole-v1", model_zip)

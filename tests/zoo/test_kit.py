@@ -1,0 +1,190 @@
+"""Every built-in passes the kit, and it names each planted fault."""
+
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+import pytest
+import torch
+
+import zoo
+from zoo.plugins.registry import registry
+from zoo.testing import check
+from zoo.testing.probe import Probe
+from zoo_actor_critic.a2c import A2C
+from zoo_actor_critic.policy import ActorCriticPolicy
+from zoo_buffers.rollout import RolloutBuffer
+from zoo_snake.env import Snake
+
+BUILT_IN = [
+    (kind, entry.name)
+    for kind in ("env", "agent", "buffer")
+    for entry in registry().entries(kind)
+    if entry.plugin.package == "zoo-rl"
+]
+QUICK = {"sb3-ppo": {"agent.n_steps": 32}} | {
+    name: {"agent.hidden": [8], "agent.batch_size": 16, "agent.learning_starts": 20}
+    for name in ("sb3-dqn", "sb3-ddpg", "sb3-td3", "sb3-sac")
+}
+
+
+@pytest.mark.parametrize(("kind", "name"), BUILT_IN)
+def test_every_built_in_passes(kind, name):
+    assert check(name, kind=kind, settings=QUICK.get(name)) is None
+
+
+def test_every_capability_of_snake_is_checked(command):
+    report = command("check", "snake", "--json")
+    assert {finding["status"] for finding in report["findings"]} == {"passed"}
+
+
+class Plain(Probe):
+    def __init__(self):
+        super().__init__(continuous=False)
+
+
+class Unseeded(Plain):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward + (self.steps > 3) * np.random.default_rng().random(), *rest
+
+
+class Remembers(Plain):
+    bonus = 0.0
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        self.bonus += self.steps == 3
+        return observation, reward + self.bonus, *rest
+
+
+class Overflows(Plain):
+    def _observe(self):
+        return super()._observe() * (1 + 9 * (self.steps > 5))
+
+
+class OldApi(Plain):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0]
+
+
+class Crashes(Plain):
+    def step(self, action):
+        return 1 / 0
+
+
+class ForgetsGenerator(Plain):
+    def restore(self, snapshot):
+        self.place, self.steps, _ = snapshot
+        return self._observe()
+
+
+class Boasts(Plain):
+    metadata: ClassVar = {"render_modes": [], "episode_metrics": ["goals"]}
+
+
+class WrongActions(Snake):
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        self.mirror = replace(self.mirror, action_order=(0, 1, 2))
+
+
+class WrongSigns(Snake):
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        self.mirror = replace(self.mirror, observation_signs=1)
+
+
+class ForgetsCounter(A2C):
+    def __init__(self, setup, settings):
+        super().__init__(setup, settings)
+        self.updates = 0
+
+    def iterate(self, progress):
+        self.updates += 1
+        return super().iterate(1 - 1 / self.updates)
+
+
+class OwnGenerator(A2C):
+    def __init__(self, setup, settings):
+        super().__init__(replace(setup, rng=np.random.default_rng()), settings)
+
+
+class Idle(A2C):
+    def iterate(self, progress):
+        return {}
+
+
+class Leaky(ActorCriticPolicy):
+    kind, flipped = "leaky", False
+
+    def act(self, observations, deterministic):
+        return super().act(observations * (-50 if self.flipped else 1), deterministic)
+
+
+class LosesSetting(A2C):
+    def __init__(self, setup, settings):
+        super().__init__(setup, settings)
+        self.policy.__class__, self.policy.flipped = Leaky, True
+
+
+class Torn(RolloutBuffer):
+    def sample(self, size):
+        return {k: c[self.rng.integers(len(self), size=size)] for k, c in self._rows.items()}
+
+
+class Boundless(RolloutBuffer):
+    def __init__(self, capacity, rng):
+        super().__init__(10**6, rng)
+
+
+class GlobalDraws(RolloutBuffer):
+    def sample(self, size):
+        places = torch.randint(len(self), (size,))
+        return {name: column[places] for name, column in self._rows.items()}
+
+
+class ForgetsDeck(RolloutBuffer):
+    def load_state_dict(self, state):
+        self._rows = state["rows"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "target", "message"),
+    [
+        ("env", Unseeded, "seeding: .* differ in the reward at step"),
+        ("env", Remembers, "seeding: .* a used env and a new one"),
+        ("env", Overflows, "spaces: The observation at step .* lies outside Box"),
+        ("env", OldApi, r"runs: reset has to give \(observation, info\)"),
+        ("env", Crashes, r"runs: ZeroDivisionError.*\(test_kit.py, line \d+, in step\)"),
+        ("env", ForgetsGenerator, "snapshots: After a restore"),
+        ("env", Boasts, "metrics: .* none of goals"),
+        ("env", WrongActions, "mirror: .* did not give the mirrored result"),
+        ("env", WrongSigns, "mirror: .* does not show the mirrored observation"),
+        ("env", "nowhere:Env", "import: .* No module named 'nowhere'"),
+        ("agent", ForgetsCounter, "resumes .*: .* to cover self.updates"),
+        ("agent", OwnGenerator, "repeats .*: Two runs with one seed differ"),
+        ("agent", Idle, "trains .*: iterate took no step"),
+        ("agent", LosesSetting, "saves .*: Saved and loaded, the policy acts differently"),
+        ("agent", dict, "class: .* subclass of zoo.Agent"),
+        ("buffer", Torn, "samples: A sampled row mixes"),
+        ("buffer", Boundless, "counts: After 73 rows at a capacity of 64, its length is 73"),
+        ("buffer", GlobalDraws, "repeats: .* Use self.rng"),
+        ("buffer", ForgetsDeck, "resumes: Saved after 24 rows"),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_a_planted_fault_is_named(plug, kind, target, message):
+    plug(**{kind: {"faulty": target}}, policy={"leaky": Leaky})
+    with pytest.raises(AssertionError, match=message):
+        check("faulty")
+
+
+def test_the_command_exits_1_on_a_fault_and_2_on_a_mistake(plug, command):
+    plug(env={"twice": Unseeded}, buffer={"twice": RolloutBuffer})
+    assert "FAILED" in command("check", "twice", "--kind", "env", code=1)
+    assert "passes" in command("check", "twice", "--kind", "buffer")
+    assert "--kind buffer or env" in command("check", "twice", code=2)
+    assert "Did you mean 'snake'" in command("check", "snek", code=2)
+    with pytest.raises(zoo.ZooError, match=r"env\.size"):
+        check("snake", settings={"env.size": 1})
