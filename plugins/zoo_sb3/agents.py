@@ -68,7 +68,7 @@ class Wrapped(zoo.Agent):
             raise zoo.ZooError(f"SB3 refuses these settings: {error}") from error
         self.model.set_logger(Logger(folder=None, output_formats=[]))
         # SB3 would measure its schedules against each `learn` call, and not against the run.
-        self.model._update_current_progress_remaining = lambda *steps: None
+        vars(self.model)["_update_current_progress_remaining"] = lambda *steps: None
         self.policy.network = self.model.policy
 
     def _vec_env(self, settings: declared.Shared) -> VecEnv:
@@ -83,7 +83,8 @@ class Wrapped(zoo.Agent):
             norm_reward=settings.normalize_rewards,
             gamma=settings.gamma,
         )
-        normalizer.obs_rms = moments if keyed or not moments else moments[""]
+        shared: Any = moments if keyed or not moments else moments[""]
+        normalizer.obs_rms = shared
         return normalizer
 
     def iterate(self, progress: float) -> Mapping[str, float]:

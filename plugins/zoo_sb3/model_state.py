@@ -45,7 +45,7 @@ def load(model: Any, state: dict[str, Any]) -> None:
 
 
 def _columns(replay: Any) -> dict[str, NDArray[Any]]:
-    columns = {}
+    columns: dict[str, NDArray[Any]] = {}
     for name in COLUMNS:
         column = getattr(replay, name)
         is_array = isinstance(column, np.ndarray)

@@ -23,7 +23,8 @@ def test_snake_passes_sb3s_checker(observation):
 
 
 @pytest.mark.parametrize(
-    ("name", "settings"), [("snake", {"size": 5, "time_limit": 6}), ("CartPole-v1", {"time_limit": 14})]
+    ("name", "settings"),
+    [("snake", {"size": 5, "time_limit": 6}), ("CartPole-v1", {"time_limit": 14})],
 )
 def test_the_vec_env_steps_as_sb3s_own_does(name, settings):
     ours = make_vec_env(name, 4, seed=3, **settings)

@@ -101,7 +101,9 @@ def test_no_pickle_runs_without_trust(command, model_zip):
         assert "runs any code" in message
         assert "--trust-pickle" in message
     assert "`zoo eval`" in command("info", model_zip, code=2)
-    assert "`zoo eval`" in command("train", "sb3-ppo", "CartPole-v1", "--weights", model_zip, code=2)
+    assert "`zoo eval`" in command(
+        "train", "sb3-ppo", "CartPole-v1", "--weights", model_zip, code=2
+    )
     assert not Path("ran").exists()
     zoo.load(model_zip, trust_pickle=True)
     assert Path("ran").exists()

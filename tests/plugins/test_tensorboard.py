@@ -21,4 +21,6 @@ def test_tensorboard_shows_the_log_once_even_after_a_crash(plug, train_small, st
     events = EventAccumulator("run/tensorboard").Reload().Scalars("update/entropy")
     rows = [row for row in read_metrics(Path("run")) if row["kind"] == "update"]
     assert [event.step for event in events] == [row["steps"] for row in rows]
-    assert [event.value for event in events] == pytest.approx([r["metrics"]["entropy"] for r in rows])
+    assert [event.value for event in events] == pytest.approx(
+        [r["metrics"]["entropy"] for r in rows]
+    )

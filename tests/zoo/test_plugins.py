@@ -16,7 +16,12 @@ import zoo
 def {hook}({argument}):
     register("{name}", "{target}")
 """
-GOOD = {"hook": "zoo_register_envs", "argument": "register", "name": "clock", "target": "toys:Clock"}
+GOOD = {
+    "hook": "zoo_register_envs",
+    "argument": "register",
+    "name": "clock",
+    "target": "toys:Clock",
+}
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import click
 from zoo.cli import authoring, browsing, playing, training
 from zoo.cli.options import DEBUG, debug_option
 from zoo.errors import ZooError, one_line, suggest
-from zoo.plugins.registry import DISTRIBUTION, registry
+from zoo.plugins.registry import DISTRIBUTION, OWN_COMMANDS, registry
 
 
 class Messages(logging.Handler):
@@ -82,6 +82,7 @@ for command in (
     authoring.check,
 ):
     cli.add_command(command)
+OWN_COMMANDS.update(cli.commands)
 
 
 def main() -> None:

@@ -39,7 +39,9 @@ set_option = click.option(
 )  # fmt: skip
 
 
-def reports(show: Callable[[Any], None], failed: Callable[[Any], bool] = lambda result: False) -> Callable[[Function], Function]:
+def reports(
+    show: Callable[[Any], None], failed: Callable[[Any], bool] = lambda result: False
+) -> Callable[[Function], Function]:
     """Adds --json and --debug to a command that returns a JSON value, which `show` puts in words.
 
     A run that a signal stopped still has its result printed. A `failed` result exits with 1.

@@ -184,6 +184,8 @@ def make(env: EnvLike, *, render_mode: str | None = None, **settings: Any) -> En
     return Recipe.of(env, settings).make(render_mode)
 
 
-def make_vec(env: EnvLike, n: int, *, workers: bool = False, render_mode: str | None = None, **settings: Any) -> VectorEnv:
+def make_vec(
+    env: EnvLike, n: int, *, workers: bool = False, render_mode: str | None = None, **settings: Any
+) -> VectorEnv:
     """`n` envs with same-step autoreset, each in a process of its own if `workers`."""
     return Recipe.of(env, settings).make_vec(n, workers, render_mode)

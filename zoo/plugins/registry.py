@@ -27,6 +27,7 @@ PLURALS = {
     "command": "commands",
     "catalog": "catalogs",
 }
+OWN_COMMANDS: set[str] = set()  # the CLI fills this in
 
 
 @dataclass
@@ -126,6 +127,11 @@ class Registry:
     def _register(
         self, kind: str, plugin: Plugin, name: str, target: Any, summary: str = "", **extra: Any
     ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise TypeError(f"register takes the {kind}'s name first, as text, and got {name!r}")
+        if kind == "command" and name.casefold() in OWN_COMMANDS:
+            plugin.report(f"reuses the command name '{name}', which zoo keeps.")
+            return
         entry = Entry(kind, plugin, name, target, summary, **extra)
         holder = self._entries[kind].setdefault(name.casefold(), entry)
         if holder is not entry:

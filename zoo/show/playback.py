@@ -63,7 +63,9 @@ def play(
     if path:
         check_name(path)
     changes, foreign = env_section(settings), Foreign(trust_pickle, vec_normalize)
-    policy, recipe = (None, _by_hand(env, weights, changes)) if human else pair(weights, env, changes, foreign)
+    policy, recipe = (
+        (None, _by_hand(env, weights, changes)) if human else pair(weights, env, changes, foreign)
+    )
     windowed = human or (path is None and has_display())
     if not windowed or options.max_steps:
         recipe, _ = bounded(recipe, options.max_steps)

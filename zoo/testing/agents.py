@@ -108,7 +108,11 @@ class Trial:
                 f"{batch!r:.200}.",
             )
         require(
-            np.allclose(policy.predict(self.observations[0], deterministic=True)[0], actions[0][0], atol=1e-4),
+            np.allclose(
+                policy.predict(self.observations[0], deterministic=True)[0],
+                actions[0][0],
+                atol=1e-4,
+            ),
             "The policy acts differently on one observation than on the same one in a batch.",
         )
         require(

@@ -77,8 +77,8 @@ def _samples(kind: type[Buffer]) -> None:
 
 
 def _repeats(kind: type[Buffer]) -> None:
-    runs = [_use(kind(CAPACITY, np.random.default_rng(0)), 1, 120) for _ in range(2)]
-    require(not difference(*runs), "Two buffers with one seed sample differently. Use self.rng.")
+    a, b = (_use(kind(CAPACITY, np.random.default_rng(0)), 1, 120) for _ in range(2))
+    require(not difference(a, b), "Two buffers with one seed sample differently. Use self.rng.")
 
 
 def _resumes(kind: type[Buffer]) -> None:

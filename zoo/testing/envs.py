@@ -71,7 +71,8 @@ def _episodes(recipe: Recipe, seed: int = 0) -> list[dict[str, Any]]:
             isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict),
             "reset has to give (observation, info).",
         )
-        return [{"observation": deepcopy(start[0]), "reward": 0}, *_play(env)]
+        trace = [{"observation": deepcopy(start[0]), "reward": 0}, *_play(env)]
+    return trace
 
 
 def _where(path: str) -> str:
@@ -165,7 +166,9 @@ def _snapshots(recipe: Recipe) -> None:
             other.reset(seed=99)
             for _ in range(2):
                 require(
-                    not difference(other.restore(saved), last.get("next start", last["observation"])),
+                    not difference(
+                        other.restore(saved), last.get("next start", last["observation"])
+                    ),
                     "restore has to give the observation at the time of the snapshot.",
                 )
                 if found := difference(future, _play(other, 100)):
@@ -203,8 +206,8 @@ def _batch(recipe: Recipe) -> None:
             == (env.observation_space, env.action_space),
             "The vector form has other spaces than the single env.",
         )
-        runs = [(deepcopy(each.reset(seed=0)[0]), _play_batch(each, STEPS)) for each in (a, b)]
-        require(not difference(*runs), "Two vector envs with one seed play different games.")
+        one, other = ((deepcopy(v.reset(seed=0)[0]), _play_batch(v, STEPS)) for v in (a, b))
+        require(not difference(one, other), "Two vector envs with one seed play different games.")
         if isinstance(a, VectorSnapshots) and isinstance(b, VectorSnapshots):
             b.reset(seed=99)
             b.restore(stored(a.snapshot()))

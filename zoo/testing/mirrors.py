@@ -33,14 +33,19 @@ def check_mirror(recipe: Recipe) -> None:
         ):
             require(_close(reflect(reflect(values)), values), f"Mirroring {what} twice changes it.")
         if mirror.snapshot is None or not isinstance(env, Snapshots):
-            raise Skip("Only with snapshots and Mirror(snapshot=...) can a mirrored game be played.")
+            raise Skip(
+                "Only with snapshots and Mirror(snapshot=...) can a mirrored game be played."
+            )
         _play_both(env, twin, mirror, observation)
 
 
 def _play_both(env: Any, twin: Any, mirror: Any, observation: Any) -> None:
     misses = 0
     for _ in range(STEPS):
-        shown, expected = twin.restore(mirror.snapshot(env.snapshot())), mirror.observations(observation)
+        shown, expected = (
+            twin.restore(mirror.snapshot(env.snapshot())),
+            mirror.observations(observation),
+        )
         if not _close(shown, expected):
             entries = np.flatnonzero(~np.isclose(shown, expected, rtol=1e-4, atol=1e-4))
             raise Fault(
