@@ -30,7 +30,9 @@ class Categorical(nn.Module):
 
     def choose(self, outputs: Array, rng: np.random.Generator | None) -> Array:
         """The likeliest choices, or with `rng` a sample by the Gumbel-max trick."""
-        scores = outputs if rng is None else outputs + rng.gumbel(size=outputs.shape)
+        scores = outputs
+        if rng is not None:  # minus the log of an exponential is a Gumbel, and cheaper to draw
+            scores = outputs - np.log(rng.standard_exponential(outputs.shape, np.float32) + 1e-30)
         return np.stack([scores[:, part].argmax(1) for part in self._slices], axis=1)
 
     def for_env(self, choices: Array) -> Array:

@@ -1,5 +1,6 @@
 """Opens a model.zip that SB3 saved. That runs the pickles inside, so the user must trust it."""
 
+import json
 import logging
 import pickle
 import warnings
@@ -24,13 +25,13 @@ NEEDED = ("policy_class", "policy_kwargs", "observation_space", "action_space")
 def import_model(
     path: Path, env: gymnasium.Env[Any, Any] | None, trust_pickle: bool, statistics: Path | None
 ) -> zoo.Policy:
-    _require_model(path)
+    plain = _plain_data(path)
     if not trust_pickle:
         raise zoo.ZooError(
             f"{path} is a Stable-Baselines3 model. Those hold pickles, and opening a pickle runs "
             "any code that its author put there. If you trust the file, add --trust-pickle."
         )
-    network, data = _network(path)
+    network = _network(path, plain)
     space = network.observation_space
     if env is not None and channels_first_space(env.observation_space) == space:
         space = env.observation_space  # SB3 turned the env's pictures before the model saw them
@@ -40,32 +41,34 @@ def import_model(
         policy.normalize = _normalizer(statistics, network).normalize_obs
     elif nearby := sorted(path.parent.glob("*/vecnormalize.pkl")):  # where rl-zoo3 keeps them
         log.warning("This model may play badly without --vec-normalize %s.", nearby[0])
-    elif isinstance(network, ActorCriticPolicy) and data.get("_last_original_obs") is not None:
+    elif isinstance(network, ActorCriticPolicy) and plain.get("_last_original_obs") is not None:
         log.warning("This model had a VecNormalize, and may play badly without --vec-normalize.")
     return policy
 
 
-def _require_model(path: Path) -> None:
+def _plain_data(path: Path) -> dict[str, Any]:
+    """The model's attributes, with its pickles still as text."""
     try:
         with zipfile.ZipFile(path) as archive:
-            names = set(archive.namelist())
-    except (OSError, zipfile.BadZipFile) as error:
+            if {"data", "policy.pth"} <= set(archive.namelist()):
+                return dict(json.loads(archive.read("data")))
+    except (OSError, ValueError, zipfile.BadZipFile) as error:
         raise zoo.ZooError(f"{path} cannot be read ({error}). Get a fresh copy.") from error
-    if not {"data", "policy.pth"} <= names:
-        raise zoo.ZooError(
-            f"{path} is a zip file, and not one that Stable-Baselines3 saved. Unpack it, and give "
-            "the run folder or the model inside."
-        )
+    raise zoo.ZooError(
+        f"{path} is a zip file, and not one that Stable-Baselines3 saved. Unpack it, and give "
+        "the run folder or the model inside."
+    )
 
 
-def _network(path: Path) -> tuple[BasePolicy, dict[str, Any]]:
+def _network(path: Path, plain: dict[str, Any]) -> BasePolicy:
     """The policy alone, so the algorithm's schedules and buffers need not load."""
     data: Any
     try:
-        # SB3 only warns of what it cannot unpickle, and most of that is not needed here.
+        unread = {name: value for name, value in plain.items() if name not in NEEDED}
+        # Of some things that it cannot unpickle, SB3 only warns.
         with warnings.catch_warnings(record=True) as failures:
             warnings.simplefilter("always")
-            data, parameters, _ = load_from_zip_file(path, device="cpu")
+            data, parameters, _ = load_from_zip_file(path, custom_objects=unread, device="cpu")
         if missing := [name for name in NEEDED if name not in data]:
             causes = (str(f.message) for f in failures if f" {missing[0]}." in str(f.message))
             raise ValueError(f"its {missing[0]}: {next(causes, 'missing').splitlines()[-1]}")
@@ -85,7 +88,7 @@ def _network(path: Path) -> tuple[BasePolicy, dict[str, Any]]:
         ) from error
     if hasattr(network, "lstm_actor"):
         raise zoo.ZooError(f"{path} holds a recurrent policy, and zoo plays none. Use SB3 for it.")
-    return network, data
+    return network
 
 
 def _normalizer(path: Path, network: BasePolicy) -> VecNormalize:

@@ -45,7 +45,7 @@ def test_it_learns_from_each_kind_of_observation(observations):
 @pytest.mark.parametrize("agent", ["a2c", "ppo"])
 def test_it_learns_each_kind_of_action(agent, actions):
     """The best single action, whatever the cue, pays 0.5."""
-    settings = SHORT | {"agent.learning_rate": 1e-2}
+    settings = SHORT | {"agent.learning_rate": 1e-2, "agent.log_std_init": -1}
     assert learned(agent, toys.cue(actions=actions), 3200, settings)["return"] > 0.85
 
 

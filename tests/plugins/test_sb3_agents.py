@@ -13,7 +13,7 @@ TINY = {"agent.hidden": [16], "run.evaluations": 0, "run.threads": 1, "agent.lea
 REPLAY = {"agent.batch_size": 32, "agent.learning_starts": 50, "agent.buffer_size": 150}
 OWN = {
     "sb3-a2c": {},
-    "sb3-ppo": {"agent.n_steps": 8},
+    "sb3-ppo": {"agent.n_steps": 8, "agent.batch_size": 16},
     "sb3-dqn": REPLAY | {"agent.train_freq": 1, "agent.target_update_interval": 20},
     "sb3-ddpg": REPLAY | {"agent.noise_std": 0.4},
     "sb3-td3": REPLAY | {"agent.noise_std": 0.4},
@@ -31,7 +31,7 @@ def train(agent, env, steps, settings=None, **arguments):
 def test_each_learns_and_its_stored_weights_show_it(agent):
     """The best single action, whatever the cue, pays 0.5."""
     env = toys.cue(actions="Box" if agent in CONTINUOUS else "Discrete")
-    run = train(agent, env, 600, {"agent.normalize_observations": True})["run"]
+    run = train(agent, env, 600, {"agent.normalize_observations": True, "run.envs": 2})["run"]
     assert zoo.evaluate(env, run)["metrics"]["return"]["mean"] > 0.75
 
 
@@ -60,8 +60,8 @@ def test_resuming_is_exact_with_normalisers_a_schedule_and_a_wrapped_replay(agen
 def test_a_replay_of_dicts_resumes(stop_at):
     env = toys.cue("Dict")
     with stop_at(60):
-        train("sb3-dqn", env, 70, out="run", time="1h")
-    assert zoo.resume("run", env=env)["steps"] == 70
+        train("sb3-dqn", env, 72, out="run", time="1h")
+    assert zoo.resume("run", env=env)["steps"] == 72
 
 
 def test_schedules_follow_the_whole_run():

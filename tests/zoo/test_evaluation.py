@@ -90,7 +90,8 @@ def test_a_new_run_starts_from_the_whole_network(train_small, small_run):
     train_small("run", 1, {"agent.learning_rate": 1e-12}, weights=small_run, seed=9)
     old, new = (zoo.load(run).network.state_dict() for run in (small_run, "run"))
     assert "critic.weight" in old
-    for name in old:
+    assert new["inputs.moments.count"] > old["inputs.moments.count"]
+    for name in (name for name in old if "moments" not in name):
         np.testing.assert_allclose(new[name], old[name], atol=1e-9)
 
 
