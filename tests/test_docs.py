@@ -1,0 +1,53 @@
+"""The manual's code runs, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]
+
+
+def code(page, language="python"):
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def ran(page):
+    names = {}
+    exec("\n".join(code(page)), names)
+    return names
+
+
+def test_the_plugin_guide_makes_a_package_that_passes_and_learns(pip_install, finished):
+    Path("dial").mkdir()
+    Path("dial/zoo_dial.py").write_text("\n".join(code("plugins.md")))
+    Path("dial/pyproject.toml").write_text(
+        '[build-system]\nrequires = []\nbuild-backend = "hatchling.build"\n'
+        '[project]\nname = "zoo-dial"\nversion = "1"\n' + code("plugins.md", "toml")[0]
+    )
+    pip_install("./dial")
+    assert finished("check", "dial")["passed"]
+    assert finished("check", "averager", "--env", "dial")["passed"]
+    result = finished("train", "averager", "dial", "--steps", "2k")
+    assert result["best"]["metrics"]["return"] == 1
+    assert Path(result["run"], "status.txt").read_text() == "finished"
+
+
+def test_the_usage_page_runs():
+    names = ran("usage.md")
+    assert names["scores"]["episodes"] == 20
+    assert names["action"] in names["env"].action_space
+
+
+def test_the_sb3_page_runs(command):
+    assert ran("sb3.md")["mean"] > 80
+    words = code("sb3.md", "sh")[0].splitlines()[0].split()[1:]
+    assert command(*words, "--json")["episodes"] == 100
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
