@@ -9,9 +9,12 @@ from typing import TYPE_CHECKING, Any
 from zoo.envs.gymnasium_ids import register_with_gymnasium
 
 if TYPE_CHECKING:
-    from zoo.envs.capabilities import Keyboard, Mirror, Snapshots, VectorSnapshots
+    from zoo.envs.capabilities import Keyboard, Snapshots, VectorSnapshots
+    from zoo.envs.mirror import Mirror
     from zoo.envs.recipe import make, make_vec
     from zoo.errors import ZooError
+    from zoo.games.pool import Pool
+    from zoo.games.round_robin import tournament
     from zoo.plugins.hookspecs import hookimpl
     from zoo.plugins.registry import lookup
     from zoo.policies.base import Policy
@@ -30,6 +33,7 @@ __all__ = [
     "Keyboard",
     "Mirror",
     "Policy",
+    "Pool",
     "Settings",
     "Setup",
     "Snapshots",
@@ -44,14 +48,18 @@ __all__ = [
     "play",
     "plot",
     "resume",
+    "tournament",
     "train",
 ]
 
 # Each name is imported on first use, so that `zoo --help` and `zoo list` stay quick.
 _HOMES = {
-    "envs.capabilities": ("Keyboard", "Mirror", "Snapshots", "VectorSnapshots"),
+    "envs.capabilities": ("Keyboard", "Snapshots", "VectorSnapshots"),
+    "envs.mirror": ("Mirror",),
     "envs.recipe": ("make", "make_vec"),
     "errors": ("ZooError",),
+    "games.pool": ("Pool",),
+    "games.round_robin": ("tournament",),
     "plugins.hookspecs": ("hookimpl",),
     "plugins.registry": ("lookup",),
     "policies.base": ("Policy",),

@@ -9,7 +9,9 @@ import gymnasium
 import numpy as np
 
 from zoo import settings as settings_module
+from zoo.envs.mirror import Mirror
 from zoo.envs.monitor import Monitor
+from zoo.errors import ZooError
 from zoo.policies.base import Policy
 from zoo.state import State, Stateful
 
@@ -24,6 +26,24 @@ class Setup:
     """A `VectorEnv` with same-step autoreset, already reset. `env.observation` is the latest."""
     rng: np.random.Generator
     device: str
+    mirror: Mirror | None = None
+    """The symmetry that the env declares, if any."""
+
+    def mirroring(self, mode: str) -> dict[str, Any]:
+        """Settle an agent's `mirror` setting: auto, canonical, augment or off.
+
+        Gives what its policy has to record: the mode as "mirror", and as "symmetry" the mirror's
+        data if the policy cannot act without it.
+        """
+        if mode == "auto":
+            mode = "canonical" if self.mirror else "off"
+        if mode != "off" and not self.mirror:
+            raise ZooError(
+                f"agent.mirror={mode} needs an env that declares a mirror, and with these settings "
+                "this one does not. Use agent.mirror=off."
+            )
+        symmetry = self.mirror.as_data() if self.mirror and mode == "canonical" else None
+        return {"mirror": mode, "symmetry": symmetry}
 
 
 class Agent(Stateful, ABC):
@@ -63,6 +83,12 @@ class Buffer(ABC):
     @abstractmethod
     def sample(self, size: int) -> Rows:
         """`size` of the stored rows, where `size` is at most `len(self)`."""
+
+    def prioritize(self, priorities: Any) -> None:  # noqa: B027
+        """Take a tensor of positive priorities for the rows of the last sample, or ignore it.
+
+        A buffer that heeds them adds the column "chances" to its samples: that of drawing each row.
+        """
 
     @abstractmethod
     def __len__(self) -> int: ...

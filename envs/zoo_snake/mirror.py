@@ -23,6 +23,7 @@ def mirror_of(settings: SnakeSettings) -> zoo.Mirror | None:
         observation_order=order,
         observation_signs=signs,
         action_order=(2, 1, 0),
+        deciding=[FOOD_RIGHT % len(order)],
         snapshot=partial(_reflected, settings.size),
     )
 

@@ -24,6 +24,7 @@ class A2C(zoo.Agent):
     def __init__(self, setup: zoo.Setup, settings: A2CSettings) -> None:
         env, self.settings = setup.env, settings
         architecture = settings.model_dump(include=set(Architecture.model_fields))
+        architecture |= setup.mirroring(settings.mirror)
         self.policy = ActorCriticPolicy(
             env.single_observation_space, env.single_action_space, **architecture
         )

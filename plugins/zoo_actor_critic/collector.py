@@ -1,7 +1,6 @@
 """Plays the current policy for a rollout, and works out its advantages."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +10,7 @@ import zoo
 from zoo_actor_critic.policy import ActorCritic
 from zoo_actor_critic.returns import Array, RewardScale, advantages
 from zoo_actor_critic.settings import A2CSettings
+from zoo_actor_critic.view import View
 
 
 class Collector(nn.Module):
@@ -21,6 +21,7 @@ class Collector(nn.Module):
         self.env, self.rng, self.settings = setup.env, setup.rng, settings
         scale = RewardScale(setup.env.num_envs, settings.gamma)
         self.reward_scale = scale if settings.normalize_rewards else None
+        self.view = View(setup, settings.mirror)
 
     def forward(self, network: ActorCritic) -> tuple[dict[str, Tensor], tuple[Tensor, Tensor]]:
         """A row for each step, and what `network` gave for those rows, with its gradients.
@@ -30,7 +31,8 @@ class Collector(nn.Module):
         env, distribution, length = self.env, network.distribution, self.settings.n_steps
         rewards, final_values = np.zeros((2, length, env.num_envs), np.float32)
         ended = np.empty((length, env.num_envs), bool)
-        parts = network.tensors(env.observation)
+        view = self.view
+        parts = network.tensors(view.look())
         observed = {name: part.new_empty(length, *part.shape) for name, part in parts.items()}
         outputs, values, choices = [], [], []
 
@@ -38,18 +40,20 @@ class Collector(nn.Module):
             # Through `.data`, or autograd would take each step's write for a change to the last.
             output, value = network({k: observed[k][t].data.copy_(v) for k, v in parts.items()})
             choice = distribution.choose(output.numpy(force=True), self.rng)
-            _, rewards[t], terminated, truncated, _ = env.step(distribution.for_env(choice))
+            actions = view.for_env(distribution.for_env(choice))
+            _, rewards[t], terminated, truncated, _ = env.step(actions)
             ended[t] = terminated | truncated
             if (cut_short := truncated & ~terminated).any():
-                final_values[t, cut_short] = _values(network, env.final_observations(cut_short))
-            parts = network.tensors(env.observation)
+                final_values[t, cut_short] = _values(network, network.tensors(view.last(cut_short)))
+            view.begin(ended[t])
+            parts = network.tensors(view.look())
             outputs.append(output)
             values.append(value)
             choices.append(choice)
 
         all_values = torch.cat(values)
         own = all_values.numpy(force=True).reshape(rewards.shape)
-        following = np.vstack([own[1:], _values(network, env.observation)])
+        following = np.vstack([own[1:], _values(network, parts)])
         if self.reward_scale:
             rewards = self.reward_scale(rewards, ended)
         gamma, lam = self.settings.gamma, self.settings.gae_lambda
@@ -67,6 +71,6 @@ class Collector(nn.Module):
 
 
 @torch.no_grad()
-def _values(network: ActorCritic, observations: Any) -> Array:
-    values: Tensor = network(network.tensors(observations))[1]
+def _values(network: ActorCritic, parts: Mapping[str, Tensor]) -> Array:
+    values: Tensor = network(parts)[1]
     return values.numpy(force=True)

@@ -27,6 +27,8 @@ class Architecture(zoo.Settings):
     """Whether actor and critic share all but their last layers."""
     normalize_observations: bool = False
     """Whether vector inputs are standardised by running statistics, which the weights keep."""
+    mirror: Literal["off", "canonical", "augment"] = "off"
+    """How the env's symmetry is used: the network sees one side alone, or episodes of either."""
 
 
 class ActorCritic(nn.Module):
@@ -70,23 +72,36 @@ class ActorCriticPolicy(zoo.Policy):
     kind = "actor-critic"
 
     def __init__(
-        self, observation_space: Space[Any], action_space: Space[Any], **config: Any
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        symmetry: Mapping[str, Any] | None = None,
+        **config: Any,
     ) -> None:
-        architecture = Architecture(**config)
-        super().__init__(observation_space, action_space, **architecture.model_dump())
-        self.network = ActorCritic(observation_space, action_space, architecture)
+        shape = Architecture(**config)
+        super().__init__(observation_space, action_space, **shape.model_dump(), symmetry=symmetry)
+        self.network = ActorCritic(observation_space, action_space, shape)
+        self.canonical = zoo.Mirror(**symmetry) if symmetry else None
 
     def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
-        outputs, distribution = self._outputs(observations).numpy(), self.network.distribution
-        return distribution.for_env(
-            distribution.choose(outputs, None if deterministic else self.rng)
-        )
+        (outputs, flips), distribution = self._outputs(observations), self.network.distribution
+        choices = distribution.choose(outputs.numpy(), None if deterministic else self.rng)
+        actions = distribution.for_env(choices)
+        return self.canonical.actions(actions, flips) if self.canonical else actions
 
     def probabilities(self, observations: Any) -> NDArray[Any] | None:
         if not isinstance(self.action_space, spaces.Discrete):
             return None
-        return self._outputs(observations).softmax(1).numpy()
+        outputs, flips = self._outputs(observations)
+        rows = outputs.softmax(1).numpy()
+        if self.canonical:
+            rows[flips] = rows[flips][:, self.canonical.actions(range(rows.shape[1]))]
+        return rows
 
     @torch.no_grad()
-    def _outputs(self, observations: Any) -> Tensor:
-        return self.network.outputs(self.network.tensors(observations)).cpu()
+    def _outputs(self, observations: Any) -> tuple[Tensor, Any]:
+        """The actor's outputs, and which observations were mirrored for it."""
+        flips = self.canonical and self.canonical.flips(observations)
+        if self.canonical:
+            observations = self.canonical.observations(observations, flips)
+        return self.network.outputs(self.network.tensors(observations)).cpu(), flips

@@ -13,6 +13,7 @@ from zoo.envs.capabilities import Keyboard, Snapshots
 from zoo.envs.recipe import Recipe
 from zoo.envs.spaces import layout
 from zoo.errors import ZooError, suggest
+from zoo.games.joint import is_two_player
 from zoo.plugins.catalog import catalog
 from zoo.plugins.registry import Entry, registry
 from zoo.policies.weights import Weights
@@ -22,7 +23,7 @@ from zoo.storage.files import user_path
 from zoo.storage.spaces import space_from_data
 from zoo.training.config import RunSettings
 
-KINDS = ("agent", "buffer", "network", "policy", "env")
+KINDS = ("agent", "buffer", "pool", "network", "policy", "env")
 
 
 def describe(name: str) -> dict[str, Any]:
@@ -69,6 +70,7 @@ def _env(entry: Entry) -> dict[str, Any]:
     if not any(field.is_required() for field in recipe.model().model_fields.values()):
         with recipe.make() as env:
             offers = {
+                "two players": is_two_player(env),
                 "batched": entry.vector,
                 "snapshots": isinstance(env, Snapshots),
                 "mirror": getattr(env.unwrapped, "mirror", None),
@@ -83,7 +85,10 @@ def _env(entry: Entry) -> dict[str, Any]:
             }
     shipped = [weights.name for weights in catalog().shipped(entry.name)]
     policies = [*shipped, *entry.scripted, "random"]
-    return facts | {"weights": policies, "settings": _declared(recipe.model(), "env")}
+    settings = _declared(recipe.model(), "env")
+    if facts and "two players" not in facts["capabilities"]:
+        settings = [row for row in settings if row["name"] != "env.opponent" or row["default"]]
+    return facts | {"weights": policies, "settings": settings}
 
 
 def _declared(model: type[BaseModel], section: str) -> list[dict[str, Any]]:
@@ -121,6 +126,7 @@ def _run(folder: Path) -> dict[str, Any]:
 
 def _weights(file: Path) -> dict[str, Any]:
     weights = Weights.read(file)
+    config = {key: value for key, value in weights.config.items() if key != "symmetry"}
     return {
         "kind": "weights",
         "file": str(file),
@@ -128,5 +134,5 @@ def _weights(file: Path) -> dict[str, Any]:
         "observations": layout(space_from_data(weights.observation_space)),
         "actions": str(space_from_data(weights.action_space)),
         "versions": weights.versions,
-        "settings": _dotted(agent=weights.config, env=weights.env_settings),
+        "settings": _dotted(agent=config, env=weights.env_settings),
     }

@@ -75,6 +75,7 @@ for command in (
     training.resume,
     playing.play,
     playing.evaluate,
+    playing.tournament,
     browsing.plot,
     browsing.list_,
     browsing.info,

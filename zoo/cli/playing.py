@@ -1,4 +1,4 @@
-"""`zoo play` and `zoo eval`."""
+"""`zoo play`, `zoo eval` and `zoo tournament`."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import click
 import zoo
 from zoo.cli.options import reports, set_option
 from zoo.cli.text import number, table
+from zoo.storage.files import next_free
 
 weights_option = click.option(
     "--weights",
@@ -16,6 +17,11 @@ weights_option = click.option(
     callback=lambda ctx, option, value: value or None,
     help="A weights file, a run folder, or a name from `zoo list weights`.  "
     "[default: the best shipped for ENV]",
+)
+opponent_option = click.option(
+    "--opponent",
+    metavar="W",
+    help="Who plays the other side of a two-player game.  [default: its best scripted player]",
 )
 mode_option = click.option(
     "--deterministic/--stochastic",
@@ -34,7 +40,8 @@ statistics_option = click.option(
 def _show(result: dict[str, Any]) -> None:
     mode = {True: "deterministic", False: "stochastic", None: "by hand"}[result["deterministic"]]
     count = f"{result['episodes']:,} episode{'' if result['episodes'] == 1 else 's'}"
-    click.echo(f"{result['env']}: {count}, {mode}, seed {result['seed']}")
+    against = f" against {result['opponent']}" if result["opponent"] else ""
+    click.echo(f"{result['env']}: {count}{against}, {mode}, seed {result['seed']}")
     rows = [
         (name, number(m["mean"]), number(m["std"]), " to ".join(map(number, m["ci95"] or ())))
         for name, m in result["metrics"].items()
@@ -54,6 +61,7 @@ def _show(result: dict[str, Any]) -> None:
 @click.command()
 @click.argument("env")
 @weights_option
+@opponent_option
 @click.option("--human", is_flag=True, help="Play it yourself.")
 @click.option("--record", metavar="FILE", help="Write a .gif or an .mp4. This needs no display.")
 @click.option("--episodes", metavar="N", help="[default: until you quit, or 1 in a recording]")
@@ -77,6 +85,7 @@ def play(**arguments: Any) -> dict[str, Any]:
 @click.command("eval")
 @click.argument("env")
 @weights_option
+@opponent_option
 @click.option("--episodes", metavar="N", default="100", show_default=True)
 @click.option("--seed", type=int, metavar="S", default=0, show_default=True)
 @mode_option
@@ -88,3 +97,34 @@ def play(**arguments: Any) -> dict[str, Any]:
 def evaluate(**arguments: Any) -> dict[str, Any]:
     """Score a policy on ENV over many episodes."""
     return zoo.evaluate(**arguments)
+
+
+def _show_tournament(result: dict[str, Any]) -> None:
+    click.echo(
+        f"{result['env']}: {result['episodes']:,} games for each pair, seed {result['seed']}"
+    )
+    rows = [
+        (
+            player["name"],
+            f"{player['rating']:+.0f}",
+            " to ".join(f"{end:+.0f}" for end in player["ci95"]),
+            *(player[key] for key in ("wins", "draws", "losses")),
+        )
+        for player in result["players"]
+    ]
+    table(("player", "Elo", "95% interval", "won", "drawn", "lost"), rows)
+    click.echo(f"Drawn to {result['plot']}")
+
+
+@click.command()
+@click.argument("env")
+@click.argument("weights", metavar="W...", nargs=-1, required=True)
+@click.option("--episodes", metavar="N", default="200", show_default=True, help="For each pair.")
+@click.option("--seed", type=int, metavar="S", default=0, show_default=True)
+@click.option("--out", metavar="FILE", help="The heat map.  [default: a new .png in runs/]")
+@set_option
+@trust_option
+@reports(_show_tournament)
+def tournament(out: str | None, **arguments: Any) -> dict[str, Any]:
+    """Play every W against every other in a two-player ENV, from both sides, and rate them."""
+    return zoo.tournament(out=out or next_free("tournament", ".png"), **arguments)

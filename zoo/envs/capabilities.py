@@ -1,6 +1,7 @@
 """What an environment may also offer. Code asks for these, never for an env's name.
 
-Four more are keys of `env.metadata`:
+A `Mirror` is one more. An env whose rewards are shaped or clipped may put the true return into an
+episode's last `info` as "raw_return", which zoo then reports. Four are keys of `env.metadata`:
 
 - "episode_metrics": names of numbers in an episode's last `info`. The first is its headline.
 - "action_names": a label for each discrete action.
@@ -8,12 +9,10 @@ Four more are keys of `env.metadata`:
 - "episodes_end": true if every episode ends by itself, so that evaluation needs no step limit.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, Protocol, runtime_checkable
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+RAW_RETURN = "raw_return"
 
 
 @runtime_checkable
@@ -46,31 +45,3 @@ class Keyboard(Protocol):
 
     def action_for_keys(self, keys: Sequence[str]) -> Any:
         """The action for the keys that are down, by their pygame names, the newest first."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Mirror:
-    """A symmetry of an env with flat observations, declared as its `mirror` attribute.
-
-    A mirrored vector is `signs * vector[order]`. Discrete action `a` mirrors to `action_order[a]`.
-    """
-
-    observation_signs: ArrayLike = 1
-    observation_order: ArrayLike | None = None
-    action_signs: ArrayLike = 1
-    action_order: ArrayLike | None = None
-    snapshot: Callable[[Any], Any] | None = None  # mirrors a snapshot, for `zoo check`
-
-    def observations(self, observations: ArrayLike) -> NDArray[Any]:
-        return _reflect(np.asarray(observations), self.observation_signs, self.observation_order)
-
-    def actions(self, actions: ArrayLike) -> NDArray[Any]:
-        actions = np.asarray(actions)
-        if actions.dtype.kind == "f":
-            return _reflect(actions, self.action_signs, self.action_order)
-        return actions if self.action_order is None else np.take(self.action_order, actions)
-
-
-def _reflect(vectors: NDArray[Any], signs: ArrayLike, order: ArrayLike | None) -> NDArray[Any]:
-    ordered = vectors if order is None else vectors[..., np.asarray(order)]
-    return np.asarray(ordered * np.asarray(signs), vectors.dtype)

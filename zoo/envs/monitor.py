@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 from numpy.typing import NDArray
 
-from zoo.envs.capabilities import VectorSnapshots
+from zoo.envs.capabilities import RAW_RETURN, VectorSnapshots
 from zoo.envs.spaces import stack
 from zoo.state import State
 
@@ -52,9 +52,10 @@ class Monitor(VectorWrapper):
         rows[:, 0], rows[:, 1] = self._returns[ended], self._lengths[ended]
         self._returns[ended] = self._lengths[ended] = 0
         final = self._info.get("final_info", {})
-        for column, name in enumerate(self.metrics[2:], 2):
+        for column, name in ((0, RAW_RETURN), *enumerate(self.metrics[2:], 2)):
             if name in final:
-                rows[:, column] = np.where(final[f"_{name}"][ended], final[name][ended], np.nan)
+                given = final[f"_{name}"][ended]
+                rows[given, column] = final[name][ended][given]
         return rows
 
     # Not `state_dict`, or an agent that keeps its env as an attribute would save it again.

@@ -5,21 +5,28 @@ import signal
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import gymnasium
-from gymnasium import wrappers
+from gymnasium import Space, wrappers
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from pydantic import Field, create_model
 
 from zoo.envs.capabilities import Snapshots
+from zoo.envs.mirror import Mirror, stacked
 from zoo.envs.snapshots import Env, VectorWithSnapshots, WithSnapshots, can_snapshot
 from zoo.envs.spaces import is_grid, leaves
 from zoo.errors import ZooError, one_line
+from zoo.games.joint import Joint, is_two_player
+from zoo.games.versus import VectorVersus, Versus
 from zoo.plugins.registry import Entry, registry
 from zoo.settings import Count, Settings, settings_class, validate
 
-EnvLike = str | Callable[..., Env]
+if TYPE_CHECKING:
+    from zoo.policies.base import Policy
+
+EnvLike = str | Callable[..., Any]
+Seat = Callable[[Space[Any], Space[Any]], "Policy"]  # gives the opponent for one player's spaces
 FACTORY = "<factory>"  # stands for the name of an env that Python code supplied
 
 
@@ -30,6 +37,8 @@ class WrapperSettings(Settings):
     """Steps after which an episode is truncated, or 0 for no limit."""
     frame_stack: int = Field(default=1, ge=1, le=64)
     """How many of the latest observations the policy sees at once."""
+    opponent: Any = None
+    """Who plays the other side of a two-player game: anything that --weights takes."""
 
 
 @dataclass(frozen=True)
@@ -68,9 +77,10 @@ class Recipe:
                 "If you trust it, give that name yourself: --env for `zoo resume`, or `env=`."
             )
         # The Gymnasium id of a registered env leads to it, and so to its presets and batched form.
-        if (spec := gymnasium.registry.get(self.name)) and not (
-            spec.kwargs or spec.max_episode_steps
-        ):
+        spec = gymnasium.registry.get(self.name)
+        if spec and spec.entry_point == "zoo:make" and set(spec.kwargs) == {"env"}:
+            return registry().get("env", spec.kwargs["env"])
+        if spec and not (spec.kwargs or spec.max_episode_steps):
             for entry in registry().entries("env"):
                 if entry.target == spec.entry_point:
                     return entry
@@ -93,39 +103,81 @@ class Recipe:
         """With checked settings, and with the defaults spelled out where the env declares them."""
         checked = validate(self.model(), self.settings, "env.")
         declared = hasattr(self.target(), "Settings")
-        return replace(self, settings=checked.model_dump(exclude_unset=not declared))
+        settings = checked.model_dump(exclude_unset=not declared)
+        if settings.get("opponent", "") is None and "opponent" in self._ours():
+            del settings["opponent"]  # most envs have no use for it
+        return replace(self, settings=settings)
+
+    def _ours(self) -> set[str]:
+        return set(WrapperSettings.model_fields) - set(settings_class(self.target()).model_fields)
 
     def _split(self) -> tuple[dict[str, Any], WrapperSettings]:
         own = dict(self.resolved().settings)
-        ours = set(WrapperSettings.model_fields) - set(settings_class(self.target()).model_fields)
-        wrapping = WrapperSettings(**{name: own.pop(name) for name in ours & set(own)})
+        wrapping = WrapperSettings(**{name: own.pop(name) for name in self._ours() & set(own)})
         return own, wrapping
+
+    def opponent(self) -> Any:
+        """Who has the second seat, if there is one. By default that is the last scripted player."""
+        scripted = () if self.factory else self.entry().scripted
+        return self._split()[1].opponent or ["random", *scripted][-1]
+
+    def _seat(self, observations: Space[Any], actions: Space[Any]) -> "Policy":
+        from zoo.policies.loading import opponent  # policies build envs, and so import this module
+
+        return opponent(self.opponent(), self, observations, actions)
 
     def make(self, render_mode: str | None = None) -> Env:
         if render_mode == "human":
             return wrappers.HumanRendering(self.make("rgb_array"))
-        return _build(self.name, self.target(), *self._split(), render_mode)
+        return _build(self.name, self.target(), *self._split(), render_mode, self._seat)
+
+    def mirror(self) -> Mirror | None:
+        """The env's symmetry, for observations as a policy sees them."""
+        frames = self._split()[1].frame_stack
+        with self.make() as env:
+            mirror, shape = getattr(env.unwrapped, "mirror", None), env.observation_space.shape
+        if not isinstance(mirror, Mirror) or shape is None or len(shape) != 1:
+            return None
+        return stacked(mirror, frames, shape[0] // frames) if frames > 1 else mirror
 
     def is_batched(self) -> bool:
         """Whether the env's own vector form can serve: zoo's wrappers need single envs."""
-        return bool(
-            not self.factory and self.entry().vector and self._split()[1] == WrapperSettings()
-        )
+        wrapping = self._split()[1]
+        plain = not wrapping.time_limit and wrapping.frame_stack == 1
+        return bool(plain and not self.factory and self.entry().vector)
 
     def make_vec(self, n: int, workers: bool = False, render_mode: str | None = None) -> VectorEnv:
         if n < 1:
             raise ZooError(f"A vector env needs at least one env, not {n}.")
-        own, wrapping = self._split()
+        wrapping = self._split()[1]
         if self.is_batched() and not workers:
-            entry = self.entry()
-            batched: VectorEnv = entry.load(entry.vector)(n, **own, **_drawing(render_mode))
-            if batched.metadata.get("autoreset_mode") != AutoresetMode.SAME_STEP:
-                raise ZooError(
-                    f"The vector form of '{self.name}' must reset in the step that ends an episode,"
-                    " and declare it: metadata['autoreset_mode'] = AutoresetMode.SAME_STEP."
-                )
-            return batched
-        build = partial(_build, self.name, self.target(), own, wrapping, render_mode)
+            vector = self._batched(n, render_mode)
+        else:
+            vector = self._vectorised(n, workers, render_mode)
+        if not is_two_player(vector):
+            _refuse_opponent(self.name, wrapping)
+        elif wrapping.frame_stack == 1:
+            pairs: Any = vector.single_observation_space, vector.single_action_space
+            return VectorVersus(vector, self._seat(pairs[0][0], pairs[1][0]))
+        return vector
+
+    def _batched(self, n: int, render_mode: str | None) -> VectorEnv:
+        entry = self.entry()
+        batched: VectorEnv = entry.load(entry.vector)(
+            n, **self._split()[0], **_drawing(render_mode)
+        )
+        if batched.metadata.get("autoreset_mode") != AutoresetMode.SAME_STEP:
+            raise ZooError(
+                f"The vector form of '{self.name}' must reset in the step that ends an episode, "
+                "and declare it: metadata['autoreset_mode'] = AutoresetMode.SAME_STEP."
+            )
+        return batched
+
+    def _vectorised(self, n: int, workers: bool, render_mode: str | None) -> VectorEnv:
+        own, wrapping = self._split()
+        # Opponents act on the whole batch, but a frame stack needs each env to have its own.
+        seat = self._seat if wrapping.frame_stack > 1 else None
+        build = partial(_build, self.name, self.target(), own, wrapping, render_mode, seat)
         with build() as probe:
             members = [partial(_member, build, os.getpid())] * n
             snapshots = isinstance(probe, Snapshots)
@@ -138,6 +190,11 @@ class Recipe:
         return VectorWithSnapshots(vector) if snapshots else vector
 
 
+def _refuse_opponent(name: str, wrapping: WrapperSettings) -> None:
+    if wrapping.opponent is not None:
+        raise ZooError(f"{name} has one player, and so no opponent. Drop that.")
+
+
 def _drawing(render_mode: str | None) -> dict[str, str]:
     """An env that never draws need not take the argument."""
     return {"render_mode": render_mode} if render_mode else {}
@@ -148,10 +205,12 @@ def _build(
     target: Callable[..., Env],
     own: Mapping[str, Any],
     wrapping: WrapperSettings,
-    render_mode: str | None = None,
+    render_mode: str | None,
+    seat: Seat | None,
 ) -> Env:
+    """With no `seat`, a two-player game stays a joint env."""
     try:
-        env = target(**own, **_drawing(render_mode))
+        env: Any = target(**own, **_drawing(render_mode))
     except ZooError:
         raise
     except Exception as error:
@@ -159,10 +218,17 @@ def _build(
             f"The env '{name}' could not be built ({one_line(error)}). Check its settings and that "
             "all it needs is installed."
         ) from error
-    if not isinstance(env, gymnasium.Env):
-        raise ZooError(f"'{name}' gave a {type(env).__name__}. It must give a gymnasium.Env.")
-    if wrapping.time_limit:
-        env = wrappers.TimeLimit(env, wrapping.time_limit)
+    if isinstance(env, gymnasium.Env):
+        _refuse_opponent(name, wrapping)
+        env = wrappers.TimeLimit(env, wrapping.time_limit) if wrapping.time_limit else env
+    elif hasattr(env, "possible_agents"):
+        env = Joint(name, env, wrapping.time_limit)
+        env = Versus(env, seat(env.observation_space[0], env.action_space[0])) if seat else env
+    else:
+        raise ZooError(
+            f"'{name}' gave a {type(env).__name__}. It must give a gymnasium.Env, or a PettingZoo "
+            "ParallelEnv with two players."
+        )
     if wrapping.frame_stack > 1:
         has_grids = any(is_grid(leaf) for leaf, _ in leaves(env.observation_space))
         env = wrappers.FrameStackObservation(env, wrapping.frame_stack)

@@ -49,6 +49,13 @@ def stack(space: Space[Any], values: Sequence[Any]) -> Any:
     return concatenate(space, values, batch)
 
 
+def select(batch: Any, rows: Any) -> Any:
+    """Some rows of a batch of any space."""
+    if isinstance(batch, dict):
+        return {key: select(part, rows) for key, part in batch.items()}
+    return tuple(select(part, rows) for part in batch) if isinstance(batch, tuple) else batch[rows]
+
+
 def layout(space: Space[Any]) -> str:
     """All of a space that a network depends on, which leaves out a Box's bounds and precision."""
     match space:

@@ -18,10 +18,11 @@ Register = Callable[..., None]
 
 @hookspec
 def zoo_register_envs(register: Register) -> None:
-    """Add Gymnasium envs. `register` also takes:
+    """Add Gymnasium envs, and PettingZoo `ParallelEnv`s with two players. `register` also takes:
 
     vector: a natively batched `VectorEnv`, built as `vector(num_envs, **settings)`.
     scripted: a mapping from names to `zoo.Policy` classes, built from the env's two spaces.
+        In a two-player game the last one is the default opponent.
     """
 
 
@@ -43,6 +44,11 @@ def zoo_register_networks(register: Register) -> None:
 @hookspec
 def zoo_register_buffers(register: Register) -> None:
     """Add subclasses of `zoo.Buffer`."""
+
+
+@hookspec
+def zoo_register_pools(register: Register) -> None:
+    """Add subclasses of `zoo.Pool`, which choose opponents in self-play."""
 
 
 @hookspec

@@ -21,6 +21,7 @@ PLURALS = {
     "agent": "agents",
     "env": "envs",
     "buffer": "buffers",
+    "pool": "pools",
     "network": "networks",
     "policy": "policies",
     "importer": "importers",

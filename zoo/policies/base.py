@@ -95,6 +95,9 @@ class RandomPolicy(Policy):
         space = self.action_space
         if isinstance(space, spaces.Discrete):
             return np.asarray(space.start + self.rng.integers(space.n, size=count), space.dtype)
+        if isinstance(space, spaces.Box) and space.is_bounded() and "float" in str(space.dtype):
+            drawn = self.rng.uniform(space.low, space.high, (count, *space.shape))
+            return np.asarray(drawn, space.dtype)
         space = deepcopy(space)
         space.seed(int(self.rng.integers(2**31)))
         actions: NDArray[Any] = stack(space, [space.sample() for _ in range(count)])

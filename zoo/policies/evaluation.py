@@ -11,8 +11,9 @@ from scipy.special import ndtri, stdtrit
 
 from zoo.envs.monitor import Episodes, Monitor
 from zoo.envs.recipe import EnvLike, Recipe
+from zoo.games.joint import is_two_player
 from zoo.policies.base import Policy
-from zoo.policies.loading import Foreign, WeightsLike, pair
+from zoo.policies.loading import Foreign, WeightsLike, label, pair
 from zoo.settings import Count, Seed, Settings, env_section, validate
 from zoo.storage.files import StrPath
 
@@ -29,6 +30,7 @@ def evaluate(
     env: EnvLike | None = None,
     weights: WeightsLike = None,
     *,
+    opponent: WeightsLike = None,
     episodes: int | str = 100,
     seed: int = 0,
     deterministic: bool | None = None,
@@ -39,12 +41,14 @@ def evaluate(
 ) -> dict[str, Any]:
     """Play `episodes` and give what `zoo eval --json` prints."""
     options = validate(Options, {"episodes": episodes, "seed": seed, "max_steps": max_steps})
-    policy, recipe = pair(weights, env, env_section(settings), Foreign(trust_pickle, vec_normalize))
+    foreign = Foreign(trust_pickle, vec_normalize)
+    policy, recipe = pair(weights, env, env_section(settings) | foreign.seated(opponent), foreign)
     recipe, limit = bounded(recipe, options.max_steps)
     mode = policy.deterministic if deterministic is None else deterministic
     names, rows = play_episodes(policy, recipe, options.episodes, options.seed, mode)
     return {
         "env": recipe.name,
+        "opponent": opponent_label(recipe, opponent),
         "episodes": len(rows),
         "deterministic": mode,
         "seed": options.seed,
@@ -52,6 +56,11 @@ def evaluate(
         "at_max_steps": int((rows[:, names.index("steps")] == limit).sum()),
         "metrics": {name: summarise(column) for name, column in zip(names, rows.T, strict=True)},
     }
+
+
+def opponent_label(recipe: Recipe, given: WeightsLike) -> str | None:
+    with recipe.make() as env:
+        return label(given or recipe.opponent()) if is_two_player(env) else None
 
 
 def bounded(recipe: Recipe, max_steps: int | None) -> tuple[Recipe, int | None]:

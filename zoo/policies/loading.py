@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,12 @@ class Foreign:
         with recipe.make() if recipe else nullcontext() as env:
             policy: Policy = importer.load()(path, env, self.trust_pickle, statistics)
         return policy
+
+    def seated(self, weights: WeightsLike) -> dict[str, Any]:
+        """The env setting for `--opponent`, if that is given."""
+        if isinstance(weights, str | PathLike) and user_path(weights).is_file():
+            weights = Foreign(self.trust_pickle).open(user_path(weights), None) or weights
+        return {} if weights is None else {"opponent": weights}
 
 
 def load(
@@ -106,8 +113,12 @@ def _scripts(recipe: Recipe) -> dict[str, Any]:
     return {"random": RandomPolicy} | {name.casefold(): target for name, target in own.items()}
 
 
+def _script_class(target: Any, recipe: Recipe) -> Any:
+    return recipe.entry().load(target) if isinstance(target, str) else target
+
+
 def _scripted(target: Any, name: str, recipe: Recipe) -> tuple[Policy, Recipe]:
-    script = recipe.entry().load(target) if isinstance(target, str) else target
+    script = _script_class(target, recipe)
     given = recipe.resolved().settings
     for key, needed in script.env_settings.items():
         if key in recipe.settings and given[key] != needed:
@@ -149,17 +160,44 @@ def locate(weights: StrPath | None, recipe: Recipe | None) -> Path:
     raise ZooError(f"There is no weights file, run folder or policy called '{weights}'. {advice}")
 
 
+def opponent(
+    weights: StrPath | Policy, recipe: Recipe, observations: Space[Any], actions: Space[Any]
+) -> Policy:
+    """The policy for a seat with these spaces. The env settings in its weights play no part."""
+    if isinstance(weights, Policy):
+        policy = weights
+    elif not isinstance(weights, str | PathLike):
+        raise ZooError(f"An opponent is a name, a path or a zoo.Policy, and not {weights!r}.")
+    elif script := _scripts(recipe).get(_name(weights)):
+        policy = _script_class(script, recipe)(observations, actions)
+    else:
+        policy = Weights.read(locate(weights, recipe)).build()
+    subject = f"The weights of the opponent '{label(weights)}'"
+    _compare(subject, policy, recipe.name, observations, actions)
+    return policy
+
+
+def label(weights: WeightsLike) -> str:
+    """What to call a policy in a report."""
+    if isinstance(weights, Policy):
+        return weights.kind or type(weights).__name__
+    return "shipped weights" if weights is None else str(weights)
+
+
 def check_fit(policy: Policy, recipe: Recipe) -> None:
     with recipe.make() as env:
-        sides: list[tuple[str, Space[Any], Space[Any]]] = [
-            ("observations", policy.observation_space, env.observation_space),
-            ("actions", policy.action_space, env.action_space),
-        ]
-    for what, ours, theirs in sides:
-        describe = layout if what == "observations" else str
-        if describe(ours) != describe(theirs):
+        _compare("These weights", policy, recipe.name, env.observation_space, env.action_space)
+
+
+def _compare(
+    subject: str, policy: Policy, env: str, observations: Space[Any], actions: Space[Any]
+) -> None:
+    for what, ours, theirs in (
+        ("observations", layout(policy.observation_space), layout(observations)),
+        ("actions", str(policy.action_space), str(actions)),
+    ):
+        if ours != theirs:
             raise ZooError(
-                f"These weights do not fit {recipe.name}: their {what} are {describe(ours)}, and "
-                f"the env's are {describe(theirs)}. Use the env and settings that they were "
-                "trained with, which `zoo info` shows."
+                f"{subject} do not fit {env}: their {what} are {ours}, and the env's are {theirs}. "
+                "Use the env and settings that they were trained with, which `zoo info` shows."
             )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from zoo.envs.capabilities import Keyboard
+from zoo.envs.capabilities import RAW_RETURN, Keyboard
 from zoo.envs.recipe import Recipe
 from zoo.envs.spaces import stack
 from zoo.errors import ZooError, one_line
@@ -62,6 +62,7 @@ class Game:
         self.score += float(reward)
         self.over = bool(terminated or truncated)
         if self.over:
+            self.score = float(self.info.get(RAW_RETURN, self.score))
             own = [float(self.info.get(name, np.nan)) for name in self.metrics[2:]]
             self.finished.append([self.score, self.steps, *own])
         self._consider(observation)

@@ -16,12 +16,13 @@ INNER = PANEL - 2 * MARGIN
 BACK, TRACK, BAR, CHOSEN = "#12161f", "#222a39", "#51607a", "#4ade80"
 TEXT, FAINT, NOTICE = "#e8edf5", "#8b97ab", "#fbbf24"
 BARS_TOP, BARS_HEIGHT, MOST_BARS = 240, 168, 12
+VERDICTS = {"win": "won", "draw": "drawn", "loss": "lost"}
 Bar = tuple[str, float, float, str, bool]  # label, start and end as shares, value, chosen
 
 
 class Panel:
-    def __init__(self, game: Game, player: str) -> None:
-        self.game, self.player = game, player
+    def __init__(self, game: Game, player: str, opponent: str | None = None) -> None:
+        self.game, self.player, self.opponent = game, player, opponent
         self._fonts: dict[int, pygame.font.Font] = {}
         height, width, _ = game.picture().shape
         scale = min(HEIGHT / height, WIDEST / width)
@@ -41,17 +42,31 @@ class Panel:
 
         self._write(game.name, 0, 20, 22)
         self._write(self.player, 0, 52, 13, FAINT)
-        scores = {name: game.info[name] for name in game.metrics[2:3] if name in game.info}
-        for column, (name, value) in enumerate({**scores, "score": game.score}.items()):
-            self._write(name.replace("_", " ").upper(), column * INNER // 2, 92, 11, FAINT)
-            self._write(_number(float(value)), column * INNER // 2, 106, 36)
+        if self.opponent:
+            self._write(f"against {self.opponent}", 0, 69, 13, FAINT)
+        for column, (name, value) in enumerate((scores := self._scores()).items()):
+            x = column * INNER // max(len(scores), 2)
+            self._write(name.replace("_", " ").upper(), x, 96, 11, FAINT)
+            self._write(_number(float(value)), x, 110, 36)
         self._write(f"episode {game.episode}   step {game.steps:,}", 0, 158, 13, FAINT)
-        ending = ("won" if game.info.get("win") else "game over") if game.over else ""
+        verdicts = (word for name, word in VERDICTS.items() if game.info.get(name))
+        ending = next(verdicts, "game over") if game.over else ""
         self._write("   ".join(filter(None, (ending, notice))), 0, 182, 13, NOTICE)
         self._draw_bars(*self._choice())
         for line, hint in enumerate(reversed(hints), 1):
             self._write(hint, 0, HEIGHT - 18 - 18 * line, 12, FAINT)
         return self.surface
+
+    def _scores(self) -> dict[str, float]:
+        """The tally of games against an opponent, or else this episode's figures."""
+        game = self.game
+        if self.opponent:
+            return {
+                word: sum(row[game.metrics.index(name)] for row in game.finished)
+                for name, word in VERDICTS.items()
+            }
+        headline = {name: game.info[name] for name in game.metrics[2:3] if name in game.info}
+        return headline | {"score": game.score}
 
     def _choice(self) -> tuple[str, list[Bar]]:
         """A bar for each discrete action, or for each entry of a Box action within its bounds."""

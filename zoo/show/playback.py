@@ -1,13 +1,10 @@
 """`play`, and the window that shows a policy while it trains."""
 
 import logging
-import re
 import secrets
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
-from itertools import count
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,14 +14,14 @@ from pydantic import Field
 from zoo.envs.recipe import EnvLike, Recipe
 from zoo.errors import ZooError
 from zoo.policies.base import Policy
-from zoo.policies.evaluation import bounded, summarise
-from zoo.policies.loading import Foreign, WeightsLike, pair
+from zoo.policies.evaluation import bounded, opponent_label, summarise
+from zoo.policies.loading import Foreign, WeightsLike, label, pair
 from zoo.settings import Count, Seed, Settings, env_section, validate
 from zoo.show.game import Game
 from zoo.show.panel import Panel
 from zoo.show.recording import Frame, check_name, recording
 from zoo.show.window import PAUSE_AT_END, REFRESH, Window, has_display, require_display
-from zoo.storage.files import StrPath, user_path
+from zoo.storage.files import StrPath, next_free, user_path
 
 log = logging.getLogger("zoo")
 
@@ -40,6 +37,7 @@ def play(
     env: EnvLike | None = None,
     weights: WeightsLike = None,
     *,
+    opponent: WeightsLike = None,
     human: bool = False,
     record: StrPath | None = None,
     episodes: int | str | None = None,
@@ -62,7 +60,8 @@ def play(
     path = None if record is None else user_path(record)
     if path:
         check_name(path)
-    changes, foreign = env_section(settings), Foreign(trust_pickle, vec_normalize)
+    foreign = Foreign(trust_pickle, vec_normalize)
+    changes = env_section(settings) | foreign.seated(opponent)
     policy, recipe = (
         (None, _by_hand(env, weights, changes)) if human else pair(weights, env, changes, foreign)
     )
@@ -73,15 +72,14 @@ def play(
     if policy:
         policy.rng = np.random.default_rng(seed)
         mode = policy.deterministic if deterministic is None else deterministic
-        source = "shipped weights" if weights is None else weights
-        named = "policy" if isinstance(source, Policy) else source
-        player = f"{named}, {'deterministic' if mode else 'stochastic'}"
+        player = f"{label(weights)}, {'deterministic' if mode else 'stochastic'}"
+    rival = opponent_label(recipe, opponent)
 
     with ExitStack() as stack:
         game = stack.enter_context(closing(Game(recipe, policy, bool(mode), seed)))
-        panel, pace = Panel(game, player), options.fps or game.fps
+        panel, pace = Panel(game, player, rival), options.fps or game.fps
         if not (windowed or path):
-            path = _new_gif(recipe.name)
+            path = next_free(recipe.name, ".gif")
             log.warning("There is no display, so the game is being recorded.")
         film = _filming(panel, pace, stack.enter_context(recording(path, pace)) if path else None)
         with suppress(KeyboardInterrupt):  # Ctrl-C ends the game, and keeps the recording
@@ -98,6 +96,7 @@ def play(
     columns = np.reshape(game.finished, (-1, len(game.metrics))).T
     return {
         "env": recipe.name,
+        "opponent": rival,
         "episodes": len(game.finished),
         "deterministic": mode,
         "seed": seed,
@@ -127,11 +126,6 @@ def _filming(panel: Panel, fps: float, add: Callable[[Frame], None] | None) -> C
     return film
 
 
-def _new_gif(env: str) -> Path:
-    name = re.sub(r"[^\w.]+", "-", env).strip("-")
-    return next(path for n in count(1) if not (path := Path("runs", f"{name}-{n}.gif")).exists())
-
-
 class Watcher:
     """Shows a policy between the steps of its training. Closing the window ends only the show.
 
@@ -148,7 +142,8 @@ class Watcher:
         require_display("--render")
         self._aside = aside
         self._game = Game(recipe, policy, deterministic=False, seed=0)
-        self._window = Window(Panel(self._game, f"{agent}, while it learns"), self._game.fps)
+        panel = Panel(self._game, f"{agent}, while it learns", opponent_label(recipe, None))
+        self._window = Window(panel, self._game.fps)
         self._rng = np.random.default_rng(0)
 
     def tick(self) -> None:

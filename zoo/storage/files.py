@@ -1,9 +1,11 @@
 """Reading and writing whole files."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,16 @@ CATALOG = _INSIDE if _INSIDE.exists() else _BESIDE
 
 def user_path(path: StrPath) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on "~name")
+
+
+def next_free(name: str, suffix: str) -> Path:
+    """The first of runs/NAME-1, runs/NAME-2 and so on, with this suffix, that does not exist."""
+    paths = (Path("runs", f"{slug(name)}-{number}{suffix}") for number in count(1))
+    return next(path for path in paths if not path.exists())
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^\w.]+", "-", name).strip("-")
 
 
 @contextmanager

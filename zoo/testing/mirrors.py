@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from zoo.envs.capabilities import Mirror, Snapshots
+from zoo.envs.capabilities import Snapshots
+from zoo.envs.mirror import Mirror
 from zoo.envs.recipe import Recipe
 from zoo.testing.findings import Fault, Skip, require
 

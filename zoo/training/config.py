@@ -12,6 +12,8 @@ from zoo.settings import NULL, Count, Duration, Sections, Seed, Settings, sectio
 from zoo.storage.archive import FORMAT, check_format
 from zoo.storage.files import read_toml, replacing
 
+DEFAULT_POOL, NO_POOL = "discounted-ucb", "none"
+
 
 class RunSettings(Settings):
     steps: Count = Field(200_000, ge=1)
@@ -36,6 +38,23 @@ class RunSettings(Settings):
     """Whether the policy plays its likeliest action, in evaluations and by default afterwards."""
     episodes_per_point: Count = Field(100, ge=1)
     """Training episodes in each point of the learning curve."""
+    pool: str | None = None
+    """In a two-player game, a name from `zoo list pools`, or none to play env.opponent alone.
+    Left out, it is discounted-ucb unless env.opponent is given."""
+    pool_size: int = Field(12, ge=0, le=256)
+    """How many copies of the learner the pool holds. The easiest one makes room."""
+    pool_every: Count = Field(0, ge=0)
+    """Steps between copies, or 0 for a twentieth of the budget."""
+    pool_margin: float | None = Field(None, gt=0, le=1)
+    """A copy also joins when wins minus losses reach this share against every opponent."""
+    pool_gamma: float = Field(0.99, gt=0, le=1)
+    """What each new outcome scales the earlier ones by."""
+    pool_window: Count = Field(0, ge=0)
+    """Tau: how many of the latest outcomes count, or 0 for all."""
+    pool_xi: float = Field(0.05, ge=0)
+    """How much the pool explores."""
+    pool_bound: float = Field(1.0, ge=1)
+    """B: the bound on payoffs, of which a loss pays 1, a draw 0.5 and a win 0."""
 
 
 class About(BaseModel):

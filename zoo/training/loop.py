@@ -21,6 +21,7 @@ from zoo.training.progress import Progress
 from zoo.training.run import Run
 
 UPDATE_ROWS = 200  # how many iterations of a run have their losses logged
+OPPONENT_ROWS = 50
 
 
 class Interrupted(KeyboardInterrupt):
@@ -102,6 +103,10 @@ class Loop:
 
         if passed_one_of(UPDATE_ROWS):
             self._record("update", {"metrics": figures})
+        if run.self_play:
+            run.self_play.consider_copy(before, run.env.steps, self._finite_weights)
+            if passed_one_of(OPPONENT_ROWS):
+                self._record("opponents", run.self_play.figures())
         if passed_one_of(run.settings.evaluations):
             self._finite_weights()
             self._record("evaluation", run.evaluate())

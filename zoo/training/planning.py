@@ -11,13 +11,14 @@ from zoo.envs.recipe import Recipe
 from zoo.envs.snapshots import Env
 from zoo.envs.spaces import family
 from zoo.errors import ZooError
+from zoo.games.joint import is_two_player
 from zoo.plugins.catalog import Preset, catalog
 from zoo.plugins.registry import Entry, registry
 from zoo.policies.loading import inherit
 from zoo.policies.weights import Weights, versions
 from zoo.settings import SECTIONS, Sections, sections, validate
 from zoo.storage.spaces import space_to_data
-from zoo.training.config import About, Config, RunSettings
+from zoo.training.config import DEFAULT_POOL, NO_POOL, About, Config, RunSettings
 from zoo.training.machine import settle_hardware
 
 
@@ -29,6 +30,9 @@ def plan(
     inherited = sections({})
     if start:
         inherited["env"] = dict(inherit(recipe, start.recipe()).settings)
+        inherited["env"].pop(
+            "opponent", None
+        )  # whom it met last says nothing of whom it meets next
         inherited["agent"] = {k: v for k, v in start.config.items() if k in model.model_fields}
 
     # A fallback preset depends on the spaces, and so on the user's settings for the env. A named
@@ -44,6 +48,7 @@ def plan(
     recipe = replace(recipe, settings=merged["env"]).resolved()
     with recipe.make() as env:
         check_pairing(agent, recipe.name, env)
+        run = _settle_pool(validate(RunSettings, merged["run"], "run."), recipe, env)
     typed = Path(sys.argv[0]).stem == "zoo" or Path(sys.argv[0]).parent.name == "zoo"
     config = Config(
         about=About(
@@ -55,10 +60,27 @@ def plan(
         ),
         agent=validate(model, merged["agent"], "agent.").model_dump(),
         env=dict(recipe.settings),
-        run=settle_hardware(validate(RunSettings, merged["run"], "run.")),
+        run=settle_hardware(run),
     )
     config.tables()  # refuses what config.toml could not hold
     return config, recipe
+
+
+def _settle_pool(run: RunSettings, recipe: Recipe, env: Env) -> RunSettings:
+    """Name the pool of a two-player game, or "none"."""
+    two, name = is_two_player(env), (run.pool or "").casefold()
+    if not name:
+        name = DEFAULT_POOL if two and "opponent" not in recipe.settings else NO_POOL
+    if name != NO_POOL:
+        name = registry().get("pool", name, also=[NO_POOL]).name
+        if not two:
+            raise ZooError(f"run.pool is for two-player games, and {recipe.name} has one player.")
+        if recipe.settings.get("frame_stack", 1) > 1:
+            raise ZooError(
+                "Opponents see single frames, so a learner with env.frame_stack cannot play its "
+                "own copies. Drop that, or add --set run.pool=none."
+            )
+    return run.model_copy(update={"pool": name if two else None})
 
 
 def _settings_of(preset: Preset | None) -> Sections:

@@ -67,7 +67,11 @@ class Progress:
             parts += [f"{short(steps / seconds)} steps/s", f"{str(left).removeprefix('0:')} left"]
         latest = run.curve.latest()
         scores = ("return", *run.env.metrics[2:3])
-        parts += [f"{name} {latest[name]:.1f}" for name in scores if name in latest]
+        parts += [
+            f"{name} {latest[name]:.{1 if abs(latest[name]) > 1 else 2}f}"
+            for name in scores
+            if name in latest
+        ]
         return "  ".join(parts)
 
     def __exit__(self, *error: object) -> None:

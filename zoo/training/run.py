@@ -6,20 +6,24 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from zoo.envs.monitor import Monitor
 from zoo.envs.recipe import Recipe
 from zoo.errors import ZooError
+from zoo.games.joint import is_two_player
+from zoo.games.versus import VectorVersus
 from zoo.plugins.registry import lookup, registry
 from zoo.policies.evaluation import bounded, play_episodes
-from zoo.policies.loading import check_fit
+from zoo.policies.loading import check_fit, opponent
 from zoo.policies.weights import Weights
 from zoo.protocols import Agent, Setup
 from zoo.settings import validate
 from zoo.state import State
-from zoo.training.config import Config
+from zoo.training.config import NO_POOL, Config
 from zoo.training.curve import Curve, means
 from zoo.training.machine import Generators
+from zoo.training.self_play import SelfPlay
 
 log = logging.getLogger("zoo")
 
@@ -32,6 +36,7 @@ class Run:
         try:
             self.env = Monitor(vector, self.generators.env_seed)
             self.agent = self._build_agent()
+            self.self_play = self._seat_pool(vector)
         except BaseException:
             vector.close()
             raise
@@ -42,7 +47,7 @@ class Run:
 
     def _build_agent(self) -> Agent:
         kind = lookup("agent", self.config.about.agent)
-        setup = Setup(self.env, self.generators.agent, self.settings.device)
+        setup = Setup(self.env, self.generators.agent, self.settings.device, self.recipe.mirror())
         agent: Agent = kind(setup, validate(kind.Settings, self.config.agent, "agent."))
         if not registry().find("policy", agent.policy.kind):
             raise ZooError(
@@ -52,6 +57,21 @@ class Run:
         agent.policy.deterministic = self.settings.deterministic
         agent.policy.rng = self.generators.policy
         return agent
+
+    def _seat_pool(self, vector: VectorEnv) -> SelfPlay | None:
+        if not isinstance(vector, VectorVersus) or self.settings.pool == NO_POOL:
+            return None
+        spaces = vector.single_observation_space, vector.single_action_space
+        fixed = {name: opponent(name, self.recipe, *spaces) for name in self._fixed_opponents()}
+        vector.opponents = self_play = SelfPlay(fixed, self.settings, self.generators.agent)
+        return self_play
+
+    def _fixed_opponents(self) -> list[str]:
+        """The scripted players, or else random, and env.opponent if that is given."""
+        scripted = () if self.recipe.factory else self.recipe.entry().scripted
+        return list(
+            {name.casefold(): name for name in [*scripted, self.recipe.opponent()]}.values()
+        )
 
     def start_from(self, weights: Weights) -> None:
         policy = self.agent.policy
@@ -84,15 +104,32 @@ class Run:
     def evaluate(self) -> dict[str, Any]:
         """Score the policy on seeds of its own, and keep it if it is the best so far."""
         run, seed = self.settings, self.generators.evaluation_seed
+        seats = [{"opponent": name} for name in self._fixed_opponents()] if self.self_play else [{}]
+        played = []
         with self.aside():
-            recipe, _ = bounded(self.recipe, None)
-            names, rows = play_episodes(
-                self.agent.policy, recipe, run.eval_episodes, seed, run.deterministic, run.workers
-            )
-        metrics = means(names, rows)
-        if "return" in metrics and metrics["return"] >= self.best_metrics.get("return", -np.inf):
+            for seat in seats:
+                recipe, _ = bounded(self.recipe.updated(seat), None)
+                names, rows = play_episodes(
+                    self.agent.policy,
+                    recipe,
+                    run.eval_episodes,
+                    seed,
+                    run.deterministic,
+                    run.workers,
+                )
+                played.append(rows)
+        metrics = means(names, np.concatenate(played))
+        if "return" in metrics and self._rank(metrics) >= self._rank(self.best_metrics):
             self.best, self.best_metrics = self.weights(), metrics
-        return {"episodes": len(rows), "metrics": metrics}
+        return {"episodes": sum(map(len, played)), "metrics": metrics}
+
+    def _rank(self, metrics: dict[str, float]) -> tuple[float, ...]:
+        """A game is about wins, and then about not losing. Any other env is about its return."""
+        if not metrics:
+            return ()
+        return (
+            (metrics["win"], -metrics["loss"]) if is_two_player(self.env) else (metrics["return"],)
+        )
 
     def state_dict(self) -> State:
         return {
@@ -100,6 +137,7 @@ class Run:
             "agent": self.agent.state_dict(),
             "env": self.env.save(),
             "generators": self.generators.state_dict(),
+            "self_play": self.self_play and self.self_play.state_dict(),
             "curve": self.curve.state_dict(),
             "seconds": self.seconds,
             "best": self.best and dict(self.best),
@@ -115,6 +153,8 @@ class Run:
                 self.recipe.name,
             )
         self.agent.load_state_dict(state["agent"])
+        if self.self_play:
+            self.self_play.load_state_dict(state["self_play"])
         self.generators.load_state_dict(state["generators"])
         self.curve.load_state_dict(state["curve"])
         self.seconds, self.best_metrics = state["seconds"], state["best_metrics"]

@@ -1,7 +1,6 @@
 """`train` and `resume`."""
 
 import logging
-import re
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -17,7 +16,7 @@ from zoo.policies.loading import locate
 from zoo.policies.weights import Weights
 from zoo.settings import SECTIONS, Duration, Settings, sections, validate
 from zoo.storage import archive, run_folder
-from zoo.storage.files import StrPath, user_path
+from zoo.storage.files import StrPath, slug, user_path
 from zoo.training.config import Config, RunSettings, as_read, read_config
 from zoo.training.loop import Loop
 from zoo.training.machine import settle_hardware, torch_tuned
@@ -72,8 +71,7 @@ def train(
         if render:
             _watch(stack, run)
         archive.pack(run.state_dict(), {})  # refuses unstorable state while there is no folder yet
-        name = re.sub(r"[^\w.]+", "-", f"{entry.name}-{recipe.name}").strip("-")
-        path = Path("runs", name) if out is None else user_path(out)
+        path = Path("runs", slug(f"{entry.name}-{recipe.name}")) if out is None else user_path(out)
         folder = run_folder.create(path, numbered=out is None)
         stack.enter_context(run_folder.locked(folder))
         run_folder.require_unused(folder)  # another process may have been quicker

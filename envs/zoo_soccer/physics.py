@@ -1,0 +1,225 @@
+"""How two round players and a ball move, compiled.
+
+A `GAME` record is all of a game, its random generator included, so a snapshot is a plain copy.
+Places and velocities are complex numbers, x + iy, as the first player sees them: the origin is the
+centre spot, and that player's goal is at negative x. Lengths are in pitch units, and time in
+seconds. Nothing here treats one player before the other, or one wing.
+"""
+
+from math import copysign, cos, pi, sin, sqrt
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+PLAYER = np.dtype(
+    [("place", "<c16"), ("velocity", "<c16"), ("heading", "<f8"), ("spin", "<f8")]
+    # Steps for which it may still carry the ball, and for which it may not trap it again.
+    + [(name, "<i8") for name in ("side", "carry", "wait", "traps")]
+)
+GAME = np.dtype(
+    [
+        ("players", PLAYER, (2,)),
+        ("ball", "<c16"),
+        ("ball_velocity", "<c16"),
+        ("steps", "<i8"),
+        ("random", "<u8"),
+    ]
+)
+Game = Player = Any  # one record: numba reads its fields by name
+
+HALF_LENGTH, HALF_WIDTH, HALF_GOAL = 4.0, 2.5, 0.9
+PLAYER_RADIUS, BALL_RADIUS = 0.3, 0.12
+REACH = PLAYER_RADIUS + BALL_RADIUS
+TOP_SPEED, TOP_SPIN, SHOT_SPEED, TOP_BALL_SPEED = 3.5, 7.0, 10.0, 12.0
+GRIP, TURN_GRIP, BALL_DRAG = 5.0, 12.0, 0.6  # the rates at which speeds settle
+BOUNCE = 0.7
+FRONT = cos(pi / 3)  # a player traps a ball within 60 degrees of its heading
+CARRY, WAIT = 15, 6
+STEP = 1 / 20
+# In one tick the ball moves 0.15 at most, a third of what could carry it through a player.
+TICKS = 4
+TICK = STEP / TICKS
+PUSH, SIDEWAYS, TORQUE, SHOOT = range(4)
+
+
+@njit(cache=True)
+def dot(a: complex, b: complex) -> float:
+    return a.real * b.real + a.imag * b.imag
+
+
+@njit(cache=True)
+def norm(vector: complex) -> float:
+    return sqrt(dot(vector, vector))  # abs() guards against overflow, and is several times slower
+
+
+@njit(cache=True)
+def unit(vector: complex) -> complex:
+    return vector * (1 / max(norm(vector), 1e-12))
+
+
+@njit(cache=True)
+def capped(vector: complex, limit: float) -> complex:
+    return vector if dot(vector, vector) <= limit**2 else limit * unit(vector)
+
+
+@njit(cache=True)
+def clamp(value: float, limit: float) -> float:
+    return min(max(value, -limit), limit)
+
+
+@njit(cache=True)
+def facing(player: Player) -> complex:
+    """A heading is measured from the player's own attacking direction."""
+    return complex(player.side * cos(player.heading), player.side * sin(player.heading))
+
+
+@njit(cache=True)
+def advance(game: Game, actions: NDArray[np.float64]) -> int:
+    """Play one step. Gives 1 if the first player scored, -1 if the second did, and else 0."""
+    first, second = game.players[0], game.players[1]
+    fronts = _steer(game, first, actions[0]), _steer(game, second, actions[1])
+    for _ in range(TICKS):
+        first.place += TICK * first.velocity
+        second.place += TICK * second.velocity
+        _bump(first, second)
+        _fence(first)
+        _fence(second)
+        _roll(game, fronts)
+        if _touches(game, first) or _touches(game, second):
+            _contest(game, fronts)
+        _rebound(game)
+        _make_way(game, first)
+        _make_way(game, second)
+        if abs(game.ball.real) > HALF_LENGTH:
+            return 1 if game.ball.real > 0 else -1
+    return 0
+
+
+@njit(cache=True)
+def _steer(game: Game, player: Player, action: NDArray[np.float64]) -> complex:
+    """Apply one player's action, and give the way that it then faces."""
+    force = capped(complex(clamp(action[PUSH], 1), clamp(action[SIDEWAYS], 1)), 1)
+    player.velocity += GRIP * STEP * (TOP_SPEED * player.side * force - player.velocity)
+    player.spin += TURN_GRIP * STEP * (TOP_SPIN * clamp(action[TORQUE], 1) - player.spin)
+    player.heading += STEP * player.spin
+    if abs(player.heading) > pi:
+        player.heading -= copysign(2 * pi, player.heading)
+    front = facing(player)
+    player.wait = max(player.wait - 1, 0)
+    if player.carry:
+        player.carry -= 1
+        if action[SHOOT] > 0.5 or not player.carry:
+            _lose_ball(player)
+            game.ball_velocity = SHOT_SPEED * front
+    return front
+
+
+@njit(cache=True)
+def _lose_ball(player: Player) -> None:
+    player.carry, player.wait = 0, WAIT
+
+
+@njit(cache=True)
+def _bump(first: Player, second: Player) -> None:
+    between = second.place - first.place
+    if dot(between, between) < (2 * PLAYER_RADIUS) ** 2:
+        normal = unit(between)
+        overlap = (PLAYER_RADIUS - 0.5 * norm(between)) * normal
+        exchange = 0.5 * (1 + BOUNCE) * max(dot(first.velocity - second.velocity, normal), 0.0)
+        first.place -= overlap
+        second.place += overlap
+        first.velocity -= exchange * normal
+        second.velocity += exchange * normal
+
+
+@njit(cache=True)
+def _fence(player: Player) -> None:
+    """Players stay on the pitch, and out of the goals."""
+    x = clamp(player.place.real, HALF_LENGTH - PLAYER_RADIUS)
+    y = clamp(player.place.imag, HALF_WIDTH - PLAYER_RADIUS)
+    player.velocity = complex(
+        player.velocity.real * (x == player.place.real),
+        player.velocity.imag * (y == player.place.imag),
+    )
+    player.place = complex(x, y)
+
+
+@njit(cache=True)
+def _roll(game: Game, fronts: tuple[complex, complex]) -> None:
+    game.ball_velocity = capped(game.ball_velocity * (1 - BALL_DRAG * TICK), TOP_BALL_SPEED)
+    game.ball += TICK * game.ball_velocity
+    for seat in range(2):
+        player = game.players[seat]
+        if player.carry:
+            game.ball = player.place + REACH * fronts[seat]
+            game.ball_velocity = player.velocity
+
+
+@njit(cache=True)
+def _touches(game: Game, player: Player) -> bool:
+    offset = game.ball - player.place
+    return not player.carry and dot(offset, offset) < REACH**2
+
+
+@njit(cache=True)
+def _traps(game: Game, player: Player, front: complex) -> bool:
+    in_front = dot(unit(game.ball - player.place), front) >= FRONT
+    return _touches(game, player) and in_front and not player.wait
+
+
+@njit(cache=True)
+def _contest(game: Game, fronts: tuple[complex, complex]) -> None:
+    """A touch takes the ball from its carrier. It is trapped unless both could, or neither."""
+    first, second = game.players[0], game.players[1]
+    traps = _traps(game, first, fronts[0]), _traps(game, second, fronts[1])
+    shift = kick = 0j
+    for seat in range(2):
+        player = game.players[seat]
+        if player.carry:
+            _lose_ball(player)
+        elif traps[seat] and not traps[1 - seat]:
+            player.carry = CARRY
+            player.traps += 1
+        elif _touches(game, player):
+            offset = game.ball - player.place
+            normal = unit(offset)
+            shift += (REACH - norm(offset)) * normal
+            kick += (
+                (1 + BOUNCE) * max(dot(player.velocity - game.ball_velocity, normal), 0) * normal
+            )
+    game.ball += shift
+    game.ball_velocity = capped(game.ball_velocity + kick, TOP_BALL_SPEED)
+
+
+@njit(cache=True)
+def _rebound(game: Game) -> None:
+    """Keep the ball inside the walls, and off the posts."""
+    x, y = game.ball.real, game.ball.imag
+    end, wing = HALF_LENGTH - BALL_RADIUS, HALF_WIDTH - BALL_RADIUS
+    if abs(y) > wing:
+        _bounce(game, -1j * copysign(1, y), abs(y) - wing)
+    if abs(x) > end and abs(y) >= HALF_GOAL:
+        _bounce(game, complex(-copysign(1, x)), abs(x) - end)
+    elif abs(x) > end:
+        from_post = game.ball - complex(copysign(HALF_LENGTH, x), copysign(HALF_GOAL, y))
+        if norm(from_post) < BALL_RADIUS:
+            _bounce(game, unit(from_post), BALL_RADIUS - norm(from_post))
+
+
+@njit(cache=True)
+def _bounce(game: Game, normal: complex, depth: float) -> None:
+    game.ball += depth * normal
+    game.ball_velocity -= (1 + BOUNCE) * min(dot(game.ball_velocity, normal), 0.0) * normal
+
+
+@njit(cache=True)
+def _make_way(game: Game, player: Player) -> None:
+    """A ball that is squeezed against a wall or the other player pushes back."""
+    offset = game.ball - player.place
+    if dot(offset, offset) < (REACH - 1e-9) ** 2:
+        normal = unit(offset)
+        player.place = game.ball - REACH * normal
+        player.velocity -= max(dot(player.velocity, normal), 0.0) * normal
+        _fence(player)

@@ -1,0 +1,68 @@
+"""The buffers of off-policy agents."""
+
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+import zoo
+
+
+class ReplayBuffer(zoo.Buffer):
+    """A ring on the device of its rows, sampled uniformly with replacement."""
+
+    def __init__(self, capacity: int, rng: np.random.Generator) -> None:
+        super().__init__(capacity, rng)
+        self._columns: dict[str, Tensor] = {}
+        self._added = 0
+
+    def add(self, rows: dict[str, Tensor]) -> None:
+        self._make_room(rows)
+        places = torch.from_numpy(self._next_places(rows))
+        for name, new in rows.items():
+            self._columns[name].index_copy_(0, places.to(new.device), new[len(new) - len(places) :])
+        self._added += len(places)
+
+    def _next_places(self, rows: dict[str, Tensor]) -> NDArray[np.int64]:
+        count = min(len(next(iter(rows.values()))), self.capacity)
+        return (self._added + np.arange(count)) % self.capacity
+
+    def _make_room(self, rows: dict[str, Tensor]) -> None:
+        """Allocate the columns for the first rows, and for the first after a checkpoint's."""
+        for name, new in rows.items():
+            old = self._columns.get(name, new[:0])
+            if len(old) < self.capacity or old.device != new.device:
+                self._require_memory(rows)
+                self._columns[name] = new.new_empty(self.capacity, *new.shape[1:])
+                self._columns[name][: len(old)] = old
+
+    def _require_memory(self, rows: dict[str, Tensor]) -> None:
+        needed = self.capacity * sum(column[0].nbytes for column in rows.values())
+        device = next(iter(rows.values())).device
+        on_gpu = device.type == "cuda"
+        there = torch.cuda.mem_get_info(device)[1] if on_gpu else psutil.virtual_memory().total
+        if needed > there:
+            raise zoo.ZooError(
+                f"A buffer of {self.capacity:,} rows takes {needed / 1e9:,.1f} GB, and the "
+                f"{device.type} has {there / 1e9:,.1f} GB. Make it smaller."
+            )
+
+    def sample(self, size: int) -> dict[str, Tensor]:
+        return self._rows_at(self.rng.integers(len(self), size=size))
+
+    def _rows_at(self, places: NDArray[np.int64]) -> dict[str, Tensor]:
+        index = torch.from_numpy(places).to(next(iter(self._columns.values())).device)
+        return {name: column.index_select(0, index) for name, column in self._columns.items()}
+
+    def __len__(self) -> int:
+        return min(self._added, self.capacity)
+
+    def state_dict(self) -> dict[str, Any]:
+        filled = {name: column[: len(self)] for name, column in self._columns.items()}
+        return {"columns": filled, "added": self._added}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._columns, self._added = state["columns"], state["added"]

@@ -1,0 +1,150 @@
+"""Deep deterministic policy gradient (Lillicrap et al., 2016), and TD3 (Fujimoto et al., 2018)."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any, ClassVar
+
+import gymnasium
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+import zoo
+from zoo_ddpg.explorer import Explorer
+from zoo_ddpg.policy import Architecture, DDPGPolicy, Parts
+from zoo_ddpg.returns import NEXT, Rows
+from zoo_ddpg.settings import DDPGSettings, TD3Settings
+
+
+class DDPG(zoo.Agent):
+    """The critic learns the value of an action from replayed steps, and the actor climbs it."""
+
+    Settings: ClassVar[type[DDPGSettings]] = DDPGSettings
+    policy: DDPGPolicy
+
+    def __init__(self, setup: zoo.Setup, settings: DDPGSettings) -> None:
+        self.setup, self.settings, self.updates = setup, settings, 0
+        config = settings.model_dump(include=set(Architecture.model_fields))
+        config |= setup.mirroring(settings.mirror)
+        env: Any = setup.env
+        self.policy = DDPGPolicy(env.single_observation_space, env.single_action_space, **config)
+        self.policy.inputs.to(setup.device)
+        networks = self.policy.networks.to(setup.device)
+        self.targets = deepcopy(networks).requires_grad_(False)
+        critic_rate = settings.critic_learning_rate or settings.learning_rate
+        self.actor_descent = Descent(networks.actor, settings.learning_rate)
+        self.critic_descent = Descent(networks.critics, critic_rate)
+        self._pairs = list(self.targets.parameters()), list(networks.parameters())
+        self.explorer = Explorer(setup, settings)
+        self.buffer: zoo.Buffer = zoo.lookup("buffer", settings.buffer)(
+            settings.buffer_size, setup.rng
+        )
+
+    def iterate(self, progress: float) -> Mapping[str, float]:
+        settings, figures = self.settings, {}
+        if rows := self.explorer.step(self.policy, progress):
+            self.buffer.add(rows)
+        if rows and self.setup.env.steps >= settings.learning_starts:
+            for _ in range(settings.gradient_steps):
+                batch = self.buffer.sample(min(settings.batch_size, len(self.buffer)))
+                figures |= self.update(self._augmented(batch), progress)
+        return {name: figure.item() for name, figure in figures.items()}
+
+    def update(self, batch: Rows, progress: float) -> dict[str, Tensor]:
+        settings, networks = self.settings, self.policy.networks
+        if not self.updates:  # by now the run has loaded any weights that it starts from
+            self.targets.load_state_dict(networks.state_dict())
+        self.updates += 1
+        share = 1 - progress if settings.schedule == "linear" else 1
+        inputs = self.policy.inputs(batch)
+
+        errors = networks.values(inputs, batch["choices"]) - self.returns(batch)
+        critic_loss = (self._importance(batch, errors, progress) * errors.square()).mean()
+        self.critic_descent.step(critic_loss, share)
+        if self.updates % settings.policy_delay:
+            return {"critic_loss": critic_loss}
+
+        outputs = networks.actor(inputs)
+        value = networks.critics[0](inputs, outputs.tanh()).mean()
+        self.actor_descent.step(settings.saturation_coef * outputs.square().mean() - value, share)
+        with torch.no_grad():
+            torch._foreach_lerp_(*self._pairs, settings.tau)
+        return {"critic_loss": critic_loss, "value": value}
+
+    @torch.no_grad()
+    def returns(self, batch: Rows) -> Tensor:
+        """reward + discount * min Q'(s', actor'(s') + noise), where the primed nets are targets."""
+        settings, inputs = self.settings, self.policy.inputs
+        following: Parts = inputs({part: batch[NEXT + part] for part in inputs.shapes})
+        actions = self.targets.actor(following).tanh()
+        if settings.target_policy_noise:
+            noise = settings.target_policy_noise * torch.randn_like(actions)
+            limit = settings.target_noise_clip
+            actions = (actions + noise.clamp(-limit, limit)).clamp(-1, 1)
+        return batch["rewards"] + batch["discounts"] * self.targets.values(following, actions).amin(
+            0
+        )
+
+    def _importance(self, batch: Rows, errors: Tensor, progress: float) -> Tensor | float:
+        """Tell a prioritised buffer the errors, and weigh down the rows that it favoured."""
+        if "chances" not in batch:
+            return 1.0
+        alpha, beta = self.settings.priority_alpha, self.settings.priority_beta
+        self.buffer.prioritize((errors.detach().abs().mean(0) + 1e-3) ** alpha)
+        weights: Tensor = (batch["chances"].min() / batch["chances"]) ** (
+            beta + (1 - beta) * progress
+        )
+        return weights
+
+    def _augmented(self, batch: Rows) -> Rows:
+        """Under `augment`, every other row is mirrored."""
+        if self.settings.mirror != "augment" or not (mirror := self.setup.mirror):
+            return batch
+        where = torch.arange(len(batch["choices"]), device=batch["choices"].device) % 2 == 0
+        seen = {
+            name: mirror.observations(batch[name], where) for name in ("vector", NEXT + "vector")
+        }
+        return batch | seen | {"choices": mirror.actions(batch["choices"], where)}
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"updates": self.updates}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.updates = state["updates"]
+
+    @classmethod
+    def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
+        space = env.action_space
+        if not (
+            isinstance(space, spaces.Box) and "float" in str(space.dtype) and space.is_bounded()
+        ):
+            return "it needs continuous actions: a Box of floats with finite bounds"
+        return None
+
+
+class TD3(DDPG):
+    """The same, with other defaults: twin critics, a smoothed target and a delayed actor."""
+
+    Settings = TD3Settings
+
+
+class Descent:
+    """Adam on one network. Gradients are worked out for its parameters alone."""
+
+    def __init__(self, network: nn.Module, rate: float) -> None:
+        self._parameters, self._rate = list(network.parameters()), rate
+        self._adam = torch.optim.Adam(self._parameters, fused=True)
+
+    def step(self, loss: Tensor, share: float) -> None:
+        self._adam.param_groups[0]["lr"] = share * self._rate
+        self._adam.zero_grad()
+        loss.backward(inputs=self._parameters)
+        self._adam.step()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Only the running averages: all else follows from the settings and torch's version."""
+        return dict(self._adam.state_dict()["state"])
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._adam.load_state_dict({**self._adam.state_dict(), "state": state})

@@ -1,0 +1,89 @@
+"""A symmetry that an env declares, and the masks that follow from it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mirror:
+    """A symmetry of an env with flat observations, declared as its `mirror` attribute.
+
+    A mirrored vector is `signs * vector[order]`. Discrete action `a` mirrors to `action_order[a]`.
+    Of a mirrored pair, the canonical one is the larger where they first differ. The entries in
+    `deciding` are compared first, and then all in their order.
+
+    The methods take arrays, or tensors on any device, with any leading axes. With `where`, a flag
+    for each vector, they mirror only the flagged ones.
+    """
+
+    observation_signs: ArrayLike = 1
+    observation_order: ArrayLike | None = None
+    action_signs: ArrayLike = 1
+    action_order: ArrayLike | None = None
+    deciding: ArrayLike = ()
+    snapshot: Callable[[Any], Any] | None = None  # mirrors a snapshot, for `zoo check`
+
+    def observations(self, observations: Any, where: Any = None) -> Any:
+        return _reflect(observations, self.observation_signs, self.observation_order, where)
+
+    def actions(self, actions: Any, where: Any = None) -> Any:
+        actions = _array(actions)
+        if "float" in str(actions.dtype):
+            return _reflect(actions, self.action_signs, self.action_order, where)
+        if self.action_order is None:
+            return actions
+        return _either(where, _like(actions, self.action_order)[actions], actions)
+
+    def flips(self, observations: Any) -> Any:
+        """Which observations have to be mirrored to be canonical."""
+        observations = _array(observations)
+        leads = observations - self.observations(observations)
+        if first := np.ravel(self.deciding).tolist():
+            leads = leads[..., [*first, *range(leads.shape[-1])]]
+        return ((leads < 0) & ((leads != 0).cumsum(-1) == 1)).any(-1)
+
+    def as_data(self) -> dict[str, Any]:
+        """Plain lists, which a weights file can hold and `Mirror(**data)` takes."""
+        names = [field.name for field in fields(self) if field.name != "snapshot"]
+        return {name: np.asarray(getattr(self, name)).tolist() for name in names}
+
+
+def stacked(mirror: Mirror, frames: int, width: int) -> Mirror:
+    """The mirror of `frames` observations in a row, of which the newest, the last, decides."""
+    own = np.arange(width) if mirror.observation_order is None else mirror.observation_order
+    newest_first = np.array([*np.ravel(mirror.deciding), *range(width)]) + (frames - 1) * width
+    return Mirror(
+        observation_signs=np.tile(np.broadcast_to(mirror.observation_signs, width), frames),
+        observation_order=np.add.outer(width * np.arange(frames), own).ravel(),
+        action_signs=mirror.action_signs,
+        action_order=mirror.action_order,
+        deciding=newest_first,
+    )
+
+
+def _array(values: Any) -> Any:
+    return values if hasattr(values, "new_tensor") else np.asarray(values)
+
+
+def _like(array: Any, values: ArrayLike) -> Any:
+    make = getattr(array, "new_tensor", None)
+    return make(values) if make else np.asarray(values, array.dtype)
+
+
+def _either(where: Any, mirrored: Any, plain: Any) -> Any:
+    if where is None:
+        return mirrored
+    if hasattr(plain, "new_tensor"):
+        return mirrored.where(where, plain)
+    return np.where(where, mirrored, plain)
+
+
+def _reflect(vectors: Any, signs: ArrayLike, order: ArrayLike | None, where: Any) -> Any:
+    vectors = _array(vectors)
+    ordered = vectors if order is None else vectors[..., np.asarray(order)]
+    flags = None if where is None else _array(where)[..., None]
+    return _either(flags, ordered * _like(vectors, signs), vectors)

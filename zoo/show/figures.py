@@ -1,0 +1,23 @@
+"""Saving matplotlib figures."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from zoo.errors import ZooError
+from zoo.storage.files import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FORMATS = (".png", ".pdf", ".svg")
+
+
+def check_name(path: Path) -> None:
+    if path.suffix.lower() not in FORMATS:
+        raise ZooError(f"Cannot draw {path}. Name a file that ends in {', '.join(FORMATS)}.")
+
+
+def save(figure: "Figure", path: Path) -> Path:
+    with replacing(path) as partial:
+        figure.savefig(partial, dpi=120)
+    return path

@@ -1,0 +1,100 @@
+"""Fills the second seat of each training game from a pool, to which the learner's copies go."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zoo.envs.spaces import select
+from zoo.games.pool import COPY, Pool
+from zoo.games.versus import Fixed
+from zoo.plugins.registry import lookup
+from zoo.policies.base import Policy
+from zoo.policies.weights import Weights
+from zoo.state import State
+from zoo.training.config import RunSettings
+
+EVIDENCE = 200  # games since the last copy, before a margin over the pool counts
+
+
+class SelfPlay:
+    def __init__(
+        self, fixed: Mapping[str, Policy], run: RunSettings, rng: np.random.Generator
+    ) -> None:
+        self._run = run
+        self.pool: Pool = lookup("pool", str(run.pool))(
+            rng, bound=run.pool_bound, xi=run.pool_xi, gamma=run.pool_gamma, window=run.pool_window
+        )
+        self._players = {name: Fixed(policy) for name, policy in fixed.items()}
+        self._copies: dict[str, Weights] = {}
+        for name in fixed:
+            self.pool.add(name)
+        self._seats = [self.pool.choose() for _ in range(run.envs)]
+        self._games_since_copy = 0
+        self._played: Counter[str] = Counter()  # these two are since the last `figures`
+        self._won: Counter[str] = Counter()
+
+    def act(self, observations: Any, rng: np.random.Generator) -> Any:
+        """Games that share an opponent share one forward pass."""
+        tables: dict[str, list[int]] = {}
+        for game, name in enumerate(self._seats):
+            tables.setdefault(name, []).append(game)
+        replies = [self._players[n].act(select(observations, g), rng) for n, g in tables.items()]
+        return np.concatenate(replies)[np.concatenate(list(tables.values())).argsort()]
+
+    def ended(self, games: NDArray[np.intp], results: dict[str, Any]) -> None:
+        for game in games:
+            name = self._seats[game]
+            self.pool.report(name, float(results["loss"][game] + results["draw"][game] / 2))
+            self._played[name] += 1
+            self._won[name] += int(results["win"][game])
+            self._seats[game] = self.pool.choose()
+        self._games_since_copy += len(games)
+
+    def consider_copy(self, before: int, steps: int, weights: Callable[[], Weights]) -> None:
+        """Add a copy if the steps have passed a mark, or the learner has the margin over all."""
+        run, pool = self._run, self.pool
+        every = run.pool_every or max(run.steps // 20, 1)
+        lead = 1 - 2 * pool.means().max()  # wins minus losses, against the hardest opponent
+        ahead = self._games_since_copy >= EVIDENCE and lead >= (run.pool_margin or np.inf)
+        if not run.pool_size or not (ahead or steps // every > before // every):
+            return
+        members = [index for index, name in enumerate(pool.names) if name in self._copies]
+        if len(members) >= run.pool_size:
+            pool.remove(pool.names[min(members, key=pool.means().__getitem__)])
+        for name in set(self._copies) - {*pool.names, *self._seats}:  # its last games are over
+            del self._copies[name], self._players[name]
+        self._admit(f"{COPY}{steps}", weights())
+        pool.add(f"{COPY}{steps}")
+        self._games_since_copy = 0
+
+    def _admit(self, name: str, weights: Weights) -> None:
+        self._copies[name], self._players[name] = weights, Fixed(weights.build())
+
+    def figures(self) -> dict[str, Any]:
+        """Each opponent's share of the games since the last call, and how many of them were won."""
+        played, won = self._played, self._won
+        self._played, self._won = Counter(), Counter()
+        names = dict.fromkeys([*self.pool.names, *played]) if played else {}
+        metrics = {f"share/{name}": played[name] / played.total() for name in names}
+        metrics |= {f"win/{name}": won[name] / played[name] for name in names if played[name]}
+        return {"episodes": played.total(), "metrics": metrics}
+
+    def state_dict(self) -> State:
+        return {
+            "pool": self.pool.state_dict(),
+            "copies": {name: dict(weights) for name, weights in self._copies.items()},
+            "seats": list(self._seats),
+            "games_since_copy": self._games_since_copy,
+            "played": dict(self._played),
+            "won": dict(self._won),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self.pool.load_state_dict(state["pool"])
+        for name, weights in state["copies"].items():
+            self._admit(name, Weights.model_validate(weights))
+        self._seats, self._games_since_copy = state["seats"], state["games_since_copy"]
+        self._played, self._won = Counter(state["played"]), Counter(state["won"])
