@@ -3,6 +3,7 @@
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from pettingzoo import ParallelEnv
 
 
 class Clock(gymnasium.Env):
@@ -109,3 +110,34 @@ ACTIONS = {
 def cue(observations="Box", actions="Discrete"):
     """A factory of `Cue` envs."""
     return lambda: Cue(*OBSERVATIONS[observations], *ACTIONS[actions])
+
+
+class Bidding(ParallelEnv):
+    """Three rounds, in each of which a bid pays its closeness to a number that both see."""
+
+    metadata = {}  # noqa: RUF012
+
+    def __init__(self, reports=False, rounds=3):
+        self.possible_agents, self.reports, self.rounds = ["north", "south"], reports, rounds
+        self.rng = np.random.default_rng()
+
+    def observation_space(self, agent):
+        return spaces.Box(-1, 1, (1,))
+
+    action_space = observation_space
+
+    def _deal(self):
+        self.number = self.rng.uniform(-0.8, 0.8, 1).astype(np.float32)
+        return dict.fromkeys(self.possible_agents, self.number)
+
+    def reset(self, seed=None, options=None):
+        self.rng = self.rng if seed is None else np.random.default_rng(seed)
+        self.agents, self.round = self.possible_agents, 0
+        return self._deal(), {agent: {} for agent in self.agents}
+
+    def step(self, actions):
+        rewards = {agent: -abs(bid - self.number).item() for agent, bid in actions.items()}
+        self.round += 1
+        over = dict.fromkeys(actions, self.round == self.rounds)
+        infos = {"north": {}, "south": {"win": True} if self.reports else {}}
+        return self._deal(), rewards, over, dict.fromkeys(actions, False), infos

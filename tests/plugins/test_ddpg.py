@@ -1,0 +1,171 @@
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+import toys
+import zoo
+from zoo.envs.monitor import Monitor
+from zoo.storage import archive
+from zoo_ddpg.noise import Noise
+from zoo_ddpg.returns import NStep
+from zoo_ddpg.settings import DDPGSettings
+
+TINY = {"run.evaluations": 0, "run.envs": 4, "agent.hidden": [16], "agent.batch_size": 32}
+TINY |= {"agent.learning_starts": 40, "agent.learning_rate": 5e-3, "run.threads": 1}
+
+
+class Dial(toys.Clock):
+    action_space = spaces.Box(-1, 1, (1,))
+
+
+def agent_on(env, name="ddpg", envs=1, mirror=None, **settings):
+    kind = zoo.lookup("agent", name)
+    setup = zoo.Setup(Monitor(zoo.make_vec(env, envs), 0), np.random.default_rng(0), "cpu", mirror)
+    return kind(setup, kind.Settings(hidden=[4], **settings))
+
+
+def transitions(env, steps, **settings):
+    """Each stored row's observation, reward, next observation and discount."""
+    agent = agent_on(env, gamma=0.5, **settings)
+    for _ in range(steps):
+        agent.iterate(0)
+    columns = agent.buffer.state_dict()["columns"]
+    names = "vector", "rewards", "next vector", "discounts"
+    return list(zip(*(columns[name].flatten().tolist() for name in names), strict=True))
+
+
+def test_only_a_termination_cuts_the_bootstrap():
+    assert transitions(partial(Dial, length=2), 3) == [(0, 1, 1, 0.5), (1, 1, 2, 0), (0, 1, 1, 0.5)]
+    limited = lambda: zoo.make(Dial, time_limit=2)  # noqa: E731
+    assert transitions(limited, 3) == [(0, 1, 1, 0.5), (1, 1, 2, 0.5), (0, 1, 1, 0.5)]
+
+
+def test_n_step_returns_stop_at_the_end_of_the_episode():
+    assert transitions(partial(Dial, length=4), 7, n_steps=3) == [
+        (0, 1.75, 3, 0.125),
+        (1, 1.75, 4, 0),
+        (2, 1.5, 4, 0),
+        (3, 1, 4, 0),
+        (0, 1.75, 3, 0.125),
+    ]
+    limited = lambda: zoo.make(Dial, time_limit=2)  # noqa: E731
+    assert transitions(limited, 4, n_steps=3) == [(0, 1.5, 2, 0.25), (1, 1, 2, 0.5)]
+
+
+def test_after_a_resume_without_snapshots_no_transition_spans_two_episodes():
+    first, second = (agent_on(Dial, gamma=0.5, n_steps=3) for _ in range(2))
+    for _ in range(9):
+        first.iterate(0)
+    second.load_state_dict(first.state_dict())
+    for _ in range(3):
+        second.iterate(0)
+    assert second.buffer.state_dict()["columns"]["next vector"][-3:, 0].tolist() == [9, 9, 3]
+
+
+def test_nothing_comes_out_before_n_steps():
+    step = {"rewards": torch.ones(1), "terminated": torch.tensor([False])}
+    assert NStep(2, 0.9).push(step | {"ended": torch.tensor([False])}) is None
+
+
+def test_td3s_target_takes_the_lower_critic():
+    agent = agent_on(Dial, "td3")
+    for critic, value in zip(agent.targets.critics, (8, 4), strict=True):
+        torch.nn.init.zeros_(critic.head.weight)
+        torch.nn.init.constant_(critic.head.bias, value)
+    batch = {"next vector": torch.ones(2, 1), "rewards": torch.tensor([1.0, 2])}
+    assert agent.returns(batch | {"discounts": torch.tensor([0.5, 0])}).tolist() == [3, 2]
+
+
+def test_td3_moves_actor_and_targets_on_every_other_update_and_targets_by_tau():
+    agent = agent_on(Dial, "td3", learning_starts=0, tau=0.25, learning_rate=0.1)
+    actor, target = (nets.actor[1].bias for nets in (agent.policy.networks, agent.targets))
+    agent.iterate(0)
+    assert (actor.item(), target.item()) == (0, 0)
+    agent.iterate(0)
+    assert abs(actor.item()) == pytest.approx(0.1, rel=0.01)  # Adam's first step is its rate
+    assert target.item() == pytest.approx(0.25 * actor.item())
+
+
+def test_importance_weights_by_hand():
+    agent = agent_on(Dial, priority_beta=0.5)
+    batch, errors = {"chances": torch.tensor([0.1, 0.4])}, torch.ones(1, 2)
+    assert agent._importance(batch, errors, 0).tolist() == [1, 0.5]
+    assert agent._importance(batch, errors, 1).tolist() == [1, 0.25]
+
+
+def test_the_drift_returns_to_its_mean_and_restarts_with_the_episode():
+    settings = DDPGSettings(noise_sigma=0, noise_theta=0.5, noise_dt=0.5, noise_mu=0.2)
+    noise = Noise((2, 1), settings, np.random.default_rng(0))
+    noise.load_state_dict({"x": np.ones((2, 1))})
+    noise.reset(np.array([False, True]))
+    assert noise.draw()[:, 0] == pytest.approx([0.8, 0.2])
+
+
+@pytest.mark.parametrize(
+    ("kind", "deviation", "correlation"), [("ou", 0.3 * (0.25 / 0.19) ** 0.5, 0.9), ("gaussian", 0.3, 0)]
+)
+def test_the_noise_has_its_deviation_and_its_memory(kind, deviation, correlation):
+    settings = DDPGSettings(noise=kind, noise_sigma=0.3, noise_theta=0.4, noise_dt=0.25)
+    noise = Noise((20_000, 1), settings, np.random.default_rng(0))
+    *_, before, after = (noise.draw()[:, 0] for _ in range(50))
+    assert after.std() == pytest.approx(deviation, rel=0.02)
+    assert np.corrcoef(before, after)[0, 1] == pytest.approx(correlation, abs=0.02)
+
+
+def test_augment_mirrors_half_of_a_batch_in_all_its_columns():
+    mirror = zoo.Mirror(observation_signs=-1, action_signs=-1)
+    agent = agent_on(Dial, mirror=mirror)
+    agent.settings = DDPGSettings(mirror="augment")
+    batch = agent._augmented(dict.fromkeys(("vector", "next vector", "choices"), torch.ones(4, 1)))
+    assert [column[:, 0].tolist() for column in batch.values()] == [[-1, 1, -1, 1]] * 3
+
+
+def learned(agent, env, steps, settings):
+    run = zoo.train(agent, env, steps=steps, settings=settings, progress=False)["run"]
+    return zoo.evaluate(env, run, episodes=32)["metrics"]["return"]["mean"]
+
+
+def test_ddpg_learns_pendulum():
+    """Random play scores about -1,200."""
+    assert learned("ddpg", "Pendulum-v1", None, {"run.evaluations": 0}) > -250
+
+
+@pytest.mark.parametrize(
+    ("agent", "observations", "actions", "settings"),
+    [
+        ("td3", "Box", "lopsided Box", {}),
+        ("ddpg", "Tuple", "Box", {"agent.buffer": "prioritized", "agent.noise": "gaussian"}),
+        ("ddpg", "small picture", "Box", {"agent.learning_rate": 2e-3}),
+    ],
+)
+def test_it_learns_on_other_spaces(agent, observations, actions, settings):
+    """The best single action, whatever the cue, pays 0.5."""
+    assert learned(agent, toys.cue(observations, actions), 2400, TINY | settings) > 0.8
+
+
+def test_a_new_run_starts_with_targets_like_the_weights_it_was_given():
+    first = zoo.train("ddpg", Dial, steps=80, settings=TINY)["run"]
+    still = TINY | {"agent.learning_rate": 1e-12}
+    second = zoo.train("ddpg", Dial, steps=80, settings=still, weights=first, seed=1)["run"]
+    targets = archive.read(Path(second, "checkpoint.safetensors"), "checkpoint")["agent"]["targets"]
+    for name, value in zoo.load(first).networks.state_dict().items():
+        np.testing.assert_allclose(targets[name], value, atol=1e-8)
+
+
+class Spoiled(Dial):
+    def step(self, action):
+        self.reward = np.nan if self.now > 30 else 1
+        return super().step(action)
+
+
+@pytest.mark.parametrize("buffer", ["replay", "prioritized"])
+def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(buffer):
+    settings = TINY | {"agent.buffer": buffer, "agent.buffer_size": 100}
+    with pytest.raises(zoo.ZooError, match="critic_loss is nan"):
+        zoo.train("ddpg", Spoiled, settings=settings, checkpoint_every=0, out="run")
+    assert archive.read(Path("run/checkpoint.safetensors"), "checkpoint")["env"]["steps"] > 100
+    assert np.isfinite(zoo.load("run/last.safetensors").predict([1])[0]).all()

@@ -1,0 +1,105 @@
+"""Mirror masks, in each agent that takes them."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import Env, spaces
+
+import zoo
+from zoo.envs.recipe import Recipe
+
+SOCCER = zoo.make("soccer").mirror
+
+
+def soccer_state(**entries):
+    state = np.zeros(18, np.float32)
+    state[[int(name[1:]) for name in entries]] = list(entries.values())
+    return state
+
+
+def test_soccer_negates_the_entries_of_the_hockey_layout():
+    assert np.flatnonzero(SOCCER.observations(np.ones(18)) < 0).tolist() == [1, 2, 4, 5, 7, 8, 10, 11, 13, 15]
+    assert SOCCER.actions(np.ones(4)).tolist() == [1, -1, -1, 1]
+
+
+@pytest.mark.parametrize("kind", [np.array, torch.tensor])
+def test_own_y_decides_and_at_zero_the_next_mirrored_entry(kind):
+    states = [
+        soccer_state(_1=-1, _2=5),
+        soccer_state(_0=-3, _1=1, _2=-5),
+        soccer_state(_3=7, _13=-0.1, _15=2),
+        soccer_state(_0=-1, _12=-2),
+    ]
+    batch = kind(np.reshape(states, (2, 1, 2, 18)))
+    flips = SOCCER.flips(batch)
+    assert flips.tolist() == [[[True, False]], [[True, False]]]
+    masked = SOCCER.observations(batch, flips)
+    assert type(masked) is type(batch)
+    assert masked.reshape(4, 18)[:, [1, 2, 13]].tolist() == [[1, -5, 0], [1, -5, 0], [0, 0, pytest.approx(0.1)], [0, 0, 0]]
+    assert SOCCER.actions(kind(np.ones((2, 1, 2, 4))), flips)[..., 1].flatten().tolist() == [-1, 1, -1, 1]
+
+
+def test_declared_entries_decide_first_and_discrete_actions_swap():
+    mirror = zoo.Mirror(observation_order=[1, 0, 2], observation_signs=[1, 1, -1], deciding=[2], action_order=[2, 1, 0])
+    assert mirror.flips([[5, 1, -1], [1, 5, 1], [1, 5, 0]]).tolist() == [True, False, True]
+    assert mirror.actions([0, 1, 0], np.array([True, True, False])).tolist() == [2, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("agent", "env", "settings"),
+    [
+        ("ddpg", "soccer", {}),
+        ("td3", "soccer", {"env.frame_stack": 3, "run.pool": "none"}),
+        ("a2c", "soccer", {"agent.mirror": "canonical"}),
+        ("ppo", "soccer", {"agent.mirror": "canonical", "env.actions": "discrete"}),
+        ("a2c", "snake", {"agent.mirror": "canonical"}),
+    ],
+)
+def test_a_canonical_policy_is_symmetric_also_when_loaded(agent, env, settings):
+    settings |= {"run.envs": 4, "run.evaluations": 0, "agent.normalize_observations": True}
+    policy = zoo.load(zoo.train(agent, env, steps=64, settings=settings, progress=False)["run"])
+    mirror = Recipe(env, {k[4:]: v for k, v in settings.items() if k.startswith("env.")}).mirror()
+    states = np.random.default_rng(0).normal(size=(200, *policy.observation_space.shape))
+    states = states.astype(np.float32)
+    states[:100, -17] = 0
+    actions, mirrored = (policy.predict(s)[0] for s in (states, mirror.observations(states)))
+    np.testing.assert_array_equal(mirrored, mirror.actions(actions))
+    if (chances := policy.probabilities(states)) is not None:
+        np.testing.assert_array_equal(chances.argmax(1), actions)
+    else:
+        assert actions[:, 1].std() > 0
+
+
+class OneSided(Env):
+    """Pays for the action that has the observation's sign, and in training shows one side only."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, discrete=False, side=1):
+        self.action_space = spaces.Discrete(2) if discrete else spaces.Box(-1, 1, (1,))
+        self.mirror = zoo.Mirror(observation_signs=-1, action_signs=-1, action_order=[1, 0] if discrete else None)
+        self.seen = np.float32([side])
+
+    def reset(self, *, seed=None, options=None):
+        return self.seen, {}
+
+    def step(self, action):
+        push = action[0] if np.ndim(action) else 2 * action - 1
+        return self.seen, float(push * self.seen[0]), True, False, {}
+
+
+@pytest.mark.parametrize("mode", ["canonical", "augment"])
+@pytest.mark.parametrize(("agent", "discrete"), [("ddpg", False), ("a2c", True), ("ppo", False)])
+def test_what_is_learned_on_one_side_holds_on_the_other(agent, discrete, mode):
+    settings = {"env.discrete": discrete, "env.side": -1, "agent.mirror": mode, "agent.hidden": [8]}
+    settings |= {"run.envs": 8, "run.evaluations": 0, "agent.learning_rate": 0.02, "agent.n_steps": 4}
+    run = zoo.train(agent, OneSided, steps=2400, settings=settings, progress=False)["run"]
+    for side in (-1, 1):
+        result = zoo.evaluate(OneSided, run, settings={"env.side": side})
+        assert result["metrics"]["return"]["mean"] > 0.8
+
+
+@pytest.mark.parametrize("agent", ["ddpg", "ppo"])
+def test_a_mirror_that_the_env_lacks_is_refused(agent):
+    with pytest.raises(zoo.ZooError, match="declares a mirror"):
+        zoo.train(agent, "Pendulum-v1", settings={"agent.mirror": "canonical"})
