@@ -27,7 +27,8 @@ GAME = np.dtype(
         ("random", "<u8"),
     ]
 )
-Game = Player = Any  # one record: numba reads its fields by name
+Game = Any  # one record: numba reads its fields by name
+Player = Any
 
 HALF_LENGTH, HALF_WIDTH, HALF_GOAL = 4.0, 2.5, 0.9
 PLAYER_RADIUS, BALL_RADIUS = 0.3, 0.12
@@ -202,10 +203,13 @@ def _rebound(game: Game) -> None:
         _bounce(game, -1j * copysign(1, y), abs(y) - wing)
     if abs(x) > end and abs(y) >= HALF_GOAL:
         _bounce(game, complex(-copysign(1, x)), abs(x) - end)
-    elif abs(x) > end:
-        from_post = game.ball - complex(copysign(HALF_LENGTH, x), copysign(HALF_GOAL, y))
-        if norm(from_post) < BALL_RADIUS:
-            _bounce(game, unit(from_post), BALL_RADIUS - norm(from_post))
+    elif abs(x) > end and abs(y) > HALF_GOAL - BALL_RADIUS:
+        # One tick could carry it past a post, so it is put back to where it touched that.
+        aside = HALF_GOAL - abs(y)
+        ahead = sqrt(max(BALL_RADIUS**2 - aside**2, 0.0))
+        if abs(x) > HALF_LENGTH - ahead:
+            game.ball = complex(copysign(HALF_LENGTH - ahead, x), y)
+            _bounce(game, -unit(complex(copysign(ahead, x), copysign(aside, y))), 0.0)
 
 
 @njit(cache=True)

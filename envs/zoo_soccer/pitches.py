@@ -83,9 +83,7 @@ class Pitches:
         """Rewards as [seat, game], goals as 1, 0 or -1, and which games ran out of time."""
         actions = np.stack([first, second], axis=1)
         if self.discrete:
-            if actions.dtype.kind not in "iu" or not 0 <= actions.min() <= actions.max() < len(
-                MOVES
-            ):
+            if actions.dtype.kind not in "iu" or actions.min() < 0 or actions.max() >= len(MOVES):
                 raise ValueError(f"an action is a whole number below {len(MOVES)}")
             actions = MOVE_ACTIONS[actions]
         if actions.shape != (len(self.games), 2, 4):

@@ -34,14 +34,16 @@ class DDPG(zoo.Agent):
         critic_rate = settings.critic_learning_rate or settings.learning_rate
         self.actor_descent = Descent(networks.actor, settings.learning_rate)
         self.critic_descent = Descent(networks.critics, critic_rate)
-        self._pairs = list(self.targets.parameters()), list(networks.parameters())
+        self._lagging: list[Tensor] = list(self.targets.parameters())
+        self._leading: list[Tensor] = list(networks.parameters())
         self.explorer = Explorer(setup, settings)
         self.buffer: zoo.Buffer = zoo.lookup("buffer", settings.buffer)(
             settings.buffer_size, setup.rng
         )
 
     def iterate(self, progress: float) -> Mapping[str, float]:
-        settings, figures = self.settings, {}
+        settings = self.settings
+        figures: dict[str, Tensor] = {}
         if rows := self.explorer.step(self.policy, progress):
             self.buffer.add(rows)
         if rows and self.setup.env.steps >= settings.learning_starts:
@@ -68,7 +70,7 @@ class DDPG(zoo.Agent):
         value = networks.critics[0](inputs, outputs.tanh()).mean()
         self.actor_descent.step(settings.saturation_coef * outputs.square().mean() - value, share)
         with torch.no_grad():
-            torch._foreach_lerp_(*self._pairs, settings.tau)
+            torch._foreach_lerp_(self._lagging, self._leading, settings.tau)
         return {"critic_loss": critic_loss, "value": value}
 
     @torch.no_grad()
@@ -81,9 +83,8 @@ class DDPG(zoo.Agent):
             noise = settings.target_policy_noise * torch.randn_like(actions)
             limit = settings.target_noise_clip
             actions = (actions + noise.clamp(-limit, limit)).clamp(-1, 1)
-        return batch["rewards"] + batch["discounts"] * self.targets.values(following, actions).amin(
-            0
-        )
+        values = self.targets.values(following, actions).amin(0)
+        return batch["rewards"] + batch["discounts"] * values
 
     def _importance(self, batch: Rows, errors: Tensor, progress: float) -> Tensor | float:
         """Tell a prioritised buffer the errors, and weigh down the rows that it favoured."""

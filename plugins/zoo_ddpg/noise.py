@@ -20,7 +20,7 @@ class Noise:
         theta, dt = (settings.noise_theta, settings.noise_dt) if drifts else (1, 1)
         self._pull, self._kick = theta * dt, settings.noise_sigma * math.sqrt(dt)
         self._mu, self._rng = settings.noise_mu, rng
-        self._x = np.full(shape, self._mu)
+        self._x: NDArray[np.float64] = np.full(shape, self._mu)
 
     def draw(self) -> NDArray[np.float64]:
         kicks = self._kick * self._rng.standard_normal(self._x.shape)

@@ -99,8 +99,9 @@ class DDPGPolicy(zoo.Policy):
 
     def masked(self, observations: Any) -> tuple[dict[str, Tensor], Array | None]:
         """The parts that the networks are to see, and which of them were mirrored for that."""
-        flips = self.canonical and self.canonical.flips(observations)
+        flips = None
         if self.canonical:
+            flips = self.canonical.flips(observations)
             observations = self.canonical.observations(observations, flips)
         return self.inputs.tensors(observations, next(self.networks.parameters()).device), flips
 

@@ -14,8 +14,8 @@ class NStep:
     """Each step of the envs goes in, and comes out n - 1 steps later as a transition.
 
     A step has its observation's parts, the `NEXT` ones, "choices", "rewards", "terminated" and
-    "ended". A transition spans k steps: n, or fewer where the episode ends. In place of the last two
-    columns it has "discounts": gamma ** k, or 0 after a termination. Its "rewards" are their
+    "ended". A transition spans k steps: n, or fewer where the episode ends. In place of the last
+    two columns it has "discounts": gamma ** k, or 0 after a termination. Its "rewards" are their
     discounted sum, and its `NEXT` parts are those of the last step.
     """
 

@@ -108,7 +108,7 @@ def test_the_trigger_shoots_at_once_and_only_with_the_ball():
 
 def test_a_tackle_takes_the_ball_and_a_tie_gives_it_to_neither():
     env = arranged(0.4, first=0, second=1.2)
-    assert (play(env, steps=6, reply=np.array([1, 0, 0, 0]))[0][16:] > 0).tolist() == [False, True]
+    assert (play(env, steps=5, reply=np.array([1, 0, 0, 0]))[0][16:] > 0).tolist() == [False, True]
     assert play(arranged(0, first=-0.4, second=0.4))[0][16:].tolist() == [0, 0]
 
 
@@ -181,7 +181,7 @@ def test_shaping_pays_as_it_says_and_is_never_reported():
     assert play(arranged(0, first=-2.42, **shaping))[1] == pytest.approx(-0.2)
     env = arranged(0.4, first=0, **shaping)
     assert play(env)[1] == pytest.approx(2)
-    assert play(env, SHOOT)[1] == pytest.approx(0.5 * 0.51 - 0.1 * 0.49, abs=0.005)
+    assert play(env, SHOOT)[1] == pytest.approx(0.5 * 0.491 - 0.1 * 0.491, abs=0.001)
     metrics = zoo.evaluate("soccer", "weak", settings={"env": shaping})["metrics"]
     lead = metrics["win"]["mean"] - metrics["loss"]["mean"]
     assert metrics["return"]["mean"] == pytest.approx(10 * lead)

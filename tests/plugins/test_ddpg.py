@@ -106,7 +106,8 @@ def test_the_drift_returns_to_its_mean_and_restarts_with_the_episode():
 
 
 @pytest.mark.parametrize(
-    ("kind", "deviation", "correlation"), [("ou", 0.3 * (0.25 / 0.19) ** 0.5, 0.9), ("gaussian", 0.3, 0)]
+    ("kind", "deviation", "correlation"),
+    [("ou", 0.3 * (0.25 / 0.19) ** 0.5, 0.9), ("gaussian", 0.3, 0)],
 )
 def test_the_noise_has_its_deviation_and_its_memory(kind, deviation, correlation):
     settings = DDPGSettings(noise=kind, noise_sigma=0.3, noise_theta=0.4, noise_dt=0.25)
@@ -139,7 +140,7 @@ def test_ddpg_learns_pendulum():
     [
         ("td3", "Box", "lopsided Box", {}),
         ("ddpg", "Tuple", "Box", {"agent.buffer": "prioritized", "agent.noise": "gaussian"}),
-        ("ddpg", "small picture", "Box", {"agent.learning_rate": 2e-3}),
+        ("ddpg", "small picture", "Box", {"agent.learning_rate": 2e-3, "agent.hidden": [64]}),
     ],
 )
 def test_it_learns_on_other_spaces(agent, observations, actions, settings):

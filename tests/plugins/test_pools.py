@@ -43,7 +43,9 @@ def test_the_window_forgets_older_outcomes_and_their_arm_is_tried_again():
     assert pool.choose() == "a"
 
 
-@pytest.mark.parametrize(("xi", "bound", "chosen"), [(0.15, 1, "a"), (0.16, 1, "b"), (0.04, 2, "b")])
+@pytest.mark.parametrize(
+    ("xi", "bound", "chosen"), [(0.15, 1, "a"), (0.16, 1, "b"), (0.04, 2, "b")]
+)
 def test_the_bonus_by_hand(xi, bound, chosen):
     """1 + 2B sqrt(xi ln 5 / 4) and 0.5 + 2B sqrt(xi ln 5) are equal at B**2 xi = 0.1553."""
     pool = pool_of("ab", gamma=1, xi=xi, bound=bound)

@@ -18,7 +18,18 @@ def soccer_state(**entries):
 
 
 def test_soccer_negates_the_entries_of_the_hockey_layout():
-    assert np.flatnonzero(SOCCER.observations(np.ones(18)) < 0).tolist() == [1, 2, 4, 5, 7, 8, 10, 11, 13, 15]
+    assert np.flatnonzero(SOCCER.observations(np.ones(18)) < 0).tolist() == [
+        1,
+        2,
+        4,
+        5,
+        7,
+        8,
+        10,
+        11,
+        13,
+        15,
+    ]
     assert SOCCER.actions(np.ones(4)).tolist() == [1, -1, -1, 1]
 
 
@@ -35,12 +46,27 @@ def test_own_y_decides_and_at_zero_the_next_mirrored_entry(kind):
     assert flips.tolist() == [[[True, False]], [[True, False]]]
     masked = SOCCER.observations(batch, flips)
     assert type(masked) is type(batch)
-    assert masked.reshape(4, 18)[:, [1, 2, 13]].tolist() == [[1, -5, 0], [1, -5, 0], [0, 0, pytest.approx(0.1)], [0, 0, 0]]
-    assert SOCCER.actions(kind(np.ones((2, 1, 2, 4))), flips)[..., 1].flatten().tolist() == [-1, 1, -1, 1]
+    assert masked.reshape(4, 18)[:, [1, 2, 13]].tolist() == [
+        [1, -5, 0],
+        [1, -5, 0],
+        [0, 0, pytest.approx(0.1)],
+        [0, 0, 0],
+    ]
+    assert SOCCER.actions(kind(np.ones((2, 1, 2, 4))), flips)[..., 1].flatten().tolist() == [
+        -1,
+        1,
+        -1,
+        1,
+    ]
 
 
 def test_declared_entries_decide_first_and_discrete_actions_swap():
-    mirror = zoo.Mirror(observation_order=[1, 0, 2], observation_signs=[1, 1, -1], deciding=[2], action_order=[2, 1, 0])
+    mirror = zoo.Mirror(
+        observation_order=[1, 0, 2],
+        observation_signs=[1, 1, -1],
+        deciding=[2],
+        action_order=[2, 1, 0],
+    )
     assert mirror.flips([[5, 1, -1], [1, 5, 1], [1, 5, 0]]).tolist() == [True, False, True]
     assert mirror.actions([0, 1, 0], np.array([True, True, False])).tolist() == [2, 1, 0]
 
@@ -77,7 +103,9 @@ class OneSided(Env):
 
     def __init__(self, discrete=False, side=1):
         self.action_space = spaces.Discrete(2) if discrete else spaces.Box(-1, 1, (1,))
-        self.mirror = zoo.Mirror(observation_signs=-1, action_signs=-1, action_order=[1, 0] if discrete else None)
+        self.mirror = zoo.Mirror(
+            observation_signs=-1, action_signs=-1, action_order=[1, 0] if discrete else None
+        )
         self.seen = np.float32([side])
 
     def reset(self, *, seed=None, options=None):
@@ -92,7 +120,12 @@ class OneSided(Env):
 @pytest.mark.parametrize(("agent", "discrete"), [("ddpg", False), ("a2c", True), ("ppo", False)])
 def test_what_is_learned_on_one_side_holds_on_the_other(agent, discrete, mode):
     settings = {"env.discrete": discrete, "env.side": -1, "agent.mirror": mode, "agent.hidden": [8]}
-    settings |= {"run.envs": 8, "run.evaluations": 0, "agent.learning_rate": 0.02, "agent.n_steps": 4}
+    settings |= {
+        "run.envs": 8,
+        "run.evaluations": 0,
+        "agent.learning_rate": 0.02,
+        "agent.n_steps": 4,
+    }
     run = zoo.train(agent, OneSided, steps=2400, settings=settings, progress=False)["run"]
     for side in (-1, 1):
         result = zoo.evaluate(OneSided, run, settings={"env.side": side})

@@ -60,7 +60,8 @@ def evaluate(
 
 def opponent_label(recipe: Recipe, given: WeightsLike) -> str | None:
     with recipe.make() as env:
-        return label(given or recipe.opponent()) if is_two_player(env) else None
+        two = is_two_player(env)
+    return label(given or recipe.opponent()) if two else None
 
 
 def bounded(recipe: Recipe, max_steps: int | None) -> tuple[Recipe, int | None]:

@@ -71,8 +71,9 @@ def _episodes(recipe: Recipe, seed: int = 0) -> list[dict[str, Any]]:
             isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict),
             "reset has to give (observation, info).",
         )
-        trace = [{"observation": deepcopy(start[0]), "reward": 0}, *_play(env)]
-    return trace
+        played = [{"observation": deepcopy(start[0]), "reward": 0}]
+        played += _play(env)
+    return played
 
 
 def _where(path: str) -> str:

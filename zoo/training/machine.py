@@ -55,7 +55,7 @@ def _quick_products() -> Iterator[None]:
 
     Allowing bfloat16 is torch's way to oneDNN, which without AMX still computes in float32.
     """
-    features = getattr(torch.cpu, "get_capabilities", dict)()  # older torch lacks it
+    features: Any = getattr(torch.cpu, "get_capabilities", dict)()  # older torch lacks it
     if not features.get("avx512_bf16") or features.get("amx_bf16"):
         yield
         return

@@ -30,9 +30,7 @@ def plan(
     inherited = sections({})
     if start:
         inherited["env"] = dict(inherit(recipe, start.recipe()).settings)
-        inherited["env"].pop(
-            "opponent", None
-        )  # whom it met last says nothing of whom it meets next
+        inherited["env"].pop("opponent", None)  # whom it met says nothing of whom it meets next
         inherited["agent"] = {k: v for k, v in start.config.items() if k in model.model_fields}
 
     # A fallback preset depends on the spaces, and so on the user's settings for the env. A named
