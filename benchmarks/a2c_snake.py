@@ -5,6 +5,7 @@ import statistics
 import tempfile
 import time
 import tomllib
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from stable_baselines3.common.env_util import make_vec_env
 
 import side_by_side as bench
 import zoo
+import zoo_sb3
 
 SB3_SECONDS = 8  # for each thread count, of which the faster one counts
 
@@ -76,18 +78,27 @@ def snake(folder: Path, seeds: list[int]) -> None:
 
 
 def simulator(count: int = 256) -> None:
-    singles = SyncVectorEnv([lambda: zoo.make("snake")] * count, autoreset_mode="SameStep")
+    single = partial(zoo.make, "snake")
+    envs = {
+        "Gymnasium's `SyncVectorEnv`": (
+            SyncVectorEnv([single] * count, autoreset_mode="SameStep"),
+            500,
+        ),
+        "`zoo.make_vec`": (zoo.make_vec("snake", count), 20_000),
+        "SB3's `DummyVecEnv`": (make_vec_env(single, count), 500),
+        "`zoo_sb3.make_vec_env`": (zoo_sb3.make_vec_env("snake", count), 10_000),
+    }
     speeds = []
-    for env, steps in ((singles, 500), (zoo.make_vec("snake", count), 20_000)):
+    for env, steps in envs.values():
         actions = np.random.default_rng(0).integers(3, size=(steps, count))
-        env.reset(seed=0)
+        env.reset()
         env.step(actions[0])
         started = time.perf_counter()
         for action in actions:
             env.step(action)
         speeds.append(actions.size / (time.perf_counter() - started))
     bench.header(f"{count} boards, random actions", "Steps/s", "Ratio")
-    for name, speed in zip(("SyncVectorEnv", "zoo.make_vec"), speeds, strict=True):
+    for name, speed in zip(envs, speeds, strict=True):
         bench.row(name, f"{speed:,.0f}", f"{speed / speeds[0]:.0f}x")
 
 

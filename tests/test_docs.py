@@ -47,6 +47,18 @@ def test_the_sb3_page_runs(command):
     assert command(*words, "--json")["episodes"] == 100
 
 
+def test_the_soccer_page_runs():
+    infos = ran("soccer.md")["infos"]
+    assert (infos["green"]["win"], infos["green"]["loss"]) == (
+        infos["red"]["loss"],
+        infos["red"]["win"],
+    )
+
+
+def test_the_agents_page_runs():
+    assert ran("agents.md")["flips"].tolist() == [False, True]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))

@@ -1,0 +1,150 @@
+"""DDPG on Pendulum beside SB3, and soccer. Prints Markdown tables. Run it on an idle machine."""
+
+import argparse
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy import stats
+from stable_baselines3 import DDPG
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.noise import NormalActionNoise
+
+import side_by_side as bench
+import zoo
+from zoo_soccer.env import SoccerBatch
+
+UPDATES = 1500
+ABLATION_STEPS = "4M"
+ABLATIONS = {
+    "The default": (),
+    "`agent.mirror=off`": ("--set", "agent.mirror=off"),
+    "`run.pool=uniform`": ("--set", "run.pool=uniform"),
+}
+
+
+def simulator(folder: Path, seeds: list[int], count: int = 256, steps: int = 4000) -> None:
+    rng = np.random.default_rng(0)
+    forces = rng.uniform(-1, 1, (steps, 2, count, 4)).astype(np.float32)
+    bench.header(f"{count} envs, random actions", "Steps/s on one core")
+    for name, env, actions in (
+        ("snake", zoo.make_vec("snake", count), rng.integers(3, size=(steps, count))),
+        ("soccer, both sides", SoccerBatch(count), forces),
+        ("soccer against `strong`", zoo.make_vec("soccer", count), forces[:, 0]),
+    ):
+        env.reset(seed=0)
+        env.step(actions[0])
+        started = time.perf_counter()
+        for action in actions:
+            env.step(action)
+        bench.row(name, f"{steps * count / (time.perf_counter() - started):,.0f}")
+
+
+def memory(folder: Path, seeds: list[int]) -> None:
+    """Two runs that only collect, and differ in how much their buffers keep."""
+    bench.header("Buffer", "MB more for a million soccer transitions than for a thousand")
+    for buffer in ("replay", "prioritized"):
+        peaks = []
+        for size in ("1k", "1M"):
+            given = f"buffer={buffer}", f"buffer_size={size}", "learning_starts=1000M"
+            words = [f"--set=agent.{each}" for each in given] + ["--set=run.evaluations=0"]
+            out = folder / f"memory-{buffer}-{size}"
+            run = bench.zoo("train", "ddpg", "soccer", "--steps", "4M", "--out", out, *words)
+            peaks.append(np.percentile(run["memory"], 75))  # full by then, and not yet saving
+        bench.row(buffer, f"{peaks[1] - peaks[0]:.0f}")
+
+
+def pendulum(folder: Path, seeds: list[int]) -> None:
+    """zoo's time is that of the whole command, and SB3's that of `learn` alone."""
+    bench.header("Pendulum-v1, seed", "zoo", "Return", "SB3", "Return", "zoo's share of the time")
+    for seed in seeds:
+        out = folder / f"pendulum-{seed}"
+        ours = bench.zoo("train", "ddpg", "Pendulum-v1", "--seed", seed, "--out", out)["wall"]
+        score = bench.zoo("eval", "Pendulum-v1", "--weights", out)["metrics"]["return"]["mean"]
+        preset = {"gamma": 0.98, "buffer_size": 200_000, "learning_starts": 10_000}  # rl-zoo3's
+        noise = NormalActionNoise(np.zeros(1), np.full(1, 0.1))
+        model = DDPG("MlpPolicy", "Pendulum-v1", action_noise=noise, seed=seed, **preset)
+        started = time.perf_counter()
+        model.learn(20_000)
+        theirs = time.perf_counter() - started
+        rival = evaluate_policy(model, model.get_env(), 100)[0]
+        figures = f"{ours:.0f} s", f"{score:.0f}", f"{theirs:.0f} s", f"{rival:.0f}"
+        bench.row(seed, *figures, f"{ours / theirs:.2f}")
+
+
+def updates(folder: Path, seeds: list[int]) -> None:
+    """One env and one update a step, with batches of 256. The better of one and two threads."""
+    bench.header("Layers", "zoo, updates/s", "SB3, updates/s", "Ratio")
+    for hidden in ([64, 64], [256, 256], [400, 300]):
+        ours, theirs = [], []
+        for threads in (1, 2):
+            settings = {"agent.hidden": hidden, "agent.learning_starts": 0, "run.envs": 1}
+            settings |= {"run.threads": threads, "run.evaluations": 0, "run.device": "cpu"}
+            out = folder / f"updates-{hidden[0]}-{threads}"
+            given = {"preset": "none", "settings": settings, "out": out, "progress": False}
+            ours.append(
+                UPDATES / zoo.train("ddpg", "Pendulum-v1", steps=UPDATES, **given)["seconds"]
+            )
+
+            torch.set_num_threads(threads)
+            given = {"learning_starts": 0, "policy_kwargs": {"net_arch": hidden}, "device": "cpu"}
+            model = DDPG("MlpPolicy", "Pendulum-v1", **given).learn(10)
+            started = time.perf_counter()
+            model.learn(UPDATES)
+            theirs.append(UPDATES / (time.perf_counter() - started))
+        best, rival = max(ours), max(theirs)
+        bench.row(hidden, f"{best:.0f}", f"{rival:.0f}", f"{best / rival:.1f}x")
+
+
+def outcomes(weights: object, opponent: str) -> list[float]:
+    """Wins, draws and losses in per cent, over 1,000 games."""
+    words = "--weights", weights, "--opponent", opponent, "--episodes", 1000
+    metrics = bench.zoo("eval", "soccer", *words)["metrics"]
+    return [100 * metrics[name]["mean"] for name in ("win", "draw", "loss")]
+
+
+def players(folder: Path, seeds: list[int]) -> None:
+    opponents = "random", "weak", "strong"
+    bench.header("Won, drawn, lost (%)", *(f"Against `{name}`" for name in opponents))
+    for name in ("ddpg-soccer", "strong", "weak"):
+        results = (outcomes(name, opponent) for opponent in opponents)
+        bench.row(f"`{name}`", *(", ".join(f"{x:.1f}" for x in result) for result in results))
+
+
+def ablation(folder: Path, seeds: list[int]) -> None:
+    """Two runs train at once. Intervals are Student's 95% over the seeds."""
+
+    def wins(job: tuple[int, tuple[str, ...], int]) -> list[float]:
+        index, words, seed = job
+        out = folder / f"ablation-{index}-{seed}"
+        given = "--steps", ABLATION_STEPS, "--seed", seed, "--out", out
+        bench.zoo("train", "ddpg", "soccer", *given, *words)
+        return [outcomes(out, opponent)[0] for opponent in ("weak", "strong")]
+
+    jobs = [(i, words, seed) for i, words in enumerate(ABLATIONS.values()) for seed in seeds]
+    with ThreadPoolExecutor(2) as pool:
+        results = np.reshape(list(pool.map(wins, jobs)), (len(ABLATIONS), len(seeds), 2))
+    bench.header(f"Wins (%) after {ABLATION_STEPS} steps", "Against `weak`", "Against `strong`")
+    for name, result in zip(ABLATIONS, results, strict=True):
+        reaches = stats.t.ppf(0.975, len(seeds) - 1) * stats.sem(result)
+        cells = [
+            f"{column.mean():.0f} ± {reach:.0f} ({', '.join(f'{x:.0f}' for x in column)})"
+            for column, reach in zip(result.T, reaches, strict=True)
+        ]
+        bench.row(name, *cells)
+
+
+if __name__ == "__main__":
+    parts = {f.__name__: f for f in (simulator, memory, pendulum, updates, players, ablation)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--out", type=Path, help="a folder in which to keep the runs")
+    options = parser.parse_args()
+    print(bench.machine())
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in options.only:
+            parts[name](options.out or Path(scratch), options.seeds)
