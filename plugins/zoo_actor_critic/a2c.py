@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 import zoo
+from zoo.nn import Descent
 from zoo_actor_critic.collector import Collector
-from zoo_actor_critic.descent import Descent
 from zoo_actor_critic.distributions import Gaussian, distribution_for
 from zoo_actor_critic.policy import ActorCriticPolicy, Architecture
 from zoo_actor_critic.settings import A2CSettings
@@ -32,7 +32,7 @@ class A2C(zoo.Agent):
         if isinstance(network.distribution, Gaussian):
             torch.nn.init.constant_(network.distribution.log_std, settings.log_std_init)
         self.collect = Collector(setup, settings)
-        self.descent = Descent(network, settings)
+        self.descent = Descent(_optimizer(network, settings), settings.max_grad_norm)
         capacity = settings.n_steps * env.num_envs
         self.buffer: zoo.Buffer = zoo.lookup("buffer", settings.buffer)(capacity, setup.rng)
 
@@ -44,9 +44,12 @@ class A2C(zoo.Agent):
         # The pass that chose the actions serves the update too, unless the buffer deals other rows.
         outputs, values = forward_pass if batch is rollout else network(batch)
         loss, figures = self.loss(batch, outputs, values)
-        self.descent.step(loss, progress)
+        self.descend(loss, progress)
         network.inputs.update(rollout)
         return figures
+
+    def descend(self, loss: Tensor, progress: float) -> None:
+        self.descent.step(loss, 1 - progress if self.settings.schedule == "linear" else 1)
 
     def loss(
         self, batch: Mapping[str, Tensor], outputs: Tensor, values: Tensor
@@ -74,3 +77,16 @@ class A2C(zoo.Agent):
         if distribution_for(env.action_space) is None:
             return "it needs Discrete, MultiDiscrete, MultiBinary or Box actions"
         return None
+
+
+def _optimizer(network: torch.nn.Module, settings: A2CSettings) -> torch.optim.Optimizer:
+    """With one learning rate for the critic, and one for all else."""
+    actor: dict[str, Any] = {"params": [], "lr": settings.learning_rate}
+    critic: dict[str, Any] = {"params": [], "lr": settings.critic_learning_rate or actor["lr"]}
+    for name, parameter in network.named_parameters():
+        (critic if name.startswith("critic") else actor)["params"].append(parameter)
+    if settings.optimizer == "adam":
+        return torch.optim.Adam([actor, critic], eps=1e-5, fused=True)
+    from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
+
+    return RMSpropTFLike([actor, critic], alpha=0.99, eps=1e-5)  # type: ignore[list-item]

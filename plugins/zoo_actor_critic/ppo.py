@@ -40,7 +40,7 @@ class PPO(A2C):
         for _ in range(settings.n_epochs * (len(self.buffer) // size)):
             batch = self.buffer.sample(size)
             loss, figures = self.loss(batch, *network(batch))
-            self.descent.step(loss, progress)
+            self.descend(loss, progress)
         network.inputs.update(rollout)
         return figures
 

@@ -7,9 +7,11 @@ from typing import Any, ClassVar
 import gymnasium
 import torch
 from gymnasium import spaces
-from torch import Tensor, nn
+from torch import Tensor
+from torch.optim import Adam
 
 import zoo
+from zoo.nn import Descent
 from zoo_ddpg.explorer import Explorer
 from zoo_ddpg.policy import Architecture, DDPGPolicy, Parts
 from zoo_ddpg.returns import NEXT, Rows
@@ -31,9 +33,10 @@ class DDPG(zoo.Agent):
         self.policy.inputs.to(setup.device)
         networks = self.policy.networks.to(setup.device)
         self.targets = deepcopy(networks).requires_grad_(False)
-        critic_rate = settings.critic_learning_rate or settings.learning_rate
-        self.actor_descent = Descent(networks.actor, settings.learning_rate)
-        self.critic_descent = Descent(networks.critics, critic_rate)
+        actor_rate = settings.learning_rate
+        critic_rate = settings.critic_learning_rate or actor_rate
+        self.actor_descent = Descent(Adam(networks.actor.parameters(), actor_rate, fused=True))
+        self.critic_descent = Descent(Adam(networks.critics.parameters(), critic_rate, fused=True))
         self._lagging: list[Tensor] = list(self.targets.parameters())
         self._leading: list[Tensor] = list(networks.parameters())
         self.explorer = Explorer(setup, settings)
@@ -128,24 +131,3 @@ class TD3(DDPG):
     """The same, with other defaults: twin critics, a smoothed target and a delayed actor."""
 
     Settings = TD3Settings
-
-
-class Descent:
-    """Adam on one network. Gradients are worked out for its parameters alone."""
-
-    def __init__(self, network: nn.Module, rate: float) -> None:
-        self._parameters, self._rate = list(network.parameters()), rate
-        self._adam = torch.optim.Adam(self._parameters, fused=True)
-
-    def step(self, loss: Tensor, share: float) -> None:
-        self._adam.param_groups[0]["lr"] = share * self._rate
-        self._adam.zero_grad()
-        loss.backward(inputs=self._parameters)
-        self._adam.step()
-
-    def state_dict(self) -> dict[str, Any]:
-        """Only the running averages: all else follows from the settings and torch's version."""
-        return dict(self._adam.state_dict()["state"])
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._adam.load_state_dict({**self._adam.state_dict(), "state": state})

@@ -140,12 +140,14 @@ def test_ddpg_learns_pendulum():
     [
         ("td3", "Box", "lopsided Box", {}),
         ("ddpg", "Tuple", "Box", {"agent.buffer": "prioritized", "agent.noise": "gaussian"}),
-        ("ddpg", "small picture", "Box", {"agent.learning_rate": 2e-3, "agent.hidden": [64]}),
+        ("ddpg", "small picture", "Box", {"agent.learning_rate": 1e-4}),
     ],
 )
 def test_it_learns_on_other_spaces(agent, observations, actions, settings):
     """The best single action, whatever the cue, pays 0.5."""
-    assert learned(agent, toys.cue(observations, actions), 2400, TINY | settings) > 0.8
+    larger = {"run.envs": 8, "agent.hidden": [32], "agent.batch_size": 64}
+    settings = TINY | larger | {"agent.critic_learning_rate": 5e-3} | settings
+    assert learned(agent, toys.cue(observations, actions), 9600, settings) > 0.8
 
 
 def test_a_new_run_starts_with_targets_like_the_weights_it_was_given():

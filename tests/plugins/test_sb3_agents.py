@@ -85,7 +85,11 @@ def test_a_new_run_starts_from_its_weights_and_another_algorithms_are_refused():
 @pytest.mark.parametrize(
     ("agent", "env", "message"),
     [
-        ("sb3-dqn", "Pendulum-v1", "needs Discrete actions. These can: a2c, ppo, sb3-a2c, sb3-ppo"),
+        (
+            "sb3-dqn",
+            "Pendulum-v1",
+            "needs Discrete actions. These can: a2c, ppo, ddpg, td3, sb3-a2c",
+        ),
         ("sb3-sac", "snake", "needs Box actions. These can: .*sb3-dqn"),
         ("sb3-ppo", "Blackjack-v1", "no Tuple spaces.* These can: a2c, ppo"),
         ("sb3-a2c", toys.cue(actions="Discrete from -3"), "start at 0. These can: a2c, ppo"),

@@ -95,7 +95,7 @@ def test_it_plays(command, model_zip):
 
 
 def test_no_pickle_runs_without_trust(command, model_zip):
-    rewrite(model_zip, gamma=pickled(b"cos\nmkdir\n(S'ran'\ntR."))
+    rewrite(model_zip, policy_kwargs=pickled(b"cos\nmkdir\n(S'ran'\ntR0(d."))
     for words in (["eval"], ["play"]):
         message = command(*words, "CartPole-v1", "--weights", model_zip, code=2)
         assert "runs any code" in message

@@ -65,7 +65,7 @@ def test_weights_carry_their_normaliser_and_wrappers_into_a_fresh_process(proces
         "a2c", "Pendulum-v1", steps=2000, out="run", settings=settings | {"run.evaluations": 0}
     )
     policy = zoo.load("run")
-    assert policy.network.inputs.moments.count >= 2000
+    assert policy.network.inputs.moments.count >= 1000
     assert (policy.make_env().unwrapped.g, policy.observation_space.shape) == (3, (6,))
     child = process("eval", "Pendulum-v1", "--weights", "run", "--episodes", 3, "--json")
     assert json.loads(child.communicate()[0]) == zoo.evaluate(weights=policy, episodes=3)

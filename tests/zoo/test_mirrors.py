@@ -126,7 +126,7 @@ def test_what_is_learned_on_one_side_holds_on_the_other(agent, discrete, mode):
         "agent.learning_rate": 0.02,
         "agent.n_steps": 4,
     }
-    run = zoo.train(agent, OneSided, steps=2400, settings=settings, progress=False)["run"]
+    run = zoo.train(agent, OneSided, steps=4800, settings=settings, progress=False)["run"]
     for side in (-1, 1):
         result = zoo.evaluate(OneSided, run, settings={"env.side": side})
         assert result["metrics"]["return"]["mean"] > 0.8

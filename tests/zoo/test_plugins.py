@@ -130,7 +130,7 @@ def test_listeners_hear_a_run_in_order_and_cannot_disturb_it(plug):
         toys.np.random.rand()
         raise OSError("the server is down")
 
-    settings = {"env.time_limit": 5, "run.envs": 2, "run.evaluations": 1}
+    settings = {"env.time_limit": 5, "run.envs": 2, "run.evaluations": 1, "agent.n_steps": 8}
     zoo.train("a2c", toys.Noisy, steps=32, out="alone", settings=settings)
     heard = []
     plug(zoo_run_metrics=failing)

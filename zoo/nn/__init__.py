@@ -1,6 +1,7 @@
-"""Torch parts for agents: from observations of any supported space to flat features."""
+"""Torch parts for agents: flat features from any supported observation, and gradient steps."""
 
+from zoo.nn.descent import Descent
 from zoo.nn.features import Features
 from zoo.nn.inputs import Inputs, RunningMoments
 
-__all__ = ["Features", "Inputs", "RunningMoments"]
+__all__ = ["Descent", "Features", "Inputs", "RunningMoments"]
