@@ -14,3 +14,12 @@ def zoo_register_envs(register: Callable[..., None]) -> None:
         vector="zoo_soccer.env:SoccerBatch",
         scripted={"weak": "zoo_soccer.scripted:Weak", "strong": "zoo_soccer.scripted:Strong"},
     )
+
+
+@zoo.hookimpl
+def zoo_register_networks(register: Callable[..., None]) -> None:
+    register(
+        "soccer",
+        "zoo_soccer.network:egocentric",
+        summary="Dense layers that also see soccer's ball, opponent and goal from the player's eyes",
+    )

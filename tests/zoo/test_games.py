@@ -18,6 +18,7 @@ from zoo.storage.run_folder import read_metrics
 from zoo_sb3 import make_vec_env
 
 TINY = {
+    "run.pool_every": 0,
     "run.envs": 8,
     "run.evaluations": 2,
     "run.eval_episodes": 4,
