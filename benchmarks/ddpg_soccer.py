@@ -18,11 +18,12 @@ import zoo
 from zoo_soccer.env import SoccerBatch
 
 UPDATES = 1500
-ABLATION_STEPS = "4M"
+ABLATION_STEPS = "3M"
 ABLATIONS = {
     "The default": (),
     "`agent.mirror=off`": ("--set", "agent.mirror=off"),
     "`run.pool=uniform`": ("--set", "run.pool=uniform"),
+    "`agent.network=mlp`": ("--set=agent.network=mlp", "--set=agent.normalize_observations=true"),
 }
 
 
@@ -114,13 +115,28 @@ def players(folder: Path, seeds: list[int]) -> None:
         bench.row(f"`{name}`", *(", ".join(f"{x:.1f}" for x in result) for result in results))
 
 
+def agents(folder: Path, seeds: list[int]) -> None:
+    """Other agents, with no options and two at a time, meet the shipped DDPG."""
+    names = "td3", "sb3-sac", "a2c", "ppo"
+    with ThreadPoolExecutor(2) as pool:
+        runs = pool.map(lambda x: bench.zoo("train", x, "soccer", "--out", folder / x), names)
+        times = {run["run"]: f"{run['wall']:.0f} s" for run in runs}
+    result = bench.zoo("tournament", "soccer", *times, "ddpg-soccer", "strong", "weak")
+    bench.header("Player", "Training", "Elo", "95% interval", "Wins (%) against `weak`, `strong`")
+    for player in result["players"]:
+        name, (low, high) = player["name"], player["ci95"]
+        wins = ", ".join(f"{outcomes(name, opponent)[0]:.0f}" for opponent in ("weak", "strong"))
+        rating = f"{player['rating']:+.0f}", f"{low:+.0f} to {high:+.0f}"
+        bench.row(f"`{Path(name).name}`", times.get(name, ""), *rating, wins)
+
+
 def ablation(folder: Path, seeds: list[int]) -> None:
     """Two runs train at once. Intervals are Student's 95% over the seeds."""
 
     def wins(job: tuple[int, tuple[str, ...], int]) -> list[float]:
         index, words, seed = job
         out = folder / f"ablation-{index}-{seed}"
-        given = "--steps", ABLATION_STEPS, "--seed", seed, "--out", out
+        given = "--steps", ABLATION_STEPS, "--set=run.pool_every=1M", "--seed", seed, "--out", out
         bench.zoo("train", "ddpg", "soccer", *given, *words)
         return [outcomes(out, opponent)[0] for opponent in ("weak", "strong")]
 
@@ -138,7 +154,8 @@ def ablation(folder: Path, seeds: list[int]) -> None:
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (simulator, memory, pendulum, updates, players, ablation)}
+    functions = simulator, memory, pendulum, updates, players, agents, ablation
+    parts = {function.__name__: function for function in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

@@ -29,3 +29,15 @@ def test_a_critics_action_passes_on_with_its_gradient():
 def test_another_env_is_refused():
     with pytest.raises(zoo.ZooError, match="needs soccer's observations"):
         zoo.train("ddpg", "Pendulum-v1", settings={"agent.network": "soccer"})
+
+
+@pytest.mark.parametrize(("opponent", "least"), [("weak", 0.9), ("strong", 0.75)])
+def test_the_shipped_weights_beat_the_scripted_players(opponent, least):
+    assert zoo.evaluate("soccer", opponent=opponent, episodes=200)["metrics"]["win"]["mean"] > least
+
+
+def test_ppo_learns_soccer_by_self_play():
+    """Random play loses nine games in ten to `strong`."""
+    given = {"settings": {"run.evaluations": 0, "agent.schedule": "constant"}, "progress": False}
+    run = zoo.train("ppo", "soccer", steps="700k", **given)["run"]
+    assert zoo.evaluate("soccer", run, episodes=200)["metrics"]["win"]["mean"] > 0.4

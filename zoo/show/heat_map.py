@@ -20,9 +20,11 @@ def heat_map(result: Mapping[str, Any], path: Path) -> Path:
     points = np.where(np.eye(len(names)), np.nan, wins + draws / 2)
 
     side = 1.0 * len(names)
-    figure = Figure(figsize=(side + 4.2, side + 2.2), layout="constrained")
+    figure = Figure(
+        figsize=(side + 2.6 + 0.085 * max(map(len, names)), side + 1.6), layout="constrained"
+    )
     axes = figure.add_subplot()
-    image = axes.imshow(points, cmap="RdBu", vmin=0, vmax=1)
+    image = axes.imshow(points, cmap="RdBu", vmin=0, vmax=1, aspect="auto")
     for i, j in np.argwhere(~np.isnan(points)):
         text = " / ".join(f"{100 * share:.0f}" for share in (wins[i, j], draws[i, j], wins[j, i]))
         colour = "white" if abs(points[i, j] - 0.5) > 0.3 else "black"
