@@ -1,0 +1,54 @@
+"""Each agent on a GPU, where there is one."""
+
+from functools import partial
+
+import pytest
+import torch
+
+import toys
+import zoo
+from runs import outcome
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+
+REPLAY = {"agent.learning_starts": 64, "agent.batch_size": 32, "run.pool_every": 200}
+RUNS = [
+    ("a2c", "snake", {"env.size": 5, "agent.mirror": "canonical"}),
+    ("a2c", "snake", {"env.size": 5, "env.observation": "board", "agent.optimizer": "rmsprop"}),
+    ("ppo", "soccer", {"agent.mirror": "augment", "run.pool_every": 200}),
+    ("ddpg", "soccer", REPLAY),
+    ("td3", "soccer", REPLAY | {"agent.buffer": "prioritized", "agent.mirror": "augment"}),
+]
+
+
+@pytest.mark.parametrize(("agent", "env", "settings"), RUNS)
+def test_it_resumes_exactly_and_goes_on_without_the_gpu(agent, env, settings, stop_at):
+    settings = {"run.envs": 4, "run.evaluations": 2, "run.eval_episodes": 2, **settings}
+    train = partial(zoo.train, agent, env, steps=1024, settings=settings, device="cuda")
+    train(out="whole")
+    with stop_at(500):
+        assert train(out="broken", time="1h")["steps"] < 1024
+    zoo.resume("broken")
+    assert outcome("broken") == outcome("whole")
+    assert zoo.resume("whole", steps=2048, device="cpu")["steps"] == 2048
+
+
+@pytest.mark.parametrize(
+    ("agent", "env", "steps", "least"),
+    [
+        ("a2c", "CartPole-v1", "40k", 120),
+        ("ppo", "CartPole-v1", "40k", 120),
+        ("sb3-ppo", "CartPole-v1", "40k", 120),
+        ("ddpg", "Pendulum-v1", None, -250),
+        ("a2c", toys.cue("Dict"), "8k", 0.9),
+    ],
+)
+def test_it_learns_and_its_weights_play_on_the_cpu(agent, env, steps, least):
+    run = zoo.train(agent, env, steps=steps, device="cuda")["run"]
+    assert zoo.evaluate(env, run, episodes=32)["metrics"]["return"]["mean"] > least
+
+
+@pytest.mark.parametrize("agent", ["sb3-sac", "sb3-td3"])
+def test_sb3s_off_policy_agents_resume(agent):
+    run = zoo.train(agent, "Pendulum-v1", steps=200, device="cuda")["run"]
+    assert zoo.resume(run, steps=300)["steps"] == 300
