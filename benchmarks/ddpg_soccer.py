@@ -17,7 +17,7 @@ import side_by_side as bench
 import zoo
 from zoo_soccer.env import SoccerBatch
 
-UPDATES = 1500
+UPDATES = 250
 ABLATION_STEPS = "3M"
 ABLATIONS = {
     "The default": (),
@@ -77,26 +77,27 @@ def pendulum(folder: Path, seeds: list[int]) -> None:
 
 
 def updates(folder: Path, seeds: list[int]) -> None:
-    """One env and one update a step, with batches of 256. The better of one and two threads."""
+    """Sampling and updating, in batches of 256. The two take turns, as a machine's speed drifts."""
+
+    def ours(hidden: list[int], threads: int) -> float:
+        settings = {"agent.hidden": hidden, "agent.learning_starts": 0, "run.envs": 256}
+        settings |= {"agent.gradient_steps": UPDATES, "run.threads": threads, "run.evaluations": 0}
+        given = {"preset": "none", "device": "cpu", "out": Path(tempfile.mkdtemp(dir=folder), "r")}
+        run = zoo.train("ddpg", "Pendulum-v1", steps=1, settings=settings, progress=False, **given)
+        return UPDATES / run["seconds"]
+
+    def theirs(hidden: list[int], threads: int) -> float:
+        torch.set_num_threads(threads)
+        given = {"learning_starts": 256, "policy_kwargs": {"net_arch": hidden}, "device": "cpu"}
+        model = DDPG("MlpPolicy", "Pendulum-v1", **given).learn(256)
+        started = time.perf_counter()
+        model.train(UPDATES, batch_size=256)
+        return UPDATES / (time.perf_counter() - started)
+
     bench.header("Layers", "zoo, updates/s", "SB3, updates/s", "Ratio")
     for hidden in ([64, 64], [256, 256], [400, 300]):
-        ours, theirs = [], []
-        for threads in (1, 2):
-            settings = {"agent.hidden": hidden, "agent.learning_starts": 0, "run.envs": 1}
-            settings |= {"run.threads": threads, "run.evaluations": 0, "run.device": "cpu"}
-            out = folder / f"updates-{hidden[0]}-{threads}"
-            given = {"preset": "none", "settings": settings, "out": out, "progress": False}
-            ours.append(
-                UPDATES / zoo.train("ddpg", "Pendulum-v1", steps=UPDATES, **given)["seconds"]
-            )
-
-            torch.set_num_threads(threads)
-            given = {"learning_starts": 0, "policy_kwargs": {"net_arch": hidden}, "device": "cpu"}
-            model = DDPG("MlpPolicy", "Pendulum-v1", **given).learn(10)
-            started = time.perf_counter()
-            model.learn(UPDATES)
-            theirs.append(UPDATES / (time.perf_counter() - started))
-        best, rival = max(ours), max(theirs)
+        turns = [[[f(hidden, t) for f in (ours, theirs)] for t in (1, 2)] for _ in range(5)]
+        best, rival = np.median(turns, axis=0).max(axis=0)  # of one thread and two
         bench.row(hidden, f"{best:.0f}", f"{rival:.0f}", f"{best / rival:.1f}x")
 
 

@@ -32,7 +32,7 @@ class A2C(zoo.Agent):
         if isinstance(network.distribution, Gaussian):
             torch.nn.init.constant_(network.distribution.log_std, settings.log_std_init)
         self.collect = Collector(setup, settings)
-        self.descent = Descent(_optimizer(network, settings), settings.max_grad_norm)
+        self.descent = _descent(network, settings)
         capacity = settings.n_steps * env.num_envs
         self.buffer: zoo.Buffer = zoo.lookup("buffer", settings.buffer)(capacity, setup.rng)
 
@@ -79,14 +79,22 @@ class A2C(zoo.Agent):
         return None
 
 
-def _optimizer(network: torch.nn.Module, settings: A2CSettings) -> torch.optim.Optimizer:
+def _descent(network: torch.nn.Module, settings: A2CSettings) -> Descent:
     """With one learning rate for the critic, and one for all else."""
-    actor: dict[str, Any] = {"params": [], "lr": settings.learning_rate}
-    critic: dict[str, Any] = {"params": [], "lr": settings.critic_learning_rate or actor["lr"]}
-    for name, parameter in network.named_parameters():
-        (critic if name.startswith("critic") else actor)["params"].append(parameter)
-    if settings.optimizer == "adam":
-        return torch.optim.Adam([actor, critic], eps=1e-5, fused=True)
+    actor, critic = (
+        [p for name, p in network.named_parameters() if name.startswith("critic") == own]
+        for own in (False, True)
+    )
+    return Descent(
+        (actor, settings.learning_rate),
+        (critic, settings.critic_learning_rate or settings.learning_rate),
+        eps=1e-5,
+        max_grad_norm=settings.max_grad_norm,
+        optimizer=_rmsprop if settings.optimizer == "rmsprop" else None,
+    )
+
+
+def _rmsprop(groups: Any) -> torch.optim.Optimizer:
     from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
-    return RMSpropTFLike([actor, critic], alpha=0.99, eps=1e-5)  # type: ignore[list-item]
+    return RMSpropTFLike(groups, alpha=0.99, eps=1e-5)

@@ -8,7 +8,6 @@ import gymnasium
 import torch
 from gymnasium import spaces
 from torch import Tensor
-from torch.optim import Adam
 
 import zoo
 from zoo.nn import Descent
@@ -35,8 +34,8 @@ class DDPG(zoo.Agent):
         self.targets = deepcopy(networks).requires_grad_(False)
         actor_rate = settings.learning_rate
         critic_rate = settings.critic_learning_rate or actor_rate
-        self.actor_descent = Descent(Adam(networks.actor.parameters(), actor_rate, fused=True))
-        self.critic_descent = Descent(Adam(networks.critics.parameters(), critic_rate, fused=True))
+        self.actor_descent = Descent((networks.actor.parameters(), actor_rate))
+        self.critic_descent = Descent((networks.critics.parameters(), critic_rate))
         self._lagging: list[Tensor] = list(self.targets.parameters())
         self._leading: list[Tensor] = list(networks.parameters())
         self.explorer = Explorer(setup, settings)

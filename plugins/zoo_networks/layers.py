@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import zoo
+from zoo_networks.dense import Dense
 
 # Channels, kernel, stride and padding of each convolution.
 NATURE = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))  # Mnih et al. (2015)
@@ -17,7 +18,7 @@ NATURE_SMALLEST = 36
 def mlp(shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Module]) -> nn.Sequential:
     layers: list[nn.Module] = [nn.Flatten()] if len(shape) > 1 else []
     for inputs, outputs in pairwise([math.prod(shape), *hidden]):
-        layers += _activated(nn.Linear(inputs, outputs), activation)
+        layers += _activated(Dense(inputs, outputs), activation)
     return nn.Sequential(*layers)
 
 

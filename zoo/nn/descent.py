@@ -1,32 +1,90 @@
 """Steps down a loss, with learning rates that follow a schedule and state that resumes exactly."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+Groups = list[dict[str, Any]]
+
 
 class Descent:
-    """Wraps a torch optimizer. Gradients are worked out for its parameters alone."""
+    """Trains groups of parameters, each given with its learning rate. No others get gradients.
 
-    def __init__(self, optimizer: torch.optim.Optimizer, max_grad_norm: float = 0) -> None:
-        self.optimizer, self._limit = optimizer, max_grad_norm
-        self._rates = [group["lr"] for group in optimizer.param_groups]
-        self._parameters = [p for group in optimizer.param_groups for p in group["params"]]
+    It uses Adam with `eps`, unless `optimizer` builds one of torch's from the groups.
+    """
+
+    def __init__(
+        self,
+        *groups: tuple[Iterable[Tensor], float],
+        eps: float = 1e-8,
+        max_grad_norm: float = 0,
+        optimizer: Callable[[Groups], torch.optim.Optimizer] | None = None,
+    ) -> None:
+        given: Groups = [{"params": list(parameters), "lr": rate} for parameters, rate in groups]
+        self._rates, self._limit = [rate for _, rate in groups], max_grad_norm
+        self._parameters = [parameter for group in given for parameter in group["params"]]
+        self._optimizer = optimizer(given) if optimizer else _Adam(given, eps)
 
     def step(self, loss: Tensor, share: float = 1) -> None:
-        """One update, at that share of the learning rates that the optimizer began with."""
-        for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
+        """One update, at that share of the learning rates."""
+        for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
             group["lr"] = share * rate
-        self.optimizer.zero_grad()
-        loss.backward(inputs=self._parameters)
+        for parameter in self._parameters:
+            parameter.grad = None
+        loss.backward(inputs=[p for p in self._parameters if p.requires_grad])
         if self._limit:
             torch.nn.utils.clip_grad_norm_(self._parameters, self._limit, foreach=True)
-        self.optimizer.step()
+        self._optimizer.step()
 
-    def state_dict(self) -> dict[str, Any]:
-        """Only the running averages: all else follows from the settings and torch's version."""
-        return dict(self.optimizer.state_dict()["state"])
+    def state_dict(self) -> dict[int, Any]:
+        """Only the running averages, by parameter: all else follows from the settings."""
+        state = self._optimizer.state
+        return {index: state[p] for index, p in enumerate(self._parameters) if p in state}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})
+    def load_state_dict(self, state: dict[int, Any]) -> None:
+        for index, averages in state.items():
+            parameter = self._parameters[index]
+            self._optimizer.state[parameter] = {
+                name: value.to(parameter.device) if isinstance(value, Tensor) else value
+                for name, value in averages.items()
+            }
+
+
+class _Adam:
+    """torch's fused kernel without its wrapper, which takes far longer on a small network
+    and seconds to import."""
+
+    def __init__(self, groups: Groups, eps: float) -> None:
+        self.param_groups, self._eps = groups, eps
+        self.state: dict[Tensor, dict[str, Tensor]] = {}
+
+    @torch.no_grad()
+    def step(self) -> None:
+        for group in self.param_groups:
+            if not (used := [p for p in group["params"] if p.grad is not None]):
+                continue
+            states = [self.state.get(p) or self._start(p) for p in used]
+            means, squares, steps = (
+                [state[name] for state in states] for name in ("exp_avg", "exp_avg_sq", "step")
+            )
+            torch._foreach_add_(steps, 1)
+            torch._fused_adam_(
+                *(used, [p.grad for p in used], means, squares, [], steps),
+                lr=group["lr"],
+                beta1=0.9,
+                beta2=0.999,
+                eps=self._eps,
+                weight_decay=0,
+                amsgrad=False,
+                maximize=False,
+            )
+
+    def _start(self, parameter: Tensor) -> dict[str, Tensor]:
+        self.state[parameter] = {
+            "step": torch.zeros((), device=parameter.device),
+            "exp_avg": torch.zeros_like(parameter),
+            "exp_avg_sq": torch.zeros_like(parameter),
+        }
+        return self.state[parameter]

@@ -41,30 +41,11 @@ def torch_tuned(threads: int) -> Iterator[None]:
     # less, each update hands its tensors back to the system and faults them in again.
     torch.empty(30 * 2**20, dtype=torch.uint8)
     try:
-        with _quick_products():
-            yield
+        yield
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(before[0])
         torch.backends.cudnn.deterministic = before[1]
-
-
-@contextmanager
-def _quick_products() -> Iterator[None]:
-    """On AMD's recent processors oneDNN multiplies matrices twice as fast as MKL, the default.
-
-    Allowing bfloat16 is torch's way to oneDNN, which without AMX still computes in float32.
-    """
-    features: Any = getattr(torch.cpu, "get_capabilities", dict)()  # older torch lacks it
-    if not features.get("avx512_bf16") or features.get("amx_bf16"):
-        yield
-        return
-    matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before, matmul.fp32_precision = matmul.fp32_precision, "bf16"
-    try:
-        yield
-    finally:
-        matmul.fp32_precision = before
 
 
 class Generators:

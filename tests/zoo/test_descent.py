@@ -1,0 +1,44 @@
+from copy import deepcopy
+
+import pytest
+import torch
+from torch import nn
+
+from zoo.nn import Descent
+from zoo_networks.dense import Dense
+
+
+def test_it_steps_as_torchs_adam_does_and_leaves_unused_and_frozen_parameters():
+    torch.manual_seed(0)
+    ours = nn.ModuleList([nn.Linear(3, 2), nn.Linear(1, 1)])
+    ours[0].bias.requires_grad_(False)
+    theirs, rows = deepcopy(ours), torch.randn(5, 3)
+    descent = Descent((ours.parameters(), 0.2), eps=0.01)
+    adam = torch.optim.Adam(theirs.parameters(), 0.1, eps=0.01)
+    for _ in range(4):
+        descent.step(ours[0](rows).square().sum(), share=0.5)
+        adam.zero_grad()
+        theirs[0](rows).square().sum().backward()
+        adam.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_each_group_has_its_rate_and_long_gradients_are_cut():
+    first, second = (torch.zeros(1, requires_grad=True) for _ in range(2))
+    descent = Descent(([first], 1), ([second], 10), max_grad_norm=1, optimizer=torch.optim.SGD)
+    descent.step(3 * first + 4 * second)
+    assert (first.item(), second.item()) == pytest.approx((-0.6, -8))
+
+
+def test_a_large_dense_layer_keeps_float32_precision_both_ways():
+    """bfloat16 would be off by a hundred times as much."""
+    layer, rows = Dense(256, 256), torch.randn(256, 256)
+    exact = deepcopy(layer).double()
+    outputs = layer(rows), exact(rows.double())
+    for output in outputs:
+        output.square().mean().backward()
+    assert (outputs[0] - outputs[1]).abs().max() < 2e-5
+    assert (layer.weight.grad - exact.weight.grad).abs().max() < 1e-7
+    assert getattr(torch.backends.mkldnn, "matmul", None) is None or (
+        torch.backends.mkldnn.matmul.fp32_precision != "bf16"
+    )
