@@ -23,7 +23,6 @@ ABLATIONS = {
     "The default": (),
     "`agent.mirror=off`": ("--set", "agent.mirror=off"),
     "`run.pool=uniform`": ("--set", "run.pool=uniform"),
-    "`agent.network=mlp`": ("--set=agent.network=mlp", "--set=agent.normalize_observations=true"),
 }
 
 
