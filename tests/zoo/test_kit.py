@@ -1,12 +1,17 @@
 """Every built-in passes the kit, and it names each planted fault."""
 
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
+import toys
 import zoo
 from zoo.plugins.registry import registry
 from zoo.testing import check
@@ -68,6 +73,17 @@ class OldApi(Plain):
         return super().reset(seed=seed)[0]
 
 
+class OldStep(Plain):
+    def step(self, action):
+        observation, reward, terminated, truncated, info = super().step(action)
+        return observation, reward, terminated or truncated, info
+
+
+class Spaceless(Plain):
+    def __init__(self):
+        self.observation_space = spaces.Box(-2, 2, (2,))
+
+
 class Crashes(Plain):
     def step(self, action):
         return 1 / 0
@@ -77,6 +93,33 @@ class ForgetsGenerator(Plain):
     def restore(self, snapshot):
         self.place, self.steps, _ = snapshot
         return self._observe()
+
+
+class ForgetsGeneratorOfStarts(ForgetsGenerator):
+    def step(self, action):
+        return self._observe(), 0, False, False, {}
+
+
+class Corridor(gymnasium.Env):
+    """One end pays 1 and the other -1, so its mirror is wrong in a tenth of the steps."""
+
+    observation_space, action_space = spaces.Box(-3, 3, (1,)), spaces.Discrete(2)
+    mirror = zoo.Mirror(observation_signs=-1, action_order=[1, 0], snapshot=lambda x: -x)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.restore(0), {}
+
+    def step(self, action):
+        observation = self.restore(self.x + 2 * int(action) - 1)
+        return observation, float(int(self.x / 3)), abs(self.x) == 3, False, {}
+
+    def snapshot(self):
+        return self.x
+
+    def restore(self, snapshot):
+        self.x = snapshot
+        return np.float32([self.x])
 
 
 class Boasts(Plain):
@@ -156,6 +199,10 @@ class ForgetsDeck(RolloutBuffer):
         ("env", Remembers, "seeding: .* a used env and a new one"),
         ("env", Overflows, "spaces: The observation at step .* lies outside Box"),
         ("env", OldApi, r"runs: reset has to give \(observation, info\)"),
+        ("env", OldStep, r"runs: step has to give \(observation, reward, terminated, truncated"),
+        ("env", Spaceless, "runs: .* has to set self.action_space"),
+        ("env", ForgetsGeneratorOfStarts, "snapshots: After a restore"),
+        ("env", Corridor, "mirror: A step gave the reward"),
         ("env", Crashes, r"runs: ZeroDivisionError.*\(test_kit.py, line \d+, in step\)"),
         ("env", ForgetsGenerator, "snapshots: After a restore"),
         ("env", Boasts, "metrics: .* none of goals"),
@@ -178,6 +225,21 @@ def test_a_planted_fault_is_named(plug, kind, target, message):
     plug(**{kind: {"faulty": target}}, policy={"leaky": Leaky})
     with pytest.raises(AssertionError, match=message):
         check("faulty")
+
+
+def test_a_vector_form_has_to_play_as_the_single_env(plug):
+    def vector(reward):
+        single = partial(toys.Clock, reward=reward)
+        return lambda n: SyncVectorEnv([single] * n, autoreset_mode=AutoresetMode.SAME_STEP)
+
+    def register_both(register):
+        register("same", toys.Clock, vector=vector(1))
+        register("other", toys.Clock, vector=vector(-1))
+
+    plug(zoo_register_envs=register_both)
+    check("same")
+    with pytest.raises(AssertionError, match=r"batch: .* and the single env differ at step 1"):
+        check("other")
 
 
 def test_the_command_exits_1_on_a_fault_and_2_on_a_mistake(plug, command):

@@ -1,6 +1,7 @@
 """Questions about spaces, and about values in them."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from typing import Any, Literal
 
 import numpy as np
@@ -66,3 +67,10 @@ def layout(space: Space[Any]) -> str:
         case spaces.Dict():
             return f"Dict({', '.join(f'{key}: {layout(part)}' for key, part in space.items())})"
     return str(space)
+
+
+def random_actions(space: Space[Any], count: int) -> list[Any]:
+    """The same ones each time. The space's own generator is left as it is."""
+    space = deepcopy(space)
+    space.seed(0)
+    return [space.sample() for _ in range(count)]

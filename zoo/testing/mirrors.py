@@ -56,8 +56,12 @@ def _play_both(env: Any, twin: Any, mirror: Any, observation: Any) -> None:
         action = env.action_space.sample()
         observation, *outcome, _ = env.step(action)
         shown, *mirrored_outcome, _ = twin.step(mirror.actions(action)[()])
-        misses += not (
-            _close(shown, mirror.observations(observation)) and _close(outcome, mirrored_outcome)
+        alike = _close(shown, mirror.observations(observation))
+        misses += not alike
+        require(
+            not alike or _close(outcome, mirrored_outcome),
+            f"A step gave the reward, termination and truncation {outcome}, and its mirror image "
+            f"gave {mirrored_outcome}. The rules have to be even.",
         )
         if outcome[1] or outcome[2]:
             observation, _ = env.reset()

@@ -1,0 +1,86 @@
+"""Checks of an env's own vector form."""
+
+from contextlib import closing
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import flatten
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+
+from zoo.envs.capabilities import Snapshots, VectorSnapshots
+from zoo.envs.recipe import Recipe
+from zoo.envs.spaces import random_actions, stack
+from zoo.testing.findings import Skip, difference, require, stored
+from zoo.testing.traces import STEPS
+
+
+def _play_batch(vector: VectorEnv, steps: int) -> list[Any]:
+    trace = []
+    for actions in random_actions(vector.action_space, steps):
+        *results, info = vector.step(actions)
+        ended = results[2] | results[3]
+        finals = info.get("final_obs", [None] * vector.num_envs)
+        require(
+            all(finals[index] is not None for index in np.flatnonzero(ended)),
+            "When an episode ends, info['final_obs'] has to hold its last observation.",
+        )
+        require(results[0] in vector.observation_space, "An observation lies outside its space.")
+        trace.append(deepcopy(results))
+    return trace
+
+
+def check_batch(recipe: Recipe) -> str:
+    if not recipe.is_batched():
+        raise Skip("It has no vector form of its own.")
+    with recipe.make() as env, closing(recipe.make_vec(4)) as a, closing(recipe.make_vec(4)) as b:
+        require(
+            (a.single_observation_space, a.single_action_space)
+            == (env.observation_space, env.action_space),
+            "The vector form has other spaces than the single env.",
+        )
+        one, other = ((deepcopy(v.reset(seed=0)[0]), _play_batch(v, STEPS)) for v in (a, b))
+        require(not difference(one, other), "Two vector envs with one seed play different games.")
+        if isinstance(a, VectorSnapshots) and isinstance(b, VectorSnapshots):
+            b.reset(seed=99)
+            b.restore(stored(a.snapshot()))
+            require(
+                not difference(_play_batch(a, 100), _play_batch(b, 100)),
+                "A restored vector env plays another future than the one that was saved.",
+            )
+        else:
+            require(
+                not isinstance(env, Snapshots),
+                "The single env has snapshots and the vector form, which training uses, has none.",
+            )
+    return _compare_forms(recipe)
+
+
+def _compare_forms(recipe: Recipe) -> str:
+    """The two may use their seeds differently, so only what no seed changes has to be equal."""
+    with recipe.make() as env, closing(recipe.make_vec(1)) as vector:
+        actions = random_actions(env.action_space, 60)
+        plain = SyncVectorEnv([lambda: env], autoreset_mode=AutoresetMode.SAME_STEP)
+        batches = [stack(env.action_space, [action]) for action in actions]
+        ours, *others = (_trace(plain, batches, seed) for seed in range(16))
+        theirs = _trace(vector, batches, 0)
+    for number, (one, other) in enumerate(zip(ours, theirs, strict=True)):
+        if np.allclose(one, other, rtol=1e-4, atol=1e-4):
+            continue
+        require(
+            any(difference(ours[: number + 1], each[: number + 1]) for each in others),
+            f"With the same actions, the vector form and the single env differ at step {number}.",
+        )
+        return "It draws other random numbers than the single env, so the two were not compared."
+    return ""
+
+
+def _trace(vector: VectorEnv, batches: list[Any], seed: int) -> list[Any]:
+    """The start and each step, as one row of numbers."""
+    flat = partial(flatten, vector.observation_space)
+    steps = [np.array(flat(vector.reset(seed=seed)[0]))]
+    for actions in batches:
+        observations, *outcome, _ = vector.step(actions)
+        steps.append(np.append(np.array(flat(observations)), outcome))
+    return steps
