@@ -89,6 +89,10 @@ OBSERVATIONS = {
         spaces.Dict(picture=_pictures(36, 36, 1)[0], vector=spaces.Box(0, 1, (1,))),
         [{"picture": p, "vector": np.float32([0.5])} for p in _pictures(36, 36, 1)[1]],
     ),
+    "odd keys": (
+        spaces.Dict({"a.b": spaces.Discrete(2), "keys": spaces.Discrete(2)}),
+        [{"a.b": 0, "keys": 0}, {"a.b": 1, "keys": 0}],
+    ),
     "nested": (
         spaces.Dict(a=spaces.Tuple([spaces.Dict(b=spaces.Discrete(2))])),
         [{"a": ({"b": 0},)}, {"a": ({"b": 1},)}],

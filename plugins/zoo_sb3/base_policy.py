@@ -38,3 +38,6 @@ class Wrapped(BasePolicy):
         return torch.as_tensor(self.predict(arrays, deterministic=deterministic)[0])
 
     forward = _predict
+
+    def save(self, path: str) -> None:
+        raise zoo.ZooError("SB3 could not load this policy. Keep its zoo weights, for zoo.load.")

@@ -15,11 +15,17 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import zoo
 from zoo_sb3.policies import Acting
-from zoo_sb3.spaces import channels_first_space, parts
+from zoo_sb3.spaces import channels_first, channels_first_space, merged, merged_space, parts
 
 log = logging.getLogger("zoo")
 
 NEEDED = ("policy_class", "policy_kwargs", "observation_space", "action_space")
+
+
+class Imported(Acting):
+    def _shown(self, observations: Any) -> Any:
+        space = self.observation_space
+        return self.normalize(merged(space, channels_first(space, observations)))
 
 
 def import_model(
@@ -33,9 +39,9 @@ def import_model(
         )
     network = _network(path, plain)
     space = network.observation_space
-    if env is not None and channels_first_space(env.observation_space) == space:
-        space = env.observation_space  # SB3 turned the env's pictures before the model saw them
-    policy = Acting(space, network.action_space)
+    if env is not None and merged_space(channels_first_space(env.observation_space)) == space:
+        space = env.observation_space  # SB3 turned and stacked its pictures in a way of its own
+    policy = Imported(space, network.action_space)
     policy.network, policy.normalize = network, lambda observations: observations
     if statistics:
         policy.normalize = _normalizer(statistics, network).normalize_obs

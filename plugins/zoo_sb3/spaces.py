@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 from stable_baselines3.common.preprocessing import is_image_space
+from torch import nn
 
 SMALLEST_PICTURE = 36  # the least that the kernels of SB3's NatureCNN fit
 
@@ -33,6 +34,24 @@ def channels_first_space(space: Space[Any]) -> Space[Any]:
     return space
 
 
+def _is_picture_stack(space: Space[Any]) -> bool:
+    return isinstance(space, spaces.Box) and len(space.shape) == 4 and space.dtype == np.uint8
+
+
+def merged(space: Space[Any], value: Any) -> Any:
+    """A stack of pictures, or a batch, as `VecFrameStack` has it: one with all their channels."""
+    if not _is_picture_stack(space):
+        return value
+    frames = np.moveaxis(value, -1, -3) if np.argmin(value.shape[-3:]) else value
+    return frames.reshape(*frames.shape[:-4], -1, *frames.shape[-2:])
+
+
+def merged_space(space: Space[Any]) -> Space[Any]:
+    if isinstance(space, spaces.Box) and _is_picture_stack(space):
+        return spaces.Box(0, 255, merged(space, space.low).shape, np.uint8)
+    return space
+
+
 def suits_cnn(space: Space[Any]) -> bool:
     shape = channels_first_space(space).shape or ()
     return is_image_space(space) and min(shape[1:]) >= SMALLEST_PICTURE
@@ -48,10 +67,16 @@ def objection(observations: Space[Any], actions: Space[Any]) -> str | None:
             return "SB3 needs MultiDiscrete spaces with one axis"
         if isinstance(observations, spaces.Dict) and is_image_space(part) and not suits_cnn(part):
             return f"SB3 needs pictures in a Dict to be at least {SMALLEST_PICTURE} pixels wide"
+        if isinstance(part, spaces.Box) and not part.shape:
+            return "SB3 needs a Box to have at least one axis"
+    if any("." in key or hasattr(nn.ModuleDict(), key) for key in parts(observations)):
+        return "SB3 needs a Dict's keys to hold no dot, and to name no method of torch's modules"
     if isinstance(actions, spaces.MultiBinary) and not isinstance(actions.n, int):
         return "SB3 needs MultiBinary actions with one axis"
     if isinstance(actions, spaces.Box) and not (
         actions.is_bounded() and np.issubdtype(actions.dtype, np.floating)
     ):
         return "SB3 needs Box actions to be floats with finite bounds"
+    if isinstance(actions, spaces.Box) and np.any(actions.low == actions.high):
+        return "SB3 needs each action's bounds to differ"
     return None

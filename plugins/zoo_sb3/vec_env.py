@@ -87,9 +87,11 @@ class VectorAsVecEnv(VecEnv):
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         core: Any = self.vector.unwrapped
-        if hasattr(core, "get_attr"):
-            values = core.get_attr(attr_name) if attr_name != "render_mode" else None
-            return [values[i] if values else core.render_mode for i in self._get_indices(indices)]
+        if hasattr(core, "call") and attr_name != "render_mode":
+            if not all(core.call("has_wrapper_attr", attr_name)):  # an error would end a worker
+                raise AttributeError(f"These envs have no attribute '{attr_name}'.")
+            values = core.call("get_wrapper_attr", attr_name)
+            return [values[index] for index in self._get_indices(indices)]
         value = getattr(core, f"single_{attr_name}", None) or getattr(core, attr_name)
         return [value for _ in self._get_indices(indices)]
 
@@ -97,8 +99,12 @@ class VectorAsVecEnv(VecEnv):
         core = self._all_envs(indices)
         if hasattr(core, "set_attr"):
             core.set_attr(attr_name, [value] * self.num_envs)
-        else:
+        elif hasattr(core, attr_name):
             setattr(core, attr_name, value)
+        else:
+            raise zoo.ZooError(
+                f"This batched env has no attribute '{attr_name}'. Give settings to make_vec_env."
+            )
 
     def env_method(
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any

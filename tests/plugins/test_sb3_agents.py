@@ -2,6 +2,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from gymnasium.spaces import Box
 
 import toys
 import zoo
@@ -93,6 +94,9 @@ def test_a_new_run_starts_from_its_weights_and_another_algorithms_are_refused():
         ("sb3-sac", "snake", "needs Box actions. These can: .*sb3-dqn"),
         ("sb3-ppo", "Blackjack-v1", "no Tuple spaces.* These can: a2c, ppo"),
         ("sb3-a2c", toys.cue(actions="Discrete from -3"), "start at 0. These can: a2c, ppo"),
+        ("sb3-ppo", toys.cue("scalar Box"), "one axis. These can: a2c, ppo"),
+        ("sb3-ppo", toys.cue("odd keys"), "no dot.* These can: a2c, ppo"),
+        ("sb3-sac", lambda: toys.Cue(*toys.OBSERVATIONS["Box"], Box(1, 1), []), "bounds to differ"),
     ],
 )
 def test_a_pairing_that_cannot_work_names_the_agents_that_would(agent, env, message):

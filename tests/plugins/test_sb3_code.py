@@ -59,6 +59,15 @@ def test_it_draws_and_reaches_the_envs_attributes():
     assert clocks.get_attr("reward") == [7, 7]
     with pytest.raises(zoo.ZooError, match="Leave out `indices`"):
         clocks.set_attr("reward", 1, indices=0)
+    with pytest.raises(zoo.ZooError, match="no attribute 'size'"):
+        snakes.set_attr("size", 6)
+
+
+def test_asking_workers_for_a_missing_attribute_leaves_them_running():
+    clocks = make_vec_env(toys.Clock, 1, workers=True)
+    assert (clocks.has_attr("nope"), clocks.has_attr("reward")) == (False, True)
+    assert clocks.reset().tolist() == [[0]]
+    clocks.close()
 
 
 @pytest.mark.parametrize("wrap", [lambda policy: policy, as_base_policy])
@@ -92,5 +101,7 @@ def test_the_wrapper_is_a_base_policy_that_takes_tensors(small_run):
     wrapped = as_base_policy(policy)
     observations, _ = zoo.make_vec("snake", 5, size=6).reset(seed=0)
     assert isinstance(wrapped, BasePolicy)
+    with pytest.raises(zoo.ZooError, match="Keep its zoo weights"):
+        wrapped.save("policy.pth")
     actions = wrapped(wrapped.obs_to_tensor(observations)[0], deterministic=True)
     assert torch.equal(actions, torch.as_tensor(policy.predict(observations)[0]))

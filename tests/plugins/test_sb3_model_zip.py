@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import toys
 import zoo
+from zoo.policies.loading import Foreign, pair
 
 
 def observations_of(name):
@@ -87,6 +88,27 @@ def test_a_model_of_turned_pictures_plays_on_the_plain_env():
     expected = model.policy.get_distribution(model.policy.obs_to_tensor(pictures)[0])
     shown = zoo.load("model.zip", env, trust_pickle=True).probabilities(pictures)
     np.testing.assert_allclose(shown, expected.distribution.probs.detach(), atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["Box", "channels last", "channels first"])
+def test_a_model_of_stacked_frames_sees_what_it_saw_in_sb3(kind):
+    class Endless(toys.Cue):
+        def step(self, action):
+            self.cue = 1 - self.cue
+            return self.observations[self.cue], 0, False, False, {}
+
+    def env():
+        return Endless(*toys.OBSERVATIONS[kind], *toys.ACTIONS["Discrete"])
+
+    theirs = VecFrameStack(make_vec_env(env, seed=0), 4)
+    model = sb3.A2C("MlpPolicy" if kind == "Box" else "CnnPolicy", theirs, seed=0)
+    model.save("model.zip")
+    policy, recipe = pair("model.zip", env, {"frame_stack": 4}, Foreign(trust_pickle=True))
+    ours = recipe.make()
+    ours.reset(seed=0), theirs.reset()
+    seen = model.policy.obs_to_tensor(theirs.step([0])[0])[0]
+    expected = model.policy.get_distribution(seen).distribution.probs.detach()
+    np.testing.assert_allclose(policy.probabilities(ours.step(0)[0][None]), expected, atol=1e-7)
 
 
 def test_it_plays(command, model_zip):

@@ -36,7 +36,7 @@ class WrapperSettings(Settings):
     time_limit: Count = Field(default=0, ge=0)
     """Steps after which an episode is truncated, or 0 for no limit."""
     frame_stack: int = Field(default=1, ge=1, le=64)
-    """How many of the latest observations the policy sees at once."""
+    """How many of the latest observations the policy sees at once, with zeros before the first."""
     opponent: Any = None
     """Who plays the other side of a two-player game: anything that --weights takes."""
 
@@ -115,6 +115,10 @@ class Recipe:
         own = dict(self.resolved().settings)
         wrapping = WrapperSettings(**{name: own.pop(name) for name in self._ours() & set(own)})
         return own, wrapping
+
+    def seats(self, setting: str) -> bool:
+        """Whether `setting` is the one by which zoo fills the second seat."""
+        return setting == "opponent" and setting in self._ours()
 
     def opponent(self) -> Any:
         """Who has the second seat, if there is one. By default that is the last scripted player."""
@@ -220,6 +224,9 @@ def _build(
         ) from error
     if isinstance(env, gymnasium.Env):
         _refuse_opponent(name, wrapping)
+        for space in ("observation_space", "action_space"):
+            if not isinstance(getattr(env, space, None), Space):
+                raise ZooError(f"'{name}' has to set self.{space} to one of gymnasium.spaces.")
         env = wrappers.TimeLimit(env, wrapping.time_limit) if wrapping.time_limit else env
     elif hasattr(env, "possible_agents"):
         env = Joint(name, env, wrapping.time_limit)
@@ -231,7 +238,7 @@ def _build(
         )
     if wrapping.frame_stack > 1:
         has_grids = any(is_grid(leaf) for leaf, _ in leaves(env.observation_space))
-        env = wrappers.FrameStackObservation(env, wrapping.frame_stack)
+        env = wrappers.FrameStackObservation(env, wrapping.frame_stack, padding_type="zero")
         if not has_grids:  # or stacked vectors would pass for a board
             env = wrappers.FlattenObservation(env)
     return WithSnapshots(env) if can_snapshot(env) and not isinstance(env, Snapshots) else env
