@@ -39,9 +39,19 @@ class Settings(BaseModel):
         if get_origin(annotation) is Literal:
             choices = {str(choice).casefold(): choice for choice in get_args(annotation)}
             return choices.get(str(value).casefold(), value)
+        if isinstance(value, bool) and _is_number(annotation):
+            raise ValueError("expected a number")
         if get_origin(annotation) in (list, tuple) and isinstance(value, int | float):
             return [value]
         return value
+
+
+def _is_number(annotation: Any) -> bool:
+    """Whether it is int or float, perhaps constrained, optional or in a list, and never bool."""
+    if get_origin(annotation) is Annotated:
+        return _is_number(get_args(annotation)[0])
+    members = [member for member in get_args(annotation) if member is not type(None)]
+    return all(map(_is_number, members)) if members else annotation in (int, float)
 
 
 def parse_count(value: Any) -> Any:
@@ -144,9 +154,13 @@ def sections(settings: Mapping[str, Any] | None) -> Sections:
     result: Sections = {name: {} for name in SECTIONS}
     for key, value in (settings or {}).items():
         section, _, name = key.strip().partition(".")
-        if section.lower() not in SECTIONS or not (name or isinstance(value, Mapping)):
-            options = ", ".join(f"{known}.{name or section}" for known in SECTIONS)
-            raise ZooError(f"The setting '{key}' needs one of three sections: {options}.")
+        if not (name or isinstance(value, Mapping)):
+            raise ZooError(
+                f"The setting '{key}' needs one of three sections before it: 'agent.', 'env.' or "
+                "'run.'. `zoo info NAME` lists an agent's or an env's settings."
+            )
+        if section.lower() not in SECTIONS:
+            raise ZooError(f"Unknown section '{section}'. {suggest(section, SECTIONS)}")
         result[section.lower()] |= {name: value} if name else value
     return result
 

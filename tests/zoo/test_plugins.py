@@ -86,6 +86,28 @@ def test_a_target_that_fails_to_import_names_its_package(plug, command):
     assert "These can: a2c" in command("train", "sb3-sac", "snake", code=2)
 
 
+def test_a_target_that_is_no_agent_names_its_package(plug, command):
+    plug(agent={"odd": dict})
+    assert "zoo-guest has to be a subclass" in command("train", "odd", "snake", code=2)
+    assert "These can: a2c" in command("train", "ddpg", "snake", code=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "extra", "problem"),
+    [
+        ("clock", {"summary": None}, "summary of 'clock' has to be text"),
+        ("clock", {"scripted": None}, "`scripted` of 'clock' has to be a dict"),
+        ("lunarlander-v3", {}, "which Gymnasium keeps"),
+    ],
+)
+def test_a_faulty_entry_is_named_and_left_out(plug, command, name, extra, problem):
+    plug(zoo_register_envs=lambda register: register(name, toys.Clock, **extra))
+    assert problem in " ".join(
+        row for p in command("list", "plugins", "--json") for row in p["problems"]
+    )
+    assert name not in [row["name"] for row in command("list", "--json")]
+
+
 def test_a_plugins_env_runs_in_workers_as_it_does_in_one_process(plug, stop_at):
     plug(env={"probe": "zoo.testing.probe:Probe"})
     settings = {"env.continuous": True, "run.envs": 2, "run.evaluations": 0}
@@ -125,6 +147,18 @@ def test_a_faulty_catalog_is_named_and_the_built_in_one_stays(plug, command):
     assert "default" in command("list", "presets")
 
 
+def test_a_catalogs_missing_file_and_misspelt_setting_are_traced_to_it(plug, command):
+    Path("catalog.toml").write_text(
+        '[[preset]]\nname = "mine"\nagent = "ppo"\nenv = "snake"\nsettings.agent.gama = 0.9\n'
+        '[[weights]]\nname = "gone"\nenv = "snake"\nfile = "gone.safetensors"\nscore = 1000\n'
+    )
+    plug(catalog={"pack": "catalog.toml"})
+    assert "gone.safetensors" in command("list", "plugins")
+    assert zoo.load(env="snake").kind == "actor-critic"
+    assert "from the preset 'mine' of guest" in command("train", "ppo", "snake", code=2)
+    assert "preset" not in command("train", "a2c", "snake", "--set=agent.gamma=2", code=2)
+
+
 def test_listeners_hear_a_run_in_order_and_cannot_disturb_it(plug):
     def failing(row):
         toys.np.random.rand()
@@ -138,7 +172,7 @@ def test_listeners_hear_a_run_in_order_and_cannot_disturb_it(plug):
         zoo_run_started=lambda config, steps: heard.append((config["about"]["agent"], steps)),
         zoo_run_metrics=lambda row: heard.append((row["kind"], row["steps"])),
         zoo_run_checkpointed=lambda run, steps: heard.append((run.name, steps)),
-        zoo_run_ended=lambda status: heard.append(status),
+        zoo_run_ended=lambda status=None: heard.append(status),
     )
     zoo.train("a2c", toys.Noisy, steps=32, out="run", settings=settings)
     updates = [("update", 16), ("update", 32), ("evaluation", 32)]

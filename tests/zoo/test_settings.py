@@ -100,3 +100,22 @@ def test_tuning_torch_keeps_products_in_float32():
     with torch_tuned(1):
         product = a @ a
     assert (product - a.double() @ a.double()).abs().max() < 1e-3  # bfloat16 is off by about 0.2
+
+
+@pytest.mark.parametrize(
+    ("env", "setting", "message"),
+    [
+        ("Pendulum-v1", "env.g=9,81", "Check env.g=[9, 81]"),
+        ("snake", "agent.learning_rate=true", "cannot be True: expected a number"),
+        ("snake", "run.pool_every=true", "cannot be True: expected a number"),
+        ("snake", "agnet.gamma=0.9", "Did you mean 'agent'"),
+    ],
+)
+def test_a_wrong_value_is_named_before_a_run_is_made(command, env, setting, message):
+    assert message in command("train", "a2c", env, "--set", setting, code=2)
+    assert not list(Path().iterdir())
+
+
+def test_the_settings_of_another_pairing_say_where_they_are_from(command, small_run):
+    message = command("train", "a2c", "CartPole-v1", "--config", small_run / "config.toml", code=2)
+    assert "from a run of a2c on snake" in message

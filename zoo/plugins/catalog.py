@@ -58,8 +58,10 @@ class Catalog:
         repeated = [row.name for row in rows if _key(row) in taken]
         self.presets += [preset for preset in presets if _key(preset) not in taken]
         for shipped in weights:
-            if _key(shipped) not in taken:
-                self.weights.append(shipped.model_copy(update={"file": path.parent / shipped.file}))
+            shipped.file = path.parent / shipped.file
+        self.weights += [w for w in weights if _key(w) not in taken and w.file.is_file()]
+        if missing := [str(w.file) for w in weights if not w.file.is_file()]:
+            raise ZooError(f"These files are missing, and were left out: {', '.join(missing)}.")
         if repeated:
             raise ZooError(f"These names are taken, and were left out: {', '.join(repeated)}.")
 

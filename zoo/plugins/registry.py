@@ -9,6 +9,7 @@ from functools import cache, partial
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
+import gymnasium
 import pluggy
 
 from zoo.errors import ZooError, one_line, suggest
@@ -119,7 +120,8 @@ class Registry:
             plugin = self._owners[impl.plugin]
             offered = {**arguments, "register": partial(self._register, kind, plugin)}
             try:
-                impl.function(*(offered[name] for name in impl.argnames))
+                named = {name: offered[name] for name in impl.kwargnames if name in offered}
+                impl.function(*(offered[name] for name in impl.argnames), **named)
             except Exception as error:
                 if hook == "zoo_find_env" and isinstance(error, ZooError):
                     raise  # the name is this plugin's, and it says why the env cannot be had
@@ -132,6 +134,13 @@ class Registry:
             raise TypeError(f"register takes the {kind}'s name first, as text, and got {name!r}")
         if kind == "command" and name.casefold() in OWN_COMMANDS:
             plugin.report(f"reuses the command name '{name}', which zoo keeps.")
+            return
+        if not isinstance(summary, str):
+            raise TypeError(f"the summary of '{name}' has to be text, and is {summary!r}")
+        if not isinstance(extra.get("scripted", {}), Mapping):
+            raise TypeError(f"`scripted` of '{name}' has to be a dict from names to policies")
+        if kind == "env" and plugin.package != DISTRIBUTION and _is_gymnasiums(name):
+            plugin.report(f"reuses the env name '{name}', which Gymnasium keeps.")
             return
         entry = Entry(kind, plugin, name, target, summary, **extra)
         holder = self._entries[kind].setdefault(name.casefold(), entry)
@@ -167,6 +176,13 @@ class Registry:
         if any(plugin.problems or plugin.disabled for plugin in self.plugins):
             advice += " A plugin is broken or turned off: see `zoo list plugins`."
         raise ZooError(f"Unknown {kind} '{name}'. {advice}")
+
+
+def _is_gymnasiums(name: str) -> bool:
+    return any(
+        spec.id.casefold() == name.casefold() and str(spec.entry_point).startswith("gymnasium.")
+        for spec in gymnasium.registry.values()
+    )
 
 
 def _package(point: EntryPoint) -> str:

@@ -1,21 +1,24 @@
 """Settles and checks everything about a new run, before any file is written."""
 
+import re
 import shlex
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from zoo.envs.recipe import Recipe
 from zoo.envs.snapshots import Env
-from zoo.envs.spaces import family
-from zoo.errors import ZooError
+from zoo.envs.spaces import family, random_actions
+from zoo.errors import ZooError, one_line
 from zoo.games.joint import is_two_player
 from zoo.plugins.catalog import Preset, catalog
 from zoo.plugins.registry import Entry, registry
 from zoo.policies.loading import inherit
 from zoo.policies.weights import Weights, versions
+from zoo.protocols import Agent
 from zoo.settings import SECTIONS, Sections, sections, validate
 from zoo.storage.spaces import space_to_data
 from zoo.training.config import DEFAULT_POOL, NO_POOL, About, Config, RunSettings
@@ -26,11 +29,10 @@ def plan(
     agent: Entry, recipe: Recipe, preset_name: str | None, given: Sections, start: Weights | None
 ) -> tuple[Config, Recipe]:
     """Layer the settings, weakest first: defaults, preset, the starting weights', the user's."""
-    model = agent.load().Settings
+    model = agent_class(agent).Settings
     inherited = sections({})
     if start:
         inherited["env"] = dict(inherit(recipe, start.recipe()).settings)
-        inherited["env"].pop("opponent", None)  # whom it met says nothing of whom it meets next
         inherited["agent"] = {k: v for k, v in start.config.items() if k in model.model_fields}
 
     # A fallback preset depends on the spaces, and so on the user's settings for the env. A named
@@ -38,15 +40,18 @@ def plan(
     presets = catalog()
     tuned = presets.preset(agent.name, recipe.name, None, preset_name)
     layers = [_settings_of(tuned), inherited, given]
-    with recipe.updated(merge(layers)["env"]).make() as env:
+    with _blaming(tuned, given), recipe.updated(merge(layers)["env"]).make() as env:
         spaces = family(env.observation_space, env.action_space)
     preset = presets.preset(agent.name, recipe.name, spaces, preset_name)
     merged = merge([_settings_of(preset), inherited, given])
 
-    recipe = replace(recipe, settings=merged["env"]).resolved()
-    with recipe.make() as env:
-        check_pairing(agent, recipe.name, env)
-        run = _settle_pool(validate(RunSettings, merged["run"], "run."), recipe, env)
+    with _blaming(preset, given):
+        recipe = replace(recipe, settings=merged["env"]).resolved()
+        with recipe.make() as env:
+            check_pairing(agent, recipe.name, env)
+            _try_a_step(recipe.name, env, given["env"])
+            run = _settle_pool(validate(RunSettings, merged["run"], "run."), recipe, env)
+        settings = validate(model, merged["agent"], "agent.")
     typed = Path(sys.argv[0]).stem == "zoo" or Path(sys.argv[0]).parent.name == "zoo"
     config = Config(
         about=About(
@@ -56,12 +61,49 @@ def plan(
             command=shlex.join(["zoo", *sys.argv[1:]]) if typed else "",
             versions=versions(),
         ),
-        agent=validate(model, merged["agent"], "agent.").model_dump(),
+        agent=settings.model_dump(),
         env=dict(recipe.settings),
         run=settle_hardware(run),
     )
     config.tables()  # refuses what config.toml could not hold
     return config, recipe
+
+
+def agent_class(agent: Entry) -> type[Agent]:
+    target = agent.load()
+    if not (isinstance(target, type) and issubclass(target, Agent)):
+        raise ZooError(f"'{agent.name}' from the {agent.plugin} has to be a subclass of zoo.Agent.")
+    return target
+
+
+@contextmanager
+def _blaming(preset: Preset | None, given: Sections) -> Iterator[None]:
+    """An error about a setting that the user never typed says where that came from."""
+    try:
+        yield
+    except ZooError as error:
+        own = _settings_of(preset)
+        keys = {f"{name}.{key}" for name in SECTIONS for key in own[name].keys() - given[name]}
+        named = re.search(r"\b(agent|env|run)\.\w+", str(error))
+        if not (preset and named and named[0] in keys):
+            raise
+        raise ZooError(
+            f"{error} That setting is from the preset '{preset.name}' of {preset.plugin}, which "
+            "`--preset none` leaves out."
+        ) from error
+
+
+def _try_a_step(name: str, env: Env, given: Mapping[str, Any]) -> None:
+    """Many envs take any value for a setting, and only fail on it once they play."""
+    try:
+        env.reset(seed=0)
+        env.step(random_actions(env.action_space, 1)[0])
+    except ZooError:
+        raise
+    except Exception as error:
+        typed = ", ".join(f"env.{key}={value!r}" for key, value in given.items())
+        fix = f"Check {typed}." if typed else "`zoo check` tells more about an env's faults."
+        raise ZooError(f"{name} failed in its first step ({one_line(error)}). {fix}") from error
 
 
 def _settle_pool(run: RunSettings, recipe: Recipe, env: Env) -> RunSettings:
@@ -92,10 +134,10 @@ def merge(layers: Sequence[Sections]) -> Sections:
 def check_pairing(agent: Entry, env_name: str, env: Env) -> None:
     space_to_data(env.observation_space)  # refuses spaces that no weights file could describe
     space_to_data(env.action_space)
-    if objection := agent.load().objection(env):
+    if objection := agent_class(agent).objection(env):
         willing = []
         for other in registry().entries("agent"):
-            with suppress(ZooError):  # one that fails to import is no alternative
-                willing += [] if other.load().objection(env) else [other.name]
+            with suppress(Exception):  # a broken one is no alternative
+                willing += [] if agent_class(other).objection(env) else [other.name]
         fix = f"These can: {', '.join(willing)}." if willing else "No installed agent can."
         raise ZooError(f"{agent.name} cannot train on {env_name}: {objection}. {fix}")
