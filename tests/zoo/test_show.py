@@ -1,4 +1,5 @@
 import os
+import time
 from pathlib import Path
 
 import imageio.v2 as imageio
@@ -13,6 +14,7 @@ from zoo.envs.recipe import Recipe
 from zoo.show import window as window_module
 from zoo.show.game import Game
 from zoo.show.panel import CHOSEN, Panel
+from zoo.show.playback import play
 from zoo.show.recording import recording
 from zoo.show.window import Window, has_display
 
@@ -39,7 +41,7 @@ def open_window(monkeypatch):
         def press(*keys, seconds=0.0):
             for key in keys:
                 for kind in (pygame.KEYDOWN, pygame.KEYUP):
-                    pygame.event.post(pygame.event.Event(kind, key=pygame.key.key_code(key)))
+                    pygame.event.post(pygame.event.Event(kind, key=pygame.key.key_code(key), mod=0))
             window.update()
             for _ in range(round(seconds * 64)):
                 clock[0] += 1 / 64
@@ -77,6 +79,12 @@ def test_a_persons_game_waits_for_a_key_and_takes_quick_turns_in_order(open_wind
     assert window.game.env.boards.games[["row", "col"]][0].tolist() == (4, 3)
 
 
+def test_alt_tab_leaves_a_persons_game_paused(open_window):
+    window, press = open_window(human=True)
+    pygame.event.post(pygame.Event(pygame.KEYDOWN, key=pygame.K_LALT, mod=pygame.KMOD_LALT))
+    assert (press(seconds=1), window.paused) == (0, True)
+
+
 def test_the_chosen_bar_is_as_long_as_its_probability():
     game = Game(Recipe("snake"), zoo.load("random", "snake"), False, seed=0)
     widths = []
@@ -89,7 +97,7 @@ def test_the_chosen_bar_is_as_long_as_its_probability():
 
 def test_a_window_closes_after_the_episodes_asked_for(monkeypatch):
     monkeypatch.setattr(window_module, "PAUSE_AT_END", 0)
-    assert zoo.play("snake", "random", episodes=2, fps=1000)["episodes"] == 2
+    assert play("snake", "random", episodes=2, fps=1000)["episodes"] == 2
 
 
 @pytest.mark.parametrize(("fps", "kept"), [(30, 1), (100, 2)])
@@ -103,6 +111,28 @@ def test_a_gif_shows_its_frames_exactly_and_on_time(fps, kept):
     shown, delays = zip(*gif_frames("a.gif"), strict=True)
     np.testing.assert_array_equal(shown, frames[::kept])
     assert sum(delays) == 6000 / fps
+
+
+def test_what_moves_leaves_no_smear_in_a_gif():
+    frames = np.full((3, 40, 120, 3), (30, 70, 50), np.uint8)
+    for index, frame in enumerate(frames):  # a patch with more colours than a palette holds
+        frame[:, 40 * index :][:, :40] = np.random.default_rng(index).integers(99, size=(40, 40, 3))
+    with recording(Path("a.gif"), 10) as add:
+        for frame in frames:
+            add(frame)
+    last = gif_frames("a.gif")[-1][0]
+    np.testing.assert_array_equal(last[:, :80], frames[-1, :, :80])
+    assert np.abs(last.astype(int) - frames[-1]).max() < 25
+
+
+def test_sigterm_keeps_the_recording(process):
+    child = process("play", "snake", "--record", "a.gif", "--episodes", "1M")
+    while child.poll() is None and not any(f.stat().st_size > 50_000 for f in Path().iterdir()):
+        time.sleep(0.05)
+    child.terminate()
+    child.communicate()
+    assert [file.name for file in Path().iterdir()] == ["a.gif"]
+    assert len(gif_frames("a.gif")) > 1
 
 
 def test_an_mp4_holds_each_step_and_a_second_of_the_ending():
@@ -136,5 +166,5 @@ def test_a_plot_has_a_panel_for_each_metric_and_shows_names_as_they_are(train_sm
     train_small(r"_$\bad$")
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         text = zoo.plot(small_run, r"_$\bad$", out="both.svg").read_text()
-    for label in ("return", "episode length (steps)", "length", r"_$\bad$"):
+    for label in ("return", "steps per episode", "length", r"_$\bad$"):
         assert f">{label}<" in text

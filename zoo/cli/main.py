@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 from typing import Any
 
@@ -86,7 +87,18 @@ for command in (
 OWN_COMMANDS.update(cli.commands)
 
 
+class Terminated(KeyboardInterrupt):
+    """SIGTERM ends a command as Ctrl-C does, so that it closes its files."""
+
+    signal = int(signal.SIGTERM)
+
+
+def _terminate(number: int, frame: object) -> None:
+    raise Terminated
+
+
 def main() -> None:
+    signal.signal(signal.SIGTERM, _terminate)
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     logger = logging.getLogger("zoo")
     logger.handlers, logger.propagate = [Messages()], False

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from zoo.errors import ZooError
+from zoo.games.joint import OUTCOMES
 from zoo.games.pool import COPY
 from zoo.show.figures import check_name, save
 from zoo.storage.files import StrPath, user_path
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-TITLES = {"steps": "episode length (steps)"}
+TITLES = {"steps": "steps per episode"}
 OPPONENT_TITLES = {"win": "win rate by opponent", "share": "share of games by opponent"}
 Series = dict[str, list[tuple[int, float]]]
 
@@ -66,6 +67,8 @@ def plot(*runs: StrPath, out: StrPath) -> Path:
             marker = "." if points.shape[1] < 30 else ""
             axes.plot(*points, color=f"C{number}", linewidth=1.2, marker=marker)
             axes.plot(*scores, "o", color=f"C{number}", markerfacecolor="white", markersize=5)
+        if name in OUTCOMES:
+            axes.set_ylim(-0.03, 1.03)
     for row, (label, pool) in enumerate(pools.items(), rows):
         for half, (measure, title) in enumerate(OPPONENT_TITLES.items()):
             place = grid[row, half * columns : (half + 1) * columns]

@@ -16,6 +16,7 @@ from zoo.storage.files import replacing
 Frame = NDArray[np.uint8]
 FASTEST_GIF = 50  # frames a second: browsers slow anything quicker down to 10
 UNCHANGED = 255  # the palette entry that lets the frame before show through
+EXACT = 64  # how many of a frame's changed colours are kept as they are
 
 
 def check_name(path: Path) -> None:
@@ -58,13 +59,8 @@ class Gif:
         left, top, right, bottom = Image.fromarray(changed).getbbox() or (0, 0, 1, 1)
         box = np.s_[top:bottom, left:right]
 
-        # The palette is of the changed pixels alone, which are mostly few enough to stay exact.
-        pixels = frame[box][changed[box]]
         indices = np.full(changed[box].shape, UNCHANGED, np.uint8)
-        palette: list[int] = []
-        if len(pixels):
-            reduced = Image.fromarray(pixels[None]).quantize(UNCHANGED, Image.Quantize.MAXCOVERAGE)
-            indices[changed[box]], palette = np.asarray(reduced)[0], reduced.getpalette() or []
+        indices[changed[box]], palette = _quantised(frame[box][changed[box]])
         image = Image.fromarray(indices)
         image.putpalette([*palette, *[0] * 768][:768])
         # Delays are whole hundredths of a second, so round the clock rather than each delay.
@@ -76,3 +72,19 @@ class Gif:
 
     def close(self) -> None:
         self._file.write(b";")
+
+
+def _quantised(pixels: Frame) -> tuple[NDArray[np.intp], list[int]]:
+    """The commonest colours stay exact, or all that moves would smear the background."""
+    _, firsts, inverse, counts = np.unique(
+        pixels @ [2**16, 2**8, 1], return_index=True, return_inverse=True, return_counts=True
+    )
+    order = np.argsort(-counts)
+    common, rare = order[:EXACT], order[EXACT:]
+    entries, palette = order.argsort(), pixels[firsts[common]].ravel().tolist()
+    if len(rare):
+        colours = Image.fromarray(pixels[firsts[rare]][None])
+        reduced = colours.quantize(UNCHANGED - EXACT, Image.Quantize.MAXCOVERAGE)
+        entries[rare] = EXACT + np.asarray(reduced)[0]
+        palette += reduced.getpalette() or []
+    return entries[inverse], palette

@@ -33,6 +33,10 @@ def require_display(flag: str) -> None:
         )
 
 
+def _switches_windows(event: pygame.event.Event) -> bool:
+    return bool(event.mod & (pygame.KMOD_ALT | pygame.KMOD_CTRL | pygame.KMOD_META))
+
+
 class Window:
     """Call `update` often. It never waits, so training can go on between the calls."""
 
@@ -96,7 +100,7 @@ class Window:
         elif key in ("+", "=", "[+]", "-", "[-]"):
             self.speed = min(max(self.speed * (0.5 if "-" in key else 2), 1 / 16), FASTEST)
             self._due = perf_counter()
-        elif key and self._human:
+        elif key and self._human and not (self.paused and _switches_windows(event)):
             self._held.insert(0, key)
             self._tapped.append(key)
             if self.paused:
