@@ -30,22 +30,23 @@ def egocentric(
 ) -> nn.Module:
     if len(shape) != 1 or shape[0] < WIDTH:
         raise zoo.ZooError("The network 'soccer' needs soccer's observations. Use mlp or cnn.")
-    width = Bearings()(torch.zeros(1, *shape)).shape[1]
-    return nn.Sequential(Bearings(), zoo.lookup("network", "mlp")((width,), hidden, activation))
+    bearings = Bearings(shape[0] // WIDTH)
+    width = bearings(torch.zeros(1, *shape)).shape[1]
+    return nn.Sequential(bearings, zoo.lookup("network", "mlp")((width,), hidden, activation))
 
 
 class Bearings(nn.Module):
-    """Scales a raw observation and adds to it. What follows it, as a critic's action, passes on."""
+    """Scales raw frames and adds to the newest. What follows, as a critic's action, passes on."""
 
     scale: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, frames: int = 1) -> None:
         super().__init__()
-        self.register_buffer("scale", 2 / torch.tensor(SCALE), persistent=False)
+        self.register_buffer("scale", 2 / torch.tensor(SCALE * frames), persistent=False)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        seen = inputs[:, :WIDTH].detach()
-        columns = seen.T.contiguous()  # so that each operation below runs along the batch
+        seen = inputs[:, : len(self.scale)].detach()
+        columns = seen[:, -WIDTH:].T.contiguous()  # so that what follows runs along the batch
         x, y = columns[[BALL, OTHER, OWN]], columns[[BALL + 1, OTHER + 1, OWN + 1]]
         x[2], y[2] = HALF_LENGTH, 0
         x, y = x - columns[OWN], y - columns[OWN + 1]  # to the ball, the opponent and the goal
@@ -56,4 +57,4 @@ class Bearings(nn.Module):
         ahead, left = x * cos[0] + y * sin[0], y * cos[0] - x * sin[0]
         carrying = 2 * columns[OWN_CARRY : OTHER_CARRY + 1].sign()
         added = torch.cat([x, y, ahead, left, nearness, cos, sin, carrying])
-        return torch.cat([seen * self.scale, added.T, inputs[:, WIDTH:]], 1)
+        return torch.cat([seen * self.scale, added.T, inputs[:, len(self.scale) :]], 1)

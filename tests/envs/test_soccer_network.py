@@ -41,3 +41,8 @@ def test_ppo_learns_soccer_by_self_play():
     given = {"settings": {"run.evaluations": 0, "agent.schedule": "constant"}, "progress": False}
     run = zoo.train("ppo", "soccer", steps="700k", **given)["run"]
     assert zoo.evaluate("soccer", run, episodes=200)["metrics"]["win"]["mean"] > 0.4
+
+
+def test_the_bearings_of_a_frame_stack_are_the_newest_frames():
+    frames = torch.arange(36.0)[None] / 10
+    assert torch.equal(Bearings(2)(frames)[:, 18:], Bearings()(frames[:, 18:]))

@@ -1,6 +1,7 @@
 """Two-player games: opponents, self-play and tournaments."""
 
 import re
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -135,6 +136,38 @@ def test_resuming_is_exact_with_replay_noise_and_pool(settings, stop_at):
         assert train("soccer", 1600, settings, out="broken", time="1h")["steps"] < 1600
     zoo.resume("broken")
     assert outcome("broken") == outcome("whole")
+
+
+@pytest.mark.parametrize("pool", ["none", "uniform"])
+def test_a_run_and_its_weights_outlive_the_opponents_file(soccer_run, stop_at, pool):
+    shutil.copytree(soccer_run, "rival")
+    settings = {"env.opponent": "rival", "run.pool": pool, "env.time_limit": 30}
+    train("soccer", 800, settings, out="whole")
+    with stop_at(400):
+        train("soccer", 800, settings, out="broken", time="1h")
+    shutil.rmtree("rival")
+    zoo.resume("broken")
+    assert outcome("broken") == outcome("whole")
+    assert zoo.evaluate("soccer", "broken", episodes=2)["opponent"] == "strong"
+
+
+@pytest.mark.parametrize(
+    ("says", "winner"),
+    [
+        ({}, "loss"),
+        ({"north": False}, "loss"),
+        ({"north": True}, "win"),
+        ({"south": False}, "draw"),
+        ({"north": False, "south": False}, "draw"),
+    ],
+)
+def test_a_player_that_does_not_say_wins_by_its_return(says, winner):
+    class Says(toys.Bidding):
+        def step(self, actions):
+            seen, _, *endings, _ = super().step(actions)
+            return seen, {"north": 0, "south": 1}, *endings, {k: {"win": says[k]} for k in says}
+
+    assert zoo.evaluate(Says, "random", episodes=2)["metrics"][winner]["mean"] == 1
 
 
 def test_a_plugins_pettingzoo_game_gets_self_play_and_is_learned(plug):

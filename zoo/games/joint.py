@@ -69,8 +69,7 @@ class Joint(gymnasium.Env[Any, Any]):
         truncated = any(self._pair(truncations)) or (self._steps >= self._limit and not terminated)
         info, other = (dict(infos.get(player, {})) for player in self.players)
         if terminated or truncated:
-            reported = "win" in info or "win" in other
-            ours, theirs = (info.get("win", 0), other.get("win", 0)) if reported else self._returns
+            ours, theirs = self._wins(info.get("win"), other.get("win"))
             results = ours > theirs, ours == theirs, ours < theirs
             info |= dict(zip(OUTCOMES, map(bool, results), strict=True))
         return (
@@ -79,6 +78,14 @@ class Joint(gymnasium.Env[Any, Any]):
             terminated,
             truncated,
             info,
+        )
+
+    def _wins(self, ours: Any, theirs: Any) -> tuple[bool, bool]:
+        """A player that does not say has won if it has the higher return, and the other has not."""
+        first, second = self._returns
+        return (
+            bool(first > second and not theirs if ours is None else ours),
+            bool(second > first and not ours if theirs is None else theirs),
         )
 
     def render(self) -> Any:

@@ -177,6 +177,14 @@ def opponent(
     return policy
 
 
+def stored_opponent(recipe: Recipe) -> Weights | None:
+    """The weights behind env.opponent, if it names a file, a run or shipped weights."""
+    given = recipe.settings.get("opponent") if recipe.seats("opponent") else None
+    if not isinstance(given, str | PathLike) or _name(given) in _scripts(recipe):
+        return None
+    return Weights.read(locate(given, recipe))
+
+
 def label(weights: WeightsLike) -> str:
     """What to call a policy in a report."""
     if isinstance(weights, Policy):
@@ -199,5 +207,6 @@ def _compare(
         if ours != theirs:
             raise ZooError(
                 f"{subject} do not fit {env}: their {what} are {ours}, and the env's are {theirs}. "
-                "Use the env and settings that they were trained with, which `zoo info` shows."
+                "Use the env and settings that they were trained with. For zoo's own weights, "
+                "`zoo info` shows those."
             )

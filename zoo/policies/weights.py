@@ -47,7 +47,7 @@ class Weights(BaseModel):
             observation_space=space_to_data(policy.observation_space),
             action_space=space_to_data(policy.action_space),
             env=recipe.name,
-            env_settings=dict(recipe.settings),
+            env_settings={k: v for k, v in recipe.settings.items() if not recipe.seats(k)},
             agent=agent,
             steps=steps,
             seed=seed,

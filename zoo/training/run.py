@@ -15,7 +15,7 @@ from zoo.games.joint import is_two_player
 from zoo.games.versus import VectorVersus
 from zoo.plugins.registry import lookup, registry
 from zoo.policies.evaluation import bounded, play_episodes
-from zoo.policies.loading import check_fit, opponent
+from zoo.policies.loading import check_fit, opponent, stored_opponent
 from zoo.policies.weights import Weights
 from zoo.protocols import Agent, Setup
 from zoo.settings import validate
@@ -29,7 +29,11 @@ log = logging.getLogger("zoo")
 
 
 class Run:
-    def __init__(self, config: Config, recipe: Recipe) -> None:
+    def __init__(self, config: Config, recipe: Recipe, rival: Weights | None = None) -> None:
+        """Checkpoints hold `rival`, the network behind env.opponent, whose file may change."""
+        self._rival, self._rival_name = rival or stored_opponent(recipe), str(recipe.opponent())
+        if self._rival:
+            recipe = recipe.updated({"opponent": self._rival.build()})
         self.config, self.recipe, self.settings = config, recipe, config.run
         self.generators = Generators(self.settings.seed, self.settings.device)
         vector = recipe.make_vec(self.settings.envs, self.settings.workers)
@@ -62,16 +66,17 @@ class Run:
         if not isinstance(vector, VectorVersus) or self.settings.pool == NO_POOL:
             return None
         spaces = vector.single_observation_space, vector.single_action_space
-        fixed = {name: opponent(name, self.recipe, *spaces) for name in self._fixed_opponents()}
+        fixed = {
+            n: opponent(who, self.recipe, *spaces) for n, who in self._fixed_opponents().items()
+        }
         vector.opponents = self_play = SelfPlay(fixed, self.settings, self.generators.agent)
         return self_play
 
-    def _fixed_opponents(self) -> list[str]:
+    def _fixed_opponents(self) -> dict[str, Any]:
         """The scripted players, or else random, and env.opponent if that is given."""
         scripted = () if self.recipe.factory else self.recipe.entry().scripted
-        return list(
-            {name.casefold(): name for name in [*scripted, self.recipe.opponent()]}.values()
-        )
+        names = {name.casefold(): name for name in [*scripted, self._rival_name]}.values()
+        return {name: name for name in names} | {self._rival_name: self.recipe.opponent()}
 
     def start_from(self, weights: Weights) -> None:
         policy = self.agent.policy
@@ -104,7 +109,8 @@ class Run:
     def evaluate(self) -> dict[str, Any]:
         """Score the policy on seeds of its own, and keep it if it is the best so far."""
         run, seed = self.settings, self.generators.evaluation_seed
-        seats = [{"opponent": name} for name in self._fixed_opponents()] if self.self_play else [{}]
+        fixed = self._fixed_opponents().values()
+        seats = [{"opponent": who} for who in fixed] if self.self_play else [{}]
         played = []
         with self.aside():
             for seat in seats:
@@ -138,6 +144,7 @@ class Run:
             "env": self.env.save(),
             "generators": self.generators.state_dict(),
             "self_play": self.self_play and self.self_play.state_dict(),
+            "rival": self._rival and dict(self._rival),
             "curve": self.curve.state_dict(),
             "seconds": self.seconds,
             "best": self.best and dict(self.best),

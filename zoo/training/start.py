@@ -58,10 +58,17 @@ def train(
     if out is not None:
         run_folder.require_unused(user_path(out))
     flags = _given(steps=steps, seed=seed, checkpoint_every=checkpoint_every, device=device)
-    from_file = sections({}) if config is None else read_config(user_path(config))[1]
+    about, from_file = ({}, sections({})) if config is None else read_config(user_path(config))
     given = merge([from_file, sections(settings), sections({"run": flags})])
     start = None if weights is None else Weights.read(locate(weights, recipe))
-    planned, recipe = plan(entry, recipe, preset, given, start)
+    try:
+        planned, recipe = plan(entry, recipe, preset, given, start)
+    except ZooError as error:
+        pairing = about.get("agent", entry.name), about.get("env", recipe.name)
+        if pairing == (entry.name, recipe.name):
+            raise
+        origin = f"{config} is from a run of {pairing[0]} on {pairing[1]}"
+        raise ZooError(f"{origin}, so keep only the tables that apply. {error}") from error
 
     with ExitStack() as stack:
         run = _open(stack, planned, recipe)
@@ -108,7 +115,8 @@ def resume(
             log.warning("This run has used its budget. A larger --steps trains it further.")
         config.run = settings
 
-        opened = _open(stack, config, _recipe_to_resume(config, env))
+        rival = state.get("rival") and Weights.model_validate(state["rival"])
+        opened = _open(stack, config, _recipe_to_resume(config, env), rival)
         opened.load_state_dict(state)
         if render:
             _watch(stack, opened)
@@ -120,9 +128,9 @@ def _given(**flags: Any) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def _open(stack: ExitStack, config: Config, recipe: Recipe) -> Run:
+def _open(stack: ExitStack, config: Config, recipe: Recipe, rival: Weights | None = None) -> Run:
     stack.enter_context(torch_tuned(config.run.threads))
-    return stack.enter_context(closing(Run(config, recipe)))
+    return stack.enter_context(closing(Run(config, recipe, rival)))
 
 
 def _watch(stack: ExitStack, run: Run) -> None:
