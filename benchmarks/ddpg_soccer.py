@@ -120,14 +120,14 @@ def agents(folder: Path, seeds: list[int]) -> None:
     names = "td3", "sb3-sac", "a2c", "ppo"
     with ThreadPoolExecutor(2) as pool:
         runs = pool.map(lambda x: bench.zoo("train", x, "soccer", "--out", folder / x), names)
-        times = {run["run"]: f"{run['wall']:.0f} s" for run in runs}
-    result = bench.zoo("tournament", "soccer", *times, "ddpg-soccer", "strong", "weak")
-    bench.header("Player", "Training", "Elo", "95% interval", "Wins (%) against `weak`, `strong`")
+        steps = {run["run"]: f"{run['steps'] / 1e6:.0f}M" for run in runs}
+    result = bench.zoo("tournament", "soccer", *steps, "ddpg-soccer", "strong", "weak")
+    bench.header("Player", "Steps", "Elo", "95% interval", "Wins (%) against `weak`, `strong`")
     for player in result["players"]:
         name, (low, high) = player["name"], player["ci95"]
         wins = ", ".join(f"{outcomes(name, opponent)[0]:.0f}" for opponent in ("weak", "strong"))
         rating = f"{player['rating']:+.0f}", f"{low:+.0f} to {high:+.0f}"
-        bench.row(f"`{Path(name).name}`", times.get(name, ""), *rating, wins)
+        bench.row(f"`{Path(name).name}`", steps.get(name, ""), *rating, wins)
 
 
 def ablation(folder: Path, seeds: list[int]) -> None:

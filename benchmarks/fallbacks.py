@@ -1,7 +1,6 @@
 """Agents with no options on Gymnasium's small tasks, for which none has a preset of its own."""
 
 import argparse
-import statistics
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -28,10 +27,10 @@ def score(task: str, weights: object) -> float:
     return bench.zoo("eval", task, *words)["metrics"]["return"]["mean"]
 
 
-def trained(folder: Path, task: str, agent: str, seed: int) -> tuple[float, float]:
+def trained(folder: Path, task: str, agent: str, seed: int) -> float:
     out = folder / f"{agent}-{task}-{seed}"
-    run = bench.zoo("train", agent, task, "--seed", seed, "--out", out)
-    return score(task, out), run["seconds"]
+    bench.zoo("train", agent, task, "--seed", seed, "--out", out)
+    return score(task, out)
 
 
 if __name__ == "__main__":
@@ -50,9 +49,5 @@ if __name__ == "__main__":
         }
         bench.header("Task", "Random", *(f"{agent}, by seed" for agent in options.agents))
         for task in options.tasks:
-            cells = []
-            for agent in options.agents:
-                scores, seconds = zip(*runs[task, agent], strict=True)
-                figures = ", ".join(f"{each:.3g}" for each in scores)
-                cells.append(f"{figures} ({statistics.median(seconds):.0f} s)")
+            cells = [", ".join(f"{x:.3g}" for x in runs[task, agent]) for agent in options.agents]
             bench.row(task, f"{score(task, 'random'):.4g}", *cells)
