@@ -156,8 +156,8 @@ def sections(settings: Mapping[str, Any] | None) -> Sections:
         section, _, name = key.strip().partition(".")
         if not (name or isinstance(value, Mapping)):
             raise ZooError(
-                f"The setting '{key}' needs one of three sections before it: 'agent.', 'env.' or "
-                "'run.'. `zoo info NAME` lists an agent's or an env's settings."
+                f"The setting '{key}' needs one of three sections: agent.{key}, env.{key} or "
+                f"run.{key}. `zoo info NAME` lists an agent's or an env's settings."
             )
         if section.lower() not in SECTIONS:
             raise ZooError(f"Unknown section '{section}'. {suggest(section, SECTIONS)}")
