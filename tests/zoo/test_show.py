@@ -168,3 +168,11 @@ def test_a_plot_has_a_panel_for_each_metric_and_shows_names_as_they_are(train_sm
         text = zoo.plot(small_run, r"_$\bad$", out="both.svg").read_text()
     for label in ("return", "steps per episode", "length", r"_$\bad$"):
         assert f">{label}<" in text
+
+
+def test_a_metric_called_loss_is_not_cut_to_a_rates_range():
+    Path("run").mkdir()
+    row = '{"kind": "episodes", "steps": %d, "metrics": {"loss": %d}}\n'
+    Path("run/metrics.jsonl").write_text(row % (1, 0) + row % (2, 700))
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        assert ">700<" in zoo.plot("run", out="a.svg").read_text()

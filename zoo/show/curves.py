@@ -67,7 +67,7 @@ def plot(*runs: StrPath, out: StrPath) -> Path:
             marker = "." if points.shape[1] < 30 else ""
             axes.plot(*points, color=f"C{number}", linewidth=1.2, marker=marker)
             axes.plot(*scores, "o", color=f"C{number}", markerfacecolor="white", markersize=5)
-        if name in OUTCOMES:
+        if name in OUTCOMES and 0 <= axes.dataLim.y0 <= axes.dataLim.y1 <= 1:
             axes.set_ylim(-0.03, 1.03)
     for row, (label, pool) in enumerate(pools.items(), rows):
         for half, (measure, title) in enumerate(OPPONENT_TITLES.items()):
