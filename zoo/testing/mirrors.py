@@ -8,8 +8,8 @@ from zoo.envs.capabilities import Snapshots
 from zoo.envs.mirror import Mirror
 from zoo.envs.recipe import Recipe
 from zoo.testing.findings import Fault, Skip, require
+from zoo.testing.traces import STEPS
 
-STEPS = 300
 LUCK = 0.2  # the share of steps that may hold a random event, such as new food, and so not mirror
 
 

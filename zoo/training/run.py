@@ -109,8 +109,9 @@ class Run:
     def evaluate(self) -> dict[str, Any]:
         """Score the policy on seeds of its own, and keep it if it is the best so far."""
         run, seed = self.settings, self.generators.evaluation_seed
-        fixed = self._fixed_opponents().values()
-        seats = [{"opponent": who} for who in fixed] if self.self_play else [{}]
+        seats: list[dict[str, Any]] = [{}]
+        if self.self_play:
+            seats = [{"opponent": who} for who in self._fixed_opponents().values()]
         played = []
         with self.aside():
             for seat in seats:
