@@ -50,6 +50,8 @@ class Agent(Stateful, ABC):
     """Learns, one iteration at a time. The core owns the budget, the files and the evaluation."""
 
     Settings: ClassVar[type[settings_module.Settings]] = settings_module.Settings
+    needs_snapshots: ClassVar[bool] = False
+    """Whether it calls `env.snapshots` and `env.branch`. It is refused an env without them."""
     policy: Policy
 
     @abstractmethod
@@ -89,6 +91,10 @@ class Buffer(ABC):
 
         A buffer that heeds them adds the column "chances" to its samples: that of drawing each row.
         """
+
+    def least_chance(self) -> float | None:
+        """The smallest chance of any stored row, if the buffer keeps track of it."""
+        return None
 
     @abstractmethod
     def __len__(self) -> int: ...

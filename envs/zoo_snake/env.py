@@ -73,6 +73,9 @@ class Snake(gymnasium.Env[Array, Any]):
         self.boards.restore([snapshot])
         return self.boards.observe()[0]
 
+    def reseed(self, seed: int) -> None:
+        self.boards.seed(0, seed)
+
     def action_for_keys(self, keys: Sequence[str]) -> int:
         heading = int(self.boards.games["heading"][0])
         direction = next((KEYS[key] for key in keys if key in KEYS), heading)
@@ -141,3 +144,6 @@ class SnakeBatch(VectorEnv[Array, Array, Array]):
     def restore(self, snapshots: Any, indices: Sequence[int] | None = None) -> Any:
         self.boards.restore(snapshots, indices)
         return self.boards.observe()
+
+    def reseed(self, index: int, seed: int) -> None:
+        self.boards.seed(index, seed)

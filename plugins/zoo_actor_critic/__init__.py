@@ -1,4 +1,4 @@
-"""On-policy actor-critic agents."""
+"""Actor-critic agents."""
 
 from collections.abc import Callable
 
@@ -9,6 +9,12 @@ import zoo
 def zoo_register_agents(register: Callable[..., None]) -> None:
     register("a2c", "zoo_actor_critic.a2c:A2C", summary="Advantage actor-critic")
     register("ppo", "zoo_actor_critic.ppo:PPO", summary="Proximal policy optimisation")
+    register("sil", "zoo_actor_critic.sil:SIL", summary="A2C that imitates its own best episodes")
+    register(
+        "lider",
+        "zoo_actor_critic.lider:LiDER",
+        summary="SIL that goes back to old states, and keeps what it now does better",
+    )
 
 
 @zoo.hookimpl

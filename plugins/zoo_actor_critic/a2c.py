@@ -33,19 +33,28 @@ class A2C(zoo.Agent):
             torch.nn.init.constant_(network.distribution.log_std, settings.log_std_init)
         self.collect = Collector(setup, settings)
         self.descent = _descent(network, settings)
-        capacity = settings.n_steps * env.num_envs
+        capacity = settings.n_steps * self.actors(env.num_envs)
         self.buffer: zoo.Buffer = zoo.lookup("buffer", settings.buffer)(capacity, setup.rng)
 
+    def actors(self, envs: int) -> int:
+        """How many of the envs it learns from on-policy."""
+        return envs
+
     def iterate(self, progress: float) -> Mapping[str, float]:
+        rollout = self.collect(self.policy.network)
+        return self.learn(rollout.rows, (rollout.outputs, rollout.values), progress)
+
+    def learn(
+        self, rows: dict[str, Tensor], forward_pass: tuple[Tensor, Tensor], progress: float
+    ) -> dict[str, float]:
         network = self.policy.network
-        rollout, forward_pass = self.collect(network)
-        self.buffer.add(rollout)
+        self.buffer.add(rows)
         batch = self.buffer.sample(len(self.buffer))
         # The pass that chose the actions serves the update too, unless the buffer deals other rows.
-        outputs, values = forward_pass if batch is rollout else network(batch)
+        outputs, values = forward_pass if batch is rows else network(batch)
         loss, figures = self.loss(batch, outputs, values)
         self.descend(loss, progress)
-        network.inputs.update(rollout)
+        network.inputs.update(rows)
         return figures
 
     def descend(self, loss: Tensor, progress: float) -> None:

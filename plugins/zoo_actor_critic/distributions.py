@@ -39,6 +39,9 @@ class Categorical(nn.Module):
         shaped = choices.reshape(len(choices), *(self.space.shape or ()))
         return np.asarray(shaped + getattr(self.space, "start", 0), self.space.dtype)
 
+    def from_env(self, actions: Array) -> Array:
+        return np.reshape(actions - getattr(self.space, "start", 0), (len(actions), -1))
+
     def score(self, outputs: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's log-probability and entropy."""
         log_prob = entropy = outputs.new_zeros(())
@@ -75,6 +78,10 @@ class Gaussian(nn.Module):
         if not np.issubdtype(self.space.dtype, np.floating):
             actions = actions.round()
         return np.asarray(actions.clip(self.space.low, self.space.high), self.space.dtype)
+
+    def from_env(self, actions: Array) -> Array:
+        choices = (actions - self._centre) / np.where(self._reach, self._reach, 1)
+        return np.reshape(choices, (len(actions), -1))
 
     def score(self, outputs: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's log-probability and entropy, both from before the clipping."""

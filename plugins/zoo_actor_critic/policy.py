@@ -27,6 +27,8 @@ class Architecture(zoo.Settings):
     """Whether actor and critic share all but their last layers."""
     normalize_observations: bool = False
     """Whether vector inputs are standardised by running statistics, which the weights keep."""
+    normalize_pictures: bool = False
+    """The same for each pixel of a picture, which takes away a background that never moves."""
     mirror: Literal["off", "canonical", "augment"] = "off"
     """How the env's symmetry is used: the network sees one side alone, or episodes of either."""
 
@@ -38,7 +40,7 @@ class ActorCritic(nn.Module):
         if distribution is None:
             raise zoo.ZooError(f"An actor-critic policy cannot act in {actions}.")
         self.distribution = distribution
-        self.inputs = Inputs(observations, shape.normalize_observations)
+        self.inputs = Inputs(observations, shape.normalize_observations, shape.normalize_pictures)
         layers = self.inputs.shapes, shape.network, shape.hidden, shape.activation
         self.trunk = Features(*layers)
         self.critic_trunk = None if shape.shared_trunk else Features(*layers)

@@ -33,15 +33,16 @@ class PPO(A2C):
     def iterate(self, progress: float) -> Mapping[str, float]:
         network, settings = self.policy.network, self.settings
         with torch.no_grad():
-            rollout, (outputs, _) = self.collect(network)
-            rollout["log_probs"], _ = network.distribution.score(outputs, rollout["choices"])
-        self.buffer.add(rollout)
+            rollout = self.collect(network)
+            rows = rollout.rows
+            rows["log_probs"], _ = network.distribution.score(rollout.outputs, rows["choices"])
+        self.buffer.add(rows)
         size = min(settings.batch_size, len(self.buffer))
         for _ in range(settings.n_epochs * (len(self.buffer) // size)):
             batch = self.buffer.sample(size)
             loss, figures = self.loss(batch, *network(batch))
             self.descend(loss, progress)
-        network.inputs.update(rollout)
+        network.inputs.update(rows)
         return figures
 
     def gains(self, batch: Mapping[str, Tensor], log_probs: Tensor, advantages: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from zoo.nn import RunningMoments
 
 Array = NDArray[Any]
+EPS = 0.01
 
 
 def advantages(
@@ -27,6 +28,30 @@ def advantages(
     for t in reversed(range(len(result) - 1)):
         result[t] += carried[t] * result[t + 1]
     return np.asarray(result, np.float32)
+
+
+def discounted(rewards: Array, final_value: float, gamma: float) -> Array:
+    """One episode's G[t] = r[t] + gamma * G[t + 1], which after the last step is `final_value`."""
+    returns = np.empty(len(rewards))
+    for t, reward in reversed(list(enumerate(rewards.tolist()))):
+        returns[t] = final_value = reward + gamma * final_value
+    return returns
+
+
+def h(values: Any) -> Array:
+    """sign(z) * (sqrt(|z| + 1) - 1) + eps * z, of the transformed Bellman operator.
+
+    Pohlen et al. (2018) have G[t] = h(r[t] + gamma * h_inverse(G[t + 1])). The inner pairs cancel,
+    which leaves h of the plain return that starts from h_inverse of the critic's value.
+    """
+    z = np.asarray(values, np.float64)
+    return np.asarray(np.sign(z) * (np.sqrt(abs(z) + 1) - 1) + EPS * z)
+
+
+def h_inverse(values: Any) -> Array:
+    x = np.asarray(values, np.float64)  # in float32 the root's difference from 1 loses most digits
+    root = (np.sqrt(1 + 4 * EPS * (abs(x) + 1 + EPS)) - 1) / (2 * EPS)
+    return np.asarray(np.sign(x) * (root**2 - 1))
 
 
 class RewardScale(nn.Module):

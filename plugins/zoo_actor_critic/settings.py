@@ -33,6 +33,12 @@ class A2CSettings(Architecture):
     """Whether each batch's advantages are standardised."""
     normalize_rewards: bool = False
     """Whether rewards are divided by the running deviation of their discounted sum."""
+    transformed_bellman: bool = False
+    """Whether values are learned in the units of h, which squashes large returns. It has no GAE."""
+    sign_bonus: float = Field(0.0, ge=0)
+    """This times its sign is added to each reward, so that h does not drown the small ones."""
+    count_bonus: float = Field(0.0, ge=0)
+    """This over the root of an observation's visits is added to on-policy rewards."""
     log_std_init: float = Field(0.0, ge=-10, le=3)
     """The log of a Gaussian policy's first deviation, where the bounds are -1 and 1."""
     buffer: str = "rollout"

@@ -14,13 +14,17 @@ Tree = NDArray[np.float64]  # node i is the sum of nodes 2i and 2i + 1, and the 
 
 
 @njit(cache=True)
-def _assign(tree: Tree, places: NDArray[np.int64], priorities: NDArray[np.float64]) -> None:
+def _assign(
+    tree: Tree, least: NDArray[np.float32], places: NDArray[np.int64], priorities: Tree
+) -> None:
+    """`least` is a tree like `tree`, of minima."""
     for i, place in enumerate(places):
         node = len(tree) // 2 + place
-        tree[node] = priorities[i]
+        tree[node] = least[node] = priorities[i]
         while node > 1:
             node //= 2
             tree[node] = tree[2 * node] + tree[2 * node + 1]
+            least[node] = min(least[2 * node], least[2 * node + 1])
 
 
 @njit(cache=True)
@@ -44,12 +48,13 @@ class PrioritizedBuffer(ReplayBuffer):
     def __init__(self, capacity: int, rng: np.random.Generator) -> None:
         super().__init__(capacity, rng)
         self._tree, self._highest = np.zeros(2 * capacity), 1.0
+        self._least = np.full(2 * capacity, np.inf, np.float32)
         self._drawn = np.empty(0, np.int64)
 
     def add(self, rows: dict[str, Tensor]) -> None:
         places = self._next_places(rows)
         super().add(rows)
-        _assign(self._tree, places, np.full(len(places), self._highest))
+        _assign(self._tree, self._least, places, np.full(len(places), self._highest))
 
     def sample(self, size: int) -> dict[str, Tensor]:
         total = self._tree[1]
@@ -63,8 +68,11 @@ class PrioritizedBuffer(ReplayBuffer):
         if values.shape != self._drawn.shape:
             raise ValueError(f"expected a priority for each of {len(self._drawn)} sampled rows")
         if np.isfinite(values).all():  # a diverged run is the loop's to report
-            _assign(self._tree, self._drawn, values)
+            _assign(self._tree, self._least, self._drawn, values)
             self._highest = max(self._highest, float(values.max()))
+
+    def least_chance(self) -> float:
+        return float(self._least[1] / self._tree[1])
 
     def state_dict(self) -> dict[str, Any]:
         priorities = self._tree[self.capacity :][: len(self)]
@@ -73,4 +81,5 @@ class PrioritizedBuffer(ReplayBuffer):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._tree, self._highest = np.zeros_like(self._tree), state["highest"]
-        _assign(self._tree, np.arange(len(self)), state["priorities"])
+        self._least[:] = np.inf
+        _assign(self._tree, self._least, np.arange(len(self)), state["priorities"])

@@ -13,6 +13,7 @@ from zoo_networks.dense import Dense
 # Channels, kernel, stride and padding of each convolution.
 NATURE = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))  # Mnih et al. (2015)
 NATURE_SMALLEST = 36
+SMALL = ((16, 4, 2, 1), (32, 4, 2, 1), (32, 3, 2, 1))
 
 
 def mlp(shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Module]) -> nn.Sequential:
@@ -24,12 +25,28 @@ def mlp(shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Module]
 
 def cnn(shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Module]) -> nn.Sequential:
     """The Nature CNN for pictures, and two 3x3 convolutions for boards, where each cell counts."""
-    if len(shape) != 3:
-        raise zoo.ZooError("The network 'cnn' needs pictures or boards. Use agent.network=mlp.")
-    channels, side = shape[0], min(shape[1:])
+    side = min(shape[-2:])
     board = ((16, 3, 1, 1), (32, 3, 2 if side > 8 else 1, 1))
-    convolutions = nn.Sequential()
-    for width, kernel, stride, padding in NATURE if side >= NATURE_SMALLEST else board:
+    return _convolved(NATURE if side >= NATURE_SMALLEST else board, shape, hidden, activation)
+
+
+def small_cnn(
+    shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Module]
+) -> nn.Sequential:
+    """On 42x42 pictures it does a sixth of the multiplications of the Nature CNN on 84x84."""
+    return _convolved(SMALL, shape, hidden, activation)
+
+
+def _convolved(
+    layers: Sequence[tuple[int, int, int, int]],
+    shape: Sequence[int],
+    hidden: Sequence[int],
+    activation: type[nn.Module],
+) -> nn.Sequential:
+    if len(shape) != 3:
+        raise zoo.ZooError("A CNN needs pictures or boards. Use agent.network=mlp.")
+    channels, convolutions = shape[0], nn.Sequential()
+    for width, kernel, stride, padding in layers:
         convolutions.extend(
             _activated(nn.Conv2d(channels, width, kernel, stride, padding), nn.ReLU)
         )

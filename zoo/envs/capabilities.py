@@ -1,18 +1,22 @@
 """What an environment may also offer. Code asks for these, never for an env's name.
 
 A `Mirror` is one more. An env whose rewards are shaped or clipped may put the true return into an
-episode's last `info` as "raw_return", which zoo then reports. Four are keys of `env.metadata`:
+episode's last `info` as "raw_return", which zoo then reports. One with several lives may set
+"life_lost" in a step's `info`: agents then see a termination, while the game goes on and is
+reported whole. Five are keys of `env.metadata`:
 
 - "episode_metrics": names of numbers in an episode's last `info`. The first is its headline.
 - "action_names": a label for each discrete action.
 - "human_fps": the pace for a person at the keyboard, where "render_fps" is too quick.
 - "episodes_end": true if every episode ends by itself, so that evaluation needs no step limit.
+- "frame_stack": k, if an observation is the last k frames along its first axis, newest last. Buffers
+  then store each frame once, and leave out the "frames" of a snapshot that is a dict.
 """
 
 from collections.abc import Sequence
 from typing import Any, Protocol, runtime_checkable
 
-RAW_RETURN = "raw_return"
+RAW_RETURN, LIFE_LOST = "raw_return", "life_lost"
 
 
 @runtime_checkable

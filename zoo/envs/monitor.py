@@ -1,14 +1,17 @@
 """Counts the steps and episodes of a vector env, so that no agent has to."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 from numpy.typing import NDArray
 
-from zoo.envs.capabilities import RAW_RETURN, VectorSnapshots
-from zoo.envs.spaces import stack
+from zoo.envs.capabilities import LIFE_LOST, RAW_RETURN, VectorSnapshots
+from zoo.envs.snapshot_bytes import from_bytes, to_bytes
+from zoo.envs.snapshots import reseed
+from zoo.envs.spaces import select, stack
 from zoo.state import State
 
 # A row of figures for each episode, with a column for each metric and NaN where one is missing.
@@ -39,13 +42,43 @@ class Monitor(VectorWrapper):
         self._lengths += 1
         ended = np.flatnonzero(terminated | truncated)
         if len(ended):
-            self.on_episodes(ended, self._close_episodes(ended))
+            whole = ~np.isnan(self._lengths[ended])
+            self.on_episodes(ended[whole], self._close_episodes(ended)[whole])
+        if LIFE_LOST in self._info:
+            terminated = terminated | self._end_lives(self._info[LIFE_LOST])
         self.on_step()
         return self.observation, rewards, terminated, truncated, self._info
+
+    def _end_lives(self, lost: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """To an agent these look like episodes that ended, and whose next start where they did."""
+        for index in np.flatnonzero(lost):
+            final = self._info.setdefault("final_obs", np.empty(self.num_envs, object))
+            final[index] = deepcopy(select(self.observation, index))
+            self._info["_final_obs"] = self._info.get("_final_obs", False) | lost
+        return lost
 
     def final_observations(self, which: NDArray[np.bool_]) -> Any:
         """The true last observations, as a batch, of chosen envs whose episodes just ended."""
         return stack(self.single_observation_space, list(self._info["final_obs"][which]))
+
+    def snapshots(self) -> list[bytes]:
+        """Where each env is now, for `branch`. Frames that `metadata` declares are left out."""
+        env: Any = self.env
+        return [to_bytes(one, "frame_stack" in self.metadata) for one in env.snapshot()]
+
+    def branch(
+        self, index: int, snapshot: bytes, frames: Any = None, seed: int | None = None
+    ) -> None:
+        """Put one env where any env once was. The episode that follows is not reported.
+
+        If the env stacks frames, `frames` is the observation there. With a `seed` it draws new
+        random numbers, and otherwise those that it drew then.
+        """
+        env: Any = self.env
+        self.observation = env.restore([from_bytes(snapshot, frames)], [index])
+        self._lengths[index] = np.nan
+        if seed is not None:
+            reseed(env, index, seed)
 
     def _close_episodes(self, ended: NDArray[np.intp]) -> Episodes:
         rows = np.full((len(ended), len(self.metrics)), np.nan)

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import gymnasium
 from gymnasium import Space, wrappers
+from gymnasium.spaces import Box
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from pydantic import Field, create_model
 
-from zoo.envs.capabilities import Snapshots
+from zoo.envs.capabilities import Snapshots, VectorSnapshots
 from zoo.envs.mirror import Mirror, stacked
 from zoo.envs.snapshots import Env, VectorWithSnapshots, WithSnapshots, can_snapshot
 from zoo.envs.spaces import is_grid, leaves
@@ -54,7 +55,10 @@ class Recipe:
     def of(cls, env: EnvLike, settings: Mapping[str, Any] | None = None) -> Self:
         """The recipe for what a user gave, under the env's registered spelling."""
         if isinstance(env, str):
-            return cls(cls(env).entry().name, settings or {})
+            entry = cls(env).entry()
+            if entry.alias is not None:
+                return cls.of(entry.target, {**entry.alias, **(settings or {})})
+            return cls(entry.name, settings or {})
         if not callable(env):
             raise ZooError(
                 "An env is given by name or as a function that makes a new one, such as "
@@ -150,14 +154,22 @@ class Recipe:
         plain = not wrapping.time_limit and wrapping.frame_stack == 1
         return bool(plain and not self.factory and self.entry().vector)
 
-    def make_vec(self, n: int, workers: bool = False, render_mode: str | None = None) -> VectorEnv:
+    def make_vec(
+        self, n: int, workers: bool = False, render_mode: str | None = None, snapshots: bool = False
+    ) -> VectorEnv:
+        """With `snapshots`, single envs stand in for a vector form that has none."""
         if n < 1:
             raise ZooError(f"A vector env needs at least one env, not {n}.")
         wrapping = self._split()[1]
-        if self.is_batched() and not workers:
-            vector = self._batched(n, render_mode)
-        else:
+        vector = self._batched(n, render_mode) if self.is_batched() and not workers else None
+        if vector is not None and snapshots and not isinstance(vector, VectorSnapshots):
+            vector.close()
+            vector = None
+        if vector is None:
             vector = self._vectorised(n, workers, render_mode)
+        if snapshots and not isinstance(vector, VectorSnapshots):
+            vector.close()
+            raise ZooError(f"{self.name} has no snapshots, and they were asked for. Drop that.")
         if not is_two_player(vector):
             _refuse_opponent(self.name, wrapping)
         elif wrapping.frame_stack == 1:
@@ -241,6 +253,8 @@ def _build(
         env = wrappers.FrameStackObservation(env, wrapping.frame_stack, padding_type="zero")
         if not has_grids:  # or stacked vectors would pass for a board
             env = wrappers.FlattenObservation(env)
+        elif isinstance(env.observation_space, Box):
+            env.metadata = {**env.metadata, "frame_stack": wrapping.frame_stack}
     return WithSnapshots(env) if can_snapshot(env) and not isinstance(env, Snapshots) else env
 
 
@@ -258,7 +272,16 @@ def make(env: EnvLike, *, render_mode: str | None = None, **settings: Any) -> En
 
 
 def make_vec(
-    env: EnvLike, n: int, *, workers: bool = False, render_mode: str | None = None, **settings: Any
+    env: EnvLike,
+    n: int,
+    *,
+    workers: bool = False,
+    snapshots: bool = False,
+    render_mode: str | None = None,
+    **settings: Any,
 ) -> VectorEnv:
-    """`n` envs with same-step autoreset, each in a process of its own if `workers`."""
-    return Recipe.of(env, settings).make_vec(n, workers, render_mode)
+    """`n` envs with same-step autoreset, each in a process of its own if `workers`.
+
+    With `snapshots` it is a `zoo.VectorSnapshots`, even where that rules out the fastest form.
+    """
+    return Recipe.of(env, settings).make_vec(n, workers, render_mode, snapshots)

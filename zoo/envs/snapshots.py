@@ -5,6 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
@@ -74,6 +75,15 @@ class WithSnapshots(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.Recor
         """A vector env can set a value for each of its envs, but calls them all alike."""
         return self.restore(self.wanted)
 
+    def reseed_wanted(self) -> None:
+        """An env with a generator other than Gymnasium's `np_random` has `reseed(seed)`."""
+        game: Any = getattr(self.unwrapped, "game", None)  # that of two players
+        own = getattr(self.unwrapped, "reseed", None) or getattr(game, "reseed", None)
+        if self.wanted is not None:
+            self.unwrapped.np_random = np.random.default_rng(self.wanted)
+            if own:
+                own(self.wanted)
+
 
 class VectorWithSnapshots(VectorWrapper):
     """Offers the snapshots of vectorised `WithSnapshots` envs."""
@@ -90,3 +100,15 @@ class VectorWithSnapshots(VectorWrapper):
             wanted[index] = snapshot
         self.env.set_attr("wanted", wanted)
         return stack(self.single_observation_space, self.env.call("restore_wanted"))
+
+    def reseed(self, index: int, seed: int) -> None:
+        self.env.set_attr("wanted", [seed if i == index else None for i in range(self.num_envs)])
+        self.env.call("reseed_wanted")
+
+
+def reseed(vector: Any, index: int, seed: int) -> None:
+    """Give one env other luck from here on. One that offers no way to is left as it is."""
+    while not hasattr(vector, "reseed") and isinstance(vector, VectorWrapper):
+        vector = vector.env
+    if hasattr(vector, "reseed"):
+        vector.reseed(index, seed)

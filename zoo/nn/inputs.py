@@ -15,6 +15,8 @@ from zoo.errors import ZooError
 
 VECTOR = "vector"
 SAMPLE = 512  # rows of a larger batch that the normaliser looks at: more only cost time
+PICTURE_SAMPLE = 64
+STILL_PIXEL = 1e-3  # added to the variance, which is 0 wherever nothing has moved yet
 
 
 class RunningMoments(nn.Module):
@@ -49,7 +51,8 @@ class Inputs(nn.Module):
     module turns those into floats, with channels first. Discrete values become one-hot.
     """
 
-    def __init__(self, space: Space[Any], normalize: bool = False) -> None:
+    def __init__(self, space: Space[Any], normalize: bool = False, pictures: bool = False) -> None:
+        """It standardises the vector if `normalize`, and each pixel of the grids if `pictures`."""
         super().__init__()
         self.space = space
         grids = [leaf.shape or () for leaf, _ in leaves(space) if is_grid(leaf)]
@@ -61,6 +64,8 @@ class Inputs(nn.Module):
         if width := sum(spaces.flatdim(leaf) for leaf, _ in leaves(space) if not is_grid(leaf)):
             self.shapes[VECTOR] = (width,)
         self.moments = RunningMoments(width) if normalize and width else None
+        chosen = self._grids if pictures else ()
+        self.pixels = nn.ModuleDict({name: RunningMoments(*self.shapes[name]) for name in chosen})
 
     def tensors(self, observations: Any, device: torch.device | str = "cpu") -> dict[str, Tensor]:
         """The parts of a batch of observations. They may share its memory."""
@@ -81,18 +86,31 @@ class Inputs(nn.Module):
         if self.moments:
             rows = parts[VECTOR]
             self.moments.update(rows[:: len(rows) // SAMPLE + 1])
+        for name, moments in self._pixel_moments():
+            rows = parts[name]
+            moments.update(self._grid(name, rows[:: len(rows) // PICTURE_SAMPLE + 1]))
+
+    def _pixel_moments(self) -> Any:
+        return self.pixels.items()
+
+    def _grid(self, name: str, stored: Tensor) -> Tensor:
+        grid = stored.movedim(-1, -3) if channels_last(self._grids[name]) else stored
+        grid = grid.reshape(-1, *self.shapes[name]).contiguous(memory_format=torch.channels_last)
+        return grid / 255 if grid.dtype == torch.uint8 else grid
 
     def forward(self, parts: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        ready = {}
-        for name, shape in self._grids.items():
-            grid = parts[name].movedim(-1, -3) if channels_last(shape) else parts[name]
-            grid = grid.reshape(-1, *self.shapes[name]).contiguous(
-                memory_format=torch.channels_last
-            )
-            ready[name] = grid / 255 if grid.dtype == torch.uint8 else grid
+        ready = {name: self._grid(name, parts[name]) for name in self._grids}
+        for name, moments in self._pixel_moments():
+            scale = (moments.variance + STILL_PIXEL).rsqrt_()
+            ready[name] = torch.addcmul(_like(-moments.mean * scale), ready[name], _like(scale))
         if VECTOR in self.shapes:
             ready[VECTOR] = self.moments(parts[VECTOR]) if self.moments else parts[VECTOR]
         return ready
+
+
+def _like(grid: Tensor) -> Tensor:
+    """Laid out as a batch of grids is, which lets the arithmetic run straight through memory."""
+    return grid[None].contiguous(memory_format=torch.channels_last)
 
 
 def _flat(space: Space[Any], values: NDArray[Any]) -> NDArray[np.float32]:

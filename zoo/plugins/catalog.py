@@ -8,13 +8,13 @@ from pydantic import BaseModel, ConfigDict
 
 from zoo.envs.spaces import Family
 from zoo.errors import ZooError, suggest
-from zoo.plugins.registry import registry
+from zoo.plugins.registry import log, registry
 from zoo.settings import validate
 from zoo.storage.files import CATALOG, read_toml
 
 
 class Preset(BaseModel):
-    """Settings for an agent on one env, or on any env if `env` is left out."""
+    """Settings for an agent on one env, on a family such as "atari/*", or with no `env` on any."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -47,11 +47,16 @@ class Catalog:
     presets: list[Preset] = field(default_factory=list)
     weights: list[Shipped] = field(default_factory=list)
 
-    def read(self, path: Path, plugin: str) -> None:
+    def read(self, path: Path, plugin: str) -> list[str]:
+        """Add all that can be used, and say what could not."""
         tables = read_toml(path)
         if unknown := set(tables) - {"preset", "weights", "gymnasium"}:
             raise ZooError(f"Its tables are [[preset]] and [[weights]], not '{unknown.pop()}'.")
-        presets = [validate(Preset, {**row, "plugin": plugin}) for row in tables.get("preset", [])]
+        presets = [
+            validate(Preset, {**row, "plugin": plugin})
+            for shared in tables.get("preset", [])
+            for row in _for_each_agent(shared)
+        ]
         weights = [validate(Shipped, {**w, "plugin": plugin}) for w in tables.get("weights", [])]
         taken = {*map(_key, self.presets), *map(_key, self.weights)}
         rows: list[Preset | Shipped] = [*presets, *weights]
@@ -60,10 +65,9 @@ class Catalog:
         for shipped in weights:
             shipped.file = path.parent / shipped.file
         self.weights += [w for w in weights if _key(w) not in taken and w.file.is_file()]
-        if missing := [str(w.file) for w in weights if not w.file.is_file()]:
-            raise ZooError(f"These files are missing, and were left out: {', '.join(missing)}.")
-        if repeated:
-            raise ZooError(f"These names are taken, and were left out: {', '.join(repeated)}.")
+        missing = [str(w.file) for w in weights if not w.file.is_file()]
+        faults = {"files are missing": missing, "names are taken": repeated}
+        return [f"These {k}, and were left out: {', '.join(v)}." for k, v in faults.items() if v]
 
     def preset(
         self, agent: str, env: str, family: Family | None, name: str | None
@@ -72,10 +76,9 @@ class Catalog:
 
         With no `family`, a preset for any will do.
         """
-        fitting = [
-            p for p in self.presets if _same(p.agent, agent) and (not p.env or _same(p.env, env))
-        ]
-        fitting.sort(key=lambda preset: preset.env is None)
+        ranks = [env.casefold(), f"{env.casefold().rpartition('/')[0]}/*", ""]
+        own = [preset for preset in self.presets if _same(preset.agent, agent)]
+        fitting = [p for rank in ranks for p in own if _same(p.env or "", rank)]
         if name is None:
             suited = (p for p in fitting if family is None or p.spaces in (None, family))
             return next((preset for preset in suited if preset.default), None)
@@ -92,6 +95,12 @@ class Catalog:
         return sorted(fitting, key=lambda weights: -weights.score)
 
 
+def _for_each_agent(row: Any) -> list[Any]:
+    """A preset may name a list of agents."""
+    agents = row["agent"] if "agent" in row else None
+    return [{**row, "agent": agent} for agent in agents] if isinstance(agents, list) else [row]
+
+
 def _same(a: str, b: str) -> bool:
     return a.casefold() == b.casefold()
 
@@ -102,10 +111,13 @@ def _key(row: Preset | Shipped) -> str:
 
 def catalog() -> Catalog:
     result = Catalog()
-    result.read(CATALOG, "zoo")
+    for fault in result.read(CATALOG, "zoo"):
+        log.warning("%s Reinstall zoo.", fault)
     for entry in registry().entries("catalog"):
         try:
-            result.read(Path(entry.target), entry.plugin.name)
+            faults = result.read(Path(entry.target), entry.plugin.name)
         except (ZooError, TypeError) as error:
-            entry.plugin.report(f"has a faulty catalog, {entry.target}. {error}")
+            faults = [str(error)]
+        for fault in faults:
+            entry.plugin.report(f"has a faulty catalog, {entry.target}. {fault}")
     return result

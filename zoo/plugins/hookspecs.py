@@ -23,6 +23,7 @@ def zoo_register_envs(register: Register) -> None:
     vector: a natively batched `VectorEnv`, built as `vector(num_envs, **settings)`.
     scripted: a mapping from names to `zoo.Policy` classes, built from the env's two spaces.
         In a two-player game the last one is the default opponent.
+    alias: settings. The name then stands for the env that the target names, with these settings.
     """
 
 

@@ -61,6 +61,7 @@ class Entry:
     summary: str = ""
     vector: Any = None
     scripted: Mapping[str, Any] = field(default_factory=dict)
+    alias: Mapping[str, Any] | None = None  # settings, with which it stands for the env `target`
 
     def load(self, target: Any = None) -> Any:
         """Import this entry's target, or another of its import strings."""
@@ -117,6 +118,8 @@ class Registry:
     def call(self, hook: str, kind: str = "", **arguments: Any) -> None:
         """Call a hook on each plugin apart, with a `register` for things of `kind`."""
         for impl in getattr(self._manager.hook, hook).get_hookimpls():
+            if hook == "zoo_find_env" and arguments["name"].casefold() in self._entries[kind]:
+                break
             plugin = self._owners[impl.plugin]
             offered = {**arguments, "register": partial(self._register, kind, plugin)}
             try:
@@ -153,7 +156,7 @@ class Registry:
         if kind not in self._entries:
             self._entries[kind] = {}
             self.call(f"zoo_register_{PLURALS[kind]}", kind)
-        return list(self._entries[kind].values())
+        return [entry for entry in self._entries[kind].values() if entry.alias is None]
 
     def load_all(self) -> None:
         """Call every registering hook, since a hook can only fail once it is called."""
@@ -163,7 +166,7 @@ class Registry:
     def find(self, kind: str, name: str) -> Entry | None:
         """The entry of that name in any letter case, if there is one."""
         self.entries(kind)
-        if kind == "env" and name.casefold() not in self._entries[kind]:
+        if kind == "env":
             self.call("zoo_find_env", kind, name=name)
         return self._entries[kind].get(name.casefold())
 

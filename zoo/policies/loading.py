@@ -98,7 +98,7 @@ def inherit(asked: Recipe, trained: Recipe) -> Recipe:
     """`asked`, with the settings that a policy was trained with, as far as they apply."""
     same_env = asked.name == trained.name
     kept = {key: v for key, v in trained.settings.items() if same_env or key == "frame_stack"}
-    return asked.updated(kept)
+    return asked.updated(kept | dict(asked.settings))
 
 
 def _name(weights: StrPath | None) -> str:

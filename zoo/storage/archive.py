@@ -29,7 +29,13 @@ def write(path: Path, kind: str, tree: Mapping[str, Any]) -> None:
     content = pack(tree, arrays)
     header = {"kind": kind, "format": FORMAT, "sha256": _digest(content, arrays), "tree": content}
     with replacing(path) as partial:
-        partial.write_bytes(safetensors.numpy.save(arrays, {"zoo": json.dumps(header)}))
+        partial.touch()
+        mode = partial.stat().st_mode
+        try:  # straight from the arrays, as a copy of a large buffer may not fit in memory
+            safetensors.numpy.save_file(arrays, partial, {"zoo": json.dumps(header)})
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+        partial.chmod(mode)  # safetensors leaves a file that only its owner can read
 
 
 def read(path: Path, kind: str) -> dict[str, Any]:

@@ -24,12 +24,14 @@ class RunSettings(Settings):
     """How many envs are stepped together."""
     workers: bool = False
     """Whether each env runs in a process of its own, which pays off for slow ones."""
+    snapshots: bool = False
+    """Whether to use a form of the env with snapshots, for exact resuming, even if it is slower."""
     device: str = "auto"
     """cpu, cuda, cuda:N, or auto for CUDA where there is one."""
     threads: int = Field(1, ge=0, le=1024)
     """Threads for torch, or 0 for one per core."""
     checkpoint_every: Duration = Field(30.0, ge=0)
-    """Time between checkpoints."""
+    """Time between checkpoints, or more if they would take over 2% of it. 0 saves every update."""
     evaluations: int = Field(10, ge=0)
     """How often the policy is scored on separate seeds, to choose the best weights."""
     eval_episodes: Count = Field(16, ge=1)

@@ -22,6 +22,7 @@ from zoo.training.run import Run
 
 UPDATE_ROWS = 200  # how many iterations of a run have their losses logged
 OPPONENT_ROWS = 50
+SAVE_RATIO = 50  # training goes on for at least this many times as long as the last save took
 
 
 class Interrupted(KeyboardInterrupt):
@@ -81,7 +82,8 @@ class Loop:
                 return "interrupted"
             if perf_counter() >= deadline:
                 return "out of time"
-            if perf_counter() - saved_at >= run.settings.checkpoint_every:
+            every = run.settings.checkpoint_every
+            if perf_counter() - saved_at >= (every and max(every, SAVE_RATIO * self._save_took)):
                 self._checkpoint()
                 saved_at = perf_counter()
             self._iterate()
@@ -136,11 +138,12 @@ class Loop:
         self._emit("zoo_run_checkpointed", steps=self.run.env.steps)
 
     def _save(self, log_size: int) -> None:
-        last = self._finite_weights()
+        began, last = perf_counter(), self._finite_weights()
         state = {**self.run.state_dict(), "log_size": log_size}
         archive.write(self.folder / CHECKPOINT, "checkpoint", state)
         last.write(self.folder / LAST)
         (self.run.best or last).write(self.folder / BEST)
+        self._save_took = perf_counter() - began
 
     def _finite_weights(self) -> Weights:
         weights = self.run.weights()

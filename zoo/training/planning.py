@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from zoo.envs.capabilities import Snapshots
 from zoo.envs.recipe import Recipe
 from zoo.envs.snapshots import Env
 from zoo.envs.spaces import family, random_actions
@@ -52,6 +53,7 @@ def plan(
             _try_a_step(recipe.name, env, given["env"])
             run = _settle_pool(validate(RunSettings, merged["run"], "run."), recipe, env)
         settings = validate(model, merged["agent"], "agent.")
+    run = run.model_copy(update={"snapshots": run.snapshots or agent_class(agent).needs_snapshots})
     typed = Path(sys.argv[0]).stem == "zoo" or Path(sys.argv[0]).parent.name == "zoo"
     config = Config(
         about=About(
@@ -131,13 +133,19 @@ def merge(layers: Sequence[Sections]) -> Sections:
     return {name: {k: v for layer in layers for k, v in layer[name].items()} for name in SECTIONS}
 
 
+def _objection(agent: type[Agent], env: Env) -> str | None:
+    if agent.needs_snapshots and not isinstance(env, Snapshots):
+        return "it goes back to earlier states, and this env has no snapshot() and restore()"
+    return agent.objection(env)
+
+
 def check_pairing(agent: Entry, env_name: str, env: Env) -> None:
     space_to_data(env.observation_space)  # refuses spaces that no weights file could describe
     space_to_data(env.action_space)
-    if objection := agent_class(agent).objection(env):
+    if objection := _objection(agent_class(agent), env):
         willing = []
         for other in registry().entries("agent"):
             with suppress(Exception):  # a broken one is no alternative
-                willing += [] if agent_class(other).objection(env) else [other.name]
+                willing += [] if _objection(agent_class(other), env) else [other.name]
         fix = f"These can: {', '.join(willing)}." if willing else "No installed agent can."
         raise ZooError(f"{agent.name} cannot train on {env_name}: {objection}. {fix}")

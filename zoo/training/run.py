@@ -36,7 +36,8 @@ class Run:
             recipe = recipe.updated({"opponent": self._rival.build()})
         self.config, self.recipe, self.settings = config, recipe, config.run
         self.generators = Generators(self.settings.seed, self.settings.device)
-        vector = recipe.make_vec(self.settings.envs, self.settings.workers)
+        run = self.settings
+        vector = recipe.make_vec(run.envs, run.workers, snapshots=run.snapshots)
         try:
             self.env = Monitor(vector, self.generators.env_seed)
             self.agent = self._build_agent()

@@ -59,7 +59,8 @@ def train(
         run_folder.require_unused(user_path(out))
     flags = _given(steps=steps, seed=seed, checkpoint_every=checkpoint_every, device=device)
     about, from_file = ({}, sections({})) if config is None else read_config(user_path(config))
-    given = merge([from_file, sections(settings), sections({"run": flags})])
+    named = sections({"env": recipe.settings})  # what a name such as ALE/Pong-v5 stands for
+    given = merge([from_file, named, sections(settings), sections({"run": flags})])
     start = None if weights is None else Weights.read(locate(weights, recipe))
     try:
         planned, recipe = plan(entry, recipe, preset, given, start)
@@ -121,6 +122,7 @@ def resume(
         if render:
             _watch(stack, opened)
         loop = Loop(opened, folder, state["log_size"])
+        del state  # or buffers could never free what they drop
         return loop.train(time_limit, Progress(opened, time_limit, progress))
 
 

@@ -1,0 +1,62 @@
+"""Atari 2600 games, through the Arcade Learning Environment."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from ale_py.roms import get_all_rom_ids
+
+import zoo
+
+TWO_PLAYERS_ONLY = ("combat", "joust", "maze_craze", "warlords")  # ALE cannot run these ROMs
+SPELLINGS = re.compile(
+    r"(?P<space>atari/|ale/)?(?P<game>[a-z0-9_ -]+?)"
+    r"(?P<skip>noframeskip|deterministic)?(?:-v(?P<version>[045]))?"
+)
+
+
+@dataclass(frozen=True)
+class Cartridge:
+    """An Atari env with its game put in. It imports the env only when that is built."""
+
+    game: str
+    kind: str = "Atari"
+
+    def __call__(self, *arguments: Any, **settings: Any) -> Any:
+        return self._class()(self.game, *arguments, **settings)
+
+    @property
+    def Settings(self) -> Any:
+        return self._class().Settings
+
+    def _class(self) -> Any:
+        return getattr(import_module("zoo_atari.env"), self.kind)
+
+
+@zoo.hookimpl
+def zoo_register_envs(register: Callable[..., None]) -> None:
+    for game in get_all_rom_ids():
+        if game not in TWO_PLAYERS_ONLY:
+            summary = f"{game.replace('_', ' ').title()}, on the Atari 2600"
+            register(f"atari/{game}", Cartridge(game), summary, vector=Cartridge(game, "AtariBatch"))
+
+
+@zoo.hookimpl
+def zoo_find_env(name: str, register: Callable[..., None]) -> None:
+    """ALE's ids, and other spellings of a game such as atari/MsPacman."""
+    match = SPELLINGS.fullmatch(name.casefold())
+    games = {game.replace("_", ""): game for game in get_all_rom_ids()}
+    game = match and games.get(re.sub("[_ -]", "", match["game"]))
+    if not (match and game and (match["space"] or match["version"])):
+        return
+    if game in TWO_PLAYERS_ONLY:
+        raise zoo.ZooError(f"{name} has no game for one player. See `zoo list envs` for others.")
+    if match["version"] in ("0", "4") and not match["skip"]:
+        raise zoo.ZooError(
+            f"{name} skips a random number of frames, which zoo's Atari does not. Use "
+            f"atari/{game}, or ale_py:{name} for ALE's own env with no preprocessing."
+        )
+    sticky = {"0": 0.25, "4": 0.0, "5": 0.25}.get(match["version"])
+    register(name, f"atari/{game}", alias={} if sticky is None else {"sticky": sticky})

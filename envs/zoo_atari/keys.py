@@ -1,0 +1,21 @@
+"""The joystick on a keyboard."""
+
+from collections.abc import Sequence
+
+CONTROLS = "arrows or WASD move, space fires"
+UP_DOWN = {"up": "up", "w": "up", "down": "down", "s": "down"}
+SIDEWAYS = {"right": "right", "d": "right", "left": "left", "a": "left"}
+FIRE = {"space": "fire"}
+# Pong's paddle goes up when the stick goes right.
+TURNED = {"up": "right", "down": "left"}
+
+
+def action_for(keys: Sequence[str], names: Sequence[str]) -> int:
+    """The action that does the most of what the keys ask for, and nothing else."""
+    vertical, sideways, fire = (
+        next((table[key] for key in keys if key in table), "")
+        for table in (UP_DOWN, SIDEWAYS, FIRE)
+    )
+    moves = [vertical + sideways, sideways, vertical]
+    wanted = [move + button for move in moves if move for button in (fire, "")] + [fire]
+    return next((names.index(name) for name in wanted if name in names), 0)

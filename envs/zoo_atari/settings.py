@@ -1,0 +1,36 @@
+"""The Atari protocol. The defaults are those of Mnih et al. (2015)."""
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import Field
+
+import zoo
+
+
+class AtariSettings(zoo.Settings):
+    noops: int = Field(30, ge=0, le=1000)
+    """A game starts with up to this many frames of doing nothing, so that games differ."""
+    frame_skip: int = Field(4, ge=1, le=60)
+    """Frames for which each action is held. The emulator itself skips none."""
+    max_pool: bool = True
+    """Whether a step shows the brighter of its last two frames, since sprites flicker."""
+    size: int = Field(84, ge=8, le=160)
+    """Pixels along each side of what the policy sees."""
+    grey: bool = True
+    """Whether the policy sees shades of grey. The window is always in colour."""
+    frame_stack: int = Field(4, ge=1, le=64)
+    """How many of the latest pictures the policy sees at once, with zeros before the first."""
+    clip_rewards: bool = True
+    """Whether rewards are clipped to -1 and 1. Scores are always reported unclipped."""
+    life_ends_episode: bool = True
+    """Whether an agent takes a lost life for an episode's end. Scores are for whole games."""
+    sticky: float = Field(0.0, ge=0, lt=1)
+    """The chance in each frame that the last action is held on (Machado et al., 2018)."""
+    full_actions: bool = False
+    """Whether all 18 actions are offered, or only those that do something in this game."""
+    time_limit: zoo.Count = Field(27_000, ge=0, le=30_000_000)
+    """Steps after which a game is truncated, or 0 for no limit."""
+
+    def observation_space(self) -> spaces.Box:
+        shape = self.frame_stack, self.size, self.size, *(() if self.grey else (3,))
+        return spaces.Box(0, 255, shape, np.uint8)

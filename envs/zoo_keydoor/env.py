@@ -1,0 +1,108 @@
+"""Key-Door-Treasure as a Gymnasium env, and as a natively batched vector env."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from zoo_keydoor.grids import Array, Grids
+from zoo_keydoor.rules import MOVES
+from zoo_keydoor.settings import KeyDoorSettings
+
+Info = dict[str, Any]
+
+METADATA: dict[str, Any] = {
+    "render_modes": ["rgb_array"],
+    "render_fps": 8,
+    "human_fps": 4,
+    "episode_metrics": ("win",),
+    "episodes_end": True,
+    "action_names": MOVES,
+}
+KEYS = {key: move for keys in (MOVES, "wdsa") for move, key in enumerate(keys)}
+
+
+def _picture(grids: Grids, index: int) -> Array:
+    from zoo_keydoor.draw import draw  # training needs no pygame
+
+    return draw(grids.map, grids.walkers[index], grids.horizon)
+
+
+class KeyDoor(gymnasium.Env[Array, Any]):
+    """Fetch the key, open the door, and reach the treasure before the steps run out."""
+
+    Settings = KeyDoorSettings
+    metadata = METADATA
+    controls = "arrows or WASD walk"
+
+    def __init__(self, render_mode: str | None = None, **settings: Any) -> None:
+        self.grids, self.render_mode = Grids(1, KeyDoorSettings(**settings)), render_mode
+        self.observation_space, self.action_space = self.grids.spaces()
+        self._heading = 0
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
+        super().reset(seed=seed)
+        self.grids.restart(np.ones(1, bool))
+        return self.grids.observe()[0], {}
+
+    def step(self, action: Any) -> tuple[Array, float, bool, bool, Info]:
+        reward, ended, won = (part.item() for part in self.grids.step(action))
+        return self.grids.observe()[0], reward, ended, False, {"win": won} if ended else {}
+
+    def render(self) -> Any:
+        return _picture(self.grids, 0) if self.render_mode else None
+
+    def snapshot(self) -> Any:
+        return self.grids.snapshot()[0]
+
+    def restore(self, snapshot: Any) -> Any:
+        self.grids.restore([snapshot])
+        return self.grids.observe()[0]
+
+    def action_for_keys(self, keys: Sequence[str]) -> int:
+        """There is no standing still, so with no key down the walk goes on as it went."""
+        self._heading = next((KEYS[key] for key in keys if key in KEYS), self._heading)
+        return self._heading
+
+
+class KeyDoorBatch(VectorEnv[Array, Array, Array]):
+    """Plays the same games as `SyncVectorEnv` over `KeyDoor` with same-step autoreset."""
+
+    def __init__(self, num_envs: int, render_mode: str | None = None, **settings: Any) -> None:
+        self.grids = Grids(num_envs, KeyDoorSettings(**settings))
+        self.num_envs, self.render_mode = num_envs, render_mode
+        self.single_observation_space, self.single_action_space = self.grids.spaces()
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self.metadata = {**METADATA, "autoreset_mode": AutoresetMode.SAME_STEP}
+
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Array, Info]:
+        self.grids.restart((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
+        return self.grids.observe(), {}
+
+    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
+        rewards, ended, won = self.grids.step(actions)
+        info: Info = {}
+        if ended.any():
+            final, last = np.empty(self.num_envs, object), self.grids.observe()
+            for index in np.flatnonzero(ended):
+                final[index] = last[index]
+            info = {"final_obs": final, "final_info": {"win": won, "_win": ended}}
+            info |= {f"_{name}": ended for name in info}
+            self.grids.restart(ended)
+        return self.grids.observe(), rewards, ended, np.zeros_like(ended), info
+
+    def render(self) -> Any:
+        if not self.render_mode:
+            return None
+        return tuple(_picture(self.grids, index) for index in range(self.num_envs))
+
+    def snapshot(self) -> Any:
+        return self.grids.snapshot()
+
+    def restore(self, snapshots: Any, indices: Sequence[int] | None = None) -> Any:
+        self.grids.restore(snapshots, indices)
+        return self.grids.observe()

@@ -1,0 +1,104 @@
+"""Maps as text: the built-in ones, and the checks on a user's."""
+
+from functools import cache
+
+import numpy as np
+
+from zoo_keydoor.rules import APPLE, DOOR, FLOOR, KEY, TREASURE, WALL, Map, fewest_steps
+
+SIGNS = {".": FLOOR, "S": FLOOR, "#": WALL, "A": APPLE, "K": KEY, "D": DOOR, "T": TREASURE}
+OPTIONAL_APPLE = "a"
+LARGEST, MOST_ITEMS, MOST_LOCKS = 40, 32, 8  # the search for a way out doubles with each lock
+HORIZON = 50
+
+# Each with the steps that it allows. The first is that of Oh et al. (2018).
+BUILT_IN = {
+    "classic": (
+        HORIZON,
+        """
+        #############
+        #.....#T....#
+        #...a.#.....#
+        #.....#.....#
+        #.a...#.....#
+        #.....#.....#
+        ##.########D#
+        #.....#.....#
+        #.S...#.....#
+        #...........#
+        #.....#.....#
+        #.....#....K#
+        #############
+        """,
+    ),
+    "vault": (
+        70,
+        """
+        #############
+        #T....#K....#
+        #.....#.....#
+        #.....#..a..#
+        #.....#.....#
+        #.....#.....#
+        #####D#####D#
+        #.....#.....#
+        #.S...#.....#
+        #...........#
+        #..a..#.....#
+        #.....#....K#
+        #############
+        """,
+    ),
+    "halls": (
+        80,
+        """
+        ###################
+        #T....#.....#.....#
+        #.....#.....#.....#
+        #.................#
+        #.....#.....#..a..#
+        #.....#.....#.....#
+        ###############D###
+        #.....#.....#.....#
+        #.S...#.....#.....#
+        #.................#
+        #.....#.....#.....#
+        #.a...#.....#....K#
+        ###################
+        """,
+    ),
+}
+
+
+def tidy(text: str) -> str:
+    """Without the indentation, blank lines and line endings that an editor may add."""
+    return "\n".join(line.strip() for line in text.splitlines() if line.strip()) + "\n"
+
+
+@cache
+def parse(text: str, apples: bool) -> tuple[Map, int]:
+    """The map, and the fewest steps to a treasure. A faulty one raises `ValueError`."""
+    rows, signs = tidy(text).splitlines(), SIGNS | {OPTIONAL_APPLE: APPLE if apples else FLOOR}
+    for number, row in enumerate(rows, 1):
+        if strange := next((sign for sign in row if sign not in signs), None):
+            known = " ".join(signs)
+            raise ValueError(f"row {number} of the map has {strange!r}, and the signs are {known}")
+        if len(row) != len(rows[0]):
+            raise ValueError(f"row {number} has {len(row)} cells, and the first {len(rows[0])}")
+    starts = [(i, j) for i, row in enumerate(rows) for j, sign in enumerate(row) if sign == "S"]
+    if len(starts) != 1:
+        raise ValueError(f"a map needs one start, S, and this has {len(starts)}")
+    cells = np.array([[signs[sign] for sign in row] for row in rows], np.int64)
+    for what, count, limit in (
+        ("cells along a side", max(cells.shape), LARGEST),
+        ("items", (cells >= APPLE).sum(), MOST_ITEMS),
+        ("keys and doors", np.isin(cells, (KEY, DOOR)).sum(), MOST_LOCKS),
+    ):
+        if count > limit:
+            raise ValueError(f"a map has at most {limit} {what}, and this has {count}")
+    items = np.zeros_like(cells)
+    items[cells >= APPLE] = 1 << np.arange((cells >= APPLE).sum())
+    map_ = Map(cells, items, starts[0])
+    if (steps := fewest_steps(map_)) is None:
+        raise ValueError("no way leads from the start to a treasure, T. Each door needs a key")
+    return map_, steps
