@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from zoo.envs.gymnasium_ids import register_with_gymnasium
 
 if TYPE_CHECKING:
+    from zoo.analysis.report import analyze
     from zoo.envs.capabilities import Keyboard, Snapshots, VectorSnapshots
     from zoo.envs.mirror import Mirror
     from zoo.envs.recipe import make, make_vec
@@ -39,6 +40,7 @@ __all__ = [
     "Snapshots",
     "VectorSnapshots",
     "ZooError",
+    "analyze",
     "evaluate",
     "hookimpl",
     "load",
@@ -54,6 +56,7 @@ __all__ = [
 
 # Each name is imported on first use, so that `zoo --help` and `zoo list` stay quick.
 _HOMES = {
+    "analysis.report": ("analyze",),
     "envs.capabilities": ("Keyboard", "Snapshots", "VectorSnapshots"),
     "envs.mirror": ("Mirror",),
     "envs.recipe": ("make", "make_vec"),

@@ -40,7 +40,9 @@ def zoo_register_envs(register: Callable[..., None]) -> None:
     for game in get_all_rom_ids():
         if game not in TWO_PLAYERS_ONLY:
             summary = f"{game.replace('_', ' ').title()}, on the Atari 2600"
-            register(f"atari/{game}", Cartridge(game), summary, vector=Cartridge(game, "AtariBatch"))
+            register(
+                f"atari/{game}", Cartridge(game), summary, vector=Cartridge(game, "AtariBatch")
+            )
 
 
 @zoo.hookimpl

@@ -53,7 +53,7 @@ class Atari(gymnasium.Env[Array, Any]):
         self._names = [action.name.lower() for action in self._actions]
         self.observation_space = given.observation_space()
         self.action_space = spaces.Discrete(len(self._actions))
-        self.metadata = _metadata(given) | {"action_names": self._names}
+        self.metadata = _metadata(given) | {"action_names": list(map(keys.label, self._names))}
         self._frames = np.zeros(self.observation_space.shape, np.uint8)
         self._held, self._steps, self._score = Action.NOOP, 0, 0
         self._earlier: Array | None = None  # the colours of the frame before the last
@@ -112,7 +112,9 @@ class Atari(gymnasium.Env[Array, Any]):
         if not self.render_mode:
             return None
         screen = self._ale.getScreenRGB()
-        screen = screen if self._earlier is None else np.maximum(screen, self._earlier)
+        if self._earlier is not None:
+            brighter = self._earlier.sum(2) > screen.sum(2)
+            screen[brighter] = self._earlier[brighter]
         size = round(2 * len(screen) * TELEVISION), 2 * len(screen)
         return cv2.resize(screen, size, interpolation=cv2.INTER_NEAREST)
 

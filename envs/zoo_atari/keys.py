@@ -8,6 +8,14 @@ SIDEWAYS = {"right": "right", "d": "right", "left": "left", "a": "left"}
 FIRE = {"space": "fire"}
 # Pong's paddle goes up when the stick goes right.
 TURNED = {"up": "right", "down": "left"}
+ARROWS = {"up": "↑", "right": "→", "left": "←", "down": "↓"}
+ARROWS |= {"upright": "↗", "upleft": "↖", "downright": "↘", "downleft": "↙"}
+
+
+def label(name: str) -> str:
+    """One of ALE's action names, short enough for the window."""
+    move, fire, _ = name.partition("fire")
+    return f"{ARROWS.get(move, move)} {fire}".strip()
 
 
 def action_for(keys: Sequence[str], names: Sequence[str]) -> int:

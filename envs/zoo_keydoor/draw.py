@@ -27,7 +27,7 @@ def draw(map_: Map, walker: Any, horizon: int) -> NDArray[np.uint8]:
     for (row, col), kind in np.ndenumerate(map_.cells):
         surface.fill(STONE if kind == WALL else (LIGHT, DARK)[(row + col) % 2], square(row, col))
         if map_.items[row, col] & ~walker["taken"]:
-            _item(surface, kind, Vector2(square(row, col).center), cell)
+            _item(surface, int(kind), Vector2(square(row, col).center), cell)
 
     centre = Vector2(square(int(walker["row"]), int(walker["col"])).center)
     pygame.draw.aacircle(surface, WALKER, centre, 0.36 * cell)

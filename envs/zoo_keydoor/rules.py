@@ -48,7 +48,8 @@ def step(
 def fewest_steps(map_: Map) -> int | None:
     """The length of the shortest way to a treasure, by breadth-first search."""
     items = np.where(map_.cells == APPLE, 0, map_.items)  # apples open nothing
-    frontier, seen = map_.walkers(1), set()
+    frontier = map_.walkers(1)
+    seen: set[Any] = set()
     while len(frontier):
         moved = frontier.repeat(len(MOVES))
         if TREASURE in step(moved, np.arange(len(moved)) % len(MOVES), map_.cells, items):

@@ -18,7 +18,7 @@ from zoo_actor_critic.visits import Visits
 
 @dataclass
 class Rollout:
-    """Tensors have a row for each step of each env, in the order of time. Arrays are [time, env]."""
+    """Tensors have a row for each step of each env, in order of time. Arrays are [time, env]."""
 
     rows: dict[str, Tensor]
     """The observation's parts, "choices", "advantages" and "returns"."""

@@ -17,7 +17,7 @@ STACK, FRAMES, SNAPSHOTS, SIZES = "grid0", "frames", "snapshots", "sizes"
 
 
 class Episodes:
-    """Holds each env's open episode. One that reaches `longest` steps is cut, as by a time limit."""
+    """Holds each env's open episode. One that reaches `longest` steps is cut, as by a limit."""
 
     def __init__(self, envs: int, stacked: bool, longest: int, settings: A2CSettings) -> None:
         self._stacked, self._longest, self._settings = stacked, longest, settings

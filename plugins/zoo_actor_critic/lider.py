@@ -61,7 +61,7 @@ class LiDER(SIL):
         envs = self.setup.env.num_envs
 
         def acted(rows: Tensor) -> Tensor:
-            return rows.unflatten(0, (-1, envs))[:, : self.actors(envs)].flatten(0, 1)
+            return torch.unflatten(rows, 0, (-1, envs))[:, : self.actors(envs)].flatten(0, 1)
 
         rows = {name: acted(column) for name, column in rollout.rows.items()}
         figures = self.learn(rows, (acted(rollout.outputs), acted(rollout.values)), progress)

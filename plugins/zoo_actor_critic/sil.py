@@ -93,7 +93,9 @@ class SIL(A2C):
         sources = self.sources()
         for _ in range(settings.sil_updates if sources else 0):
             samples = [memory.sample(size, settings.priority_beta) for memory, size in sources]
-            batch = {k: torch.cat([s[k] for s in samples]).to(self.setup.device) for k in samples[0]}
+            batch = {
+                k: torch.cat([s[k] for s in samples]).to(self.setup.device) for k in samples[0]
+            }
             outputs, values = network(batch)
             log_probs, entropies = network.distribution.score(outputs, batch["choices"])
             loss, gains = imitation_loss(log_probs, entropies, values, batch, settings)

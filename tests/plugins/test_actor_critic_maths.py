@@ -6,22 +6,19 @@ import pytest
 import torch
 from gymnasium import spaces
 
+import runs
 import toys
 import zoo
-from zoo.envs.monitor import Monitor
-from zoo.nn import RunningMoments
-from zoo_actor_critic.a2c import A2C
+from zoo.nn import Inputs, RunningMoments
 from zoo_actor_critic.distributions import Categorical, Gaussian
-from zoo_actor_critic.returns import RewardScale, advantages
+from zoo_actor_critic.returns import RewardScale, advantages, discounted, h, h_inverse
 
 
 def column(*values, dtype=np.float32):
     return np.array(values, dtype)[:, None]
 
 
-def agent_on(env, envs=1, **settings):
-    setup = zoo.Setup(Monitor(zoo.make_vec(env, envs), 0), np.random.default_rng(0), "cpu")
-    return A2C(setup, A2C.Settings(**settings))
+agent_on = partial(runs.agent_on, "a2c")
 
 
 @pytest.mark.parametrize(
@@ -52,7 +49,7 @@ def test_advantages_match_those_worked_out_by_hand(lam, ended, next_values, expe
 def test_only_a_truncation_bootstraps_and_from_the_true_final_observation(env, returns):
     agent = agent_on(env, hidden=[], n_steps=3, gamma=0.5, gae_lambda=1)
     torch.nn.init.constant_(agent.policy.network.critic.weight, 10)  # V = 10 * the step count
-    rows, _ = agent.collect(agent.policy.network)
+    rows = agent.collect(agent.policy.network).rows
     assert rows["vector"].ravel().tolist() == [0, 1, 0]
     assert rows["returns"].tolist() == returns
 
@@ -76,7 +73,8 @@ def test_the_rollouts_forward_pass_gives_the_gradient_of_a_fresh_one(shared):
     agent = agent_on("snake", 8, shared_trunk=shared, normalize_observations=True)
     agent.iterate(0)
     network = agent.policy.network
-    rows, forward_pass = agent.collect(network)
+    rollout = agent.collect(network)
+    rows, forward_pass = rollout.rows, (rollout.outputs, rollout.values)
     reused, fresh = (
         torch.autograd.grad(agent.loss(rows, *one)[0], list(network.parameters()))
         for one in (forward_pass, network(rows))
@@ -123,3 +121,44 @@ def test_running_moments_equal_those_of_all_rows_at_once():
 def test_rewards_are_scaled_by_the_deviation_of_their_discounted_sums():
     scaled = RewardScale(1, 0.5)(column(2, 4, 2, 4), column(0, 1, 0, 0, dtype=bool))
     np.testing.assert_allclose(scaled, column(2, 4, 2, 4) / 1.5, rtol=1e-5)  # sums 2, 5, 2, 5
+
+
+def test_h_has_the_published_values_and_its_inverse_undoes_it():
+    np.testing.assert_allclose(h([0, 1, 3, -8, 99]), [0, 0.4242136, 1.03, -2.08, 9.99], atol=1e-7)
+    values = np.float32([0, 1e-3, -0.5, 7, -1e6])
+    np.testing.assert_allclose(h_inverse(h(values)), values, rtol=1e-9, atol=1e-10)
+    np.testing.assert_allclose(
+        h(discounted(np.array([3, 0, 12]), 0, 0.99)), [3.117650, 2.707672, 2.725551], atol=1e-6
+    )
+
+
+def test_transformed_returns_bootstrap_through_the_inverse_and_have_no_gae():
+    """V is h(8) = 2.08 everywhere, and each reward is 1 + 3, so the plain returns are 8 and 8."""
+    settings = {"transformed_bellman": True, "sign_bonus": 3, "gamma": 0.5}
+    agent = agent_on(toys.Clock, hidden=[], n_steps=2, **settings)
+    torch.nn.init.zeros_(agent.policy.network.critic.weight)
+    torch.nn.init.constant_(agent.policy.network.critic.bias, 2.08)
+    rows = agent.collect(agent.policy.network).rows
+    assert rows["returns"].tolist() == pytest.approx([2.08, 2.08])
+    torch.nn.init.zeros_(agent.policy.network.critic.bias)
+    rows = agent.collect(agent.policy.network).rows  # plain returns of 6 and 4
+    assert rows["advantages"].tolist() == pytest.approx([7**0.5 - 0.94, 5**0.5 - 0.96])
+
+
+def test_the_count_bonus_falls_with_the_root_of_the_visits_and_is_in_no_stored_reward():
+    env = partial(toys.Clock, length=2, reward=0.0)
+    agent = agent_on(env, n_steps=8, gamma=0, count_bonus=2)
+    rollout = agent.collect(agent.policy.network)
+    expected = [2, 0, 2**0.5, 0, 2 / 3**0.5, 0, 1, 0]
+    assert rollout.rows["returns"].tolist() == pytest.approx(expected, abs=1e-6)
+    assert not rollout.rewards.any()
+
+
+def test_each_pixel_is_standardised_and_a_still_one_becomes_zero():
+    inputs = Inputs(spaces.Box(0, 255, (4, 4), np.uint8), pictures=True)
+    pictures = np.full((2, 4, 4), 51, np.uint8)
+    pictures[:, 1, 2] = 0, 255
+    inputs.update(parts := inputs.tensors(pictures))
+    expected = torch.zeros(2, 1, 4, 4)
+    expected[:, 0, 1, 2] = torch.tensor([-0.5, 0.5]) / 0.251**0.5
+    torch.testing.assert_close(inputs(parts)["grid0"], expected)

@@ -1,4 +1,4 @@
-"""`zoo list`, `zoo info` and `zoo plot`."""
+"""`zoo list`, `zoo info`, `zoo plot` and `zoo analyze`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,11 +6,13 @@ from typing import Any
 import click
 
 import zoo
+from zoo.analysis.formulas import ANALYSES
 from zoo.cli.options import reports
 from zoo.cli.text import figures, table, typed
 from zoo.plugins.listing import KINDS, listing
 
 OVERVIEW = ("agents", "envs", "buffers", "weights")
+FAMILY = 8
 COLUMNS = {
     "weights": ("name", "env", "summary"),
     "presets": ("name", "agent", "env", "summary"),
@@ -18,10 +20,23 @@ COLUMNS = {
 }
 
 
+def _folded(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """One row for a large family such as atari/*, which would swamp the overview."""
+    families: dict[str, list[dict[str, Any]]] = {}
+    for row in rows:
+        families.setdefault(row["name"].partition("/")[0], []).append(row)
+    for name, members in families.items():
+        if len(members) > FAMILY:
+            summary = f"{len(members)} of them: see `zoo list {members[0]['kind']}`"
+            members[:] = [members[0] | {"name": f"{name}/*", "summary": summary}]
+    return [row for members in families.values() for row in members]
+
+
 def _show_list(found: list[dict[str, Any]]) -> None:
     for index, kind in enumerate(dict.fromkeys(row["kind"] for row in found)):
         columns = COLUMNS.get(kind, ("name", "plugin", "summary"))
         rows = [row for row in found if row["kind"] == kind]
+        rows = _folded(rows) if len(rows) < len(found) else rows
         click.echo("\n" * bool(index), nl=False)
         table(
             (kind, *columns[1:]),
@@ -82,3 +97,14 @@ def info(name: str) -> dict[str, Any]:
 def plot(runs: tuple[str, ...], out: str) -> dict[str, Any]:
     """Draw the learning curves of one or more runs."""
     return {"plot": str(zoo.plot(*runs, out=out))}
+
+
+@click.command()
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True)
+@click.option("--out", metavar="DIR", required=True, help="Where the PNG, PDF and CSV files go.")
+@click.option("--only", metavar="NAME", multiple=True, help=f"One of: {', '.join(ANALYSES)}.")
+@click.option("--intervals", metavar="N", type=int, help="Draw N intervals, not running totals.")
+@reports(lambda result: click.echo(f"Wrote {len(result['files'])} files to {result['out']}"))
+def analyze(runs: tuple[str, ...], **options: Any) -> dict[str, Any]:
+    """Draw how sil and lider runs used their buffers."""
+    return zoo.analyze(*runs, **options)

@@ -39,7 +39,11 @@ def describe(name: str) -> dict[str, Any]:
         return _weights(found.file) | found.model_dump(include={"summary", "score", "command"})
     for kind in KINDS:
         if entry := registry().find(kind, name):
-            return _registered(Recipe(name).entry() if kind == "env" else entry)
+            if kind != "env":
+                return _registered(entry)
+            recipe = Recipe.of(name)
+            named = {"this_name_sets": dict(recipe.settings)} if recipe.settings else {}
+            return _registered(recipe.entry()) | named
     if path.is_dir():
         run_folder.require_run(path)
     known = [*shipped, *gymnasium.registry, *map(str, path.parent.glob("*"))]

@@ -78,6 +78,7 @@ for command in (
     playing.evaluate,
     playing.tournament,
     browsing.plot,
+    browsing.analyze,
     browsing.list_,
     browsing.info,
     authoring.new,

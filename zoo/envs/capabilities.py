@@ -9,8 +9,8 @@ reported whole. Five are keys of `env.metadata`:
 - "action_names": a label for each discrete action.
 - "human_fps": the pace for a person at the keyboard, where "render_fps" is too quick.
 - "episodes_end": true if every episode ends by itself, so that evaluation needs no step limit.
-- "frame_stack": k, if an observation is the last k frames along its first axis, newest last. Buffers
-  then store each frame once, and leave out the "frames" of a snapshot that is a dict.
+- "frame_stack": k, if an observation is the last k frames along its first axis, newest last.
+  Buffers then store each frame once, and leave out the "frames" of a dict snapshot.
 """
 
 from collections.abc import Sequence

@@ -169,7 +169,7 @@ class Recipe:
             vector = self._vectorised(n, workers, render_mode)
         if snapshots and not isinstance(vector, VectorSnapshots):
             vector.close()
-            raise ZooError(f"{self.name} has no snapshots, and they were asked for. Drop that.")
+            raise ZooError(f"{self.name} has no snapshots. Drop the setting that asks for them.")
         if not is_two_player(vector):
             _refuse_opponent(self.name, wrapping)
         elif wrapping.frame_stack == 1:

@@ -97,7 +97,7 @@ class Catalog:
 
 def _for_each_agent(row: Any) -> list[Any]:
     """A preset may name a list of agents."""
-    agents = row["agent"] if "agent" in row else None
+    agents = row.get("agent") if isinstance(row, dict) else None
     return [{**row, "agent": agent} for agent in agents] if isinstance(agents, list) else [row]
 
 

@@ -59,10 +59,9 @@ class Game:
             self.action = self.env.unwrapped.action_for_keys(keys)
         observation, reward, terminated, truncated, self.info = self.env.step(self.action)
         self.steps += 1
-        self.score += float(reward)
+        self.score = float(self.info.get(RAW_RETURN, self.score + float(reward)))
         self.over = bool(terminated or truncated)
         if self.over:
-            self.score = float(self.info.get(RAW_RETURN, self.score))
             own = [float(self.info.get(name, np.nan)) for name in self.metrics[2:]]
             self.finished.append([self.score, self.steps, *own])
         self._consider(observation)

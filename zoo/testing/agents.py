@@ -31,7 +31,7 @@ from zoo.testing.findings import (
 from zoo.testing.probe import Probe
 from zoo.training.config import Config
 from zoo.training.machine import torch_tuned
-from zoo.training.planning import merge, plan
+from zoo.training.planning import agent_class, merge, plan
 from zoo.training.run import Run
 
 PATIENCE = 25_000  # steps that an agent may take before its first update
@@ -39,11 +39,10 @@ SMALL = sections({"run": {"envs": 2, "device": "cpu"}})
 
 
 def agent_findings(entry: Entry, env: EnvLike | None, given: Sections) -> Iterator[Finding]:
-    kind = entry.load()
-    is_agent = isinstance(kind, type) and issubclass(kind, Agent)
-    yield attempt("class", lambda: require(is_agent, "It has to be a subclass of zoo.Agent."))
-    if not is_agent:
+    yield (finding := attempt("class", lambda: agent_class(entry) and None))
+    if finding["status"] == "failed":
         return
+    kind = agent_class(entry)
     probes = {" (discrete)": partial(Probe, False), " (continuous)": partial(Probe, True)}
     envs: dict[str, Any] = {label: p for label, p in probes.items() if not kind.objection(p())}
     if env is None and not envs:

@@ -49,12 +49,9 @@ def check_batch(recipe: Recipe) -> str:
                 not difference(_play_batch(a, 100), _play_batch(b, 100)),
                 "A restored vector env plays another future than the one that was saved.",
             )
-        else:
-            require(
-                not isinstance(env, Snapshots),
-                "The single env has snapshots and the vector form, which training uses, has none.",
-            )
-    return _compare_forms(recipe)
+        lacking = isinstance(env, Snapshots) and not isinstance(a, VectorSnapshots)
+    remark = "The vector form has no snapshots, so resuming exactly takes run.snapshots=true. "
+    return (remark * lacking + _compare_forms(recipe)).strip()
 
 
 def _compare_forms(recipe: Recipe) -> str:

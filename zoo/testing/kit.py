@@ -43,7 +43,7 @@ def examine(
         raise ZooError(f"--env names the env to try an agent on, and '{name}' is no agent.")
     if settings and entry.kind == "buffer":
         raise ZooError("A buffer has no settings. Drop --set.")
-    findings = [attempt("import", entry.load)]
+    findings = [attempt("import", entry.load if entry.alias is None else lambda: None)]
     if findings[0]["status"] == "passed":
         findings += _findings(entry, env, settings)
     findings.insert(0, _plugin(entry))

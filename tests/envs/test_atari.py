@@ -1,0 +1,216 @@
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import zoo
+from runs import outcome
+from zoo.envs.monitor import Monitor
+from zoo.plugins.listing import listing
+from zoo.storage.run_folder import read_metrics
+from zoo_atari import keys
+
+TINY = {"run.envs": 2, "run.threads": 1, "run.evaluations": 0, "agent.n_steps": 10}
+TINY |= {"env.size": 20, "agent.network": "cnn-small", "agent.hidden": [16]}
+
+
+def actions(steps, n, choices=4):
+    return np.random.default_rng(0).integers(choices, size=(steps, n))
+
+
+def test_every_rom_for_one_player_is_listed(command):
+    names = [row["name"] for row in listing("envs") if row["plugin"] == "atari"]
+    assert len(names) == 104
+    assert {"atari/pong", "atari/ms_pacman", "atari/montezuma_revenge"} <= set(names)
+    assert command("list").count("atari/") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "game", "sticky"),
+    [
+        ("atari/pong", "pong", 0),
+        ("ATARI/Pong", "pong", 0),
+        ("ALE/Pong-v5", "pong", 0.25),
+        ("ale/mspacman-V5", "ms_pacman", 0.25),
+        ("PongNoFrameskip-v4", "pong", 0),
+        ("pongnoframeskip-v0", "pong", 0.25),
+        ("BreakoutDeterministic-v4", "breakout", 0),
+        ("atari/MsPacman", "ms_pacman", 0),
+        ("atari/space-invaders", "space_invaders", 0),
+    ],
+)
+def test_each_spelling_leads_to_its_game_and_skips_frames_once(name, game, sticky, caplog):
+    env = zoo.make(name, noops=0)
+    assert (env.game_name, env.settings.sticky) == (game, sticky)
+    assert env.reset(seed=0)[0].shape == (4, 84, 84)
+    env.step(0)
+    assert env._ale.getEpisodeFrameNumber() == 4
+    assert not caplog.records
+
+
+def test_an_id_is_recorded_as_its_game_and_protocol_and_yields_to_set(command):
+    run = zoo.train("a2c", "ALE/Pong-v5", steps=20, settings=TINY, progress=False)["run"]
+    assert zoo.load(run).make_env().settings.sticky == 0.25
+    assert zoo.load(run, "PongNoFrameskip-v4").make_env().settings.sticky == 0
+    assert zoo.make("ALE/Pong-v5", sticky=0.1).settings.sticky == 0.1
+    facts = command("info", "ALE/Pong-v5", "--json")
+    assert (facts["name"], facts["this_name_sets"]) == ("atari/pong", {"sticky": 0.25})
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("atari/pnog", "Did you mean 'atari/pong'"),
+        ("atari/warlords", "no game for one player"),
+        ("Pong-v4", "random number of frames"),
+    ],
+)
+def test_a_name_that_cannot_be_played_says_why(command, name, message):
+    assert message in command("train", "ppo", name, code=2)
+
+
+@pytest.mark.parametrize(
+    ("game", "settings"),
+    [
+        ("breakout", {}),
+        ("ms_pacman", {"size": 42, "clip_rewards": False, "time_limit": 250}),
+        ("pong", {"grey": False, "max_pool": False, "frame_skip": 2, "frame_stack": 2}),
+        ("space_invaders", {"frame_skip": 1, "full_actions": True, "time_limit": 150}),
+    ],
+)
+def test_the_threaded_and_the_snapshot_backend_play_the_same(game, settings):
+    fast, slow = (
+        zoo.make_vec(f"atari/{game}", 2, snapshots=wanted, noops=0, **settings)
+        for wanted in (False, True)
+    )
+    assert [isinstance(env, zoo.VectorSnapshots) for env in (fast, slow)] == [False, True]
+    np.testing.assert_array_equal(fast.reset(seed=0)[0], slow.reset(seed=0)[0])
+    ends = 0
+    for action in actions(320, 2):
+        (*ours, info), (*theirs, other) = fast.step(action), slow.step(action)
+        np.testing.assert_equal(ours, theirs)
+        np.testing.assert_equal(info["life_lost"], other["life_lost"])
+        ends += (ours[2] | ours[3]).sum()
+    assert ends or game == "pong"
+
+
+@pytest.mark.parametrize("snapshots", [False, True])
+def test_training_sees_each_of_breakouts_five_lives_and_reports_whole_games(snapshots):
+    env, games, lives = Monitor(zoo.make_vec("atari/breakout", 1, snapshots=snapshots), 0), [], []
+    env.on_episodes = lambda envs, rows: games.extend(rows.tolist())
+    total = 0
+    for action in actions(2000, 1):
+        observation, reward, terminated, _, info = env.step(action)
+        total += reward[0]
+        if terminated[0]:
+            lives.append(info["lives"][0])
+            assert (env.final_observations(terminated) == observation).all() == (not games)
+        if games:
+            break
+    assert lives == [4, 3, 2, 1, 5]
+    assert games == [[total, env.steps]]
+
+
+def test_lives_can_be_left_out_of_training():
+    env = Monitor(zoo.make_vec("atari/breakout", 1, life_ends_episode=False), 0)
+    steps = [env.step(action) for action in actions(60, 1)]
+    assert min(step[4]["lives"][0] for step in steps) < 5
+    assert not any(step[2][0] for step in steps)
+
+
+@pytest.mark.parametrize("snapshots", [False, True])
+def test_rewards_are_clipped_and_scores_are_not(snapshots):
+    """Each of Ms. Pac-Man's dots is worth 10."""
+    vector = zoo.make_vec("atari/ms_pacman", 1, snapshots=snapshots, time_limit=110, noops=0)
+    env, games = Monitor(vector, 0), []
+    env.on_episodes = lambda envs, rows: games.extend(rows[:, 0])
+    dots = sum(env.step(action)[1][0] for action in actions(110, 1, 9))
+    assert games == [10 * dots]
+    assert dots > 0
+
+
+def test_the_window_shows_the_games_own_score_in_colour():
+    result = zoo.play("atari/ms_pacman", "random", record="a.gif", max_steps=90, seed=0)
+    assert result["metrics"]["return"]["mean"] % 10 == 0 < result["metrics"]["return"]["mean"]
+    red, _, blue = np.asarray(Image.open("a.gif").convert("RGB"))[:400, :600].T.astype(int)
+    assert (blue - red).max() > 100
+
+
+def test_a_snapshot_covers_the_generator_the_held_action_and_the_frames():
+    env, other = (zoo.make("atari/pong", sticky=0.9) for _ in range(2))
+    env.reset(seed=0)
+    other.reset(seed=1)
+    for _ in range(30):
+        seen = env.step(2)[0]
+    np.testing.assert_array_equal(other.restore(env.snapshot()), seen)
+    for action in actions(80, 1, 6)[:, 0]:
+        np.testing.assert_equal(env.step(action), other.step(action))
+
+
+def test_sticky_actions_change_the_game():
+    def last(sticky):
+        env = zoo.make("atari/pong", noops=0, sticky=sticky)
+        env.reset(seed=0)
+        return np.stack([env.step(action)[0] for action in actions(40, 1, 6)[:, 0]])
+
+    assert (last(0) != last(0.25)).any()
+
+
+def test_noops_make_games_differ():
+    env = zoo.make("atari/pong", noops=2)
+    frames = {(env.reset(seed=s), env._ale.getEpisodeFrameNumber())[1] for s in range(20)}
+    assert frames == {0, 1, 2}
+
+
+@pytest.mark.parametrize(
+    ("game", "pressed", "name"),
+    [
+        ("boxing", ["up", "left", "space"], "↖ fire"),
+        ("boxing", ["d", "a"], "→"),
+        ("boxing", [], "noop"),
+        ("ms_pacman", ["space", "s"], "↓"),
+        ("breakout", ["up", "space"], "fire"),
+        ("breakout", ["up", "left"], "←"),
+        ("pong", ["w"], "→"),
+    ],
+)
+def test_keys_work_the_joystick(game, pressed, name):
+    env = zoo.make(f"atari/{game}")
+    assert env.metadata["action_names"][env.action_for_keys(pressed)] == name
+    assert env.controls == keys.CONTROLS
+
+
+def test_a_wrong_action_is_refused_by_both_backends():
+    with closing(zoo.make_vec("atari/pong", 1)) as vector, pytest.raises(zoo.ZooError):
+        vector.step([6])
+    with pytest.raises(zoo.ZooError, match="0 to 5"):
+        zoo.make("atari/pong").step(-1)
+
+
+@pytest.mark.parametrize(
+    ("agent", "settings"),
+    [
+        ("a2c", {"run.snapshots": True, "agent.normalize_pictures": True}),
+        ("lider", {"agent.sil_batch_size": 8, "agent.buffer_size": 150}),
+    ],
+)
+def test_with_snapshots_a_run_resumes_exactly(agent, settings, stop_at):
+    given = {"steps": 600, "settings": TINY | settings | {"env.sticky": 0.25}, "progress": False}
+    zoo.train(agent, "atari/breakout", out="whole", **given)
+    with stop_at(330):
+        zoo.train(agent, "atari/breakout", out="broken", time="1h", **given)
+    zoo.resume("broken")
+    assert outcome("broken") == outcome("whole")
+    last = [row for row in read_metrics(Path("whole")) if row["kind"] == "update"][-1]
+    assert agent == "a2c" or last["metrics"]["count/refreshes"] > 2
+
+
+def test_sb3s_agents_train_across_lost_lives():
+    settings = {"run.envs": 2, "run.evaluations": 0, "env.size": 36}
+    assert zoo.train("sb3-a2c", "atari/breakout", steps=200, settings=settings)["steps"] == 200
+
+
+def test_the_shipped_pong_weights_win():
+    assert zoo.evaluate("atari/pong", episodes=1)["metrics"]["return"]["mean"] >= 15

@@ -1,0 +1,1 @@
+"""The eight analyses of self-imitation, from the counters that runs log."""

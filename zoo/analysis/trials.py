@@ -1,0 +1,89 @@
+"""Runs as trials of a method: their counters, their names and their units."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from zoo.storage.run_folder import CONFIG, read_metrics
+from zoo.training.config import read_config
+
+PREFIX = "count/"
+# The settings that decide what a return means.
+UNITS = (
+    "agent.transformed_bellman",
+    "agent.sign_bonus",
+    "agent.normalize_rewards",
+    "agent.gamma",
+    "env.clip_rewards",
+)
+LONGEST_VALUE, MOST_SETTINGS = 16, 3  # in a label
+
+
+@dataclass
+class Trial:
+    folder: Path
+    agent: str
+    env: str
+    settings: dict[str, Any]  # of the agent and the env, by their dotted names
+    counters: pd.DataFrame  # running totals, by step
+
+    @classmethod
+    def read(cls, folder: Path) -> "Trial":
+        rows = {
+            row["steps"]: {
+                name.removeprefix(PREFIX): total
+                for name, total in row["metrics"].items()
+                if name.startswith(PREFIX)
+            }
+            for row in read_metrics(folder)
+            if row["kind"] == "update"
+        }
+        about, given = read_config(folder / CONFIG)
+        settings = {f"{s}.{key}": v for s in ("agent", "env") for key, v in given[s].items()}
+        counters = pd.DataFrame.from_dict(rows, orient="index", dtype=float)
+        return cls(folder, str(about.get("agent")), str(about.get("env")), settings, counters)
+
+    def at(self, steps: Any) -> pd.DataFrame:
+        """The counters at these steps: in a straight line between rows, and NaN after the last."""
+        known = [0, *self.counters.index]
+        return pd.DataFrame(
+            {
+                name: np.interp(steps, known, [0, *totals], right=np.nan)
+                for name, totals in self.counters.items()
+            }
+        )
+
+
+def differing(trials: Sequence[Trial]) -> list[str]:
+    """The settings that all of these have, and not all with one value."""
+    return [
+        key
+        for key, value in trials[0].settings.items()
+        if all(key in trial.settings for trial in trials)
+        and any(trial.settings[key] != value for trial in trials)
+    ]
+
+
+def methods(trials: Sequence[Trial]) -> dict[str, list[Trial]]:
+    """Trials with one agent and equal settings, each group named by what sets it apart."""
+    groups: dict[str, list[Trial]] = {}
+    for trial in trials:
+        groups.setdefault(repr((trial.agent, sorted(trial.settings.items()))), []).append(trial)
+    of_envs = [key for key in differing(trials) if key.startswith("env.") and key not in UNITS]
+    named: dict[str, list[Trial]] = {}
+    for group in groups.values():
+        agent, settings = group[0].agent, group[0].settings
+        keys = dict.fromkeys(of_envs + differing([t for t in trials if t.agent == agent]))
+        shown = [f"{k.partition('.')[2]}={_short(settings[k])}" for k in keys][:MOST_SETTINGS]
+        name = ", ".join([agent, *shown])
+        named[f"{name} ({len(named) + 1})" if name in named else name] = group
+    return named
+
+
+def _short(value: Any) -> str:
+    text = " ".join(str(value).split())
+    return text if len(text) <= LONGEST_VALUE else "…" + text[-LONGEST_VALUE:]
