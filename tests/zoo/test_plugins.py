@@ -178,3 +178,14 @@ def test_listeners_hear_a_run_in_order_and_cannot_disturb_it(plug):
     updates = [("update", 16), ("update", 32), ("evaluation", 32)]
     assert heard == [("a2c", 0), *updates, ("run", 32), ("episodes", 32), "finished"]
     assert outcome("run") == outcome("alone")
+
+
+def test_one_preset_serves_several_agents_and_a_family_of_envs(plug, command):
+    Path("catalog.toml").write_text(
+        '[[preset]]\nname = "blink"\nagent = ["a2c", "ppo"]\nenv = "toys/*"\n'
+        "settings = { run = { steps = 6, envs = 2, evaluations = 0 }, agent = { n_steps = 3 } }\n"
+    )
+    plug(env={"toys/one": "toys:Clock"}, catalog={"guest": Path("catalog.toml")})
+    for agent in ("a2c", "ppo"):
+        assert command("train", agent, "toys/one", "--json")["steps"] == 6
+    assert "blink" in command("train", "a2c", "snake", "--preset=blink", code=2)

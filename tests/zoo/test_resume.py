@@ -11,6 +11,7 @@ import toys
 import zoo
 from runs import outcome
 from zoo.storage.run_folder import read_metrics
+from zoo.training import loop
 
 SNAKE = ["a2c", "snake", "--steps", "200k", "--seed", "5", "--checkpoint-every", "0.2s"]
 for pair in ("env.size=6", "run.envs=32", "run.eval_episodes=4", "agent.normalize_rewards=true"):
@@ -114,3 +115,29 @@ def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint():
     with pytest.raises(zoo.ZooError, match="diverged"):
         zoo.train("a2c", env, out="run")
     assert zoo.evaluate(partial(toys.Clock, length=3), "run")["metrics"]["return"]["mean"] == 3
+
+
+@pytest.mark.parametrize(
+    ("save_takes", "saved_at"), [(0.1, [30, 60, 90, 120]), (1, [50, 100, 120])]
+)
+def test_slow_checkpoints_are_spaced_out_to_a_fiftieth_of_the_time(
+    monkeypatch, plug, save_takes, saved_at
+):
+    """On this clock a step takes a second."""
+    clock, saves, write, step = [0.0], [], loop.archive.write, toys.Clock.step
+
+    def taking(seconds, function):
+        def slowed(*arguments):
+            clock[0] += seconds(*arguments)
+            return function(*arguments)
+
+        return slowed
+
+    monkeypatch.setattr(loop, "perf_counter", lambda: round(clock[0], 6))
+    monkeypatch.setattr(toys.Clock, "step", taking(lambda *_: 1, step))
+    checkpoint = taking(lambda path, kind, tree: save_takes * (kind == "checkpoint"), write)
+    monkeypatch.setattr(loop.archive, "write", checkpoint)
+    plug(zoo_run_checkpointed=lambda steps: saves.append(steps))
+    settings = {"run.envs": 1, "agent.n_steps": 10, "run.evaluations": 0}
+    zoo.train("a2c", toys.Clock, steps=120, settings=settings, checkpoint_every=29)
+    assert saves == saved_at
