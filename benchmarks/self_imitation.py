@@ -31,7 +31,7 @@ from zoo.training.loop import Loop
 SPEED_STEPS = 6400
 AGENTS = "a2c", "sil", "lider"
 GRID_STEPS, POINTS = 150_000, 30
-MAPS = "classic", "vault", "halls"
+MAPS = "classic", "vault"
 
 
 def speed(folder: Path, seeds: list[int]) -> None:
@@ -115,9 +115,7 @@ def keydoor(folder: Path, seeds: list[int]) -> None:
 
     def trial(task: str, agent: str, seed: int) -> pd.DataFrame:
         out = folder / f"keydoor-{task}-{agent}-{seed}"
-        if out.exists():
-            bench.zoo("resume", out)
-        else:
+        if not (out / "curve.png").exists():
             given = "--steps", GRID_STEPS, "--seed", seed, "--out", out, f"--set=env.map={task}"
             bench.zoo("train", agent, "keydoor", *given)
         return _curve(out).assign(task=task, agent=agent, seed=seed)

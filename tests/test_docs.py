@@ -55,6 +55,15 @@ def test_the_soccer_page_runs():
     )
 
 
+def test_the_offline_page_runs(command):
+    small = {"train": "--steps=2k", "candidates": "--steps=5", "ope": "--steps=5 --episodes=2"}
+    for line in code("offline.md", "sh")[0].splitlines():
+        words = line.split()[1:]
+        result = command(*words, *small.get(words[0], "--episodes=3").split(), "--json")
+    assert result["head"] == "greedy"
+    assert ran("offline.md")["best"]["name"] == "bc_epsilon:0.1"
+
+
 def test_the_agents_page_runs():
     assert ran("agents.md")["flips"].tolist() == [False, True]
 

@@ -1,6 +1,7 @@
 """A plugin-based reinforcement-learning workbench.
 
-The names here, in `zoo.nn` and in `zoo.testing` are the public API. Every other module is internal.
+The public API is the names here, and in `zoo.commands`, `zoo.nn` and `zoo.testing`. Every other
+module is internal.
 """
 
 from importlib import import_module
@@ -10,6 +11,7 @@ from zoo.envs.gymnasium_ids import register_with_gymnasium
 
 if TYPE_CHECKING:
     from zoo.analysis.report import analyze
+    from zoo.dataset import Dataset
     from zoo.envs.capabilities import Keyboard, Snapshots, VectorSnapshots
     from zoo.envs.mirror import Mirror
     from zoo.envs.recipe import make, make_vec
@@ -20,7 +22,10 @@ if TYPE_CHECKING:
     from zoo.plugins.registry import lookup
     from zoo.policies.base import Policy
     from zoo.policies.evaluation import evaluate
+    from zoo.policies.heads import Head
     from zoo.policies.loading import load
+    from zoo.policies.rollouts import rollouts
+    from zoo.policies.weights import save
     from zoo.protocols import Agent, Buffer, Setup
     from zoo.settings import Count, Settings
     from zoo.show.curves import plot
@@ -31,6 +36,8 @@ __all__ = [
     "Agent",
     "Buffer",
     "Count",
+    "Dataset",
+    "Head",
     "Keyboard",
     "Mirror",
     "Policy",
@@ -50,6 +57,8 @@ __all__ = [
     "play",
     "plot",
     "resume",
+    "rollouts",
+    "save",
     "tournament",
     "train",
 ]
@@ -57,6 +66,7 @@ __all__ = [
 # Each name is imported on first use, so that `zoo --help` and `zoo list` stay quick.
 _HOMES = {
     "analysis.report": ("analyze",),
+    "dataset": ("Dataset",),
     "envs.capabilities": ("Keyboard", "Snapshots", "VectorSnapshots"),
     "envs.mirror": ("Mirror",),
     "envs.recipe": ("make", "make_vec"),
@@ -67,7 +77,10 @@ _HOMES = {
     "plugins.registry": ("lookup",),
     "policies.base": ("Policy",),
     "policies.evaluation": ("evaluate",),
+    "policies.heads": ("Head",),
     "policies.loading": ("load",),
+    "policies.rollouts": ("rollouts",),
+    "policies.weights": ("save",),
     "protocols": ("Agent", "Buffer", "Setup"),
     "settings": ("Count", "Settings"),
     "show.curves": ("plot",),

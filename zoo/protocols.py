@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from zoo import settings as settings_module
+from zoo.dataset import Dataset
 from zoo.envs.mirror import Mirror
 from zoo.envs.monitor import Monitor
 from zoo.errors import ZooError
@@ -28,6 +29,8 @@ class Setup:
     device: str
     mirror: Mirror | None = None
     """The symmetry that the env declares, if any."""
+    data: Dataset | None = None
+    """The logged play behind --data, for an agent that `needs_data`."""
 
     def mirroring(self, mode: str) -> dict[str, Any]:
         """Settle an agent's `mirror` setting: auto, canonical, augment or off.
@@ -52,6 +55,11 @@ class Agent(Stateful, ABC):
     Settings: ClassVar[type[settings_module.Settings]] = settings_module.Settings
     needs_snapshots: ClassVar[bool] = False
     """Whether it calls `env.snapshots` and `env.branch`. It is refused an env without them."""
+    needs_data: ClassVar[bool] = False
+    """Whether it learns from `setup.data`. Its result is then its last weights, as picking the
+    best would tell it the true reward."""
+    offline: ClassVar[bool] = False
+    """Whether it learns from that alone. Its env then has only spaces, and an update is a step."""
     policy: Policy
 
     @abstractmethod

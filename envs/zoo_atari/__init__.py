@@ -58,7 +58,7 @@ def zoo_find_env(name: str, register: Callable[..., None]) -> None:
     if match["version"] in ("0", "4") and not match["skip"]:
         raise zoo.ZooError(
             f"{name} skips a random number of frames, which zoo's Atari does not. Use "
-            f"atari/{game}, or ale_py:{name} for ALE's own env with no preprocessing."
+            f"atari/{game}, or ale_py:{name.rpartition('/')[2]} for ALE's own, unprocessed."
         )
     sticky = {"0": 0.25, "4": 0.0, "5": 0.25}.get(match["version"])
     register(name, f"atari/{game}", alias={} if sticky is None else {"sticky": sticky})

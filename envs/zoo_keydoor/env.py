@@ -17,7 +17,7 @@ Info = dict[str, Any]
 METADATA: dict[str, Any] = {
     "render_modes": ["rgb_array"],
     "render_fps": 8,
-    "human_fps": 4,
+    "human_fps": 3,
     "episode_metrics": ("win",),
     "episodes_end": True,
     "action_names": MOVES,

@@ -79,11 +79,11 @@ def tidy(text: str) -> str:
 def parse(text: str, apples: bool) -> tuple[Map, int]:
     """The map, and the fewest steps to a treasure. A faulty one raises `ValueError`."""
     rows, signs = tidy(text).splitlines(), SIGNS | {OPTIONAL_APPLE: APPLE if apples else FLOOR}
-    for number, row in enumerate(rows, 1):
+    for number, row in enumerate(map(str.strip, text.splitlines()), 1):
         if strange := next((sign for sign in row if sign not in signs), None):
             known = " ".join(signs)
             raise ValueError(f"row {number} of the map has {strange!r}, and the signs are {known}")
-        if len(row) != len(rows[0]):
+        if row and len(row) != len(rows[0]):
             raise ValueError(f"row {number} has {len(row)} cells, and the first {len(rows[0])}")
     starts = [(i, j) for i, row in enumerate(rows) for j, sign in enumerate(row) if sign == "S"]
     if len(starts) != 1:

@@ -47,7 +47,10 @@ class KeyDoorSettings(zoo.Settings):
         if "map" in info.data:
             own, text = _lookup(info.data["map"])
             if (needed := maps.parse(text, False)[1]) > (allowed := horizon or own):
-                raise ValueError(f"the treasure is {needed} steps away, and this allows {allowed}")
+                raise ValueError(
+                    f"the treasure is {needed} steps away, and this allows {allowed}. Add --set "
+                    f"env.horizon={needed}, or more"
+                )
         return horizon
 
     def layout(self) -> tuple[Map, int]:

@@ -62,6 +62,9 @@ class Episodes:
             returns = discounted(episode["rewards"], float(final_value), gamma)
         return episode | {"returns": returns.astype(np.float32)}
 
+    def drop_open(self) -> None:
+        self._pieces, self._lengths = [[] for _ in self._pieces], np.zeros_like(self._lengths)
+
     def state_dict(self) -> dict[str, Any]:
         self._pieces = [[_joined(pieces)] if pieces else [] for pieces in self._pieces]
         return {"pieces": [list(pieces) for pieces in self._pieces], "lengths": self._lengths}

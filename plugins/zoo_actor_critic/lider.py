@@ -69,7 +69,7 @@ class LiDER(SIL):
         for episode in self.episodes.add(rollout, {"old": old_returns}, snapshots):
             if np.isnan(episode["old"][0]):
                 self.remember(episode)
-            else:
+            elif np.isfinite(episode["old"][0]):  # or it is the rest of a refresh that was cut
                 self.judge(episode, progress)
         return figures | self.imitate(progress)
 

@@ -41,7 +41,7 @@ class Refresher:
     def before_step(self, choices: Array) -> None:
         self._snapshots.append(self._env.snapshots())
         self._old_returns.append(self._to_beat)
-        self._to_beat = np.full_like(self._to_beat, np.nan)
+        self._to_beat = np.where(self._away, np.inf, np.nan).astype(np.float32)
         if self._teacher and self._away.any():
             actions = self._distribution.for_env(choices)
             actions[self._away] = self._teacher.act(self._away)
@@ -60,7 +60,10 @@ class Refresher:
             self._to_beat[index], self._away[index] = episode["returns"][step], True
 
     def hand_over(self) -> tuple[Array, list[list[bytes]]]:
-        """The last rollout's snapshots, and the old return at each refresh's start, or NaN."""
+        """The last rollout's old returns and snapshots.
+
+        A refresh has its old return in its first step and infinity in the rest. Others have NaN.
+        """
         taken = np.stack(self._old_returns), self._snapshots
         self._old_returns, self._snapshots = [], []
         return taken

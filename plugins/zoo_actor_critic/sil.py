@@ -1,7 +1,7 @@
 """Self-imitation learning (Oh et al., 2018): A2C that also repeats what once went well."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import psutil
 import torch
@@ -16,6 +16,7 @@ from zoo_actor_critic.memory import Memory
 from zoo_actor_critic.settings import A2CSettings
 
 LEAST_PRIORITY = 1e-6
+RESERVE = 2e9  # bytes, for the system and the rest of the run
 LONG_EPISODE = 1000  # steps, below which no episode is cut to save memory
 
 
@@ -128,10 +129,16 @@ class SIL(A2C):
         choice = 8 * self.policy.network.distribution.size
         return sum(part[0].nbytes for part in parts.values()) + choice + 48  # and its priority
 
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if not isinstance(self.setup.env.env, zoo.VectorSnapshots):  # its episodes have begun anew
+            self.episodes.drop_open()
+
     def _require_memory(self) -> None:
         needed = self.settings.buffer_size * self.step_bytes()
-        if needed > (there := psutil.virtual_memory().total):
+        total = psutil.virtual_memory().total
+        if needed > (there := max(total - RESERVE, total / 2)):
             raise zoo.ZooError(
                 f"agent.buffer_size={self.settings.buffer_size} takes {needed / 1e9:,.1f} GB, and "
-                f"this machine has {there / 1e9:,.1f} GB of memory. Make it smaller."
+                f"this machine can spare {there / 1e9:,.1f} GB. Make it smaller."
             )

@@ -14,6 +14,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.dqn.policies import DQNPolicy
 
 import zoo
 from zoo_sb3.spaces import channels_first, channels_first_space, parts, suits_cnn
@@ -62,6 +63,13 @@ class Acting(zoo.Policy):
             return None
         chosen: Any = network.get_distribution(network.obs_to_tensor(self._shown(observations))[0])
         return np.asarray(chosen.distribution.probs.cpu())
+
+    @torch.no_grad()
+    def scores(self, observations: Any) -> NDArray[Any] | None:
+        network = self.network
+        if not isinstance(network, DQNPolicy):
+            return super().scores(observations)
+        return np.asarray(network.q_net(network.obs_to_tensor(self._shown(observations))[0]).cpu())
 
     def _shown(self, observations: Any) -> Any:
         return self.normalize(channels_first(self.observation_space, observations))

@@ -63,6 +63,8 @@ def test_an_id_is_recorded_as_its_game_and_protocol_and_yields_to_set(command):
     ("name", "message"),
     [
         ("atari/pnog", "Did you mean 'atari/pong'"),
+        ("MsPacman", "Did you mean 'atari/ms_pacman'"),
+        ("ALE/Pong-v4", "or ale_py:Pong-v4 for"),
         ("atari/warlords", "no game for one player"),
         ("Pong-v4", "random number of frames"),
     ],

@@ -105,7 +105,7 @@ def test_a_run_keeps_the_text_of_its_map(command):
         (b"", "one start, S, and this has 0"),
         (b"S.S.T", "this has 2"),
         (b"S..\n.T", "row 2 has 2 cells, and the first 3"),
-        (b"S.\n?T", "row 2 of the map has '?'"),
+        (b"\nS.\n\n?T", "row 4 of the map has '?'"),
         (b"S T", "has ' '"),
         (b"SDKT", "no way leads"),
         (b"S..", "no way leads"),

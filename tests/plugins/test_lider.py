@@ -205,3 +205,14 @@ def test_what_cannot_work_is_refused_before_there_is_a_run(command, words, messa
 def test_lider_solves_keydoor():
     run = zoo.train("lider", "keydoor", steps="80k", progress=False)
     assert run["best"]["metrics"]["return"] == 7
+
+
+def test_the_rest_of_a_refresh_that_was_cut_is_no_actors_episode():
+    agent, remembered = agent_on(toys.Noisy, 2, {"time_limit": 10}, n_steps=1, sil_updates=0), []
+    agent.episodes._longest = 3
+    for _ in range(20):
+        agent.iterate(0)
+    agent.remember = lambda episode: remembered.append(len(episode["returns"]))
+    for _ in range(50):
+        agent.iterate(0)
+    assert sum(remembered) == pytest.approx(50, abs=2)  # the one actor's steps

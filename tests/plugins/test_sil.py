@@ -154,3 +154,12 @@ def test_sil_learns_other_kinds_of_action(actions):
     settings |= {"agent.sil_batch_size": 64, "agent.learning_rate": 5e-3}
     run = zoo.train("sil", toys.cue(actions=actions), steps=2400, settings=settings)
     assert run["best"]["metrics"]["return"] > 0.85
+
+
+def test_resuming_without_snapshots_joins_no_two_episodes():
+    before, after = (agent_on("Pendulum-v1", n_steps=120, sil_updates=0) for _ in range(2))
+    before.iterate(0)
+    after.load_state_dict(before.state_dict())
+    after.iterate(0)
+    after.iterate(0)
+    assert len(after.memory) == 200

@@ -129,3 +129,9 @@ def test_real_runs_feed_all_eight(command):
         assert Image.open(png).width > 600
         assert pdf.read_bytes().startswith(b"%PDF")
         assert pd.read_csv(csv)["trials"].max() == 1
+
+
+def test_methods_of_unequal_length_share_their_intervals():
+    runs = run("a", {400: LIDER}), run("b", {200: SIL}, "sil")
+    found = numbers("total-batch-usage", *runs, intervals=4).dropna(subset="mean")
+    assert found["steps"].tolist() == [100, 200, 300, 400, 100, 200]

@@ -21,7 +21,8 @@ def draw(analysis: Analysis, numbers: pd.DataFrame, title: str, unit: str) -> Fi
         panels = list(numbers.groupby("method", sort=False)) if apart else [("", numbers)]
         columns, rows = min(len(panels), ACROSS), math.ceil(len(panels) / ACROSS)
         height = 1 + 0.6 * numbers["method"].nunique() if analysis.is_table else 3.4 * rows
-        figure = Figure(figsize=(2.4 + 4.8 * columns, height + 0.6), layout="constrained")
+        margin = 0.08 * numbers["method"].str.len().max() if analysis.is_table else 0
+        figure = Figure(figsize=(2.4 + margin + 4.8 * columns, height + 0.6), layout="constrained")
         figure.suptitle(title)
         for index, (method, own) in enumerate(panels, 1):
             first = next(iter(figure.axes), None)
@@ -53,12 +54,12 @@ def _lines(axes: Axes, numbers: pd.DataFrame, by: str) -> None:
 
 def _table(axes: Axes, numbers: pd.DataFrame, unit: str) -> None:
     words = [
-        f"{mean:.3g}" if math.isnan(std) else f"{mean:.3g} ± {std:.2g}"
+        "no data" if math.isnan(mean) else f"{mean:.2f}" + f" ± {std:.2f}" * (not math.isnan(std))
         for mean, std in zip(numbers["mean"], numbers["std"], strict=True)
     ]
     grid = numbers.assign(words=words).pivot(index="method", columns="share_of_run")
     sns.heatmap(
-        grid["mean"].rename(columns="{:.0%}".format),
+        grid["mean"].fillna(0).rename(columns="{:.0%}".format),
         annot=grid["words"].to_numpy(),
         fmt="",
         cmap="Blues",

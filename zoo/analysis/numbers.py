@@ -23,10 +23,11 @@ def table(
 ) -> pd.DataFrame:
     """Its columns are method, curve, steps or share_of_run, mean, std and trials."""
     place, parts = "share_of_run" if analysis.is_table else "steps", []
+    longest = max(trial.counters.index[-1] for trials in methods.values() for trial in trials)
     for method, trials in methods.items():
         steps = np.unique(np.concatenate([trial.counters.index for trial in trials]))
         if intervals:
-            steps = np.unique(np.linspace(0, steps[-1], intervals + 1).round().astype(int))
+            steps = np.unique(np.linspace(0, longest, intervals + 1).round().astype(int))
         for trial in trials:
             if analysis.is_table:
                 counters = trial.at(np.multiply(MARKS, trial.counters.index[-1])).set_axis(MARKS)

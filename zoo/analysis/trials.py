@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -73,11 +74,13 @@ def methods(trials: Sequence[Trial]) -> dict[str, list[Trial]]:
     groups: dict[str, list[Trial]] = {}
     for trial in trials:
         groups.setdefault(repr((trial.agent, sorted(trial.settings.items()))), []).append(trial)
-    of_envs = [key for key in differing(trials) if key.startswith("env.") and key not in UNITS]
+    apart = differing(trials)
+    first = [k for k in apart if k.startswith("env.") and k not in UNITS]
+    first += [key for key in UNITS if key in apart][:1]
     named: dict[str, list[Trial]] = {}
     for group in groups.values():
         agent, settings = group[0].agent, group[0].settings
-        keys = dict.fromkeys(of_envs + differing([t for t in trials if t.agent == agent]))
+        keys = dict.fromkeys(first + differing([t for t in trials if t.agent == agent]))
         shown = [f"{k.partition('.')[2]}={_short(settings[k])}" for k in keys][:MOST_SETTINGS]
         name = ", ".join([agent, *shown])
         named[f"{name} ({len(named) + 1})" if name in named else name] = group
@@ -85,5 +88,7 @@ def methods(trials: Sequence[Trial]) -> dict[str, list[Trial]]:
 
 
 def _short(value: Any) -> str:
-    text = " ".join(str(value).split())
+    text = str(value)
+    if "\n" in text:  # such as a map, of which no piece says anything
+        return f"text {crc32(text.encode()):08x}"
     return text if len(text) <= LONGEST_VALUE else "…" + text[-LONGEST_VALUE:]

@@ -23,7 +23,7 @@ from zoo.storage.files import user_path
 from zoo.storage.spaces import space_from_data
 from zoo.training.config import RunSettings
 
-KINDS = ("agent", "buffer", "pool", "network", "policy", "env")
+KINDS = ("agent", "buffer", "pool", "head", "network", "policy", "env")
 
 
 def describe(name: str) -> dict[str, Any]:

@@ -23,6 +23,9 @@ opponent_option = click.option(
     metavar="W",
     help="Who plays the other side of a two-player game.  [default: its best scripted player]",
 )
+head_option = click.option(
+    "--head", metavar="H", help="Act under one of `zoo list heads`, such as epsilon:0.1."
+)
 mode_option = click.option(
     "--deterministic/--stochastic",
     default=None,
@@ -39,6 +42,7 @@ statistics_option = click.option(
 
 def _show(result: dict[str, Any]) -> None:
     mode = {True: "deterministic", False: "stochastic", None: "by hand"}[result["deterministic"]]
+    mode = result["head"] if result["head"] and not result["deterministic"] else mode
     count = f"{result['episodes']:,} episode{'' if result['episodes'] == 1 else 's'}"
     against = f" against {result['opponent']}" if result["opponent"] else ""
     click.echo(f"{result['env']}: {count}{against}, {mode}, seed {result['seed']}")
@@ -62,6 +66,7 @@ def _show(result: dict[str, Any]) -> None:
 @click.argument("env")
 @weights_option
 @opponent_option
+@head_option
 @click.option("--human", is_flag=True, help="Play it yourself.")
 @click.option("--record", metavar="FILE", help="Write a .gif or an .mp4. This needs no display.")
 @click.option("--episodes", metavar="N", help="[default: until you quit, or 1 in a recording]")
@@ -86,6 +91,7 @@ def play(**arguments: Any) -> dict[str, Any]:
 @click.argument("env")
 @weights_option
 @opponent_option
+@head_option
 @click.option("--episodes", metavar="N", default="100", show_default=True)
 @click.option("--seed", type=int, metavar="S", default=0, show_default=True)
 @mode_option

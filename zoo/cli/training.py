@@ -26,6 +26,8 @@ def _show(result: dict[str, Any]) -> None:
     )
     if best := result["best"]:
         click.echo(f"Best evaluation, at step {best['steps']:,}: {figures(best['metrics'])}")
+    if last := result["monitored"]:
+        click.echo(f"Last evaluation, at step {last['steps']:,}: {figures(last['metrics'])}")
     if result["status"] != "finished":
         named = f" --env {shlex.quote(result['env'])}" if ":" in result["env"] else ""
         click.echo(f"Carry on with:\n  zoo resume {folder}{named}")
@@ -34,7 +36,7 @@ def _show(result: dict[str, Any]) -> None:
 
 @click.command()
 @click.argument("agent")
-@click.argument("env")
+@click.argument("env", required=False)
 @click.option("--steps", metavar="N", help="The budget in env steps, such as 200k or 1.5M.")
 @time_option
 @click.option("--seed", type=int, metavar="S", help="Drives every random stream.  [default: 0]")
@@ -43,6 +45,7 @@ def _show(result: dict[str, Any]) -> None:
 @click.option("--config", metavar="FILE", help="Settings in TOML, such as a run's config.toml.")
 @set_option
 @click.option("--weights", metavar="W", help="Start from this network, critic included.")
+@click.option("--data", metavar="DATASET", multiple=True, help="Logged play to learn from.")
 @click.option("--checkpoint-every", metavar="30s", help="The time between checkpoints.")
 @device_option
 @render_option
@@ -52,6 +55,8 @@ def train(**arguments: Any) -> dict[str, Any]:
 
     ENV is a name from `zoo list envs` or any Gymnasium id. Settings apply in this order, the last
     one winning: defaults, preset, --config, --set, and the flags for single settings.
+
+    An offline agent's steps are updates. It only needs ENV to be scored as it learns.
     """
     return zoo.train(**arguments)
 
@@ -62,6 +67,7 @@ def train(**arguments: Any) -> dict[str, Any]:
 @time_option
 @click.option("--env", metavar="ENV", help="The run's env again, if that is a module:Env id.")
 @device_option
+@click.option("--data", metavar="DATASET", multiple=True, help="Its data again, if that moved.")
 @render_option
 @reports(_show)
 def resume(**arguments: Any) -> dict[str, Any]:

@@ -124,6 +124,10 @@ class Recipe:
         """Whether `setting` is the one by which zoo fills the second seat."""
         return setting == "opponent" and setting in self._ours()
 
+    def own_settings(self) -> dict[str, Any]:
+        """What weights and datasets record, which leaves out whom they played against."""
+        return {key: value for key, value in self.settings.items() if not self.seats(key)}
+
     def opponent(self) -> Any:
         """Who has the second seat, if there is one. By default that is the last scripted player."""
         scripted = () if self.factory else self.entry().scripted

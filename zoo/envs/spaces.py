@@ -21,6 +21,10 @@ def leaves(space: Space[Any], value: Any = None) -> Iterator[tuple[Space[Any], A
         yield from leaves(part, None if value is None else value[key])
 
 
+def batch_size(space: Space[Any], batch: Any) -> int:
+    return len(next(leaves(space, batch))[1])
+
+
 def channels_last(shape: Sequence[int]) -> bool:
     """The channel axis is taken to be the shorter end of the last three."""
     return len(shape) >= 3 and shape[-1] < shape[-3]
@@ -55,6 +59,16 @@ def select(batch: Any, rows: Any) -> Any:
     if isinstance(batch, dict):
         return {key: select(part, rows) for key, part in batch.items()}
     return tuple(select(part, rows) for part in batch) if isinstance(batch, tuple) else batch[rows]
+
+
+def join(batches: Sequence[Any]) -> Any:
+    """Batches of any one space, end to end."""
+    first = batches[0]
+    if isinstance(first, dict):
+        return {key: join([batch[key] for batch in batches]) for key in first}
+    if isinstance(first, tuple):
+        return tuple(join(parts) for parts in zip(*batches, strict=True))
+    return np.concatenate(batches)
 
 
 def layout(space: Space[Any]) -> str:

@@ -53,6 +53,16 @@ def zoo_register_pools(register: Register) -> None:
 
 
 @hookspec
+def zoo_register_heads(register: Register) -> None:
+    """Add subclasses of `zoo.Head`."""
+
+
+@hookspec
+def zoo_register_readers(register: Register) -> None:
+    """Open datasets: `target(path)` gives a list of `zoo.Dataset`, empty if it knows none there."""
+
+
+@hookspec
 def zoo_register_importers(register: Register) -> None:
     """Open other libraries' weights. The name is a file suffix, and the target gives a `Policy`.
 

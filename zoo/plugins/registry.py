@@ -23,9 +23,11 @@ PLURALS = {
     "env": "envs",
     "buffer": "buffers",
     "pool": "pools",
+    "head": "heads",
     "network": "networks",
     "policy": "policies",
     "importer": "importers",
+    "reader": "readers",
     "command": "commands",
     "catalog": "catalogs",
 }
@@ -175,7 +177,9 @@ class Registry:
         if entry := self.find(kind, name):
             return entry
         known = [*also, *(entry.name for entry in self.entries(kind))]
-        advice = suggest(name, known, f"`zoo list {PLURALS[kind]}` shows what there is.")
+        in_family = [k for k in known if "/" in k and _bare(k.partition("/")[2]) == _bare(name)]
+        fallback = f"`zoo list {PLURALS[kind]}` shows what there is."
+        advice = f"Did you mean '{in_family[0]}'?" if in_family else suggest(name, known, fallback)
         if any(plugin.problems or plugin.disabled for plugin in self.plugins):
             advice += " A plugin is broken or turned off: see `zoo list plugins`."
         raise ZooError(f"Unknown {kind} '{name}'. {advice}")
@@ -190,6 +194,10 @@ def _is_gymnasiums(name: str) -> bool:
 
 def _package(point: EntryPoint) -> str:
     return point.dist.name if point.dist else point.module
+
+
+def _bare(name: str) -> str:
+    return _spelling(name).replace("-", "")
 
 
 def _spelling(name: str) -> str:

@@ -11,7 +11,7 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from zoo.envs.recipe import Recipe
-from zoo.envs.spaces import channels_last, layout, leaves, stack
+from zoo.envs.spaces import batch_size, channels_last, layout, leaves, stack
 from zoo.errors import ZooError
 from zoo.state import Stateful
 
@@ -27,6 +27,7 @@ class Policy(Stateful, ABC):
     env_settings: ClassVar[Mapping[str, Any]] = {}  # what a scripted policy needs of its env
     deterministic = True  # how it acts unless told otherwise
     _recipe: Recipe | None = None
+    _origin: tuple[str, int, int] = ("", 0, 0)  # the agent, steps and seed of its weights
 
     def __init__(
         self, observation_space: Space[Any], action_space: Space[Any], **config: Any
@@ -43,6 +44,21 @@ class Policy(Stateful, ABC):
     def probabilities(self, observations: Any) -> NDArray[Any] | None:
         """For a Discrete action space, a row of probabilities for each observation, if known."""
         return None
+
+    def scores(self, observations: Any) -> NDArray[Any] | None:
+        """For Discrete actions, a row of logits or Q values for each observation, if known."""
+        known = self.probabilities(observations)
+        with np.errstate(divide="ignore"):
+            return None if known is None else np.log(known, dtype=float)
+
+    def log_probabilities(self, observations: Any, actions: NDArray[Any]) -> NDArray[Any] | None:
+        """How likely sampling is to give each of these actions, if known."""
+        known = self.probabilities(observations)
+        if known is None or not isinstance(self.action_space, spaces.Discrete):
+            return None
+        chosen = known[np.arange(len(known)), actions - self.action_space.start]
+        with np.errstate(divide="ignore"):
+            return np.asarray(np.log(chosen, dtype=float))
 
     def predict(
         self,
@@ -91,8 +107,7 @@ class RandomPolicy(Policy):
     deterministic = False
 
     def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
-        count = len(next(leaves(self.observation_space, observations))[1])
-        space = self.action_space
+        count, space = batch_size(self.observation_space, observations), self.action_space
         if isinstance(space, spaces.Discrete):
             return np.asarray(space.start + self.rng.integers(space.n, size=count), space.dtype)
         if isinstance(space, spaces.Box) and space.is_bounded() and "float" in str(space.dtype):
@@ -106,5 +121,17 @@ class RandomPolicy(Policy):
     def probabilities(self, observations: Any) -> NDArray[Any] | None:
         if not isinstance(self.action_space, spaces.Discrete):
             return None
-        count, n = len(self.act(observations, False)), int(self.action_space.n)
+        count, n = batch_size(self.observation_space, observations), int(self.action_space.n)
         return np.full((count, n), 1 / n)
+
+    def log_probabilities(self, observations: Any, actions: NDArray[Any]) -> NDArray[Any] | None:
+        space = self.action_space
+        if isinstance(space, spaces.Box):
+            uniform = space.is_bounded() and "float" in str(space.dtype)
+            sizes = space.high.astype(float) - space.low if uniform else None
+        else:
+            sizes = np.full(space.shape or (), 2) if isinstance(space, spaces.MultiBinary) else None
+            sizes = getattr(space, "nvec", sizes)
+        if sizes is None:
+            return super().log_probabilities(observations, actions)
+        return np.full(len(actions), -np.log(sizes).sum())

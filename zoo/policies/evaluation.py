@@ -13,6 +13,7 @@ from zoo.envs.monitor import Episodes, Monitor
 from zoo.envs.recipe import EnvLike, Recipe
 from zoo.games.joint import is_two_player
 from zoo.policies.base import Policy
+from zoo.policies.heads import Head
 from zoo.policies.loading import Foreign, WeightsLike, label, pair
 from zoo.settings import Count, Seed, Settings, env_section, validate
 from zoo.storage.files import StrPath
@@ -31,6 +32,7 @@ def evaluate(
     weights: WeightsLike = None,
     *,
     opponent: WeightsLike = None,
+    head: str | None = None,
     episodes: int | str = 100,
     seed: int = 0,
     deterministic: bool | None = None,
@@ -42,7 +44,8 @@ def evaluate(
     """Play `episodes` and give what `zoo eval --json` prints."""
     options = validate(Options, {"episodes": episodes, "seed": seed, "max_steps": max_steps})
     foreign = Foreign(trust_pickle, vec_normalize)
-    policy, recipe = pair(weights, env, env_section(settings) | foreign.seated(opponent), foreign)
+    changes = env_section(settings) | foreign.seated(opponent)
+    policy, recipe = pair(weights, env, changes, foreign, head)
     recipe, limit = bounded(recipe, options.max_steps)
     mode = policy.deterministic if deterministic is None else deterministic
     names, rows = play_episodes(policy, recipe, options.episodes, options.seed, mode)
@@ -51,6 +54,7 @@ def evaluate(
         "opponent": opponent_label(recipe, opponent),
         "episodes": len(rows),
         "deterministic": mode,
+        "head": policy.name if isinstance(policy, Head) else None,
         "seed": options.seed,
         "max_steps": limit,
         "at_max_steps": int((rows[:, names.index("steps")] == limit).sum()),
@@ -77,6 +81,12 @@ def bounded(recipe: Recipe, max_steps: int | None) -> tuple[Recipe, int | None]:
     return recipe, own or None
 
 
+def shares(recipe: Recipe, episodes: int, workers: bool = False) -> NDArray[np.int64]:
+    """How many episodes each env plays. Taking the first ones to end would favour short ones."""
+    n = min(episodes, 256 if recipe.is_batched() and not workers else 16)
+    return (episodes + np.arange(n)) // n
+
+
 def play_episodes(
     policy: Policy,
     recipe: Recipe,
@@ -85,12 +95,8 @@ def play_episodes(
     deterministic: bool,
     workers: bool = False,
 ) -> tuple[Sequence[str], Episodes]:
-    """The metrics' names and a row for each episode.
-
-    Each env plays a fixed share, since taking the first episodes to end would favour short ones.
-    """
-    n = min(episodes, 256 if recipe.is_batched() and not workers else 16)
-    remaining = (episodes + np.arange(n)) // n
+    """The metrics' names and a row for each episode."""
+    n = len(remaining := shares(recipe, episodes, workers))
     played: list[Episodes] = []
 
     def keep(envs: NDArray[np.intp], rows: Episodes) -> None:

@@ -15,6 +15,7 @@ from zoo.errors import ZooError, suggest
 from zoo.plugins.catalog import catalog
 from zoo.plugins.registry import registry
 from zoo.policies.base import Policy, RandomPolicy
+from zoo.policies.heads import Head
 from zoo.policies.weights import Weights
 from zoo.storage.files import StrPath, user_path
 from zoo.storage.run_folder import BEST, is_run
@@ -65,14 +66,18 @@ def load(
 
 
 def pair(
-    weights: WeightsLike, env: EnvLike | None, env_settings: Mapping[str, Any], foreign: Foreign
+    weights: WeightsLike,
+    env: EnvLike | None,
+    env_settings: Mapping[str, Any],
+    foreign: Foreign,
+    head: str | None = None,
 ) -> tuple[Policy, Recipe]:
     """A policy and its env, rebuilt with the policy's own settings under `env_settings`."""
     policy, recipe = _find(weights, None if env is None else Recipe.of(env), env_settings, foreign)
     if recipe is None:
         raise ZooError("This policy knows no env. Name the one to play it on.")
     check_fit(policy, recipe)
-    return policy, recipe
+    return policy if head is None else Head.on(policy, head), recipe
 
 
 def _find(

@@ -12,7 +12,9 @@ from zoo.envs.recipe import Recipe
 from zoo.errors import ZooError, one_line
 from zoo.plugins.registry import DISTRIBUTION, lookup, registry
 from zoo.policies.base import Policy
+from zoo.policies.heads import Head, rebuilt
 from zoo.storage import archive
+from zoo.storage.files import StrPath, user_path
 from zoo.storage.spaces import space_from_data, space_to_data
 
 
@@ -47,7 +49,7 @@ class Weights(BaseModel):
             observation_space=space_to_data(policy.observation_space),
             action_space=space_to_data(policy.action_space),
             env=recipe.name,
-            env_settings={k: v for k, v in recipe.settings.items() if not recipe.seats(k)},
+            env_settings=recipe.own_settings(),
             agent=agent,
             steps=steps,
             seed=seed,
@@ -77,7 +79,7 @@ class Weights(BaseModel):
         return Recipe(self.env, self.env_settings, from_file=True)
 
     def build(self) -> Policy:
-        kind = lookup("policy", self.policy)
+        kind: Any = rebuilt if self.policy == Head.kind else lookup("policy", self.policy)
         try:
             spaces = space_from_data(self.observation_space), space_from_data(self.action_space)
             policy: Policy = kind(*spaces, **self.config)
@@ -90,4 +92,15 @@ class Weights(BaseModel):
                 "fresh copy, or the version of the plugin that wrote them."
             ) from error
         policy.deterministic = self.deterministic
+        policy._origin = self.agent, self.steps, self.seed
         return policy
+
+
+def save(policy: Policy, path: StrPath) -> Path:
+    """Write a policy from `zoo.load`, with any head that it has got since, as a weights file."""
+    inner = policy.policy if isinstance(policy, Head) else policy
+    if not (policy._recipe and registry().find("policy", inner.kind)):
+        raise ZooError("Only a policy from one of zoo's weights files can be saved as one.")
+    agent, steps, seed = policy._origin
+    Weights.of(policy, policy._recipe, agent, steps, seed).write(user_path(path))
+    return user_path(path)

@@ -74,6 +74,9 @@ def plot(*runs: StrPath, out: StrPath) -> Path:
             place = grid[row, half * columns : (half + 1) * columns]
             _opponents(_panel(figure, place, f"{label}: " * (len(runs) > 1) + title), pool, measure)
     figure.axes[0].set_xlim(left=0)
+    if not any(training for training, _ in curves):  # an offline agent's steps are updates
+        for axes in figure.axes:
+            axes.set_xlabel("steps")
     _legend(figure, labels)
     return save(figure, path)
 

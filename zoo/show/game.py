@@ -1,6 +1,7 @@
 """One env, played a step at a time by a policy or a person, for a window or a recording."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,8 @@ class Game:
         )
         self.metrics: Sequence[str] = ("return", "steps", *metadata.get("episode_metrics", ()))
         self.finished: list[list[float]] = []  # a row of metrics for each episode
+        # It is told the observation before a step, the action, the reward and any termination.
+        self.on_step: Callable[[Any, Any, float, bool], None] = lambda *step: None
         self._begin(seed)
 
     def _begin(self, seed: int | None = None) -> None:
@@ -43,6 +46,7 @@ class Game:
         self._consider(observation)
 
     def _consider(self, observation: Any) -> None:
+        self.observation = deepcopy(observation)
         self.action = self.probabilities = None
         if self.policy and not self.over:
             batch = stack(self.env.observation_space, [observation])
@@ -64,7 +68,9 @@ class Game:
         if self.over:
             own = [float(self.info.get(name, np.nan)) for name in self.metrics[2:]]
             self.finished.append([self.score, self.steps, *own])
+        before, action = self.observation, self.action
         self._consider(observation)
+        self.on_step(before, action, float(reward), bool(terminated))
 
     def picture(self) -> NDArray[np.uint8]:
         try:

@@ -11,11 +11,16 @@ import numpy as np
 import pygame
 from pydantic import Field
 
+from zoo.dataset import Dataset
 from zoo.envs.recipe import EnvLike, Recipe
+from zoo.envs.spaces import stack as batch_of
 from zoo.errors import ZooError
+from zoo.policies import evaluation
 from zoo.policies.base import Policy
 from zoo.policies.evaluation import bounded, opponent_label, summarise
+from zoo.policies.heads import Head
 from zoo.policies.loading import Foreign, WeightsLike, label, pair
+from zoo.policies.rollouts import Logbook
 from zoo.settings import Count, Seed, Settings, env_section, validate
 from zoo.show.game import Game
 from zoo.show.panel import Panel
@@ -38,6 +43,7 @@ def play(
     weights: WeightsLike = None,
     *,
     opponent: WeightsLike = None,
+    head: str | None = None,
     human: bool = False,
     record: StrPath | None = None,
     episodes: int | str | None = None,
@@ -63,8 +69,11 @@ def play(
     foreign = Foreign(trust_pickle, vec_normalize)
     changes = env_section(settings) | foreign.seated(opponent)
     policy, recipe = (
-        (None, _by_hand(env, weights, changes)) if human else pair(weights, env, changes, foreign)
+        (None, _by_hand(env, weights, head, changes))
+        if human
+        else pair(weights, env, changes, foreign, head)
     )
+    head = policy.name if isinstance(policy, Head) else None
     windowed = human or (path is None and has_display())
     if not windowed or options.max_steps:
         recipe, _ = bounded(recipe, options.max_steps)
@@ -72,7 +81,7 @@ def play(
     if policy:
         policy.rng = np.random.default_rng(seed)
         mode = policy.deterministic if deterministic is None else deterministic
-        player = f"{label(weights)}, {'deterministic' if mode else 'stochastic'}"
+        player = f"{label(weights)}, {'deterministic' if mode else head or 'stochastic'}"
     rival = opponent_label(recipe, opponent)
 
     with ExitStack() as stack:
@@ -85,10 +94,7 @@ def play(
         with suppress(KeyboardInterrupt):  # Ctrl-C ends the game, and keeps the recording
             film()
             if windowed:
-                window = stack.enter_context(closing(Window(panel, pace, options.episodes, film)))
-                while window.open:
-                    window.update()
-                    time.sleep(REFRESH / 2)
+                _show(Window(panel, pace, options.episodes, film))
             while not windowed and len(game.finished) < (options.episodes or 1):
                 game.advance()
                 film()
@@ -99,15 +105,54 @@ def play(
         "opponent": rival,
         "episodes": len(game.finished),
         "deterministic": mode,
+        "head": head,
         "seed": seed,
         "recording": path and str(path),
         "metrics": {name: summarise(c) for name, c in zip(game.metrics, columns, strict=True)},
     }
 
 
-def _by_hand(env: EnvLike | None, weights: WeightsLike, env_settings: Mapping[str, Any]) -> Recipe:
-    if weights is not None or env is None:
-        raise ZooError("With --human it is you who plays. Name an env, and drop --weights.")
+def _show(window: Window) -> None:
+    with closing(window):
+        while window.open:
+            window.update()
+            time.sleep(REFRESH / 2)
+
+
+def log_by_hand(
+    env: EnvLike | None,
+    weights: WeightsLike,
+    head: str | None,
+    env_settings: Mapping[str, Any],
+    options: evaluation.Options,
+) -> Dataset:
+    """What a person plays. The episode in which they quit is kept, as a truncated one."""
+    recipe, book = _by_hand(env, weights, head, env_settings), Logbook()
+    played = bounded(recipe, options.max_steps)[0] if options.max_steps else recipe
+    with closing(Game(played, None, False, options.seed)) as game:
+        spaces = game.env.observation_space, game.env.action_space
+
+        def keep(before: Any, action: Any, reward: float, terminated: bool) -> None:
+            episode = np.array([game.episode - 1])
+            for seen in [before, game.observation][game.steps > 1 :]:
+                book.add(episode, observations=batch_of(spaces[0], [seen]))
+            outcome = {"rewards": np.array([reward]), "terminations": np.array([terminated])}
+            book.add(episode, actions=batch_of(spaces[1], [action]), **outcome)
+
+        game.on_step = keep
+        with suppress(KeyboardInterrupt):
+            panel = Panel(game, "you", opponent_label(recipe, None))
+            _show(Window(panel, game.fps, options.episodes))
+    return book.dataset(recipe, *spaces)
+
+
+def _by_hand(
+    env: EnvLike | None, weights: WeightsLike, head: str | None, env_settings: Mapping[str, Any]
+) -> Recipe:
+    if weights is not None or head is not None or env is None:
+        raise ZooError(
+            "With --human it is you who plays. Name an env, and drop --weights and --head."
+        )
     recipe = Recipe.of(env, env_settings).resolved()
     require_display("--human")
     return recipe

@@ -29,7 +29,9 @@ def is_run(path: Path) -> bool:
 def require_run(path: Path) -> None:
     if not is_run(path):
         cause = "is not a run folder" if path.exists() else "does not exist"
-        raise ZooError(f"{path} {cause}. Give the folder that `zoo train` printed.")
+        inner = next((each for each in sorted(path.glob("*")) if is_run(each)), None)
+        such = f", such as {inner}" if inner else ""
+        raise ZooError(f"{path} {cause}. Give the folder that `zoo train` printed{such}.")
 
 
 def require_unused(path: Path) -> None:

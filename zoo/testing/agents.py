@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from zoo.dataset import Dataset
 from zoo.envs.capabilities import VectorSnapshots
 from zoo.envs.recipe import EnvLike, Recipe
 from zoo.envs.spaces import stack
 from zoo.errors import ZooError
 from zoo.plugins.registry import Entry
 from zoo.policies.base import Policy
+from zoo.policies.rollouts import rollouts
 from zoo.policies.weights import Weights
 from zoo.protocols import Agent
 from zoo.settings import Sections, sections
@@ -48,7 +50,10 @@ def agent_findings(entry: Entry, env: EnvLike | None, given: Sections) -> Iterat
     if env is None and not envs:
         raise ZooError(f"{entry.name} trains on neither built-in env. Name one with --env.")
     for label, each in (envs if env is None else {"": env}).items():
-        trial = Trial(*plan(entry, Recipe.of(each), None, merge([SMALL, given]), None))
+        data = None
+        if kind.needs_data:
+            data = rollouts(each, "random", episodes=8, settings={"env": given["env"]})
+        trial = Trial(*plan(entry, Recipe.of(each), None, merge([SMALL, given]), None, data), data)
         checks = (trial.trains, trial.acts, trial.saves, trial.repeats, trial.resumes)
         with torch_tuned(1):
             yield from attempts({check.__name__ + label: check for check in checks})
@@ -57,18 +62,18 @@ def agent_findings(entry: Entry, env: EnvLike | None, given: Sections) -> Iterat
 class Trial:
     """`trains` records one unbroken run, and the other checks compare with it."""
 
-    def __init__(self, config: Config, recipe: Recipe) -> None:
-        self.config, self.recipe = config, recipe
+    def __init__(self, config: Config, recipe: Recipe, data: Dataset | None) -> None:
+        self.config, self.recipe, self.data = config, recipe, data
 
     @contextmanager
     def _run(self) -> Iterator[Run]:
-        with closing(Run(self.config, self.recipe)) as run:
+        with closing(Run(self.config, self.recipe, data=self.data)) as run:
             yield run
 
     @staticmethod
     def _iterate(run: Run, until: int) -> None:
         while (before := run.env.steps) < until:
-            figures = run.agent.iterate(min(before / (2 * PATIENCE), 0.9)) or {}
+            figures = run.iterate(min(before / (2 * PATIENCE), 0.9))
             require(run.env.steps > before, "iterate took no step in `setup.env`.")
             for name, value in figures.items():
                 require(np.isfinite(float(value)), f"iterate reported {value} for '{name}'.")

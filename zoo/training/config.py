@@ -67,6 +67,8 @@ class About(BaseModel):
     env: str
     preset: str = "none"
     weights: str = ""  # what the run started from
+    data: list[str] = []  # where its datasets were
+    data_sha256: str = ""
     command: str = ""
     versions: dict[str, str] = {}
 

@@ -68,6 +68,7 @@ class Loop:
             "seconds": run.seconds,
             "steps_per_second": run.env.steps / run.seconds if run.seconds else 0.0,
             "best": run.best and {"steps": run.best.steps, "metrics": run.best_metrics},
+            "monitored": run.monitored,
         }
         if stop.signal is not None:
             raise Interrupted(stop.signal, result)
@@ -93,7 +94,7 @@ class Loop:
 
     def _iterate(self) -> None:
         run, before, budget = self.run, self.run.env.steps, self.run.settings.steps
-        figures = {k: float(v) for k, v in (run.agent.iterate(before / budget) or {}).items()}
+        figures = {k: float(v) for k, v in run.iterate(before / budget).items()}
         if run.env.steps == before:
             raise ZooError(f"{run.config.about.agent}.iterate took no step in `setup.env`.")
         for name, value in figures.items():

@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from zoo.dataset import Dataset
+from zoo.envs.absent import is_absent
 from zoo.envs.capabilities import Snapshots
 from zoo.envs.recipe import Recipe
 from zoo.envs.snapshots import Env
@@ -27,13 +29,20 @@ from zoo.training.machine import settle_hardware
 
 
 def plan(
-    agent: Entry, recipe: Recipe, preset_name: str | None, given: Sections, start: Weights | None
+    agent: Entry,
+    recipe: Recipe,
+    preset_name: str | None,
+    given: Sections,
+    start: Weights | None,
+    data: Dataset | None = None,
 ) -> tuple[Config, Recipe]:
-    """Layer the settings, weakest first: defaults, preset, the starting weights', the user's."""
+    """Layer the settings, weakest first: defaults, preset, the data's, the weights', the user's."""
     model = agent_class(agent).Settings
-    inherited = sections({})
+    inherited = sections({"run.evaluations": 0} if is_absent(recipe) else {})
+    if data is not None:
+        inherited["env"] = dict(inherit(recipe, Recipe(data.env, data.env_settings)).settings)
     if start:
-        inherited["env"] = dict(inherit(recipe, start.recipe()).settings)
+        inherited["env"] |= inherit(recipe, start.recipe()).settings
         inherited["agent"] = {k: v for k, v in start.config.items() if k in model.model_fields}
 
     # A fallback preset depends on the spaces, and so on the user's settings for the env. A named
@@ -50,8 +59,13 @@ def plan(
         recipe = replace(recipe, settings=merged["env"]).resolved()
         with recipe.make() as env:
             check_pairing(agent, recipe.name, env)
-            _try_a_step(recipe.name, env, given["env"])
+            if data is not None:
+                data.require_spaces(env.observation_space, env.action_space, recipe.name)
             run = _settle_pool(validate(RunSettings, merged["run"], "run."), recipe, env)
+            if not is_absent(recipe):
+                _try_a_step(recipe.name, env, given["env"])
+            elif run.evaluations:
+                raise ZooError("run.evaluations needs an env to play. Name one, or drop that.")
         settings = validate(model, merged["agent"], "agent.")
     run = run.model_copy(update={"snapshots": run.snapshots or agent_class(agent).needs_snapshots})
     typed = Path(sys.argv[0]).stem == "zoo" or Path(sys.argv[0]).parent.name == "zoo"
@@ -60,6 +74,8 @@ def plan(
             agent=agent.name,
             env=recipe.name,
             preset=preset.name if preset else "none",
+            data=[] if data is None else list(data.sources),
+            data_sha256="" if data is None else data.digest,
             command=shlex.join(["zoo", *sys.argv[1:]]) if typed else "",
             versions=versions(),
         ),
@@ -146,6 +162,8 @@ def check_pairing(agent: Entry, env_name: str, env: Env) -> None:
         willing = []
         for other in registry().entries("agent"):
             with suppress(Exception):  # a broken one is no alternative
-                willing += [] if _objection(agent_class(other), env) else [other.name]
+                kind = agent_class(other)
+                alike = kind.needs_data == agent_class(agent).needs_data
+                willing += [other.name] if alike and not _objection(kind, env) else []
         fix = f"These can: {', '.join(willing)}." if willing else "No installed agent can."
         raise ZooError(f"{agent.name} cannot train on {env_name}: {objection}. {fix}")

@@ -65,7 +65,7 @@ class Progress:
             to_go = (run.settings.steps - run.env.steps) * seconds / steps
             left = timedelta(seconds=round(max(0, min(to_go, self._time_limit - seconds))))
             parts += [f"{short(steps / seconds)} steps/s", f"{str(left).removeprefix('0:')} left"]
-        latest = run.curve.latest()
+        latest = run.curve.latest() or (run.monitored or {}).get("metrics", {})
         scores = ("return", *run.env.metrics[2:3])
         parts += [
             f"{name} {latest[name]:.{1 if abs(latest[name]) > 1 else 2}f}"

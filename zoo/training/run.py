@@ -1,13 +1,15 @@
 """A run in memory: the agent, its env and its best weights so far, which a checkpoint holds."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from zoo.dataset import Dataset
+from zoo.envs.absent import StandIn
 from zoo.envs.monitor import Monitor
 from zoo.envs.recipe import Recipe
 from zoo.errors import ZooError
@@ -29,15 +31,24 @@ log = logging.getLogger("zoo")
 
 
 class Run:
-    def __init__(self, config: Config, recipe: Recipe, rival: Weights | None = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        recipe: Recipe,
+        rival: Weights | None = None,
+        data: Dataset | None = None,
+    ) -> None:
         """Checkpoints hold `rival`, the network behind env.opponent, whose file may change."""
         self._rival, self._rival_name = rival or stored_opponent(recipe), str(recipe.opponent())
         if self._rival:
             recipe = recipe.updated({"opponent": self._rival.build()})
         self.config, self.recipe, self.settings = config, recipe, config.run
         self.generators = Generators(self.settings.seed, self.settings.device)
-        run = self.settings
-        vector = recipe.make_vec(run.envs, run.workers, snapshots=run.snapshots)
+        run, self.data, self.kind = self.settings, data, lookup("agent", config.about.agent)
+        if data is not None and self.kind.offline:
+            vector = Recipe.of(StandIn(data.observation_space, data.action_space)).make_vec(1)
+        else:
+            vector = recipe.make_vec(run.envs, run.workers, snapshots=run.snapshots)
         try:
             self.env = Monitor(vector, self.generators.env_seed)
             self.agent = self._build_agent()
@@ -49,10 +60,18 @@ class Run:
         self.seconds = 0.0
         self.best: Weights | None = None
         self.best_metrics: dict[str, float] = {}
+        self.monitored: dict[str, Any] | None = None  # the last evaluation, where none picks a best
+
+    def iterate(self, progress: float) -> Mapping[str, float]:
+        figures = self.agent.iterate(progress) or {}
+        if self.kind.offline:
+            self.env.steps += 1
+            self.env.on_step()
+        return figures
 
     def _build_agent(self) -> Agent:
-        kind = lookup("agent", self.config.about.agent)
-        setup = Setup(self.env, self.generators.agent, self.settings.device, self.recipe.mirror())
+        kind, device = self.kind, self.settings.device
+        setup = Setup(self.env, self.generators.agent, device, self.recipe.mirror(), self.data)
         agent: Agent = kind(setup, validate(kind.Settings, self.config.agent, "agent."))
         if not registry().find("policy", agent.policy.kind):
             raise ZooError(
@@ -127,7 +146,9 @@ class Run:
                 )
                 played.append(rows)
         metrics = means(names, np.concatenate(played))
-        if "return" in metrics and self._rank(metrics) >= self._rank(self.best_metrics):
+        if self.kind.needs_data:
+            self.monitored = {"steps": self.env.steps, "metrics": metrics}
+        elif "return" in metrics and self._rank(metrics) >= self._rank(self.best_metrics):
             self.best, self.best_metrics = self.weights(), metrics
         return {"episodes": sum(map(len, played)), "metrics": metrics}
 
@@ -151,6 +172,7 @@ class Run:
             "seconds": self.seconds,
             "best": self.best and dict(self.best),
             "best_metrics": self.best_metrics,
+            "monitored": self.monitored,
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -168,6 +190,7 @@ class Run:
         self.curve.load_state_dict(state["curve"])
         self.seconds, self.best_metrics = state["seconds"], state["best_metrics"]
         self.best = state["best"] and Weights.model_validate(state["best"])
+        self.monitored = state.get("monitored")
 
     def close(self) -> None:
         self.env.close()

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import Field
 
+from zoo.dataset import DataLike, Dataset
 from zoo.envs.recipe import EnvLike, Recipe
 from zoo.errors import ZooError
 from zoo.plugins.registry import registry
@@ -18,9 +19,10 @@ from zoo.settings import SECTIONS, Duration, Settings, sections, validate
 from zoo.storage import archive, run_folder
 from zoo.storage.files import StrPath, slug, user_path
 from zoo.training.config import Config, RunSettings, as_read, read_config
+from zoo.training.data import data_for, data_to_resume, without_env
 from zoo.training.loop import Loop
 from zoo.training.machine import settle_hardware, torch_tuned
-from zoo.training.planning import merge, plan
+from zoo.training.planning import agent_class, merge, plan
 from zoo.training.progress import Progress
 from zoo.training.run import Run
 
@@ -33,7 +35,7 @@ class Limit(Settings):
 
 def train(
     agent: str,
-    env: EnvLike,
+    env: EnvLike | None = None,
     *,
     steps: int | str | None = None,
     time: float | str | None = None,
@@ -43,27 +45,32 @@ def train(
     config: StrPath | None = None,
     settings: Mapping[str, Any] | None = None,
     weights: StrPath | None = None,
+    data: DataLike | None = None,
     checkpoint_every: float | str | None = None,
     device: str | None = None,
     render: bool = False,
     progress: bool = True,
+    dry_run: bool = False,
 ) -> dict[str, Any]:
     """Train in a new run folder, and give what `zoo train --json` prints.
 
     `env` is a name or a factory. `settings` is like `{"agent.gamma": 0.9, "env.size": 8}`.
     On Ctrl-C or SIGTERM the run is saved, and then `KeyboardInterrupt` is raised.
+    A `dry_run` checks everything, writes nothing, and gives what config.toml would hold.
     """
     time_limit = validate(Limit, {"time": time}).time
-    entry, recipe = registry().get("agent", agent), Recipe.of(env)
+    entry, recipe = registry().get("agent", agent), None if env is None else Recipe.of(env)
     if out is not None:
         run_folder.require_unused(user_path(out))
     flags = _given(steps=steps, seed=seed, checkpoint_every=checkpoint_every, device=device)
     about, from_file = ({}, sections({})) if config is None else read_config(user_path(config))
+    dataset = data_for(entry, data or about.get("data"))
+    recipe = recipe or without_env(entry, dataset)
     named = sections({"env": recipe.settings})  # what a name such as ALE/Pong-v5 stands for
     given = merge([from_file, named, sections(settings), sections({"run": flags})])
     start = None if weights is None else Weights.read(locate(weights, recipe))
     try:
-        planned, recipe = plan(entry, recipe, preset, given, start)
+        planned, recipe = plan(entry, recipe, preset, given, start, dataset)
     except ZooError as error:
         pairing = about.get("agent", entry.name), about.get("env", recipe.name)
         if pairing == (entry.name, recipe.name):
@@ -72,10 +79,12 @@ def train(
         raise ZooError(f"{origin}, so keep only the tables that apply. {error}") from error
 
     with ExitStack() as stack:
-        run = _open(stack, planned, recipe)
+        run = _open(stack, planned, recipe, None, dataset)
         if start:
             planned.about.weights = str(weights)
             run.start_from(start)
+        if dry_run:
+            return planned.tables()
         if render:
             _watch(stack, run)
         archive.pack(run.state_dict(), {})  # refuses unstorable state while there is no folder yet
@@ -92,13 +101,15 @@ def resume(
     steps: int | str | None = None,
     time: float | str | None = None,
     env: EnvLike | None = None,
+    data: DataLike | None = None,
     device: str | None = None,
     render: bool = False,
     progress: bool = True,
 ) -> dict[str, Any]:
     """Carry on from a run's last checkpoint, and give what `zoo resume --json` prints.
 
-    `steps` is a new total. `env` is needed only if the run had a factory or a "module:Env" id.
+    `steps` is a new total. `env` is needed only if the run had a factory or a "module:Env" id,
+    and `data` only if it is no longer where the run read it.
     """
     time_limit = validate(Limit, {"time": time}).time
     folder = user_path(run)
@@ -117,7 +128,15 @@ def resume(
         config.run = settings
 
         rival = state.get("rival") and Weights.model_validate(state["rival"])
-        opened = _open(stack, config, _recipe_to_resume(config, env), rival)
+        entry = registry().get("agent", config.about.agent)
+        dataset = data_to_resume(entry, config.about, data)
+        if env is None and agent_class(entry).offline and not (settings.evaluations or render):
+            recipe = replace(
+                without_env(entry, dataset), name=config.about.env, settings=config.env
+            )
+        else:
+            recipe = _recipe_to_resume(config, env)
+        opened = _open(stack, config, recipe, rival, dataset)
         opened.load_state_dict(state)
         if render:
             _watch(stack, opened)
@@ -130,9 +149,11 @@ def _given(**flags: Any) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def _open(stack: ExitStack, config: Config, recipe: Recipe, rival: Weights | None = None) -> Run:
+def _open(
+    stack: ExitStack, config: Config, recipe: Recipe, rival: Weights | None, data: Dataset | None
+) -> Run:
     stack.enter_context(torch_tuned(config.run.threads))
-    return stack.enter_context(closing(Run(config, recipe, rival)))
+    return stack.enter_context(closing(Run(config, recipe, rival, data)))
 
 
 def _watch(stack: ExitStack, run: Run) -> None:

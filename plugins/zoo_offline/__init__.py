@@ -1,0 +1,57 @@
+"""Learning from logged play: Minari datasets, offline agents, candidates and their evaluation.
+
+`collect`, `candidates`, `fit`, `apply_heads` and `ope` are public.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import zoo
+
+if TYPE_CHECKING:
+    from zoo_offline.collecting import collect
+    from zoo_offline.evaluation.ranking import ope
+    from zoo_offline.grid import apply_heads, candidates, fit
+
+__all__ = ["apply_heads", "candidates", "collect", "fit", "ope"]
+
+
+def __getattr__(name: str) -> Any:
+    """Every `zoo` command imports this module, and most need none of these."""
+    if name not in __all__:
+        raise AttributeError(f"module 'zoo_offline' has no attribute '{name}'")
+    home = {"collect": "collecting", "ope": "evaluation.ranking"}.get(name, "grid")
+    return getattr(import_module(f"zoo_offline.{home}"), name)
+
+
+@zoo.hookimpl
+def zoo_register_agents(register: Callable[..., None]) -> None:
+    for name, target, summary in (
+        ("bc", "cloning:BC", "Behaviour cloning, from --data"),
+        ("bcq", "q_learning:BCQ", "Q-learning among the actions that --data makes likely"),
+        ("cql", "q_learning:CQL", "Q-learning that distrusts actions outside --data"),
+        ("td3bc", "td3bc:TD3BC", "TD3 that stays close to the continuous actions of --data"),
+    ):
+        register(name, f"zoo_offline.agents.{target}", summary=summary)
+
+
+@zoo.hookimpl
+def zoo_register_policies(register: Callable[..., None]) -> None:
+    register("clone", "zoo_offline.agents.policies:Clone", summary="The actor of bc and td3bc")
+    register("q-values", "zoo_offline.agents.policies:QValues", summary="Of bcq and cql")
+
+
+@zoo.hookimpl
+def zoo_register_readers(register: Callable[..., None]) -> None:
+    register("minari", "zoo_offline.minari_files:read", summary="Minari's folders and local ids")
+
+
+@zoo.hookimpl
+def zoo_register_commands(register: Callable[..., None]) -> None:
+    for name, summary in (
+        ("collect", "Log play as Minari datasets."),
+        ("candidates", "Fit offline agents on datasets, and give each its heads."),
+        ("ope", "Rank candidates from logged data alone."),
+    ):
+        register(name, f"zoo_offline.commands:{name}", summary=summary)

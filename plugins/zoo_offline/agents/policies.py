@@ -1,0 +1,98 @@
+"""The policies of the offline agents."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+from scipy.special import softmax
+from torch import Tensor, nn
+
+import zoo
+from zoo.nn import Inputs
+from zoo_offline.agents.networks import Architecture, Network, Parts
+
+Array = NDArray[Any]
+
+
+class Clone(zoo.Policy):
+    """The actor gives logits, or continuous actions on a scale where the bounds are -1 and 1."""
+
+    kind = "clone"
+
+    def __init__(
+        self, observation_space: Space[Any], action_space: Any, critic: bool = False, **config: Any
+    ) -> None:
+        shape = Architecture(**config)
+        super().__init__(observation_space, action_space, **shape.model_dump(), critic=critic)
+        self.inputs = Inputs(observation_space, shape.normalize_observations)
+        shapes, size = self.inputs.shapes, spaces.flatdim(action_space)
+        self.actor = Network(shapes, size, shape)
+        self.critics = nn.ModuleList(Network(shapes, 1, shape, size) for _ in range(2 * critic))
+
+    @torch.no_grad()
+    def _outputs(self, observations: Any) -> Array:
+        parts = self.inputs.tensors(observations, self.actor.head.weight.device)
+        return np.asarray(self.actor(self.inputs(parts)).cpu())
+
+    def scores(self, observations: Any) -> Array | None:
+        discrete = isinstance(self.action_space, spaces.Discrete)
+        return self._outputs(observations) if discrete else None
+
+    def probabilities(self, observations: Any) -> Array | None:
+        logits = self.scores(observations)
+        return None if logits is None else softmax(logits.astype(float), axis=1)
+
+    def act(self, observations: Any, deterministic: bool) -> Array:
+        outputs, space = self._outputs(observations), self.action_space
+        if isinstance(space, spaces.Box):
+            centre, reach = centre_and_reach(space)
+            actions = centre + reach * np.tanh(outputs).reshape(-1, *space.shape)
+            return np.asarray(actions.clip(space.low, space.high), space.dtype)
+        noise = 0 if deterministic else self.rng.gumbel(size=outputs.shape)
+        return np.asarray((outputs + noise).argmax(1) + getattr(space, "start", 0), space.dtype)
+
+
+def centre_and_reach(space: spaces.Box) -> tuple[Array, Array]:
+    return space.low / 2 + space.high / 2, space.high / 2 - space.low / 2
+
+
+class QValues(zoo.Policy):
+    """Takes the action of the highest Q value, however it is asked to act.
+
+    With a `threshold`, it only looks at actions to which its clone of the behaviour policy gives
+    that share of the likeliest one's probability.
+    """
+
+    kind = "q-values"
+    action_space: spaces.Discrete[np.int64]
+
+    def __init__(
+        self, observation_space: Space[Any], action_space: Any, threshold: float = 0, **config: Any
+    ) -> None:
+        shape = Architecture(**config)
+        super().__init__(observation_space, action_space, **shape.model_dump(), threshold=threshold)
+        self.inputs = Inputs(observation_space, shape.normalize_observations)
+        layout = self.inputs.shapes, int(action_space.n), shape
+        self.q, self.threshold = Network(*layout), threshold
+        self.clone = Network(*layout) if threshold else None
+
+    def allowed_values(self, inputs: Parts) -> Tensor:
+        """Q values, with minus infinity for the actions that are ruled out."""
+        values: Tensor = self.q(inputs)
+        if not self.clone:
+            return values
+        logits = self.clone(inputs)
+        unlikely = logits - logits.amax(1, keepdim=True) < math.log(self.threshold)
+        return values.masked_fill(unlikely, -math.inf)
+
+    @torch.no_grad()
+    def scores(self, observations: Any) -> Array:
+        parts = self.inputs.tensors(observations, self.q.head.weight.device)
+        return np.asarray(self.allowed_values(self.inputs(parts)).cpu())
+
+    def act(self, observations: Any, deterministic: bool) -> Array:
+        space = self.action_space
+        return np.asarray(self.scores(observations).argmax(1) + space.start, space.dtype)

@@ -1,0 +1,110 @@
+"""`collect`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import count, product
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+from pydantic import Field
+
+import zoo
+from zoo.commands import user_path, validate
+from zoo_offline import minari_files
+from zoo_offline.names import require_distinct, several, slug
+
+StrPath = str | PathLike[str]
+
+
+class Options(zoo.Settings):
+    episodes: zoo.Count = Field(ge=1)
+    datasets: zoo.Count = Field(ge=1)
+    seed: int = Field(ge=0)
+
+
+def derived_seed(seed: int, *names: object) -> int:
+    """One of its own for each list of names, whatever else a call asks for."""
+    words = [seed, *(crc32(str(name).encode()) for name in names)]
+    return int(np.random.SeedSequence(words).generate_state(1)[0])
+
+
+def collect(
+    env: Any,
+    weights: StrPath | zoo.Policy | Sequence[StrPath | zoo.Policy] = (),
+    *,
+    episodes: int | str,
+    out: StrPath,
+    heads: str | Sequence[str] = (),
+    human: bool = False,
+    datasets: int | str = 1,
+    seed: int = 0,
+    opponent: StrPath | zoo.Policy | None = None,
+    max_steps: int | str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    trust_pickle: bool = False,
+    vec_normalize: StrPath | None = None,
+) -> dict[str, Any]:
+    """Write `datasets` datasets for each of `weights` under each of `heads`, and list them."""
+    options = validate(Options, {"episodes": episodes, "datasets": datasets, "seed": seed})
+    folder, players = (
+        user_path(out),
+        list(product(several(weights) or [None], several(heads) or [None])),
+    )
+    if not (several(weights) or human):
+        raise zoo.ZooError("Say who plays: --weights W, or --human.")
+    shared: dict[str, Any] = {"human": human, "opponent": opponent, "settings": settings}
+    shared |= {"trust_pickle": trust_pickle, "vec_normalize": vec_normalize}
+    names = ["human" if human else _behavior(*player) for player in players]
+    require_distinct(names, "behaviour policy", "Drop one, or rename its file or folder.")
+
+    def place(name: str, number: int) -> Path:
+        return folder / f"{slug(name)}-v{number}"
+
+    # A person's games cannot be played again, so they take the next ids that are free.
+    free = (number for number in count() if not (human and place("human", number).exists()))
+    ids = [next(free) for _ in range(options.datasets)]
+    if taken := [p for p in (place(*each) for each in product(names, ids)) if p.exists()]:
+        raise zoo.ZooError(f"{taken[0]} exists, and no dataset is overwritten. Change --out.")
+    minari_files.minari()
+    for who, head in [] if human else players:  # a mistake shows before anything is written
+        zoo.rollouts(env, who, head=head, episodes=1, max_steps=1, **shared)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise zoo.ZooError(f"Cannot create {folder}: {error.strerror}. Change --out.") from error
+
+    written = []
+    for (name, (who, head)), number in product(zip(names, players, strict=True), ids):
+        own: dict[str, Any] = {"episodes": options.episodes, "max_steps": max_steps}
+        own["seed"] = derived_seed(options.seed, name, number)
+        data = zoo.rollouts(env, who, head=head, **own, **shared)
+        minari_files.write(replace(data, behavior=name, id=number), place(name, number))
+        written.append(
+            {
+                "behavior": name,
+                "dataset_id": number,
+                "path": str(place(name, number)),
+                "episodes": len(data.lengths),
+                "steps": len(data),
+                "return": float(data.rewards.sum() / len(data.lengths)),
+                "probabilities": data.log_probabilities is not None,
+            }
+        )
+        if len(data.lengths) < options.episodes:  # the person quit
+            break
+    return {"out": str(folder), "datasets": written}
+
+
+def _behavior(weights: Any, head: str | None) -> str:
+    """The name of a run, a file or a policy, and then that of the head."""
+    if isinstance(weights, zoo.Policy):
+        name = weights.kind or type(weights).__name__
+    else:
+        path = user_path(weights).resolve()
+        path = path.parent if path.name == "best.safetensors" else path
+        name = path.stem if path.is_file() else path.name
+        name = f"{path.parent.name}-last" if path.name == "last.safetensors" else name
+    return f"{name}_{''.join(head.split()).casefold()}" if head else name

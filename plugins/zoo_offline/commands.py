@@ -1,0 +1,165 @@
+"""`zoo collect`, `zoo candidates` and `zoo ope`."""
+
+import shlex
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+import zoo_offline
+from zoo.commands import number, reports, set_option, table
+
+seed_option = click.option("--seed", type=int, metavar="S", default=0, show_default=True)
+behavior_option = click.option(
+    "--behavior", metavar="NAME", multiple=True, help="Only this behaviour policy's datasets."
+)
+id_option = click.option(
+    "--dataset-id", metavar="N", type=int, multiple=True, help="Only the datasets with this id."
+)
+
+
+def _show_datasets(result: dict[str, Any]) -> None:
+    rows = [
+        (d["behavior"], d["dataset_id"], d["episodes"], d["steps"], number(d["return"]), d["path"])
+        for d in result["datasets"]
+    ]
+    table(("behaviour policy", "id", "episodes", "steps", "return", "folder"), rows)
+    if not all(dataset["probabilities"] for dataset in result["datasets"]):
+        click.echo(
+            "Some have no action probabilities, so `zoo ope` has only DM for them. A policy "
+            "under a stochastic --head logs those."
+        )
+
+
+@click.command()
+@click.argument("env")
+@click.option("--weights", metavar="W", multiple=True, help="Who plays. May be repeated.")
+@click.option("--human", is_flag=True, help="Play it yourself.")
+@click.option(
+    "--head", "heads", metavar="H", multiple=True, help="Such as epsilon:0.3. May be repeated."
+)
+@click.option("--episodes", metavar="N", required=True, help="In each dataset.")
+@click.option("--datasets", metavar="N", default="1", help="For each W under each H.  [default: 1]")
+@seed_option
+@click.option("--out", metavar="DIR", required=True, help="It then serves as a DATASET or --data.")
+@click.option("--opponent", metavar="W", help="Who plays the other side of a two-player game.")
+@click.option("--max-steps", metavar="N", help="Cut episodes off after N steps.")
+@set_option
+@click.option("--trust-pickle", is_flag=True, help="Open an SB3 model.zip, and run any code in it.")
+@click.option("--vec-normalize", metavar="FILE", help="The VecNormalize statistics of that model.")
+@reports(_show_datasets)
+def collect(**arguments: Any) -> dict[str, Any]:
+    """Log play on ENV as Minari datasets, with each action's probability."""
+    return zoo_offline.collect(**arguments)
+
+
+def _show_candidates(result: dict[str, Any]) -> None:
+    keys = "behavior", "dataset_id", "name", "weights"
+    table(
+        ("behaviour policy", "id", "candidate", "weights"),
+        [[row[k] for k in keys] for row in result["candidates"]],
+    )
+    click.echo(f"Rank them with:\n  zoo ope DATASET --candidates {shlex.quote(result['out'])}")
+
+
+@click.command()
+@click.argument("data", metavar="DATASET...", nargs=-1, required=True)
+@click.option(
+    "--agent",
+    "agents",
+    metavar="A",
+    multiple=True,
+    required=True,
+    help="An offline agent, or LABEL=AGENT. May be repeated.",
+)
+@click.option(
+    "--head",
+    "heads",
+    metavar="H",
+    multiple=True,
+    default=["greedy"],
+    help="May be repeated.  [default: greedy]",
+)
+@behavior_option
+@id_option
+@click.option("--steps", metavar="N", help="Updates in each fit.  [default: its preset's]")
+@seed_option
+@click.option("--out", metavar="DIR", required=True, help="Finished fits in it are skipped.")
+@set_option
+@reports(_show_candidates)
+def candidates(**arguments: Any) -> dict[str, Any]:
+    """Fit each agent on each dataset, and write a weights file for each head on each fit.
+
+    --set agent.KEY=VALUE goes to every agent, and --set LABEL.KEY=VALUE to one.
+    """
+    return zoo_offline.candidates(**arguments)
+
+
+def _show_ranking(result: dict[str, Any]) -> None:
+    from zoo_offline.evaluation.drawing import labels
+
+    rows, notes = result["candidates"], defaultdict(list)
+    names, truth = list(rows[0]["estimates"]), ["truth"] * ("estimators" in result)
+    click.echo(
+        f"Return over {result['horizon']:,} steps with gamma {result['gamma']:g}, ranked by "
+        f"{result['ranked_by']}. The {result['episodes']:,} logged episodes have "
+        f"{number(result['logged']['value'])}."
+    )
+    cells = []
+    for label, row in zip(labels(rows), rows, strict=True):
+        values = [*(row["estimates"][name] for name in names), *(row[key] for key in truth)]
+        size = number(row["effective_sample_size"] and round(row["effective_sample_size"], 1))
+        cells.append([label, *(_short(each["value"]) for each in values), size])
+        reasons = {f"No estimate, as {e['reason']}" for e in values if e.get("reason")}
+        for note in [*reasons, *(f"Warning: {warning}" for warning in row["warnings"])]:
+            notes[note].append(label)
+    table(("candidate", *names, *truth, "effective episodes"), cells)
+    if truth:
+        tops = list(max((each["regret"] for each in result["estimators"].values()), key=len))
+        click.echo()
+        table(
+            ("estimator", "squared error", "Spearman", *(f"regret@{k}" for k in tops)),
+            [
+                (
+                    name,
+                    _short(s["squared_error"]),
+                    _short(s["spearman"]),
+                    *(_short(s["regret"].get(k)) for k in tops),
+                )
+                for name, s in result["estimators"].items()
+            ],
+        )
+    lines = [
+        f"{note}: {'all' if len(who) == len(rows) else ', '.join(who)}."
+        for note, who in notes.items()
+    ]
+    table(("",), [[line] for line in ["", *lines, *(f"Warning: {w}." for w in result["warnings"])]])
+    click.echo(f"Drawn to {result['plot']}, with intervals.")
+
+
+def _short(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return number(value) if abs(value) < 1e6 else f"{value:.2g}"
+
+
+@click.command()
+@click.argument("data", metavar="DATASET", nargs=-1, required=True)
+@click.option("--candidates", metavar="DIR", required=True, help="The --out of `zoo candidates`.")
+@click.option("--gamma", type=float, metavar="G", default=0.99, show_default=True)
+@click.option("--truth", is_flag=True, help="Also play each candidate, and score the estimators.")
+@click.option("--env", metavar="ENV", help="Where to play for --truth.  [default: the data's env]")
+@click.option("--episodes", metavar="N", default="200", show_default=True, help="For --truth.")
+@click.option("--by", metavar="NAME", help="The estimator that ranks.  [default: SNDR, or else DM]")
+@behavior_option
+@id_option
+@click.option(
+    "--steps", metavar="N", default="5000", show_default=True, help="Of fitted Q evaluation."
+)
+@seed_option
+@click.option("--out", metavar="FILE", help="The plot.  [default: ope.png among the candidates]")
+@reports(_show_ranking)
+def ope(out: str | None, **arguments: Any) -> dict[str, Any]:
+    """Rank candidates by seven estimates of their return, from the episodes in DATASET alone."""
+    return zoo_offline.ope(out=out or Path(arguments["candidates"], "ope.png"), **arguments)

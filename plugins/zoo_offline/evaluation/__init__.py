@@ -1,0 +1,1 @@
+"""Off-policy evaluation: what a candidate would score, from another policy's episodes."""

@@ -1,0 +1,207 @@
+"""`ope`."""
+
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+import zoo
+from zoo.commands import user_path, validate
+from zoo_offline.collecting import StrPath, derived_seed
+from zoo_offline.evaluation import drawing
+from zoo_offline.evaluation.estimators import NAMES, Estimators, Steps, with_intervals
+from zoo_offline.evaluation.fitted_q import FittedQ, in_chunks, seeded
+from zoo_offline.evaluation.scoring import score
+from zoo_offline.grid import Data, Ids, Names
+from zoo_offline.manifest import Manifest
+from zoo_offline.names import selected, several
+
+RESAMPLES = 500
+FEW_EPISODES = 10  # effective ones, below which importance sampling says little
+
+
+class Options(zoo.Settings):
+    gamma: float = Field(ge=0, le=1)
+    by: str
+    steps: zoo.Count = Field(ge=1)
+    episodes: zoo.Count = Field(ge=2)
+    seed: int = Field(ge=0)
+
+
+def ope(
+    data: Data,
+    candidates: StrPath,
+    *,
+    gamma: float = 0.99,
+    truth: bool = False,
+    env: Any = None,
+    episodes: int | str = 200,
+    by: str | None = None,
+    behavior: Names = (),
+    dataset_id: Ids = (),
+    steps: int | str = 5000,
+    seed: int = 0,
+    out: StrPath | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Estimate each candidate's return from all the selected datasets' episodes, best first.
+
+    `steps` are those of fitted Q evaluation. With `truth`, each also plays `episodes` on `env`,
+    by default the data's. `out` is a picture to draw.
+    """
+    given = {"gamma": gamma, "steps": steps, "episodes": episodes, "seed": seed}
+    options, folder = validate(Options, given | {"by": (by or "").upper()}), user_path(candidates)
+    if by and options.by not in NAMES:
+        raise zoo.ZooError(f"There is no estimator '{by}'. Choose from: {', '.join(NAMES)}.")
+    if out is not None:
+        drawing.check_name(user_path(out))
+    logged = zoo.Dataset.join(selected(zoo.Dataset.read(*several(data)), behavior, dataset_id))
+    horizon, entries = int(logged.lengths.max()), Manifest.read(folder).candidates
+    if not entries:
+        raise zoo.ZooError(f"{folder} holds no candidate. Run `zoo candidates` to its end.")
+    policies = [_load(folder / entry.file, logged) for entry in entries]
+    played = {"env": _env(env, logged), "max_steps": horizon, "seed": options.seed} if truth else {}
+    if truth:
+        played["settings"] = {"env": logged.env_settings if env in (None, logged.env) else {}}
+        zoo.rollouts(weights=policies[0], episodes=1, **played)
+
+    rows: list[dict[str, Any]] = []
+    for number, (entry, policy) in enumerate(zip(entries, policies, strict=True), 1):
+        if progress:
+            print(
+                f"{number}/{len(entries)}: {entry.name}, fitted on {entry.behavior}",
+                file=sys.stderr,
+            )
+        row: dict[str, Any] = entry.described() | {"weights": str(folder / entry.file)}
+        row |= estimate(
+            logged,
+            policy,
+            options.gamma,
+            options.steps,
+            derived_seed(options.seed, entry.file.as_posix()),
+        )
+        if truth:
+            own = zoo.rollouts(weights=policy, episodes=options.episodes, **played)
+            row["truth"] = _mean_return(own, options.gamma)
+        rows.append(row)
+
+    ranked_by = options.by or _trusted(rows)
+    rows.sort(
+        key=lambda row: (
+            -(v if (v := row["estimates"][ranked_by]["value"]) is not None else -math.inf)
+        )
+    )
+    result: dict[str, Any] = {
+        "gamma": options.gamma,
+        "horizon": horizon,
+        "episodes": len(logged.lengths),
+    }
+    result |= {"logged": _mean_return(logged, options.gamma), "ranked_by": ranked_by}
+    result |= {"candidates": rows, "warnings": _data_warnings(logged)}
+    if truth:
+        truths = [row["truth"]["value"] for row in rows]
+        result["estimators"] = {
+            n: score([r["estimates"][n]["value"] for r in rows], truths) for n in NAMES
+        }
+    return result | {"plot": out and str(drawing.draw(result, user_path(out)))}
+
+
+def _load(file: Path, data: zoo.Dataset) -> zoo.Policy:
+    policy = zoo.load(file)
+    data.require_spaces(policy.observation_space, policy.action_space, str(file))
+    if not isinstance(policy, zoo.Head):
+        raise zoo.ZooError(f"{file} has no head. Run `zoo candidates` again.")
+    return policy
+
+
+def _env(given: Any, data: zoo.Dataset) -> Any:
+    if given is None and (":" in data.env or data.env in ("unknown", "<factory>")):
+        raise zoo.ZooError(
+            f"--truth needs --env here. The data's env is '{data.env}', and zoo imports nothing "
+            "that a file names."
+        )
+    return data.env if given is None else given
+
+
+def estimate(
+    data: zoo.Dataset, policy: zoo.Policy, gamma: float, updates: int, seed: int
+) -> dict[str, Any]:
+    """One candidate's estimates, their effective sample size, and what speaks against them."""
+    policy.rng, rng = np.random.default_rng(seed).spawn(2)
+    with seeded(seed):
+        fitted = FittedQ(data, policy, gamma)
+        fitted.fit(updates, rng)
+        q, v = fitted.values()
+        log_ratios, lacking = _log_ratios(data, policy)
+    estimators = Estimators(Steps(data.episodes, data.times, data.rewards, q, v, log_ratios), gamma)
+    found, effective = (
+        with_intervals(estimators, len(data.lengths), RESAMPLES, rng),
+        estimators.effective_episodes(),
+    )
+    reason = lacking or (
+        "it would have played none of the logged episodes"
+        if effective == 0
+        else "its weights overflow"
+    )
+    estimates = {}
+    for name in NAMES:
+        value, interval = found.get(name, (math.nan, None))
+        undefined = {"value": None, "ci95": None, "reason": reason}
+        estimates[name] = (
+            {"value": value, "ci95": interval, "reason": None}
+            if math.isfinite(value)
+            else undefined
+        )
+    warnings = []
+    if effective is not None and effective < FEW_EPISODES:
+        warnings.append(
+            f"the effective sample is under {FEW_EPISODES} episodes, too few for all but DM"
+        )
+    if log_ratios is not None and _lacks_support(log_ratios):
+        warnings.append(
+            "it takes actions that the behaviour policy never does, which biases every estimate"
+        )
+    return {"estimates": estimates, "effective_sample_size": effective, "warnings": warnings}
+
+
+def _log_ratios(data: zoo.Dataset, policy: zoo.Policy) -> tuple[Any, str | None]:
+    """log(pi / b) for each step, or else why there is none."""
+
+    def own(steps: Any) -> Any:
+        return policy.log_probabilities(data.observed(data.rows[steps]), data.actions[steps])
+
+    if data.log_probabilities is None:
+        return None, "the data has no action probabilities"
+    if own(np.arange(1)) is None:
+        return None, "a deterministic policy with continuous actions has no density"
+    return in_chunks(own, np.arange(len(data))) - data.log_probabilities, None
+
+
+def _lacks_support(log_ratios: Any) -> bool:
+    """The mean of pi / b is the share of pi's probability that lies where b has any."""
+    ratios = np.exp(log_ratios.clip(max=300))
+    return bool(ratios.mean() + 4 * ratios.std() / math.sqrt(len(ratios)) < 1 - 1e-6)
+
+
+def _trusted(rows: list[dict[str, Any]]) -> str:
+    """SNDR if every candidate has enough effective episodes for it, and otherwise DM."""
+    enough = all((row["effective_sample_size"] or 0) >= FEW_EPISODES for row in rows)
+    return "SNDR" if enough else "DM"
+
+
+def _data_warnings(data: zoo.Dataset) -> list[str]:
+    early = ~data.terminations[data.lengths.cumsum() - 1] & (data.lengths < data.lengths.max())
+    if not early.any():
+        return []
+    return [
+        f"{early.sum()} episodes were cut off before the horizon, and count as ended in all but DM"
+    ]
+
+
+def _mean_return(data: zoo.Dataset, gamma: float) -> dict[str, Any]:
+    returns = np.bincount(data.episodes, gamma**data.times * data.rewards)
+    mean, reach = returns.mean(), 1.96 * returns.std() / math.sqrt(max(len(returns) - 1, 1))
+    return {"value": float(mean), "ci95": [float(mean - reach), float(mean + reach)]}

@@ -1,0 +1,194 @@
+"""Candidates: each algorithm fitted on each dataset, under each head."""
+
+import sys
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+import zoo
+from zoo.commands import user_path
+from zoo_offline.collecting import derived_seed
+from zoo_offline.manifest import Candidate, Fit, Manifest
+from zoo_offline.names import require_distinct, selected, several, slug
+
+StrPath = str | PathLike[str]
+Data = StrPath | zoo.Dataset | Sequence[StrPath | zoo.Dataset]
+Names = str | Sequence[str]
+Ids = int | Sequence[int]
+SECTIONS = "agent", "env", "run"
+
+
+def candidates(
+    data: Data, agents: Names, heads: Names = "greedy", *, out: StrPath, **options: Any
+) -> dict[str, Any]:
+    """`fit`, whose options it takes, and then `apply_heads` to those fits."""
+    jobs, heads = _plan(data, agents, user_path(out), **options), several(heads)
+    for job in jobs:
+        _headed(_Blank(job.data.observation_space, job.data.action_space), heads)
+    fits = _run(jobs, user_path(out), options.get("progress", True))
+    return fits | _apply(user_path(out), [job.fit for job in jobs], heads)
+
+
+def fit(data: Data, agents: Names, *, out: StrPath, **options: Any) -> dict[str, Any]:
+    """Fit each agent on each dataset. A finished fit is skipped, and a stopped one resumed.
+
+    An agent is NAME or LABEL=NAME. The options are `behavior` and `dataset_id`, which select
+    datasets, `steps`, `seed`, `progress`, and `settings` such as `{"agent.gamma": 0.9}` for all
+    and `{"LABEL.alpha": 5}` for one.
+    """
+    jobs = _plan(data, agents, user_path(out), **options)
+    return _run(jobs, user_path(out), options.get("progress", True))
+
+
+def apply_heads(
+    folder: StrPath, heads: Names, *, behavior: Names = (), dataset_id: Ids = ()
+) -> dict[str, Any]:
+    """Write a weights file for each head on each fit in `folder`."""
+    fits = Manifest.read(user_path(folder)).fits
+    return _apply(user_path(folder), selected(fits, behavior, dataset_id), several(heads))
+
+
+@dataclass
+class Job:
+    fit: Fit
+    agent: str
+    data: zoo.Dataset
+    arguments: dict[str, Any]  # of zoo.train
+
+
+def _plan(
+    data: Data,
+    agents: Names,
+    out: Path,
+    *,
+    behavior: Names = (),
+    dataset_id: Ids = (),
+    steps: int | str | None = None,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    progress: bool = True,
+) -> list[Job]:
+    """Every argument is checked here, before the first fit."""
+    algorithms = _algorithms(several(agents), settings or {})
+    if seed < 0:
+        raise zoo.ZooError(f"--seed is 0 or more, and not {seed}.")
+    Manifest.read_or_new(out)
+    datasets = selected(zoo.Dataset.read(*several(data)), behavior, dataset_id)
+    names = [f"{each.behavior}, id {each.id}" for each in datasets]
+    require_distinct(names, "dataset", "Give one of them, or fit each to an --out of its own.")
+    jobs = []
+    for dataset, (label, agent, own) in product(datasets, algorithms):
+        entry = Fit(behavior=dataset.behavior, id=dataset.id, algorithm=label)
+        arguments: dict[str, Any] = {"data": dataset, "steps": steps, "settings": own}
+        arguments["seed"] = derived_seed(seed, dataset.behavior, dataset.id, label)
+        config = zoo.train(agent, dry_run=True, **arguments)
+        _require_same(out / entry.run, config)
+        jobs.append(Job(entry, agent, dataset, arguments))
+    return jobs
+
+
+def _algorithms(
+    agents: Sequence[str], settings: Mapping[str, Any]
+) -> list[tuple[str, str, dict[str, Any]]]:
+    """The label, the agent and the settings of each."""
+    if not agents:
+        raise zoo.ZooError("Name at least one --agent, such as bc.")
+    named = [
+        (label.strip().casefold(), (agent or label).strip())
+        for label, _, agent in (each.partition("=") for each in agents)
+    ]
+    labels = [label for label, _ in named]
+    require_distinct(labels, "algorithm", "Give each a label, as in --agent strict=cql.")
+    shared, own = {}, {label: dict[str, Any]() for label in labels}
+    for key, value in settings.items():
+        section, _, name = key.partition(".")
+        if section.casefold() in own:
+            own[section.casefold()][f"agent.{name}"] = value
+        elif section.casefold() in SECTIONS:
+            shared[key] = value
+        else:
+            raise zoo.ZooError(
+                f"The setting '{key}' has to start with agent. or run. for all fits, or with one "
+                f"of: {', '.join(labels)}."
+            )
+    for label, agent in named:
+        if label in SECTIONS or not label or slug(label) != label:
+            raise zoo.ZooError(
+                f"'{label}' cannot be a label. Use a word other than agent, env and run."
+            )
+        if not zoo.lookup("agent", agent).offline:
+            raise zoo.ZooError(
+                f"{agent} needs an env to play in. Use an offline agent, such as bc."
+            )
+    return [(label, agent, shared | own[label]) for label, agent in named]
+
+
+def _require_same(run: Path, config: Mapping[str, Any]) -> None:
+    """A fit that is there already has to be the one that is asked for."""
+    if not (run / "config.toml").is_file():
+        return
+    stored = tomllib.loads((run / "config.toml").read_text(encoding="utf-8"))
+    wanted = [("about", "agent"), ("about", "data_sha256"), ("run", "steps"), ("run", "seed")]
+    for table, key in wanted + [("agent", key) for key in stored["agent"]]:
+        if stored[table][key] != config[table].get(key):
+            what = "data" if key == "data_sha256" else f"{table}.{key}".removeprefix("about.")
+            raise zoo.ZooError(f"{run} was fitted with other {what}. Change the label or --out.")
+
+
+def _run(jobs: Sequence[Job], out: Path, progress: bool) -> dict[str, Any]:
+    rows = []
+    Manifest.add(out)
+    for number, job in enumerate(jobs, 1):
+        run, there = out / job.fit.run, Manifest.read(out).fits
+        skipped = job.fit in there and (run / "last.safetensors").is_file()
+        if progress:
+            state = "is done" if skipped else "is being fitted"
+            print(f"{number}/{len(jobs)}: {job.fit} {state}", file=sys.stderr)
+        if not skipped and (run / "checkpoint.safetensors").is_file():
+            zoo.resume(run, data=job.data, progress=progress)
+        elif not skipped:
+            zoo.train(job.agent, out=run, progress=progress, **job.arguments)
+        Manifest.add(out, fits=[job.fit])
+        rows.append(job.fit.described() | {"run": str(run), "skipped": skipped})
+    return {"out": str(out), "fits": rows}
+
+
+class _Blank(zoo.Policy):
+    """Stands in for a fit that is yet to come, so that heads can say whether they would suit it."""
+
+    def act(self, observations: Any, deterministic: bool) -> Any:
+        return np.array([self.action_space.sample()])
+
+    def scores(self, observations: Any) -> Any:
+        space = self.action_space
+        return np.zeros((1, space.n)) if isinstance(space, spaces.Discrete) else None
+
+
+def _headed(policy: zoo.Policy, heads: Sequence[str]) -> list[zoo.Head]:
+    if not heads:
+        raise zoo.ZooError("Name at least one --head, such as greedy.")
+    made = [zoo.Head.on(policy, head) for head in heads]
+    require_distinct([head.name for head in made], "head", "Drop one.")
+    return made
+
+
+def _apply(out: Path, fits: Sequence[Fit], heads: Sequence[str]) -> dict[str, Any]:
+    if not fits:
+        raise zoo.ZooError(f"{out} holds no finished fit. Run `zoo candidates` to its end.")
+    made = [
+        (Candidate(**dict(fit), head=head.name), head)
+        for fit in fits
+        for head in _headed(zoo.load(out / fit.run / "last.safetensors"), heads)
+    ]
+    for candidate, policy in made:
+        zoo.save(policy, out / candidate.file)
+    Manifest.add(out, candidates=[candidate for candidate, _ in made])
+    rows = [each.described() | {"weights": str(out / each.file)} for each, _ in made]
+    return {"out": str(out), "candidates": rows}

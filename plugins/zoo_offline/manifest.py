@@ -1,0 +1,88 @@
+"""candidates.json, which lists a folder's finished fits and its candidates."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock
+from pydantic import BaseModel, Field
+
+import zoo
+from zoo.commands import replacing
+from zoo_offline.names import slug
+
+NAME, FORMAT = "candidates.json", 1
+
+
+class Fit(BaseModel):
+    """Paths follow from the names, so the file cannot point outside its folder."""
+
+    behavior: str
+    id: int = Field(ge=0)
+    algorithm: str
+
+    def __str__(self) -> str:
+        return f"{self.algorithm} on {self.behavior}, id {self.id},"
+
+    @property
+    def run(self) -> Path:
+        return Path(slug(self.behavior), str(self.id), "fits", slug(self.algorithm))
+
+    def described(self) -> dict[str, Any]:
+        return {"behavior": self.behavior, "dataset_id": self.id, "algorithm": self.algorithm}
+
+
+class Candidate(Fit):
+    head: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.algorithm}_{self.head}"
+
+    @property
+    def file(self) -> Path:
+        return self.run.parents[1] / f"{slug(self.name)}.safetensors"
+
+    def described(self) -> dict[str, Any]:
+        return {"name": self.name, **super().described(), "head": self.head}
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    fits: list[Fit] = []
+    candidates: list[Candidate] = []
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        if not (folder / NAME).is_file():
+            raise zoo.ZooError(f"{folder} has no {NAME}. Give the --out of `zoo candidates`.")
+        try:
+            text = (folder / NAME).read_text(encoding="utf-8-sig")
+            if _Version.model_validate_json(text).format > FORMAT:
+                raise zoo.ZooError(f"{folder} is from a newer zoo. Upgrade zoo to open it.")
+            return cls.model_validate_json(text)
+        except (OSError, ValueError) as error:
+            raise zoo.ZooError(
+                f"{folder / NAME} is damaged. Delete it, and run `zoo candidates` again."
+            ) from error
+
+    @classmethod
+    def read_or_new(cls, folder: Path) -> Self:
+        if folder.exists() and not folder.is_dir():
+            raise zoo.ZooError(f"{folder} is not a folder. Change --out.")
+        return cls.read(folder) if (folder / NAME).exists() else cls()
+
+    @classmethod
+    def add(
+        cls, folder: Path, fits: Sequence[Fit] = (), candidates: Sequence[Candidate] = ()
+    ) -> None:
+        """Several processes may fill one folder, each with fits of its own."""
+        with FileLock(folder / ".lock"), replacing(folder / NAME) as partial:
+            now = cls.read_or_new(folder)
+            now.fits += [fit for fit in fits if fit not in now.fits]
+            now.candidates += [each for each in candidates if each not in now.candidates]
+            partial.write_text(now.model_dump_json(indent=1), encoding="utf-8")
+
+
+class _Version(BaseModel):
+    format: int

@@ -1,0 +1,171 @@
+"""Datasets on disk, in Minari's layout: FOLDER/data/metadata.json beside main_data.hdf5."""
+
+import json
+import re
+import shutil
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.envs.registration import EnvSpec
+from pydantic import BaseModel, Field
+
+import zoo
+
+FORMAT = 1
+METADATA, LOG_PROBABILITY = "metadata.json", "log_probability"
+
+
+class Origin(BaseModel):
+    """The "zoo" entry of the metadata."""
+
+    format: int = FORMAT
+    behavior: str
+    id: int = Field(ge=0)
+    env: str
+    env_settings: dict[str, Any] = {}
+
+
+def minari(module: str = "") -> Any:
+    try:
+        import_module("h5py")
+        return import_module(f"minari.{module}".strip("."))
+    except ImportError as error:
+        raise zoo.ZooError(
+            f"Datasets need Minari ({error}). Install it with: pip install 'zoo-rl[offline]'"
+        ) from error
+
+
+def _storage() -> Any:
+    return minari("dataset.minari_storage").MinariStorage
+
+
+def read(source: Path) -> list[zoo.Dataset]:
+    """Every dataset in or under a folder, or under an id in Minari's local store."""
+    if source.is_file() and (source.parent / METADATA).is_file():
+        source = source.parent
+    if not source.exists() and re.fullmatch(r"[-\w/]+", source.as_posix()) and not source.anchor:
+        source = minari("storage.datasets_root_dir").get_dataset_path(source.as_posix())
+    found = [
+        file.parent.resolve()
+        for file in sorted(source.rglob(METADATA))
+        if not any(part.startswith(".") for part in file.relative_to(source).parts)
+        and (file.parent.resolve().name == "data" or any(file.parent.glob("*.hdf5")))
+    ]
+    return sorted(map(_read_one, found), key=lambda data: (data.behavior, data.id))
+
+
+def _read_one(folder: Path) -> zoo.Dataset:
+    storage = _storage()
+    try:
+        metadata = json.loads((folder / METADATA).read_text(encoding="utf-8"))
+        if not {"observation_space", "action_space"} <= set(metadata):
+            # Minari would find them out by importing whatever its env_spec names.
+            raise zoo.ZooError(f"The dataset {folder} does not record its spaces. Save it anew.")
+        origin, opened = _origin(metadata, folder), storage.read(folder)
+        episodes = list(opened.get_episodes(range(metadata["total_episodes"])))
+        if not episodes:
+            raise zoo.ZooError(f"The dataset {folder} is empty. Collect it again.")
+        lengths = [len(episode["rewards"]) for episode in episodes]
+        logged: Any = [(episode["infos"] or {}).get(LOG_PROBABILITY) for episode in episodes]
+        known = all(column is not None for column in logged)
+        number = spaces.Box(-np.inf, np.inf, ())
+
+        def column(name: str, space: Space[Any], more: int = 0) -> Any:
+            return _joined(space, [e.pop(name) for e in episodes], [n + more for n in lengths])
+
+        return zoo.Dataset(
+            opened.observation_space,
+            opened.action_space,
+            observations=column("observations", opened.observation_space, 1),
+            actions=column("actions", opened.action_space),
+            rewards=column("rewards", number).astype(float),
+            terminations=column("terminations", number).astype(bool),
+            lengths=np.array(lengths),
+            log_probabilities=_joined(number, [c[1:] for c in logged], lengths) if known else None,
+            sources=(str(folder),),
+            **origin.model_dump(exclude={"format"}),
+        )
+    except zoo.ZooError:
+        raise
+    except ImportError as error:
+        raise zoo.ZooError(
+            f"The dataset {folder} is in a format that needs more: {error}"
+        ) from error
+    except Exception as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        raise zoo.ZooError(
+            f"The dataset {folder} is damaged ({cause}). Get a fresh copy."
+        ) from error
+
+
+def _origin(metadata: dict[str, Any], folder: Path) -> Origin:
+    if "zoo" in metadata:
+        if metadata["zoo"]["format"] > FORMAT:
+            raise zoo.ZooError(f"The dataset {folder} is from a newer zoo. Upgrade zoo to open it.")
+        return Origin(**metadata["zoo"])
+    named = re.fullmatch(r"(.*?)(?:-v(\d+))?", metadata.get("dataset_id", folder.parent.name))
+    name, version = named.groups("0") if named else ("unknown", "0")
+    env = json.loads(metadata.get("env_spec") or "{}").get("id", "unknown")
+    return Origin(behavior=name, id=int(version), env=env)
+
+
+def _joined(space: Space[Any], episodes: list[Any], rows: list[int]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {k: _joined(part, [e[k] for e in episodes], rows) for k, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_joined(s, [e[i] for e in episodes], rows) for i, s in enumerate(space.spaces))
+    for number, (episode, due) in enumerate(zip(episodes, rows, strict=True)):
+        if len(episode) != due:
+            raise ValueError(f"episode {number} has a column of {len(episode)} rows, and not {due}")
+    return np.concatenate(episodes)
+
+
+def write(data: zoo.Dataset, folder: Path) -> None:
+    """`folder` appears only once it is whole. Its name is the dataset's Minari id."""
+    partial = folder.absolute().with_name(f".partial-{folder.name}")  # Minari takes no other path
+    buffer = minari("data_collector")
+    origin = Origin(
+        behavior=data.behavior, id=data.id, env=data.env, env_settings={**data.env_settings}
+    )
+    starts = data.lengths.cumsum() - data.lengths
+
+    def episode(number: int) -> Any:
+        steps = slice(starts[number], starts[number] + data.lengths[number])
+        ended, known = data.terminations[steps], data.log_probabilities
+        return buffer.EpisodeBuffer(
+            observations=data.observed(slice(steps.start + number, steps.stop + number + 1)),
+            actions=data.actions[steps],
+            rewards=data.rewards[steps],
+            terminations=ended,
+            truncations=(np.arange(len(ended)) == len(ended) - 1) & ~ended,
+            infos={} if known is None else {LOG_PROBABILITY: np.r_[0.0, known[steps]]},
+        )
+
+    try:
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
+        given = data.observation_space, data.action_space, _spec(data)
+        storage = _storage().new(partial / "data", *given, jpeg_encoding=False)
+        names = {"dataset_id": folder.name, "algorithm_name": data.behavior}
+        versions = {"minari_version": minari().__version__, "zoo": origin.model_dump(mode="json")}
+        storage.update_metadata(names | versions)
+        storage.update_episodes(map(episode, range(len(data.lengths))))
+        partial.rename(folder)
+    except OSError as error:
+        raise zoo.ZooError(f"Cannot write {folder}: {error}. Choose another --out.") from error
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _spec(data: zoo.Dataset) -> EnvSpec | None:
+    """What Minari's `recover_environment` builds: zoo's env, unless Gymnasium's own will do."""
+    spec = gymnasium.registry.get(data.env)
+    if spec and isinstance(spec.entry_point, str) and not data.env_settings:
+        return spec
+    if not re.fullmatch(r"([\w-]+/)?[\w.-]+", data.env):
+        return None
+    return EnvSpec(data.env, "zoo:make", kwargs={"env": data.env, **data.env_settings})

@@ -1,0 +1,195 @@
+import json
+import math
+import shutil
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import gymnasium
+import h5py
+import minari
+import numpy as np
+import pygame
+import pytest
+from minari.data_collector import EpisodeBuffer
+
+import toys
+import zoo
+import zoo_offline
+from zoo.envs.spaces import leaves
+from zoo.show.window import Window
+
+
+@pytest.fixture(autouse=True)
+def _own_store(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "store"))
+
+
+@pytest.fixture
+def folder():
+    zoo_offline.collect("CartPole-v1", "random", episodes=3, out="data")
+    return Path("data/random-v0/data")
+
+
+@pytest.mark.parametrize(("settings", "last"), [({"length": 3}, True), ({"time_limit": 3}, False)])
+def test_episodes_keep_their_last_observation_and_how_they_ended(settings, last):
+    data = zoo.rollouts(toys.Clock, "random", episodes=20, settings={"env": settings})
+    assert data.observations.ravel().tolist() == [0, 1, 2, 3] * 20
+    assert data.observed(data.rows).ravel().tolist() == data.times.tolist() == [0, 1, 2] * 20
+    assert data.terminations.tolist() == [False, False, last] * 20
+    assert data.log_probabilities == pytest.approx([math.log(0.5)] * 60)
+
+
+def test_rollouts_are_the_episodes_that_eval_scores():
+    given = {"head": "epsilon:0.2", "episodes": 300, "seed": 3}
+    data, scores = zoo.rollouts("snake", **given), zoo.evaluate("snake", **given)["metrics"]
+    assert data.rewards.sum() / 300 == pytest.approx(scores["return"]["mean"])
+    greedy = zoo.load("a2c-snake").act(data.observed(data.rows), True) == data.actions
+    assert np.exp(data.log_probabilities) == pytest.approx(0.8 * greedy + 0.2 / 3)
+
+
+def test_minari_opens_each_dataset_of_each_behaviour_policy(command):
+    words = "--weights=greedy", "--weights=a2c-snake", "--head=epsilon:0.3", "--head=epsilon:1"
+    words += "--episodes=4", "--datasets=2", "--set=env.size=6", "--max-steps=5", "--out=store"
+    rows = command("collect", "snake", *words, "--json")["datasets"]
+    assert len(minari.list_local_datasets()) == len(rows) == 8
+    assert len({data.digest for data in zoo.Dataset.read("store")}) == 8
+    theirs = minari.load_dataset("greedy_epsilon-0_3-v1")
+    assert theirs.recover_environment().unwrapped.render_mode is None
+    for episode in theirs:
+        assert (
+            len(episode.observations) == len(episode.infos["log_probability"]) == len(episode) + 1
+        )
+        assert set(np.exp(episode.infos["log_probability"][1:]).round(6)) <= {0.1, 0.8}
+        assert (episode.terminations ^ episode.truncations).nonzero()[0] == [len(episode) - 1]
+    [ours] = zoo.Dataset.read("greedy_epsilon-0_3-v1")
+    assert (ours.behavior, ours.id, ours.env_settings["size"]) == ("greedy_epsilon:0.3", 1, 6)
+
+
+@pytest.mark.parametrize("observations", toys.OBSERVATIONS)
+def test_any_observation_comes_back_exactly(observations, monkeypatch):
+    kept, rollouts = [], zoo.rollouts
+    monkeypatch.setattr(
+        zoo, "rollouts", lambda *a, **k: kept.append(rollouts(*a, **k)) or kept[-1], raising=False
+    )
+    zoo_offline.collect(toys.cue(observations, "lopsided Box"), "random", episodes=4, out="my data")
+    [data], space = zoo.Dataset.read("my data"), kept[-1].observation_space
+    for (_, a), (_, b) in zip(
+        *(leaves(space, d.observations) for d in (data, kept[-1])), strict=True
+    ):
+        np.testing.assert_array_equal(a, b)
+    assert np.exp(data.log_probabilities) == pytest.approx([1 / 8] * 4)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("source", ["lab/pole-v2", "store/lab/pole-v2", "store/lab/pole-v2/data"])
+def test_a_dataset_that_minari_wrote_trains_by_id_or_path(command, source):
+    episode = EpisodeBuffer(
+        observations=np.zeros((3, 4), np.float32),
+        actions=np.array([1, 1]),
+        rewards=[1, 1],
+        terminations=[False, True],
+        truncations=[False, False],
+    )
+    minari.create_dataset_from_buffers("lab/pole-v2", [episode], gymnasium.make("CartPole-v1"))
+    [data] = zoo.Dataset.read(source)
+    assert (data.behavior, data.id, data.env) == ("lab/pole", 2, "CartPole-v1")
+    assert data.log_probabilities is None
+    run = command("train", "bc", "--data", source, "--steps=20", "--json")["run"]
+    assert zoo.load(run).predict(np.zeros(4))[0] == 1
+
+
+def edit(folder, **changes):
+    metadata = json.loads((folder / "metadata.json").read_text()) | changes
+    (folder / "metadata.json").write_text(
+        json.dumps({k: v for k, v in metadata.items() if v != ""})
+    )
+
+
+def poke(folder, name, value):
+    with h5py.File(folder / "main_data.hdf5", "a") as file:
+        column = file[f"episode_1/{name}"]
+        column.resize(2, axis=0) if value is None else column.__setitem__(1, value)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (partial(poke, name="observations", value=np.nan), "observations hold NaN"),
+        (partial(poke, name="rewards", value=np.inf), "rewards hold NaN or infinity"),
+        (partial(poke, name="infos/log_probability", value=-np.inf), "log-probabilities hold"),
+        (partial(poke, name="actions", value=2), "actions lie outside Discrete(2)"),
+        (partial(poke, name="actions", value=None), "episode 1 has a column of 2 rows"),
+        (partial(edit, total_episodes=0), "is empty"),
+        (partial(edit, total_episodes=4), "is damaged"),
+        (partial(edit, zoo={"format": 2}), "newer zoo"),
+        (lambda folder: (folder / "main_data.hdf5").write_bytes(b"\x89HDF"), "is damaged"),
+        (lambda folder: (folder / "main_data.hdf5").unlink(), "is damaged"),
+        (lambda folder: (folder / "metadata.json").write_text("{"), "is damaged"),
+        (shutil.rmtree, "holds no dataset"),
+    ],
+)
+def test_a_faulty_dataset_is_refused_before_any_training(command, folder, damage, message):
+    damage(folder)
+    assert message in command("train", "bc", "CartPole-v1", "--data=data", "--out=run", code=2)
+    assert not Path("run").exists()
+
+
+def test_opening_a_dataset_imports_nothing_that_it_names(command, folder):
+    spec = json.loads(gymnasium.spec("CartPole-v1").to_json()) | {"entry_point": "this:Env"}
+    edit(folder, env_spec=json.dumps(spec | {"id": "this:Env"}), zoo="")
+    command("candidates", "data", "--agent=bc", "--steps=1", "--out=c")
+    assert "needs --env" in command("ope", "data", "--candidates=c", "--truth", code=2)
+    edit(folder, action_space="")
+    assert "does not record its spaces" in command("train", "bc", "--data=data", code=2)
+    assert "this" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--weights=random", "no dataset is overwritten"),
+        ("", "Say who plays"),
+        ("--weights=cycle --weights=CYCLE", "comes up twice"),
+        ("--weights=a2c-snake --weights=cycle --head=softmax:1", "needs logits"),
+        ("--weights=cycle --human", "drop --weights"),
+        ("--weights=cycle --datasets=0", "datasets cannot be"),
+    ],
+)
+def test_collect_checks_everything_before_it_writes(command, folder, words, message):
+    assert message in command(
+        "collect", "snake", *words.split(), "--episodes=1", "--out=data", code=2
+    )
+    assert [path.name for path in Path("data").iterdir()] == ["random-v0"]
+
+
+def test_without_the_extra_its_install_command_is_named(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "minari", None)
+    words = "collect", "snake", "--weights=cycle", "--episodes=1", "--out=data"
+    assert "zoo-rl[offline]" in command(*words, code=2)
+
+
+def test_datasets_with_other_spaces_are_not_joined():
+    data = zoo.rollouts("CartPole-v1", "random", episodes=1)
+    assert zoo.Dataset.join([data, replace(data, log_probabilities=None)]).log_probabilities is None
+    with pytest.raises(zoo.ZooError, match=r"its observations are Box\(6,\), and not Box\(4,\)"):
+        zoo.Dataset.join([data, zoo.rollouts("Acrobot-v1", "random", episodes=1)])
+
+
+def test_play_at_the_keyboard_is_kept_up_to_the_quit_under_the_next_free_id(command, monkeypatch):
+    update, keys = Window.update, []
+
+    def typing(window):
+        for key in keys.pop(0):
+            pygame.event.post(pygame.event.Event(pygame.KEYDOWN, key=key, mod=0))
+        update(window)
+
+    monkeypatch.setattr(Window, "update", typing)
+    for _ in range(2):  # each N takes one step
+        keys[:] = [[pygame.K_RIGHT, pygame.K_n, pygame.K_n, pygame.K_n, pygame.K_q]]
+        command("collect", "keydoor", "--human", "--episodes=5", "--out=mine")
+    first, second = zoo.Dataset.read("mine")
+    assert (second.behavior, second.id, second.log_probabilities) == ("human", 1, None)
+    assert first.observations[:, 1].tolist() == [2, 3, 4, 5]
+    assert (first.actions.tolist(), first.terminations.any()) == ([1, 1, 1], False)

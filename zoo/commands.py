@@ -1,0 +1,18 @@
+"""What a plugin's commands are built from, so that they behave as zoo's own do."""
+
+from zoo.cli.options import reports, set_option
+from zoo.cli.text import number, table
+from zoo.errors import suggest
+from zoo.settings import validate
+from zoo.storage.files import replacing, user_path
+
+__all__ = [
+    "number",
+    "replacing",
+    "reports",
+    "set_option",
+    "suggest",
+    "table",
+    "user_path",
+    "validate",
+]
