@@ -28,7 +28,7 @@ import side_by_side as bench
 import zoo
 from zoo.training.loop import Loop
 
-SPEED_STEPS = 6400
+SPEED_STEPS = 4800
 AGENTS = "a2c", "sil", "lider"
 GRID_STEPS, POINTS = 150_000, 30
 MAPS = "classic", "vault"

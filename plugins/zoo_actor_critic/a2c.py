@@ -52,7 +52,7 @@ class A2C(zoo.Agent):
         batch = self.buffer.sample(len(self.buffer))
         # The pass that chose the actions serves the update too, unless the buffer deals other rows.
         outputs, values = forward_pass if batch is rows else network(batch)
-        loss, figures = self.loss(batch, outputs, values)
+        loss, figures = self.loss(batch, outputs, values, progress)
         self.descend(loss, progress)
         network.inputs.update(rows)
         return figures
@@ -61,7 +61,7 @@ class A2C(zoo.Agent):
         self.descent.step(loss, 1 - progress if self.settings.schedule == "linear" else 1)
 
     def loss(
-        self, batch: Mapping[str, Tensor], outputs: Tensor, values: Tensor
+        self, batch: Mapping[str, Tensor], outputs: Tensor, values: Tensor, progress: float = 0
     ) -> tuple[Tensor, dict[str, float]]:
         """-gain + vf_coef * (V - R)^2 - ent_coef * entropy, and its three terms."""
         settings = self.settings
@@ -74,6 +74,9 @@ class A2C(zoo.Agent):
         value_loss = torch.nn.functional.mse_loss(values, batch["returns"])
         entropy = entropies.mean()
         loss = policy_loss + settings.vf_coef * value_loss - settings.ent_coef * entropy
+        if settings.min_entropy is not None and progress < 0.5:
+            shortfall = settings.min_entropy * (1 - 2 * progress) - entropy
+            loss = loss + shortfall.clamp(min=0).square() / 2
         figures = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
         return loss, {name: figure.item() for name, figure in figures.items()}
 

@@ -60,11 +60,13 @@ class Collector(nn.Module):
         view = self.view
         parts = network.tensors(view.look())
         observed = {name: part.new_empty(length, *part.shape) for name, part in parts.items()}
-        outputs, values, choices = [], [], []
+        outputs, features, choices = [], [], []
 
         for t in range(length):
             # Through `.data`, or autograd would take each step's write for a change to the last.
-            output, value = network({k: observed[k][t].data.copy_(v) for k, v in parts.items()})
+            kept = {name: observed[name][t].data.copy_(part) for name, part in parts.items()}
+            features.append(network.features(kept))
+            output = network.actor(features[-1])
             choice = distribution.choose(output.numpy(force=True), self.rng)
             if guide:
                 guide.before_step(choice)
@@ -80,10 +82,10 @@ class Collector(nn.Module):
             if self.visits:
                 bonuses[t] = self.settings.count_bonus * self.visits(parts) * ~ended[t]
             outputs.append(output)
-            values.append(value)
             choices.append(choice)
 
-        all_values = torch.cat(values)
+        seen = {name: part.flatten(0, 1) for name, part in observed.items()}
+        all_values = network.values(seen, features)  # one large pass is quicker than many small
         own = all_values.numpy(force=True).reshape(rewards.shape)
         next_values = np.where(ended, final_values, np.vstack([own[1:], _values(network, parts)]))
         rewards += self.settings.sign_bonus * np.sign(rewards)
@@ -96,8 +98,7 @@ class Collector(nn.Module):
             "returns": (gains + own).ravel(),
         }
         rows = {name: torch.from_numpy(a).to(all_values.device) for name, a in arrays.items()}
-        rows |= {name: part.flatten(0, 1) for name, part in observed.items()}
-        return Rollout(rows, torch.cat(outputs), all_values, rewards, ended, next_values)
+        return Rollout(rows | seen, torch.cat(outputs), all_values, rewards, ended, next_values)
 
     def _advantages(self, rewards: Array, values: Array, next_values: Array, ended: Array) -> Array:
         gamma = self.settings.gamma
@@ -110,5 +111,4 @@ class Collector(nn.Module):
 
 @torch.no_grad()
 def _values(network: ActorCritic, parts: Mapping[str, Tensor]) -> Array:
-    values: Tensor = network(parts)[1]
-    return values.numpy(force=True)
+    return network.values(parts).numpy(force=True)

@@ -95,7 +95,7 @@ class LiDER(SIL):
         batch = {name: torch.from_numpy(refresh[name]).to(self.setup.device) for name in names}
         outputs, values = network(batch)
         batch["advantages"] = batch["returns"] - values.detach()
-        self.descend(self.loss(batch, outputs, values)[0], progress)
+        self.descend(self.loss(batch, outputs, values, progress)[0], progress)
 
     def sources(self) -> list[tuple[Memory, int]]:
         size = self.settings.sil_batch_size

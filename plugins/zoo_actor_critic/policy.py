@@ -1,6 +1,6 @@
 """The network that the actor-critic agents train, and the policy that acts with it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import torch
@@ -52,8 +52,19 @@ class ActorCritic(nn.Module):
         return self.inputs.tensors(observations, self.actor.weight.device)
 
     def outputs(self, parts: Mapping[str, Tensor]) -> Tensor:
-        outputs: Tensor = self.actor(self.trunk(self.inputs(parts)))
+        outputs: Tensor = self.actor(self.features(parts))
         return outputs
+
+    def features(self, parts: Mapping[str, Tensor]) -> Tensor:
+        """What the actor's last layer takes."""
+        features: Tensor = self.trunk(self.inputs(parts))
+        return features
+
+    def values(self, parts: Mapping[str, Tensor], features: Sequence[Tensor] = ()) -> Tensor:
+        """The critic's alone. A shared trunk's `features` of these rows, in pieces, save a pass."""
+        trunk = self.critic_trunk or (None if features else self.trunk)
+        values: Tensor = self.critic(trunk(self.inputs(parts)) if trunk else torch.cat([*features]))
+        return values.squeeze(1)
 
     def forward(self, parts: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """The actor's outputs and the critic's values."""

@@ -40,7 +40,8 @@ class PPO(A2C):
         size = min(settings.batch_size, len(self.buffer))
         for _ in range(settings.n_epochs * (len(self.buffer) // size)):
             batch = self.buffer.sample(size)
-            loss, figures = self.loss(batch, *network(batch))
+            outputs, values = network(batch)
+            loss, figures = self.loss(batch, outputs, values, progress)
             self.descend(loss, progress)
         network.inputs.update(rows)
         return figures

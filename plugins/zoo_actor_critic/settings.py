@@ -25,6 +25,8 @@ class A2CSettings(Architecture):
     """Adam, or RMSprop in TensorFlow's form."""
     ent_coef: float = Field(0.0, ge=0)
     """The weight of the entropy bonus."""
+    min_entropy: float | None = None
+    """Entropy under this is penalised. The floor falls to 0 halfway, and is gone after that."""
     vf_coef: float = Field(0.5, ge=0)
     """The weight of the critic's squared error."""
     max_grad_norm: float = Field(0.5, ge=0)

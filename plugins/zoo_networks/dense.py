@@ -1,4 +1,6 @@
-"""A linear layer that hands its large products to oneDNN, where that is the faster library.
+"""A linear layer that takes the quicker way to its large products.
+
+MKL multiplies a few rows by a large matrix twice as fast if the matrix comes first.
 
 On AMD's recent processors oneDNN multiplies twice as fast as MKL, torch's default, but each call
 costs some 30 microseconds more. Allowing bfloat16 is torch's way to oneDNN, which without AMX
@@ -12,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 LARGE = 4_000_000  # multiplications in a product
+FEW_ROWS = 32
 
 _processor: Any = getattr(torch.cpu, "get_capabilities", dict)()  # older torch lacks it
 PAYS = bool(_processor.get("avx512_bf16") and not _processor.get("amx_bf16"))
@@ -19,7 +22,10 @@ PAYS = bool(_processor.get("avx512_bf16") and not _processor.get("amx_bf16"))
 
 class Dense(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        if not (PAYS and input.numel() * self.out_features >= LARGE and input.is_cpu):
+        large = input.numel() * self.out_features >= LARGE and input.is_cpu
+        if large and not PAYS and input.ndim == 2 and len(input) <= FEW_ROWS:
+            return torch.addmm(self.bias[:, None], self.weight, input.T).T
+        if not (large and PAYS):
             return super().forward(input)
         before = _matmul().fp32_precision
         _allow("bf16")

@@ -67,6 +67,11 @@ def test_the_loss_matches_one_worked_out_by_hand():
     assert figures == pytest.approx(expected, abs=1e-5)
     assert loss.item() == pytest.approx(0.549306 + 1.25 - 0.0627741, abs=1e-5)
 
+    agent = agent_on(toys.Clock, vf_coef=0.5, min_entropy=2)
+    losses = [agent.loss(batch, logits, torch.tensor([0.0, 1.0]), p)[0] for p in (0.25, 0.4, 1)]
+    extra = [loss.item() - 0.549306 - 1.25 for loss in losses]
+    assert extra == pytest.approx([(1 - 0.627741) ** 2 / 2, 0, 0], abs=1e-5)
+
 
 @pytest.mark.parametrize("shared", [True, False])
 def test_the_rollouts_forward_pass_gives_the_gradient_of_a_fresh_one(shared):

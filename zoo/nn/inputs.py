@@ -95,7 +95,9 @@ class Inputs(nn.Module):
 
     def _grid(self, name: str, stored: Tensor) -> Tensor:
         grid = stored.movedim(-1, -3) if channels_last(self._grids[name]) else stored
-        grid = grid.reshape(-1, *self.shapes[name]).contiguous(memory_format=torch.channels_last)
+        grid = grid.reshape(-1, *self.shapes[name])
+        if not grid.is_contiguous(memory_format=torch.channels_last):  # twice as fast as a copy
+            grid = torch.stack(grid.unbind(1), 3).movedim(3, 1)
         return grid / 255 if grid.dtype == torch.uint8 else grid
 
     def forward(self, parts: Mapping[str, Tensor]) -> dict[str, Tensor]:
