@@ -30,9 +30,10 @@ def test_each_group_has_its_rate_and_long_gradients_are_cut():
     assert (first.item(), second.item()) == pytest.approx((-0.6, -8))
 
 
-def test_a_large_dense_layer_keeps_float32_precision_both_ways():
+@pytest.mark.parametrize(("count", "width"), [(256, 256), (16, 512)])
+def test_a_large_dense_layer_keeps_float32_precision_both_ways(count, width):
     """bfloat16 would be off by a hundred times as much."""
-    layer, rows = Dense(256, 256), torch.randn(256, 256)
+    layer, rows = Dense(width, width), torch.randn(count, width)
     exact = deepcopy(layer).double()
     outputs = layer(rows), exact(rows.double())
     for output in outputs:
