@@ -1,6 +1,7 @@
 """Logged episodes, in memory."""
 
 import hashlib
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,6 +18,7 @@ from zoo.plugins.registry import registry
 from zoo.storage.files import StrPath, user_path
 
 Array = NDArray[Any]
+log = logging.getLogger("zoo")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +59,12 @@ class Dataset:
             columns.append(("log-probabilities", number, self.log_probabilities, steps))
         for name, space, batch, rows in columns:
             for leaf, values in leaves(space, batch):
+                if isinstance(leaf, spaces.Text):
+                    raise ZooError(f"{self} has text in its {name}, and zoo takes numbers alone.")
                 if fault := _fault(leaf, values, rows):
                     raise ZooError(f"{self} is damaged: its {name} {fault}. Collect it again.")
+        if np.delete(self.terminations, self.lengths.cumsum() - 1).any():
+            raise ZooError(f"{self} is damaged: an episode goes on past its end. Collect it again.")
 
     def __str__(self) -> str:
         return f"The dataset {', '.join(self.sources)}".strip()
@@ -124,6 +130,12 @@ class Dataset:
         first = datasets[0]
         for other in datasets[1:]:
             other.require_spaces(first.observation_space, first.action_space, str(first).lower())
+            if (other.env, other.env_settings) != (first.env, first.env_settings):
+                log.warning(
+                    "%s is from another env, or other settings, than the first. They are pooled, "
+                    "and the first one's env stands for all.",
+                    other,
+                )
         if len(datasets) == 1:
             return first
         names = ["observations", "actions", "rewards", "terminations", "lengths"]

@@ -1,6 +1,7 @@
 """`collect`."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count, product
 from os import PathLike
@@ -71,8 +72,10 @@ def collect(
     minari_files.minari()
     for who, head in [] if human else players:  # a mistake shows before anything is written
         zoo.rollouts(env, who, head=head, episodes=1, max_steps=1, **shared)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
+    try:  # before a person plays for nothing
+        if not folder.is_dir():
+            folder.mkdir(parents=True)
+            folder.rmdir()
     except OSError as error:
         raise zoo.ZooError(f"Cannot create {folder}: {error.strerror}. Change --out.") from error
 
@@ -107,4 +110,9 @@ def _behavior(weights: Any, head: str | None) -> str:
         path = path.parent if path.name == "best.safetensors" else path
         name = path.stem if path.is_file() else path.name
         name = f"{path.parent.name}-last" if path.name == "last.safetensors" else name
-    return f"{name}_{''.join(head.split()).casefold()}" if head else name
+    if not head:
+        return name
+    kind, colon, value = "".join(head.split()).casefold().partition(":")
+    with suppress(ValueError):  # the head will say what is wrong
+        value = f"{float(value):.12g}"
+    return f"{name}_{kind}{colon}{value}"

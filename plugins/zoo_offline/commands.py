@@ -150,6 +150,7 @@ def _short(value: float | None) -> str:
 @click.option("--gamma", type=float, metavar="G", default=0.99, show_default=True)
 @click.option("--truth", is_flag=True, help="Also play each candidate, and score the estimators.")
 @click.option("--env", metavar="ENV", help="Where to play for --truth.  [default: the data's env]")
+@set_option
 @click.option("--episodes", metavar="N", default="200", show_default=True, help="For --truth.")
 @click.option("--by", metavar="NAME", help="The estimator that ranks.  [default: SNDR, or else DM]")
 @behavior_option

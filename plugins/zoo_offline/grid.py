@@ -40,8 +40,8 @@ def fit(data: Data, agents: Names, *, out: StrPath, **options: Any) -> dict[str,
     """Fit each agent on each dataset. A finished fit is skipped, and a stopped one resumed.
 
     An agent is NAME or LABEL=NAME. The options are `behavior` and `dataset_id`, which select
-    datasets, `steps`, `seed`, `progress`, and `settings` such as `{"agent.gamma": 0.9}` for all
-    and `{"LABEL.alpha": 5}` for one.
+    datasets, `steps`, `seed`, `progress`, and `settings` such as `{"agent.batch_size": 64}` for
+    all and `{"LABEL.alpha": 5}` for one.
     """
     jobs = _plan(data, agents, user_path(out), **options)
     return _run(jobs, user_path(out), options.get("progress", True))
@@ -88,7 +88,10 @@ def _plan(
         entry = Fit(behavior=dataset.behavior, id=dataset.id, algorithm=label)
         arguments: dict[str, Any] = {"data": dataset, "steps": steps, "settings": own}
         arguments["seed"] = derived_seed(seed, dataset.behavior, dataset.id, label)
-        config = zoo.train(agent, dry_run=True, **arguments)
+        try:
+            config = zoo.train(agent, dry_run=True, **arguments)
+        except zoo.ZooError as error:
+            raise zoo.ZooError(f"For {label}: {error}") from error
         _require_same(out / entry.run, config)
         jobs.append(Job(entry, agent, dataset, arguments))
     return jobs
@@ -151,10 +154,15 @@ def _run(jobs: Sequence[Job], out: Path, progress: bool) -> dict[str, Any]:
         if progress:
             state = "is done" if skipped else "is being fitted"
             print(f"{number}/{len(jobs)}: {job.fit} {state}", file=sys.stderr)
-        if not skipped and (run / "checkpoint.safetensors").is_file():
-            zoo.resume(run, data=job.data, progress=progress)
-        elif not skipped:
-            zoo.train(job.agent, out=run, progress=progress, **job.arguments)
+        try:
+            if not skipped and (run / "checkpoint.safetensors").is_file():
+                zoo.resume(run, data=job.data, progress=progress)
+            elif not skipped:
+                zoo.train(job.agent, out=run, progress=progress, **job.arguments)
+        except KeyboardInterrupt as stop:
+            vars(stop).pop("result", None)  # that of one run, and not of this command
+            print("Stopped. The same command carries on from here.", file=sys.stderr)
+            raise
         Manifest.add(out, fits=[job.fit])
         rows.append(job.fit.described() | {"run": str(run), "skipped": skipped})
     return {"out": str(out), "fits": rows}

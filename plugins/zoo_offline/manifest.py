@@ -68,8 +68,8 @@ class Manifest(BaseModel):
 
     @classmethod
     def read_or_new(cls, folder: Path) -> Self:
-        if folder.exists() and not folder.is_dir():
-            raise zoo.ZooError(f"{folder} is not a folder. Change --out.")
+        if file := next((path for path in [folder, *folder.parents] if path.is_file()), None):
+            raise zoo.ZooError(f"{file} is not a folder. Change --out.")
         return cls.read(folder) if (folder / NAME).exists() else cls()
 
     @classmethod

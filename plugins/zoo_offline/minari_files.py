@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field
 import zoo
 
 FORMAT = 1
-METADATA, LOG_PROBABILITY = "metadata.json", "log_probability"
+METADATA, EPISODES, LOG_PROBABILITY = "metadata.json", "main_data.hdf5", "log_probability"
 
 
 class Origin(BaseModel):
@@ -49,12 +49,12 @@ def read(source: Path) -> list[zoo.Dataset]:
         source = source.parent
     if not source.exists() and re.fullmatch(r"[-\w/]+", source.as_posix()) and not source.anchor:
         source = minari("storage.datasets_root_dir").get_dataset_path(source.as_posix())
-    found = [
-        file.parent.resolve()
-        for file in sorted(source.rglob(METADATA))
+    found = {
+        file.parent.resolve(): None
+        for file in sorted([*source.rglob(METADATA), *source.rglob(EPISODES)])
         if not any(part.startswith(".") for part in file.relative_to(source).parts)
         and (file.parent.resolve().name == "data" or any(file.parent.glob("*.hdf5")))
-    ]
+    }
     return sorted(map(_read_one, found), key=lambda data: (data.behavior, data.id))
 
 
@@ -109,8 +109,17 @@ def _origin(metadata: dict[str, Any], folder: Path) -> Origin:
         return Origin(**metadata["zoo"])
     named = re.fullmatch(r"(.*?)(?:-v(\d+))?", metadata.get("dataset_id", folder.parent.name))
     name, version = named.groups("0") if named else ("unknown", "0")
-    env = json.loads(metadata.get("env_spec") or "{}").get("id", "unknown")
-    return Origin(behavior=name, id=int(version), env=env)
+    spec = json.loads(metadata.get("env_spec") or "{}")
+    env = spec.get("id", "unknown")
+    usual = gymnasium.registry.get(env) or EnvSpec("unknown")
+    settings = {
+        key: value
+        for key, value in (spec.get("kwargs") or {}).items()
+        if key != "render_mode" and (key, value) not in usual.kwargs.items()
+    }
+    if (limit := spec.get("max_episode_steps")) != usual.max_episode_steps:
+        settings["time_limit"] = limit or 0
+    return Origin(behavior=name, id=int(version), env=env, env_settings=settings)
 
 
 def _joined(space: Space[Any], episodes: list[Any], rows: list[int]) -> Any:

@@ -24,7 +24,7 @@ def test_every_rom_for_one_player_is_listed(command):
     names = [row["name"] for row in listing("envs") if row["plugin"] == "atari"]
     assert len(names) == 104
     assert {"atari/pong", "atari/ms_pacman", "atari/montezuma_revenge"} <= set(names)
-    assert command("list").count("atari/") == 1
+    assert command("list").count("\natari/") == 1
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_training_sees_each_of_breakouts_five_lives_and_reports_whole_games(snap
 
 def test_lives_can_be_left_out_of_training():
     env = Monitor(zoo.make_vec("atari/breakout", 1, life_ends_episode=False), 0)
-    steps = [env.step(action) for action in actions(60, 1)]
+    steps = [env.step(action) for action in actions(150, 1)]
     assert min(step[4]["lives"][0] for step in steps) < 5
     assert not any(step[2][0] for step in steps)
 

@@ -100,6 +100,33 @@ def test_a_dataset_that_minari_wrote_trains_by_id_or_path(command, source):
     assert zoo.load(run).predict(np.zeros(4))[0] == 1
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_minaris_dataset_brings_its_envs_arguments():
+    env = gymnasium.make("FrozenLake-v1", is_slippery=False, max_episode_steps=7)
+    columns = {"rewards": [0], "terminations": [False], "truncations": [True]}
+    episode = EpisodeBuffer(observations=np.array([0, 1]), actions=np.array([2]), **columns)
+    minari.create_dataset_from_buffers("firm-v0", [episode], env)
+    own = zoo.train("bc", "FrozenLake-v1", data="firm-v0", dry_run=True)["env"]
+    assert own == {"is_slippery": False, "time_limit": 7}
+
+
+def test_the_truth_is_played_against_the_logged_opponent_unless_another_is_set(plug):
+    plug(env={"bids": toys.Bidding})
+    zoo_offline.collect("bids", "random", episodes=2, opponent="random", out="data")
+    assert zoo.Dataset.read("data")[0].env_settings["opponent"] == "random"
+    zoo_offline.candidates("data", "bc", steps=2, out="grid")
+    rank = partial(zoo_offline.ope, "data", "grid", truth=True, steps=2, episodes=2)
+    assert rank(by="TIS")["ranked_by"] == "DM"
+    with pytest.raises(zoo.ZooError, match="nobody"):
+        rank(settings={"env.opponent": "nobody"})
+
+
+def test_pooling_other_env_settings_is_warned_of(caplog):
+    played = [zoo.rollouts(toys.Clock, "random", settings={"env.length": n}) for n in (1, 2)]
+    assert len(zoo.Dataset.join(played)) == 300
+    assert "other settings" in caplog.text
+
+
 def edit(folder, **changes):
     metadata = json.loads((folder / "metadata.json").read_text()) | changes
     (folder / "metadata.json").write_text(
@@ -127,6 +154,8 @@ def poke(folder, name, value):
         (lambda folder: (folder / "main_data.hdf5").write_bytes(b"\x89HDF"), "is damaged"),
         (lambda folder: (folder / "main_data.hdf5").unlink(), "is damaged"),
         (lambda folder: (folder / "metadata.json").write_text("{"), "is damaged"),
+        (lambda folder: (folder / "metadata.json").unlink(), "is damaged"),
+        (partial(poke, name="terminations", value=True), "goes on past its end"),
         (shutil.rmtree, "holds no dataset"),
     ],
 )

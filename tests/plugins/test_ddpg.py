@@ -23,6 +23,7 @@ class Dial(toys.Clock):
 
 
 def agent_on(env, name="ddpg", envs=1, mirror=None, **settings):
+    torch.manual_seed(0)  # with some weights, all four units are dead
     kind = zoo.lookup("agent", name)
     setup = zoo.Setup(Monitor(zoo.make_vec(env, envs), 0), np.random.default_rng(0), "cpu", mirror)
     return kind(setup, kind.Settings(hidden=[4], **settings))

@@ -1,6 +1,7 @@
 import json
 import math
 import shutil
+import signal
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -197,6 +198,12 @@ def test_a_stopped_fit_resumes_and_a_changed_one_is_refused(logged, monkeypatch)
     assert zoo_offline.apply_heads("broken", "softmax:2")["candidates"][0]["name"] == "bc_softmax:2"
     with pytest.raises(zoo.ZooError, match=r"other run\.steps"):
         fit(out="whole", steps=30)
+
+
+def test_ctrl_c_says_how_to_carry_on(command, logged, monkeypatch):
+    kind = zoo.lookup("agent", "bc")
+    monkeypatch.setattr(kind, "iterate", lambda *_: signal.raise_signal(signal.SIGINT))
+    assert "same command" in command("candidates", logged(), "--agent=bc", "--out=c", code=130)
 
 
 def test_fitting_and_estimating_need_no_env(command, logged):

@@ -89,7 +89,7 @@ def test_a_new_run_starts_from_its_weights_and_another_algorithms_are_refused():
         (
             "sb3-dqn",
             "Pendulum-v1",
-            "needs Discrete actions. These can: a2c, ppo, ddpg, td3, sb3-a2c",
+            "needs Discrete actions. These can: a2c, ppo, sil, ddpg, td3",
         ),
         ("sb3-sac", "snake", "needs Box actions. These can: .*sb3-dqn"),
         ("sb3-ppo", "Blackjack-v1", "no Tuple spaces.* These can: a2c, ppo"),

@@ -26,6 +26,7 @@ BUILT_IN = [
     for kind in ("env", "agent", "buffer")
     for entry in registry().entries(kind)
     if entry.plugin.package == "zoo-rl"
+    and (entry.plugin.name != "atari" or entry.name == "atari/breakout")  # one class plays them all
 ]
 QUICK = {"sb3-ppo": {"agent.n_steps": 32}} | {
     name: {"agent.hidden": [8], "agent.batch_size": 16, "agent.learning_starts": 20}

@@ -8,11 +8,13 @@ import torch
 from gymnasium import spaces
 
 import zoo
+import zoo_offline
 from zoo.storage import archive
 from zoo.storage.files import replacing
 from zoo.storage.spaces import space_from_data, space_to_data
 
-FORMATS = sorted((Path(__file__).parents[1] / "fixtures").glob("format-*"))
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+FORMATS = sorted(FIXTURES.glob("format-*"))
 
 
 def stored(tree):
@@ -65,6 +67,19 @@ def test_a_run_folder_holds_what_the_manual_says(small_run):
 
 def test_every_format_has_a_fixture():
     assert [path.name for path in FORMATS] == [f"format-{n + 1}" for n in range(archive.FORMAT)]
+
+
+@pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("offline-*")), ids=lambda path: path.name)
+def test_datasets_and_candidates_of_every_format_still_open(fixture):
+    shutil.copytree(fixture, "kept")
+    expected = json.loads(Path("kept/expected.json").read_text())
+    [data] = zoo.Dataset.read("kept/data")
+    assert (data.digest, data.behavior, data.env) == tuple(expected["dataset"])
+    ranked = zoo_offline.ope("kept/data", "kept/candidates", steps=1)["candidates"]
+    found = {row["name"]: row["estimates"]["PDIS"]["value"] for row in ranked}
+    assert found == pytest.approx(expected["PDIS"])
+    for run in Path("kept").glob("candidates/*/*/fits/*"):
+        assert zoo.resume(run, steps=40, data="kept/data")["steps"] == 40
 
 
 @pytest.mark.parametrize("fixture", FORMATS, ids=lambda path: path.name)

@@ -36,7 +36,9 @@ class StandIn:
     def __init__(self, observations: Space[Any], actions: Space[Any]) -> None:
         self._spaces = observations, actions
 
-    def __call__(self, time_limit: int = 0, frame_stack: int = 1, **settings: Any) -> Absent:
+    def __call__(
+        self, time_limit: int = 0, frame_stack: int = 1, opponent: Any = None, **settings: Any
+    ) -> Absent:
         return Absent(*self._spaces)
 
 

@@ -125,7 +125,7 @@ class Recipe:
         return setting == "opponent" and setting in self._ours()
 
     def own_settings(self) -> dict[str, Any]:
-        """What weights and datasets record, which leaves out whom they played against."""
+        """What weights record, which leaves out whom they played against."""
         return {key: value for key, value in self.settings.items() if not self.seats(key)}
 
     def opponent(self) -> Any:

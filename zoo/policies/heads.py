@@ -28,7 +28,6 @@ class Head(Policy):
         inner = {"policy": policy.kind, "config": policy.config}
         super().__init__(policy.observation_space, policy.action_space, head=label, **inner)
         self.policy, self.value, self.name = policy, value, label
-        self._recipe, self._origin = policy._recipe, policy._origin
 
     @staticmethod
     def on(policy: Policy, head: str) -> "Head":
@@ -48,6 +47,7 @@ class Head(Policy):
                 f"{kind.parameter}."
             )
         made = kind(policy.policy if isinstance(policy, Head) else policy, entry.name, value)
+        made._recipe, made._origin = policy._recipe, policy._origin
         if objection := made.objection():
             raise ZooError(f"The head '{head}' does not fit: {objection}. See `zoo list heads`.")
         space = deepcopy(policy.observation_space)

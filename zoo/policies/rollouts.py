@@ -15,7 +15,7 @@ from zoo.errors import ZooError
 from zoo.policies.base import Policy
 from zoo.policies.evaluation import Options, bounded, shares
 from zoo.policies.heads import Head, within_bounds
-from zoo.policies.loading import Foreign, WeightsLike, pair
+from zoo.policies.loading import Foreign, WeightsLike, label, pair
 from zoo.settings import env_section, validate
 from zoo.storage.files import StrPath
 
@@ -40,10 +40,10 @@ class Logbook:
         for name in list(self._columns):
             episodes, rows = (join(part) for part in zip(*self._columns.pop(name), strict=True))
             columns[name] = select(rows, episodes.argsort(kind="stable"))
-        given: Any = columns | {
-            "env": recipe.name,
-            "env_settings": recipe.resolved().own_settings(),
-        }
+        settings = recipe.resolved().own_settings()
+        if recipe.seats("opponent") and (rival := recipe.settings.get("opponent")):
+            settings["opponent"] = label(rival)  # the episodes are those of a game against it
+        given: Any = columns | {"env": recipe.name, "env_settings": settings}
         return Dataset(observations, actions, **given)
 
 

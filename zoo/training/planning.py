@@ -163,7 +163,8 @@ def check_pairing(agent: Entry, env_name: str, env: Env) -> None:
         for other in registry().entries("agent"):
             with suppress(Exception):  # a broken one is no alternative
                 kind = agent_class(other)
-                alike = kind.needs_data == agent_class(agent).needs_data
+                asked = agent_class(agent)
+                alike = (kind.needs_data, kind.offline) == (asked.needs_data, asked.offline)
                 willing += [other.name] if alike and not _objection(kind, env) else []
         fix = f"These can: {', '.join(willing)}." if willing else "No installed agent can."
         raise ZooError(f"{agent.name} cannot train on {env_name}: {objection}. {fix}")

@@ -20,7 +20,7 @@ def zoo_register_agents(register: Register) -> None:
 
 @zoo.hookimpl
 def zoo_register_policies(register: Register) -> None:
-    register("q-values", "zoo_catch.agent:QPolicy", summary="Takes the action of highest value")
+    register("catch-q", "zoo_catch.agent:QPolicy", summary="Takes the action of highest value")
 
 
 @zoo.hookimpl

@@ -17,7 +17,7 @@ from zoo.nn import Features, Inputs
 
 
 class QPolicy(zoo.Policy):
-    kind = "q-values"
+    kind = "catch-q"
     epsilon = 0.05  # how often it acts at random, unless it is deterministic
 
     def __init__(self, observations: Any, actions: Any, network: str, hidden: list[int]) -> None:

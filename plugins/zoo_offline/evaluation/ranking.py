@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ def ope(
     gamma: float = 0.99,
     truth: bool = False,
     env: Any = None,
+    settings: Mapping[str, Any] | None = None,
     episodes: int | str = 200,
     by: str | None = None,
     behavior: Names = (),
@@ -50,7 +52,7 @@ def ope(
     """Estimate each candidate's return from all the selected datasets' episodes, best first.
 
     `steps` are those of fitted Q evaluation. With `truth`, each also plays `episodes` on `env`,
-    by default the data's. `out` is a picture to draw.
+    by default the data's, with the data's settings under `settings`. `out` is a picture to draw.
     """
     given = {"gamma": gamma, "steps": steps, "episodes": episodes, "seed": seed}
     options, folder = validate(Options, given | {"by": (by or "").upper()}), user_path(candidates)
@@ -65,7 +67,8 @@ def ope(
     policies = [_load(folder / entry.file, logged) for entry in entries]
     played = {"env": _env(env, logged), "max_steps": horizon, "seed": options.seed} if truth else {}
     if truth:
-        played["settings"] = {"env": logged.env_settings if env in (None, logged.env) else {}}
+        own_settings = logged.env_settings if env in (None, logged.env) else {}
+        played["settings"] = {f"env.{k}": v for k, v in own_settings.items()} | dict(settings or {})
         zoo.rollouts(weights=policies[0], episodes=1, **played)
 
     rows: list[dict[str, Any]] = []
@@ -89,6 +92,9 @@ def ope(
         rows.append(row)
 
     ranked_by = options.by or _trusted(rows)
+    if all(row["estimates"][ranked_by]["value"] is None for row in rows):
+        print(f"No candidate has a {ranked_by}, so DM ranks them.", file=sys.stderr)
+        ranked_by = "DM"
     rows.sort(
         key=lambda row: (
             -(v if (v := row["estimates"][ranked_by]["value"]) is not None else -math.inf)
@@ -162,7 +168,7 @@ def estimate(
         )
     if log_ratios is not None and _lacks_support(log_ratios):
         warnings.append(
-            "it takes actions that the behaviour policy never does, which biases every estimate"
+            "it takes actions that the behaviour policy seldom or never does, which skews estimates"
         )
     return {"estimates": estimates, "effective_sample_size": effective, "warnings": warnings}
 
