@@ -1,7 +1,10 @@
 """Tiny envs whose right answers are known."""
 
+import os
+
 import gymnasium
 import numpy as np
+import torch
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
@@ -39,6 +42,25 @@ class Noisy(Clock):
     def restore(self, snapshot):
         self.now = snapshot["now"]
         return np.float32([self.now])
+
+
+class Fragile(Clock):
+    """Raises or exits in its 50th step, and reports the threads that it may use."""
+
+    metadata = {"episode_metrics": ["threads"]}  # noqa: RUF012
+
+    def __init__(self, fault="none"):
+        super().__init__(length=3)
+        self.fault, self.steps = fault, 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 50 and self.fault == "raise":
+            raise RuntimeError("it broke")
+        if self.steps == 50 and self.fault == "exit":
+            os._exit(7)
+        threads = max(torch.get_num_threads(), int(os.environ.get("OPENBLAS_NUM_THREADS", 99)))
+        return *super().step(action)[:4], {"threads": threads}
 
 
 class Cue(gymnasium.Env):

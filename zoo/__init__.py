@@ -11,11 +11,14 @@ from zoo.envs.gymnasium_ids import register_with_gymnasium
 
 if TYPE_CHECKING:
     from zoo.analysis.report import analyze
+    from zoo.comparison.reporting import report
     from zoo.dataset import Dataset
     from zoo.envs.capabilities import Keyboard, Snapshots, VectorSnapshots
     from zoo.envs.mirror import Mirror
     from zoo.envs.recipe import make, make_vec
     from zoo.errors import ZooError
+    from zoo.experiments.sweeping import sweep
+    from zoo.experiments.tuning import tune
     from zoo.games.pool import Pool
     from zoo.games.round_robin import tournament
     from zoo.plugins.hookspecs import hookimpl
@@ -56,21 +59,27 @@ __all__ = [
     "make_vec",
     "play",
     "plot",
+    "report",
     "resume",
     "rollouts",
     "save",
+    "sweep",
     "tournament",
     "train",
+    "tune",
 ]
 
 # Each name is imported on first use, so that `zoo --help` and `zoo list` stay quick.
 _HOMES = {
     "analysis.report": ("analyze",),
+    "comparison.reporting": ("report",),
     "dataset": ("Dataset",),
     "envs.capabilities": ("Keyboard", "Snapshots", "VectorSnapshots"),
     "envs.mirror": ("Mirror",),
     "envs.recipe": ("make", "make_vec"),
     "errors": ("ZooError",),
+    "experiments.sweeping": ("sweep",),
+    "experiments.tuning": ("tune",),
     "games.pool": ("Pool",),
     "games.round_robin": ("tournament",),
     "plugins.hookspecs": ("hookimpl",),

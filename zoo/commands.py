@@ -3,7 +3,7 @@
 from zoo.cli.options import reports, set_option
 from zoo.cli.text import number, table
 from zoo.errors import suggest
-from zoo.settings import validate
+from zoo.settings import several, validate
 from zoo.storage.files import replacing, user_path
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "replacing",
     "reports",
     "set_option",
+    "several",
     "suggest",
     "table",
     "user_path",

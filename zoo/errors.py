@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class ZooError(Exception):
@@ -18,3 +19,10 @@ def suggest(name: str, known: Iterable[str], otherwise: str = "") -> str:
 
 def one_line(error: BaseException) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split())
+
+
+def require_extra(module: str, user: str, extra: str) -> None:
+    if find_spec(module) is None:
+        raise ZooError(
+            f"{user} needs {module}. Install it from zoo's folder with: pip install '.[{extra}]'"
+        )

@@ -60,6 +60,8 @@ class Agent(Stateful, ABC):
     best would tell it the true reward."""
     offline: ClassVar[bool] = False
     """Whether it learns from that alone. Its env then has only spaces, and an update is a step."""
+    ranges: ClassVar[Mapping[str, str]] = {}
+    """What `zoo tune` searches, by setting: "0..0.1", "1e-4..1e-2:log" or "8,16,32"."""
     policy: Policy
 
     @abstractmethod

@@ -1,11 +1,13 @@
 """Settings are validated data: how they are declared, typed on a command line, and checked."""
 
 import inspect
+import json
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from decimal import Decimal
+from os import PathLike
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import (
@@ -97,6 +99,30 @@ def parse_value(text: str) -> Any:
     return text
 
 
+def parse_values(text: str) -> list[Any]:
+    """The values in A,B,C. One that is a list has brackets, as in [64],[64,64]."""
+    parts = [""]
+    for piece in re.findall("\"[^\"]*\"|'[^']*'|.", text, re.DOTALL):
+        if piece == "," and sum(map(parts[-1].count, "[({")) <= sum(map(parts[-1].count, "])}")):
+            parts.append("")
+        else:
+            parts[-1] += piece
+    return [parse_value(part) for part in parts if part.strip()]
+
+
+def typed(value: Any) -> str:
+    """A setting's value as one would type it."""
+    if value is None or isinstance(value, str):
+        return NULL if value is None else value
+    return json.dumps(value, default=str, ensure_ascii=False)
+
+
+def several(given: Any) -> list[Any]:
+    """A list, from none, one or many."""
+    one = isinstance(given, str | PathLike | Mapping) or not isinstance(given, Iterable)
+    return [] if given is None else [given] if one else list(given)
+
+
 def settings_class(target: Callable[..., Any]) -> type[Settings]:
     """The `Settings` that an agent or env declares, or else one made from its arguments."""
     declared: type[Settings] | None = getattr(target, "Settings", None)
@@ -163,6 +189,11 @@ def sections(settings: Mapping[str, Any] | None) -> Sections:
             raise ZooError(f"Unknown section '{section}'. {suggest(section, SECTIONS)}")
         result[section.lower()] |= {name: value} if name else value
     return result
+
+
+def dotted(settings: Sections) -> dict[str, Any]:
+    """The other way round: with keys such as "env.size"."""
+    return {f"{name}.{key}": value for name, own in settings.items() for key, value in own.items()}
 
 
 def env_section(settings: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 Both play whole games. A lost life is reported in `info`, and zoo's training ends an episode there.
 """
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,12 @@ Info = dict[str, Any]
 FRAMES_PER_SECOND = 60
 NO_LIMIT = 2**31 - 1
 TELEVISION = 4 / 3  # the screen's width over its height, as the console's pixels are not square
+
+
+def _threads(envs: int) -> int:
+    """It heeds OMP_NUM_THREADS, by which sweeps and batch systems share cores. 0 takes them all."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(int(limit), envs) if limit.isdecimal() else 0
 
 
 def _metadata(settings: AtariSettings) -> Info:
@@ -171,6 +178,7 @@ class AtariBatch(VectorEnv[Array, Array, Array]):
             noop_max=given.noops + 1,  # it draws from below this
             reward_clipping=False,
             use_fire_reset=False,
+            num_threads=_threads(num_envs),
         )
         self.num_envs = num_envs
         self.single_observation_space = env.single_observation_space

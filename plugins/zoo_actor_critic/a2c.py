@@ -19,6 +19,13 @@ class A2C(zoo.Agent):
     """Collects a short rollout, and takes one gradient step on all of it."""
 
     Settings: ClassVar[type[A2CSettings]] = A2CSettings
+    ranges: ClassVar[Mapping[str, str]] = {
+        "learning_rate": "1e-4..1e-2:log",
+        "gamma": "0.9,0.95,0.98,0.99,0.995,0.999",
+        "gae_lambda": "0.8..1",
+        "n_steps": "4,8,16,32,64",
+        "ent_coef": "1e-4..0.1:log",
+    }
     policy: ActorCriticPolicy
 
     def __init__(self, setup: zoo.Setup, settings: A2CSettings) -> None:

@@ -34,7 +34,7 @@ class Categorical(nn.Module):
         if rng is not None:  # minus the log of an exponential is a Gumbel, and cheaper to draw
             scores = outputs - np.log(rng.standard_exponential(outputs.shape, np.float32) + 1e-30)
         if len(self._slices) == 1:
-            return scores.argmax(1, keepdims=True)
+            return np.asarray(scores.argmax(1, keepdims=True))
         return np.stack([scores[:, part].argmax(1) for part in self._slices], axis=1)
 
     def for_env(self, choices: Array) -> Array:

@@ -1,6 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017): A2C that learns from each rollout again."""
 
 from collections.abc import Mapping
+from typing import ClassVar
 
 import torch
 from pydantic import Field
@@ -28,6 +29,12 @@ class PPO(A2C):
     """Takes several steps on each rollout, with no gain from moving far from where it began."""
 
     Settings = PPOSettings
+    ranges: ClassVar[Mapping[str, str]] = {
+        **A2C.ranges,
+        "n_steps": "16,32,64,128,256",
+        "n_epochs": "2..10",
+        "clip_range": "0.1..0.4",
+    }
     settings: PPOSettings
 
     def iterate(self, progress: float) -> Mapping[str, float]:

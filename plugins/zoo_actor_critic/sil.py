@@ -67,6 +67,11 @@ class SIL(A2C):
     """Stores whole episodes, and learns from the steps whose return beat the critic's value."""
 
     Settings: ClassVar[type[SILSettings]] = SILSettings
+    ranges: ClassVar[Mapping[str, str]] = {
+        **A2C.ranges,
+        "sil_updates": "1,2,4,8",
+        "sil_vf_coef": "0.01..0.5:log",
+    }
     settings: SILSettings
 
     def __init__(self, setup: zoo.Setup, settings: SILSettings) -> None:

@@ -13,9 +13,9 @@ import numpy as np
 from pydantic import Field
 
 import zoo
-from zoo.commands import user_path, validate
+from zoo.commands import several, user_path, validate
 from zoo_offline import minari_files
-from zoo_offline.names import require_distinct, several, slug
+from zoo_offline.names import require_distinct, slug
 
 StrPath = str | PathLike[str]
 

@@ -13,10 +13,10 @@ import numpy as np
 from gymnasium import spaces
 
 import zoo
-from zoo.commands import user_path
+from zoo.commands import several, user_path
 from zoo_offline.collecting import derived_seed
 from zoo_offline.manifest import Candidate, Fit, Manifest
-from zoo_offline.names import require_distinct, selected, several, slug
+from zoo_offline.names import require_distinct, selected, slug
 
 StrPath = str | PathLike[str]
 Data = StrPath | zoo.Dataset | Sequence[StrPath | zoo.Dataset]

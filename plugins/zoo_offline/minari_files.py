@@ -35,7 +35,8 @@ def minari(module: str = "") -> Any:
         return import_module(f"minari.{module}".strip("."))
     except ImportError as error:
         raise zoo.ZooError(
-            f"Datasets need Minari ({error}). Install it with: pip install 'zoo-rl[offline]'"
+            f"Datasets need Minari ({error}). Install it from zoo's folder with: "
+            "pip install '.[offline]'"
         ) from error
 
 

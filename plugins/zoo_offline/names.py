@@ -1,20 +1,11 @@
 """Names that users choose: as parts of paths, and as selectors."""
 
 import re
-from collections.abc import Iterable, Sequence
-from os import PathLike
+from collections.abc import Sequence
 from typing import Any, Protocol, TypeVar
 
 import zoo
-from zoo.commands import suggest
-
-
-def several(given: Any) -> list[Any]:
-    """A list, from none, one or many."""
-    if given is None:
-        return []
-    one = isinstance(given, str | PathLike) or not isinstance(given, Iterable)
-    return [given] if one else list(given)
+from zoo.commands import several, suggest
 
 
 def slug(name: str) -> str:

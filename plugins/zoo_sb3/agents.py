@@ -39,6 +39,10 @@ class ChannelsFirst(VectorAsVecEnv):
 class Wrapped(zoo.Agent):
     """SB3 draws on the global generators, which the core seeds and saves."""
 
+    ranges: ClassVar[Mapping[str, str]] = {
+        "learning_rate": "3e-5..3e-3:log",
+        "gamma": "0.9,0.95,0.98,0.99,0.995,0.999",
+    }
     algorithm: ClassVar[type[BaseAlgorithm]]
     policy_class: ClassVar[type[policies.Stored]]
     actions: ClassVar[tuple[type[Space[Any]], ...]]

@@ -196,7 +196,7 @@ def test_collect_checks_everything_before_it_writes(command, folder, words, mess
 def test_without_the_extra_its_install_command_is_named(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "minari", None)
     words = "collect", "snake", "--weights=cycle", "--episodes=1", "--out=data"
-    assert "zoo-rl[offline]" in command(*words, code=2)
+    assert ".[offline]" in command(*words, code=2)
 
 
 def test_datasets_with_other_spaces_are_not_joined():

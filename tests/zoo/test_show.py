@@ -162,10 +162,10 @@ def test_watching_a_run_does_not_change_it(train_small, small_run, monkeypatch):
     assert Path("run", last).read_bytes() == (small_run / last).read_bytes()
 
 
-def test_a_plot_has_a_panel_for_each_metric_and_shows_names_as_they_are(train_small, small_run):
+def test_a_plot_has_a_panel_for_each_metric_and_shows_names_as_they_are(train_small):
     train_small(r"_$\bad$")
     with matplotlib.rc_context({"svg.fonttype": "none"}):
-        text = zoo.plot(small_run, r"_$\bad$", out="both.svg").read_text()
+        text = zoo.plot(r"_$\bad$", out="one.svg").read_text()
     for label in ("return", "steps per episode", "length", r"_$\bad$"):
         assert f">{label}<" in text
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from pydantic import Field
 
 from zoo.analysis.drawing import draw
@@ -15,7 +14,7 @@ from zoo.analysis.trials import UNITS, Trial, differing, methods
 from zoo.errors import ZooError, suggest
 from zoo.settings import Settings, validate
 from zoo.show.figures import save
-from zoo.storage.files import StrPath, replacing, slug, user_path
+from zoo.storage.files import StrPath, slug, user_path, write_csv
 
 log = logging.getLogger("zoo")
 
@@ -88,11 +87,5 @@ def _write(
     apart = bool(intervals and not analysis.is_table)
     figure = draw(analysis, numbers, f"{env}: {analysis.title}{', per interval' * apart}", unit)
     stem = f"{slug(env)}-{name}{'-per-interval' * apart}"
-    with replacing(csv := out / f"{stem}.csv") as partial:
-        _as_text(numbers).to_csv(partial, index=False)
+    write_csv(numbers, csv := out / f"{stem}.csv")
     return [save(figure, out / f"{stem}.png"), save(figure, out / f"{stem}.pdf"), csv]
-
-
-def _as_text(numbers: pd.DataFrame) -> pd.DataFrame:
-    """A method's name is from the run's files, and a spreadsheet must not take it for a formula."""
-    return numbers.assign(method=numbers["method"].str.replace(r"^(?=[=+@\s-])", "'", regex=True))

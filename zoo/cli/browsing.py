@@ -7,9 +7,10 @@ import click
 
 import zoo
 from zoo.analysis.formulas import ANALYSES
-from zoo.cli.options import reports
-from zoo.cli.text import figures, table, typed
+from zoo.cli.options import compare_option, reports
+from zoo.cli.text import figures, table
 from zoo.plugins.listing import KINDS, listing
+from zoo.settings import typed
 
 OVERVIEW = ("agents", "envs", "buffers", "weights")
 FAMILY = 8
@@ -93,10 +94,15 @@ def info(name: str) -> dict[str, Any]:
 @click.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 @click.option("--out", metavar="FILE", required=True, help="A .png, .pdf or .svg file.")
+@click.option("--x", metavar="steps|time", default="steps", help="The x axis.  [default: steps]")
+@compare_option
 @reports(lambda result: click.echo(f"Drawn to {result['plot']}"))
-def plot(runs: tuple[str, ...], out: str) -> dict[str, Any]:
-    """Draw the learning curves of one or more runs."""
-    return {"plot": str(zoo.plot(*runs, out=out))}
+def plot(runs: tuple[str, ...], **options: Any) -> dict[str, Any]:
+    """Draw the learning curves of all runs in or under these folders.
+
+    Runs that differ in their seed alone are drawn as their mean, with its 95% interval.
+    """
+    return {"plot": str(zoo.plot(*runs, **options))}
 
 
 @click.command()

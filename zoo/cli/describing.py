@@ -1,7 +1,6 @@
 """What `zoo info` says about a name, a run or a weights file."""
 
 import inspect
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -17,7 +16,7 @@ from zoo.games.joint import is_two_player
 from zoo.plugins.catalog import catalog
 from zoo.plugins.registry import Entry, registry
 from zoo.policies.weights import Weights
-from zoo.settings import SECTIONS
+from zoo.settings import SECTIONS, dotted
 from zoo.storage import archive, run_folder
 from zoo.storage.files import user_path
 from zoo.storage.spaces import space_from_data
@@ -64,7 +63,8 @@ def _registered(entry: Entry) -> dict[str, Any]:
     if entry.kind == "agent":
         own = [p for p in presets if p.agent.casefold() == entry.name.casefold()]
         facts |= {"presets": [f"{p.name} ({p.env})" if p.env else p.name for p in own]}
-        return facts | {"settings": _declared(entry.load().Settings, "agent")}
+        ranges = {f"agent.{key}": span for key, span in entry.load().ranges.items()}
+        return facts | {"ranges": ranges, "settings": _declared(entry.load().Settings, "agent")}
     return facts | _env(entry) if entry.kind == "env" else facts
 
 
@@ -109,10 +109,6 @@ def _declared(model: type[BaseModel], section: str) -> list[dict[str, Any]]:
     return rows
 
 
-def _dotted(**sections: Mapping[str, Any]) -> dict[str, Any]:
-    return {f"{name}.{k}": v for name, section in sections.items() for k, v in section.items()}
-
-
 def _run(folder: Path) -> dict[str, Any]:
     state = archive.read(folder / run_folder.CHECKPOINT, "checkpoint")
     config, steps, best = state["config"], state["env"]["steps"], state["best"]
@@ -124,7 +120,7 @@ def _run(folder: Path) -> dict[str, Any]:
         "steps": steps,
         "seconds": round(state["seconds"], 1),
         "best": best and {"steps": best["steps"], "metrics": state["best_metrics"]},
-        "settings": _dotted(**{section: config[section] for section in SECTIONS}),
+        "settings": dotted({section: config[section] for section in SECTIONS}),
     }
 
 
@@ -138,5 +134,5 @@ def _weights(file: Path) -> dict[str, Any]:
         "observations": layout(space_from_data(weights.observation_space)),
         "actions": str(space_from_data(weights.action_space)),
         "versions": weights.versions,
-        "settings": _dotted(agent=config, env=weights.env_settings),
+        "settings": dotted({"agent": config, "env": weights.env_settings}),
     }

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from zoo.cli import authoring, browsing, playing, training
+from zoo.cli import authoring, browsing, experiments, playing, training
 from zoo.cli.options import DEBUG, debug_option
 from zoo.errors import ZooError, one_line, suggest
 from zoo.plugins.registry import DISTRIBUTION, OWN_COMMANDS, registry
@@ -77,6 +77,9 @@ for command in (
     playing.play,
     playing.evaluate,
     playing.tournament,
+    experiments.sweep,
+    experiments.tune,
+    experiments.report,
     browsing.plot,
     browsing.analyze,
     browsing.list_,

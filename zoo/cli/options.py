@@ -21,12 +21,18 @@ def _note_debug(ctx: click.Context, option: click.Parameter, wanted: bool) -> No
     ctx.meta[DEBUG] = wanted or ctx.meta.get(DEBUG)
 
 
-def _settings(ctx: click.Context, option: click.Parameter, pairs: Sequence[str]) -> dict[str, Any]:
-    if wrong := [pair for pair in pairs if "=" not in pair]:
-        raise ZooError(
-            f"--set takes KEY=VALUE with no spaces, such as env.size=8, not '{wrong[0]}'."
-        )
-    return {key: parse_value(text) for key, _, text in (pair.partition("=") for pair in pairs)}
+def pairs(parse: Callable[[str], Any]) -> Function:
+    """The callback of an option that repeats KEY=VALUE."""
+
+    def read(ctx: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, Any]:
+        if wrong := [pair for pair in given if "=" not in pair]:
+            raise ZooError(
+                f"{option.opts[0]} takes {option.metavar} with no spaces, such as env.size=8, not "
+                f"'{wrong[0]}'."
+            )
+        return {key: parse(text) for key, _, text in (pair.partition("=") for pair in given)}
+
+    return read
 
 
 debug_option = click.option(
@@ -34,8 +40,12 @@ debug_option = click.option(
     help="Show the traceback of an error.",
 )  # fmt: skip
 set_option = click.option(
-    "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=_settings,
+    "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=pairs(parse_value),
     help="Change a setting, such as env.size=8. `zoo info NAME` lists them. May be repeated.",
+)  # fmt: skip
+compare_option = click.option(
+    "--compare", multiple=True, metavar="env.KEY",
+    help="Treat runs that differ in this env setting as rivals on one task. May be repeated.",
 )  # fmt: skip
 
 

@@ -1,14 +1,10 @@
 """Figures and tables for a terminal."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
-
-from zoo.settings import NULL
 
 
 def number(value: float | None) -> str:
@@ -19,13 +15,6 @@ def number(value: float | None) -> str:
 
 def figures(metrics: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {number(value)}" for name, value in metrics.items())
-
-
-def typed(value: Any) -> str:
-    """A setting's value as one would type it."""
-    if value is None or isinstance(value, str):
-        return NULL if value is None else value
-    return json.dumps(value, default=str, ensure_ascii=False)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,18 +1,22 @@
 """Learning curves."""
 
 import math
-from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zoo.errors import ZooError
+from zoo.comparison.groups import Group, grouped, split
+from zoo.comparison.records import SECONDS, STEPS, VALUE, Points, Record, find
+from zoo.comparison.statistics import mean_curve
+from zoo.errors import ZooError, suggest
 from zoo.games.joint import OUTCOMES
 from zoo.games.pool import COPY
+from zoo.settings import several
 from zoo.show.figures import check_name, save
 from zoo.storage.files import StrPath, user_path
-from zoo.storage.run_folder import read_metrics
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,80 +24,121 @@ if TYPE_CHECKING:
 
 TITLES = {"steps": "steps per episode"}
 OPPONENT_TITLES = {"win": "win rate by opponent", "share": "share of games by opponent"}
-Series = dict[str, list[tuple[int, float]]]
+AXES = {"steps": STEPS, "time": SECONDS}
+MOST_POOLS = 4
+Palette = Mapping[str, str]  # a colour for each method
 
 
-def series(rows: list[dict[str, Any]], kind: str) -> Series:
-    """For each metric, the steps and values of the rows of one kind."""
-    found: Series = defaultdict(list)
-    for row in rows:
-        if row["kind"] == kind:
-            for name, value in row["metrics"].items():
-                found[name].append((row["steps"], value))
-    return found
+def plot(*runs: StrPath, out: StrPath, x: str = "steps", compare: str | Sequence[str] = ()) -> Path:
+    """Draw all runs in or under these folders against "steps" or "time", a panel for each metric.
 
-
-def plot(*runs: StrPath, out: StrPath) -> Path:
-    """Draw the runs' training episodes and evaluations against steps, a panel for each metric.
-
-    A run with self-play gets two more panels, of its opponents.
+    Runs that differ in their seed alone give one mean with its 95% interval. Each task has its
+    own rows. A lone run with self-play gets two more panels, of its opponents.
     """
     from matplotlib.figure import Figure  # a bare Figure needs no backend and no display
 
-    path, folders = user_path(out), [user_path(run) for run in runs]
-    check_name(path)
-    if not folders:
-        raise ZooError("Give at least one run folder to plot.")
-    logs = [read_metrics(folder) for folder in folders]
-    own = [folder.resolve().name for folder in folders]
-    labels = own if len(set(own)) == len(own) else [str(folder) for folder in folders]
-    curves = [(series(rows, "episodes"), series(rows, "evaluation")) for rows in logs]
-    names = list(dict.fromkeys(name for pair in curves for part in pair for name in part))
-    names = names or ["return"]
-    pools = {label: series(rows, "opponents") for label, rows in zip(labels, logs, strict=True)}
-    pools = {label: pool for label, pool in pools.items() if pool}
+    check_name(path := user_path(out))
+    if (column := AXES.get(x.casefold())) is None:
+        raise ZooError(f"The x axis cannot be '{x}'. {suggest('', AXES)}")
+    records = [Record.read(folder) for folder in find(runs)]
+    groups = grouped(records, several(compare))
+    if len(records) == 1:
+        groups = [replace(groups[0], method=records[0].folder.resolve().name)]
+    tasks, palette = split(groups, lambda group: group.task), colours(groups)
+    metrics = [
+        list(dict.fromkeys(name for g in task for r in g.records for name in r.metrics()))
+        or ["return"]
+        for task in tasks
+    ]
+    pools = [g for g in groups if len(g.records) == 1 and "opponents" in g.records[0].series]
+    pools = pools[:MOST_POOLS]
 
-    columns = 2 if len(names) == 4 else min(len(names), 3)
-    rows = math.ceil(len(names) / columns)
-    size = 4.4 * max(columns, 1.5), 3.1 * (rows + len(pools)) + 0.6
-    figure = Figure(figsize=size, layout="constrained")
-    grid = figure.add_gridspec(rows + len(pools), 2 * columns)
-    for index, name in enumerate(names):
-        row, column = divmod(index, columns)
-        title = TITLES.get(name, name.replace("_", " "))
-        axes = _panel(figure, grid[row, 2 * column : 2 * column + 2], title)
-        for number, (training, evaluations) in enumerate(curves):
-            points, scores = (np.reshape(part[name], (-1, 2)).T for part in (training, evaluations))
-            marker = "." if points.shape[1] < 30 else ""
-            axes.plot(*points, color=f"C{number}", linewidth=1.2, marker=marker)
-            axes.plot(*scores, "o", color=f"C{number}", markerfacecolor="white", markersize=5)
-        if name in OUTCOMES and 0 <= axes.dataLim.y0 <= axes.dataLim.y1 <= 1:
-            axes.set_ylim(-0.03, 1.03)
-    for row, (label, pool) in enumerate(pools.items(), rows):
+    most = max(map(len, metrics))
+    columns = 2 if most == 4 else min(most, 3)
+    rows = sum(math.ceil(len(names) / columns) for names in metrics) + len(pools)
+    figure = Figure(figsize=(4.4 * max(columns, 1.5), 3.1 * rows + 0.6), layout="constrained")
+    grid, row = figure.add_gridspec(rows, 2 * columns), 0
+    for task, names in zip(tasks, metrics, strict=True):
+        for index, name in enumerate(names):
+            down, across = divmod(index, columns)
+            title = TITLES.get(name, name.replace("_", " "))
+            title = f"{task[0].task}\n{title}" if len(tasks) > 1 and not index else title
+            axes = _panel(figure, grid[row + down, 2 * across : 2 * across + 2], title, column)
+            _curves(axes, task, name, column, palette)
+        row += math.ceil(len(names) / columns)
+    for down, group in enumerate(pools, row):
         for half, (measure, title) in enumerate(OPPONENT_TITLES.items()):
-            place = grid[row, half * columns : (half + 1) * columns]
-            _opponents(_panel(figure, place, f"{label}: " * (len(runs) > 1) + title), pool, measure)
-    figure.axes[0].set_xlim(left=0)
-    if not any(training for training, _ in curves):  # an offline agent's steps are updates
-        for axes in figure.axes:
-            axes.set_xlabel("steps")
-    _legend(figure, labels)
+            title = f"{group.method}: " * (len(groups) > 1) + title
+            axes = _panel(figure, grid[down, half * columns : (half + 1) * columns], title, column)
+            _opponents(axes, group.records[0].series["opponents"], measure, column)
+    _legend(figure, groups, palette)
     return save(figure, path)
 
 
-def _panel(figure: "Figure", place: Any, title: str) -> "Axes":
+def task_figure(groups: Sequence[Group], metric: str, palette: Palette) -> "Figure":
+    """One metric on one task, against steps and against time."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(11, 3.6), layout="constrained")
+    grid = figure.add_gridspec(1, 2)
+    for side, column in enumerate(AXES.values()):
+        _curves(_panel(figure, grid[side], metric, column), groups, metric, column, palette)
+    _legend(figure, groups, palette)
+    return figure
+
+
+def colours(groups: Sequence[Group]) -> Palette:
+    from matplotlib import colormaps, colors
+
+    methods = list(dict.fromkeys(group.method for group in groups))
+    if len(methods) <= 10:
+        return {method: colors.to_hex(f"C{number}") for number, method in enumerate(methods)}
+    shades = colormaps["turbo"](np.linspace(0.03, 0.97, len(methods)))
+    return dict(zip(methods, map(colors.to_hex, shades), strict=True))
+
+
+def _panel(figure: "Figure", place: Any, title: str, x: int) -> "Axes":
     from matplotlib.ticker import EngFormatter
 
-    axes = figure.add_subplot(place, sharex=next(iter(figure.axes), None))
+    axes = figure.add_subplot(place)
     axes.set_title(title, loc="left", parse_math=False)
-    axes.set_xlabel("env steps")
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set_xlabel("env steps" if x == STEPS else "wall time, s")
+    if x == STEPS:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     return axes
 
 
-def _opponents(axes: "Axes", pool: Series, measure: str) -> None:
+def _curves(axes: "Axes", groups: Sequence[Group], metric: str, x: int, palette: Palette) -> None:
+    """A line for training episodes, and rings for evaluations."""
+    rates, played = metric in OUTCOMES, False
+    for group in groups:
+        colour = palette[group.method]
+        training, scores = (
+            [points for record in group.records if len(points := record.points(kind, metric))]
+            for kind in ("episodes", "evaluation")
+        )
+        rates &= all(((p[:, VALUE] >= 0) & (p[:, VALUE] <= 1)).all() for p in training + scores)
+        played |= any("episodes" in record.series for record in group.records)
+        if len(lined := training or scores) > 1:
+            at, mean, reach = mean_curve([(points[:, x], points[:, VALUE]) for points in lined])
+            axes.plot(at, mean, color=colour, linewidth=1.5, marker="." * (len(at) < 2))
+            axes.fill_between(at, mean - reach, mean + reach, color=colour, alpha=0.18, lw=0)
+        elif training:
+            marker = "." if len(training[0]) < 30 else ""
+            axes.plot(*training[0][:, [x, VALUE]].T, color=colour, linewidth=1.2, marker=marker)
+        if scores:
+            rings = np.mean([points[: min(map(len, scores))] for points in scores], axis=0)
+            axes.plot(*rings[:, [x, VALUE]].T, "o", color=colour, mfc="white", markersize=5)
+    if x == STEPS and not played:  # an offline agent's steps are updates
+        axes.set_xlabel("steps")
+    if rates:
+        axes.set_ylim(-0.03, 1.03)
+    axes.set_xlim(left=0)
+
+
+def _opponents(axes: "Axes", pool: Mapping[str, Points], measure: str, x: int) -> None:
     """A bold line for each fixed opponent, and a thin one for each copy, the newest darkest."""
     from matplotlib import colormaps
 
@@ -104,20 +149,26 @@ def _opponents(axes: "Axes", pool: Series, measure: str) -> None:
         if name in copies:
             shade = colormaps["Blues"](0.3 + 0.7 * (copies.index(name) + 1) / len(copies))
             style = {"color": shade, "lw": 0.9, "label": "own copies" * (name == copies[-1])}
-        axes.plot(*np.reshape(pool[f"{measure}/{name}"], (-1, 2)).T, **style)
+        points = pool.get(f"{measure}/{name}", np.empty((0, 3)))
+        axes.plot(points[:, x], points[:, VALUE], **style)
     axes.set_ylim(-0.03, 1.03)
+    axes.set_xlim(left=0)
     if measure == "share":
         for text in axes.legend(frameon=False, loc="upper right").get_texts():
             text.set_parse_math(False)
 
 
-def _legend(figure: "Figure", labels: list[str]) -> None:
+def _legend(figure: "Figure", groups: Sequence[Group], palette: Palette) -> None:
     from matplotlib.lines import Line2D
 
-    handles = [Line2D([], [], color=f"C{number}") for number in range(len(labels))]
+    handles, labels = [], []
+    for own in split(groups, lambda group: group.method):
+        method, counts = own[0].method, sorted({len(group.records) for group in own})
+        handles.append(Line2D([], [], color=palette[method]))
+        labels.append(method + f" ({' or '.join(map(str, counts))} runs)" * (counts[-1] > 1))
     handles.append(Line2D([], [], ls="", marker="o", color="grey", markerfacecolor="white"))
-    legend = figure.legend(
-        handles, [*labels, "evaluation"], loc="outside upper center", ncols=4, frameon=False
-    )
-    for text in legend.get_texts():
+    fitting = int(figure.get_figwidth() * 12 / (max(map(len, labels)) + 7))  # 12 letters an inch
+    place: dict[str, Any] = {"loc": "outside upper center", "ncols": max(1, min(4, fitting))}
+    for text in figure.legend(handles, [*labels, "evaluation"], frameon=False, **place).get_texts():
         text.set_parse_math(False)
+    figure.set_figheight(figure.get_figheight() + 0.25 * (len(labels) // place["ncols"]))

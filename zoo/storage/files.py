@@ -52,6 +52,16 @@ def replacing(path: Path) -> Iterator[Path]:
         ) from error
 
 
+def write_csv(table: Any, path: Path) -> None:
+    """Names in a pandas table are users' own, and a spreadsheet must not take them for formulas."""
+
+    def as_text(cell: Any) -> Any:
+        return re.sub(r"^(?=[=+@\s-])", "'", cell) if isinstance(cell, str) else cell
+
+    with replacing(path) as partial:
+        table.map(as_text).rename(columns=as_text).to_csv(partial, index=False)
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))

@@ -19,6 +19,7 @@ BEST = "best.safetensors"
 LAST = "last.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 CURVE = "curve.png"
+SCORE = "score.json"
 LOCK = ".lock"
 
 

@@ -13,6 +13,8 @@ from zoo.storage.archive import FORMAT, check_format
 from zoo.storage.files import read_toml, replacing
 
 DEFAULT_POOL, NO_POOL = "discounted-ucb", "none"
+# They say how a machine carries a run out, and not what the run is.
+INCIDENTAL = "run.device", "run.threads", "run.workers", "run.checkpoint_every"
 
 
 class RunSettings(Settings):
@@ -81,7 +83,7 @@ class Config(BaseModel):
 
     def tables(self) -> dict[str, Any]:
         """The content of config.toml."""
-        return {name: _to_toml(table, name) for name, table in self.model_dump().items()}
+        return {name: to_toml(table, name) for name, table in self.model_dump().items()}
 
     def write(self, path: Path) -> None:
         with replacing(path) as partial:
@@ -96,21 +98,21 @@ def read_config(path: Path) -> tuple[dict[str, Any], Sections]:
         raise ZooError(f"The [about] table of {path} is not as zoo wrote it. Remove it.")
     check_format(path, about.get("format", FORMAT))
     try:
-        return about, sections(_from_toml(tables))
+        return about, sections(from_toml(tables))
     except ZooError as error:
         raise ZooError(f"In {path}: {error}") from error
 
 
 def as_read(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Settings as they come back from config.toml, where tuples are lists."""
-    return dict(_from_toml(_to_toml(settings, "")))
+    return dict(from_toml(to_toml(settings)))
 
 
-def _to_toml(value: Any, key: str) -> Any:
+def to_toml(value: Any, key: str = "") -> Any:
     if isinstance(value, Mapping):
-        return {str(name): _to_toml(item, f"{key}.{name}") for name, item in value.items()}
+        return {str(name): to_toml(item, f"{key}.{name}") for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_to_toml(item, key) for item in value]
+        return [to_toml(item, key) for item in value]
     if value is None or isinstance(value, str | int | float):
         return NULL if value is None else value
     raise ZooError(
@@ -119,9 +121,9 @@ def _to_toml(value: Any, key: str) -> Any:
     )
 
 
-def _from_toml(value: Any) -> Any:
+def from_toml(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _from_toml(item) for name, item in value.items()}
+        return {name: from_toml(item) for name, item in value.items()}
     if isinstance(value, list):
-        return [_from_toml(item) for item in value]
+        return [from_toml(item) for item in value]
     return None if value == NULL else value

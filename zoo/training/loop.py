@@ -26,10 +26,10 @@ SAVE_RATIO = 50  # training goes on for at least this many times as long as the 
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped the run, which is saved."""
+    """A signal stopped the run or the runs, which are saved."""
 
     def __init__(self, signal: int, result: dict[str, Any]) -> None:
-        super().__init__(f"stopped and saved in {result['run']}")
+        super().__init__(f"stopped and saved in {result.get('run') or result['out']}")
         self.signal, self.result = signal, result
 
 

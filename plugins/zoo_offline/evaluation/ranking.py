@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 import zoo
-from zoo.commands import user_path, validate
+from zoo.commands import several, user_path, validate
 from zoo_offline.collecting import StrPath, derived_seed
 from zoo_offline.evaluation import drawing
 from zoo_offline.evaluation.estimators import NAMES, Estimators, Steps, with_intervals
@@ -18,7 +18,7 @@ from zoo_offline.evaluation.fitted_q import FittedQ, in_chunks, seeded
 from zoo_offline.evaluation.scoring import score
 from zoo_offline.grid import Data, Ids, Names
 from zoo_offline.manifest import Manifest
-from zoo_offline.names import selected, several
+from zoo_offline.names import selected
 
 RESAMPLES = 500
 FEW_EPISODES = 10  # effective ones, below which importance sampling says little

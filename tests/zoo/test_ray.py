@@ -1,0 +1,45 @@
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from runs import outcome
+
+SCRIPT = Path(__file__).parents[1] / "ray_cluster.py"
+SETTINGS = {"env.size": 6, "run.envs": 16, "run.eval_episodes": 4, "run.evaluations": 2}
+SETTINGS |= {"run.checkpoint_every": 0}
+
+
+def namespace():
+    """The command that runs another with loopback alone, and ends all that it leaves behind."""
+    own = "--net", "--pid", "--kill-child", "--mount-proc"
+    for words in (["unshare", *own], ["unshare", "--map-root-user", *own]):
+        there = shutil.which("unshare") and shutil.which("ip")
+        if there and subprocess.run([*words, "true"], capture_output=True).returncode == 0:
+            return words
+    return pytest.skip("Ray reaches out as it starts, and no network namespace can be made here")
+
+
+def test_a_run_whose_node_is_killed_ends_with_the_weights_of_a_local_one(train_small):
+    sweep = ["sweep", "--agent=a2c", "--env=snake", "--seeds=1", "--steps=100k", "--out=out"]
+    sweep += [f"--set={key}={value}" for key, value in SETTINGS.items()]
+    with tempfile.TemporaryDirectory() as scratch:  # Ray's sockets need a short path
+        words = [*namespace(), sys.executable, SCRIPT, scratch, *sweep]
+        ran = subprocess.run(words, capture_output=True, text=True, timeout=900)
+    assert ran.returncode == 0, ran.stderr
+    seen = json.loads(ran.stdout)
+
+    assert seen["greedy"]["code"] == 2
+    assert "No node of the cluster has" in seen["greedy"]["said"]
+    assert seen["sweep"]["code"] == 0, seen["sweep"]["said"]
+    assert "goes back to its checkpoint. Ray lost its worker" in seen["sweep"]["said"]
+    run = Path(seen["sweep"]["json"]["runs"][0]["run"])
+    # The rows hold the clock, so a run that had started over would not begin with these.
+    assert (run / "metrics.jsonl").read_text().startswith(seen["kept"][:3000])
+    assert outcome(run) == outcome(train_small("local", "100k")["run"])
+    assert {"curve.png", "score.json", "config.toml"} < {file.name for file in run.iterdir()}
+    assert seen["tune"]["code"] == 0, seen["tune"]["said"]

@@ -1,0 +1,143 @@
+import json
+import signal
+import sys
+import time
+import tomllib
+from pathlib import Path
+
+import pytest
+from optuna.distributions import FloatDistribution, IntDistribution
+
+import zoo
+from zoo.experiments.ranges import Range
+from zoo.experiments.study import opened
+from zoo.experiments.tuning import Subject
+from zoo.plugins.registry import registry
+from zoo.settings import sections
+
+PAID = "--set=env.length=1", "--steps=512", "--set=run.evaluations=2", "--set=run.eval_episodes=1"
+
+
+def subject(agent="a2c", env="CartPole-v1", **given):
+    return Subject(agent, env, None, sections(given), [], "return")
+
+
+@pytest.mark.parametrize(
+    ("key", "spec", "distribution"),
+    [
+        ("agent.gae_lambda", "0..1", FloatDistribution(0, 1)),
+        ("agent.learning_rate", "1e-4 .. 1E-2:LOG", FloatDistribution(1e-4, 1e-2, log=True)),
+        ("agent.n_steps", "4..1k", IntDistribution(4, 1000)),
+    ],
+)
+def test_a_range_takes_the_type_of_its_setting(key, spec, distribution):
+    assert subject().ranges({key: spec})[key].distribution == distribution
+
+
+def test_choices_may_be_lists():
+    choices = subject().ranges({"agent.hidden": "8,[8,8]"})["agent.hidden"]
+    assert list(map(choices.value, choices.distribution.choices)) == [[8], [8, 8]]
+
+
+@pytest.mark.parametrize("agent", [entry.name for entry in registry().entries("agent")])
+def test_declared_ranges_are_valid_settings(agent):
+    kind = zoo.lookup("agent", agent)
+    assert kind.ranges or kind.needs_data
+    for key, spec in kind.ranges.items():
+        Range.of(key, spec, lambda key, value: getattr(kind.Settings(**{key: value}), key))
+
+
+def test_a_setting_that_is_given_is_not_searched():
+    assert "agent.gamma" in subject().ranges(None)
+    assert "agent.gamma" not in subject(**{"agent.gamma": 0.5}).ranges(None)
+
+
+SPACE = {"x": Range(FloatDistribution(0, 1))}
+
+
+def test_a_resumed_study_takes_up_open_trials_and_draws_new_values():
+    (folder := Path("50% a?b#")).mkdir()
+    with opened(folder, SPACE, 0, {}) as study:
+        first, second = study.open_trials(2)
+        study.finish(first, 1)
+        before = [first.params["x"], second.params["x"]]
+    with opened(folder, SPACE, 0, {}) as study:
+        again, new = [(trial.number, trial.params["x"]) for trial in study.open_trials(3)]
+    assert again == (1, before[1])
+    assert new[1] not in before
+    assert [path.name for path in Path().rglob("*.db")] == ["study.db"]
+
+
+def test_a_trial_under_the_median_is_poor_after_the_warm_up():
+    with opened(Path(), SPACE, 0, {}) as study:
+        for value, trial in enumerate(study.open_trials(5)):
+            for percent in (20, 40, 100):
+                study.is_poor(trial, percent, value)
+            study.finish(trial, value)
+        poor, fair = study.open_trials(7)
+        assert [study.is_poor(poor, percent, 1.9) for percent in (20, 40)] == [False, True]
+        assert [study.is_poor(fair, percent, 2.1) for percent in (20, 40)] == [False, False]
+
+
+def test_it_finds_the_best_value_rechecks_it_and_writes_a_config(command, process):
+    """The env pays `env.reward` whatever the agent does, so the best trial is known."""
+    words = "tune", "a2c", "toys:Clock", *PAID, "--range=env.reward=0..10.0", "--out=study"
+    words += "--recheck=2", "--seeds=2", "--json"
+    child = process(*words, "--trials=12", "--steps=6k")
+    while not Path("study/trials/trial-2/config.toml").exists():
+        assert child.poll() is None, child.communicate()
+        time.sleep(0.02)
+    child.send_signal(signal.SIGINT)
+    stopped = json.loads(child.communicate()[0])
+    assert (child.returncode, stopped["best"]) == (130, None)
+
+    result = command(*words, "--trials=12", "--steps=6k")
+    trials = result["trials"]
+    assert [t["settings"] for t in trials[:3]] == [t["settings"] for t in stopped["trials"][:3]]
+    assert {trial["status"] for trial in trials} == {"finished", "pruned"}
+    assert len(trials) == 12
+    most = max(trial["settings"]["env.reward"] for trial in trials)
+    assert [row["scores"] for row in result["rechecks"][:2]] == [[1, 1], pytest.approx([most] * 2)]
+    seeds = [
+        {tomllib.loads(file.read_text())["run"]["seed"] for file in part.rglob("config.toml")}
+        for part in (Path("study/trials"), Path("study/rechecks"))
+    ]
+    assert len(seeds[0] | seeds[1]) == 12 + 2
+    config = zoo.train("a2c", "toys:Clock", config=result["config"], dry_run=True)
+    assert (config["env"]["reward"], config["run"]["steps"]) == (most, 6000)
+
+    assert "run.steps = 6000" in command(*words, "--trials=13", code=2)
+    wider = "--trials=13", "--steps=6k", "--range=env.reward=0..20.0"
+    assert "the range of env.reward" in command(*words, *wider, code=2)
+
+
+def test_a_damaged_study_is_named_and_kept(command):
+    Path("study").mkdir()
+    Path("study/study.db").write_text("x" * 200)
+    words = "tune", "a2c", "CartPole-v1", "--trials=1", "--range=agent.gamma=0.5,1", "--out=study"
+    assert "not a database" in command(*words, code=2)
+    assert Path("study/study.db").read_text() == "x" * 200
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--range=agent.gama=0..1", "Did you mean 'agent.gamma'"),
+        ("--range=agent.gamma=0..2", "cannot be 2"),
+        ("--range=agent.gamma=1..0", "has to rise"),
+        ("--range=agent.gamma=0..1:log", "above 0"),
+        ("--range=agent.gamma=0.9", "Write it as"),
+        ("--range=agent.gamma=a..b", "needs numbers"),
+        ("--range=run.steps=1k,2k", "cannot be tuned"),
+        ("--metric=win", "has no 'win'"),
+        ("--trials=0", "--trials cannot be 0"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_trial(command, words, message):
+    assert message in command("tune", "a2c", "CartPole-v1", "--trials=1", words, "--out=s", code=2)
+    assert not Path("s").exists()
+
+
+def test_without_the_extra_its_install_command_is_named(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    assert "'.[tune]'" in command("tune", "a2c", "snake", "--trials=1", "--out=s", code=2)

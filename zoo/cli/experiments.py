@@ -1,0 +1,156 @@
+"""`zoo sweep`, `zoo tune` and `zoo report`."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+import zoo
+from zoo.cli.options import Function, compare_option, pairs, reports, set_option
+from zoo.cli.text import number, table
+from zoo.settings import parse_values, typed
+
+SHARED = (
+    click.option("--out", metavar="DIR", required=True, help="Run again, it carries on there."),
+    click.option("--seed", type=int, metavar="S", help="The first seed.  [default: 0]"),
+    click.option("--steps", metavar="N", help="The budget of each run."),
+    click.option("--preset", metavar="NAME", help="One from `zoo list presets`, or none."),
+    click.option("--config", metavar="FILE", help="Settings in TOML, as for `zoo train`."),
+    set_option,
+    click.option("--data", metavar="DATASET", multiple=True, help="Logged play to learn from."),
+    click.option("--jobs", type=int, metavar="N", help="Runs at once.  [default: all that fit]"),
+    click.option("--cpus", type=int, metavar="N", help="Cores for each run.  [default: 1]"),
+    click.option("--ray", metavar="ADDRESS", help="Train on this Ray cluster."),
+    click.option("--gpus", type=float, metavar="G", help="With --ray, a run's share of a GPU."),
+)
+
+
+def shared_options(command: Function) -> Function:
+    for option in reversed(SHARED):
+        command = option(command)
+    return command
+
+
+def _given(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _tally(rows: Sequence[dict[str, Any]]) -> str:
+    return ", ".join(f"{n} {status}" for status, n in Counter(r["status"] for r in rows).items())
+
+
+def _show_sweep(result: dict[str, Any]) -> None:
+    runs = result["runs"]
+    for run in runs:
+        if run["status"] == "failed":
+            click.echo(f"{run['run']} failed. {run['error']}")
+    before = sum(run["skipped"] for run in runs)
+    click.echo(f"Runs: {_tally(runs)}." + f" {before} had finished before." * bool(before))
+    if any(run["status"] != "finished" for run in runs):
+        click.echo("The same command, without any --dry-run, trains what is left.")
+    if any(run["status"] == "finished" for run in runs):
+        click.echo(
+            f"Compare them with:\n  zoo report {shlex.quote(result['out'])} --out report.html"
+        )
+
+
+@click.command()
+@click.argument("file", required=False)
+@click.option("--agent", "agents", metavar="A", multiple=True, help="May be repeated.")
+@click.option("--env", "envs", metavar="E", multiple=True, help="May be repeated.")
+@click.option("--seeds", type=int, metavar="N", help="Runs of each combination.  [default: 5]")
+@click.option(
+    "--grid", multiple=True, metavar="KEY=A,B", callback=pairs(parse_values),
+    help="Values to try, such as agent.gamma=0.9,0.99. May be repeated.",
+)  # fmt: skip
+@shared_options
+@click.option("--dry-run", is_flag=True, help="Check and count the runs, and train none.")
+@reports(_show_sweep, lambda result: any(run["status"] == "failed" for run in result["runs"]))
+def sweep(**arguments: Any) -> dict[str, Any]:
+    """Train agents on envs over seeds and a grid of settings.
+
+    FILE is TOML with the keys agents, envs, seeds, seed, steps, preset, config and data, and the
+    tables [settings] and [grid]. Flags win over it.
+    """
+    return zoo.sweep(**_given(arguments))
+
+
+def _show_tune(result: dict[str, Any]) -> None:
+    click.echo(f"Trials: {_tally(result['trials']) or 'none'}.")
+    own = {f"trial-{row['trial']}": row["score"] for row in result["trials"]}
+    rows = [
+        (
+            row["name"],
+            number(own.get(row["name"])),
+            number(row["mean"]) or "failed",
+            ", ".join(number(score) or "failed" for score in row["scores"]),
+            " ".join(f"{key}={_rounded(value)}" for key, value in row["settings"].items()),
+        )
+        for row in result["rechecks"]
+    ]
+    if rows:
+        table((result["metric"], "in the search", "on fresh seeds", "by seed", "settings"), rows)
+    if result["best"]:
+        words = ["zoo", "train", result["agent"], result["env"], "--config", result["config"]]
+        verdict = "No trial beat the untuned settings" if result["best"] == "untuned" else ""
+        click.echo(
+            f"{verdict or result['best'] + ' is best'}. Use them with:\n  {shlex.join(words)}"
+        )
+    elif causes := [row["error"] for row in result["trials"] if row["error"]]:
+        click.echo(f"The first failure: {causes[0]}")
+
+
+def _rounded(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else typed(value)
+
+
+@click.command()
+@click.argument("agent")
+@click.argument("env")
+@click.option(
+    "--trials", type=int, metavar="N", required=True, help="How many the study is to have."
+)
+@click.option(
+    "--range", "ranges", multiple=True, metavar="KEY=RANGE", callback=pairs(str),
+    help="0..0.1, 1e-4..1e-2:log or 8,16,32. May be repeated.  [default: see `zoo info AGENT`]",
+)  # fmt: skip
+@click.option("--metric", metavar="NAME", help="What to maximise.  [default: return]")
+@click.option("--recheck", type=int, metavar="N", help="Best trials to train again.  [default: 3]")
+@click.option("--seeds", type=int, metavar="N", help="Fresh seeds for each of those.  [default: 5]")
+@shared_options
+@reports(_show_tune, lambda result: not result["best"])
+def tune(**arguments: Any) -> dict[str, Any]:
+    """Search for the settings with which AGENT learns ENV best."""
+    return zoo.tune(**_given(arguments))
+
+
+def _show_report(result: dict[str, Any]) -> None:
+    table(
+        ("task", "method", "seeds", f"IQM of {result['metric']}", "95% interval", "steps/s"),
+        [
+            (
+                *(row["task"], row["method"], row["seeds"], number(row["iqm"])),
+                " to ".join(map(number, row["ci95"] or ())),
+                number(row["steps_per_second"]),
+            )
+            for row in result["groups"]
+        ],
+    )
+    for file in result["files"]:
+        click.echo(f"Wrote {file}")
+
+
+@click.command()
+@click.argument("runs", metavar="DIR...", nargs=-1, required=True)
+@click.option("--out", metavar="FILE", multiple=True, help="An .html or .csv file, or one of each.")
+@click.option("--metric", metavar="NAME", help="What to compare.  [default: return]")
+@click.option("--episodes", metavar="N", help="Episodes in a final score.  [default: 100]")
+@compare_option
+@set_option
+@click.option("--clips/--no-clips", default=True, help="Whether the page shows the best policies.")
+@reports(_show_report)
+def report(runs: tuple[str, ...], **options: Any) -> dict[str, Any]:
+    """Compare all runs in or under each DIR."""
+    return zoo.report(*runs, **_given(options))

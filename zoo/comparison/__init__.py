@@ -1,0 +1,1 @@
+"""Comparing runs: grouping them, their final scores, statistics and the report."""

@@ -1,0 +1,103 @@
+"""Runs that differ in their seed alone are a group, named by what sets it apart from the others.
+
+A *task* is an env with its settings, as scores compare only within one. A *method* is an agent
+with all the other settings.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from zlib import crc32
+
+from zoo.comparison.records import Record
+from zoo.errors import ZooError, suggest
+from zoo.settings import dotted, typed
+from zoo.training.config import INCIDENTAL
+
+T = TypeVar("T")
+Facts = Mapping[str, Any]
+UNSEEN = {*INCIDENTAL, "run.seed", "run.episodes_per_point"}
+SAME_TASK = ("env.frame_stack",)  # it changes what the agent sees, and not what it earns
+LONGEST_VALUE, MOST_SETTINGS = 24, 4  # in a name
+
+
+@dataclass
+class Group:
+    task: str
+    method: str
+    records: list[Record]
+
+
+def facts(record: Record) -> dict[str, Any]:
+    """All that decides what a run is, apart from its agent, env and seed."""
+    about = {"preset": "preset", "weights": "weights", "data": "data_sha256"}
+    origin = {name: record.about[key] for name, key in about.items() if record.about.get(key)}
+    origin |= {"data": str(origin["data"])[:8]} if "data" in origin else {}
+    return origin | {key: v for key, v in dotted(record.settings).items() if key not in UNSEEN}
+
+
+def differing(many: Sequence[Facts]) -> list[str]:
+    keys = dict.fromkeys(key for each in many for key in each)
+    return [key for key in keys if any(each.get(key) != many[0].get(key) for each in many)]
+
+
+def split(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
+    parts: dict[str, list[T]] = {}
+    for item in items:
+        parts.setdefault(repr(key(item)), []).append(item)
+    return list(parts.values())
+
+
+def grouped(records: Sequence[Record], compare: Iterable[str] = ()) -> list[Group]:
+    """`compare` lists env settings that are to be part of the method."""
+    known = {key for record in records for key in facts(record) if key.startswith("env.")}
+    for key in (compare := list(compare)):
+        if key not in known:
+            raise ZooError(f"--compare takes an env setting of these runs. {suggest(key, known)}")
+    groups = [
+        group
+        for on_env in split(records, lambda record: record.env)
+        for group in _on_one_env(on_env, known - {*SAME_TASK, *compare})
+    ]
+    return [group for on_task in split(groups, lambda group: group.task) for group in on_task]
+
+
+def _on_one_env(records: Sequence[Record], of_task: set[str]) -> Iterable[Group]:
+    def identity(record: Record) -> Any:
+        return record.agent, sorted(each for each in facts(record).items() if each[0] != "preset")
+
+    parts = split(records, identity)
+    own = [facts(part[0]) for part in parts]
+    tasks = [{key: value for key, value in each.items() if key in of_task} for each in own]
+    methods = [{key: value for key, value in each.items() if key not in of_task} for each in own]
+    apart = differing(tasks)
+    shared = [key for key in differing(methods) if key.startswith("env.")]
+    for part, task, method in zip(parts, tasks, methods, strict=True):
+        kin = [m for p, m in zip(parts, methods, strict=True) if p[0].agent == part[0].agent]
+        # Two presets differ in many settings, and their names say more.
+        alike = [each for each in kin if each.get("preset") == method.get("preset")]
+        keys = ["preset"] * (len(alike) < len(kin)) + shared + differing(alike)
+        yield Group(_name(part[0].env, task, apart), _name(part[0].agent, method, keys), part)
+
+
+def _name(head: str, values: Facts, keys: Iterable[str]) -> str:
+    shown = [
+        f"{key.rpartition('.')[2]}={brief(values[key]) if key in values else 'default'}"
+        for key in dict.fromkeys(keys)
+    ]
+    if len(shown) > MOST_SETTINGS:
+        rest = shown[MOST_SETTINGS - 1 :]
+        shown[MOST_SETTINGS - 1 :] = [f"{len(rest)} more {_checksum(repr(rest))}"]
+    return ", ".join([head, *shown])
+
+
+def brief(value: Any) -> str:
+    """A value as it stands in a name. Different values stay different."""
+    text = typed(value)
+    if "\n" in text:  # such as a map, of which no piece says anything
+        return f"text {_checksum(text)}"
+    return text if len(text) <= LONGEST_VALUE else f"…{text[-12:]} {_checksum(text)}"
+
+
+def _checksum(text: str) -> str:
+    return f"#{crc32(text.encode()):08x}"

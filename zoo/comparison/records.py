@@ -1,0 +1,90 @@
+"""What run folders say: their settings and their logs."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zoo.errors import ZooError
+from zoo.settings import Sections, sections
+from zoo.storage.files import StrPath, user_path
+from zoo.storage.run_folder import CONFIG, METRICS, is_run, read_metrics
+from zoo.training.config import read_config
+
+Points = NDArray[np.float64]  # a row for each point: steps, seconds and the value
+STEPS, SECONDS, VALUE = range(3)
+
+
+@dataclass
+class Record:
+    folder: Path
+    about: dict[str, Any]
+    settings: Sections
+    series: dict[str, dict[str, Points]]  # by the kind of row, and then by metric
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        found: dict[str, dict[str, list[Any]]] = {}
+        try:
+            for row in read_metrics(folder):
+                own = found.setdefault(row["kind"], {})
+                # An agent may log no figures, and its rows still tell how far it has come.
+                for name, value in (row["metrics"] or {"": 0}).items():
+                    own.setdefault(name, []).append((row["steps"], row.get("seconds", 0), value))
+            series = {k: {n: np.array(p, float) for n, p in v.items()} for k, v in found.items()}
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise ZooError(f"{folder / METRICS} is damaged ({error}). Get a fresh copy.") from error
+        config = read_config(folder / CONFIG) if (folder / CONFIG).exists() else ({}, sections({}))
+        return cls(folder, *config, series)
+
+    @property
+    def agent(self) -> str:
+        return str(self.about.get("agent", self.folder.resolve().name))
+
+    @property
+    def env(self) -> str:
+        return str(self.about.get("env", ""))
+
+    @property
+    def seed(self) -> Any:
+        return self.settings["run"].get("seed")
+
+    @cached_property
+    def reach(self) -> tuple[int, float]:
+        """The steps and seconds of the log's last row."""
+        ends = [points[-1, :VALUE] for kind in self.series.values() for points in kind.values()]
+        steps, seconds = np.max([np.zeros(2), *ends], axis=0)
+        return int(steps), float(seconds)
+
+    def points(self, kind: str, metric: str) -> Points:
+        return self.series.get(kind, {}).get(metric, np.empty((0, 3)))
+
+    def metrics(self) -> list[str]:
+        names = (name for kind in ("episodes", "evaluation") for name in self.series.get(kind, ()))
+        return list(dict.fromkeys(filter(None, names)))
+
+
+def find(places: Iterable[StrPath]) -> list[Path]:
+    """Every run in or under these folders, once."""
+    found: dict[Path, Path] = {}
+    for place in map(user_path, places):
+        if not (runs := list(_under(place))):
+            cause = "holds no run" if place.exists() else "does not exist"
+            raise ZooError(f"{place} {cause}. Give run folders, or the --out of `zoo sweep`.")
+        found |= {run.resolve(): run for run in runs}
+    if not found:
+        raise ZooError("Give at least one folder of runs.")
+    return list(found.values())
+
+
+def _under(place: Path) -> Iterator[Path]:
+    for folder, inner, _ in os.walk(place):
+        if is_run(Path(folder)):
+            inner.clear()
+            yield Path(folder)
+        inner.sort(key=lambda name: (len(name), name) if name.startswith("seed-") else (0, name))

@@ -1,0 +1,100 @@
+"""One display for many runs: live bars in a terminal, and a line as each run ends."""
+
+from pathlib import Path
+from time import perf_counter
+from typing import Self
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Column
+
+from zoo.experiments.jobs import Job
+from zoo.experiments.process import Event
+from zoo.training.progress import short
+
+MOST_BARS = 12
+
+
+class Board:
+    def __init__(self, out: Path, shown: bool) -> None:
+        self._out, self._shown_at = out, perf_counter()
+        self._console = Console(stderr=True, quiet=not shown, highlight=False, markup=False)
+        self._live = shown and (self._console.is_interactive or self._console.is_jupyter)
+        self._bars = bars.Progress(
+            bars.TextColumn("{task.description}", markup=False, table_column=Column(max_width=50)),
+            bars.BarColumn(bar_width=None, table_column=Column(ratio=1)),
+            bars.TextColumn("{task.fields[text]}", markup=False),
+            bars.TimeRemainingColumn(compact=True),
+            console=self._console,
+            auto_refresh=False,
+            speed_estimate_period=300,
+            redirect_stdout=False,
+            expand=True,
+            transient=True,
+            disable=not self._live,
+        )
+        self._all = self._bars.add_task("all", text="")
+        self._running: dict[Path, bars.TaskID] = {}
+        self._shares: dict[Path, float] = {}
+        self._notes: set[str] = set()
+        self._ended = self._total = 0
+
+    def expect(self, count: int, text: str) -> None:
+        """This many more runs are to end."""
+        self._total += count
+        self._bars.update(self._all, total=self._total)
+        self.say(text)
+
+    def say(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
+
+    def tell(self, job: Job, text: str) -> None:
+        self.say(f"{self._name(job)} {text}")
+
+    def _name(self, job: Job) -> str:
+        return job.folder.relative_to(self._out).as_posix()
+
+    def show(self, job: Job, event: Event) -> None:
+        if event["kind"] == "note" and event["text"] not in self._notes:
+            self._notes.add(event["text"])
+            self.say(event["text"])
+        elif event["kind"] == "end":
+            self._end(job, event)
+        elif "steps" in event:
+            if job.folder not in self._running:
+                self._running[job.folder] = self._bars.add_task(self._name(job), total=1, text="")
+            self._shares[job.folder] = share = min(1, event["steps"] / job.steps)
+            text = f"{short(event['steps'])}/{short(job.steps)}"
+            visible = job.folder in list(self._running)[:MOST_BARS]
+            self._bars.update(
+                self._running[job.folder], completed=share, text=text, visible=visible
+            )
+
+    def _end(self, job: Job, event: Event) -> None:
+        self._ended += 1
+        self._shares[job.folder] = 1
+        if job.folder in self._running:
+            self._bars.remove_task(self._running.pop(job.folder))
+        score = job.score()
+        detail = f"return {score.metrics['return']:.4g}" if score else event["error"]
+        ending = f"{event['status']}: {detail}" if detail else event["status"]
+        self.say(f"{self._ended}/{self._total} {self._name(job)} {ending}")
+
+    def refresh(self) -> None:
+        if perf_counter() - self._shown_at < (0.25 if self._live else 60):
+            return
+        self._shown_at, done = perf_counter(), sum(self._shares.values())
+        self._bars.update(self._all, completed=done, text=f"{self._ended}/{self._total} runs")
+        if self._live:
+            self._bars.refresh()
+        else:
+            self.say(f"{done / self._total:.0%} done, and {len(self._running)} running")
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._bars.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._live:
+            self._bars.stop()

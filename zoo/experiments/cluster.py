@@ -1,0 +1,131 @@
+"""Workers on a Ray cluster. A run's files travel in messages, so no file system is shared."""
+
+import logging
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from zoo.errors import ZooError, one_line
+from zoo.experiments.process import Event, Process
+from zoo.storage import run_folder
+from zoo.storage.files import replacing
+from zoo.storage.run_folder import BEST, CHECKPOINT, CONFIG, CURVE, LAST, METRICS, SCORE
+
+Files = dict[str, bytes]
+# They are read in this order, so that the log reaches at least as far as the checkpoint.
+TRAVELLING = CHECKPOINT, METRICS, CONFIG, LAST, BEST, CURVE, SCORE
+POLL = 0.25  # seconds
+
+
+@contextmanager
+def connected(address: str) -> Iterator[None]:
+    """A program that has called `ray.init` itself keeps its connection."""
+    if ray.is_initialized():
+        yield
+        return
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        ray.init(address, logging_level=logging.ERROR)
+    except Exception as error:
+        raise ZooError(
+            f"Cannot join the Ray cluster at {address} ({one_line(error).rstrip('.')}). Check the "
+            "address and the token with `ray status`."
+        ) from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def capacity(cpus: int, gpus: float) -> int:
+    """How many runs fit on the nodes that there are now."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    needs = {"CPU": cpus} | ({"GPU": gpus} if gpus else {})
+    return sum(min(int(has.get(k, 0) / n + 1e-6) for k, n in needs.items()) for has in nodes)
+
+
+def _gather(folder: Path) -> Files:
+    present = [name for name in TRAVELLING if (folder / name).exists()]
+    return {name: (folder / name).read_bytes() for name in present} if CHECKPOINT in present else {}
+
+
+def _place(files: Files, folder: Path) -> None:
+    """Cut short at any point, it leaves a folder that resumes, and has no score unless whole."""
+    first = (METRICS, CHECKPOINT) if (folder / CHECKPOINT).exists() else ()
+    for name in dict.fromkeys([*first, *TRAVELLING]):
+        if name in files:
+            with replacing(folder / name) as partial:
+                partial.write_bytes(files[name])
+
+
+class Host:
+    """The Ray actor: a worker process with a scratch folder."""
+
+    def __init__(self, threads: int) -> None:
+        self._process, self._folder = Process(threads), Path()
+
+    def begin(self, order: dict[str, Any], files: Files) -> tuple[list[Event], Files]:
+        self._folder = Path(tempfile.mkdtemp(prefix="zoo-"))
+        _place(files, self._folder)
+        self._process.begin(order | {"out": str(self._folder)})
+        return [], {}
+
+    def poll(self, stop: bool) -> tuple[list[Event], Files]:
+        if stop:
+            self._process.stop()
+        time.sleep(POLL)
+        events = self._process.poll()
+        kinds = {event["kind"] for event in events}
+        files = _gather(self._folder) if kinds & {"saved", "end"} else {}
+        if "end" in kinds:
+            shutil.rmtree(self._folder)
+        return events, files
+
+
+class Remote:
+    """Stands where a `Process` does, and keeps the driver's folder as of the last checkpoint."""
+
+    def __init__(self, cpus: int, gpus: float) -> None:
+        self._host: Any = ray.remote(Host).options(num_cpus=cpus, num_gpus=gpus).remote(cpus)
+        self._lock = ExitStack()
+
+    def begin(self, order: dict[str, Any]) -> None:
+        self._folder = run_folder.create(Path(order["out"]), numbered=False)
+        self._lock.enter_context(run_folder.locked(self._folder))
+        self._stop = self._started = False
+        self._answer = self._host.begin.remote(order, _gather(self._folder))
+
+    def stop(self) -> None:
+        self._stop = True
+
+    def poll(self) -> list[Event]:
+        events: list[Event] = []
+        try:
+            if ray.wait([self._answer], timeout=0)[0]:
+                answer: tuple[list[Event], Files] = ray.get(self._answer)
+                events, files = answer
+                self._started = True
+                _place(files, self._folder)
+                if not (events and events[-1]["kind"] == "end"):
+                    self._answer = self._host.poll.remote(self._stop)
+                    return events
+            elif self._stop and not self._started:  # it is still waiting for a node
+                ray.kill(self._host)
+                events = [{"kind": "end", "status": "stopped", "error": ""}]
+        except ray.exceptions.RayError as error:
+            said = " ".join(str(error).strip().splitlines()[-1].split())
+            events = [{"kind": "end", "status": "died", "error": f"Ray lost its worker: {said}"}]
+        if events:
+            self._lock.close()
+        return events
+
+    def close(self) -> None:
+        self._lock.close()
+        ray.kill(self._host)

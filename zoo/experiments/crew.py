@@ -1,0 +1,155 @@
+"""Hands jobs to workers, and starts one again from its checkpoint if its worker dies."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+from pydantic import Field
+
+from zoo.errors import ZooError, require_extra
+from zoo.experiments.board import Board
+from zoo.experiments.jobs import Job
+from zoo.experiments.process import Event, Process
+from zoo.settings import Sections, Settings, sections, validate
+from zoo.storage import run_folder
+from zoo.training.config import RunSettings, read_config
+from zoo.training.machine import Stop, settle_hardware
+from zoo.training.planning import merge
+
+RETRIES = 2
+TICK = 0.05  # seconds between looks at the workers
+
+
+class Resources(Settings):
+    jobs: int | None = Field(None, ge=1, le=10_000)
+    ray: str | None = None
+    cpus: int | None = Field(None, ge=1, le=1024)
+    gpus: float = Field(0.0, ge=0, le=1)
+
+    def layered(
+        self, config: Path | None, settings: Mapping[str, Any] | None, steps: int | str | None
+    ) -> Sections:
+        """The settings that the user gave, with the threads and device of one run."""
+        flags = {"run.steps": steps, "run.threads": self.cpus}
+        layers = [read_config(config)[1]] if config else []
+        layers += [sections(settings), sections({k: v for k, v in flags.items() if v is not None})]
+        given = merge(layers)
+        run = validate(RunSettings, given["run"], "run.")
+        if self.gpus and not self.ray:
+            raise ZooError("--gpus is what a run asks of Ray. Here, use --set run.device=cuda.")
+        if self.ray and not run.threads:
+            raise ZooError("On a cluster a run cannot take every core. Give a number with --cpus.")
+        if self.ray:
+            given["run"]["device"] = "cuda" if self.gpus else "cpu"
+        given["run"]["threads"] = run.threads if self.ray else settle_hardware(run).threads
+        return given
+
+
+class Worker(Protocol):
+    def begin(self, order: dict[str, Any]) -> None: ...
+    def stop(self) -> None: ...
+    def poll(self) -> list[Event]: ...
+    def close(self) -> None: ...
+
+
+@dataclass
+class Shift:
+    job: Job
+    worker: Worker
+    deaths: int = 0
+    stopping: bool = False
+
+    def stop(self) -> None:
+        if not self.stopping:
+            self.stopping = True
+            self.worker.stop()
+
+
+class Crew:
+    def __init__(self, hire: Callable[[], Worker], size: int, signals: Stop, board: Board) -> None:
+        self._hire, self._size, self.signals, self.board = hire, size, signals, board
+        self._shifts: list[Shift] = []
+
+    def work(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Event]]:
+        """Each job's events, of which "end" is the last. A job is taken when a worker is free."""
+        waiting, idle = iter(jobs), list[Worker]()
+        try:
+            while True:
+                while len(self._shifts) < self._size and self.signals.signal is None:
+                    if (job := next(waiting, None)) is None:
+                        break
+                    self._shifts.append(Shift(job, idle.pop() if idle else self._hire()))
+                    self._shifts[-1].worker.begin(job.order())
+                while idle:  # on a cluster, another job may be waiting for their CPUs
+                    idle.pop().close()
+                if not self._shifts:
+                    return
+                time.sleep(TICK)
+                for shift in list(self._shifts):
+                    yield from self._attend(shift, idle)
+                self.board.refresh()
+        finally:
+            for worker in idle + [shift.worker for shift in self._shifts]:
+                worker.close()
+            self._shifts.clear()
+
+    def _attend(self, shift: Shift, idle: list[Worker]) -> Iterator[tuple[Job, Event]]:
+        if self.signals.signal is not None:
+            shift.stop()
+        for event in shift.worker.poll():
+            if event.get("status") == "died":
+                shift.worker.close()
+                if shift.deaths < RETRIES and not shift.stopping:
+                    self.board.tell(shift.job, f"goes back to its checkpoint. {event['error']}")
+                    shift.deaths, shift.worker = shift.deaths + 1, self._hire()
+                    shift.worker.begin(shift.job.order())
+                    return
+                self._shifts.remove(shift)
+                event["status"] = "stopped" if shift.stopping else "failed"
+            elif event["kind"] == "end":
+                self._shifts.remove(shift)
+                idle.append(shift.worker)
+            self.board.show(shift.job, event)
+            yield shift.job, event
+
+    def stop(self, job: Job) -> None:
+        for shift in self._shifts:
+            if shift.job is job:
+                shift.stop()
+
+
+@contextmanager
+def crew_for(out: Path, resources: Resources, threads: int, progress: bool) -> Iterator[Crew]:
+    """The only crew that works in `out`. While it does, Ctrl-C stops its runs and saves them."""
+    with ExitStack() as stack:
+        hire: Callable[[], Worker] = partial(Process, threads)
+        size = resources.jobs or max(1, _cores() // threads)
+        if resources.ray:
+            require_extra("ray", "--ray", "ray")
+            from zoo.experiments import cluster
+
+            stack.enter_context(cluster.connected(resources.ray))
+            hire = partial(cluster.Remote, threads, resources.gpus)
+            if not (size := resources.jobs or cluster.capacity(threads, resources.gpus)):
+                raise ZooError(
+                    f"No node of the cluster has {threads} CPUs and {resources.gpus:g} GPUs. Ask "
+                    "for less, or give --jobs to wait for nodes that are yet to come."
+                )
+        stack.enter_context(run_folder.locked(run_folder.create(out, numbered=False)))
+        signals = stack.enter_context(Stop())
+        yield Crew(hire, size, signals, stack.enter_context(Board(out, progress)))
+
+
+def require_not_a_run(out: Path) -> None:
+    if run_folder.is_run(out) or out.is_file():
+        raise ZooError(f"{out} is a file or a single run. Choose a folder of its own for --out.")
+
+
+def _cores() -> int:
+    """Those that this process may use, which a batch system often limits."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

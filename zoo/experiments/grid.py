@@ -1,0 +1,158 @@
+"""What a sweep asks for, from flags or a file, and the jobs that it comes to."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, Self
+from zlib import crc32
+
+from pydantic import BeforeValidator, Field
+
+from zoo.envs.recipe import Recipe
+from zoo.errors import ZooError
+from zoo.experiments.jobs import Job
+from zoo.plugins.registry import registry
+from zoo.settings import Count, Sections, Seed, Settings, dotted, sections, several, typed, validate
+from zoo.storage.files import read_toml, slug, user_path
+from zoo.training.config import INCIDENTAL, from_toml
+from zoo.training.planning import agent_class, merge
+
+LONGEST_VALUE = 24  # in a folder's name
+
+
+Names = Annotated[list[str], BeforeValidator(several)]
+
+
+class Request(Settings):
+    """The keys of a sweep's file."""
+
+    agents: Names = Field([])
+    envs: Names = Field([])
+    seeds: int = Field(5, ge=1, le=10_000)
+    seed: Seed = 0
+    steps: Count | None = Field(None, ge=1)
+    preset: str | None = None
+    config: str | None = None
+    data: Names = Field([])
+    settings: dict[str, Any] = Field({})
+    grid: dict[str, Any] = Field({})
+
+    @classmethod
+    def of(cls, file: Path | None, flags: Mapping[str, Any]) -> Self:
+        """Flags win over the file, in which paths start from the file's folder."""
+        values: dict[str, Any] = {}
+        if file:
+            tables = from_toml(read_toml(file))
+            try:
+                values = (stored := validate(cls, tables)).model_dump(exclude_unset=True)
+            except ZooError as error:
+                raise ZooError(f"In {file}: {error}") from error
+            values["config"] = stored.config and str(file.parent / user_path(stored.config))
+            beside = {name: file.parent / user_path(name) for name in stored.data}
+            values["data"] = [str(p) if p.exists() else name for name, p in beside.items()]
+        given = {key: value for key, value in flags.items() if value not in (None, (), [])}
+        for key in ("settings", "grid"):
+            given[key] = dotted(merge([sections(values.get(key)), sections(given.get(key))]))
+        request = validate(cls, values | given)
+        if not (request.agents and request.envs):
+            raise ZooError("A sweep needs an --agent and an --env, or agents and envs in its file.")
+        return request
+
+
+@dataclass
+class Cell:
+    """An agent on an env at one point of the grid. It has a job, or the reason why not."""
+
+    agent: str
+    env: str
+    point: dict[str, Any]
+    job: Job | None = None
+    reason: str = ""
+
+    def __str__(self) -> str:
+        values = "".join(f", {key}={typed(value)}" for key, value in self.point.items())
+        return f"{self.agent} on {self.env}{values}"
+
+    def described(self) -> dict[str, Any]:
+        return {"agent": self.agent, "env": self.env, "grid": self.point}
+
+    @property
+    def folder(self) -> Path:
+        """It follows from this cell alone, so that a sweep can grow."""
+        values = [f"{key}={_in_name(typed(value))}" for key, value in sorted(self.point.items())]
+        name = ",".join([_in_name(self.agent), *(each.removeprefix("agent.") for each in values)])
+        return Path(slug(self.env), name if len(name) < 120 else f"{name[:110]}-{_checksum(name)}")
+
+
+def _in_name(text: str) -> str:
+    plain = slug(text) == text and len(text) <= LONGEST_VALUE
+    return text if plain else f"{slug(text)[:LONGEST_VALUE]}-{_checksum(text)}".lstrip("-")
+
+
+def _checksum(text: str) -> str:
+    return f"{crc32(text.encode()):08x}"
+
+
+def cells(request: Request, given: Sections) -> list[Cell]:
+    """A pairing may be impossible, but a setting or value that works nowhere is a mistake."""
+    grid = _checked_grid(request)
+    agents = dict.fromkeys(registry().get("agent", name).name for name in request.agents)
+    envs = {_spelled(name): None for name in request.envs}
+    made = [
+        cell
+        for env, agent in product(envs, agents)
+        for cell in _cells_of(agent, env, request, grid, given, list(agents))
+    ]
+    if not any(cell.job for cell in made):
+        raise ZooError(" ".join(dict.fromkeys(cell.reason for cell in made)))
+    for key, values in grid.items():
+        for value in values:
+            own = [cell for cell in made if key in cell.point and cell.point[key] == value]
+            if not any(cell.job for cell in own):
+                raise ZooError(f"No run can have {key}={typed(value)}. {own[0].reason}")
+    return made
+
+
+def _spelled(env: str) -> str:
+    """Its registered spelling, unless the name stands for settings too, as ALE/Pong-v5 does."""
+    recipe = Recipe.of(env)
+    return env if recipe.settings else recipe.name
+
+
+def _checked_grid(request: Request) -> dict[str, list[Any]]:
+    grid = {key: several(values) for key, values in request.grid.items()}
+    if "run.seed" in grid.keys() | request.settings.keys():
+        raise ZooError("A sweep sets run.seed itself. Use --seeds N, and --seed for the first.")
+    for key, values in grid.items():
+        if key in INCIDENTAL:
+            raise ZooError(f"{key} is the same for all runs of a sweep. Give it with --set.")
+        if not values or len({json.dumps(value, default=str) for value in values}) < len(values):
+            raise ZooError(f"The grid needs different values for {key}, such as {key}=1,2.")
+    return grid
+
+
+def _cells_of(
+    agent: str,
+    env: str,
+    request: Request,
+    grid: Mapping[str, list[Any]],
+    given: Sections,
+    agents: list[str],
+) -> Iterator[Cell]:
+    """An agent goes without the settings and the data that are meant for the others."""
+    kinds = {name: agent_class(registry().get("agent", name)) for name in agents}
+    known = {f"agent.{key}" for kind in kinds.values() for key in kind.Settings.model_fields}
+    foreign = known - {f"agent.{key}" for key in kinds[agent].Settings.model_fields}
+    takes_data = kinds[agent].needs_data or not any(kind.needs_data for kind in kinds.values())
+    own = {key: values for key, values in grid.items() if key not in foreign}
+    shared = {key: value for key, value in dotted(given).items() if key not in foreign}
+    for values in product(*own.values()):
+        cell = Cell(agent, env, dict(zip(own, values, strict=True)))
+        try:
+            settings, data = sections(shared | cell.point), request.data * takes_data
+            cell.job = Job.planned(agent, env, request.preset, settings, data)
+        except ZooError as error:
+            cell.reason = str(error)
+        yield cell

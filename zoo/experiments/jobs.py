@@ -1,0 +1,80 @@
+"""A run that is yet to be trained: all of its settings, and its folder."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from zoo.comparison.scores import Score
+from zoo.errors import ZooError
+from zoo.settings import Sections, dotted, sections
+from zoo.storage import run_folder
+from zoo.training.config import INCIDENTAL, from_toml, read_config
+from zoo.training.start import train
+
+
+@dataclass(frozen=True)
+class Job:
+    """Its settings are spelled out, so another machine needs neither our presets nor our files."""
+
+    about: dict[str, Any]
+    settings: Sections
+    folder: Path = Path()
+
+    @classmethod
+    def planned(
+        cls, agent: str, env: str, preset: str | None, settings: Sections, data: Sequence[str]
+    ) -> Self:
+        """Checked as `zoo train` checks a run, on the CPU, as the GPU may be on another machine."""
+        given: dict[str, Any] = {"preset": preset, "settings": settings, "data": data or None}
+        tables = from_toml(train(agent, env, device="cpu", dry_run=True, **given))
+        about = tables.pop("about")
+        tables["run"]["device"] = settings["run"].get("device", "auto")
+        return cls(about, sections(tables))
+
+    def at(self, folder: Path, seed: int) -> Self:
+        settings = self.settings | {"run": self.settings["run"] | {"seed": seed}}
+        return replace(self, folder=folder, settings=settings)
+
+    @property
+    def steps(self) -> int:
+        return int(self.settings["run"]["steps"])
+
+    def score(self) -> Score | None:
+        """A job is finished once it has this."""
+        score = Score.stored(self.folder)
+        return score if score and score.steps >= self.steps else None
+
+    def require_place(self) -> None:
+        """What its folder holds already has to be this very run."""
+        if not run_folder.is_run(self.folder):
+            run_folder.require_unused(self.folder)
+        elif (self.folder / run_folder.CONFIG).exists():
+            about, settings = read_config(self.folder / run_folder.CONFIG)
+            require_same(self.folder, identity(about, settings), self.identity())
+
+    def identity(self) -> dict[str, Any]:
+        return identity(self.about, self.settings)
+
+    def order(self) -> dict[str, Any]:
+        """What a worker is told."""
+        about = {key: self.about[key] for key in ("agent", "env", "preset", "data")}
+        return {**about, "settings": self.settings, "out": str(self.folder.absolute())}
+
+
+def identity(about: Mapping[str, Any], settings: Sections) -> dict[str, Any]:
+    """What makes a run this one and no other."""
+    named = {"agent": about.get("agent"), "env": about.get("env"), "data": about.get("data_sha256")}
+    own = {key: value for key, value in dotted(settings).items() if key not in INCIDENTAL}
+    # An env takes any keyword, so one more of them makes another run. An agent that has gained a
+    # setting since is still the same agent.
+    return named | own | {"env settings": settings["env"]}
+
+
+def require_same(folder: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    for key, value in stored.items():
+        if wanted.get(key) != value:
+            raise ZooError(
+                f"{folder} was started with {key} = {value!r}, and now it would be "
+                f"{wanted.get(key)!r}. Keep that as it was, or choose another --out."
+            )

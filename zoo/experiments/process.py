@@ -1,0 +1,76 @@
+"""A worker process, as its driver sees it."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any
+
+import psutil
+
+Event = dict[str, Any]
+THREAD_POOLS = "OMP", "MKL", "OPENBLAS", "NUMBA"
+GRACE = 5  # seconds that an idle worker gets to exit
+
+
+class Process:
+    """No call waits for the worker, except `close`."""
+
+    def __init__(self, threads: int) -> None:
+        limits = {f"{pool}_NUM_THREADS": str(threads) for pool in THREAD_POOLS}
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", "-m", "zoo.experiments.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            env=os.environ | limits | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            start_new_session=True,  # Ctrl-C goes to the driver alone, which passes it on once
+        )
+        self._events: SimpleQueue[Event] = SimpleQueue()
+        self._busy = False
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def _read(self) -> None:
+        assert self._child.stdout
+        with self._child.stdout as lines:
+            for line in lines:
+                with suppress(ValueError):  # printed by an import, before the worker took over
+                    self._events.put(json.loads(line))
+        cause = f"Its process ended with code {self._child.wait()}."
+        self._events.put({"kind": "end", "status": "died", "error": cause})
+
+    def _send(self, message: Any) -> None:
+        assert self._child.stdin
+        with suppress(OSError):  # `poll` will tell of its death
+            self._child.stdin.write(json.dumps(message).encode() + b"\n")
+
+    def begin(self, order: dict[str, Any]) -> None:
+        self._busy = True
+        self._send(order)
+
+    def stop(self) -> None:
+        """The run is saved, and then it ends."""
+        self._send(None)
+
+    def poll(self) -> list[Event]:
+        """What has happened since the last call, up to the end of the job."""
+        events = []
+        while self._busy and not self._events.empty():
+            events.append(self._events.get())
+            self._busy = events[-1]["kind"] != "end"
+        return events
+
+    def close(self) -> None:
+        assert self._child.stdin
+        self._child.stdin.close()
+        try:
+            self._child.wait(0 if self._busy else GRACE)
+        except subprocess.TimeoutExpired:
+            with suppress(psutil.NoSuchProcess):
+                parent = psutil.Process(self._child.pid)
+                for each in [parent, *parent.children(recursive=True)]:
+                    each.kill()
+            self._child.wait()

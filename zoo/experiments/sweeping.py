@@ -1,0 +1,92 @@
+"""`sweep`."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from zoo.errors import ZooError
+from zoo.experiments.crew import Resources, crew_for, require_not_a_run
+from zoo.experiments.grid import Request, cells
+from zoo.settings import several, validate
+from zoo.storage.files import StrPath, user_path
+from zoo.training.loop import Interrupted
+
+log = logging.getLogger("zoo")
+
+
+def sweep(
+    agents: str | Sequence[str] = (),
+    envs: str | Sequence[str] = (),
+    *,
+    out: StrPath,
+    seeds: int | None = None,
+    seed: int | None = None,
+    steps: int | str | None = None,
+    grid: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    preset: str | None = None,
+    config: StrPath | None = None,
+    data: StrPath | Sequence[StrPath] = (),
+    file: StrPath | None = None,
+    jobs: int | None = None,
+    ray: str | None = None,
+    cpus: int | None = None,
+    gpus: float = 0,
+    progress: bool = True,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    """Train each agent on each env, at each point of `grid`, with each of `seeds` seeds.
+
+    `grid` is like `{"agent.gamma": [0.9, 0.99]}`. It gives what `zoo sweep --json` prints, and a
+    run that fails raises nothing: look at its "status".
+    """
+    resources = validate(Resources, {"jobs": jobs, "ray": ray, "cpus": cpus, "gpus": gpus}, "--")
+    flags: dict[str, Any] = {"agents": agents, "envs": envs, "seeds": seeds, "seed": seed}
+    flags |= {"steps": steps, "grid": grid, "settings": settings, "preset": preset}
+    flags |= {"config": config and str(config), "data": list(map(str, several(data)))}
+    request, folder = Request.of(user_path(file) if file else None, flags), user_path(out)
+    require_not_a_run(folder)
+    source = user_path(request.config) if request.config else None
+    given = resources.layered(source, request.settings, request.steps)
+    planned = cells(request, given)
+
+    rows, todo = {}, []
+    # Seed by seed, so that a sweep that is cut short has as many runs of one cell as of another.
+    for number in range(request.seed, request.seed + request.seeds):
+        for cell in planned:
+            if cell.job:
+                job = cell.job.at(folder / cell.folder / f"seed-{number}", number)
+                if job.folder in rows:
+                    raise ZooError(f"Two of these runs would share {job.folder}. Drop one of them.")
+                job.require_place()
+                score = job.score()
+                rows[job.folder] = cell.described() | {
+                    "seed": number,
+                    "run": str(job.folder),
+                    "status": "finished" if score else "unfinished",
+                    "skipped": bool(score),
+                    "error": None,
+                    "metrics": score and score.metrics,
+                }
+                todo += [] if score else [job]
+    impossible = [cell for cell in planned if not cell.job]
+    for cell in impossible:
+        log.warning("Leaving out %s. %s", cell, cell.reason)
+    result = {
+        "out": str(folder),
+        "runs": list(rows.values()),
+        "impossible": [cell.described() | {"reason": cell.reason} for cell in impossible],
+    }
+    if dry_run or not todo:
+        return result
+
+    with crew_for(folder, resources, given["run"]["threads"], progress) as crew:
+        crew.board.expect(len(todo), f"Training {len(todo)} of {len(rows)} runs in {folder}")
+        for job, event in crew.work(todo):
+            if event["kind"] == "end" and event["status"] != "stopped":
+                score = job.score()
+                rows[job.folder] |= {"status": event["status"], "error": event["error"] or None}
+                rows[job.folder]["metrics"] = score and score.metrics
+    if crew.signals.signal is not None:
+        raise Interrupted(crew.signals.signal, result)
+    return result

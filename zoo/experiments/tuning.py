@@ -1,0 +1,218 @@
+"""`tune`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+import tomli_w
+from pydantic import Field
+
+from zoo.envs.recipe import Recipe
+from zoo.errors import ZooError, require_extra, suggest
+from zoo.experiments.crew import Crew, Resources, crew_for, require_not_a_run
+from zoo.experiments.jobs import Job
+from zoo.plugins.registry import registry
+from zoo.settings import Sections, Seed, Settings, dotted, sections, several, validate
+from zoo.storage.files import StrPath, replacing, user_path
+from zoo.training.config import INCIDENTAL, to_toml
+from zoo.training.loop import Interrupted
+from zoo.training.planning import agent_class
+
+if TYPE_CHECKING:
+    from zoo.experiments.ranges import Range
+    from zoo.experiments.study import Study
+
+BEST, UNTUNED = "best.toml", "untuned"
+MOST_TRIALS = 100_000  # the rechecks' seeds start this far on, and so are none of a trial's
+
+
+class Options(Settings):
+    trials: int = Field(ge=1, le=MOST_TRIALS)
+    recheck: int = Field(ge=1, le=100)
+    seeds: int = Field(ge=1, le=1000)
+    seed: Seed
+
+
+@dataclass
+class Subject:
+    """What is being tuned."""
+
+    agent: str
+    env: str
+    preset: str | None
+    given: Sections
+    data: list[str]
+    metric: str
+
+    def job(self, tuned: Mapping[str, Any]) -> Job:
+        settings = sections(dotted(self.given) | dict(tuned))
+        return Job.planned(self.agent, self.env, self.preset, settings, self.data)
+
+    def resolved(self, key: str, value: Any) -> Any:
+        return dotted(self.job({key: value}).settings).get(key, value)
+
+    def ranges(self, asked: Mapping[str, Any] | None) -> dict[str, "Range"]:
+        """The user's, or else those that the agent declares for settings that were left open."""
+        from zoo.experiments.ranges import Range
+
+        declared = agent_class(registry().get("agent", self.agent)).ranges
+        specs = dotted(sections(asked)) or {
+            f"agent.{key}": spec for key, spec in declared.items() if key not in self.given["agent"]
+        }
+        if not specs:
+            raise ZooError(
+                f"{self.agent} has no ranges of its own to search. Give one, such as "
+                "--range agent.learning_rate=1e-4..1e-2:log."
+            )
+        if fixed := sorted(specs.keys() & {*INCIDENTAL, "run.seed", "run.steps"}):
+            raise ZooError(f"{fixed[0]} cannot be tuned. Drop that range.")
+        return {key: Range.of(key, spec, self.resolved) for key, spec in specs.items()}
+
+    def require_metric(self, job: Job) -> None:
+        with Recipe(job.about["env"], job.settings["env"]).make() as env:
+            known = ["return", "steps", *env.metadata.get("episode_metrics", ())]
+        if self.metric not in known:
+            raise ZooError(f"{self.env} has no '{self.metric}'. {suggest(self.metric, known)}")
+
+    def score(self, job: Job) -> float | None:
+        score = job.score()
+        return score.metrics.get(self.metric) if score else None
+
+
+def tune(
+    agent: str,
+    env: str,
+    *,
+    trials: int,
+    out: StrPath,
+    ranges: Mapping[str, Any] | None = None,
+    metric: str = "return",
+    recheck: int = 3,
+    seeds: int = 5,
+    seed: int = 0,
+    steps: int | str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    preset: str | None = None,
+    config: StrPath | None = None,
+    data: StrPath | Sequence[StrPath] = (),
+    jobs: int | None = None,
+    ray: str | None = None,
+    cpus: int | None = None,
+    gpus: float = 0,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Search settings until the study in `out` has `trials`, and give what `--json` prints.
+
+    `ranges` is like `{"agent.learning_rate": "1e-4..1e-2:log", "agent.n_steps": [8, 32]}`. The
+    best `recheck` trials and the untuned settings then train on `seeds` fresh seeds each.
+    """
+    require_extra("optuna", "zoo tune", "tune")
+    from zoo.experiments.study import opened
+
+    counts = {"trials": trials, "recheck": recheck, "seeds": seeds, "seed": seed}
+    options, folder = validate(Options, counts, "--"), user_path(out)
+    resources = validate(Resources, {"jobs": jobs, "ray": ray, "cpus": cpus, "gpus": gpus}, "--")
+    if not isinstance(env, str):
+        raise ZooError("Trials run in other processes, so name the env, as in my_module:MyEnv.")
+    require_not_a_run(folder)
+    given = resources.layered(user_path(config) if config else None, settings, steps)
+    places = list(map(str, several(data)))
+    subject = Subject(agent, env, preset, given, places, metric.casefold())
+    untuned = subject.job({})
+    subject.require_metric(untuned)
+    space = subject.ranges(ranges)
+    fixed = untuned.at(folder, options.seed).identity() | {"--metric": subject.metric}
+
+    with (
+        crew_for(folder, resources, given["run"]["threads"], progress) as crew,
+        opened(folder, space, options.seed, fixed) as study,
+    ):
+        _search(study, crew, subject, options, folder)
+        rivals = {UNTUNED: dict[str, Any]()} | {
+            f"trial-{trial.number}": study.settings(trial) for trial in study.best(options.recheck)
+        }
+        result: dict[str, Any] = {"out": str(folder), "agent": untuned.about["agent"], "env": env}
+        result |= {"metric": subject.metric, "trials": study.described()}
+        result |= {"rechecks": [], "best": None, "config": None}
+        if len(rivals) > 1 and crew.signals.signal is None:
+            result["rechecks"] = _recheck(rivals, crew, subject, options, folder)
+    if crew.signals.signal is not None:
+        raise Interrupted(crew.signals.signal, result)
+    if rechecked := [row for row in result["rechecks"] if row["mean"] is not None]:
+        best = max(rechecked, key=lambda row: row["mean"])  # the untuned ones win a tie
+        result |= {"best": best["name"], "config": str(folder / BEST)}
+        _write(subject.job(best["settings"]), folder / BEST)
+    return result
+
+
+def _search(study: "Study", crew: Crew, subject: Subject, options: Options, out: Path) -> None:
+    trials, poor = {}, set()
+
+    def jobs() -> Iterator[Job]:
+        for trial in study.open_trials(options.trials):
+            place = out / "trials" / f"trial-{trial.number}"
+            try:
+                job = subject.job(study.settings(trial)).at(place, options.seed + trial.number)
+                job.require_place()
+            except ZooError as error:  # values that are each allowed may not go together
+                study.fail(trial, str(error))
+                crew.board.expect(-1, f"Trial {trial.number} cannot run. {error}")
+                continue
+            trials[job.folder] = trial
+            yield job
+
+    states = [row["status"] for row in study.described()]
+    count = states.count("unfinished") + max(0, options.trials - len(states))
+    crew.board.expect(count, f"Running {count} trials in {out}")
+    for job, event in crew.work(jobs()):
+        trial = trials[job.folder]
+        if event["kind"] == "evaluation" and subject.metric in event["metrics"]:
+            marks = job.settings["run"]["evaluations"]
+            percent = min(event["steps"], job.steps) * marks // job.steps * 100 // marks
+            if study.is_poor(trial, percent, event["metrics"][subject.metric]):
+                poor.add(trial.number)
+                crew.stop(job)
+        elif event["kind"] != "end":
+            continue
+        elif (score := subject.score(job)) is not None:
+            study.finish(trial, score)
+        elif event["status"] != "stopped":
+            study.fail(trial, event["error"] or f"No episode had a {subject.metric}.")
+        elif trial.number in poor:
+            study.prune(trial)
+
+
+def _recheck(
+    rivals: Mapping[str, dict[str, Any]], crew: Crew, subject: Subject, options: Options, out: Path
+) -> list[dict[str, Any]]:
+    """The best of many trials was also lucky, so its own score says too much."""
+    first = options.seed + MOST_TRIALS
+    planned = {name: subject.job(tuned) for name, tuned in rivals.items()}
+    runs = {
+        name: [job.at(out / "rechecks" / name / f"seed-{n}", n) for n in seeds]
+        for name, job in planned.items()
+        for seeds in [range(first, first + options.seeds)]
+    }
+    todo = [job for own in zip(*runs.values(), strict=True) for job in own if not job.score()]
+    for job in todo:
+        job.require_place()
+    crew.board.expect(len(todo), f"Rechecking {', '.join(rivals)} on {options.seeds} fresh seeds")
+    for _ in crew.work(todo):
+        pass
+    rows = []
+    for name, own in runs.items():
+        scores = [subject.score(job) for job in own]
+        known = [score for score in scores if score is not None]
+        mean = fmean(known) if len(known) == len(scores) else None  # settings that diverge are out
+        rows.append({"name": name, "settings": rivals[name], "scores": scores, "mean": mean})
+    return rows
+
+
+def _write(job: Job, path: Path) -> None:
+    """Every setting but the seed and the machine's, so that no later preset changes the result."""
+    left_out = {*INCIDENTAL, "run.seed"}
+    kept = {key: value for key, value in dotted(job.settings).items() if key not in left_out}
+    with replacing(path) as partial:
+        partial.write_text(tomli_w.dumps(to_toml(sections(kept))), encoding="utf-8")

@@ -1,0 +1,116 @@
+"""The process that trains jobs, one after another.
+
+It reads lines of JSON from stdin: an order, or null to stop the one in hand. When stdin closes, as
+it also does when the driver is killed, it saves and exits. It writes events as lines of JSON.
+"""
+
+import _thread
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+import zoo
+from zoo.comparison.scores import Score
+from zoo.errors import one_line
+from zoo.plugins.registry import DISTRIBUTION, Plugin, registry
+from zoo.storage.run_folder import CHECKPOINT
+
+
+class Events(logging.Handler):
+    """Tells the driver how the run is going."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pipe = os.dup(1)
+        os.dup2(2, 1)  # what an env prints must not get in between
+
+    def send(self, kind: str, **content: Any) -> None:
+        try:
+            os.write(self._pipe, json.dumps({"kind": kind, **content}).encode() + b"\n")
+        except OSError:
+            return  # the driver is gone, and the run still has to be saved
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.send("note", text=record.getMessage())
+
+    @zoo.hookimpl
+    def zoo_run_started(self, steps: int) -> None:
+        self.send("saved", steps=steps)
+
+    @zoo.hookimpl
+    def zoo_run_checkpointed(self, steps: int) -> None:
+        self.send("saved", steps=steps)
+
+    @zoo.hookimpl
+    def zoo_run_metrics(self, row: Mapping[str, Any]) -> None:
+        if row["kind"] == "evaluation":
+            self.send("evaluation", steps=row["steps"], metrics=row["metrics"])
+        elif row["kind"] == "update":
+            self.send("progress", steps=row["steps"])
+
+
+def carry_out(order: dict[str, Any]) -> None:
+    folder, data = Path(order["out"]), order["data"] or None
+    if (folder / CHECKPOINT).exists():
+        device = order["settings"]["run"]["device"]
+        result = zoo.resume(folder, env=order["env"], data=data, device=device, progress=False)
+    else:
+        result = zoo.train(**order, progress=False)
+    Score.of(folder, order["env"], order["settings"], steps=result["steps"]).write(folder)
+
+
+def listen(orders: SimpleQueue[Any]) -> None:
+    stop = threading.Event()
+
+    def interrupt() -> None:
+        if not stop.is_set():  # a second signal would cut the saving short
+            stop.set()
+            _thread.interrupt_main()
+
+    for line in sys.stdin:
+        if (order := json.loads(line)) is None:
+            interrupt()
+        else:
+            orders.put((order, stop := threading.Event()))
+    interrupt()
+    orders.put(None)
+
+
+def main() -> None:
+    events, orders, busy = Events(), SimpleQueue[Any](), threading.Event()
+
+    def interrupted(number: int, frame: object) -> None:
+        if busy.is_set():
+            busy.clear()
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupted)
+    logger = logging.getLogger("zoo")
+    logger.handlers, logger.propagate = [events], False
+    registry().add(Plugin("worker", DISTRIBUTION, ""), lambda: events)
+    threading.Thread(target=listen, args=[orders], daemon=True).start()
+    for order, stop in iter(orders.get, None):
+        status, cause = "stopped", ""
+        try:
+            busy.set()
+            if not stop.is_set():
+                carry_out(order)
+                status = "finished"
+            busy.clear()
+        except KeyboardInterrupt:
+            busy.clear()
+        except Exception as error:
+            busy.clear()
+            status, cause = "failed", str(error) if type(error) is zoo.ZooError else one_line(error)
+        events.send("end", status=status, error=cause)
+
+
+if __name__ == "__main__":
+    main()
