@@ -3,12 +3,10 @@
 import argparse
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import torch
-from scipy import stats
 from stable_baselines3 import DDPG
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.noise import NormalActionNoise
@@ -18,12 +16,6 @@ import zoo
 from zoo_soccer.env import SoccerBatch
 
 UPDATES = 250
-ABLATION_STEPS = "3M"
-ABLATIONS = {
-    "The default": (),
-    "`agent.mirror=off`": ("--set", "agent.mirror=off"),
-    "`run.pool=uniform`": ("--set", "run.pool=uniform"),
-}
 
 
 def simulator(folder: Path, seeds: list[int], count: int = 256, steps: int = 4000) -> None:
@@ -115,46 +107,8 @@ def players(folder: Path, seeds: list[int]) -> None:
         bench.row(f"`{name}`", *(", ".join(f"{x:.1f}" for x in result) for result in results))
 
 
-def agents(folder: Path, seeds: list[int]) -> None:
-    """Other agents, with no options and two at a time, meet the shipped DDPG."""
-    names = "td3", "sb3-sac", "a2c", "ppo"
-    with ThreadPoolExecutor(2) as pool:
-        runs = pool.map(lambda x: bench.zoo("train", x, "soccer", "--out", folder / x), names)
-        steps = {run["run"]: f"{run['steps'] / 1e6:.0f}M" for run in runs}
-    result = bench.zoo("tournament", "soccer", *steps, "ddpg-soccer", "strong", "weak")
-    bench.header("Player", "Steps", "Elo", "95% interval", "Wins (%) against `weak`, `strong`")
-    for player in result["players"]:
-        name, (low, high) = player["name"], player["ci95"]
-        wins = ", ".join(f"{outcomes(name, opponent)[0]:.0f}" for opponent in ("weak", "strong"))
-        rating = f"{player['rating']:+.0f}", f"{low:+.0f} to {high:+.0f}"
-        bench.row(f"`{Path(name).name}`", steps.get(name, ""), *rating, wins)
-
-
-def ablation(folder: Path, seeds: list[int]) -> None:
-    """Two runs train at once. Intervals are Student's 95% over the seeds."""
-
-    def wins(job: tuple[int, tuple[str, ...], int]) -> list[float]:
-        index, words, seed = job
-        out = folder / f"ablation-{index}-{seed}"
-        given = "--steps", ABLATION_STEPS, "--set=run.pool_every=1M", "--seed", seed, "--out", out
-        bench.zoo("train", "ddpg", "soccer", *given, *words)
-        return [outcomes(out, opponent)[0] for opponent in ("weak", "strong")]
-
-    jobs = [(i, words, seed) for i, words in enumerate(ABLATIONS.values()) for seed in seeds]
-    with ThreadPoolExecutor(2) as pool:
-        results = np.reshape(list(pool.map(wins, jobs)), (len(ABLATIONS), len(seeds), 2))
-    bench.header(f"Wins (%) after {ABLATION_STEPS} steps", "Against `weak`", "Against `strong`")
-    for name, result in zip(ABLATIONS, results, strict=True):
-        reaches = stats.t.ppf(0.975, len(seeds) - 1) * stats.sem(result)
-        cells = [
-            f"{column.mean():.0f} ± {reach:.0f} ({', '.join(f'{x:.0f}' for x in column)})"
-            for column, reach in zip(result.T, reaches, strict=True)
-        ]
-        bench.row(name, *cells)
-
-
 if __name__ == "__main__":
-    functions = simulator, memory, pendulum, updates, players, agents, ablation
+    functions = simulator, memory, pendulum, updates, players
     parts = {function.__name__: function for function in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])

@@ -1,10 +1,9 @@
 """Atari, SIL and LiDER. Prints Markdown tables. Run `speed` and `memory` on an idle machine."""
 
 import argparse
-import json
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
@@ -14,11 +13,7 @@ import ale_py  # noqa: F401  (registers the ids that SB3 asks for)
 import numpy as np
 import pandas as pd
 import psutil
-import seaborn as sns
 import torch
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
-from scipy import stats
 from stable_baselines3 import A2C
 from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
@@ -29,12 +24,9 @@ import zoo
 from zoo.training.loop import Loop
 
 SPEED_STEPS = 4800
-AGENTS = "a2c", "sil", "lider"
-GRID_STEPS, POINTS = 150_000, 30
-MAPS = "classic", "vault"
 
 
-def speed(folder: Path, seeds: list[int]) -> None:
+def speed(folder: Path) -> None:
     """A2C on Pong with the Nature CNN and 16 envs. Both sides have rl-zoo3's settings."""
 
     def ours() -> float:
@@ -63,7 +55,7 @@ def speed(folder: Path, seeds: list[int]) -> None:
         bench.row(f"SB3, `{kind.__name__}`, {threads}", f"{rival:,.0f}", f"{median / rival:.1f}x")
 
 
-def pong(folder: Path, seeds: list[int]) -> None:
+def pong(folder: Path) -> None:
     score = bench.zoo("eval", "atari/pong", "--episodes", 30)["metrics"]["return"]
     bench.header("Shipped weights", "Mean of 30 games", "95% interval")
     bench.row("Pong", f"{score['mean']:+.1f}", "{:+.1f} to {:+.1f}".format(*score["ci95"]))
@@ -88,7 +80,7 @@ def _fill(agent: str, out: Path) -> list[str]:
     return [*(f"{size / 1e6:,.0f}" for size in sizes), f"{whole:.0f} s", f"{sum(took) / whole:.1%}"]
 
 
-def memory(folder: Path, seeds: list[int]) -> None:
+def memory(folder: Path) -> None:
     """Buffers of 100,000 steps fill up, each in a new process."""
     bench.header("MsPacman", "Growth, MB", "Checkpoint, MB", "Run", "Of that, saving")
     for agent in ("sil", "lider"):
@@ -96,55 +88,7 @@ def memory(folder: Path, seeds: list[int]) -> None:
             bench.row(f"`{agent}`", *process.submit(_fill, agent, folder / agent).result())
 
 
-def _curve(run: Path) -> pd.DataFrame:
-    """The training episodes' mean return and share of wins, at evenly spaced steps."""
-    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-    points = pd.DataFrame({x["steps"]: x["metrics"] for x in rows if x["kind"] == "episodes"}).T
-    steps = np.linspace(0, GRID_STEPS, POINTS + 1)[1:]
-    columns = {name: np.interp(steps, points.index, points[name]) for name in ("return", "win")}
-    return pd.DataFrame({"steps": steps, **columns})
-
-
-def _interval(values: pd.Series) -> tuple[float, float]:
-    reach = stats.t.ppf(0.975, len(values) - 1) * values.sem()
-    return values.mean() - reach, values.mean() + reach
-
-
-def keydoor(folder: Path, seeds: list[int]) -> None:
-    """Two runs train at once, and those already in `--out` are kept. It draws keydoor.png there."""
-
-    def trial(task: str, agent: str, seed: int) -> pd.DataFrame:
-        out = folder / f"keydoor-{task}-{agent}-{seed}"
-        if not (out / "curve.png").exists():
-            given = "--steps", GRID_STEPS, "--seed", seed, "--out", out, f"--set=env.map={task}"
-            bench.zoo("train", agent, "keydoor", *given)
-        return _curve(out).assign(task=task, agent=agent, seed=seed)
-
-    with ThreadPoolExecutor(2) as pool:
-        curves = pd.concat(pool.map(lambda job: trial(*job), product(MAPS, AGENTS, seeds)))
-    bench.header("Map", "Agent", "Mean return", "Last return", "Seeds that win", "By step")
-    for (task, agent), own in curves.groupby(["task", "agent"], sort=False):
-        by_seed = own.groupby("seed")["return"]
-        returns = [
-            f"{x.mean():.1f} ± {np.ptp(_interval(x)) / 2:.1f}"
-            for x in (by_seed.mean(), by_seed.last())
-        ]
-        solved = own[own["win"] >= 0.5].groupby("seed")["steps"].min()
-        median = solved.reindex(seeds, fill_value=np.inf).median()
-        when = f"{median / 1000:.0f}k" if np.isfinite(median) else ""
-        bench.row(task, f"`{agent}`", *returns, f"{len(solved)} of {len(seeds)}", when)
-
-    with sns.axes_style("whitegrid"):
-        figure = Figure(figsize=(4 * len(MAPS), 3.2), layout="constrained")
-        for task, axes in zip(MAPS, figure.subplots(1, len(MAPS), sharey=True), strict=True):
-            given = {"x": "steps", "y": "return", "hue": "agent", "palette": "colorblind"}
-            sns.lineplot(curves[curves["task"] == task], errorbar=_interval, ax=axes, **given)
-            axes.set(title=task, xlabel="env steps", xlim=(0, GRID_STEPS))
-            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    figure.savefig(folder / "keydoor.png", dpi=110)
-
-
-def analyses(folder: Path, seeds: list[int]) -> None:
+def analyses(folder: Path) -> None:
     """Short runs with the settings of Du et al., which leave the figures in `--out`."""
     runs = [folder / f"pacman-{agent}" for agent in ("sil", "lider")]
     for agent, out in zip(("sil", "lider"), runs, strict=True):
@@ -159,13 +103,12 @@ def analyses(folder: Path, seeds: list[int]) -> None:
 
 
 if __name__ == "__main__":
-    parts = {function.__name__: function for function in (speed, pong, memory, keydoor, analyses)}
+    parts = {function.__name__: function for function in (speed, pong, memory, analyses)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(10)))
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--out", type=Path, help="a folder in which to keep runs and figures")
     options = parser.parse_args()
     print(bench.machine())
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.only:
-            parts[name](options.out or Path(scratch), options.seeds)
+            parts[name](options.out or Path(scratch))

@@ -34,10 +34,10 @@ def kill(process):
                 each.kill()
 
 
-def zoo(*words, **environment):
+def zoo(*words):
     words = [sys.executable, "-m", "zoo", *words, "--ray", ADDRESS, "--json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(words, env=os.environ | environment, **pipes)
+    return subprocess.Popen(words, **pipes)
 
 
 def ended(child):
@@ -46,6 +46,7 @@ def ended(child):
 
 
 def scenario(sweep):
+    seen = {"early": ended(zoo(*sweep))}
     node(
         "--head",
         "--port=6399",
@@ -54,7 +55,7 @@ def scenario(sweep):
         f"--temp-dir={scratch}",
     )
     worker = node(f"--address={ADDRESS}", "--num-cpus=1")
-    seen = {"greedy": ended(zoo(*sweep, "--gpus=1"))}
+    seen["greedy"] = ended(zoo(*sweep, "--gpus=1"))
     child, log = zoo(*sweep), Path("out/snake/a2c/seed-0/metrics.jsonl")
     while child.poll() is None and not (log.exists() and log.stat().st_size > 5000):
         time.sleep(0.02)

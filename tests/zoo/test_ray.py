@@ -33,7 +33,8 @@ def test_a_run_whose_node_is_killed_ends_with_the_weights_of_a_local_one(train_s
     assert ran.returncode == 0, ran.stderr
     seen = json.loads(ran.stdout)
 
-    assert seen["greedy"]["code"] == 2
+    assert seen["early"]["code"] == seen["greedy"]["code"] == 2
+    assert "Cannot join the Ray cluster" in seen["early"]["said"]
     assert "No node of the cluster has" in seen["greedy"]["said"]
     assert seen["sweep"]["code"] == 0, seen["sweep"]["said"]
     assert "goes back to its checkpoint. Ray lost its worker" in seen["sweep"]["said"]

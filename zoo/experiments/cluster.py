@@ -3,12 +3,14 @@
 import logging
 import os
 import shutil
+import socket
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import ray
 
@@ -32,6 +34,9 @@ def connected(address: str) -> Iterator[None]:
         return
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
+        if (head := urlsplit(address if "//" in address else f"//{address}")).port:
+            # Ray itself would go on trying for over ten minutes.
+            socket.create_connection((head.hostname, head.port), timeout=10).close()
         ray.init(address, logging_level=logging.ERROR)
     except Exception as error:
         raise ZooError(

@@ -29,7 +29,7 @@ class Resources(Settings):
     jobs: int | None = Field(None, ge=1, le=10_000)
     ray: str | None = None
     cpus: int | None = Field(None, ge=1, le=1024)
-    gpus: float = Field(0.0, ge=0, le=1)
+    gpus: float = Field(0.0, ge=0, le=64)
 
     def layered(
         self, config: Path | None, settings: Mapping[str, Any] | None, steps: int | str | None
