@@ -64,6 +64,18 @@ def test_the_offline_page_runs(command):
     assert ran("offline.md")["best"]["name"] == "bc_epsilon:0.1"
 
 
+def test_the_pages_on_experiments_run(command):
+    small = {"sweep": "--steps=256 --seeds=1", "tune": "--steps=256 --trials=1 --seeds=1"}
+    for page in ("sweeps.md", "comparing.md", "tuning.md"):
+        for line in code(page, "sh")[0].splitlines():
+            words = line.split()[1:]
+            result = command(*words, *small.get(words[0], "").split(), "--json")
+    assert result["status"] == "finished"
+    Path("plan.toml").write_text(code("sweeps.md", "toml")[0])
+    assert len(command("sweep", "plan.toml", "--out=plan", "--dry-run", "--json")["runs"]) == 40
+    assert [group["seeds"] for group in ran("sweeps.md")["groups"]] == [2, 2]
+
+
 def test_the_agents_page_runs():
     assert ran("agents.md")["flips"].tolist() == [False, True]
 

@@ -52,6 +52,11 @@ def test_a_mean_curve_has_students_interval_and_outlasts_one_short_run():
     assert reach == pytest.approx([4.3027 / 3**0.5, 12.706, 12.706], abs=1e-3)
 
 
+def test_the_mean_while_learning_weighs_each_point_by_its_steps():
+    points = np.array([[10, 0, 1], [40, 0, 5]], float)
+    assert Record(Path(), {}, {}, {"episodes": {"win": points}}).while_learning("win") == 4
+
+
 def names(*runs, compare=()):
     records = [
         Record(
@@ -114,7 +119,7 @@ def test_the_report_scores_groups_pairs_and_all_tasks(copy, command):
             copy(f"runs/{size}/{agent}/{seed}", agent, seed, score, size)
     result = command("report", "runs", "runs/6", "--json")
     assert [row["iqm"] for row in result["groups"]] == [6, 2, 300, 100]
-    assert result["groups"][0]["settings"] == {"env.size": 6}
+    assert result["groups"][0]["settings"] == {}
     # Scaled, the middle six of ten are .6 .7 1 1 1 1 for high, and 0 0 0 0 .1 .2 for low.
     assert [row["iqm"] for row in result["overall"]] == pytest.approx([5.3 / 6, 0.3 / 6])
     assert [row["probability"] for row in result["improvement"]] == pytest.approx([0.98, 1, 0.99])
@@ -174,10 +179,10 @@ def test_a_plot_draws_each_group_once_against_time(copy, command):
     for number, agent in enumerate(["a2c", "a2c", "ppo"]):
         copy(f"runs/{number}", agent, number)
     with matplotlib.rc_context({"svg.fonttype": "none"}):
-        command("plot", "runs", "--x=time", "--out=a.svg")
+        command("plot", "runs", "--x=time", "--metric=length", "--out=a.svg")
     text = Path("a.svg").read_text()
     assert [text.count(f">{label}<") for label in ("a2c (2 runs)", "ppo")] == [1, 1]
-    assert ">wall time, s<" in text
+    assert text.count(">wall time, s<") == 1
 
 
 @pytest.mark.parametrize(

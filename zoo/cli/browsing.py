@@ -95,6 +95,7 @@ def info(name: str) -> dict[str, Any]:
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 @click.option("--out", metavar="FILE", required=True, help="A .png, .pdf or .svg file.")
 @click.option("--x", metavar="steps|time", default="steps", help="The x axis.  [default: steps]")
+@click.option("--metric", metavar="NAME", multiple=True, help="Draw only this. May be repeated.")
 @compare_option
 @reports(lambda result: click.echo(f"Drawn to {result['plot']}"))
 def plot(runs: tuple[str, ...], **options: Any) -> dict[str, Any]:

@@ -126,18 +126,23 @@ def tune(**arguments: Any) -> dict[str, Any]:
     return zoo.tune(**_given(arguments))
 
 
+def _with_interval(score: dict[str, Any] | None) -> str:
+    if not (score and score["ci95"]):
+        return number(score["iqm"] if score else None)
+    return "{} ({} to {})".format(*map(number, [score["iqm"], *score["ci95"]]))
+
+
 def _show_report(result: dict[str, Any]) -> None:
-    table(
-        ("task", "method", "seeds", f"IQM of {result['metric']}", "95% interval", "steps/s"),
-        [
-            (
-                *(row["task"], row["method"], row["seeds"], number(row["iqm"])),
-                " to ".join(map(number, row["ci95"] or ())),
-                number(row["steps_per_second"]),
-            )
-            for row in result["groups"]
-        ],
-    )
+    rows = [
+        (
+            *(row["task"], row["method"], row["seeds"]),
+            *map(_with_interval, (row, row["while_learning"])),
+            number(row["steps_per_second"]),
+        )
+        for row in result["groups"]
+    ]
+    final = f"{result['metric']}: IQM (95%)"
+    table(("task", "method", "seeds", final, "while learning", "steps/s"), rows)
     for file in result["files"]:
         click.echo(f"Wrote {file}")
 

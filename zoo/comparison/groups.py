@@ -16,7 +16,7 @@ from zoo.training.config import INCIDENTAL
 
 T = TypeVar("T")
 Facts = Mapping[str, Any]
-UNSEEN = {*INCIDENTAL, "run.seed", "run.episodes_per_point"}
+UNSEEN = {*INCIDENTAL, "run.seed", "run.episodes_per_point", "run.snapshots"}
 SAME_TASK = ("env.frame_stack",)  # it changes what the agent sees, and not what it earns
 LONGEST_VALUE, MOST_SETTINGS = 24, 4  # in a name
 

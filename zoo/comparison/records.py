@@ -64,6 +64,13 @@ class Record:
     def points(self, kind: str, metric: str) -> Points:
         return self.series.get(kind, {}).get(metric, np.empty((0, 3)))
 
+    def while_learning(self, metric: str) -> float | None:
+        """The learning curve's mean height. A point stands for the steps since the last one."""
+        points = self.points("episodes", metric)
+        if not len(points):
+            return None
+        return float(np.average(points[:, VALUE], weights=np.diff(points[:, STEPS], prepend=0)))
+
     def metrics(self) -> list[str]:
         names = (name for kind in ("episodes", "evaluation") for name in self.series.get(kind, ()))
         return list(dict.fromkeys(filter(None, names)))

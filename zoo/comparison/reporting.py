@@ -126,6 +126,7 @@ def _row(group: Group, record: Record, metric: str, episodes: int, changes: Row)
         "steps": steps,
         "seconds": seconds,
         "steps_per_second": steps / seconds if seconds else 0.0,
+        "while_learning": record.while_learning(metric),
         "score_seed": score.seed,
         "metrics": score.metrics,
     }

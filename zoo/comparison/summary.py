@@ -23,16 +23,18 @@ def summarise(groups: Sequence[Group], runs: Mapping[Path, Row], metric: str) ->
     for group in groups:
         own = [runs[record.folder] for record in group.records]
         scores = np.array([run["metrics"][metric] for run in own])
+        early = [run["while_learning"] for run in own]
         table.setdefault(group.method, {})[group.task] = scores
         rows.append(
             {"task": group.task, "method": group.method, "seeds": len(own)}
             | interquartile_mean([scores])
             | {"mean": float(scores.mean()), "scores": scores.tolist()}
+            | {"while_learning": None if None in early else interquartile_mean([np.array(early)])}
             | {key: float(np.median([run[key] for run in own])) for key in THROUGHPUT}
             | {"best_run": own[scores.argmax()]["run"], "settings": facts(group.records[0])}
         )
-    for on_env in split(zip(groups, rows, strict=True), lambda pair: pair[0].records[0].env):
-        _keep_differences([row["settings"] for _, row in on_env])
+    for on_task in split(rows, lambda row: row["task"]):
+        _keep_differences([row["settings"] for row in on_task])
     return {
         "groups": rows,
         "overall": _overall(table),

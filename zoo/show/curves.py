@@ -29,7 +29,13 @@ MOST_POOLS = 4
 Palette = Mapping[str, str]  # a colour for each method
 
 
-def plot(*runs: StrPath, out: StrPath, x: str = "steps", compare: str | Sequence[str] = ()) -> Path:
+def plot(
+    *runs: StrPath,
+    out: StrPath,
+    x: str = "steps",
+    metric: str | Sequence[str] = (),
+    compare: str | Sequence[str] = (),
+) -> Path:
     """Draw all runs in or under these folders against "steps" or "time", a panel for each metric.
 
     Runs that differ in their seed alone give one mean with its 95% interval. Each task has its
@@ -45,27 +51,22 @@ def plot(*runs: StrPath, out: StrPath, x: str = "steps", compare: str | Sequence
     if len(records) == 1:
         groups = [replace(groups[0], method=records[0].folder.resolve().name)]
     tasks, palette = split(groups, lambda group: group.task), colours(groups)
-    metrics = [
-        list(dict.fromkeys(name for g in task for r in g.records for name in r.metrics()))
-        or ["return"]
-        for task in tasks
-    ]
+    panels, columns = _layout(tasks, [name.casefold() for name in several(metric)])
     pools = [g for g in groups if len(g.records) == 1 and "opponents" in g.records[0].series]
     pools = pools[:MOST_POOLS]
 
-    most = max(map(len, metrics))
-    columns = 2 if most == 4 else min(most, 3)
-    rows = sum(math.ceil(len(names) / columns) for names in metrics) + len(pools)
-    figure = Figure(figsize=(4.4 * max(columns, 1.5), 3.1 * rows + 0.6), layout="constrained")
-    grid, row = figure.add_gridspec(rows, 2 * columns), 0
-    for task, names in zip(tasks, metrics, strict=True):
-        for index, name in enumerate(names):
+    row = math.ceil(len(panels) / columns)
+    size = 4.4 * max(columns, 1.5), 3.1 * (row + len(pools)) + 0.6
+    figure = Figure(figsize=size, layout="constrained")
+    grid = figure.add_gridspec(row + len(pools), 2 * columns)
+    for index, (task, name) in enumerate(panels):
+        if name:
             down, across = divmod(index, columns)
-            title = TITLES.get(name, name.replace("_", " "))
-            title = f"{task[0].task}\n{title}" if len(tasks) > 1 and not index else title
-            axes = _panel(figure, grid[row + down, 2 * across : 2 * across + 2], title, column)
+            title = f"{task[0].task}\n" * (len(tasks) > 1) + TITLES.get(
+                name, name.replace("_", " ")
+            )
+            axes = _panel(figure, grid[down, 2 * across : 2 * across + 2], title, column)
             _curves(axes, task, name, column, palette)
-        row += math.ceil(len(names) / columns)
     for down, group in enumerate(pools, row):
         for half, (measure, title) in enumerate(OPPONENT_TITLES.items()):
             title = f"{group.method}: " * (len(groups) > 1) + title
@@ -73,6 +74,25 @@ def plot(*runs: StrPath, out: StrPath, x: str = "steps", compare: str | Sequence
             _opponents(axes, group.records[0].series["opponents"], measure, column)
     _legend(figure, groups, palette)
     return save(figure, path)
+
+
+def _layout(
+    tasks: Sequence[list[Group]], wanted: Sequence[str]
+) -> tuple[list[tuple[list[Group], str]], int]:
+    """The task and metric of each panel, and how many make a row. Blanks fill up a task's rows."""
+    logged = [
+        list(dict.fromkeys(n for group in task for run in group.records for n in run.metrics()))
+        for task in tasks
+    ]
+    known = {name for names in logged for name in names}
+    if strange := [name for name in wanted if name not in known]:
+        raise ZooError(f"These runs have no metric '{strange[0]}'. {suggest(strange[0], known)}")
+    shown = [[n for n in names or ["return"] if n in wanted or not wanted] for names in logged]
+    most = max(map(len, shown))
+    across = most if most > 1 else sum(map(len, shown))
+    columns = 2 if across == 4 else min(across, 3)
+    padded = [names + [""] * (-len(names) % columns) * (most > 1) for names in shown]
+    return [(t, name) for t, names in zip(tasks, padded, strict=True) for name in names], columns
 
 
 def task_figure(groups: Sequence[Group], metric: str, palette: Palette) -> "Figure":
@@ -112,15 +132,15 @@ def _panel(figure: "Figure", place: Any, title: str, x: int) -> "Axes":
 
 def _curves(axes: "Axes", groups: Sequence[Group], metric: str, x: int, palette: Palette) -> None:
     """A line for training episodes, and rings for evaluations."""
-    rates, played = metric in OUTCOMES, False
+    played, ends = False, list[float]()
     for group in groups:
         colour = palette[group.method]
         training, scores = (
             [points for record in group.records if len(points := record.points(kind, metric))]
             for kind in ("episodes", "evaluation")
         )
-        rates &= all(((p[:, VALUE] >= 0) & (p[:, VALUE] <= 1)).all() for p in training + scores)
         played |= any("episodes" in record.series for record in group.records)
+        ends += [end(points[:, VALUE]) for points in training + scores for end in (min, max)]
         if len(lined := training or scores) > 1:
             at, mean, reach = mean_curve([(points[:, x], points[:, VALUE]) for points in lined])
             axes.plot(at, mean, color=colour, linewidth=1.5, marker="." * (len(at) < 2))
@@ -133,8 +153,11 @@ def _curves(axes: "Axes", groups: Sequence[Group], metric: str, x: int, palette:
             axes.plot(*rings[:, [x, VALUE]].T, "o", color=colour, mfc="white", markersize=5)
     if x == STEPS and not played:  # an offline agent's steps are updates
         axes.set_xlabel("steps")
-    if rates:
+    if metric in OUTCOMES and all(0 <= end <= 1 for end in ends):
         axes.set_ylim(-0.03, 1.03)
+    elif ends and (margin := 0.05 * (max(ends) - min(ends))):  # few seeds give a vast interval
+        low, high = axes.get_ylim()
+        axes.set_ylim(max(low, min(ends) - margin), min(high, max(ends) + margin))
     axes.set_xlim(left=0)
 
 
