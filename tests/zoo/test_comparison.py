@@ -81,7 +81,7 @@ def test_groups_are_named_by_what_differs():
     ) == [
         ("snake", "a2c, gamma=0.9", 2),
         ("snake", "a2c, gamma=0.5", 1),
-        ("snake", "ppo", 1),
+        ("snake", "ppo, preset=x", 1),
         ("maze", "ppo, preset=x", 1),
         ("maze", "ppo, preset=y", 1),
     ]
@@ -133,6 +133,18 @@ def test_a_final_score_is_from_fresh_episodes_of_the_weights_that_are_there(copy
     [run] = zoo.report("run")["runs"]
     fresh = zoo.evaluate("snake", "run", seed=2**32)["metrics"]["return"]["mean"]
     assert (run["score_seed"], run["metrics"]["return"]) == (2**32, fresh)
+
+
+def test_runs_with_other_env_settings_meet_once_they_are_scored_alike(copy):
+    copy("runs/a", size=6)
+    copy("runs/b", "ppo", size=7)
+    assert "compared with none" in zoo.report("runs", episodes=1)["warnings"][1]
+    [pair] = zoo.report("runs", episodes=1, settings={"env.size": 8})["improvement"]
+    assert (pair["method"], pair["over"], pair["tasks"]) == (
+        "a2c, size=6",
+        "ppo, size=7",
+        ["snake"],
+    )
 
 
 def test_few_seeds_twins_and_damaged_runs_are_named(copy):

@@ -82,6 +82,16 @@ def test_datasets_and_candidates_of_every_format_still_open(fixture):
         assert zoo.resume(run, steps=40, data="kept/data")["steps"] == 40
 
 
+@pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("study-*")), ids=lambda path: path.name)
+def test_studies_of_every_format_keep_their_scores_and_go_on(fixture):
+    shutil.copytree(fixture, "kept")
+    expected = json.loads(Path("kept/expected.json").read_text())
+    assert [run["metrics"] for run in zoo.report("kept")["runs"]] == expected["metrics"]
+    given = expected["arguments"] | {"config": "kept/config.toml", "out": "kept"}
+    first, second = zoo.tune(**given, trials=2)["trials"]
+    assert (first, second["status"]) == (expected["trial"], "finished")
+
+
 @pytest.mark.parametrize("fixture", FORMATS, ids=lambda path: path.name)
 def test_runs_of_every_format_still_act_resume_plot_and_rerun(fixture):
     for run in sorted(fixture.iterdir()):

@@ -81,11 +81,12 @@ def test_killed_workers_ctrl_c_and_a_killed_driver_leave_the_same_weights(proces
 
     child = process(*words, start_new_session=True)
     grown(child)[0].kill()
+    grown(child)[0].terminate()
     workers = grown(child)
     os.killpg(child.pid, signal.SIGINT)
     out, err = child.communicate()
     assert (child.returncode, json.loads(out)["runs"][0]["status"]) == (130, "unfinished")
-    assert "goes back to its checkpoint" in err
+    assert err.count("goes back to its checkpoint") == 2
     assert not workers[0].is_running()
 
     workers = grown(child := process(*words))
@@ -132,6 +133,8 @@ def test_a_file_says_what_flags_do_and_flags_win(command, encoding, newline):
     result = command("sweep", "plans/a.toml", *shared)
     assert result == command("sweep", *flags, *shared)
     assert len(result["runs"]) == 4
+    fixed = command("sweep", "plans/a.toml", "--set=env.size=7", *shared)["runs"]
+    assert [run["grid"] for run in fixed] == [{"agent.hidden": [8]}, {"agent.hidden": [8, 8]}]
 
 
 @pytest.mark.parametrize(
@@ -146,6 +149,9 @@ def test_a_file_says_what_flags_do_and_flags_win(command, encoding, newline):
         ("--grid=gamma", "--grid takes KEY=A,B"),
         ("--grid=run.seed=1,2", "Use --seeds"),
         ("--grid=run.threads=1,2", "the same for all runs"),
+        ("--grid=run.steps=1,2 --steps=3", "both one value and a grid"),
+        ("--agent=sil --set=agent.sil_updates=abc", "sil on snake cannot run"),
+        ("--agent=bc --data=nowhere", "nowhere is no folder"),
         ("--seeds=0", "seeds cannot be 0"),
         ("--jobs=0", "--jobs cannot be 0"),
         ("--gpus=1", "asks of Ray"),
@@ -156,5 +162,7 @@ def test_a_file_says_what_flags_do_and_flags_win(command, encoding, newline):
 def test_a_mistake_is_refused_before_anything_starts(command, monkeypatch, words, message):
     monkeypatch.setitem(sys.modules, "ray", None)
     Path("typo.toml").write_text('agent = "a2c"')
-    assert message in command("sweep", "--agent=a2c", "--env=snake", words, "--out=out", code=2)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", "store")
+    words = "--agent=a2c", "--env=snake", *words.split(), "--out=out"
+    assert message in command("sweep", *words, code=2)
     assert not Path("out").exists()

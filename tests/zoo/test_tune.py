@@ -103,6 +103,7 @@ def test_it_finds_the_best_value_rechecks_it_and_writes_a_config(command, proces
         for part in (Path("study/trials"), Path("study/rechecks"))
     ]
     assert len(seeds[0] | seeds[1]) == 12 + 2
+    assert [group["seeds"] for group in zoo.report("study")["groups"]] == [2, 2, 2]
     config = zoo.train("a2c", "toys:Clock", config=result["config"], dry_run=True)
     assert (config["env"]["reward"], config["run"]["steps"]) == (most, 6000)
 

@@ -94,6 +94,7 @@ def _show_tune(result: dict[str, Any]) -> None:
         table((result["metric"], "in the search", "on fresh seeds", "by seed", "settings"), rows)
     if result["best"]:
         words = ["zoo", "train", result["agent"], result["env"], "--config", result["config"]]
+        words += [word for place in result["data"] for word in ("--data", place)]
         verdict = "No trial beat the untuned settings" if result["best"] == "untuned" else ""
         click.echo(
             f"{verdict or result['best'] + ' is best'}. Use them with:\n  {shlex.join(words)}"

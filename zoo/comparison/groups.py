@@ -4,6 +4,7 @@ A *task* is an env with its settings, as scores compare only within one. A *meth
 with all the other settings.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -54,30 +55,34 @@ def grouped(records: Sequence[Record], compare: Iterable[str] = ()) -> list[Grou
     for key in (compare := list(compare)):
         if key not in known:
             raise ZooError(f"--compare takes an env setting of these runs. {suggest(key, known)}")
+    of_task = known - {*SAME_TASK, *compare}
+    parts = split(records, _identity)
+    firsts = [part[0] for part in parts]
+
+    # An agent's name has the same keys on every env, so that a method is known across them.
+    task_keys, method_keys = defaultdict(list[str]), defaultdict(list[str])
+    for on_env in split(firsts, lambda record: record.env):
+        apart = [key for key in differing(list(map(facts, on_env))) if key.startswith("env.")]
+        task_keys[on_env[0].env] = [key for key in apart if key in of_task]
+        for kin in split(on_env, lambda record: record.agent):
+            # Two presets differ in many settings, and their names say more.
+            presets = split(map(facts, kin), lambda own: own.get("preset"))
+            keys = ["preset"] * (len(presets) > 1) + apart
+            keys += [key for alike in presets for key in differing(alike)]
+            method_keys[kin[0].agent] += [key for key in keys if key not in of_task]
     groups = [
-        group
-        for on_env in split(records, lambda record: record.env)
-        for group in _on_one_env(on_env, known - {*SAME_TASK, *compare})
+        Group(
+            _name(first.env, facts(first), task_keys[first.env]),
+            _name(first.agent, facts(first), method_keys[first.agent]),
+            part,
+        )
+        for first, part in zip(firsts, parts, strict=True)
     ]
     return [group for on_task in split(groups, lambda group: group.task) for group in on_task]
 
 
-def _on_one_env(records: Sequence[Record], of_task: set[str]) -> Iterable[Group]:
-    def identity(record: Record) -> Any:
-        return record.agent, sorted(each for each in facts(record).items() if each[0] != "preset")
-
-    parts = split(records, identity)
-    own = [facts(part[0]) for part in parts]
-    tasks = [{key: value for key, value in each.items() if key in of_task} for each in own]
-    methods = [{key: value for key, value in each.items() if key not in of_task} for each in own]
-    apart = differing(tasks)
-    shared = [key for key in differing(methods) if key.startswith("env.")]
-    for part, task, method in zip(parts, tasks, methods, strict=True):
-        kin = [m for p, m in zip(parts, methods, strict=True) if p[0].agent == part[0].agent]
-        # Two presets differ in many settings, and their names say more.
-        alike = [each for each in kin if each.get("preset") == method.get("preset")]
-        keys = ["preset"] * (len(alike) < len(kin)) + shared + differing(alike)
-        yield Group(_name(part[0].env, task, apart), _name(part[0].agent, method, keys), part)
+def _identity(record: Record) -> Any:
+    return record.agent, record.env, sorted(x for x in facts(record).items() if x[0] != "preset")
 
 
 def _name(head: str, values: Facts, keys: Iterable[str]) -> str:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from zoo.errors import ZooError
 from zoo.settings import Sections, sections
 from zoo.storage.files import StrPath, user_path
-from zoo.storage.run_folder import CONFIG, METRICS, is_run, read_metrics
+from zoo.storage.run_folder import CONFIG, METRICS, STUDY, TRIALS, is_run, read_metrics
 from zoo.training.config import read_config
 
 Points = NDArray[np.float64]  # a row for each point: steps, seconds and the value
@@ -90,7 +90,9 @@ def find(places: Iterable[StrPath]) -> list[Path]:
 
 
 def _under(place: Path) -> Iterator[Path]:
-    for folder, inner, _ in os.walk(place):
+    for folder, inner, files in os.walk(place):
+        if STUDY in files and TRIALS in inner:
+            inner.remove(TRIALS)  # the best of them were picked for their luck too
         if is_run(Path(folder)):
             inner.clear()
             yield Path(folder)

@@ -48,7 +48,9 @@ def report(
         raise ZooError(f"Cannot write {wrong[0]}. Name a file that ends in .html or .csv.")
     left_out: dict[str, str] = {}
     records = list(_readable(find(runs), left_out))
-    groups = grouped(records, several(compare))
+    # What is scored alike is one task, and how it was trained is then part of the method.
+    evened = [f"env.{key}" for key in changes if any(key in r.settings["env"] for r in records)]
+    groups = grouped(records, several(compare) + evened)
     known = {name for record in records for name in record.metrics()} | {"return", "steps"}
     if metric not in known:
         raise ZooError(f"These runs have no metric '{metric}'. {suggest(metric, known)}")
@@ -113,6 +115,11 @@ def _row(group: Group, record: Record, metric: str, episodes: int, changes: Row)
     steps, seconds = record.reach
     score = Score.stored(record.folder)
     if not score or changes or score.episodes != episodes:
+        if ":" in record.env:
+            raise ZooError(
+                "Its env names a module, and zoo imports nothing that a file names. Only the "
+                f"score that `zoo sweep` stores, over {EPISODES} episodes, can be used."
+            )
         settings = record.settings | {"env": record.settings["env"] | changes}
         score = Score.of(record.folder, None, settings, steps, episodes)
     if metric not in score.metrics:

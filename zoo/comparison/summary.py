@@ -39,7 +39,7 @@ def summarise(groups: Sequence[Group], runs: Mapping[Path, Row], metric: str) ->
         "groups": rows,
         "overall": _overall(table),
         "improvement": list(_improvements(table)),
-        "warnings": list(_warnings(table)),
+        "warnings": [*_warnings(table), *_unfair(groups)],
     }
 
 
@@ -94,10 +94,21 @@ def _warnings(table: Table) -> Iterator[str]:
             f"Too few seeds: {which}. With fewer than {ENOUGH_SEEDS} the intervals are too narrow "
             "to trust, and one seed has none. Ten or more are better."
         )
-    if len(table) > 1 and len(counts) == len(_tasks(table)):
-        yield (
-            "No two methods ran on the same task, so none are compared. If an env setting that "
-            "differs leaves the score's meaning as it is, name it with --compare."
-        )
     if any(len(set(map(len, own.values()))) > 1 for own in table.values()):
         yield "Some tasks have more seeds than others, and so weigh more in the overall score."
+
+
+def _unfair(groups: Sequence[Group]) -> Iterator[str]:
+    for on_env in split(groups, lambda group: group.records[0].env):
+        tasks = split(on_env, lambda group: group.task)
+        met = {group.method for own in tasks if len(own) > 1 for group in own}
+        alone = list(dict.fromkeys(group.method for group in on_env if group.method not in met))
+        if alone and len({group.method for group in on_env}) > 1:
+            yield (
+                f"No other method has the env settings of {'; '.join(alone)} on "
+                f"{on_env[0].records[0].env}, so it is compared with none. Score all alike with "
+                "--set, or name a setting that leaves the score's meaning as it is with --compare."
+            )
+        for own in tasks:
+            if len({str(group.records[0].settings["run"].get("steps")) for group in own}) > 1:
+                yield f"The methods on {own[0].task} had different budgets of steps."

@@ -23,7 +23,7 @@ from zoo.storage.run_folder import BEST, CHECKPOINT, CONFIG, CURVE, LAST, METRIC
 Files = dict[str, bytes]
 # They are read in this order, so that the log reaches at least as far as the checkpoint.
 TRAVELLING = CHECKPOINT, METRICS, CONFIG, LAST, BEST, CURVE, SCORE
-POLL = 0.25  # seconds
+POLL, PATIENCE = 0.25, 30  # seconds
 
 
 @contextmanager
@@ -105,6 +105,7 @@ class Remote:
         self._folder = run_folder.create(Path(order["out"]), numbered=False)
         self._lock.enter_context(run_folder.locked(self._folder))
         self._stop = self._started = False
+        self._note_at = time.monotonic() + PATIENCE
         self._answer = self._host.begin.remote(order, _gather(self._folder))
 
     def stop(self) -> None:
@@ -124,6 +125,8 @@ class Remote:
             elif self._stop and not self._started:  # it is still waiting for a node
                 ray.kill(self._host)
                 events = [{"kind": "end", "status": "stopped", "error": ""}]
+            elif not self._started and time.monotonic() > self._note_at:
+                return [{"kind": "note", "text": "A run is waiting for a node with room for it."}]
         except ray.exceptions.RayError as error:
             said = " ".join(str(error).strip().splitlines()[-1].split())
             events = [{"kind": "end", "status": "died", "error": f"Ray lost its worker: {said}"}]

@@ -102,6 +102,8 @@ class Crew:
         if self.signals.signal is not None:
             shift.stop()
         for event in shift.worker.poll():
+            if event.get("status") == "stopped" and not shift.stopping:
+                event |= {"status": "died", "error": "Its worker was told to stop."}
             if event.get("status") == "died":
                 shift.worker.close()
                 if shift.deaths < RETRIES and not shift.stopping:

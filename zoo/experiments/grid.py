@@ -17,7 +17,7 @@ from zoo.plugins.registry import registry
 from zoo.settings import Count, Sections, Seed, Settings, dotted, sections, several, typed, validate
 from zoo.storage.files import read_toml, slug, user_path
 from zoo.training.config import INCIDENTAL, from_toml
-from zoo.training.planning import agent_class, merge
+from zoo.training.planning import Mismatch, agent_class
 
 LONGEST_VALUE = 24  # in a folder's name
 
@@ -53,12 +53,24 @@ class Request(Settings):
             beside = {name: file.parent / user_path(name) for name in stored.data}
             values["data"] = [str(p) if p.exists() else name for name, p in beside.items()]
         given = {key: value for key, value in flags.items() if value not in (None, (), [])}
-        for key in ("settings", "grid"):
-            given[key] = dotted(merge([sections(values.get(key)), sections(given.get(key))]))
-        request = validate(cls, values | given)
+        request = validate(cls, values | given | _settled(values, given))
         if not (request.agents and request.envs):
             raise ZooError("A sweep needs an --agent and an --env, or agents and envs in its file.")
         return request
+
+
+def _settled(file: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+    """A setting is either fixed or in the grid, as the last of the two sources to name it says."""
+    fixed: dict[str, Any] = {}
+    grid: dict[str, Any] = {}
+    for source in (file, flags):
+        own, varied = (dotted(sections(source.get(key))) for key in ("settings", "grid"))
+        own |= {"run.steps": source["steps"]} if source.get("steps") else {}
+        if both := sorted(own.keys() & varied.keys()):
+            raise ZooError(f"{both[0]} has both one value and a grid. Drop either.")
+        fixed = {key: value for key, value in fixed.items() if key not in varied} | own
+        grid = {key: values for key, values in grid.items() if key not in own} | varied
+    return {"settings": fixed, "grid": grid}
 
 
 @dataclass
@@ -69,7 +81,7 @@ class Cell:
     env: str
     point: dict[str, Any]
     job: Job | None = None
-    reason: str = ""
+    error: ZooError | None = None
 
     def __str__(self) -> str:
         values = "".join(f", {key}={typed(value)}" for key, value in self.point.items())
@@ -106,12 +118,16 @@ def cells(request: Request, given: Sections) -> list[Cell]:
         for cell in _cells_of(agent, env, request, grid, given, list(agents))
     ]
     if not any(cell.job for cell in made):
-        raise ZooError(" ".join(dict.fromkeys(cell.reason for cell in made)))
+        raise ZooError(" ".join(dict.fromkeys(str(cell.error) for cell in made)))
     for key, values in grid.items():
         for value in values:
             own = [cell for cell in made if key in cell.point and cell.point[key] == value]
             if not any(cell.job for cell in own):
-                raise ZooError(f"No run can have {key}={typed(value)}. {own[0].reason}")
+                raise ZooError(f"No run can have {key}={typed(value)}. {own[0].error}")
+    working = {name for cell in made if cell.job for name in (cell.agent, cell.env)}
+    for cell in made:
+        if not (isinstance(cell.error, Mismatch) or {cell.agent, cell.env} <= working):
+            raise ZooError(f"{cell} cannot run. {cell.error}")
     return made
 
 
@@ -154,5 +170,5 @@ def _cells_of(
             settings, data = sections(shared | cell.point), request.data * takes_data
             cell.job = Job.planned(agent, env, request.preset, settings, data)
         except ZooError as error:
-            cell.reason = str(error)
+            cell.error = error
         yield cell

@@ -16,8 +16,9 @@ from zoo.errors import ZooError, one_line
 from zoo.experiments.jobs import require_same
 from zoo.experiments.ranges import Range
 from zoo.storage.archive import FORMAT, check_format
+from zoo.storage.run_folder import STUDY
 
-FILE, NAME = "study.db", "zoo"
+NAME = "zoo"
 RANDOM_TRIALS = 8  # before the sampler models anything
 UNPRUNED_TRIALS = 4  # that have to finish before any is pruned
 WARM_UP = 30  # per cent of the budget, in which no trial is pruned
@@ -105,12 +106,12 @@ class Study:
 def opened(
     folder: Path, ranges: Mapping[str, Range], seed: int, subject: Mapping[str, Any]
 ) -> Iterator[Study]:
-    path, verbosity = folder / FILE, optuna.logging.get_verbosity()
+    path, verbosity = folder / STUDY, optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
         # A path may hold signs that mean something in a URL.
         connect = {"creator": lambda: sqlite3.connect(path)}
-        storage = optuna.storages.RDBStorage(f"sqlite:///{FILE}", engine_kwargs=connect)
+        storage = optuna.storages.RDBStorage(f"sqlite:///{STUDY}", engine_kwargs=connect)
         try:
             study = Study(storage, ranges, seed)
             study.require_subject(path, subject)

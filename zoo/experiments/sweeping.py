@@ -47,7 +47,7 @@ def sweep(
     request, folder = Request.of(user_path(file) if file else None, flags), user_path(out)
     require_not_a_run(folder)
     source = user_path(request.config) if request.config else None
-    given = resources.layered(source, request.settings, request.steps)
+    given = resources.layered(source, request.settings, None)
     planned = cells(request, given)
 
     rows, todo = {}, []
@@ -71,11 +71,11 @@ def sweep(
                 todo += [] if score else [job]
     impossible = [cell for cell in planned if not cell.job]
     for cell in impossible:
-        log.warning("Leaving out %s. %s", cell, cell.reason)
+        log.warning("Leaving out %s. %s", cell, cell.error)
     result = {
         "out": str(folder),
         "runs": list(rows.values()),
-        "impossible": [cell.described() | {"reason": cell.reason} for cell in impossible],
+        "impossible": [cell.described() | {"reason": str(cell.error)} for cell in impossible],
     }
     if dry_run or not todo:
         return result

@@ -16,6 +16,7 @@ from zoo.experiments.jobs import Job
 from zoo.plugins.registry import registry
 from zoo.settings import Sections, Seed, Settings, dotted, sections, several, validate
 from zoo.storage.files import StrPath, replacing, user_path
+from zoo.storage.run_folder import TRIALS
 from zoo.training.config import INCIDENTAL, to_toml
 from zoo.training.loop import Interrupted
 from zoo.training.planning import agent_class
@@ -134,7 +135,7 @@ def tune(
             f"trial-{trial.number}": study.settings(trial) for trial in study.best(options.recheck)
         }
         result: dict[str, Any] = {"out": str(folder), "agent": untuned.about["agent"], "env": env}
-        result |= {"metric": subject.metric, "trials": study.described()}
+        result |= {"data": places, "metric": subject.metric, "trials": study.described()}
         result |= {"rechecks": [], "best": None, "config": None}
         if len(rivals) > 1 and crew.signals.signal is None:
             result["rechecks"] = _recheck(rivals, crew, subject, options, folder)
@@ -152,7 +153,7 @@ def _search(study: "Study", crew: Crew, subject: Subject, options: Options, out:
 
     def jobs() -> Iterator[Job]:
         for trial in study.open_trials(options.trials):
-            place = out / "trials" / f"trial-{trial.number}"
+            place = out / TRIALS / f"trial-{trial.number}"
             try:
                 job = subject.job(study.settings(trial)).at(place, options.seed + trial.number)
                 job.require_place()

@@ -108,7 +108,10 @@ def main() -> None:
             busy.clear()
         except Exception as error:
             busy.clear()
-            status, cause = "failed", str(error) if type(error) is zoo.ZooError else one_line(error)
+            status, cause = (
+                "failed",
+                str(error) if isinstance(error, zoo.ZooError) else one_line(error),
+            )
         events.send("end", status=status, error=cause)
 
 

@@ -149,7 +149,10 @@ def _curves(axes: "Axes", groups: Sequence[Group], metric: str, x: int, palette:
             marker = "." if len(training[0]) < 30 else ""
             axes.plot(*training[0][:, [x, VALUE]].T, color=colour, linewidth=1.2, marker=marker)
         if scores:
-            rings = np.mean([points[: min(map(len, scores))] for points in scores], axis=0)
+            count = sorted(map(len, scores))[(len(scores) - 1) // 2]  # as over half of them have
+            rings = np.array(
+                [np.mean([p[n] for p in scores if len(p) > n], axis=0) for n in range(count)]
+            )
             axes.plot(*rings[:, [x, VALUE]].T, "o", color=colour, mfc="white", markersize=5)
     if x == STEPS and not played:  # an offline agent's steps are updates
         axes.set_xlabel("steps")

@@ -20,6 +20,7 @@ LAST = "last.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 CURVE = "curve.png"
 SCORE = "score.json"
+STUDY, TRIALS = "study.db", "trials"  # in the folder of `zoo tune`
 LOCK = ".lock"
 
 

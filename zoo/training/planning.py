@@ -28,6 +28,10 @@ from zoo.training.config import DEFAULT_POOL, NO_POOL, About, Config, RunSetting
 from zoo.training.machine import settle_hardware
 
 
+class Mismatch(ZooError):
+    """An agent that cannot train on an env, with no setting to blame."""
+
+
 def plan(
     agent: Entry,
     recipe: Recipe,
@@ -167,4 +171,4 @@ def check_pairing(agent: Entry, env_name: str, env: Env) -> None:
                 alike = (kind.needs_data, kind.offline) == (asked.needs_data, asked.offline)
                 willing += [other.name] if alike and not _objection(kind, env) else []
         fix = f"These can: {', '.join(willing)}." if willing else "No installed agent can."
-        raise ZooError(f"{agent.name} cannot train on {env_name}: {objection}. {fix}")
+        raise Mismatch(f"{agent.name} cannot train on {env_name}: {objection}. {fix}")
