@@ -3,8 +3,8 @@
 import json
 import os
 import platform
-import subprocess
 import sys
+import tempfile
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -17,14 +17,16 @@ def zoo(*words: object) -> dict[str, Any]:
     """The JSON of one command, with its wall time and its resident memory in MB each second."""
     command = [sys.executable, "-m", "zoo", *map(str, words), "--json"]
     started, memory = time.perf_counter(), []
-    with psutil.Popen(command, stdout=subprocess.PIPE) as child:
+    # A long answer would fill a pipe, which nobody reads until the end.
+    with tempfile.TemporaryFile() as answer, psutil.Popen(command, stdout=answer) as child:
         while child.poll() is None:
             if time.perf_counter() - started > len(memory):
                 memory.append(child.memory_info().rss / 1e6)
             time.sleep(0.05)
         if child.returncode:
             raise SystemExit(f"Failed: {' '.join(command)}")
-        result = json.load(child.stdout)
+        answer.seek(0)
+        result = json.load(answer)
     return result | {"wall": time.perf_counter() - started, "memory": memory}
 
 
