@@ -136,7 +136,7 @@ def test_it_resumes_exactly_and_its_best_weights_are_its_last(agent, env, logged
         ("a2c", "Name the env"),
         ("gail --data=data", "Name the env"),
         ("bc Acrobot-v1 --data=data", "does not fit Acrobot-v1"),
-        ("td3bc CartPole-v1 --data=data", "These can: gail, bc, bcq, cql."),
+        ("td3bc CartPole-v1 --data=data", "These can: bc, bcq, cql."),
         ("bc --data=data --set=run.evaluations=2", "needs an env"),
         ("bc CartPole-v1 --data=nowhere", "no folder and no dataset's id"),
     ],

@@ -179,7 +179,7 @@ def _opponents(axes: "Axes", pool: Mapping[str, Points], measure: str, x: int) -
         axes.plot(points[:, x], points[:, VALUE], **style)
     axes.set_ylim(-0.03, 1.03)
     axes.set_xlim(left=0)
-    if measure == "share":
+    if measure == "share" and names:
         for text in axes.legend(frameon=False, loc="upper right").get_texts():
             text.set_parse_math(False)
 
