@@ -60,7 +60,8 @@ def grouped(records: Sequence[Record], compare: Iterable[str] = ()) -> list[Grou
     firsts = [part[0] for part in parts]
 
     # An agent's name has the same keys on every env, so that a method is known across them.
-    task_keys, method_keys = defaultdict(list[str]), defaultdict(list[str])
+    task_keys: dict[str, list[str]] = {}
+    method_keys: dict[str, list[str]] = defaultdict(list)
     for on_env in split(firsts, lambda record: record.env):
         apart = [key for key in differing(list(map(facts, on_env))) if key.startswith("env.")]
         task_keys[on_env[0].env] = [key for key in apart if key in of_task]
