@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 # Train A2C on snake in a new folder under runs/, and watch the result.
 demo: .venv/installed
@@ -18,6 +18,10 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Measure the main table of docs/benchmarks.md again, in about 25 minutes.
+bench: .venv/installed
+	$(BIN)/python benchmarks/figures.py
 
 # torch goes in first and alone, so that pip takes the build that it is configured for.
 .venv/installed: pyproject.toml constraints.txt

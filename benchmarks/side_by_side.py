@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import statistics
 import sys
 import tempfile
 import time
@@ -11,6 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+
+CORES = os.cpu_count()
+Row = tuple[str, str, str, str]  # a figure, for zoo and for SB3, and their ratio
 
 
 def zoo(*words: object) -> dict[str, Any]:
@@ -35,11 +39,21 @@ def machine() -> str:
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     name = next((x.partition(": ")[2] for x in lines if "model name" in x), platform.processor())
     libraries = ", ".join(f"{n} {version(n)}" for n in ("torch", "stable-baselines3", "gymnasium"))
-    return f"{name}, {os.cpu_count()} cores, Python {platform.python_version()}, {libraries}"
+    return f"{name}, {CORES} cores, Python {platform.python_version()}, {libraries}"
+
+
+def spread(values: list[float], form: str = "{:,.0f}", unit: str = "") -> str:
+    """The median, with the least and the greatest."""
+    median, least, most = (form.format(f(values)) for f in (statistics.median, min, max))
+    return f"{median}{unit} ({least} to {most})"
+
+
+def line(cells: tuple) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"
 
 
 def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    print(line(cells), flush=True)
 
 
 def header(*cells: str) -> None:

@@ -12,6 +12,7 @@ from zoo.envs.gymnasium_ids import register_with_gymnasium
 if TYPE_CHECKING:
     from zoo.analysis.report import analyze
     from zoo.comparison.reporting import report
+    from zoo.compiling import compiled
     from zoo.dataset import Dataset
     from zoo.envs.capabilities import Keyboard, Snapshots, VectorSnapshots
     from zoo.envs.mirror import Mirror
@@ -51,6 +52,7 @@ __all__ = [
     "VectorSnapshots",
     "ZooError",
     "analyze",
+    "compiled",
     "evaluate",
     "hookimpl",
     "load",
@@ -73,6 +75,7 @@ __all__ = [
 _HOMES = {
     "analysis.report": ("analyze",),
     "comparison.reporting": ("report",),
+    "compiling": ("compiled",),
     "dataset": ("Dataset",),
     "envs.capabilities": ("Keyboard", "Snapshots", "VectorSnapshots"),
     "envs.mirror": ("Mirror",),

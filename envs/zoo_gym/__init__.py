@@ -12,6 +12,7 @@ from zoo_gym.bridge import Maker
 
 # Listed by `zoo list envs`, as they need no further package. All other ids are found by name.
 FAMILIES = {"classic_control": "classic control", "toy_text": "toy text"}
+BATCHED = "CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0"
 
 
 @zoo.hookimpl
@@ -20,7 +21,9 @@ def zoo_register_envs(register: Callable[..., None]) -> None:
     for spec in newest.values():
         for module, family in FAMILIES.items():
             if str(spec.entry_point).startswith(f"gymnasium.envs.{module}."):
-                register(spec.id, Maker(spec), summary=f"From Gymnasium's {family} set")
+                vector = f"zoo_gym.batch:{spec.name}" if spec.id in BATCHED else None
+                summary = f"From Gymnasium's {family} set"
+                register(spec.id, Maker(spec), summary=summary, vector=vector)
 
 
 @zoo.hookimpl

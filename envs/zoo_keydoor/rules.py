@@ -3,8 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+import zoo
 
 FLOOR, WALL, APPLE, KEY, DOOR, TREASURE = range(6)
 MOVES = ("up", "right", "down", "left")
@@ -24,7 +25,7 @@ class Map(NamedTuple):
         return np.array([(*self.start, 0, 0, 0)] * count, WALKER)
 
 
-@njit(cache=True)
+@zoo.compiled()
 def step(
     walkers: Walkers, actions: NDArray[np.int64], cells: NDArray[np.int64], items: NDArray[np.int64]
 ) -> NDArray[np.int64]:

@@ -14,3 +14,8 @@ def zoo_register_envs(register: Callable[..., None]) -> None:
         vector="zoo_snake.env:SnakeBatch",
         scripted={"greedy": "zoo_snake.scripted:Greedy", "cycle": "zoo_snake.scripted:Cycle"},
     )
+
+
+@zoo.hookimpl
+def zoo_register_networks(register: Callable[..., None]) -> None:
+    register("snake", "zoo_snake.network:focused", summary="Dense layers for the view of a snake")

@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+import zoo
 from zoo_snake.rules import COL_STEP, ROW_STEP, UP, Grid, hunger_limit, time_to_free
 
 WALL = FOOD = -1.0  # the view marks no food in its cells, and the board has no walls
@@ -15,18 +15,18 @@ FOOD_AHEAD, FOOD_RIGHT, AHEAD_SIGN, RIGHT_SIGN, LENGTH, HUNGER, COLOUR = EXTRAS 
 HALF_WAIT = np.float32(4)
 
 
-@njit(cache=True)
+@zoo.compiled()
 def view_size(radius: int) -> int:
     return (2 * radius + 1) ** 2 - FOOD_AHEAD
 
 
-@njit(cache=True, inline="always")
+@zoo.compiled(inline="always")
 def _from_edge(row: int, col: int, row_step: int, col_step: int, size: int) -> int:
     """How many steps in that direction lead from the board's edge to a cell."""
     return row * row_step + col * col_step + (size - 1) * (row_step + col_step < 0)
 
 
-@njit(cache=True, error_model="numpy")
+@zoo.compiled(error_model="numpy")
 def view(games: NDArray[Any], grids: Grid, radius: int, turned: bool) -> NDArray[np.float32]:
     """The cells around each head, row by row from the farthest ahead, and then the `EXTRAS`."""
     size, side = grids.shape[1], 2 * radius + 1
@@ -56,7 +56,7 @@ def view(games: NDArray[Any], grids: Grid, radius: int, turned: bool) -> NDArray
     return views
 
 
-@njit(cache=True)
+@zoo.compiled()
 def board(games: NDArray[Any], grids: Grid) -> NDArray[np.float32]:
     """0 where free, `FOOD`, and the body as time-to-free over length, which is 1 at the head."""
     boards = np.empty(grids.shape, np.float32)

@@ -8,8 +8,9 @@ needs no list. The record holds the random generator too, which makes a snapshot
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+import zoo
 
 GAME = np.dtype(
     [("random", "<u8")]
@@ -38,18 +39,18 @@ class Rules(NamedTuple):
     time_limit: int  # 0 for none
 
 
-@njit(cache=True, inline="always")
+@zoo.compiled(inline="always")
 def time_to_free(game: Game, entered: int) -> int:
     """Moves until the body leaves a cell: 1 at the tail, `length` at the head, <= 0 if free."""
     return int(entered - game.tick + game.length)
 
 
-@njit(cache=True, inline="always")
+@zoo.compiled(inline="always")
 def hunger_limit(size: int) -> int:
     return 2 * size * size
 
 
-@njit(cache=True)
+@zoo.compiled()
 def draw_below(game: Game, bound: int) -> int:
     """A uniform integer in [0, bound), from the board's own SplitMix64 generator."""
     game.random += np.uint64(0x9E3779B97F4A7C15)
@@ -60,7 +61,7 @@ def draw_below(game: Game, bound: int) -> int:
     return int(((z >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32))
 
 
-@njit(cache=True)
+@zoo.compiled()
 def place_food(game: Game, grid: Grid) -> None:
     while True:
         game.food_row, game.food_col = draw_below(game, len(grid)), draw_below(game, len(grid))
@@ -68,7 +69,7 @@ def place_food(game: Game, grid: Grid) -> None:
             return
 
 
-@njit(cache=True)
+@zoo.compiled()
 def restart(games: NDArray[Any], grids: Grid, which: NDArray[np.bool_]) -> None:
     """Begin a new game on the chosen boards: head in the centre, facing right."""
     for i in np.flatnonzero(which):
@@ -82,20 +83,20 @@ def restart(games: NDArray[Any], grids: Grid, which: NDArray[np.bool_]) -> None:
         place_food(game, grid)
 
 
-@njit(cache=True, inline="always")
+@zoo.compiled(inline="always")
 def turn(heading: int, action: int, relative: bool) -> int:
     if relative:
         return (heading + action - 1) & 3
     return heading if action == (heading + 2) & 3 else action
 
 
-@njit(cache=True, inline="always")
+@zoo.compiled(inline="always")
 def food_distance(game: Game, size: int) -> float:
     """Moves to the food on an empty board, as a share of the longest such way."""
     return float(abs(game.row - game.food_row) + abs(game.col - game.food_col)) / (2 * size - 2)
 
 
-@njit(cache=True, inline="always")
+@zoo.compiled(inline="always")
 def move(game: Game, grid: Grid, action: int, rules: Rules) -> tuple[float, bool]:
     """Play one move on one board. Gives the reward and whether the game is over."""
     size = len(grid)
@@ -130,7 +131,7 @@ def move(game: Game, grid: Grid, action: int, rules: Rules) -> tuple[float, bool
     return reward, over
 
 
-@njit(cache=True)
+@zoo.compiled()
 def step(
     games: NDArray[Any], grids: Grid, actions: NDArray[np.int64], rule_values: tuple[Any, ...]
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_], NDArray[np.bool_]]:

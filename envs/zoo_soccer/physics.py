@@ -10,8 +10,9 @@ from math import copysign, cos, pi, sin, sqrt
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+import zoo
 
 PLAYER = np.dtype(
     [("place", "<c16"), ("velocity", "<c16"), ("heading", "<f8"), ("spin", "<f8")]
@@ -45,38 +46,38 @@ TICK = STEP / TICKS
 PUSH, SIDEWAYS, TORQUE, SHOOT = range(4)
 
 
-@njit(cache=True)
+@zoo.compiled()
 def dot(a: complex, b: complex) -> float:
     return a.real * b.real + a.imag * b.imag
 
 
-@njit(cache=True)
+@zoo.compiled()
 def norm(vector: complex) -> float:
     return sqrt(dot(vector, vector))  # abs() guards against overflow, and is several times slower
 
 
-@njit(cache=True)
+@zoo.compiled()
 def unit(vector: complex) -> complex:
     return vector * (1 / max(norm(vector), 1e-12))
 
 
-@njit(cache=True)
+@zoo.compiled()
 def capped(vector: complex, limit: float) -> complex:
     return vector if dot(vector, vector) <= limit**2 else limit * unit(vector)
 
 
-@njit(cache=True)
+@zoo.compiled()
 def clamp(value: float, limit: float) -> float:
     return min(max(value, -limit), limit)
 
 
-@njit(cache=True)
+@zoo.compiled()
 def facing(player: Player) -> complex:
     """A heading is measured from the player's own attacking direction."""
     return complex(player.side * cos(player.heading), player.side * sin(player.heading))
 
 
-@njit(cache=True)
+@zoo.compiled()
 def advance(game: Game, actions: NDArray[np.float64]) -> int:
     """Play one step. Gives 1 if the first player scored, -1 if the second did, and else 0."""
     first, second = game.players[0], game.players[1]
@@ -98,7 +99,7 @@ def advance(game: Game, actions: NDArray[np.float64]) -> int:
     return 0
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _steer(game: Game, player: Player, action: NDArray[np.float64]) -> complex:
     """Apply one player's action, and give the way that it then faces."""
     force = capped(complex(clamp(action[PUSH], 1), clamp(action[SIDEWAYS], 1)), 1)
@@ -117,12 +118,12 @@ def _steer(game: Game, player: Player, action: NDArray[np.float64]) -> complex:
     return front
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _lose_ball(player: Player) -> None:
     player.carry, player.wait = 0, WAIT
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _bump(first: Player, second: Player) -> None:
     between = second.place - first.place
     if dot(between, between) < (2 * PLAYER_RADIUS) ** 2:
@@ -135,7 +136,7 @@ def _bump(first: Player, second: Player) -> None:
         second.velocity += exchange * normal
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _fence(player: Player) -> None:
     """Players stay on the pitch, and out of the goals."""
     x = clamp(player.place.real, HALF_LENGTH - PLAYER_RADIUS)
@@ -147,7 +148,7 @@ def _fence(player: Player) -> None:
     player.place = complex(x, y)
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _roll(game: Game, fronts: tuple[complex, complex]) -> None:
     game.ball_velocity = capped(game.ball_velocity * (1 - BALL_DRAG * TICK), TOP_BALL_SPEED)
     game.ball += TICK * game.ball_velocity
@@ -158,19 +159,19 @@ def _roll(game: Game, fronts: tuple[complex, complex]) -> None:
             game.ball_velocity = player.velocity
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _touches(game: Game, player: Player) -> bool:
     offset = game.ball - player.place
     return not player.carry and dot(offset, offset) < REACH**2
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _traps(game: Game, player: Player, front: complex) -> bool:
     in_front = dot(unit(game.ball - player.place), front) >= FRONT
     return _touches(game, player) and in_front and not player.wait
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _contest(game: Game, fronts: tuple[complex, complex]) -> None:
     """A touch takes the ball from its carrier. It is trapped unless both could, or neither."""
     first, second = game.players[0], game.players[1]
@@ -194,7 +195,7 @@ def _contest(game: Game, fronts: tuple[complex, complex]) -> None:
     game.ball_velocity = capped(game.ball_velocity + kick, TOP_BALL_SPEED)
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _rebound(game: Game) -> None:
     """Keep the ball inside the walls, and off the posts."""
     x, y = game.ball.real, game.ball.imag
@@ -212,13 +213,13 @@ def _rebound(game: Game) -> None:
             _bounce(game, -unit(complex(copysign(ahead, x), copysign(aside, y))), 0.0)
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _bounce(game: Game, normal: complex, depth: float) -> None:
     game.ball += depth * normal
     game.ball_velocity -= (1 + BOUNCE) * min(dot(game.ball_velocity, normal), 0.0) * normal
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _make_way(game: Game, player: Player) -> None:
     """A ball that is squeezed against a wall or the other player pushes back."""
     offset = game.ball - player.place

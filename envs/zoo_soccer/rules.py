@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+import zoo
 from zoo_soccer.physics import HALF_GOAL, HALF_LENGTH, REACH, Game, advance, norm, unit
 
 MODES = ("match", "shooting", "defence")
@@ -24,14 +24,14 @@ class Rules(NamedTuple):
     direction_reward: float
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _spread(game: Game, reach: float) -> float:
     """Uniform within `reach` of 0, from the game's own linear congruential generator."""
     game.random = game.random * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
     return reach * (float(game.random >> np.uint64(11)) / 2**52 - 1)
 
 
-@njit(cache=True)
+@zoo.compiled()
 def kick_off(games: NDArray[Any], which: NDArray[np.bool_], mode: int) -> None:
     """Both players draw their places alike and the ball lies about the centre, so it is fair."""
     for i in np.flatnonzero(which):
@@ -52,7 +52,7 @@ def kick_off(games: NDArray[Any], which: NDArray[np.bool_], mode: int) -> None:
             game.ball_velocity = (6 + _spread(game, 1.5)) * unit(target - game.ball)
 
 
-@njit(cache=True)
+@zoo.compiled()
 def step(
     games: NDArray[Any], actions: NDArray[np.float64], rule_values: tuple[Any, ...]
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
@@ -82,12 +82,12 @@ def step(
     return rewards, goals
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _put(out: NDArray[np.float32], at: int, vector: complex) -> None:
     out[at], out[at + 1] = vector.real, vector.imag
 
 
-@njit(cache=True)
+@zoo.compiled()
 def observe(games: NDArray[Any]) -> NDArray[np.float32]:
     """[seat, game, 18]. The second player sees the pitch turned by 180 degrees."""
     observations = np.empty((2, len(games), WIDTH), np.float32)

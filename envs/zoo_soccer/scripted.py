@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from numba import njit
 from numpy.typing import NDArray
 
 import zoo
@@ -68,18 +67,18 @@ class Strong(Script):
         return _strong(observations)
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _vector(seen: Array, at: int) -> complex:
     return complex(seen[at], seen[at + 1])
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _miss(seen: Array, target: complex) -> float:
     """The angle from the player's heading to `target`."""
     return phase((target - _vector(seen, OWN)) * rect(1.0, -float(seen[HEADING])))
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _command(seen: Array, goal: complex, look: complex, shoot: bool, pace: float) -> Any:
     """The action that runs to `goal` while it turns to `look`, braking in time for both."""
     force = pace * capped(4 * (goal - _vector(seen, OWN)) - 0.35 * _vector(seen, VELOCITY), 1)
@@ -87,7 +86,7 @@ def _command(seen: Array, goal: complex, look: complex, shoot: bool, pace: float
     return force.real, force.imag, torque, 1.0 if shoot else 0.0
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _weak(observations: Array) -> Array:
     actions = np.empty((len(observations), 4), np.float32)
     for i, seen in enumerate(observations):
@@ -97,7 +96,7 @@ def _weak(observations: Array) -> Array:
     return actions
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _strong(observations: Array) -> Array:
     actions = np.empty((len(observations), 4), np.float32)
     for i, seen in enumerate(observations):
@@ -112,14 +111,14 @@ def _strong(observations: Array) -> Array:
     return actions
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _guard_post(own: complex, ball: complex) -> complex:
     """Get between the ball and the goal first, and then back off to narrow the angle."""
     line = unit(ball - HOME)
     return HOME + line * min(max(dot(own - HOME, line) - 0.6, 1.2), norm(ball - HOME) - 0.3)
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _interception(seen: Array, player: int) -> tuple[complex, int, bool]:
     """Where a player could first reach the rolling ball, in how many steps, and if it is too late.
 
@@ -145,7 +144,7 @@ def _interception(seen: Array, player: int) -> tuple[complex, int, bool]:
     return ball, 60, False
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _attack(seen: Array) -> Any:
     """Run for the corner of the goal that is less covered, and shoot once the way is free."""
     own, other = _vector(seen, OWN), _vector(seen, OTHER)

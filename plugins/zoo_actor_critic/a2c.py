@@ -62,14 +62,14 @@ class A2C(zoo.Agent):
         loss, figures = self.loss(batch, outputs, values, progress)
         self.descend(loss, progress)
         network.inputs.update(rows)
-        return figures
+        return {name: figure.item() for name, figure in figures.items()}
 
     def descend(self, loss: Tensor, progress: float) -> None:
         self.descent.step(loss, 1 - progress if self.settings.schedule == "linear" else 1)
 
     def loss(
         self, batch: Mapping[str, Tensor], outputs: Tensor, values: Tensor, progress: float = 0
-    ) -> tuple[Tensor, dict[str, float]]:
+    ) -> tuple[Tensor, dict[str, Tensor]]:
         """-gain + vf_coef * (V - R)^2 - ent_coef * entropy, and its three terms."""
         settings = self.settings
         log_probs, entropies = self.policy.network.distribution.score(outputs, batch["choices"])
@@ -85,7 +85,7 @@ class A2C(zoo.Agent):
             shortfall = settings.min_entropy * (1 - 2 * progress) - entropy
             loss = loss + shortfall.clamp(min=0).square() / 2
         figures = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
-        return loss, {name: figure.item() for name, figure in figures.items()}
+        return loss, figures
 
     def gains(self, batch: Mapping[str, Tensor], log_probs: Tensor, advantages: Tensor) -> Tensor:
         """What the actor maximises in each row: A * log pi(a)."""
@@ -109,6 +109,7 @@ def _descent(network: torch.nn.Module, settings: A2CSettings) -> Descent:
         (critic, settings.critic_learning_rate or settings.learning_rate),
         eps=1e-5,
         max_grad_norm=settings.max_grad_norm,
+        muon=settings.optimizer == "muon",
         optimizer=_rmsprop if settings.optimizer == "rmsprop" else None,
     )
 

@@ -88,6 +88,7 @@ class Collector(nn.Module):
         all_values = network.values(seen, features)  # one large pass is quicker than many small
         own = all_values.numpy(force=True).reshape(rewards.shape)
         next_values = np.where(ended, final_values, np.vstack([own[1:], _values(network, parts)]))
+        rewards[rewards < 0] *= self.settings.loss_aversion
         rewards += self.settings.sign_bonus * np.sign(rewards)
         if self.reward_scale:
             rewards = self.reward_scale(rewards, ended)

@@ -17,10 +17,12 @@ BULKY = (FRAMES, SNAPSHOTS, SIZES)
 class Memory:
     """A buffer from the registry holds the rows. Frames and snapshots stay with their episodes.
 
+    The rows live on the network's device. Frames, which would fill a GPU, stay on the host.
     Steps are numbered as they arrive, and each row carries that number as "serials".
     """
 
-    def __init__(self, buffer: zoo.Buffer, parts: Collection[str]) -> None:
+    def __init__(self, buffer: zoo.Buffer, parts: Collection[str], device: str = "cpu") -> None:
+        self._device = device
         self.buffer, self._columns = buffer, (*parts, "choices", "returns")
         self._episodes: list[Episode] = []
         self._firsts: list[int] = []  # the serial of each one's first step
@@ -35,7 +37,7 @@ class Memory:
         serials = self._added + np.arange(len(episode["returns"]))
         rows = {name: episode[name] for name in self._columns if name in episode}
         rows |= {"serials": serials, "refresh": np.full(len(serials), refresh)}
-        self.buffer.add({name: torch.from_numpy(column) for name, column in rows.items()})
+        self.buffer.add({name: torch.from_numpy(c).to(self._device) for name, c in rows.items()})
         self._refreshed[serials % len(self._refreshed)] = False
         if bulky := {name: episode[name] for name in BULKY if name in episode}:
             self._episodes.append(bulky | {"returns": episode["returns"]})
@@ -47,14 +49,14 @@ class Memory:
     def sample(self, size: int, beta: float) -> dict[str, Tensor]:
         """Rows with their importance "weights", and whether each was "refreshed" since."""
         rows = dict(self.buffer.sample(size))
-        serials = rows.pop("serials").numpy()
+        serials = rows.pop("serials").numpy(force=True)
         rows["refreshed"] = torch.from_numpy(self._refreshed[serials % len(self._refreshed)])
         chances = rows.pop("chances", torch.ones(size))
         rows["weights"] = (chances / (self.buffer.least_chance() or chances.min())) ** -beta
         if self._episodes and FRAMES in self._episodes[0]:
             stacks = [stack_at(*self._find(serial)) for serial in serials.tolist()]
             rows[STACK] = torch.from_numpy(np.stack(stacks))
-        return rows
+        return {name: column.to(self._device) for name, column in rows.items()}
 
     def draw(self, rng: np.random.Generator) -> tuple[Episode, int]:
         """Any stored step with equal chance, as its episode and its place there. It is marked."""

@@ -51,7 +51,7 @@ class PPO(A2C):
             loss, figures = self.loss(batch, outputs, values, progress)
             self.descend(loss, progress)
         network.inputs.update(rows)
-        return figures
+        return {name: figure.item() for name, figure in figures.items()}
 
     def gains(self, batch: Mapping[str, Tensor], log_probs: Tensor, advantages: Tensor) -> Tensor:
         """min(r * A, clip(r) * A), where r is the action's probability now over that when taken."""

@@ -21,8 +21,8 @@ class A2CSettings(Architecture):
     """The learning rate of the layers that only the critic uses, if it is to differ."""
     schedule: Literal["linear", "constant"] = "linear"
     """Whether learning rates fall to 0 over the step budget."""
-    optimizer: Literal["adam", "rmsprop"] = "adam"
-    """Adam, or RMSprop in TensorFlow's form."""
+    optimizer: Literal["adam", "rmsprop", "muon"] = "adam"
+    """Adam, RMSprop in TensorFlow's form, or Muon for wide layers with Adam for the rest."""
     ent_coef: float = Field(0.0, ge=0)
     """The weight of the entropy bonus."""
     min_entropy: float | None = None
@@ -39,6 +39,8 @@ class A2CSettings(Architecture):
     """Whether values are learned in the units of h, which squashes large returns. It has no GAE."""
     sign_bonus: float = Field(0.0, ge=0)
     """This times its sign is added to each reward, so that h does not drown the small ones."""
+    loss_aversion: float = Field(1.0, ge=0)
+    """Negative rewards count this many times in learning, which makes a policy more careful."""
     count_bonus: float = Field(0.0, ge=0)
     """This over the root of an observation's visits is added to on-policy rewards."""
     log_std_init: float = Field(0.0, ge=-10, le=3)

@@ -99,9 +99,7 @@ class SIL(A2C):
         sources = self.sources()
         for _ in range(settings.sil_updates if sources else 0):
             samples = [memory.sample(size, settings.priority_beta) for memory, size in sources]
-            batch = {
-                k: torch.cat([s[k] for s in samples]).to(self.setup.device) for k in samples[0]
-            }
+            batch = {name: torch.cat([sample[name] for sample in samples]) for name in samples[0]}
             outputs, values = network(batch)
             log_probs, entropies = network.distribution.score(outputs, batch["choices"])
             loss, gains = imitation_loss(log_probs, entropies, values, batch, settings)
@@ -123,7 +121,7 @@ class SIL(A2C):
     def new_memory(self) -> Memory:
         kind = zoo.lookup("buffer", self.settings.sil_buffer)
         buffer = kind(self.settings.buffer_size, self.setup.rng)
-        return Memory(buffer, self.policy.network.inputs.shapes)
+        return Memory(buffer, self.policy.network.inputs.shapes, self.setup.device)
 
     def step_bytes(self) -> int:
         """What the memories take for each step of their capacity."""

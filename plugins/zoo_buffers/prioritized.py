@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 
+import zoo
 from zoo_buffers.replay import ReplayBuffer
 
 Tree = NDArray[np.float64]  # node i is the sum of nodes 2i and 2i + 1, and the second half are rows
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _assign(
     tree: Tree, least: NDArray[np.float32], places: NDArray[np.int64], priorities: Tree
 ) -> None:
@@ -27,7 +27,7 @@ def _assign(
             least[node] = min(least[2 * node], least[2 * node + 1])
 
 
-@njit(cache=True)
+@zoo.compiled()
 def _find(tree: Tree, amounts: NDArray[np.float64]) -> NDArray[np.int64]:
     """The row at which the running sum of priorities passes each amount."""
     places = np.empty(len(amounts), np.int64)

@@ -64,7 +64,7 @@ def test_the_loss_matches_one_worked_out_by_hand():
     logits = torch.tensor([[0.5, 0.5], [0.25, 0.75]]).log()
     loss, figures = agent.loss(batch, logits, torch.tensor([0.0, 1.0]))
     expected = {"policy_loss": 0.549306, "value_loss": 2.5, "entropy": 0.627741}
-    assert figures == pytest.approx(expected, abs=1e-5)
+    assert {k: v.item() for k, v in figures.items()} == pytest.approx(expected, abs=1e-5)
     assert loss.item() == pytest.approx(0.549306 + 1.25 - 0.0627741, abs=1e-5)
 
     agent = agent_on(toys.Clock, vf_coef=0.5, min_entropy=2)
@@ -167,3 +167,10 @@ def test_each_pixel_is_standardised_and_a_still_one_becomes_zero():
     expected = torch.zeros(2, 1, 4, 4)
     expected[:, 0, 1, 2] = torch.tensor([-0.5, 0.5]) / 0.251**0.5
     torch.testing.assert_close(inputs(parts)["grid0"], expected)
+
+
+@pytest.mark.parametrize(("reward", "learned"), [(-2.0, -20), (2.0, 2)])
+def test_loss_aversion_scales_negative_rewards_alone(reward, learned):
+    agent = agent_on(partial(toys.Clock, reward=reward), n_steps=2, gamma=0, loss_aversion=10)
+    returns = agent.collect(agent.policy.network).rows["returns"]
+    assert returns.tolist() == pytest.approx([learned] * 2)

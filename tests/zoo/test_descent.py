@@ -43,3 +43,16 @@ def test_a_large_dense_layer_keeps_float32_precision_both_ways(count, width):
     assert getattr(torch.backends.mkldnn, "matmul", None) is None or (
         torch.backends.mkldnn.matmul.fp32_precision != "bf16"
     )
+
+
+@pytest.mark.parametrize("shape", [(16, 25), (25, 16), (16, 1, 5, 5)])
+def test_muon_moves_a_wide_layer_about_as_far_in_each_direction(shape):
+    """The gradient's singular values run from 1 to 16. A step's are about 0.2 * sqrt(25) * rate."""
+    weights, bias = torch.zeros(shape, requires_grad=True), torch.zeros(16, requires_grad=True)
+    gradient = torch.zeros(shape)
+    gradient.flatten(1).diagonal().copy_(torch.arange(1, 17))
+    Descent(([weights, bias], 0.1), muon=True).step((weights * gradient).sum() + bias.sum())
+    moved = weights.detach().flatten(1)
+    assert ((moved.diagonal() > -0.125) & (moved.diagonal() < -0.065)).all()
+    assert moved.count_nonzero() == 16
+    assert bias.tolist() == pytest.approx([-0.1] * 16)  # Adam's first step

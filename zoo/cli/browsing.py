@@ -8,14 +8,14 @@ import click
 import zoo
 from zoo.analysis.formulas import ANALYSES
 from zoo.cli.options import compare_option, reports
-from zoo.cli.text import figures, table
+from zoo.cli.text import figures, number, table
 from zoo.plugins.listing import KINDS, listing
 from zoo.settings import typed
 
 OVERVIEW = ("agents", "envs", "buffers", "weights")
 FAMILY = 8
 COLUMNS = {
-    "weights": ("name", "env", "summary"),
+    "weights": ("name", "env", "score", "steps", "summary"),
     "presets": ("name", "agent", "env", "summary"),
     "plugins": ("name", "package", "version", "status", "summary"),
 }
@@ -33,16 +33,19 @@ def _folded(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [row for members in families.values() for row in members]
 
 
+def _cell(row: dict[str, Any], key: str) -> str:
+    if isinstance(value := row.get(key), int | float):
+        return number(value)
+    return value or "any" * (key == "env")
+
+
 def _show_list(found: list[dict[str, Any]]) -> None:
     for index, kind in enumerate(dict.fromkeys(row["kind"] for row in found)):
         columns = COLUMNS.get(kind, ("name", "plugin", "summary"))
         rows = [row for row in found if row["kind"] == kind]
         rows = _folded(rows) if len(rows) < len(found) else rows
         click.echo("\n" * bool(index), nl=False)
-        table(
-            (kind, *columns[1:]),
-            [[row[key] or "any" * (key == "env") for key in columns] for row in rows],
-        )
+        table((kind, *columns[1:]), [[_cell(row, key) for key in columns] for row in rows])
     for row in found:
         for problem in row.get("problems", ()):
             click.echo(f"{row['name']} ({row['package']}) {problem}")

@@ -35,7 +35,8 @@ def describe(name: str) -> dict[str, Any]:
     if name == "run":
         return {"kind": "settings", "name": "run", "settings": _declared(RunSettings, "run")}
     if found := shipped.get(name.casefold()):
-        return _weights(found.file) | found.model_dump(include={"summary", "score", "command"})
+        recorded = found.model_dump(include={"summary", "score", "command", "sha256"})
+        return _weights(found.file) | recorded
     for kind in KINDS:
         if entry := registry().find(kind, name):
             if kind != "env":

@@ -1,5 +1,6 @@
 """The `zoo` command: its subcommands, and how mistakes and signals end it."""
 
+import gc
 import logging
 import os
 import signal
@@ -76,6 +77,7 @@ for command in (
     training.resume,
     playing.play,
     playing.evaluate,
+    playing.verify,
     playing.tournament,
     experiments.sweep,
     experiments.tune,
@@ -102,6 +104,7 @@ def _terminate(number: int, frame: object) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # at its default of 700, collecting takes a fifth of the start-up
     signal.signal(signal.SIGTERM, _terminate)
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     logger = logging.getLogger("zoo")

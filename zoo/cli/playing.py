@@ -1,4 +1,4 @@
-"""`zoo play`, `zoo eval` and `zoo tournament`."""
+"""`zoo play`, `zoo eval`, `zoo verify` and `zoo tournament`."""
 
 from typing import Any
 
@@ -103,6 +103,28 @@ def play(**arguments: Any) -> dict[str, Any]:
 def evaluate(**arguments: Any) -> dict[str, Any]:
     """Score a policy on ENV over many episodes."""
     return zoo.evaluate(**arguments)
+
+
+def _show_verified(rows: list[dict[str, Any]]) -> None:
+    columns = "recorded", "score", "episodes"
+    cells = [
+        (row["name"], *(number(row[key]) for key in columns), " ".join(row["faults"]) or "ok")
+        for row in rows
+    ]
+    table(("weights", *columns, ""), cells)
+
+
+@click.command()
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@reports(_show_verified, failed=lambda rows: any(row["faults"] for row in rows))
+def verify(names: tuple[str, ...]) -> list[dict[str, Any]]:
+    """Check shipped weights, or all of them, against their recorded scores and checksums.
+
+    A difference exits with 1.
+    """
+    from zoo.policies import verifying
+
+    return verifying.verify(names)
 
 
 def _show_tournament(result: dict[str, Any]) -> None:

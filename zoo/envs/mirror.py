@@ -41,10 +41,20 @@ class Mirror:
     def flips(self, observations: Any) -> Any:
         """Which observations have to be mirrored to be canonical."""
         observations = _array(observations)
+        first = np.ravel(self.deciding).tolist()
+        if first and (lead := self._lead(observations, first[0])).all():
+            return lead < 0
         leads = observations - self.observations(observations)
-        if first := np.ravel(self.deciding).tolist():
+        if first:
             leads = leads[..., [*first, *range(leads.shape[-1])]]
         return ((leads < 0) & ((leads != 0).cumsum(-1) == 1)).any(-1)
+
+    def _lead(self, observations: Any, entry: int) -> Any:
+        """By how much one entry exceeds that of the mirrored vector."""
+        order, signs = self.observation_order, np.ravel(self.observation_signs)
+        partner = entry if order is None else np.ravel(order)[entry]
+        sign = signs[entry % len(signs)].item()
+        return observations[..., entry] - sign * observations[..., partner]
 
     def as_data(self) -> dict[str, Any]:
         """Plain lists, which a weights file can hold and `Mirror(**data)` takes."""
@@ -84,6 +94,11 @@ def _either(where: Any, mirrored: Any, plain: Any) -> Any:
 
 def _reflect(vectors: Any, signs: ArrayLike, order: ArrayLike | None, where: Any) -> Any:
     vectors = _array(vectors)
+    if isinstance(vectors, np.ndarray) and vectors.ndim == 2 and np.ndim(where) == 1:
+        result, rows = vectors.copy(), np.flatnonzero(where)  # half of the work, for a batch
+        chosen = vectors.take(rows, 0)
+        result[rows] = (chosen if order is None else chosen.take(order, 1)) * _like(vectors, signs)
+        return result
     ordered = vectors if order is None else vectors[..., np.asarray(order)]
     flags = None if where is None else _array(where)[..., None]
     return _either(flags, ordered * _like(vectors, signs), vectors)

@@ -9,7 +9,7 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from numpy.typing import NDArray
 
 from zoo.envs.capabilities import LIFE_LOST, RAW_RETURN, VectorSnapshots
-from zoo.envs.snapshot_bytes import from_bytes, to_bytes
+from zoo.envs.snapshot_bytes import each_to_bytes, from_bytes
 from zoo.envs.snapshots import reseed
 from zoo.envs.spaces import select, stack
 from zoo.state import State
@@ -64,7 +64,7 @@ class Monitor(VectorWrapper):
     def snapshots(self) -> list[bytes]:
         """Where each env is now, for `branch`. Frames that `metadata` declares are left out."""
         env: Any = self.env
-        return [to_bytes(one, "frame_stack" in self.metadata) for one in env.snapshot()]
+        return each_to_bytes(env.snapshot(), "frame_stack" in self.metadata)
 
     def branch(
         self, index: int, snapshot: bytes, frames: Any = None, seed: int | None = None

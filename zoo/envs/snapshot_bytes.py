@@ -21,6 +21,14 @@ def to_bytes(snapshot: Any, stacked: bool) -> bytes:
     return b"".join([json.dumps([tree, shapes]).encode(), b"\n", *data])
 
 
+def each_to_bytes(snapshots: Any, stacked: bool) -> list[bytes]:
+    """The rows of one array share their line of JSON, which takes far longer than their bytes."""
+    if isinstance(snapshots, np.ndarray) and snapshots.ndim > 1 and snapshots.dtype.kind in "uif":
+        head = to_bytes(snapshots[0], stacked).partition(b"\n")[0] + b"\n"
+        return [head + row.tobytes() for row in snapshots]
+    return [to_bytes(snapshot, stacked) for snapshot in snapshots]
+
+
 def from_bytes(saved: bytes, frames: Any) -> Any:
     head, _, data = saved.partition(b"\n")
     (tree, shapes), arrays, start = json.loads(head), {}, 0

@@ -6,13 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-Groups = list[dict[str, Any]]
+from zoo.nn.optimizers import Adam, Groups, Muon
 
 
 class Descent:
     """Trains groups of parameters, each given with its learning rate. No others get gradients.
 
-    It uses Adam with `eps`, unless `optimizer` builds one of torch's from the groups.
+    It uses Adam with `eps`, and with `muon` that method for wide layers. Or `optimizer` builds one
+    of torch's from the groups.
     """
 
     def __init__(
@@ -20,12 +21,13 @@ class Descent:
         *groups: tuple[Iterable[Tensor], float],
         eps: float = 1e-8,
         max_grad_norm: float = 0,
+        muon: bool = False,
         optimizer: Callable[[Groups], torch.optim.Optimizer] | None = None,
     ) -> None:
         given: Groups = [{"params": list(parameters), "lr": rate} for parameters, rate in groups]
         self._rates, self._limit = [rate for _, rate in groups], max_grad_norm
         self._parameters = [parameter for group in given for parameter in group["params"]]
-        self._optimizer = optimizer(given) if optimizer else _Adam(given, eps)
+        self._optimizer = optimizer(given) if optimizer else (Muon if muon else Adam)(given, eps)
 
     def step(self, loss: Tensor, share: float = 1) -> None:
         """One update, at that share of the learning rates."""
@@ -50,41 +52,3 @@ class Descent:
                 name: value.to(parameter.device) if isinstance(value, Tensor) else value
                 for name, value in averages.items()
             }
-
-
-class _Adam:
-    """torch's fused kernel without its wrapper, which takes far longer on a small network
-    and seconds to import."""
-
-    def __init__(self, groups: Groups, eps: float) -> None:
-        self.param_groups, self._eps = groups, eps
-        self.state: dict[Tensor, dict[str, Tensor]] = {}
-
-    @torch.no_grad()
-    def step(self) -> None:
-        for group in self.param_groups:
-            if not (used := [p for p in group["params"] if p.grad is not None]):
-                continue
-            states = [self.state.get(p) or self._start(p) for p in used]
-            means, squares, steps = (
-                [state[name] for state in states] for name in ("exp_avg", "exp_avg_sq", "step")
-            )
-            torch._foreach_add_(steps, 1)
-            torch._fused_adam_(
-                *(used, [p.grad for p in used], means, squares, [], steps),
-                lr=group["lr"],
-                beta1=0.9,
-                beta2=0.999,
-                eps=self._eps,
-                weight_decay=0,
-                amsgrad=False,
-                maximize=False,
-            )
-
-    def _start(self, parameter: Tensor) -> dict[str, Tensor]:
-        self.state[parameter] = {
-            "step": torch.zeros((), device=parameter.device),
-            "exp_avg": torch.zeros_like(parameter),
-            "exp_avg_sq": torch.zeros_like(parameter),
-        }
-        return self.state[parameter]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from zoo.envs.spaces import Family
 from zoo.errors import ZooError, suggest
@@ -29,7 +29,7 @@ class Preset(BaseModel):
 
 
 class Shipped(BaseModel):
-    """Weights that come with a package. Of an env's, those with the highest score play first."""
+    """Weights that come with a package. An env plays its `default` ones, or its highest score."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -37,6 +37,10 @@ class Shipped(BaseModel):
     env: str
     file: Path  # relative to the catalog
     score: float  # mean return
+    episodes: PositiveInt = 100  # that the score is from
+    default: bool = False
+    steps: int | None = None
+    sha256: str = ""
     summary: str = ""
     command: str = ""
     plugin: str
@@ -90,9 +94,9 @@ class Catalog:
         raise ZooError(f"{agent} has no preset '{name}' for {env}. {advice}")
 
     def shipped(self, env: str | None) -> list[Shipped]:
-        """The weights for one env, or for all, best first."""
+        """The weights for one env, or for all, with each env's default first."""
         fitting = (w for w in self.weights if env is None or _same(w.env, env))
-        return sorted(fitting, key=lambda weights: -weights.score)
+        return sorted(fitting, key=lambda w: (w.env.casefold(), not w.default, -w.score))
 
 
 def _for_each_agent(row: Any) -> list[Any]:

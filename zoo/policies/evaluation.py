@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
-from scipy.special import ndtri, stdtrit
 
 from zoo.envs.monitor import Episodes, Monitor
 from zoo.envs.recipe import EnvLike, Recipe
@@ -119,6 +118,8 @@ def summarise(values: NDArray[np.float64]) -> dict[str, Any]:
     The interval is Student's, or Wilson's for zeros and ones, where a clean sweep proves less than
     a deviation of 0 suggests.
     """
+    from scipy.special import ndtri, stdtrit  # slow to import, and `play` has a window to open
+
     values = values[~np.isnan(values)]
     n = len(values)
     if n < 2:

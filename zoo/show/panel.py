@@ -1,10 +1,9 @@
 """Draws a game beside a panel with its score and the policy's choice. It needs no display."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from importlib.metadata import distribution
 from typing import Literal
 
-import matplotlib
 import numpy as np
 import pygame
 from gymnasium import spaces
@@ -17,6 +16,8 @@ BACK, TRACK, BAR, CHOSEN = "#12161f", "#222a39", "#51607a", "#4ade80"
 TEXT, FAINT, NOTICE = "#e8edf5", "#8b97ab", "#fbbf24"
 BARS_TOP, BARS_HEIGHT, MOST_BARS = 240, 168, 12
 VERDICTS = {"win": "won", "draw": "drawn", "loss": "lost"}
+# Found without importing matplotlib, which would hold up the first frame.
+FONT = str(distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf"))
 Bar = tuple[str, float, float, str, bool]  # label, start and end as shares, value, chosen
 
 
@@ -133,8 +134,7 @@ class Panel:
     ) -> None:
         if size not in self._fonts:
             pygame.font.init()
-            file = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
-            self._fonts[size] = pygame.font.Font(file, size)
+            self._fonts[size] = pygame.font.Font(FONT, size)
         while self._fonts[size].size(text)[0] > room:
             text = "…" + text[2:]
         image = self._fonts[size].render(text, True, colour)

@@ -1,0 +1,43 @@
+"""Measures the main table of docs/benchmarks.md, and writes it there. Use an idle machine."""
+
+import argparse
+import re
+from pathlib import Path
+
+import side_by_side as bench
+import snake
+import speed
+import time_to_score
+
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+TABLE = re.compile(r"^Measured on .*\n\n\| Figure .*\n.*\n((?:\|.*\n)*)", re.MULTILINE)
+PARTS = {
+    "shipped": snake.shipped,
+    "default": snake.default_run,
+    "start": snake.start,
+    "time": time_to_score.rows,
+    "speed": speed.rows,
+}
+
+
+def write(measured: list[bench.Row], whole: bool) -> None:
+    """Rows that were not measured stay, unless `whole`."""
+    page = PAGE.read_text(encoding="utf-8")
+    old, heading = TABLE.search(page), f"Measured on {bench.machine()}.\n"
+    if not whole and old[1] and not old[0].startswith(heading):
+        raise SystemExit("The table is from another machine, so only a whole run can replace it.")
+    lines = [*([] if whole else old[1].splitlines()), *map(bench.line, measured)]
+    rows = {line.split("|")[1]: line for line in lines}.values()
+    table = [heading, "| Figure | zoo | SB3 | zoo's lead |", "|---|---|---|---|", *rows, ""]
+    PAGE.write_text(page.replace(old[0], "\n".join(table)), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS)
+    only, measured = parser.parse_args().only, []
+    for name in only or PARTS:
+        for row in PARTS[name]():
+            bench.row(*row)
+            measured.append(row)
+    write(measured, whole=not only)

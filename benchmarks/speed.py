@@ -1,0 +1,201 @@
+"""Steps/s against SB3 with the settings of zoo's preset, and where zoo's time goes."""
+
+import statistics
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+from unittest.mock import patch
+
+import ale_py  # noqa: F401  (registers the ids that SB3 asks for)
+import stable_baselines3 as sb3
+import torch
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_mlp
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecFrameStack
+from torch.utils.flop_counter import FlopCounterMode
+
+import side_by_side as bench
+import zoo
+import zoo_sb3
+from zoo.envs.monitor import Monitor
+from zoo.nn import Descent, Features
+from zoo.training.loop import Loop
+from zoo.training.run import Run
+
+ROUNDS, SECONDS = 3, 2.0  # the libraries take turns, as a machine's speed drifts
+WIDE = {"agent.hidden": [256, 256], "agent.batch_size": 256}
+CASES = {
+    "A2C on snake": ("a2c", "snake", {}),
+    "PPO on snake": ("ppo", "snake", {}),
+    "A2C on CartPole-v1": ("a2c", "CartPole-v1", {}),
+    "DDPG on Pendulum-v1": ("ddpg", "Pendulum-v1", {"agent.learning_starts": 300}),
+    "DDPG, 256x256": ("ddpg", "Pendulum-v1", {"agent.learning_starts": 300, **WIDE}),
+    "A2C on Pong": ("a2c", "atari/pong", {}),
+}
+ACTIVATIONS = {"relu": torch.nn.ReLU, "tanh": torch.nn.Tanh}
+Advance = Callable[[], int]  # trains a little, and gives the steps so far
+
+
+def rate(advance: Advance, seconds: float = SECONDS) -> float:
+    first, started = advance(), perf_counter()
+    while True:
+        steps = advance()
+        if (took := perf_counter() - started) >= seconds:
+            return (steps - first) / took
+
+
+class Done(Exception):
+    """Ends a run, with what was measured in it."""
+
+
+def in_a_run(agent: str, env: str, settings: dict, measure: Callable[[Advance], object]):
+    """What `measure` gives for zoo's whole loop, with its log and without its evaluations."""
+
+    def instead(loop: Loop, *arguments: object) -> None:
+        def advance() -> int:
+            loop._iterate()
+            return loop.run.env.steps
+
+        rate(advance, SECONDS / 2)  # the first updates are slow
+        raise Done(measure(advance))
+
+    with patch.object(Loop, "_iterate_until", instead), tempfile.TemporaryDirectory() as out:
+        given = {"run.evaluations": 0, "run.device": "cpu", "run.steps": "100M", **settings}
+        try:
+            zoo.train(agent, env, settings=given, out=Path(out, "run"), progress=False)
+        except Done as done:
+            return done.args[0]
+
+
+class Trunk(BaseFeaturesExtractor):
+    """SB3's way to layers that actor and critic share."""
+
+    def __init__(self, space, hidden: list[int], activation: type) -> None:
+        super().__init__(space, hidden[-1])
+        self.layers = torch.nn.Sequential(*create_mlp(space.shape[0], -1, hidden, activation))
+
+    def forward(self, observations: torch.Tensor) -> torch.Tensor:
+        return self.layers(observations)
+
+
+def matched(agent: str, own: dict, envs: VecEnv):
+    """An SB3 model with the same layers, batches and updates. It normalises nothing."""
+    names = {
+        "a2c": ("n_steps",),
+        "ppo": ("n_steps", "batch_size", "n_epochs"),
+        "ddpg": ("n_steps", "batch_size", "gradient_steps", "learning_starts"),
+    }[agent]
+    kind, activation = "MlpPolicy", ACTIVATIONS[own["activation"]]
+    layers = {"net_arch": own["hidden"], "activation_fn": activation}
+    if len(envs.observation_space.shape) == 3:
+        kind, layers = "CnnPolicy", {"optimizer_class": RMSpropTFLike}
+    elif own.get("shared_trunk"):
+        trunk = {"hidden": own["hidden"], "activation": activation}
+        layers = {"features_extractor_class": Trunk, "features_extractor_kwargs": trunk}
+        layers["net_arch"] = []
+    given = {name: own[name] for name in names}
+    return getattr(sb3, agent.upper())(kind, envs, policy_kwargs=layers, device="cpu", **given)
+
+
+def usual_envs(env: str, count: int) -> list[VecEnv]:
+    if env != "atari/pong":
+        return [make_vec_env(partial(zoo.make, env), count)]
+    games = partial(make_atari_env, "PongNoFrameskip-v4", count)
+    return [VecFrameStack(games(vec_env_cls=kind), 4) for kind in (None, SubprocVecEnv)]
+
+
+def at_its_best(models: list, steps: int) -> Callable[[], float]:
+    """Measures SB3 with the fastest of these models, on one thread or on two."""
+
+    def measure(model, threads: int, seconds: float = SECONDS) -> float:
+        torch.set_num_threads(threads)
+        return rate(lambda: model.learn(steps, reset_num_timesteps=False).num_timesteps, seconds)
+
+    for model in models:
+        model.learn(400)
+    ways = [(model, threads) for model in models for threads in (1, 2)]
+    return partial(measure, *max(ways, key=lambda way: measure(*way, SECONDS / 2)))
+
+
+def peak_flops() -> float:
+    """The best rate at which torch multiplies matrices here, on all cores."""
+    torch.set_num_threads(bench.CORES)
+    best = 0.0
+    for size in (256, 512, 1024) * 20:
+        matrix, started = torch.randn(size, size), perf_counter()
+        for _ in range(repeats := (1024 // size) ** 3):
+            matrix @ matrix
+        best = max(best, repeats * 2 * size**3 / (perf_counter() - started))
+    return best
+
+
+def profile(advance: Advance) -> tuple[dict[str, float], float]:
+    """Each part's share of the time, and the operations in matrix products for one step."""
+    spent: Counter[str] = Counter()
+
+    def timed(part: str, method: Callable) -> Callable:
+        def call(*arguments: object, **named: object):
+            started = perf_counter()
+            result = method(*arguments, **named)
+            spent[part] += perf_counter() - started
+            return result
+
+        return call
+
+    parts = {"env": (Monitor, "step"), "forward": (Features, "forward")}
+    parts |= {"backward": (torch.Tensor, "backward"), "optimiser": (Descent, "step")}
+    with ExitStack() as stack:
+        for part, (owner, name) in (parts | {"other": (Run, "iterate")}).items():
+            stack.enter_context(patch.object(owner, name, timed(part, getattr(owner, name))))
+        rate(advance)
+    whole = spent["other"]
+    spent["optimiser"] -= spent["backward"]
+    spent["other"] -= sum(spent[part] for part in parts)
+    before = advance()
+    with FlopCounterMode(display=False) as counter:
+        steps = advance() - before
+    return {
+        part: spent[part] / whole for part in (*parts, "other")
+    }, counter.get_total_flops() / steps
+
+
+def _compared(name: str, ours: list[float], theirs: list[float]) -> bench.Row:
+    ratios = [mine / rival for mine, rival in zip(ours, theirs, strict=True)]
+    return name, bench.spread(ours), bench.spread(theirs), bench.spread(ratios, "{:.1f}", "x")
+
+
+def rows(names=CASES) -> Iterator[bench.Row]:
+    peak = peak_flops()
+    yield "Matrix products, both cores", f"{peak / 1e9:.0f} GFLOP/s", "", ""
+    for name in names:
+        agent, env, settings = CASES[name]
+        config = zoo.train(agent, env, settings=settings, dry_run=True)
+        own, count = config["agent"], config["run"]["envs"]
+        rivals = {
+            "steps/s": [matched(agent, own, envs) for envs in usual_envs(env, count)],
+            "steps/s, SB3 on zoo's `VecEnv`": [
+                matched(agent, own, zoo_sb3.make_vec_env(env, count))
+            ],
+        }
+        if name == "A2C on snake":
+            defaults = sb3.A2C("MlpPolicy", usual_envs(env, 8)[0], device="cpu")
+            rivals["steps/s, SB3's defaults with 8 envs"] = [defaults]
+        measures = [at_its_best(models, 400) for models in rivals.values()]
+        turns = [
+            [in_a_run(agent, env, settings, rate), *(measure() for measure in measures)]
+            for _ in range(ROUNDS)
+        ]
+        ours, *theirs = zip(*turns, strict=True)
+        for (label, models), speeds in zip(rivals.items(), theirs, strict=True):
+            yield _compared(f"{name}: {label}", ours, speeds)
+            for model in models:
+                model.get_env().close()
+        shares, flops = in_a_run(agent, env, settings, profile)
+        spent = ", ".join(f"{part} {share:.0%}" for part, share in shares.items())
+        reached = flops * statistics.median(ours) / peak
+        yield f"{name}: its time", f"{spent}; {reached:.0%} of the matrix rate", "", ""

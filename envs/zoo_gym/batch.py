@@ -1,0 +1,129 @@
+"""Vector forms of the classic-control tasks. Gymnasium's envs start and draw their episodes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Discrete
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import NDArray
+
+from zoo_gym import dynamics
+from zoo_gym.bridge import Maker
+
+Array = NDArray[Any]
+Info = dict[str, Any]
+
+
+class Batch(VectorEnv[Array, Array, Array]):
+    """Plays the same episodes as `SyncVectorEnv` with same-step autoreset, but for rounding."""
+
+    id: ClassVar[str]
+    move: Callable[[Array, Array, float], dynamics.Outcome]
+    option: ClassVar[str | None] = None  # the env's attribute that `move` takes
+    angles: ClassVar[int] = 0
+
+    def __init__(self, num_envs: int, **settings: Any) -> None:
+        make = Maker(gymnasium.spec(self.id))
+        spec: Any = make(**settings).spec
+        self._envs: list[Any] = [make(**settings).unwrapped for _ in range(num_envs)]
+        first = self._envs[0]
+        self.num_envs, self.render_mode = num_envs, first.render_mode
+        self.single_observation_space = first.observation_space
+        self.single_action_space = first.action_space
+        self.observation_space = batch_space(first.observation_space, num_envs)
+        self.action_space = batch_space(first.action_space, num_envs)
+        self.metadata = {**first.metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
+        self._option = float(getattr(first, self.option)) if self.option else 0.0
+        self._limit = spec.max_episode_steps or np.inf
+        self._states = np.zeros((num_envs, first.observation_space.shape[0] - self.angles))
+        self._steps = np.zeros(num_envs, np.int64)
+
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: Info | None = None
+    ) -> tuple[Array, Info]:
+        seeds = range(seed, seed + self.num_envs) if isinstance(seed, int | np.integer) else seed
+        options = dict(options or {})
+        for index in np.flatnonzero(options.pop("reset_mask", np.ones(self.num_envs))):
+            self._restart(index, None if seeds is None else seeds[index], options or None)
+        return self._observe(), {}
+
+    def _restart(self, index: int, seed: int | None = None, options: Info | None = None) -> None:
+        self._envs[index].reset(seed=seed, options=options)
+        self._states[index], self._steps[index] = self._envs[index].state, 0
+
+    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
+        rewards, terminated = self.move(self._states, self._checked(actions), self._option)
+        self._steps += 1
+        truncated = self._steps >= self._limit
+        ended, observations = terminated | truncated, self._observe()
+        if not (indices := ended.nonzero()[0].tolist()):
+            return observations, rewards, terminated, truncated, {}
+        final = np.empty(self.num_envs, object)
+        for index in indices:
+            final[index] = observations[index]
+            self._restart(index)
+        info = {"final_obs": final, "_final_obs": ended, "final_info": {}, "_final_info": ended}
+        return self._observe(), rewards, terminated, truncated, info
+
+    def _checked(self, actions: Array) -> Array:
+        actions, space = np.asarray(actions).reshape(self.num_envs), self.single_action_space
+        if isinstance(space, Discrete) and not set(actions.tolist()) <= set(range(space.n)):
+            raise ValueError(f"an action is outside {space}")
+        return actions.astype(np.float64)
+
+    def _observe(self) -> Array:
+        return dynamics.observe(self._states, self.angles)
+
+    def render(self) -> Any:
+        if not self.render_mode:
+            return None
+        for env, state in zip(self._envs, self._states, strict=True):
+            env.state = state.copy()
+        return tuple(env.render() for env in self._envs)
+
+    def close_extras(self, **arguments: Any) -> None:
+        for env in self._envs:
+            env.close()
+
+    def snapshot(self) -> list[Info]:
+        generators = (env.np_random.bit_generator.state for env in self._envs)
+        parts = zip(self._states.tolist(), self._steps.tolist(), generators, strict=True)
+        return [dict(zip(("state", "steps", "random"), own, strict=True)) for own in parts]
+
+    def restore(self, snapshots: Any, indices: Sequence[int] | None = None) -> Array:
+        chosen = range(self.num_envs) if indices is None else indices
+        for index, snapshot in zip(chosen, snapshots, strict=True):
+            self._states[index], self._steps[index] = snapshot["state"], snapshot["steps"]
+            self._envs[index].np_random.bit_generator.state = snapshot["random"]
+        return self._observe()
+
+    def reseed(self, index: int, seed: int) -> None:
+        self._envs[index].np_random = np.random.default_rng(seed)
+
+
+class CartPole(Batch):
+    id, option = "CartPole-v1", "_sutton_barto_reward"
+    move = staticmethod(dynamics.cart_pole)
+
+
+class Acrobot(Batch):
+    id, angles = "Acrobot-v1", 2
+    move = staticmethod(dynamics.acrobot)
+
+
+class Pendulum(Batch):
+    id, option, angles = "Pendulum-v1", "g", 1
+    move = staticmethod(dynamics.pendulum)
+
+
+class MountainCar(Batch):
+    id, option = "MountainCar-v0", "goal_velocity"
+    move = staticmethod(dynamics.mountain_car)
+
+
+class MountainCarContinuous(Batch):
+    id, option = "MountainCarContinuous-v0", "goal_velocity"
+    move = staticmethod(dynamics.continuous_mountain_car)

@@ -1,0 +1,79 @@
+import hashlib
+import shutil
+from pathlib import Path
+
+import pytest
+
+from zoo.plugins.catalog import catalog
+from zoo.policies.verifying import agrees
+from zoo.policies.weights import Weights
+
+SHIPPED = {weights.name: weights for weights in catalog().shipped(None)}
+
+
+def test_all_are_small_and_as_the_catalog_records_them():
+    assert sum(weights.file.stat().st_size for weights in SHIPPED.values()) < 15e6
+    for weights in SHIPPED.values():
+        assert weights.sha256 == hashlib.sha256(weights.file.read_bytes()).hexdigest()
+        assert weights.steps == Weights.read(weights.file).steps
+        assert weights.command.startswith("zoo train ")
+
+
+def test_all_but_the_slow_atari_ones_reach_their_scores(command):
+    names = [name for name, weights in SHIPPED.items() if not weights.env.startswith("atari/")]
+    assert [row["name"] for row in command("verify", *names, "--json")] == names
+
+
+def test_the_list_shows_scores_and_steps(command):
+    row = next(row for row in command("list", "weights").splitlines() if "ppo-pong" in row)
+    assert row.split()[:4] == ["ppo-pong", "atari/pong", "18.4", f"{SHIPPED['ppo-pong'].steps:,}"]
+
+
+@pytest.fixture
+def ship(plug):
+    """Ships a copy of CartPole's weights, which score 500, with these lines in the catalog."""
+
+    def add(*lines):
+        shutil.copy(SHIPPED["ppo-cartpole"].file, "copy.safetensors")
+        head = "[[weights]]", 'name = "copy"', 'env = "CartPole-v1"', 'file = "copy.safetensors"'
+        Path("catalog.toml").write_text("\n".join([*head, "episodes = 2", *lines]))
+        plug(zoo_register_catalogs=lambda register: register(Path("catalog.toml").absolute()))
+
+    return add
+
+
+@pytest.mark.parametrize(
+    ("lines", "fault"),
+    [
+        (["score = 400"], "The score differs."),
+        (["score = 500", 'sha256 = "00"'], "The checksum differs."),
+        (["score = 500", "steps = 1"], "They were trained for"),
+    ],
+)
+def test_a_wrong_record_is_named_and_exits_1(command, ship, lines, fault):
+    ship(*lines)
+    assert fault in command("verify", "Copy", code=1)
+
+
+def test_a_damaged_file_is_a_fault_of_its_own_row(command, ship):
+    ship("score = 500")
+    Path("copy.safetensors").write_bytes(b"damaged")
+    *_, damaged, sound = command("verify", "copy", "ppo-cartpole", code=1).splitlines()
+    assert "copy.safetensors" in damaged
+    assert sound.endswith("ok")
+
+
+def test_default_weights_come_before_higher_scores(ship):
+    ship("score = 1", "default = true")
+    assert [weights.name for weights in catalog().shipped("CartPole-v1")] == [
+        "copy",
+        "ppo-cartpole",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("score", "std", "same"),
+    [(105.9, 10, True), (106.1, 10, False), (99.1, 0, True), (98, 0, False)],
+)
+def test_a_score_may_be_off_by_three_errors_of_a_difference(score, std, same):
+    assert agrees(100, score, std, episodes=50) == same

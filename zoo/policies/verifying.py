@@ -1,0 +1,46 @@
+"""Checks shipped weights against what their catalog records."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from zoo.errors import ZooError, suggest
+from zoo.plugins.catalog import Shipped, catalog
+from zoo.policies.evaluation import evaluate
+from zoo.policies.weights import Weights
+
+
+def verify(names: Sequence[str] = ()) -> list[dict[str, Any]]:
+    """A row for each of these shipped weights, or for all, with the `faults` that were found."""
+    shipped = {weights.name.casefold(): weights for weights in catalog().shipped(None)}
+    for name in names:
+        if name.casefold() not in shipped:
+            advice = suggest(name, shipped, "See `zoo list weights`.")
+            raise ZooError(f"No weights ship under the name '{name}'. {advice}")
+    return [_verified(shipped[name.casefold()]) for name in names or shipped]
+
+
+def _verified(record: Shipped) -> dict[str, Any]:
+    faults, score = [], None
+    if record.sha256 and record.sha256 != hashlib.sha256(record.file.read_bytes()).hexdigest():
+        faults.append("The checksum differs.")
+    try:
+        if record.steps not in (None, steps := Weights.read(record.file).steps):
+            faults.append(f"They were trained for {steps:,} steps.")
+        returns = evaluate(record.env, record.file, episodes=record.episodes)["metrics"]["return"]
+        score = returns["mean"]
+        if not agrees(record.score, score, returns["std"] or 0, record.episodes):
+            faults.append("The score differs.")
+    except ZooError as error:
+        faults.append(str(error))
+    facts = record.model_dump(include={"name", "env", "episodes"})
+    return facts | {"recorded": record.score, "score": score, "faults": faults}
+
+
+def agrees(recorded: float, score: float, std: float, episodes: int) -> bool:
+    """Within three standard errors of a difference, or 1%.
+
+    Another processor rounds differently, and so plays other games from the same seeds.
+    """
+    return abs(score - recorded) <= max(3 * std * math.sqrt(2 / episodes), abs(recorded) / 100)
