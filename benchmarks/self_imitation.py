@@ -1,64 +1,19 @@
-"""Atari, SIL and LiDER. Prints Markdown tables. Run `speed` and `memory` on an idle machine."""
+"""SIL and LiDER on MsPacman. Prints Markdown tables. Run `memory` on an idle machine."""
 
 import argparse
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 from unittest.mock import patch
 
-import ale_py  # noqa: F401  (registers the ids that SB3 asks for)
-import numpy as np
 import pandas as pd
 import psutil
-import torch
-from stable_baselines3 import A2C
-from stable_baselines3.common.env_util import make_atari_env
-from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
 
 import side_by_side as bench
 import zoo
 from zoo.training.loop import Loop
-
-SPEED_STEPS = 4800
-
-
-def speed(folder: Path) -> None:
-    """A2C on Pong with the Nature CNN and 16 envs. Both sides have rl-zoo3's settings."""
-
-    def ours() -> float:
-        given = "--preset=standard", "--set=run.evaluations=0", "--steps", 3 * SPEED_STEPS
-        out = Path(tempfile.mkdtemp(dir=folder), "run")
-        return bench.zoo("train", "a2c", "atari/pong", *given, "--out", out)["steps_per_second"]
-
-    def theirs(kind: type, threads: int) -> float:
-        torch.set_num_threads(threads)
-        env = VecFrameStack(make_atari_env("PongNoFrameskip-v4", 16, vec_env_cls=kind), 4)
-        optimizer = {"optimizer_class": RMSpropTFLike, "optimizer_kwargs": {"eps": 1e-5}}
-        given = {"ent_coef": 0.01, "vf_coef": 0.25, "policy_kwargs": optimizer, "device": "cpu"}
-        model = A2C("CnnPolicy", env, **given).learn(160)
-        started = time.perf_counter()
-        model.learn(SPEED_STEPS, reset_num_timesteps=False)
-        took = time.perf_counter() - started
-        env.close()
-        return SPEED_STEPS / took
-
-    ways = list(product((DummyVecEnv, SubprocVecEnv), (1, 2)))
-    turns = [(ours(), theirs(*way)) for way in ways]
-    median = np.median([mine for mine, _ in turns])
-    bench.header("A2C on Pong", "Steps/s", "zoo is faster by")
-    bench.row("zoo", f"{median:,.0f}", "")
-    for (kind, threads), (_, rival) in zip(ways, turns, strict=True):
-        bench.row(f"SB3, `{kind.__name__}`, {threads}", f"{rival:,.0f}", f"{median / rival:.1f}x")
-
-
-def pong(folder: Path) -> None:
-    score = bench.zoo("eval", "atari/pong", "--episodes", 30)["metrics"]["return"]
-    bench.header("Shipped weights", "Mean of 30 games", "95% interval")
-    bench.row("Pong", f"{score['mean']:+.1f}", "{:+.1f} to {:+.1f}".format(*score["ci95"]))
 
 
 def _fill(agent: str, out: Path) -> list[str]:
@@ -103,7 +58,7 @@ def analyses(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {function.__name__: function for function in (speed, pong, memory, analyses)}
+    parts = {function.__name__: function for function in (memory, analyses)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--out", type=Path, help="a folder in which to keep runs and figures")

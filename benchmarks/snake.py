@@ -55,6 +55,7 @@ def start() -> Iterator[bench.Row]:
     def seconds(code: str) -> float:
         started = perf_counter()
         environment = os.environ | {"SDL_VIDEODRIVER": "dummy", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
         subprocess.run([sys.executable, "-c", code], env=environment, check=True)
         return perf_counter() - started
 

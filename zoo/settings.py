@@ -138,8 +138,13 @@ def settings_class(target: Callable[..., Any]) -> type[Settings]:
         if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) and p.name != "render_mode"
     }
     open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters)
-    config = {"extra": "allow" if open_ended else "forbid"}
-    return create_model("Arguments", __base__=Settings, __cls_kwargs__=config, **fields)
+    return extended(Settings, fields, extra="allow" if open_ended else "forbid")
+
+
+def extended(base: type[Settings], fields: Mapping[str, Any], **config: Any) -> type[Settings]:
+    """A subclass with more fields. It has no source, which pydantic would be slow to look for."""
+    config["use_attribute_docstrings"] = False
+    return create_model(base.__name__, __base__=base, __cls_kwargs__=config, **fields)
 
 
 S = TypeVar("S", bound=BaseModel)

@@ -136,6 +136,7 @@ def test_info_describes_names_runs_and_files(command, small_run):
     assert "The discount." in command("info", "a2c")
     assert "run.checkpoint_every" in command("info", "run")
     assert "snapshots" in command("info", "snake", "--json")["capabilities"]
+    assert "two players" in command("info", "soccer", "--json")["capabilities"]  # not its network
     assert "zoo train a2c snake" in command("info", "a2c-snake")
     for path in (small_run, small_run / "last.safetensors"):
         described = command("info", path, "--json")

@@ -52,8 +52,9 @@ def test_a_signalled_and_resumed_run_equals_an_unbroken_one(command, process, nu
         ("snake", {"agent.optimizer": "rmsprop", "agent.normalize_observations": True}),
         ("snake", {"env.observation": "board", "env.size": 5}),
         (toys.Noisy, {"env.time_limit": 7}),
+        ("CartPole-v1", {}),
     ],
-    ids=["wrappers", "rmsprop and normaliser", "cnn", "global generator"],
+    ids=["wrappers", "rmsprop and normaliser", "cnn", "global generator", "classic control"],
 )
 def test_a_run_that_ran_out_of_time_resumes_exactly(env, settings, stop_at):
     settings = {"run.envs": 4, "agent.n_steps": 5, "run.eval_episodes": 2, **settings}
@@ -66,7 +67,7 @@ def test_a_run_that_ran_out_of_time_resumes_exactly(env, settings, stop_at):
 
 
 def test_an_env_without_snapshots_restarts_its_episodes_and_says_so(process):
-    zoo.train("a2c", "CartPole-v1", steps=512, out="run", settings={"run.evaluations": 0})
+    zoo.train("a2c", "FrozenLake-v1", steps=512, out="run", settings={"run.evaluations": 0})
     out, err = process("resume", "run", "--steps", "4096", "--json").communicate()
     assert "open episodes restart" in err
     assert json.loads(out)["steps"] == 4096

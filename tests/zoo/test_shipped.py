@@ -37,7 +37,9 @@ def ship(plug):
         shutil.copy(SHIPPED["ppo-cartpole"].file, "copy.safetensors")
         head = "[[weights]]", 'name = "copy"', 'env = "CartPole-v1"', 'file = "copy.safetensors"'
         Path("catalog.toml").write_text("\n".join([*head, "episodes = 2", *lines]))
-        plug(zoo_register_catalogs=lambda register: register(Path("catalog.toml").absolute()))
+        plug(
+            zoo_register_catalogs=lambda register: register("copy", Path("catalog.toml").absolute())
+        )
 
     return add
 

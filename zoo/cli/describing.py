@@ -22,7 +22,7 @@ from zoo.storage.files import user_path
 from zoo.storage.spaces import space_from_data
 from zoo.training.config import RunSettings
 
-KINDS = ("agent", "buffer", "pool", "head", "network", "policy", "env")
+KINDS = ("agent", "env", "buffer", "pool", "head", "network", "policy")  # first with a name wins
 
 
 def describe(name: str) -> dict[str, Any]:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
-from scipy.stats import trim_mean
 
 Array = NDArray[np.float64]
 RESAMPLES = 2000
@@ -17,6 +16,8 @@ def interquartile_mean(strata: Sequence[Array]) -> dict[str, Any]:
 
     Each resample draws as many seeds from each stratum as it has, so the tasks stay as they are.
     """
+    from scipy.stats import trim_mean  # it takes a second to import, and every run draws a curve
+
     rng = np.random.default_rng(0)
     drawn = np.hstack([rng.choice(np.sort(each), (RESAMPLES, len(each))) for each in strata])
     value = float(trim_mean(np.concatenate(strata), 0.25))

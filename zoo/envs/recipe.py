@@ -11,7 +11,7 @@ import gymnasium
 from gymnasium import Space, wrappers
 from gymnasium.spaces import Box
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
-from pydantic import Field, create_model
+from pydantic import Field
 
 from zoo.envs.capabilities import Snapshots, VectorSnapshots
 from zoo.envs.mirror import Mirror, stacked
@@ -21,7 +21,7 @@ from zoo.errors import ZooError, one_line
 from zoo.games.joint import Joint, is_two_player
 from zoo.games.versus import VectorVersus, Versus
 from zoo.plugins.registry import Entry, registry
-from zoo.settings import Count, Settings, settings_class, validate
+from zoo.settings import Count, Settings, extended, settings_class, validate
 
 if TYPE_CHECKING:
     from zoo.policies.base import Policy
@@ -101,7 +101,7 @@ class Recipe:
             for name, info in WrapperSettings.model_fields.items()
             if name not in own.model_fields
         }
-        return create_model("EnvSettings", __base__=own, **added)
+        return extended(own, added)
 
     def resolved(self) -> Self:
         """With checked settings, and with the defaults spelled out where the env declares them."""
