@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 
 import toys
@@ -107,3 +108,14 @@ def test_a_space_that_no_file_can_describe_is_refused_before_training():
     env = partial(toys.Cue, spaces.Text(3), ["a", "b"], spaces.Discrete(2), [0, 1])
     with pytest.raises(zoo.ZooError, match="no support for Text"):
         zoo.train("a2c", env)
+
+
+@pytest.mark.parametrize("function", [zoo.evaluate, zoo.rollouts])
+def test_a_policy_plays_on_one_thread_and_leaves_torch_as_it_was(function, monkeypatch):
+    before, during = torch.get_num_threads(), []
+    step = toys.Clock.step
+    monkeypatch.setattr(
+        toys.Clock, "step", lambda *given: during.append(torch.get_num_threads()) or step(*given)
+    )
+    function(toys.Clock, "random", episodes=1, max_steps=3)
+    assert (during, torch.get_num_threads()) == ([1, 1, 1], before)

@@ -14,6 +14,7 @@ from zoo.games.joint import is_two_player
 from zoo.policies.base import Policy
 from zoo.policies.heads import Head
 from zoo.policies.loading import Foreign, WeightsLike, label, pair
+from zoo.policies.threads import one_thread
 from zoo.settings import Count, Seed, Settings, env_section, validate
 from zoo.storage.files import StrPath
 
@@ -105,7 +106,8 @@ def play_episodes(
 
     # Env i is seeded with the env seed plus i, so seeds 0 and 1 as they are would share most games.
     policy.rng = np.random.default_rng(seed)
-    with closing(Monitor(recipe.make_vec(n, workers), int(policy.rng.integers(2**30)))) as env:
+    env = Monitor(recipe.make_vec(n, workers), int(policy.rng.integers(2**30)))
+    with closing(env), one_thread():
         env.on_episodes = keep
         while remaining.any():
             env.step(policy.act(env.observation, deterministic))

@@ -16,6 +16,7 @@ from zoo.policies.base import Policy
 from zoo.policies.evaluation import Options, bounded, shares
 from zoo.policies.heads import Head, within_bounds
 from zoo.policies.loading import Foreign, WeightsLike, label, pair
+from zoo.policies.threads import one_thread
 from zoo.settings import env_section, validate
 from zoo.storage.files import StrPath
 
@@ -74,7 +75,7 @@ def rollouts(
     remaining = shares(limited, options.episodes)
     numbers = remaining.cumsum() - remaining  # of the episode that each env is in
     policy.rng = np.random.default_rng(options.seed)
-    with closing(limited.make_vec(len(remaining))) as vector:
+    with closing(limited.make_vec(len(remaining))) as vector, one_thread():
         spaces = vector.single_observation_space, vector.single_action_space
         seen, _ = vector.reset(seed=int(policy.rng.integers(2**30)))
         while (live := remaining > 0).any():

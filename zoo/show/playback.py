@@ -21,6 +21,7 @@ from zoo.policies.evaluation import bounded, opponent_label, summarise
 from zoo.policies.heads import Head
 from zoo.policies.loading import Foreign, WeightsLike, label, pair
 from zoo.policies.rollouts import Logbook
+from zoo.policies.threads import one_thread
 from zoo.settings import Count, Seed, Settings, env_section, validate
 from zoo.show.game import Game
 from zoo.show.panel import Panel
@@ -84,7 +85,7 @@ def play(
         player = f"{label(weights)}, {'deterministic' if mode else head or 'stochastic'}"
     rival = opponent_label(recipe, opponent)
 
-    with ExitStack() as stack:
+    with ExitStack() as stack, one_thread():
         game = stack.enter_context(closing(Game(recipe, policy, bool(mode), seed)))
         panel, pace = Panel(game, player, rival), options.fps or game.fps
         if not (windowed or path):

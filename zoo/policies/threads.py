@@ -1,0 +1,15 @@
+"""How many of torch's threads a policy plays with."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Threads spin while they wait for each other, so on a busy machine two are far slower."""
+    with ExitStack() as stack:
+        if torch := sys.modules.get("torch"):  # a scripted policy plays without it
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+        yield
