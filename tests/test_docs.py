@@ -1,12 +1,36 @@
 """The manual's code runs, and its links lead somewhere."""
 
 import re
+import shlex
+from glob import glob
 from pathlib import Path
 
+import pygame
 import pytest
 
+import zoo
+from zoo.plugins.catalog import catalog
+from zoo.plugins.registry import registry
+from zoo.training.planning import check_pairing
+
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]
+PAGES = [
+    page for kind in ("*", "docs/*", "examples/*/*") for page in sorted(ROOT.glob(f"{kind}.md"))
+]
+README = "../README.md"
+SMALL = {
+    "train": "--steps=256 --set=run.envs=2 --set=run.evaluations=0",
+    "resume": "--steps=512",
+    "play": "--max-steps=3",
+    "eval": "--episodes=2 --max-steps=20",
+    "collect": "--episodes=2",
+    "candidates": "--steps=5",
+    "ope": "--steps=5 --episodes=2",
+    "tournament": "--episodes=2",
+    "analyze": "--only=total-batch-usage",
+    "sweep": "--steps=256 --seeds=1",
+    "tune": "--steps=256 --trials=1 --seeds=1",
+}
 
 
 def code(page, language="python"):
@@ -18,6 +42,73 @@ def ran(page):
     names = {}
     exec("\n".join(code(page)), names)
     return names
+
+
+def commands(page):
+    lines = "".join(code(page, "sh")).splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("zoo ")]
+
+
+@pytest.fixture
+def follow(command):
+    """Runs the commands of these pages at a small budget, and gives the last one's result."""
+
+    def run(*pages):
+        for name, *words in (words for page in pages for words in commands(page)):
+            words = [path for word in words for path in glob(word) or [word]]  # noqa: PTH207
+            small = SMALL.get(name, "").split()
+            result = command(name, *words, *small, "--json")
+        return result
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "page",
+    [README]
+    + [f"{name}.md" for name in ("usage", "atari", "gail", "keydoor", "self-imitation")]
+    + ["soccer.md", "two-player.md"],
+)
+def test_the_commands_of_a_page_run(follow, page, monkeypatch):
+    monkeypatch.setattr(pygame.event, "get", lambda: [pygame.event.Event(pygame.QUIT)])
+    monkeypatch.syspath_prepend(".")
+    Path("my_envs.py").write_text("from toys import Clock as Maze")
+    assert follow(page)
+
+
+def test_each_training_example_in_the_readme_has_a_measured_score():
+    scored = [weights.command for weights in catalog().shipped(None)]
+    figures = (ROOT / "docs/benchmarks.md").read_text(encoding="utf-8")
+    for words in commands(README):
+        line = shlex.join(["zoo", *words])
+        assert words[0] != "train" or line in scored or f"| `{line}`: wins |" in figures
+
+
+def test_the_readme_says_which_agent_runs_on_which_env():
+    def runs(agent, env, **settings):
+        with zoo.make(env, **settings) as made:
+            try:
+                check_pairing(registry().get("agent", agent), env, made)
+            except zoo.ZooError:
+                return False
+        return True
+
+    def mark(agent, env):
+        if runs(agent, env):
+            return "✓"
+        return "discrete" * (env == "soccer" and runs(agent, env, actions="discrete"))
+
+    text = (ROOT / "README.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| (`.*?)\|(.*)\|$", text, re.MULTILINE)
+    stated = {
+        agent: [cell.strip() for cell in cells.split("|")]
+        for agents, cells in rows
+        for agent in re.findall("`(.*?)`", agents)
+    }
+    assert stated.keys() == {entry.name for entry in registry().entries("agent")}
+    envs = "snake", "keydoor", "atari/pong", "soccer", "CartPole-v1", "Pendulum-v1"
+    for agent, cells in stated.items():
+        assert [mark(agent, env) for env in envs] == [cells[0], *cells], agent
 
 
 def test_the_plugin_guide_makes_a_package_that_passes_and_learns(pip_install, finished):
@@ -55,22 +146,13 @@ def test_the_soccer_page_runs():
     )
 
 
-def test_the_offline_page_runs(command):
-    small = {"train": "--steps=2k", "candidates": "--steps=5", "ope": "--steps=5 --episodes=2"}
-    for line in code("offline.md", "sh")[0].splitlines():
-        words = line.split()[1:]
-        result = command(*words, *small.get(words[0], "--episodes=3").split(), "--json")
-    assert result["head"] == "greedy"
+def test_the_offline_page_runs(follow):
+    assert follow("offline.md")["head"] == "greedy"
     assert ran("offline.md")["best"]["name"] == "bc_epsilon:0.1"
 
 
-def test_the_pages_on_experiments_run(command):
-    small = {"sweep": "--steps=256 --seeds=1", "tune": "--steps=256 --trials=1 --seeds=1"}
-    for page in ("sweeps.md", "comparing.md", "tuning.md"):
-        for line in code(page, "sh")[0].splitlines():
-            words = line.split()[1:]
-            result = command(*words, *small.get(words[0], "").split(), "--json")
-    assert result["status"] == "finished"
+def test_the_pages_on_experiments_run(command, follow):
+    assert follow("sweeps.md", "comparing.md", "tuning.md")["status"] == "finished"
     Path("plan.toml").write_text(code("sweeps.md", "toml")[0])
     assert len(command("sweep", "plan.toml", "--out=plan", "--dry-run", "--json")["runs"]) == 40
     assert [group["seeds"] for group in ran("sweeps.md")["groups"]] == [2, 2]
@@ -81,6 +163,10 @@ def test_the_agents_page_runs():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    text = page.read_text(encoding="utf-8")
+    for file, anchor in re.findall(r'(?:\]\(|src=")(?!https?:)([^)#"]*)#?([^)"]*)', text):
+        assert (target := page.parent / file if file else page).exists()
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

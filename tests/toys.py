@@ -1,5 +1,6 @@
 """Tiny envs whose right answers are known."""
 
+import multiprocessing
 import os
 
 import gymnasium
@@ -61,6 +62,19 @@ class Fragile(Clock):
             os._exit(7)
         threads = max(torch.get_num_threads(), int(os.environ.get("OPENBLAS_NUM_THREADS", 99)))
         return *super().step(action)[:4], {"threads": threads}
+
+
+class SecondDies(Clock):
+    """In the second worker of a vector env, it ends its process."""
+
+    def reset(self, *, seed=None, options=None):
+        self.doomed = multiprocessing.current_process().name.endswith("-1")
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        if self.doomed:
+            os._exit(7)
+        return super().step(action)
 
 
 class Cue(gymnasium.Env):

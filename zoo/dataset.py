@@ -5,7 +5,6 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from zoo.envs.spaces import join, layout, leaves, select
 from zoo.errors import ZooError
 from zoo.plugins.registry import registry
+from zoo.settings import several
 from zoo.storage.files import StrPath, user_path
 
 Array = NDArray[Any]
@@ -152,9 +152,7 @@ DataLike = StrPath | Dataset | Sequence[StrPath | Dataset]
 
 
 def read_joined(data: DataLike) -> Dataset:
-    one = isinstance(data, str | PathLike | Dataset)
-    sources: Any = [data] if one else data
-    return Dataset.join(Dataset.read(*sources))
+    return Dataset.join(Dataset.read(*several(data)))
 
 
 def _read(source: StrPath) -> list[Dataset]:

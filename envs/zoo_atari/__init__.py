@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 from ale_py.roms import get_all_rom_ids
@@ -22,7 +22,7 @@ class Cartridge:
     """An Atari env with its game put in. It imports the env only when that is built."""
 
     game: str
-    kind: str = "Atari"
+    kind: str = "zoo_atari.env:Atari"
 
     def __call__(self, *arguments: Any, **settings: Any) -> Any:
         return self._class()(self.game, *arguments, **settings)
@@ -32,7 +32,7 @@ class Cartridge:
         return self._class().Settings
 
     def _class(self) -> Any:
-        return getattr(import_module("zoo_atari.env"), self.kind)
+        return resolve_name(self.kind)
 
 
 @zoo.hookimpl
@@ -40,9 +40,8 @@ def zoo_register_envs(register: Callable[..., None]) -> None:
     for game in get_all_rom_ids():
         if game not in TWO_PLAYERS_ONLY:
             summary = f"{game.replace('_', ' ').title()}, on the Atari 2600"
-            register(
-                f"atari/{game}", Cartridge(game), summary, vector=Cartridge(game, "AtariBatch")
-            )
+            vector = Cartridge(game, "zoo_atari.batch:AtariBatch")
+            register(f"atari/{game}", Cartridge(game), summary, vector=vector)
 
 
 @zoo.hookimpl

@@ -1,18 +1,16 @@
-"""An Atari game on one emulator, which draws and has snapshots, and on ale-py's threaded batch.
+"""An Atari game on one emulator, which draws and has snapshots.
 
-Both play whole games. A lost life is reported in `info`, and zoo's training ends an episode there.
+It plays whole games. A lost life is reported in `info`, and zoo's training ends an episode there.
 """
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
 import cv2
 import gymnasium
 import numpy as np
-from ale_py import Action, ALEInterface, ALEState, AtariVectorEnv, LoggerMode, roms
+from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, VectorEnv
 from numpy.typing import NDArray
 
 import zoo
@@ -23,17 +21,10 @@ Array = NDArray[Any]
 Info = dict[str, Any]
 
 FRAMES_PER_SECOND = 60
-NO_LIMIT = 2**31 - 1
 TELEVISION = 4 / 3  # the screen's width over its height, as the console's pixels are not square
 
 
-def _threads(envs: int) -> int:
-    """It heeds OMP_NUM_THREADS, by which sweeps and batch systems share cores. 0 takes them all."""
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(int(limit), envs) if limit.isdecimal() else 0
-
-
-def _metadata(settings: AtariSettings) -> Info:
+def metadata_of(settings: AtariSettings) -> Info:
     return {
         "render_modes": ["rgb_array"],
         "render_fps": FRAMES_PER_SECOND / settings.frame_skip,
@@ -60,7 +51,7 @@ class Atari(gymnasium.Env[Array, Any]):
         self._names = [action.name.lower() for action in self._actions]
         self.observation_space = given.observation_space()
         self.action_space = spaces.Discrete(len(self._actions))
-        self.metadata = _metadata(given) | {"action_names": list(map(keys.label, self._names))}
+        self.metadata = metadata_of(given) | {"action_names": list(map(keys.label, self._names))}
         self._frames = np.zeros(self.observation_space.shape, np.uint8)
         self._held, self._steps, self._score = Action.NOOP, 0, 0
         self._earlier: Array | None = None  # the colours of the frame before the last
@@ -148,82 +139,3 @@ class Atari(gymnasium.Env[Array, Any]):
         if self.game_name == "pong":
             pressed = [keys.TURNED.get(keys.UP_DOWN.get(key, ""), key) for key in pressed]
         return keys.action_for(pressed, self._names)
-
-
-class AtariBatch(VectorEnv[Array, Array, Array]):
-    """The emulators run on all cores. They can neither draw nor go back in time."""
-
-    Settings = AtariSettings
-
-    def __init__(
-        self, game: str, num_envs: int, render_mode: str | None = None, **settings: Any
-    ) -> None:
-        if render_mode:
-            raise zoo.ZooError("ale-py's vector env cannot draw. Add snapshots=True.")
-        self.settings = given = AtariSettings(**settings)
-        # Its own `episodic_life` would restart the whole game at each lost life.
-        self._env = env = AtariVectorEnv(
-            game,
-            num_envs,
-            autoreset_mode=AutoresetMode.SAME_STEP,
-            max_num_frames_per_episode=given.time_limit * given.frame_skip or NO_LIMIT,
-            repeat_action_probability=given.sticky,
-            full_action_space=given.full_actions,
-            img_height=given.size,
-            img_width=given.size,
-            grayscale=given.grey,
-            stack_num=given.frame_stack,
-            frameskip=given.frame_skip,
-            maxpool=given.max_pool,
-            noop_max=given.noops + 1,  # it draws from below this
-            reward_clipping=False,
-            use_fire_reset=False,
-            num_threads=_threads(num_envs),
-        )
-        self.num_envs = num_envs
-        self.single_observation_space = env.single_observation_space
-        self.single_action_space = env.single_action_space
-        self.observation_space, self.action_space = env.observation_space, env.action_space
-        self.metadata = _metadata(given) | {"autoreset_mode": AutoresetMode.SAME_STEP}
-        self._scores, self._lives = np.zeros(num_envs), np.zeros(num_envs, np.int64)
-        self._all = np.ones(num_envs, bool)
-
-    def reset(
-        self, *, seed: int | Sequence[int | None] | None = None, options: Info | None = None
-    ) -> tuple[Array, Info]:
-        which = np.asarray((options or {}).get("reset_mask", self._all), bool)
-        seeds = range(seed, seed + self.num_envs) if isinstance(seed, int | np.integer) else seed
-        known = [-1 if s is None else s % 2**31 for s in seeds or [None] * self.num_envs]
-        observations, info = self._env.reset(
-            seed=np.array(known)[which], options={"reset_mask": which}
-        )
-        self._scores[which] = 0
-        return observations, self._info(info["lives"], ~self._all)
-
-    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
-        actions = np.asarray(actions, np.int64)
-        if not self.action_space.contains(actions):
-            raise zoo.ZooError(f"The actions have to lie in {self.action_space}: {actions} do not.")
-        observations, raw, terminated, truncated, theirs = self._env.step(actions)
-        self._scores += raw
-        ended, finished = terminated | truncated, {}
-        if ended.any():
-            final = np.empty(self.num_envs, object)
-            for index in np.flatnonzero(ended):
-                final[index] = theirs["final_obs"][index]
-            results = {"raw_return": self._scores.copy(), "_raw_return": ended}
-            finished = {"final_obs": final, "final_info": results}
-            finished |= {"_final_obs": ended, "_final_info": ended}
-            self._scores[ended] = 0
-        info = self._info(theirs["lives"], (theirs["lives"] < self._lives) & ~ended)
-        rewards = (raw.clip(-1, 1) if self.settings.clip_rewards else raw).astype(np.float64)
-        return observations, rewards, terminated, truncated, info | finished
-
-    def _info(self, lives: Array, life_lost: Array) -> Info:
-        self._lives = lives.astype(np.int64)
-        info = {
-            "lives": self._lives,
-            "life_lost": life_lost & self.settings.life_ends_episode,
-            "raw_return": self._scores.copy(),
-        }
-        return info | {f"_{name}": self._all for name in info}

@@ -46,7 +46,7 @@ class Batch(VectorEnv[Array, Array, Array]):
     ) -> tuple[Array, Info]:
         seeds = range(seed, seed + self.num_envs) if isinstance(seed, int | np.integer) else seed
         options = dict(options or {})
-        for index in np.flatnonzero(options.pop("reset_mask", np.ones(self.num_envs))):
+        for index in np.flatnonzero(options.pop("reset_mask", np.ones(self.num_envs))).tolist():
             self._restart(index, None if seeds is None else seeds[index], options or None)
         return self._observe(), {}
 

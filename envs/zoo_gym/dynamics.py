@@ -5,13 +5,14 @@ terminations. `option` is the value of the task's one keyword argument.
 """
 
 from math import cos, pi, sin
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import zoo
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]
 Outcome = tuple[Floats, NDArray[np.bool_]]
 
 

@@ -1,12 +1,15 @@
 """What can be set about Key-Door-Treasure."""
 
-from pathlib import Path
+from stat import S_ISREG
 
 from pydantic import Field, ValidationInfo, field_validator
 
 import zoo
+from zoo.commands import user_path
 from zoo_keydoor import maps
 from zoo_keydoor.rules import Map
+
+LARGEST_FILE = 2**16  # bytes
 
 
 class KeyDoorSettings(zoo.Settings):
@@ -31,8 +34,11 @@ class KeyDoorSettings(zoo.Settings):
         if given.casefold() in maps.BUILT_IN:
             return given.casefold()
         if "\n" not in given:
+            path = user_path(given)
             try:
-                given = Path(given).expanduser().read_text(encoding="utf-8-sig")
+                if not S_ISREG((facts := path.stat()).st_mode) or facts.st_size > LARGEST_FILE:
+                    raise ValueError("that is no small text file")
+                given = path.read_text(encoding="utf-8-sig")
             except OSError as error:
                 names = ", ".join(maps.BUILT_IN)
                 raise ValueError(f"give {names} or a file ({error.strerror})") from error

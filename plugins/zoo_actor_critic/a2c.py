@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import zoo
-from zoo.nn import Descent
+from zoo.nn import Descent, require_memory
 from zoo_actor_critic.collector import Collector
 from zoo_actor_critic.distributions import Gaussian, distribution_for
 from zoo_actor_critic.policy import ActorCriticPolicy, Architecture
@@ -38,6 +38,8 @@ class A2C(zoo.Agent):
         network = self.policy.network.to(setup.device)
         if isinstance(network.distribution, Gaussian):
             torch.nn.init.constant_(network.distribution.log_std, settings.log_std_init)
+        seen = sum(part.nbytes for part in network.tensors(env.observation).values())
+        require_memory(settings.n_steps * seen, "agent.n_steps times run.envs", setup.device)
         self.collect = Collector(setup, settings)
         self.descent = _descent(network, settings)
         capacity = settings.n_steps * self.actors(env.num_envs)

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import psutil
 import torch
 from pydantic import Field
 from torch import Tensor
 
 import zoo
+from zoo.nn import require_memory
 from zoo_actor_critic.a2c import A2C
 from zoo_actor_critic.counters import Counters
 from zoo_actor_critic.episodes import STACK, Episode, Episodes
@@ -16,7 +16,6 @@ from zoo_actor_critic.memory import Memory
 from zoo_actor_critic.settings import A2CSettings
 
 LEAST_PRIORITY = 1e-6
-RESERVE = 2e9  # bytes, for the system and the rest of the run
 LONG_EPISODE = 1000  # steps, below which no episode is cut to save memory
 
 
@@ -37,7 +36,7 @@ class SILSettings(A2CSettings):
     """Whether only episodes with a positive reward are stored."""
     sil_buffer: str = "prioritized"
     """A name from `zoo list buffers`."""
-    buffer_size: zoo.Count = Field(100_000, ge=1)
+    buffer_size: zoo.Count = Field(100_000, ge=1, le=10**8)
     """Steps that each of SIL's buffers holds."""
     priority_alpha: float = Field(0.6, ge=0, le=1)
     """A row is drawn in proportion to its advantage to this power."""
@@ -77,7 +76,8 @@ class SIL(A2C):
     def __init__(self, setup: zoo.Setup, settings: SILSettings) -> None:
         super().__init__(setup, settings)
         self.setup, envs = setup, setup.env.num_envs
-        self._require_memory()
+        size = settings.buffer_size
+        require_memory(size * self.step_bytes(), f"agent.buffer_size={size}")
         longest = max(settings.buffer_size // envs, LONG_EPISODE)
         self.episodes = Episodes(envs, "frame_stack" in setup.env.metadata, longest, settings)
         self.memory = self.new_memory()
@@ -136,12 +136,3 @@ class SIL(A2C):
         super().load_state_dict(state)
         if not isinstance(self.setup.env.env, zoo.VectorSnapshots):  # its episodes have begun anew
             self.episodes.drop_open()
-
-    def _require_memory(self) -> None:
-        needed = self.settings.buffer_size * self.step_bytes()
-        total = psutil.virtual_memory().total
-        if needed > (there := max(total - RESERVE, total / 2)):
-            raise zoo.ZooError(
-                f"agent.buffer_size={self.settings.buffer_size} takes {needed / 1e9:,.1f} GB, and "
-                f"this machine can spare {there / 1e9:,.1f} GB. Make it smaller."
-            )

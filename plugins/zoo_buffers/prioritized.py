@@ -82,4 +82,5 @@ class PrioritizedBuffer(ReplayBuffer):
         super().load_state_dict(state)
         self._tree, self._highest = np.zeros_like(self._tree), state["highest"]
         self._least[:] = np.inf
-        _assign(self._tree, self._least, np.arange(len(self)), state["priorities"])
+        priorities = state["priorities"].reshape(len(self))  # the kernel checks no index
+        _assign(self._tree, self._least, np.arange(len(self)), priorities)

@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 import zoo
+from zoo.nn import require_memory
 
 
 class ReplayBuffer(zoo.Buffer):
@@ -35,20 +35,10 @@ class ReplayBuffer(zoo.Buffer):
         for name, new in rows.items():
             old = self._columns.get(name, new[:0])
             if len(old) < self.capacity or old.device != new.device:
-                self._require_memory(rows)
+                needed = self.capacity * sum(column[0].nbytes for column in rows.values())
+                require_memory(needed, f"A buffer of {self.capacity:,} rows", new.device)
                 self._columns[name] = new.new_empty(self.capacity, *new.shape[1:])
                 self._columns[name][: len(old)] = old
-
-    def _require_memory(self, rows: dict[str, Tensor]) -> None:
-        needed = self.capacity * sum(column[0].nbytes for column in rows.values())
-        device = next(iter(rows.values())).device
-        on_gpu = device.type == "cuda"
-        there = torch.cuda.mem_get_info(device)[1] if on_gpu else psutil.virtual_memory().total
-        if needed > there:
-            raise zoo.ZooError(
-                f"A buffer of {self.capacity:,} rows takes {needed / 1e9:,.1f} GB, and the "
-                f"{device.type} has {there / 1e9:,.1f} GB. Make it smaller."
-            )
 
     def sample(self, size: int) -> dict[str, Tensor]:
         return self._rows_at(self.rng.integers(len(self), size=size))

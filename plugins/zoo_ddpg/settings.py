@@ -32,7 +32,7 @@ class DDPGSettings(Architecture):
 
     buffer: str = "replay"
     """A name from `zoo list buffers`."""
-    buffer_size: zoo.Count = Field(1_000_000, ge=1)
+    buffer_size: zoo.Count = Field(1_000_000, ge=1, le=10**8)
     """Transitions that the buffer holds. Checkpoints hold the filled part."""
     priority_alpha: float = Field(0.6, ge=0, le=1)
     """A row's priority is its TD error to this power, in a buffer that heeds priorities."""

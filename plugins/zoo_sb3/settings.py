@@ -63,7 +63,7 @@ class PPO(OnPolicy):
 
 
 class OffPolicy(Shared):
-    buffer_size: zoo.Count = Field(1_000_000, ge=1)
+    buffer_size: zoo.Count = Field(1_000_000, ge=1, le=10**8)
     """Steps that the replay buffer holds. Checkpoints hold the filled part."""
     learning_starts: zoo.Count = Field(100, ge=0)
     """Steps of random actions before the first update."""

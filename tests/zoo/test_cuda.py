@@ -16,7 +16,7 @@ RUNS = [
     ("a2c", "snake", {"env.size": 5, "agent.mirror": "canonical"}),
     ("a2c", "snake", {"env.size": 5, "env.observation": "board", "agent.optimizer": "rmsprop"}),
     ("ppo", "soccer", {"agent.mirror": "augment", "run.pool_every": 200}),
-    ("lider", "snake", {"env.size": 5, "agent.optimizer": "muon", "agent.sil_batch_size": 32}),
+    ("lider", "snake", {"env.size": 5, "agent.refreshers": 1, "agent.sil_batch_size": 32}),
     ("ddpg", "soccer", REPLAY),
     ("td3", "soccer", REPLAY | {"agent.buffer": "prioritized", "agent.mirror": "augment"}),
 ]

@@ -12,7 +12,7 @@ from zoo.analysis.formulas import ANALYSES, RETURN
 from zoo.analysis.numbers import table
 from zoo.analysis.trials import UNITS, Trial, differing, methods
 from zoo.errors import ZooError, suggest
-from zoo.settings import Settings, validate
+from zoo.settings import Settings, several, validate
 from zoo.show.figures import save
 from zoo.storage.files import StrPath, slug, user_path, write_csv
 
@@ -31,7 +31,7 @@ def analyze(
     Curves are of running totals, or with `intervals` of what each of that many stretches added.
     """
     intervals = validate(Options, {"intervals": intervals}).intervals
-    names = _chosen([only] if isinstance(only, str) else only)
+    names = _chosen(several(only))
     folders = {folder.resolve(): folder for folder in map(user_path, runs)}.values()
     trials = [Trial.read(folder) for folder in folders]
     if not trials:

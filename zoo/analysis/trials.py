@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from zlib import crc32
 
 import numpy as np
 import pandas as pd
 
+from zoo.comparison.groups import brief, split
 from zoo.storage.run_folder import CONFIG, read_metrics
 from zoo.training.config import read_config
 
@@ -21,7 +21,7 @@ UNITS = (
     "agent.gamma",
     "env.clip_rewards",
 )
-LONGEST_VALUE, MOST_SETTINGS = 16, 3  # in a label
+MOST_SETTINGS = 3  # in a label
 
 
 @dataclass
@@ -71,24 +71,14 @@ def differing(trials: Sequence[Trial]) -> list[str]:
 
 def methods(trials: Sequence[Trial]) -> dict[str, list[Trial]]:
     """Trials with one agent and equal settings, each group named by what sets it apart."""
-    groups: dict[str, list[Trial]] = {}
-    for trial in trials:
-        groups.setdefault(repr((trial.agent, sorted(trial.settings.items()))), []).append(trial)
     apart = differing(trials)
     first = [k for k in apart if k.startswith("env.") and k not in UNITS]
     first += [key for key in UNITS if key in apart][:1]
     named: dict[str, list[Trial]] = {}
-    for group in groups.values():
+    for group in split(trials, lambda trial: (trial.agent, sorted(trial.settings.items()))):
         agent, settings = group[0].agent, group[0].settings
         keys = dict.fromkeys(first + differing([t for t in trials if t.agent == agent]))
-        shown = [f"{k.partition('.')[2]}={_short(settings[k])}" for k in keys][:MOST_SETTINGS]
+        shown = [f"{k.partition('.')[2]}={brief(settings[k])}" for k in keys][:MOST_SETTINGS]
         name = ", ".join([agent, *shown])
         named[f"{name} ({len(named) + 1})" if name in named else name] = group
     return named
-
-
-def _short(value: Any) -> str:
-    text = str(value)
-    if "\n" in text:  # such as a map, of which no piece says anything
-        return f"text {crc32(text.encode()):08x}"
-    return text if len(text) <= LONGEST_VALUE else "…" + text[-LONGEST_VALUE:]

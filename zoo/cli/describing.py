@@ -28,10 +28,11 @@ KINDS = ("agent", "env", "buffer", "pool", "head", "network", "policy")  # first
 def describe(name: str) -> dict[str, Any]:
     path = user_path(name)
     shipped = {weights.name.casefold(): weights for weights in catalog().shipped(None)}
-    if run_folder.is_run(path):
-        return _run(path)
-    if path.is_file():
-        return _run(path.parent) if path.name == run_folder.CHECKPOINT else _weights(path)
+    with archive.blaming(path):
+        if run_folder.is_run(path):
+            return _run(path)
+        if path.is_file():
+            return _run(path.parent) if path.name == run_folder.CHECKPOINT else _weights(path)
     if name == "run":
         return {"kind": "settings", "name": "run", "settings": _declared(RunSettings, "run")}
     if found := shipped.get(name.casefold()):

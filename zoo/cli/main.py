@@ -1,6 +1,7 @@
 """The `zoo` command: its subcommands, and how mistakes and signals end it."""
 
 import gc
+import io
 import logging
 import os
 import signal
@@ -11,13 +12,14 @@ import click
 
 from zoo.cli import authoring, browsing, experiments, playing, training
 from zoo.cli.options import DEBUG, debug_option
+from zoo.cli.text import printable
 from zoo.errors import ZooError, one_line, suggest
 from zoo.plugins.registry import DISTRIBUTION, OWN_COMMANDS, registry
 
 
 class Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(record.getMessage(), err=True)
+        click.echo(printable(record.getMessage()), err=True)
 
 
 class Zoo(click.Group):
@@ -53,11 +55,11 @@ class Zoo(click.Group):
         except Exception as error:
             if ctx.meta.get(DEBUG):
                 raise
-            if isinstance(error, ZooError):
-                click.echo(f"Error: {error}", err=True)
-                ctx.exit(2)
-            click.echo(f"Error: {one_line(error)}. Add --debug to see where.", err=True)
-            ctx.exit(1)
+            mistake = isinstance(error, ZooError)
+            cause = str(error) if mistake else f"{one_line(error)}. Add --debug to see where."
+            for line in [*f"Error: {cause}".split("\n"), *getattr(error, "__notes__", ())]:
+                click.echo(printable(line), err=True)
+            ctx.exit(2 if mistake else 1)
 
 
 @click.group(cls=Zoo, context_settings={"help_option_names": ["-h", "--help"]})
@@ -106,6 +108,8 @@ def _terminate(number: int, frame: object) -> None:
 def main() -> None:
     gc.set_threshold(50_000)  # at its default of 700, collecting takes a fifth of the start-up
     signal.signal(signal.SIGTERM, _terminate)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     logger = logging.getLogger("zoo")
     logger.handlers, logger.propagate = [Messages()], False

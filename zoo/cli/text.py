@@ -22,7 +22,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     columns = [Column(title, overflow="fold") for title in header]
     grid = Table(*columns, box=None, pad_edge=False, show_header=any(header))
     for row in rows:
-        grid.add_row(*(Text(_printable(str(cell))) for cell in row))
+        grid.add_row(*(Text(printable(str(cell))) for cell in row))
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 10_000
@@ -31,6 +31,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Text from a stranger's file must not steer the terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

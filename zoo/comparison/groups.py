@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
-from zlib import crc32
 
 from zoo.comparison.records import Record
 from zoo.errors import ZooError, suggest
 from zoo.settings import dotted, typed
+from zoo.storage.files import fingerprint
 from zoo.training.config import INCIDENTAL
 
 T = TypeVar("T")
@@ -93,7 +93,7 @@ def _name(head: str, values: Facts, keys: Iterable[str]) -> str:
     ]
     if len(shown) > MOST_SETTINGS:
         rest = shown[MOST_SETTINGS - 1 :]
-        shown[MOST_SETTINGS - 1 :] = [f"{len(rest)} more {_checksum(repr(rest))}"]
+        shown[MOST_SETTINGS - 1 :] = [f"{len(rest)} more #{fingerprint(repr(rest))}"]
     return ", ".join([head, *shown])
 
 
@@ -101,9 +101,5 @@ def brief(value: Any) -> str:
     """A value as it stands in a name. Different values stay different."""
     text = typed(value)
     if "\n" in text:  # such as a map, of which no piece says anything
-        return f"text {_checksum(text)}"
-    return text if len(text) <= LONGEST_VALUE else f"…{text[-12:]} {_checksum(text)}"
-
-
-def _checksum(text: str) -> str:
-    return f"#{crc32(text.encode()):08x}"
+        return f"text #{fingerprint(text)}"
+    return text if len(text) <= LONGEST_VALUE else f"…{text[-12:]} #{fingerprint(text)}"

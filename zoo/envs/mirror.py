@@ -97,7 +97,8 @@ def _reflect(vectors: Any, signs: ArrayLike, order: ArrayLike | None, where: Any
     if isinstance(vectors, np.ndarray) and vectors.ndim == 2 and np.ndim(where) == 1:
         result, rows = vectors.copy(), np.flatnonzero(where)  # half of the work, for a batch
         chosen = vectors.take(rows, 0)
-        result[rows] = (chosen if order is None else chosen.take(order, 1)) * _like(vectors, signs)
+        chosen = chosen if order is None else chosen.take(np.asarray(order), 1)
+        result[rows] = chosen * _like(vectors, signs)
         return result
     ordered = vectors if order is None else vectors[..., np.asarray(order)]
     flags = None if where is None else _array(where)[..., None]

@@ -1,7 +1,5 @@
 """From an env's name and settings to single and vector envs."""
 
-import os
-import signal
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,37 +7,24 @@ from typing import TYPE_CHECKING, Any, Self
 
 import gymnasium
 from gymnasium import Space, wrappers
-from gymnasium.spaces import Box
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
-from pydantic import Field
+from gymnasium.vector import AutoresetMode, VectorEnv
 
-from zoo.envs.capabilities import Snapshots, VectorSnapshots
+from zoo.envs.building import WrapperSettings, build_env, drawing, refuse_opponent
+from zoo.envs.capabilities import VectorSnapshots
 from zoo.envs.mirror import Mirror, stacked
-from zoo.envs.snapshots import Env, VectorWithSnapshots, WithSnapshots, can_snapshot
-from zoo.envs.spaces import is_grid, leaves
-from zoo.errors import ZooError, one_line
-from zoo.games.joint import Joint, is_two_player
-from zoo.games.versus import VectorVersus, Versus
+from zoo.envs.snapshots import Env
+from zoo.envs.vectors import vectorised
+from zoo.errors import ZooError
+from zoo.games.joint import is_two_player
+from zoo.games.versus import VectorVersus
 from zoo.plugins.registry import Entry, registry
-from zoo.settings import Count, Settings, extended, settings_class, validate
+from zoo.settings import Settings, extended, settings_class, validate
 
 if TYPE_CHECKING:
     from zoo.policies.base import Policy
 
 EnvLike = str | Callable[..., Any]
-Seat = Callable[[Space[Any], Space[Any]], "Policy"]  # gives the opponent for one player's spaces
 FACTORY = "<factory>"  # stands for the name of an env that Python code supplied
-
-
-class WrapperSettings(Settings):
-    """What every env takes. One that has a setting of the same name applies it itself."""
-
-    time_limit: Count = Field(default=0, ge=0)
-    """Steps after which an episode is truncated, or 0 for no limit."""
-    frame_stack: int = Field(default=1, ge=1, le=64)
-    """How many of the latest observations the policy sees at once, with zeros before the first."""
-    opponent: Any = None
-    """Who plays the other side of a two-player game: anything that --weights takes."""
 
 
 @dataclass(frozen=True)
@@ -141,7 +126,7 @@ class Recipe:
     def make(self, render_mode: str | None = None) -> Env:
         if render_mode == "human":
             return wrappers.HumanRendering(self.make("rgb_array"))
-        return _build(self.name, self.target(), *self._split(), render_mode, self._seat)
+        return build_env(self.name, self.target(), *self._split(), render_mode, self._seat)
 
     def mirror(self) -> Mirror | None:
         """The env's symmetry, for observations as a policy sees them."""
@@ -175,7 +160,7 @@ class Recipe:
             vector.close()
             raise ZooError(f"{self.name} has no snapshots. Drop the setting that asks for them.")
         if not is_two_player(vector):
-            _refuse_opponent(self.name, wrapping)
+            refuse_opponent(self.name, wrapping)
         elif wrapping.frame_stack == 1:
             pairs: Any = vector.single_observation_space, vector.single_action_space
             return VectorVersus(vector, self._seat(pairs[0][0], pairs[1][0]))
@@ -183,9 +168,7 @@ class Recipe:
 
     def _batched(self, n: int, render_mode: str | None) -> VectorEnv:
         entry = self.entry()
-        batched: VectorEnv = entry.load(entry.vector)(
-            n, **self._split()[0], **_drawing(render_mode)
-        )
+        batched: VectorEnv = entry.load(entry.vector)(n, **self._split()[0], **drawing(render_mode))
         if batched.metadata.get("autoreset_mode") != AutoresetMode.SAME_STEP:
             raise ZooError(
                 f"The vector form of '{self.name}' must reset in the step that ends an episode, "
@@ -197,77 +180,8 @@ class Recipe:
         own, wrapping = self._split()
         # Opponents act on the whole batch, but a frame stack needs each env to have its own.
         seat = self._seat if wrapping.frame_stack > 1 else None
-        build = partial(_build, self.name, self.target(), own, wrapping, render_mode, seat)
-        with build() as probe:
-            members = [partial(_member, build, os.getpid())] * n
-            snapshots = isinstance(probe, Snapshots)
-        mode = AutoresetMode.SAME_STEP
-        vector = (
-            AsyncVectorEnv(members, context="spawn", autoreset_mode=mode)
-            if workers
-            else SyncVectorEnv(members, autoreset_mode=mode)
-        )
-        return VectorWithSnapshots(vector) if snapshots else vector
-
-
-def _refuse_opponent(name: str, wrapping: WrapperSettings) -> None:
-    if wrapping.opponent is not None:
-        raise ZooError(f"{name} has one player, and so no opponent. Drop that.")
-
-
-def _drawing(render_mode: str | None) -> dict[str, str]:
-    """An env that never draws need not take the argument."""
-    return {"render_mode": render_mode} if render_mode else {}
-
-
-def _build(
-    name: str,
-    target: Callable[..., Env],
-    own: Mapping[str, Any],
-    wrapping: WrapperSettings,
-    render_mode: str | None,
-    seat: Seat | None,
-) -> Env:
-    """With no `seat`, a two-player game stays a joint env."""
-    try:
-        env: Any = target(**own, **_drawing(render_mode))
-    except ZooError:
-        raise
-    except Exception as error:
-        raise ZooError(
-            f"The env '{name}' could not be built ({one_line(error)}). Check its settings and that "
-            "all it needs is installed."
-        ) from error
-    if isinstance(env, gymnasium.Env):
-        _refuse_opponent(name, wrapping)
-        for space in ("observation_space", "action_space"):
-            if not isinstance(getattr(env, space, None), Space):
-                raise ZooError(f"'{name}' has to set self.{space} to one of gymnasium.spaces.")
-        env = wrappers.TimeLimit(env, wrapping.time_limit) if wrapping.time_limit else env
-    elif hasattr(env, "possible_agents"):
-        env = Joint(name, env, wrapping.time_limit)
-        env = Versus(env, seat(env.observation_space[0], env.action_space[0])) if seat else env
-    else:
-        raise ZooError(
-            f"'{name}' gave a {type(env).__name__}. It must give a gymnasium.Env, or a PettingZoo "
-            "ParallelEnv with two players."
-        )
-    if wrapping.frame_stack > 1:
-        has_grids = any(is_grid(leaf) for leaf, _ in leaves(env.observation_space))
-        env = wrappers.FrameStackObservation(env, wrapping.frame_stack, padding_type="zero")
-        if not has_grids:  # or stacked vectors would pass for a board
-            env = wrappers.FlattenObservation(env)
-        elif isinstance(env.observation_space, Box):
-            env.metadata = {**env.metadata, "frame_stack": wrapping.frame_stack}
-    return WithSnapshots(env) if can_snapshot(env) and not isinstance(env, Snapshots) else env
-
-
-def _member(build: Callable[[], Env], main_process: int) -> Env:
-    if os.getpid() != main_process:
-        # Ctrl-C reaches the workers too, and the main process still needs them to save the run.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-    env = build()
-    return WithSnapshots(env) if isinstance(env, Snapshots) else env
+        build = partial(build_env, self.name, self.target(), own, wrapping, render_mode, seat)
+        return vectorised(build, n, workers)
 
 
 def make(env: EnvLike, *, render_mode: str | None = None, **settings: Any) -> Env:

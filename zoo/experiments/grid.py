@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Self
-from zlib import crc32
 
 from pydantic import BeforeValidator, Field
 
@@ -15,7 +14,7 @@ from zoo.errors import ZooError
 from zoo.experiments.jobs import Job
 from zoo.plugins.registry import registry
 from zoo.settings import Count, Sections, Seed, Settings, dotted, sections, several, typed, validate
-from zoo.storage.files import read_toml, slug, user_path
+from zoo.storage.files import fingerprint, read_toml, slug, user_path
 from zoo.training.config import INCIDENTAL, from_toml
 from zoo.training.planning import Mismatch, agent_class
 
@@ -95,16 +94,14 @@ class Cell:
         """It follows from this cell alone, so that a sweep can grow."""
         values = [f"{key}={_in_name(typed(value))}" for key, value in sorted(self.point.items())]
         name = ",".join([_in_name(self.agent), *(each.removeprefix("agent.") for each in values)])
-        return Path(slug(self.env), name if len(name) < 120 else f"{name[:110]}-{_checksum(name)}")
+        return Path(
+            slug(self.env), name if len(name) < 120 else f"{name[:110]}-{fingerprint(name)}"
+        )
 
 
 def _in_name(text: str) -> str:
     plain = slug(text) == text and len(text) <= LONGEST_VALUE
-    return text if plain else f"{slug(text)[:LONGEST_VALUE]}-{_checksum(text)}".lstrip("-")
-
-
-def _checksum(text: str) -> str:
-    return f"{crc32(text.encode()):08x}"
+    return text if plain else f"{slug(text)[:LONGEST_VALUE]}-{fingerprint(text)}".lstrip("-")
 
 
 def cells(request: Request, given: Sections) -> list[Cell]:

@@ -79,10 +79,13 @@ class Weights(BaseModel):
         return Recipe(self.env, self.env_settings, from_file=True)
 
     def build(self) -> Policy:
+        from zoo.nn.memory import no_larger_than  # scripted policies play without torch
+
         kind: Any = rebuilt if self.policy == Head.kind else lookup("policy", self.policy)
         try:
             spaces = space_from_data(self.observation_space), space_from_data(self.action_space)
-            policy: Policy = kind(*spaces, **self.config)
+            with no_larger_than(self.state):
+                policy: Policy = kind(*spaces, **self.config)
             policy.load_state_dict(self.state)
         except ZooError:
             raise

@@ -1,5 +1,6 @@
 """Saving matplotlib figures."""
 
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ def check_name(path: Path) -> None:
 
 
 def save(figure: "Figure", path: Path) -> Path:
-    with replacing(path) as partial:
+    with replacing(path) as partial, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a box in a name says as much
         figure.savefig(partial, dpi=120)
     return path

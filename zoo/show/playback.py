@@ -1,10 +1,10 @@
-"""`play`, and the window that shows a policy while it trains."""
+"""`play`: a policy or a person in a window, or in a recording."""
 
 import logging
 import secrets
 import time
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from zoo.envs.recipe import EnvLike, Recipe
 from zoo.envs.spaces import stack as batch_of
 from zoo.errors import ZooError
 from zoo.policies import evaluation
-from zoo.policies.base import Policy
 from zoo.policies.evaluation import bounded, opponent_label, summarise
 from zoo.policies.heads import Head
 from zoo.policies.loading import Foreign, WeightsLike, label, pair
@@ -170,37 +169,3 @@ def _filming(panel: Panel, fps: float, add: Callable[[Frame], None] | None) -> C
                 add(pixels.reshape(surface.height, surface.width, 3))
 
     return film
-
-
-class Watcher:
-    """Shows a policy between the steps of its training. Closing the window ends only the show.
-
-    Inside `aside`, the game draws nothing from the random streams of the run.
-    """
-
-    def __init__(
-        self,
-        policy: Policy,
-        recipe: Recipe,
-        agent: str,
-        aside: Callable[[], AbstractContextManager[None]],
-    ) -> None:
-        require_display("--render")
-        self._aside = aside
-        self._game = Game(recipe, policy, deterministic=False, seed=0)
-        panel = Panel(self._game, f"{agent}, while it learns", opponent_label(recipe, None))
-        self._window = Window(panel, self._game.fps)
-        self._rng = np.random.default_rng(0)
-
-    def tick(self) -> None:
-        if self._window.is_due():
-            with self._aside():
-                if self._game.policy:
-                    self._game.policy.rng = self._rng
-                self._window.update()
-            if not self._window.open:
-                self._window.close()
-
-    def close(self) -> None:
-        self._window.close()
-        self._game.close()

@@ -8,7 +8,8 @@ stand for what JSON lacks.
 import hashlib
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,12 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from zoo.errors import ZooError
+from zoo.errors import ZooError, one_line
 from zoo.storage.files import replacing
 
 FORMAT = 1
+# What code raises when the data that it is given has another form than it expects.
+MALFORMED = ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -61,9 +64,21 @@ def read(path: Path, kind: str) -> dict[str, Any]:
         return dict(unpack(header["tree"], arrays))
     except OSError as error:
         raise ZooError(f"Cannot read {path}: {error}. Check its permissions.") from error
-    except (SafetensorError, ValueError, LookupError, TypeError, RecursionError) as error:
+    except (SafetensorError, *MALFORMED) as error:
         raise ZooError(
             f"{path} is damaged, or is not a zoo {kind} file ({error}). Get a fresh copy."
+        ) from error
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """For code that takes the file's tree apart. Anyone can give an edited file its checksum."""
+    try:
+        yield
+    except MALFORMED as error:
+        raise ZooError(
+            f"{path} does not hold what this zoo and its plugins expect ({one_line(error)}). Get "
+            "a fresh copy, or the versions that wrote it."
         ) from error
 
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 from zoo.errors import ZooError
 
@@ -33,12 +34,29 @@ def slug(name: str) -> str:
     return re.sub(r"[^\w.]+", "-", name).strip("-")
 
 
+def fingerprint(text: str) -> str:
+    """Eight hex digits, which keep apart names that had to be shortened."""
+    return f"{crc32(text.encode()):08x}"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """A full disk or a missing permission is the user's to fix."""
+    try:
+        yield
+    except OSError as error:
+        raise ZooError(
+            f"Cannot write {path}: {error.strerror or error}. Make room or choose another place."
+        ) from error
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary name to write to, which replaces `path` only once it is whole and on disk."""
     partial = path.with_name(PARTIAL + path.name)
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
+        partial.unlink(missing_ok=True)  # a link would lead the write elsewhere
         try:
             yield partial
             with partial.open("r+b") as file:
@@ -46,10 +64,6 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise ZooError(
-            f"Cannot write {path}: {error.strerror or error}. Make room or choose another place."
-        ) from error
 
 
 def write_csv(table: Any, path: Path) -> None:
@@ -69,7 +83,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ZooError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
         raise ZooError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except tomllib.TOMLDecodeError as error:
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ZooError(
             f"{path} is not valid TOML: {error}. Lines look like `steps = 1000` or "
             '`device = "cpu"`, under [agent], [env] or [run].'

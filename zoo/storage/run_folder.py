@@ -2,8 +2,9 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from zoo.errors import ZooError
-from zoo.storage.files import PARTIAL
+from zoo.storage.files import PARTIAL, writing
 
 CONFIG = "config.toml"
 METRICS = "metrics.jsonl"
@@ -41,13 +42,25 @@ def require_unused(path: Path) -> None:
         raise ZooError(
             f"{path} already holds a run. Continue it with `zoo resume`, or choose another --out."
         )
-    if path.exists() and not (path.is_dir() and all(map(_is_scrap, path.iterdir()))):
+    if path.is_file() or not all(file.name == LOCK or _is_scrap(file) for file in path.glob("*")):
         raise ZooError(f"{path} exists and is not an empty folder. Choose another --out.")
 
 
 def _is_scrap(file: Path) -> bool:
-    """What a run leaves when it is killed before its first checkpoint."""
-    return file.name == LOCK or file.name.startswith(PARTIAL)
+    """What a kill leaves of a file that was being written. The second kind is safetensors'."""
+    return file.name.startswith(PARTIAL) or bool(re.fullmatch(r"\.tmp\w{6}", file.name))
+
+
+def prepare(path: Path) -> None:
+    """Make a locked run folder fit to write in."""
+    for file in path.iterdir():
+        if _is_scrap(file):
+            file.unlink()
+        elif file.is_symlink():
+            raise ZooError(
+                f"{file} is a link, through which training could write outside its folder. "
+                "Replace it by a copy."
+            )
 
 
 def create(path: Path, numbered: bool) -> Path:
@@ -84,19 +97,25 @@ class MetricsLog:
     """metrics.jsonl. A checkpoint notes its size, and resuming cuts off what came after."""
 
     def __init__(self, folder: Path, size: int) -> None:
-        self._file = (folder / METRICS).open("ab", buffering=0)
-        self._file.truncate(min(size, self._file.tell()))
+        self._path = folder / METRICS
+        with writing(self._path):
+            self._file = self._path.open("ab")
+            self._file.truncate(min(size, self._file.tell()))
 
     def append(self, row: Mapping[str, Any]) -> None:
-        self._file.write(json.dumps(row).encode() + b"\n")
+        with writing(self._path):
+            self._file.write(json.dumps(row).encode() + b"\n")
+            self._file.flush()
 
     def sync(self) -> int:
         """Put every row on disk, and give the size."""
-        os.fsync(self._file.fileno())
+        with writing(self._path):
+            os.fsync(self._file.fileno())
         return os.fstat(self._file.fileno()).st_size
 
     def close(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # `append` has told of it
+            self._file.close()
 
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:

@@ -8,8 +8,41 @@ from gymnasium import Space, spaces
 from zoo.errors import ZooError
 from zoo.storage.archive import numeric_dtype
 
+MOST_NUMBERS = 2**24  # in a flat value, where a discrete one is one-hot
+
 
 def space_to_data(space: Space[Any]) -> dict[str, Any]:
+    _require_small(data := _described(space))
+    return data
+
+
+def space_from_data(data: dict[str, Any]) -> Space[Any]:
+    _require_small(data)
+    return _built(data)
+
+
+def _require_small(data: dict[str, Any]) -> None:
+    if (size := _size(data)) > MOST_NUMBERS:
+        raise ZooError(
+            f"A space here has {size:,.0f} numbers in each value, counting discrete ones as one-hot"
+            f" vectors, and zoo takes at most {MOST_NUMBERS:,}. Use a smaller one."
+        )
+
+
+def _size(data: dict[str, Any]) -> float:
+    match data:
+        case {"spaces": dict(parts)}:
+            return sum(map(_size, parts.values()))
+        case {"spaces": parts}:
+            return sum(map(_size, parts))
+        case {"low": low}:
+            return float(np.size(low))
+        case {"nvec": sizes}:
+            return float(np.abs(sizes).sum(dtype=float))
+    return float(np.abs(np.prod(data["n"], dtype=float)))
+
+
+def _described(space: Space[Any]) -> dict[str, Any]:
     match space:
         case spaces.Box():
             return {"type": "Box", "low": space.low, "high": space.high}
@@ -21,16 +54,16 @@ def space_to_data(space: Space[Any]) -> dict[str, Any]:
         case spaces.MultiBinary():
             return {"type": "MultiBinary", "n": space.n}
         case spaces.Tuple():
-            return {"type": "Tuple", "spaces": [space_to_data(part) for part in space.spaces]}
+            return {"type": "Tuple", "spaces": [_described(part) for part in space.spaces]}
         case spaces.Dict():
-            return {"type": "Dict", "spaces": {k: space_to_data(v) for k, v in space.items()}}
+            return {"type": "Dict", "spaces": {k: _described(v) for k, v in space.items()}}
     raise ZooError(
         f"zoo has no support for {type(space).__name__} spaces. Wrap the env so that it uses "
         "Box, Discrete, MultiDiscrete, MultiBinary, Tuple and Dict."
     )
 
 
-def space_from_data(data: dict[str, Any]) -> Space[Any]:
+def _built(data: dict[str, Any]) -> Space[Any]:
     match data["type"]:
         case "Box":
             return spaces.Box(data["low"], data["high"], data["low"].shape, data["low"].dtype)
@@ -42,7 +75,7 @@ def space_from_data(data: dict[str, Any]) -> Space[Any]:
         case "MultiBinary":
             return spaces.MultiBinary(data["n"])
         case "Tuple":
-            return spaces.Tuple(space_from_data(part) for part in data["spaces"])
+            return spaces.Tuple(_built(part) for part in data["spaces"])
         case "Dict":
-            return spaces.Dict([(k, space_from_data(v)) for k, v in data["spaces"].items()])
+            return spaces.Dict([(k, _built(v)) for k, v in data["spaces"].items()])
     raise ValueError(f"unknown space type {data['type']!r}")

@@ -15,7 +15,7 @@ from zoo.plugins.registry import registry
 from zoo.policies.weights import Weights
 from zoo.show.curves import plot
 from zoo.storage import archive
-from zoo.storage.run_folder import BEST, CHECKPOINT, CONFIG, CURVE, LAST, MetricsLog
+from zoo.storage.run_folder import BEST, CHECKPOINT, CONFIG, CURVE, LAST, MetricsLog, prepare
 from zoo.training.machine import Stop
 from zoo.training.progress import Progress
 from zoo.training.run import Run
@@ -39,6 +39,7 @@ class Loop:
     def __init__(self, run: Run, folder: Path, log_size: int) -> None:
         self.run, self.folder = run, folder
         self.started = perf_counter() - run.seconds
+        prepare(folder)
         # The checkpoint comes first: a folder with anything else in it can always be resumed.
         self._save(log_size)
         run.config.write(folder / CONFIG)
@@ -57,6 +58,9 @@ class Loop:
                 self._checkpoint()
                 self._finish(ending)
                 status = ending
+        except Exception as error:
+            error.add_note(f"{self.folder} keeps its checkpoint from step {self._saved_steps:,}.")
+            raise
         finally:
             self._emit("zoo_run_ended", status=status)
         result = {
@@ -142,6 +146,7 @@ class Loop:
         began, last = perf_counter(), self._finite_weights()
         state = {**self.run.state_dict(), "log_size": log_size}
         archive.write(self.folder / CHECKPOINT, "checkpoint", state)
+        self._saved_steps = self.run.env.steps
         last.write(self.folder / LAST)
         (self.run.best or last).write(self.folder / BEST)
         self._save_took = perf_counter() - began
@@ -157,8 +162,8 @@ class Loop:
 
     def _diverged(self, cause: str) -> ZooError:
         return ZooError(
-            f"Training diverged at step {self.run.env.steps:,}: {cause}. {self.folder} keeps the "
-            "last good checkpoint. Lower the learning rate, or check the env for NaNs."
+            f"Training diverged at step {self.run.env.steps:,}: {cause}. Lower the learning rate, "
+            "or check the env for NaNs."
         )
 
     def _emit(self, hook: str, **arguments: Any) -> None:

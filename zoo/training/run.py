@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -37,8 +37,12 @@ class Run:
         recipe: Recipe,
         rival: Weights | None = None,
         data: Dataset | None = None,
+        limit: AbstractContextManager[None] | None = None,
     ) -> None:
-        """Checkpoints hold `rival`, the network behind env.opponent, whose file may change."""
+        """Checkpoints hold `rival`, the network behind env.opponent, whose file may change.
+
+        The agent is built within `limit`.
+        """
         self._rival, self._rival_name = rival or stored_opponent(recipe), str(recipe.opponent())
         if self._rival:
             recipe = recipe.updated({"opponent": self._rival.build()})
@@ -51,7 +55,8 @@ class Run:
             vector = recipe.make_vec(run.envs, run.workers, snapshots=run.snapshots)
         try:
             self.env = Monitor(vector, self.generators.env_seed)
-            self.agent = self._build_agent()
+            with limit or nullcontext():
+                self.agent = self._build_agent()
             self.self_play = self._seat_pool(vector)
         except BaseException:
             vector.close()

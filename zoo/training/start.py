@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from pydantic import Field
 from zoo.dataset import DataLike, Dataset
 from zoo.envs.recipe import EnvLike, Recipe
 from zoo.errors import ZooError
+from zoo.nn.memory import no_larger_than
 from zoo.plugins.registry import registry
 from zoo.policies.loading import locate
 from zoo.policies.weights import Weights
@@ -116,8 +117,11 @@ def resume(
     run_folder.require_run(folder)
     with ExitStack() as stack:
         stack.enter_context(run_folder.locked(folder))
-        state = archive.read(folder / run_folder.CHECKPOINT, "checkpoint")
-        config, done = validate(Config, state["config"]), state["env"]["steps"]
+        state = archive.read(path := folder / run_folder.CHECKPOINT, "checkpoint")
+        with archive.blaming(path):
+            config, done = Config.model_validate(state["config"]), int(state["env"]["steps"])
+            rival = state.get("rival") and Weights.model_validate(state["rival"])
+            log_size = max(int(state["log_size"]), 0)
         _refuse_edits(folder / run_folder.CONFIG, config)
         changed = {**dict(config.run), **_given(steps=steps, device=device)}
         settings = settle_hardware(validate(RunSettings, changed, "run."))
@@ -127,7 +131,6 @@ def resume(
             log.warning("This run has used its budget. A larger --steps trains it further.")
         config.run = settings
 
-        rival = state.get("rival") and Weights.model_validate(state["rival"])
         entry = registry().get("agent", config.about.agent)
         dataset = data_to_resume(entry, config.about, data)
         if env is None and agent_class(entry).offline and not (settings.evaluations or render):
@@ -136,11 +139,13 @@ def resume(
             )
         else:
             recipe = _recipe_to_resume(config, env)
-        opened = _open(stack, config, recipe, rival, dataset)
-        opened.load_state_dict(state)
+        with archive.blaming(path):
+            opened = _open(stack, config, recipe, rival, dataset, no_larger_than(state))
+            with no_larger_than(state):
+                opened.load_state_dict(state)
         if render:
             _watch(stack, opened)
-        loop = Loop(opened, folder, state["log_size"])
+        loop = Loop(opened, folder, log_size)
         del state  # or buffers could never free what they drop
         return loop.train(time_limit, Progress(opened, time_limit, progress))
 
@@ -150,14 +155,19 @@ def _given(**flags: Any) -> dict[str, Any]:
 
 
 def _open(
-    stack: ExitStack, config: Config, recipe: Recipe, rival: Weights | None, data: Dataset | None
+    stack: ExitStack,
+    config: Config,
+    recipe: Recipe,
+    rival: Weights | None,
+    data: Dataset | None,
+    limit: AbstractContextManager[None] | None = None,
 ) -> Run:
     stack.enter_context(torch_tuned(config.run.threads))
-    return stack.enter_context(closing(Run(config, recipe, rival, data)))
+    return stack.enter_context(closing(Run(config, recipe, rival, data, limit)))
 
 
 def _watch(stack: ExitStack, run: Run) -> None:
-    from zoo.show.playback import Watcher  # pygame loads only when there is something to draw
+    from zoo.show.watcher import Watcher  # pygame loads only when there is something to draw
 
     with run.aside():
         watcher = Watcher(run.agent.policy, run.recipe, run.config.about.agent, run.aside)

@@ -1,0 +1,127 @@
+"""Kills, full disks, envs that raise and workers that die: none of them loses a run."""
+
+import errno
+import json
+import multiprocessing
+import os
+import random
+import signal
+import time
+from functools import partial
+from pathlib import Path
+
+import psutil
+import pytest
+
+import sudden_death
+import toys
+import zoo
+from runs import outcome
+from zoo.plugins.registry import registry
+from zoo.storage import archive, run_folder
+from zoo.testing.probe import Probe
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
+SMALL = {"hidden": [8], "n_steps": 4, "batch_size": 8, "sil_batch_size": 8, "sil_updates": 1}
+SMALL |= {"learning_starts": 16, "buffer_size": 100, "critic_hidden": [8], "n_epochs": 2}
+EACH = "--checkpoint-every=0", "--set=run.evaluations=0", "--set=run.envs=2"
+
+
+@posix
+@pytest.mark.parametrize("agent", [entry.name for entry in registry().entries("agent")])
+def test_kills_at_random_moments_leave_a_run_that_ends_as_an_unbroken_one(agent):
+    kind = zoo.lookup("agent", agent)
+    env = partial(Probe, continuous=bool(kind.objection(Probe(continuous=False))))
+    settings = {f"agent.{k}": v for k, v in SMALL.items() if k in kind.Settings.model_fields}
+    settings |= {"run.envs": 2, "run.evaluations": 2, "run.eval_episodes": 1}
+    settings |= {"run.episodes_per_point": 2, "run.device": "cpu"}
+    data = zoo.rollouts(env, "random", episodes=8) if kind.needs_data else None
+    given = {"steps": 96, "settings": settings, "data": data, "progress": False}
+    zoo.train(agent, env, out="whole", **given)
+
+    # A process that forks from a warm one starts in no time.
+    context, rng = multiprocessing.get_context("forkserver"), random.Random(agent)
+    context.set_forkserver_preload(["sudden_death"])
+    for event, count in (
+        ("write", 1),  # before there is a checkpoint
+        ("step", rng.randint(2, 4)),
+        ("write", rng.randint(4, 12)),
+        ("rename", rng.randint(5, 12)),
+        ("row", rng.randint(2, 5)),
+    ):
+        child = context.Process(target=sudden_death.train, args=(event, count, agent, env, given))
+        child.start()
+        child.join()
+        assert child.exitcode == -signal.SIGKILL
+    zoo.resume("broken", env=env, data=data, progress=False)
+    assert outcome("broken") == outcome("whole")
+    assert {*os.listdir("broken")} == {*os.listdir("whole")}  # noqa: PTH208
+
+
+@pytest.mark.parametrize("writes", [6, 7, 8], ids=["checkpoint", "last", "best"])
+def test_a_full_disk_is_named_and_the_run_goes_on_later(command, monkeypatch, writes):
+    words = "train", "a2c", "snake", "--steps=160", "--set=env.size=4", *EACH
+    command(*words, "--out=whole")
+    write, room = archive.safetensors.numpy.save_file, iter(range(writes, -99, -1))
+
+    def filling(*arguments):
+        if next(room) <= 0:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(archive.safetensors.numpy, "save_file", filling)
+        output = command(*words, "--out=run", code=2)
+    steps = command("info", "run", "--json")["steps"]
+    assert "No space left on device" in output
+    assert f"run keeps its checkpoint from step {steps}." in output
+    command("resume", "run")
+    assert outcome("run") == outcome("whole")
+
+
+@posix
+def test_a_row_that_was_written_in_part_is_an_error_and_no_torn_line():
+    import resource
+
+    log, limits = run_folder.MetricsLog(Path(), 0), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10, limits[1]))
+    try:
+        with pytest.raises(zoo.ZooError, match=r"Cannot write metrics\.jsonl: File too large"):
+            log.append({"longer": "than ten bytes"})
+        log.close()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert run_folder.read_metrics(Path()) == []
+
+
+def test_an_env_that_raises_is_quoted_and_the_checkpoint_stays(command):
+    words = "train", "a2c", "toys:Fragile", "--set=env.fault=raise", "--out=run", *EACH
+    output = command(*words, code=1)
+    assert "RuntimeError: it broke" in output
+    assert "run keeps its checkpoint from step 96." in output  # three rollouts of 2 x 16
+    assert command("resume", "run", "--env=toys:Fragile", "--steps=128", "--json")["steps"] == 128
+
+
+def test_a_worker_that_dies_ends_the_run_and_leaves_no_process():
+    before = set(multiprocessing.active_children())
+    settings = {"run.workers": True, "run.envs": 2, "run.evaluations": 0}
+    with pytest.raises(ChildProcessError, match="worker process died") as caught:
+        zoo.train("a2c", toys.SecondDies, out="run", settings=settings, progress=False)
+    assert caught.value.__notes__ == ["run keeps its checkpoint from step 0."]
+    assert set(multiprocessing.active_children()) == before
+
+
+@posix
+def test_ctrl_c_saves_the_run_and_leaves_no_process(process):
+    words = "train", "a2c", "FrozenLake-v1", "--set=run.workers=true", *EACH, "--out=run", "--json"
+    child = process(*words, start_new_session=True)
+    while not (Path("run/metrics.jsonl").exists() and run_folder.read_metrics(Path("run"))):
+        assert child.poll() is None, child.communicate()
+        time.sleep(0.02)
+    family = psutil.Process(child.pid).children(recursive=True)
+    os.killpg(child.pid, signal.SIGINT)  # as a terminal does
+    out, err = child.communicate()  # it returns once no process holds the pipes
+    assert (child.returncode, json.loads(out)["status"]) == (130, "interrupted")
+    assert "Traceback" not in err
+    assert len(family) >= 2
+    assert all(p.status() == psutil.STATUS_ZOMBIE for p in psutil.wait_procs(family, 1)[1])

@@ -1,0 +1,133 @@
+"""Files that a stranger made up, with checksums that match."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import zoo
+from zoo.storage import archive
+
+VAST = [8192] * 16  # a billion parameters
+
+
+def edit(path, kind, change):
+    tree = archive.read(Path(path), kind)
+    change(tree)
+    archive.write(Path(path), kind, tree)
+
+
+def discrete(n):
+    return {"type": "Discrete", "n": n, "start": 0, "dtype": "int64"}
+
+
+def headed(tree):
+    inner = {"policy": tree["policy"], "config": tree["config"] | {"hidden": VAST}}
+    tree.update(policy="head", config={"head": "greedy", **inner})
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda tree: tree["config"].update(hidden=VAST), "far larger than"),
+        (lambda tree: tree.update(policy="sb3-dqn", config={"hidden": VAST}), "far larger than"),
+        (headed, "far larger than"),
+        (lambda tree: tree.update(observation_space=discrete(10**7)), "far larger than"),
+        (lambda tree: tree.update(action_space=discrete(10**12)), "at most 16,777,216"),
+        (lambda tree: tree.update(action_space={"type": "MultiBinary", "n": [9999] * 3}), "most"),
+        (lambda tree: tree.update(policy="os:system"), "Unknown policy"),
+        (lambda tree: tree["config"].update(network="os:system"), "Unknown network"),
+        (lambda tree: tree.update(env="this:s"), "imports nothing"),
+        (lambda tree: tree["env_settings"].update(size=10**6), "less than or equal to 64"),
+        (lambda tree: tree.update(state={}), "do not make"),
+        (lambda tree: tree.pop("steps"), "damaged"),
+    ],
+)
+def test_made_up_weights_are_refused(small_run, change, message):
+    shutil.copy(small_run / "best.safetensors", "w")
+    edit("w", "weights", change)
+    with pytest.raises(zoo.ZooError, match=message):
+        zoo.evaluate(weights="w")
+
+
+def test_a_name_in_a_file_cannot_steer_the_terminal(command, small_run):
+    shutil.copy(small_run / "best.safetensors", "w")
+    edit("w", "weights", lambda tree: tree.update(policy="\x1b]0;mine\x07"))
+    assert r"'\x1b]0;mine\x07'" in command("eval", "snake", "--weights", "w", code=2)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda tree: tree["config"]["agent"].update(hidden=VAST), "far larger than"),
+        (lambda tree: tree["config"]["run"].update(envs=10**9), "less than or equal to 65536"),
+        (lambda tree: tree["config"]["run"].update(envs=9999, workers=True), "at most 256"),
+        (lambda tree: tree["config"]["about"].update(env="this:s"), "imports nothing"),
+        (lambda tree: tree["config"]["about"].update(agent="os:system"), "Unknown agent"),
+        (lambda tree: tree["env"].update(envs=np.ones((16, 184), np.uint8)), "no snapshot"),
+        (lambda tree: tree.update(agent=None), "does not hold"),
+        (lambda tree: tree.clear(), "does not hold"),
+    ],
+)
+def test_a_made_up_checkpoint_is_refused_and_changes_nothing(command, small_run, change, message):
+    shutil.copytree(small_run, "run")
+    Path("run/config.toml").unlink()
+    edit("run/checkpoint.safetensors", "checkpoint", change)
+    before = {path: path.read_bytes() for path in Path("run").glob("[!.]*")}
+    assert message in command("resume", "run", "--steps=4k", code=2)
+    assert {path: path.read_bytes() for path in Path("run").glob("[!.]*")} == before
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda good: good[: len(good) // 2], "damaged"),
+        (lambda good: good.replace(b'format\\": 1', b'format\\": 9', 1), "Upgrade zoo"),
+    ],
+)
+def test_a_cut_or_newer_checkpoint_is_named(command, small_run, spoil, message):
+    file = Path(shutil.copytree(small_run, "run"), "checkpoint.safetensors")
+    file.write_bytes(spoil(file.read_bytes()))
+    for words in (["resume", "run"], ["info", "run"]):
+        assert message in command(*words, code=2)
+
+
+def test_a_newer_run_folder_is_named(command, small_run):
+    file = Path(shutil.copytree(small_run, "run"), "config.toml")
+    file.write_text(file.read_text().replace("format = 1", "format = 9"))
+    assert "Upgrade zoo" in command("plot", "run", "--out=a.png", code=2)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links and devices")
+class TestPathsThatLeadElsewhere:
+    @pytest.mark.parametrize("name", ["metrics.jsonl", ".partial-last.safetensors", ".lock"])
+    def test_a_link_in_a_run_folder_is_never_written_through(self, small_run, name):
+        shutil.copytree(small_run, "run")
+        Path("diary").write_text("mine")
+        Path("run", name).unlink(missing_ok=True)
+        Path("run", name).symlink_to("../diary")
+        try:
+            zoo.resume("run", steps=2304)
+        except zoo.ZooError as error:
+            assert "link" in str(error)  # noqa: PT017
+        assert Path("diary").read_text() == "mine"
+
+    def test_a_map_that_never_ends_is_not_read(self):
+        os.mkfifo("pipe")
+        with pytest.raises(zoo.ZooError, match="no small text file"):
+            zoo.make("keydoor", map="pipe")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("a2c snake --set env.size=65", "less than or equal to 64"),
+        ("a2c snake --set run.envs=65537", "less than or equal to 65536"),
+        ("a2c snake --set run.envs=60k --set agent.n_steps=60k", "takes 1,843.2 GB"),
+        ("ddpg Pendulum-v1 --set agent.buffer_size=101M", "less than or equal to 100000000"),
+    ],
+)
+def test_the_limits_are_those_of_the_manual(command, words, message):
+    assert message in command("train", *words.split(), code=2)
