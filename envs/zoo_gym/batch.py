@@ -1,6 +1,7 @@
 """Vector forms of the classic-control tasks. Gymnasium's envs start and draw their episodes."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import Any, ClassVar
 
 import gymnasium
@@ -26,10 +27,9 @@ class Batch(VectorEnv[Array, Array, Array]):
     angles: ClassVar[int] = 0
 
     def __init__(self, num_envs: int, **settings: Any) -> None:
-        make = Maker(gymnasium.spec(self.id))
-        spec: Any = make(**settings).spec
-        self._envs: list[Any] = [make(**settings).unwrapped for _ in range(num_envs)]
-        first = self._envs[0]
+        made: Any = Maker(gymnasium.spec(self.id))(**settings)
+        spec, first = made.spec, made.unwrapped
+        self._envs = [copy(first) for _ in range(num_envs)]  # none has a generator yet
         self.num_envs, self.render_mode = num_envs, first.render_mode
         self.single_observation_space = first.observation_space
         self.single_action_space = first.action_space
