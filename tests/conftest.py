@@ -7,6 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 import pytest
+import torch
 from click.testing import CliRunner
 
 import zoo
@@ -15,6 +16,9 @@ from zoo.plugins.registry import PLURALS, Plugin, registry
 from zoo.training import loop
 
 os.environ["ZOO_DISABLE_PLUGINS"] = "tensorboard"  # it has a test of its own, and slows each run
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each new process would compile zoo again
+os.environ["OMP_NUM_THREADS"] = "1"  # the tests share the cores
+torch.set_num_threads(1)
 
 SMALL = {"env.size": 6, "run.envs": 16, "run.eval_episodes": 4, "run.evaluations": 2}
 
@@ -24,6 +28,13 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+
+
+@pytest.fixture(autouse=True)
+def _no_curves(request, monkeypatch):
+    """Drawing curve.png takes longer than most runs here."""
+    if not request.node.get_closest_marker("curves"):
+        monkeypatch.setattr(loop, "plot", lambda folder, out: None)
 
 
 @pytest.fixture(scope="session")

@@ -28,8 +28,9 @@ SMALL = {
     "ope": "--steps=5 --episodes=2",
     "tournament": "--episodes=2",
     "analyze": "--only=total-batch-usage",
-    "sweep": "--steps=256 --seeds=1",
-    "tune": "--steps=256 --trials=1 --seeds=1",
+    "sweep": "--steps=256 --seeds=1 --jobs=1 --set=run.evaluations=1",
+    "report": "--no-clips",
+    "tune": "--steps=256 --trials=1 --seeds=1 --jobs=1 --set=run.evaluations=1",
 }
 
 
@@ -63,6 +64,7 @@ def follow(command):
     return run
 
 
+@pytest.mark.curves
 @pytest.mark.parametrize(
     "page",
     [README]
@@ -166,7 +168,8 @@ def test_the_agents_page_runs():
 def test_links_lead_to_files_and_headings(page):
     text = page.read_text(encoding="utf-8")
     for file, anchor in re.findall(r'(?:\]\(|src=")(?!https?:)([^)#"]*)#?([^)"]*)', text):
-        assert (target := page.parent / file if file else page).exists()
+        target = page.parent / file if file else page
+        assert target.exists()
         if anchor:
             headings = re.findall("^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

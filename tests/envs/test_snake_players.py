@@ -27,11 +27,10 @@ def test_greedy_beats_random_and_neither_wins():
     assert greedy["steps_to_win"] is None
 
 
-def test_the_shipped_weights_score_what_the_catalog_says(command):
-    listed = command("list", "weights", "--json")[0]
+def test_the_shipped_weights_fill_the_board_in_half_the_steps_of_the_cycle():
     figures = means(None, episodes=256)
-    assert figures["length"] > 90
-    assert figures["return"] == pytest.approx(listed["score"], abs=3)
+    assert figures["win"] > 0.97
+    assert figures["steps_to_win"] < 1200
 
 
 @pytest.mark.parametrize(

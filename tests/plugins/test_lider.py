@@ -163,7 +163,7 @@ def test_a_teacher_plays_the_refreshes_and_its_moves_are_stored_as_the_learner_s
     [
         ("sil", "snake", {"env.size": 5, "agent.count_bonus": 0.1}),
         ("sil", "snake", {"env.observation": "board", "env.frame_stack": 2, "env.size": 5}),
-        ("lider", "snake", {"env.size": 5, "agent.variant": "one_buffer"}),
+        ("lider", "snake", {"env.size": 5, "agent.variant": "one_buffer", "agent.refreshers": 1}),
         ("lider", "keydoor", {"agent.transformed_bellman": True, "env.horizon": 26}),
         ("lider", "soccer", {"env.actions": "discrete", "env.time_limit": 20}),
     ],
@@ -181,7 +181,7 @@ def test_buffers_and_counters_resume_exactly(agent, env, settings, stop_at):
 
 def test_a_run_resumes_without_its_teachers_file(small_run):
     shutil.copytree(small_run, "teacher")
-    settings = {"agent.teacher": "teacher", "env.size": 6, "run.evaluations": 0}
+    settings = {"agent.teacher": "teacher", "env.size": 6, "run.evaluations": 0, "run.envs": 16}
     zoo.train("lider", "snake", steps=500, settings=settings, out="run")
     shutil.rmtree("teacher")
     assert zoo.resume("run", steps=1000)["status"] == "finished"
@@ -203,7 +203,7 @@ def test_what_cannot_work_is_refused_before_there_is_a_run(command, words, messa
 
 
 def test_lider_solves_keydoor():
-    run = zoo.train("lider", "keydoor", steps="80k", progress=False)
+    run = zoo.train("lider", "keydoor", steps="50k", progress=False)
     assert run["best"]["metrics"]["return"] == 7
 
 

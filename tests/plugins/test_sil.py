@@ -143,7 +143,7 @@ def test_a_buffer_that_cannot_fit_is_refused_at_the_start_with_its_size(command,
 
 
 def test_sil_solves_keydoor():
-    run = zoo.train("sil", "keydoor", steps="100k", progress=False)
+    run = zoo.train("sil", "keydoor", steps="50k", progress=False)
     assert run["best"]["metrics"]["return"] == 7
 
 
@@ -157,7 +157,8 @@ def test_sil_learns_other_kinds_of_action(actions):
 
 
 def test_resuming_without_snapshots_joins_no_two_episodes():
-    before, after = (agent_on("Pendulum-v1", n_steps=120, sil_updates=0) for _ in range(2))
+    env = partial(toys.Clock, 200)
+    before, after = (agent_on(env, n_steps=120, sil_updates=0) for _ in range(2))
     before.iterate(0)
     after.load_state_dict(before.state_dict())
     after.iterate(0)

@@ -87,9 +87,10 @@ def test_predict_takes_one_observation_or_a_batch(small_run):
         policy.predict(np.zeros(4))
 
 
-def test_a_new_run_starts_from_the_whole_network(train_small, small_run):
-    train_small("run", 1, {"agent.learning_rate": 1e-12}, weights=small_run, seed=9)
-    old, new = (zoo.load(run).network.state_dict() for run in (small_run, "run"))
+def test_a_new_run_starts_from_the_whole_network(train_small):
+    train_small("first", settings={"agent.normalize_observations": True})
+    train_small("run", 1, {"agent.learning_rate": 1e-12}, weights="first", seed=9)
+    old, new = (zoo.load(run).network.state_dict() for run in ("first", "run"))
     assert "critic.weight" in old
     assert new["inputs.moments.count"] > old["inputs.moments.count"]
     for name in (name for name in old if "moments" not in name):
@@ -111,11 +112,13 @@ def test_a_space_that_no_file_can_describe_is_refused_before_training():
 
 
 @pytest.mark.parametrize("function", [zoo.evaluate, zoo.rollouts])
-def test_a_policy_plays_on_one_thread_and_leaves_torch_as_it_was(function, monkeypatch):
-    before, during = torch.get_num_threads(), []
+def test_a_policy_plays_on_one_thread_and_leaves_torch_as_it_was(function, monkeypatch, request):
+    during = []
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
     step = toys.Clock.step
     monkeypatch.setattr(
         toys.Clock, "step", lambda *given: during.append(torch.get_num_threads()) or step(*given)
     )
     function(toys.Clock, "random", episodes=1, max_steps=3)
-    assert (during, torch.get_num_threads()) == ([1, 1, 1], before)
+    assert (during, torch.get_num_threads()) == ([1, 1, 1], 2)

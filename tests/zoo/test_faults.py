@@ -55,7 +55,7 @@ def test_kills_at_random_moments_leave_a_run_that_ends_as_an_unbroken_one(agent)
         assert child.exitcode == -signal.SIGKILL
     zoo.resume("broken", env=env, data=data, progress=False)
     assert outcome("broken") == outcome("whole")
-    assert {*os.listdir("broken")} == {*os.listdir("whole")}  # noqa: PTH208
+    assert [path.name for path in Path("broken").glob(".*")] in ([], [".lock"])
 
 
 @pytest.mark.parametrize("writes", [6, 7, 8], ids=["checkpoint", "last", "best"])

@@ -28,7 +28,7 @@ BUILT_IN = [
     if entry.plugin.package == "zoo-rl"
     and (entry.plugin.name != "atari" or entry.name == "atari/breakout")  # one class plays them all
 ]
-QUICK = {"sb3-ppo": {"agent.n_steps": 32}} | {
+QUICK = {"sb3-ppo": {"agent.n_steps": 32}, "atari/breakout": {"env.frame_skip": 1}} | {
     name: {"agent.hidden": [8], "agent.batch_size": 16, "agent.learning_starts": 20}
     for name in ("sb3-dqn", "sb3-ddpg", "sb3-td3", "sb3-sac")
 }

@@ -149,13 +149,13 @@ def test_a_faulty_catalog_is_named_and_the_built_in_one_stays(plug, command):
 
 def test_a_catalogs_missing_file_and_misspelt_setting_are_traced_to_it(plug, command):
     Path("catalog.toml").write_text(
-        '[[preset]]\nname = "mine"\nagent = "ppo"\nenv = "snake"\nsettings.agent.gama = 0.9\n'
+        '[[preset]]\nname = "mine"\nagent = "ppo"\nenv = "keydoor"\nsettings.agent.gama = 0.9\n'
         '[[weights]]\nname = "gone"\nenv = "snake"\nfile = "gone.safetensors"\nscore = 1000\n'
     )
     plug(catalog={"pack": "catalog.toml"})
     assert "gone.safetensors" in command("list", "plugins")
     assert zoo.load(env="snake").kind == "actor-critic"
-    assert "from the preset 'mine' of guest" in command("train", "ppo", "snake", code=2)
+    assert "from the preset 'mine' of guest" in command("train", "ppo", "keydoor", code=2)
     assert "preset" not in command("train", "a2c", "snake", "--set=agent.gamma=2", code=2)
 
 

@@ -25,7 +25,7 @@ def namespace():
 
 
 def test_a_run_whose_node_is_killed_ends_with_the_weights_of_a_local_one(train_small):
-    sweep = ["sweep", "--agent=a2c", "--env=snake", "--seeds=1", "--steps=100k", "--out=out"]
+    sweep = ["sweep", "--agent=a2c", "--env=snake", "--seeds=1", "--steps=40k", "--out=out"]
     sweep += [f"--set={key}={value}" for key, value in SETTINGS.items()]
     with tempfile.TemporaryDirectory() as scratch:  # Ray's sockets need a short path
         words = [*namespace(), sys.executable, SCRIPT, scratch, *sweep]
@@ -41,6 +41,6 @@ def test_a_run_whose_node_is_killed_ends_with_the_weights_of_a_local_one(train_s
     run = Path(seen["sweep"]["json"]["runs"][0]["run"])
     # The rows hold the clock, so a run that had started over would not begin with these.
     assert (run / "metrics.jsonl").read_text().startswith(seen["kept"][:3000])
-    assert outcome(run) == outcome(train_small("local", "100k")["run"])
+    assert outcome(run) == outcome(train_small("local", "40k")["run"])
     assert {"curve.png", "score.json", "config.toml"} < {file.name for file in run.iterdir()}
     assert seen["tune"]["code"] == 0, seen["tune"]["said"]

@@ -6,14 +6,16 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 import toys
 import zoo
 from runs import outcome
+from zoo.cli.main import cli
 from zoo.storage.run_folder import read_metrics
 from zoo.training import loop
 
-SNAKE = ["a2c", "snake", "--steps", "200k", "--seed", "5", "--checkpoint-every", "0.2s"]
+SNAKE = ["a2c", "snake", "--steps", "80k", "--seed", "5", "--checkpoint-every", "0.2s"]
 for pair in ("env.size=6", "run.envs=32", "run.eval_episodes=4", "agent.normalize_rewards=true"):
     SNAKE += ["--set", pair]
 
@@ -28,21 +30,27 @@ def steps_logged(run):
     return max((row["steps"] for row in read_metrics(Path(run))), default=0)
 
 
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    run = tmp_path_factory.mktemp("unbroken") / "run"
+    CliRunner().invoke(cli, ["train", *SNAKE, "--out", str(run)])
+    return outcome(run)
+
+
 @pytest.mark.parametrize(
     ("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
 )
-def test_a_signalled_and_resumed_run_equals_an_unbroken_one(command, process, number, code):
+def test_a_signalled_and_resumed_run_equals_an_unbroken_one(command, process, whole, number, code):
     child = process("train", *SNAKE, "--out", "broken", "--json")
-    wait_for(child, "broken", 60_000)
+    wait_for(child, "broken", 20_000)
     child.send_signal(number)
     out, _ = child.communicate()
     assert child.returncode == code
     assert number == signal.SIGKILL or json.loads(out)["status"] == "interrupted"
-    assert steps_logged("broken") < 200_000
+    assert steps_logged("broken") < 80_000
 
     assert command("resume", "broken", "--json")["status"] == "finished"
-    command("train", *SNAKE, "--out", "whole")
-    assert outcome("broken") == outcome("whole")
+    assert outcome("broken") == whole
 
 
 @pytest.mark.parametrize(
@@ -77,7 +85,7 @@ def test_a_larger_budget_carries_on_in_one_log(small_run):
     shutil.copytree(small_run, "moved")
     zoo.resume("moved", steps="4096")
     updates = [row["steps"] for row in read_metrics(Path("moved")) if row["kind"] == "update"]
-    assert updates == list(range(256, 4097, 256))
+    assert updates == list(range(128, 4097, 128))
     with pytest.raises(zoo.ZooError, match="new total"):
         zoo.resume("moved", steps=1000)
 

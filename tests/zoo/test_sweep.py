@@ -70,7 +70,7 @@ def when(condition, child):
 
 
 def test_killed_workers_ctrl_c_and_a_killed_driver_leave_the_same_weights(process, train_small):
-    words = "sweep", "--agent=a2c", "--env=snake", "--seeds=1", "--steps=60k", "--out=out", "--json"
+    words = "sweep", "--agent=a2c", "--env=snake", "--seeds=1", "--steps=30k", "--out=out", "--json"
     words += *FLAGS, "--set=run.checkpoint_every=0"
     log = Path("out/snake/a2c/seed-0/metrics.jsonl")
 
@@ -95,8 +95,7 @@ def test_killed_workers_ctrl_c_and_a_killed_driver_leave_the_same_weights(proces
     assert not log.with_name("score.json").exists()
 
     assert process(*words).wait() == 0
-    settings = {"run.checkpoint_every": 0}
-    assert outcome(log.parent)[1:] == outcome(train_small("alone", "60k", settings)["run"])[1:]
+    assert outcome(log.parent)[1:] == outcome(train_small("alone", "30k")["run"])[1:]
 
 
 def test_pairings_that_cannot_work_are_listed_first(caplog):
