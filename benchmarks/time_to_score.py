@@ -127,7 +127,7 @@ def seconds(train, agent: str, env: str, seed: int) -> float:
 
 
 def _spread(times: list[float]) -> str:
-    return bench.spread(times, "{:.1f}", " s").replace("inf", "never")
+    return bench.spread(times, "{:.1f}", " s").replace("inf s", "never").replace("inf", "never")
 
 
 def rows() -> Iterator[bench.Row]:
