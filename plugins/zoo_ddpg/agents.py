@@ -10,7 +10,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 import zoo
-from zoo.nn import Descent
+from zoo.nn import Descent, require_memory
 from zoo_ddpg.explorer import Explorer
 from zoo_ddpg.policy import Architecture, DDPGPolicy, Parts
 from zoo_ddpg.returns import NEXT, Rows
@@ -46,6 +46,9 @@ class DDPG(zoo.Agent):
         self._lagging: list[Tensor] = list(self.targets.parameters())
         self._leading: list[Tensor] = list(networks.parameters())
         self.explorer = Explorer(setup, settings)
+        seen = sum(part[0].nbytes for part in self.policy.inputs.tensors(env.observation).values())
+        size, row = settings.buffer_size, 2 * seen + 4 * spaces.flatdim(env.single_action_space) + 8
+        require_memory(size * row, f"agent.buffer_size={size}", setup.device)
         self.buffer: zoo.Buffer = zoo.lookup("buffer", settings.buffer)(
             settings.buffer_size, setup.rng
         )

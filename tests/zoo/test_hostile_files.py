@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import zoo
 from zoo.storage import archive
@@ -126,8 +127,16 @@ class TestPathsThatLeadElsewhere:
         ("a2c snake --set env.size=65", "less than or equal to 64"),
         ("a2c snake --set run.envs=65537", "less than or equal to 65536"),
         ("a2c snake --set run.envs=60k --set agent.n_steps=60k", "takes 1,843.2 GB"),
+        ("td3 soccer --set agent.buffer_size=100M --set env.frame_stack=64", "takes 924.0 GB"),
         ("ddpg Pendulum-v1 --set agent.buffer_size=101M", "less than or equal to 100000000"),
     ],
 )
 def test_the_limits_are_those_of_the_manual(command, words, message):
     assert message in command("train", *words.split(), code=2)
+    assert not Path("runs").exists()
+
+
+def test_a_plugins_lazy_layers_pass_the_limit_on_networks(plug, train_small):
+    plug(network={"lazy": lambda shape, hidden, activation: torch.nn.LazyLinear(4)})
+    train_small("run", 128, {"agent.network": "lazy"})
+    assert zoo.resume("run", steps=256)["steps"] == zoo.load("run/last.safetensors")._origin[1]

@@ -19,7 +19,10 @@ MOST_WORKERS = 256
 
 def vectorised(build: Callable[[], Env], n: int, workers: bool) -> VectorEnv:
     if workers and n > MOST_WORKERS:
-        raise ZooError(f"run.workers starts at most {MOST_WORKERS} processes. Lower run.envs.")
+        raise ZooError(
+            f"run.workers starts at most {MOST_WORKERS} processes, and run.envs is {n:,} here. "
+            "Lower that with --set run.envs=N."
+        )
     with build() as probe:
         snapshots = isinstance(probe, Snapshots)
     members, mode = [partial(_member, build, os.getpid())] * n, AutoresetMode.SAME_STEP

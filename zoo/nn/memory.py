@@ -7,6 +7,7 @@ from typing import Any
 import psutil
 import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.nn.parameter import is_lazy
 
 from zoo.errors import ZooError
 from zoo.storage import archive
@@ -43,7 +44,8 @@ def no_larger_than(state: Any) -> Iterator[None]:
 
     def count(module: torch.nn.Module, name: str, parameter: torch.Tensor) -> None:
         nonlocal left
-        if (left := left - parameter.numel()) < 0:
+        left -= 0 if is_lazy(parameter) else parameter.numel()  # a lazy one has no size yet
+        if left < 0:
             raise ValueError(f"it describes a network far larger than its {stored:,} numbers")
 
     with register_module_parameter_registration_hook(count):

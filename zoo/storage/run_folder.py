@@ -54,7 +54,7 @@ def _is_scrap(file: Path) -> bool:
 def prepare(path: Path) -> None:
     """Make a locked run folder fit to write in."""
     for file in path.iterdir():
-        if _is_scrap(file):
+        if _is_scrap(file) and file.is_file():
             file.unlink()
         elif file.is_symlink():
             raise ZooError(
