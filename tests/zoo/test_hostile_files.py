@@ -127,7 +127,7 @@ class TestPathsThatLeadElsewhere:
         ("a2c snake --set env.size=65", "less than or equal to 64"),
         ("a2c snake --set run.envs=65537", "less than or equal to 65536"),
         ("a2c snake --set run.envs=60k --set agent.n_steps=60k", "takes 1,843.2 GB"),
-        ("td3 soccer --set agent.buffer_size=100M --set env.frame_stack=64", "takes 924.0 GB"),
+        ("td3 Pendulum-v1 --set agent.buffer_size=100M --set env.frame_stack=64", "154.8 GB"),
         ("ddpg Pendulum-v1 --set agent.buffer_size=101M", "less than or equal to 100000000"),
     ],
 )
