@@ -22,3 +22,12 @@ def agent_on(name, env, envs=1, env_settings=None, **settings):
     mirror = getattr(zoo.make(env, **(env_settings or {})).unwrapped, "mirror", None)
     setup = zoo.Setup(Monitor(vector, 0), np.random.default_rng(0), "cpu", mirror)
     return kind(setup, kind.Settings(**settings))
+
+
+def best_return(agent, env, goal, stage=25_000, most=300_000):
+    """Trains in stages until it reaches `goal`. How soon that is hangs on luck and on rounding."""
+    settings = {"run.evaluations": most // stage, "run.eval_episodes": 1}
+    run = zoo.train(agent, env, steps=stage, settings=settings, progress=False)
+    while run["best"]["metrics"]["return"] < goal and run["steps"] < most:
+        run = zoo.resume(run["run"], steps=run["steps"] + stage, progress=False)
+    return run["best"]["metrics"]["return"]

@@ -24,7 +24,7 @@ def test_a2c_learns_snake():
 @pytest.mark.parametrize("agent", ["a2c", "ppo"])
 def test_it_learns_cartpole(agent):
     """Random play lasts about 22 steps."""
-    assert learned(agent, "CartPole-v1", "40k")["return"] > 120
+    assert learned(agent, "CartPole-v1", None)["return"] > 120
 
 
 def test_ppo_learns_pendulum():

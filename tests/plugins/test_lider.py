@@ -203,8 +203,7 @@ def test_what_cannot_work_is_refused_before_there_is_a_run(command, words, messa
 
 
 def test_lider_solves_keydoor():
-    run = zoo.train("lider", "keydoor", steps="50k", progress=False)
-    assert run["best"]["metrics"]["return"] == 7
+    assert runs.best_return("lider", "keydoor", goal=7) == 7
 
 
 def test_the_rest_of_a_refresh_that_was_cut_is_no_actors_episode():

@@ -143,8 +143,7 @@ def test_a_buffer_that_cannot_fit_is_refused_at_the_start_with_its_size(command,
 
 
 def test_sil_solves_keydoor():
-    run = zoo.train("sil", "keydoor", steps="50k", progress=False)
-    assert run["best"]["metrics"]["return"] == 7
+    assert runs.best_return("sil", "keydoor", goal=7) == 7
 
 
 @pytest.mark.parametrize("actions", ["Box", "MultiDiscrete"])

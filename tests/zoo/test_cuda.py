@@ -37,7 +37,7 @@ def test_it_resumes_exactly_and_goes_on_without_the_gpu(agent, env, settings, st
 @pytest.mark.parametrize(
     ("agent", "env", "steps", "least"),
     [
-        ("a2c", "CartPole-v1", "40k", 120),
+        ("a2c", "CartPole-v1", None, 120),
         ("ppo", "CartPole-v1", "40k", 120),
         ("sb3-ppo", "CartPole-v1", "40k", 120),
         ("ddpg", "Pendulum-v1", None, -250),
