@@ -89,16 +89,16 @@ def ranking(folder: Path, seeds: list[int]) -> None:
     """Nine candidates on 10 steps of 6x6 snake, whose truth is 4,000 episodes each."""
 
     def trial(seed: int) -> dict:
-        given = "--weights=greedy", "--head=epsilon:0.5", "--episodes=4000", "--seed", seed
-        data = logged(
-            folder / f"short-{seed}", "snake", *given, "--set=env.size=6", "--set=env.time_limit=10"
-        )
+        given = "--weights=greedy", "--head=epsilon:0.5", "--episodes=4000", "--datasets=2"
+        small = "--set=env.size=6", "--set=env.time_limit=10"
+        data = logged(folder / f"short-{seed}", "snake", *given, *small, "--seed", seed)
         grid = [f"--agent={agent}" for agent in ("bc", "bcq", "cql")]
         grid += [f"--head={head}" for head in ("epsilon:0.1", "epsilon:0.6", "softmax:0.5")]
         out = folder / f"candidates-{seed}"
-        bench.zoo("candidates", data, *grid, "--steps=3k", "--seed", seed, "--out", out)
+        grid += ["--dataset-id=0", "--steps=3k"]
+        bench.zoo("candidates", data, *grid, "--seed", seed, "--out", out)
         given = "--candidates", out, "--truth", "--episodes=4000", "--seed", seed
-        return bench.zoo("ope", data, *given)["estimators"]
+        return bench.zoo("ope", data, "--dataset-id=1", *given)["estimators"]
 
     with ThreadPoolExecutor(2) as pool:
         results = list(pool.map(trial, seeds))

@@ -1,7 +1,6 @@
 """Candidates: each algorithm fitted on each dataset, under each head."""
 
 import sys
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -92,7 +91,7 @@ def _plan(
             config = zoo.train(agent, dry_run=True, **arguments)
         except zoo.ZooError as error:
             raise zoo.ZooError(f"For {label}: {error}") from error
-        _require_same(out / entry.run, config)
+        _require_same(out / entry.run, entry.config(out), config)
         jobs.append(Job(entry, agent, dataset, arguments))
     return jobs
 
@@ -133,11 +132,10 @@ def _algorithms(
     return [(label, agent, shared | own[label]) for label, agent in named]
 
 
-def _require_same(run: Path, config: Mapping[str, Any]) -> None:
+def _require_same(run: Path, stored: Mapping[str, Any], config: Mapping[str, Any]) -> None:
     """A fit that is there already has to be the one that is asked for."""
-    if not (run / "config.toml").is_file():
+    if not stored:
         return
-    stored = tomllib.loads((run / "config.toml").read_text(encoding="utf-8"))
     wanted = [("about", "agent"), ("about", "data_sha256"), ("run", "steps"), ("run", "seed")]
     for table, key in wanted + [("agent", key) for key in stored["agent"]]:
         if stored[table][key] != config[table].get(key):

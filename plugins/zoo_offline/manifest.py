@@ -1,5 +1,6 @@
 """candidates.json, which lists a folder's finished fits and its candidates."""
 
+import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -27,6 +28,16 @@ class Fit(BaseModel):
     @property
     def run(self) -> Path:
         return Path(slug(self.behavior), str(self.id), "fits", slug(self.algorithm))
+
+    def config(self, folder: Path) -> dict[str, Any]:
+        """The tables of its run's config.toml, or none if `folder` lacks that run."""
+        file = folder / self.run / "config.toml"
+        try:
+            return tomllib.loads(file.read_text(encoding="utf-8-sig")) if file.is_file() else {}
+        except ValueError as error:
+            raise zoo.ZooError(
+                f"{file} is damaged: {error}. Mend it, or delete its run."
+            ) from error
 
     def described(self) -> dict[str, Any]:
         return {"behavior": self.behavior, "dataset_id": self.id, "algorithm": self.algorithm}

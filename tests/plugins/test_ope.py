@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -148,6 +149,28 @@ def test_the_command_ranks_draws_and_scores(command, plug):
     assert (result["ranked_by"], result["estimators"]["DR"]["spearman"]) == ("SNDR", 1)
     assert Image.open(result["plot"]).width > 1000
     assert "regret@3" in command(*words, "--steps=1", "--by=dr")
+
+
+def test_estimates_from_the_episodes_of_the_fit_get_a_warning():
+    def warned(data, **options):
+        (row,) = zoo_offline.ope(data, "c", steps=1, **options)["candidates"]
+        return any("fitted on these episodes" in warning for warning in row["warnings"])
+
+    zoo_offline.collect("CartPole-v1", "random", episodes=2, datasets=2, out="d")
+    zoo_offline.collect("CartPole-v1", "random", episodes=2, seed=1, out="same names")
+    zoo_offline.candidates("d", "bc", dataset_id=0, out="c", steps=1)
+    assert warned("d", dataset_id=0)
+    assert warned("d")
+    assert not warned("d", dataset_id=1)
+    assert not warned("same names")
+    config = Path("c/random/0/fits/bc/config.toml")
+    config.write_text(config.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert warned("d")
+    config.write_text("[about")
+    with pytest.raises(zoo.ZooError, match=r"config\.toml is damaged"):
+        warned("d")
+    shutil.rmtree("c/random/0/fits")
+    assert not warned("d")
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def ope(
         raise zoo.ZooError(f"There is no estimator '{by}'. Choose from: {', '.join(NAMES)}.")
     if out is not None:
         drawing.check_name(user_path(out))
-    logged = zoo.Dataset.join(selected(zoo.Dataset.read(*several(data)), behavior, dataset_id))
+    logged, digests = _pooled(data, behavior, dataset_id)
     horizon, entries = int(logged.lengths.max()), Manifest.read(folder).candidates
     if not entries:
         raise zoo.ZooError(f"{folder} holds no candidate. Run `zoo candidates` to its end.")
@@ -86,6 +86,10 @@ def ope(
             options.steps,
             derived_seed(options.seed, entry.file.as_posix()),
         )
+        if entry.config(folder).get("about", {}).get("data_sha256") in digests:
+            row["warnings"].append(
+                "it was fitted on these episodes, which can flatter it. Estimate from other ones"
+            )
         if truth:
             own = zoo.rollouts(weights=policy, episodes=options.episodes, **played)
             row["truth"] = _mean_return(own, options.gamma)
@@ -113,6 +117,12 @@ def ope(
             n: score([r["estimates"][n]["value"] for r in rows], truths) for n in NAMES
         }
     return result | {"plot": out and str(drawing.draw(result, user_path(out)))}
+
+
+def _pooled(data: Data, behavior: Names, dataset_id: Ids) -> tuple[zoo.Dataset, set[str]]:
+    """The selected datasets as one, and the checksum of each."""
+    datasets = selected(zoo.Dataset.read(*several(data)), behavior, dataset_id)
+    return zoo.Dataset.join(datasets), {each.digest for each in datasets}
 
 
 def _load(file: Path, data: zoo.Dataset) -> zoo.Policy:
