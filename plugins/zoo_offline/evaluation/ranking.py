@@ -88,7 +88,7 @@ def ope(
         )
         if entry.config(folder).get("about", {}).get("data_sha256") in digests:
             row["warnings"].append(
-                "it was fitted on these episodes, which can flatter it. Estimate from other ones"
+                "it was fitted on these episodes, so only other ones give a fair estimate"
             )
         if truth:
             own = zoo.rollouts(weights=policy, episodes=options.episodes, **played)
