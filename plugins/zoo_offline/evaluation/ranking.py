@@ -65,6 +65,8 @@ def ope(
     if not entries:
         raise zoo.ZooError(f"{folder} holds no candidate. Run `zoo candidates` to its end.")
     policies = [_load(folder / entry.file, logged) for entry in entries]
+    configs = (entry.config(folder) for entry in entries)
+    seen = [config.get("about", {}).get("data_sha256") in digests for config in configs]
     played = {"env": _env(env, logged), "max_steps": horizon, "seed": options.seed} if truth else {}
     if truth:
         own_settings = logged.env_settings if env in (None, logged.env) else {}
@@ -72,7 +74,7 @@ def ope(
         zoo.rollouts(weights=policies[0], episodes=1, **played)
 
     rows: list[dict[str, Any]] = []
-    for number, (entry, policy) in enumerate(zip(entries, policies, strict=True), 1):
+    for number, (entry, policy, fitted) in enumerate(zip(entries, policies, seen, strict=True), 1):
         if progress:
             print(
                 f"{number}/{len(entries)}: {entry.name}, fitted on {entry.behavior}",
@@ -86,7 +88,7 @@ def ope(
             options.steps,
             derived_seed(options.seed, entry.file.as_posix()),
         )
-        if entry.config(folder).get("about", {}).get("data_sha256") in digests:
+        if fitted:
             row["warnings"].append(
                 "it was fitted on these episodes, so only other ones give a fair estimate"
             )
