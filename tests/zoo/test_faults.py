@@ -55,7 +55,8 @@ def test_kills_at_random_moments_leave_a_run_that_ends_as_an_unbroken_one(agent)
         assert child.exitcode == -signal.SIGKILL
     zoo.resume("broken", env=env, data=data, progress=False)
     assert outcome("broken") == outcome("whole")
-    assert [path.name for path in Path("broken").glob(".*")] in ([], [".lock"])
+    broken, whole = ({file.name for file in Path(run).iterdir()} for run in ("broken", "whole"))
+    assert broken - {"curve.png"} == whole  # only the child processes draw one
 
 
 @pytest.mark.parametrize("writes", [6, 7, 8], ids=["checkpoint", "last", "best"])

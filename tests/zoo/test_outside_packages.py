@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from runs import outcome
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "zoo-catch"
 
 
@@ -50,8 +52,10 @@ def test_the_example_trains_resumes_and_plays(pip_install, finished):
     assert "3 passed" in passes_its_tests(EXAMPLE / "tests")
 
     train = "train", "q-learner", "catch", "--set", "agent.network=residual"
+    finished(*train, "--out", "whole")
     assert finished(*train, "--out", "run", "--time", "0.5s")["status"] == "out of time"
     assert finished("resume", "run")["status"] == "finished"
+    assert outcome("run") == outcome("whole")
 
     played = finished("play", "catch", "--weights", "run", "--record", "a.gif", "--episodes", 10)
     assert played["metrics"]["caught"]["mean"] == 1
