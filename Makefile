@@ -19,7 +19,7 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Measure the main table of docs/benchmarks.md again, in about half an hour.
+# Measure the main table of docs/benchmarks.md again, in about 20 minutes.
 bench: .venv/installed
 	$(BIN)/python benchmarks/figures.py
 
