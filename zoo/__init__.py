@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from zoo.comparison.reporting import report
     from zoo.compiling import compiled
     from zoo.dataset import Dataset
+    from zoo.envs.batched import BatchedEnv
     from zoo.envs.capabilities import Keyboard, Snapshots, VectorSnapshots
     from zoo.envs.mirror import Mirror
     from zoo.envs.recipe import make, make_vec
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "BatchedEnv",
     "Buffer",
     "Count",
     "Dataset",
@@ -77,6 +79,7 @@ _HOMES = {
     "comparison.reporting": ("report",),
     "compiling": ("compiled",),
     "dataset": ("Dataset",),
+    "envs.batched": ("BatchedEnv",),
     "envs.capabilities": ("Keyboard", "Snapshots", "VectorSnapshots"),
     "envs.mirror": ("Mirror",),
     "envs.recipe": ("make", "make_vec"),

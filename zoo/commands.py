@@ -4,12 +4,16 @@ from zoo.cli.options import reports, set_option
 from zoo.cli.text import number, table
 from zoo.errors import suggest
 from zoo.settings import several, validate
-from zoo.storage.files import replacing, user_path
+from zoo.storage.figures import figure_path, save_figure
+from zoo.storage.files import read_toml, replacing, user_path
 
 __all__ = [
+    "figure_path",
     "number",
+    "read_toml",
     "replacing",
     "reports",
+    "save_figure",
     "set_option",
     "several",
     "suggest",

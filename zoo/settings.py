@@ -6,6 +6,7 @@ import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from copy import copy
 from decimal import Decimal
 from os import PathLike
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
@@ -27,11 +28,25 @@ NULL = "null"  # TOML has no None, so settings spell it this way
 
 
 class Settings(BaseModel):
-    """Base of every settings class. A field's docstring is its help in `zoo info` and errors."""
+    """Base of every settings class. A field's docstring is its help in `zoo info` and errors.
+
+    `class Mine(Base, defaults={"gamma": 0.9})` keeps the limits and the help of that field.
+    """
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+    def __init_subclass__(cls, defaults: Mapping[str, Any] | None = None, **config: Any) -> None:
+        super().__init_subclass__(**config)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **keywords: Any) -> None:
+        if defaults := keywords.get("defaults"):
+            for name, value in defaults.items():
+                field = cls.model_fields[name] = copy(cls.model_fields[name])
+                field.default = value
+            cls.model_rebuild(force=True)
 
     @field_validator("*", mode="before")
     @classmethod

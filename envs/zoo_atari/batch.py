@@ -1,12 +1,11 @@
 """The same games on ale-py's threaded vector env."""
 
 import os
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from ale_py import AtariVectorEnv
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode
 
 import zoo
 from zoo_atari.env import Array, Info, metadata_of
@@ -21,7 +20,7 @@ def _threads(envs: int) -> int:
     return min(int(limit), envs) if limit.isdecimal() else 0
 
 
-class AtariBatch(VectorEnv[Array, Array, Array]):
+class AtariBatch(zoo.BatchedEnv):
     """The emulators run on all cores. They can neither draw nor go back in time."""
 
     Settings = AtariSettings
@@ -51,23 +50,15 @@ class AtariBatch(VectorEnv[Array, Array, Array]):
             use_fire_reset=False,
             num_threads=_threads(num_envs),
         )
-        self.num_envs = num_envs
-        self.single_observation_space = env.single_observation_space
-        self.single_action_space = env.single_action_space
-        self.observation_space, self.action_space = env.observation_space, env.action_space
-        self.metadata = metadata_of(given) | {"autoreset_mode": AutoresetMode.SAME_STEP}
+        spaces = env.single_observation_space, env.single_action_space
+        super().__init__(num_envs, spaces, metadata_of(given))
         self._scores, self._lives = np.zeros(num_envs), np.zeros(num_envs, np.int64)
         self._all = np.ones(num_envs, bool)
 
-    def reset(
-        self, *, seed: int | Sequence[int | None] | None = None, options: Info | None = None
-    ) -> tuple[Array, Info]:
-        which = np.asarray((options or {}).get("reset_mask", self._all), bool)
-        seeds = range(seed, seed + self.num_envs) if isinstance(seed, int | np.integer) else seed
-        known = [-1 if s is None else s % 2**31 for s in seeds or [None] * self.num_envs]
-        observations, info = self._env.reset(
-            seed=np.array(known)[which], options={"reset_mask": which}
-        )
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Array, Info]:
+        which, seeds = self.to_reset(seed, options)
+        known = [seeds[i] % 2**31 if i in seeds else -1 for i in np.flatnonzero(which).tolist()]
+        observations, info = self._env.reset(seed=np.array(known), options={"reset_mask": which})
         self._scores[which] = 0
         return observations, self._info(info["lives"], ~self._all)
 
@@ -79,12 +70,8 @@ class AtariBatch(VectorEnv[Array, Array, Array]):
         self._scores += raw
         ended, finished = terminated | truncated, {}
         if ended.any():
-            final = np.empty(self.num_envs, object)
-            for index in np.flatnonzero(ended):
-                final[index] = theirs["final_obs"][index]
-            results = {"raw_return": self._scores.copy(), "_raw_return": ended}
-            finished = {"final_obs": final, "final_info": results}
-            finished |= {"_final_obs": ended, "_final_info": ended}
+            last = theirs["final_obs"][ended]
+            finished = self.final_info(ended, last, raw_return=self._scores.copy())
             self._scores[ended] = 0
         info = self._info(theirs["lives"], (theirs["lives"] < self._lives) & ~ended)
         rewards = (raw.clip(-1, 1) if self.settings.clip_rewards else raw).astype(np.float64)

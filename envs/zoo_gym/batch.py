@@ -7,10 +7,9 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Discrete
-from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
+import zoo
 from zoo_gym import dynamics
 from zoo_gym.bridge import Maker
 
@@ -18,7 +17,7 @@ Array = NDArray[Any]
 Info = dict[str, Any]
 
 
-class Batch(VectorEnv[Array, Array, Array]):
+class Batch(zoo.BatchedEnv):
     """Plays the same episodes as `SyncVectorEnv` with same-step autoreset, but for rounding."""
 
     id: ClassVar[str]
@@ -30,24 +29,18 @@ class Batch(VectorEnv[Array, Array, Array]):
         made: Any = Maker(gymnasium.spec(self.id))(**settings)
         spec, first = made.spec, made.unwrapped
         self._envs = [copy(first) for _ in range(num_envs)]  # none has a generator yet
-        self.num_envs, self.render_mode = num_envs, first.render_mode
-        self.single_observation_space = first.observation_space
-        self.single_action_space = first.action_space
-        self.observation_space = batch_space(first.observation_space, num_envs)
-        self.action_space = batch_space(first.action_space, num_envs)
-        self.metadata = {**first.metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
+        spaces = first.observation_space, first.action_space
+        super().__init__(num_envs, spaces, first.metadata, first.render_mode)
         self._option = float(getattr(first, self.option)) if self.option else 0.0
         self._limit = spec.max_episode_steps or np.inf
         self._states = np.zeros((num_envs, first.observation_space.shape[0] - self.angles))
         self._steps = np.zeros(num_envs, np.int64)
 
-    def reset(
-        self, *, seed: int | Sequence[int | None] | None = None, options: Info | None = None
-    ) -> tuple[Array, Info]:
-        seeds = range(seed, seed + self.num_envs) if isinstance(seed, int | np.integer) else seed
-        options = dict(options or {})
-        for index in np.flatnonzero(options.pop("reset_mask", np.ones(self.num_envs))).tolist():
-            self._restart(index, None if seeds is None else seeds[index], options or None)
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Array, Info]:
+        which, seeds = self.to_reset(seed, options)
+        others = {key: value for key, value in (options or {}).items() if key != "reset_mask"}
+        for index in np.flatnonzero(which).tolist():
+            self._restart(index, seeds.get(index), others or None)
         return self._observe(), {}
 
     def _restart(self, index: int, seed: int | None = None, options: Info | None = None) -> None:
@@ -61,11 +54,9 @@ class Batch(VectorEnv[Array, Array, Array]):
         ended, observations = terminated | truncated, self._observe()
         if not (indices := ended.nonzero()[0].tolist()):
             return observations, rewards, terminated, truncated, {}
-        final = np.empty(self.num_envs, object)
         for index in indices:
-            final[index] = observations[index]
             self._restart(index)
-        info = {"final_obs": final, "_final_obs": ended, "final_info": {}, "_final_info": ended}
+        info = self.final_info(ended, observations[indices])
         return self._observe(), rewards, terminated, truncated, info
 
     def _checked(self, actions: Array) -> Array:

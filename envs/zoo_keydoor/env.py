@@ -5,9 +5,8 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space
 
+import zoo
 from zoo_keydoor.grids import Array, Grids
 from zoo_keydoor.rules import MOVES
 from zoo_keydoor.settings import KeyDoorSettings
@@ -68,30 +67,22 @@ class KeyDoor(gymnasium.Env[Array, Any]):
         return self._heading
 
 
-class KeyDoorBatch(VectorEnv[Array, Array, Array]):
+class KeyDoorBatch(zoo.BatchedEnv):
     """Plays the same games as `SyncVectorEnv` over `KeyDoor` with same-step autoreset."""
 
     def __init__(self, num_envs: int, render_mode: str | None = None, **settings: Any) -> None:
         self.grids = Grids(num_envs, KeyDoorSettings(**settings))
-        self.num_envs, self.render_mode = num_envs, render_mode
-        self.single_observation_space, self.single_action_space = self.grids.spaces()
-        self.observation_space = batch_space(self.single_observation_space, num_envs)
-        self.action_space = batch_space(self.single_action_space, num_envs)
-        self.metadata = {**METADATA, "autoreset_mode": AutoresetMode.SAME_STEP}
+        super().__init__(num_envs, self.grids.spaces(), METADATA, render_mode)
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Array, Info]:
-        self.grids.restart((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
+        self.grids.restart(self.to_reset(seed, options)[0])
         return self.grids.observe(), {}
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
         rewards, ended, won = self.grids.step(actions)
         info: Info = {}
         if ended.any():
-            final, last = np.empty(self.num_envs, object), self.grids.observe()
-            for index in np.flatnonzero(ended):
-                final[index] = last[index]
-            info = {"final_obs": final, "final_info": {"win": won, "_win": ended}}
-            info |= {f"_{name}": ended for name in info}
+            info = self.final_info(ended, self.grids.observe()[ended], win=won)
             self.grids.restart(ended)
         return self.grids.observe(), rewards, ended, np.zeros_like(ended), info
 

@@ -5,10 +5,9 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
+import zoo
 from zoo_snake.boards import Boards
 from zoo_snake.mirror import mirror_of
 from zoo_snake.rules import DOWN, LEFT, RIGHT, UP, relative_action
@@ -82,28 +81,19 @@ class Snake(gymnasium.Env[Array, Any]):
         return int(relative_action(heading, direction)) if self.boards.relative else direction
 
 
-class SnakeBatch(VectorEnv[Array, Array, Array]):
+class SnakeBatch(zoo.BatchedEnv):
     """Plays the same games as `SyncVectorEnv` over `Snake` with same-step autoreset."""
 
     def __init__(self, num_envs: int, render_mode: str | None = None, **settings: Any) -> None:
         self.boards = Boards(num_envs, SnakeSettings(**settings))
-        self.num_envs, self.render_mode = num_envs, render_mode
-        self.single_observation_space, self.single_action_space = self.boards.spaces()
-        self.observation_space = batch_space(self.single_observation_space, num_envs)
-        self.action_space = batch_space(self.single_action_space, num_envs)
-        self.metadata = {**METADATA, "autoreset_mode": AutoresetMode.SAME_STEP}
+        super().__init__(num_envs, self.boards.spaces(), METADATA, render_mode)
         self.mirror = mirror_of(self.boards.settings)
         self._all = np.ones(num_envs, bool)
 
-    def reset(
-        self, *, seed: int | Sequence[int | None] | None = None, options: Info | None = None
-    ) -> tuple[Array, Info]:
-        seeds = range(seed, seed + self.num_envs) if isinstance(seed, int | np.integer) else seed
-        which = np.asarray((options or {}).get("reset_mask", self._all), bool)
-        pairs = zip(which, [None] * self.num_envs if seeds is None else seeds, strict=True)
-        for index, (chosen, own_seed) in enumerate(pairs):
-            if chosen and own_seed is not None:
-                self.boards.seed(index, own_seed)
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Array, Info]:
+        which, seeds = self.to_reset(seed, options)
+        for index, own in seeds.items():
+            self.boards.seed(index, own)
         self.boards.restart(which)
         return self.boards.observe(), self._lengths()
 
@@ -115,20 +105,12 @@ class SnakeBatch(VectorEnv[Array, Array, Array]):
 
     def _restart(self, ended: Array, observations: Array) -> Info:
         """Replace the ended games and their `observations`, and report how they ended."""
-        indices, final = ended.nonzero()[0], np.empty(self.num_envs, object)
-        for index, observation in zip(indices.tolist(), observations[indices], strict=True):
-            final[index] = observation
-        length, won, steps = self.boards.results()
-        results = {"length": length, "_length": ended, "win": won, "_win": ended}
-        results |= {"steps_to_win": steps, "_steps_to_win": won}
+        indices, (length, won, steps) = ended.nonzero()[0], self.boards.results()
+        results = {"length": length, "win": won, "steps_to_win": steps, "_steps_to_win": won}
+        info = self.final_info(ended, observations[indices], **results)
         self.boards.restart(ended)
         observations[indices] = self.boards.observe(indices)
-        return {
-            "final_obs": final,
-            "_final_obs": ended,
-            "final_info": results,
-            "_final_info": ended,
-        }
+        return info
 
     def _lengths(self) -> Info:
         return {"length": self.boards.games["length"].astype(np.int64), "_length": self._all}

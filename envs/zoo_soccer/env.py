@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
-from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 from pettingzoo import ParallelEnv
 
+import zoo
 from zoo_soccer.pitches import Pitches, nearest_moves
 from zoo_soccer.rules import GOAL_REWARD
 from zoo_soccer.settings import SoccerSettings
@@ -102,26 +101,18 @@ class Soccer(ParallelEnv):  # type: ignore[misc]
         return nearest_moves(action[None])[0] if self.pitches.discrete else action
 
 
-class SoccerBatch(VectorEnv[Any, Any, Array]):
+class SoccerBatch(zoo.BatchedEnv):
     """Observations and actions are pairs of batches. Rewards and infos are the first player's."""
 
     def __init__(self, num_envs: int, render_mode: str | None = None, **settings: Any) -> None:
         self.pitches = Pitches(num_envs, SoccerSettings(**settings))
-        self.num_envs, self.render_mode = num_envs, render_mode
-        pairs = (spaces.Tuple([space, space]) for space in self.pitches.spaces())
-        self.single_observation_space, self.single_action_space = pairs
-        self.observation_space = batch_space(self.single_observation_space, num_envs)
-        self.action_space = batch_space(self.single_action_space, num_envs)
-        self.metadata = {**METADATA, "players": 2, "autoreset_mode": AutoresetMode.SAME_STEP}
+        pairs = [spaces.Tuple([space, space]) for space in self.pitches.spaces()]
+        super().__init__(num_envs, pairs, {**METADATA, "players": 2}, render_mode)
 
-    def reset(
-        self, *, seed: int | Sequence[int | None] | None = None, options: Info | None = None
-    ) -> tuple[Any, Info]:
-        seeds = range(seed, seed + self.num_envs) if isinstance(seed, int | np.integer) else seed
-        which = np.asarray((options or {}).get("reset_mask", [True] * self.num_envs), bool)
-        for index, own_seed in enumerate(() if seeds is None else seeds):
-            if which[index] and own_seed is not None:
-                self.pitches.seed(index, own_seed)
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
+        which, seeds = self.to_reset(seed, options)
+        for index, own in seeds.items():
+            self.pitches.seed(index, own)
         self.pitches.kick_off(which)
         return tuple(self.pitches.observe()), {}
 
@@ -130,12 +121,8 @@ class SoccerBatch(VectorEnv[Any, Any, Array]):
         observations, terminated = self.pitches.observe(), goals != 0
         info: Info = {}
         if (ended := terminated | truncated).any():
-            final, results = np.empty(self.num_envs, object), _outcomes(goals)
-            for index in ended.nonzero()[0].tolist():
-                final[index] = observations[0, index], observations[1, index]
-            results |= {f"_{name}": ended for name in results}
-            info = {"final_obs": final, "final_info": results}
-            info |= {f"_{name}": ended for name in info}
+            last = zip(*observations[:, ended], strict=True)
+            info = self.final_info(ended, last, **_outcomes(goals))
             self.pitches.kick_off(ended)
             observations = self.pitches.observe()
         return tuple(observations), rewards[0], terminated, truncated, info

@@ -12,6 +12,8 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from zoo.nn import Bounds
+
 Array = NDArray[Any]
 
 
@@ -60,30 +62,15 @@ class Gaussian(nn.Module):
 
     def __init__(self, space: spaces.Box) -> None:
         super().__init__()
-        self.space, self.size = space, math.prod(space.shape)
+        self.size, bounds = math.prod(space.shape), Bounds(space)
+        self.for_env, self.from_env = bounds.for_env, bounds.from_env
         self.log_std = nn.Parameter(torch.zeros(self.size))
-        # Some envs write "unbounded" as the largest float.
-        bounded = (np.abs(space.low.astype(float)) < 1e30) & (
-            np.abs(space.high.astype(float)) < 1e30
-        )
-        low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
-        self._centre, self._reach = low / 2 + high / 2, high / 2 - low / 2
 
     def choose(self, outputs: Array, rng: np.random.Generator | None) -> Array:
         if rng is None:
             return outputs
         std = np.exp(self.log_std.detach().cpu().numpy())
         return np.asarray(outputs + std * rng.standard_normal(outputs.shape, np.float32))
-
-    def for_env(self, choices: Array) -> Array:
-        actions = self._centre + self._reach * choices.reshape(len(choices), *self.space.shape)
-        if not np.issubdtype(self.space.dtype, np.floating):
-            actions = actions.round()
-        return np.asarray(actions.clip(self.space.low, self.space.high), self.space.dtype)
-
-    def from_env(self, actions: Array) -> Array:
-        choices = (actions - self._centre) / np.where(self._reach, self._reach, 1)
-        return np.reshape(choices, (len(actions), -1))
 
     def score(self, outputs: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's log-probability and entropy, both from before the clipping."""

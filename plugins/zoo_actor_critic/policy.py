@@ -1,34 +1,23 @@
 """The network that the actor-critic agents train, and the policy that acts with it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import torch
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
-from pydantic import Field
 from torch import Tensor, nn
 
 import zoo
-from zoo.nn import Features, Inputs
+from zoo.nn import Features, Inputs, Layers
 from zoo_actor_critic.distributions import distribution_for
 
 
-class Architecture(zoo.Settings):
-    """The settings that a weights file records."""
-
-    network: str = "auto"
-    """A name from `zoo list networks`, or auto to choose by the observation's shape."""
-    hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field([64, 64], max_length=16)
-    """The width of each dense layer."""
-    activation: Literal["relu", "tanh", "silu"] = "tanh"
-    """What follows each dense layer."""
+class Architecture(Layers, defaults={"activation": "tanh"}):
     shared_trunk: bool = False
     """Whether actor and critic share all but their last layers."""
-    normalize_observations: bool = False
-    """Whether vector inputs are standardised by running statistics, which the weights keep."""
     normalize_pictures: bool = False
-    """The same for each pixel of a picture, which takes away a background that never moves."""
+    """Whether each pixel is standardised too, which takes away a background that never moves."""
     mirror: Literal["off", "canonical", "augment"] = "off"
     """How the env's symmetry is used: the network sees one side alone, or episodes of either."""
 

@@ -12,11 +12,7 @@ from zoo_actor_critic.a2c import A2C
 from zoo_actor_critic.settings import A2CSettings
 
 
-class PPOSettings(A2CSettings):
-    n_steps: zoo.Count = Field(128, ge=1, le=65_536)
-    """Steps of each env in one rollout."""
-    normalize_advantage: bool = True
-    """Whether each batch's advantages are standardised."""
+class PPOSettings(A2CSettings, defaults={"n_steps": 128, "normalize_advantage": True}):
     n_epochs: int = Field(4, ge=1)
     """Passes over each rollout."""
     batch_size: zoo.Count = Field(256, ge=1)

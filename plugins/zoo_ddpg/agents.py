@@ -1,7 +1,6 @@
 """Deep deterministic policy gradient (Lillicrap et al., 2016), and TD3 (Fujimoto et al., 2018)."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from typing import Any, ClassVar
 
 import gymnasium
@@ -10,7 +9,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 import zoo
-from zoo.nn import Descent, require_memory
+from zoo.nn import Bounds, Descent, Target, require_memory
 from zoo_ddpg.explorer import Explorer
 from zoo_ddpg.policy import Architecture, DDPGPolicy, Parts
 from zoo_ddpg.returns import NEXT, Rows
@@ -38,13 +37,11 @@ class DDPG(zoo.Agent):
         self.policy = DDPGPolicy(env.single_observation_space, env.single_action_space, **config)
         self.policy.inputs.to(setup.device)
         networks = self.policy.networks.to(setup.device)
-        self.targets = deepcopy(networks).requires_grad_(False)
+        self.targets = Target(networks)
         actor_rate = settings.learning_rate
         critic_rate = settings.critic_learning_rate or actor_rate
         self.actor_descent = Descent((networks.actor.parameters(), actor_rate))
         self.critic_descent = Descent((networks.critics.parameters(), critic_rate))
-        self._lagging: list[Tensor] = list(self.targets.parameters())
-        self._leading: list[Tensor] = list(networks.parameters())
         self.explorer = Explorer(setup, settings)
         seen = sum(part[0].nbytes for part in self.policy.inputs.tensors(env.observation).values())
         size, row = settings.buffer_size, 2 * seen + 4 * spaces.flatdim(env.single_action_space) + 8
@@ -66,13 +63,13 @@ class DDPG(zoo.Agent):
 
     def update(self, batch: Rows, progress: float) -> dict[str, Tensor]:
         settings, networks = self.settings, self.policy.networks
-        if not self.updates:  # by now the run has loaded any weights that it starts from
-            self.targets.load_state_dict(networks.state_dict())
+        if not self.updates:
+            self.targets.catch_up()
         self.updates += 1
         share = 1 - progress if settings.schedule == "linear" else 1
         inputs = self.policy.inputs(batch)
 
-        errors = networks.values(inputs, batch["choices"]) - self.returns(batch)
+        errors = networks.values(inputs, batch["choices"]) - self.returns(batch)[:, None]
         critic_loss = (self._importance(batch, errors, progress) * errors.square()).mean()
         self.critic_descent.step(critic_loss, share)
         if self.updates % settings.policy_delay:
@@ -81,8 +78,7 @@ class DDPG(zoo.Agent):
         outputs = networks.actor(inputs)
         value = networks.critics[0](inputs, outputs.tanh()).mean()
         self.actor_descent.step(settings.saturation_coef * outputs.square().mean() - value, share)
-        with torch.no_grad():
-            torch._foreach_lerp_(self._lagging, self._leading, settings.tau)
+        self.targets.follow(settings.tau)
         return {"critic_loss": critic_loss, "value": value}
 
     @torch.no_grad()
@@ -90,12 +86,12 @@ class DDPG(zoo.Agent):
         """reward + discount * min Q'(s', actor'(s') + noise), where the primed nets are targets."""
         settings, inputs = self.settings, self.policy.inputs
         following: Parts = inputs({part: batch[NEXT + part] for part in inputs.shapes})
-        actions = self.targets.actor(following).tanh()
+        actions = self.targets.network.actor(following).tanh()
         if settings.target_policy_noise:
             noise = settings.target_policy_noise * torch.randn_like(actions)
             limit = settings.target_noise_clip
             actions = (actions + noise.clamp(-limit, limit)).clamp(-1, 1)
-        values = self.targets.values(following, actions).amin(0)
+        values = self.targets.network.values(following, actions).amin(1)
         return batch["rewards"] + batch["discounts"] * values
 
     def _importance(self, batch: Rows, errors: Tensor, progress: float) -> Tensor | float:
@@ -103,11 +99,11 @@ class DDPG(zoo.Agent):
         if "chances" not in batch:
             return 1.0
         alpha, beta = self.settings.priority_alpha, self.settings.priority_beta
-        self.buffer.prioritize((errors.detach().abs().mean(0) + 1e-3) ** alpha)
+        self.buffer.prioritize((errors.detach().abs().mean(1) + 1e-3) ** alpha)
         weights: Tensor = (batch["chances"].min() / batch["chances"]) ** (
             beta + (1 - beta) * progress
         )
-        return weights
+        return weights[:, None]
 
     def _augmented(self, batch: Rows) -> Rows:
         """Under `augment`, every other row is mirrored."""
@@ -128,12 +124,7 @@ class DDPG(zoo.Agent):
 
     @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
-        space = env.action_space
-        if not (
-            isinstance(space, spaces.Box) and "float" in str(space.dtype) and space.is_bounded()
-        ):
-            return "it needs continuous actions: a Box of floats with finite bounds"
-        return None
+        return Bounds.objection(env.action_space)
 
 
 class TD3(DDPG):

@@ -66,10 +66,7 @@ class DDPGSettings(Architecture):
         return self
 
 
-class TD3Settings(DDPGSettings):
-    critics: int = Field(2, ge=1, le=16)
-    """How many critics there are. The lowest value sets the target."""
-    policy_delay: int = Field(2, ge=1)
-    """Updates of the critics for each one of the actor and the targets."""
-    target_policy_noise: float = Field(0.2, ge=0)
-    """The deviation of the noise that smooths the target's action."""
+class TD3Settings(
+    DDPGSettings, defaults={"critics": 2, "policy_delay": 2, "target_policy_noise": 0.2}
+):
+    pass

@@ -1,6 +1,5 @@
 """candidates.json, which lists a folder's finished fits and its candidates."""
 
-import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -9,7 +8,7 @@ from filelock import FileLock
 from pydantic import BaseModel, Field
 
 import zoo
-from zoo.commands import replacing
+from zoo.commands import read_toml, replacing
 from zoo_offline.names import slug
 
 NAME, FORMAT = "candidates.json", 1
@@ -32,12 +31,7 @@ class Fit(BaseModel):
     def config(self, folder: Path) -> dict[str, Any]:
         """The tables of its run's config.toml, or none if `folder` lacks that run."""
         file = folder / self.run / "config.toml"
-        try:
-            return tomllib.loads(file.read_text(encoding="utf-8-sig")) if file.is_file() else {}
-        except ValueError as error:
-            raise zoo.ZooError(
-                f"{file} is damaged: {error}. Mend it, or delete its run."
-            ) from error
+        return read_toml(file) if file.is_file() else {}
 
     def described(self) -> dict[str, Any]:
         return {"behavior": self.behavior, "dataset_id": self.id, "algorithm": self.algorithm}

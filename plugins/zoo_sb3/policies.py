@@ -20,16 +20,14 @@ import zoo
 from zoo_sb3.spaces import channels_first, channels_first_space, parts, suits_cnn
 
 ACTIVATIONS = {"relu": torch.nn.ReLU, "tanh": torch.nn.Tanh, "silu": torch.nn.SiLU}
-Widths = Annotated[list[Annotated[int, Field(ge=1, le=8192)]], Field(max_length=16)]
-Activation = Literal["relu", "tanh", "silu"]
 
 
 class Architecture(zoo.Settings):
     """The settings that a weights file records."""
 
-    hidden: Widths = Field([64, 64])
+    hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field([64, 64], max_length=16)
     """The width of each dense layer: SB3's net_arch."""
-    activation: Activation = "relu"
+    activation: Literal["relu", "tanh", "silu"] = "relu"
     """What follows each dense layer."""
     normalize_observations: bool = False
     """Whether VecNormalize standardises vectors. The weights keep its statistics."""

@@ -5,21 +5,15 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 import zoo
-from zoo_sb3.policies import Activation, Architecture, Widths
+from zoo_sb3.policies import Architecture
 
-Rate = Annotated[float, Field(gt=0, description="The learning rate at the start.")]
-Layers = Annotated[Widths, Field(description="The width of each dense layer: SB3's net_arch.")]
-Rollout = Annotated[zoo.Count, Field(ge=1, description="Steps of each env in one rollout.")]
-Batch = Annotated[zoo.Count, Field(ge=1, description="Rows in each gradient step.")]
-Lambda = Annotated[float, Field(ge=0, le=1, description="How far advantages trust rewards.")]
-Standardise = Annotated[bool, Field(description="Whether a batch's advantages are standardised.")]
 Norm = Annotated[float, Field(gt=0, description="Longer gradients are scaled down to this norm.")]
-Tau = Annotated[float, Field(gt=0, le=1, description="How far a target moves in one update.")]
-Frequency = Annotated[zoo.Count, Field(ge=1, description="Steps of each env between updates.")]
+Batch = Annotated[zoo.Count, Field(ge=1, description="Rows in each gradient step.")]
 
 
 class Shared(Architecture):
-    learning_rate: Rate = 1e-3
+    learning_rate: float = Field(1e-3, gt=0)
+    """The learning rate at the start."""
     schedule: Literal["constant", "linear"] = "constant"
     """Whether the learning rate falls to 0 over the step budget."""
     gamma: float = Field(0.99, ge=0, le=1)
@@ -28,8 +22,13 @@ class Shared(Architecture):
     """Whether VecNormalize scales the rewards."""
 
 
-class OnPolicy(Shared):
-    activation: Annotated[Activation, Field(description="What follows each dense layer.")] = "tanh"
+class OnPolicy(Shared, defaults={"activation": "tanh"}):
+    n_steps: zoo.Count = Field(5, ge=1)
+    """Steps of each env in one rollout."""
+    gae_lambda: float = Field(1.0, ge=0, le=1)
+    """How far advantages trust rewards."""
+    normalize_advantage: bool = False
+    """Whether a batch's advantages are standardised."""
     ent_coef: float = Field(0.0, ge=0)
     """The weight of the entropy bonus."""
     vf_coef: float = Field(0.5, ge=0)
@@ -37,20 +36,20 @@ class OnPolicy(Shared):
     max_grad_norm: Norm = 0.5
 
 
-class A2C(OnPolicy):
-    learning_rate: Rate = 7e-4
-    n_steps: Rollout = 5
-    gae_lambda: Lambda = 1.0
-    normalize_advantage: Standardise = False
+class A2C(OnPolicy, defaults={"learning_rate": 7e-4}):
     use_rms_prop: bool = True
     """Whether the optimiser is RMSprop, and not Adam."""
 
 
-class PPO(OnPolicy):
-    learning_rate: Rate = 3e-4
-    n_steps: Rollout = 2048
-    gae_lambda: Lambda = 0.95
-    normalize_advantage: Standardise = True
+class PPO(
+    OnPolicy,
+    defaults={
+        "learning_rate": 3e-4,
+        "n_steps": 2048,
+        "gae_lambda": 0.95,
+        "normalize_advantage": True,
+    },
+):
     batch_size: Batch = 64
     n_epochs: int = Field(10, ge=1)
     """Passes over each rollout."""
@@ -68,19 +67,19 @@ class OffPolicy(Shared):
     learning_starts: zoo.Count = Field(100, ge=0)
     """Steps of random actions before the first update."""
     batch_size: Batch = 256
-    tau: Tau = 0.005
-    train_freq: Frequency = 1
+    tau: float = Field(0.005, gt=0, le=1)
+    """How far a target moves in one update."""
+    train_freq: zoo.Count = Field(1, ge=1)
+    """Steps of each env between updates."""
     gradient_steps: int = Field(1, ge=-1)
     """Gradient steps in each update, or -1 for one per env step."""
     n_steps: int = Field(1, ge=1)
     """Rewards that are summed before the critic takes over."""
 
 
-class DQN(OffPolicy):
-    learning_rate: Rate = 1e-4
-    batch_size: Batch = 32
-    tau: Tau = 1.0
-    train_freq: Frequency = 4
+class DQN(
+    OffPolicy, defaults={"learning_rate": 1e-4, "batch_size": 32, "tau": 1.0, "train_freq": 4}
+):
     max_grad_norm: Norm = 10.0
     target_update_interval: zoo.Count = Field(10_000, ge=1)
     """Env steps between updates of the target network."""
@@ -92,8 +91,7 @@ class DQN(OffPolicy):
     """The chance of a random action at the end."""
 
 
-class DDPG(OffPolicy):
-    hidden: Layers = Field([400, 300])
+class DDPG(OffPolicy, defaults={"hidden": [400, 300]}):
     noise_std: float = Field(0.1, ge=0)
     """The deviation of Gaussian action noise, where the bounds are -1 and 1."""
 
@@ -107,9 +105,7 @@ class TD3(DDPG):
     """The limit of that noise."""
 
 
-class SAC(OffPolicy):
-    hidden: Layers = Field([256, 256])
-    learning_rate: Rate = 3e-4
+class SAC(OffPolicy, defaults={"hidden": [256, 256], "learning_rate": 3e-4}):
     ent_coef: Annotated[float, Field(ge=0)] | Literal["auto"] = "auto"
     """The weight of the entropy bonus, or auto to learn it."""
     target_entropy: float | Literal["auto"] = "auto"

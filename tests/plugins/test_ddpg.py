@@ -74,7 +74,7 @@ def test_nothing_comes_out_before_n_steps():
 
 def test_td3s_target_takes_the_lower_critic():
     agent = agent_on(Dial, "td3")
-    for critic, value in zip(agent.targets.critics, (8, 4), strict=True):
+    for critic, value in zip(agent.targets.network.critics, (8, 4), strict=True):
         torch.nn.init.zeros_(critic.head.weight)
         torch.nn.init.constant_(critic.head.bias, value)
     batch = {"next vector": torch.ones(2, 1), "rewards": torch.tensor([1.0, 2])}
@@ -83,7 +83,7 @@ def test_td3s_target_takes_the_lower_critic():
 
 def test_td3_moves_actor_and_targets_on_every_other_update_and_targets_by_tau():
     agent = agent_on(Dial, "td3", learning_starts=0, tau=0.25, learning_rate=0.1)
-    actor, target = (nets.actor[1].bias for nets in (agent.policy.networks, agent.targets))
+    actor, target = (nets.actor[1].bias for nets in (agent.policy.networks, agent.targets.network))
     agent.iterate(0)
     assert (actor.item(), target.item()) == (0, 0)
     agent.iterate(0)
@@ -93,9 +93,9 @@ def test_td3_moves_actor_and_targets_on_every_other_update_and_targets_by_tau():
 
 def test_importance_weights_by_hand():
     agent = agent_on(Dial, priority_beta=0.5)
-    batch, errors = {"chances": torch.tensor([0.1, 0.4])}, torch.ones(1, 2)
-    assert agent._importance(batch, errors, 0).tolist() == [1, 0.5]
-    assert agent._importance(batch, errors, 1).tolist() == [1, 0.25]
+    batch, errors = {"chances": torch.tensor([0.1, 0.4])}, torch.ones(2, 1)
+    assert agent._importance(batch, errors, 0).tolist() == [[1], [0.5]]
+    assert agent._importance(batch, errors, 1).tolist() == [[1], [0.25]]
 
 
 def test_the_drift_returns_to_its_mean_and_restarts_with_the_episode():

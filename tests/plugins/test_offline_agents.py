@@ -31,7 +31,7 @@ def agent_with(name, q, **settings):
     logits = [math.log(p) for p in (0.65, 0.2, 0.15)]
     for network, row in (
         (agent.policy.q, q),
-        (agent.target, [10, 20, 30]),
+        (agent.target.network, [10, 20, 30]),
         (agent.policy.clone, logits),
     ):
         if network:

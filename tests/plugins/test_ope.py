@@ -167,7 +167,7 @@ def test_estimates_from_the_episodes_of_the_fit_get_a_warning():
     config.write_text(config.read_text(), encoding="utf-8-sig", newline="\r\n")
     assert warned("d")
     config.write_text("[about")
-    with pytest.raises(zoo.ZooError, match=r"config\.toml is damaged"):
+    with pytest.raises(zoo.ZooError, match=r"config\.toml is not valid TOML"):
         warned("d")
     shutil.rmtree("c/random/0/fits")
     assert not warned("d")

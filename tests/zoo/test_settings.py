@@ -2,9 +2,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from pydantic import Field
 
 import zoo
-from zoo.settings import parse_count, parse_duration, parse_value
+from zoo.settings import parse_count, parse_duration, parse_value, validate
 from zoo.storage.files import read_toml
 from zoo.training.machine import torch_tuned
 
@@ -119,3 +120,19 @@ def test_a_wrong_value_is_named_before_a_run_is_made(command, env, setting, mess
 def test_the_settings_of_another_pairing_say_where_they_are_from(command, small_run):
     message = command("train", "a2c", "CartPole-v1", "--config", small_run / "config.toml", code=2)
     assert "from a run of a2c on snake" in message
+
+
+def test_a_subclass_changes_a_default_and_keeps_its_limits_and_its_help():
+    class Base(zoo.Settings):
+        rate: float = Field(0.1, gt=0)
+        """How far to step."""
+
+    class Bold(Base, defaults={"rate": 0.5}):
+        pass
+
+    class Heir(Bold):
+        pass
+
+    assert (Base().rate, Bold().rate, Heir().rate) == (0.1, 0.5, 0.5)
+    with pytest.raises(zoo.ZooError, match=r"rate \(How far to step\) cannot be 0"):
+        validate(Heir, {"rate": 0})

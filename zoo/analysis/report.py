@@ -13,7 +13,7 @@ from zoo.analysis.numbers import table
 from zoo.analysis.trials import UNITS, Trial, differing, methods
 from zoo.errors import ZooError, suggest
 from zoo.settings import Settings, several, validate
-from zoo.show.figures import save
+from zoo.storage.figures import save_figure
 from zoo.storage.files import StrPath, slug, user_path, write_csv
 
 log = logging.getLogger("zoo")
@@ -88,4 +88,4 @@ def _write(
     figure = draw(analysis, numbers, f"{env}: {analysis.title}{', per interval' * apart}", unit)
     stem = f"{slug(env)}-{name}{'-per-interval' * apart}"
     write_csv(numbers, csv := out / f"{stem}.csv")
-    return [save(figure, out / f"{stem}.png"), save(figure, out / f"{stem}.pdf"), csv]
+    return [save_figure(figure, out / f"{stem}.png"), save_figure(figure, out / f"{stem}.pdf"), csv]

@@ -15,9 +15,9 @@ from zoo.policies.base import Policy
 from zoo.policies.evaluation import bounded, play_episodes
 from zoo.policies.loading import Foreign, label, opponent
 from zoo.settings import Count, Seed, Settings, env_section, validate
-from zoo.show.figures import check_name
 from zoo.show.heat_map import heat_map
-from zoo.storage.files import StrPath, user_path
+from zoo.storage.figures import figure_path
+from zoo.storage.files import StrPath
 
 
 class Options(Settings):
@@ -41,8 +41,7 @@ def tournament(
     The env has its default settings under `settings`. A heat map is drawn to `out`, if given.
     """
     options = validate(Options, {"episodes": episodes, "seed": seed})
-    if out is not None:
-        check_name(user_path(out))
+    plot = None if out is None else figure_path(out)
     recipe, _ = bounded(Recipe.of(env, env_section(settings)), None)
     players = _players(recipe, weights, Foreign(trust_pickle))
 
@@ -75,7 +74,7 @@ def tournament(
         "wins": wins[np.ix_(order, order)].tolist(),
         "draws": draws[np.ix_(order, order)].tolist(),
     }
-    return result | {"plot": None if out is None else str(heat_map(result, user_path(out)))}
+    return result | {"plot": plot and str(heat_map(result, plot))}
 
 
 def _players(recipe: Recipe, weights: Sequence[StrPath | Policy], foreign: Foreign) -> list[Policy]:

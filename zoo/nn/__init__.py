@@ -1,8 +1,20 @@
-"""Torch parts for agents: flat features from any supported observation, and gradient steps."""
+"""Torch parts for agents: from any supported observation to outputs, and gradient steps."""
 
+from zoo.nn.bounds import Bounds
 from zoo.nn.descent import Descent
 from zoo.nn.features import Features
 from zoo.nn.inputs import Inputs, RunningMoments
 from zoo.nn.memory import require_memory
+from zoo.nn.networks import Layers, Network, Target
 
-__all__ = ["Descent", "Features", "Inputs", "RunningMoments", "require_memory"]
+__all__ = [
+    "Bounds",
+    "Descent",
+    "Features",
+    "Inputs",
+    "Layers",
+    "Network",
+    "RunningMoments",
+    "Target",
+    "require_memory",
+]

@@ -15,8 +15,8 @@ from zoo.errors import ZooError, suggest
 from zoo.games.joint import OUTCOMES
 from zoo.games.pool import COPY
 from zoo.settings import several
-from zoo.show.figures import check_name, save
-from zoo.storage.files import StrPath, user_path
+from zoo.storage.figures import figure_path, save_figure
+from zoo.storage.files import StrPath
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,7 +43,7 @@ def plot(
     """
     from matplotlib.figure import Figure  # a bare Figure needs no backend and no display
 
-    check_name(path := user_path(out))
+    path = figure_path(out)
     if (column := AXES.get(x.casefold())) is None:
         raise ZooError(f"The x axis cannot be '{x}'. {suggest('', AXES)}")
     records = [Record.read(folder) for folder in find(runs)]
@@ -73,7 +73,7 @@ def plot(
             axes = _panel(figure, grid[down, half * columns : (half + 1) * columns], title, column)
             _opponents(axes, group.records[0].series["opponents"], measure, column)
     _legend(figure, groups, palette)
-    return save(figure, path)
+    return save_figure(figure, path)
 
 
 def _layout(

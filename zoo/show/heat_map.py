@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo.show.figures import save
+from zoo.storage.figures import save_figure
 
 LONGEST = 32  # characters of a name, from its end
 
@@ -40,4 +40,4 @@ def heat_map(result: Mapping[str, Any], path: Path) -> Path:
     )
     axes.spines[:].set_visible(False)
     figure.colorbar(image, shrink=0.7, label="the row's share of the points")
-    return save(figure, path)
+    return save_figure(figure, path)

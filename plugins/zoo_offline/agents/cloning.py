@@ -4,18 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
-from gymnasium import Space, spaces
+from gymnasium import spaces
 from torch.nn import functional
 
 import zoo
-from zoo.nn import Descent
-from zoo_offline.agents.networks import Architecture
-from zoo_offline.agents.policies import Clone
+from zoo.nn import Bounds, Descent
+from zoo_offline.agents.policies import Architecture, Clone
 from zoo_offline.agents.transitions import OfflineSettings, Transitions
-
-
-def is_continuous(space: Space[Any]) -> bool:
-    return isinstance(space, spaces.Box) and "float" in str(space.dtype) and space.is_bounded()
 
 
 class BC(zoo.Agent):
@@ -42,6 +37,6 @@ class BC(zoo.Agent):
 
     @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
-        if isinstance(env.action_space, spaces.Discrete) or is_continuous(env.action_space):
+        if isinstance(env.action_space, spaces.Discrete) or not Bounds.objection(env.action_space):
             return None
         return "it needs Discrete actions, or a Box of floats with finite bounds"

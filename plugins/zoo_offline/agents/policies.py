@@ -1,6 +1,7 @@
 """The policies of the offline agents."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,14 @@ from scipy.special import softmax
 from torch import Tensor, nn
 
 import zoo
-from zoo.nn import Inputs
-from zoo_offline.agents.networks import Architecture, Network, Parts
+from zoo.nn import Bounds, Inputs, Layers, Network
 
 Array = NDArray[Any]
+Parts = Mapping[str, Tensor]
+
+
+class Architecture(Layers, defaults={"normalize_observations": True}):
+    pass
 
 
 class Clone(zoo.Policy):
@@ -48,15 +53,9 @@ class Clone(zoo.Policy):
     def act(self, observations: Any, deterministic: bool) -> Array:
         outputs, space = self._outputs(observations), self.action_space
         if isinstance(space, spaces.Box):
-            centre, reach = centre_and_reach(space)
-            actions = centre + reach * np.tanh(outputs).reshape(-1, *space.shape)
-            return np.asarray(actions.clip(space.low, space.high), space.dtype)
+            return Bounds(space).for_env(np.tanh(outputs))
         noise = 0 if deterministic else self.rng.gumbel(size=outputs.shape)
         return np.asarray((outputs + noise).argmax(1) + getattr(space, "start", 0), space.dtype)
-
-
-def centre_and_reach(space: spaces.Box) -> tuple[Array, Array]:
-    return space.low / 2 + space.high / 2, space.high / 2 - space.low / 2
 
 
 class QValues(zoo.Policy):

@@ -4,7 +4,6 @@ Discrete BCQ (Fujimoto et al., 2019) rules those out, and CQL (Kumar et al., 202
 """
 
 from collections.abc import Mapping
-from copy import deepcopy
 from typing import Any
 
 import gymnasium
@@ -15,9 +14,8 @@ from torch import Tensor
 from torch.nn import functional
 
 import zoo
-from zoo.nn import Descent
-from zoo_offline.agents.networks import Architecture, follow
-from zoo_offline.agents.policies import QValues
+from zoo.nn import Descent, Target
+from zoo_offline.agents.policies import Architecture, QValues
 from zoo_offline.agents.transitions import Batch, Transitions, ValueSettings
 
 
@@ -32,11 +30,12 @@ class DoubleDQN(zoo.Agent):
         self.transitions = Transitions(setup, self.policy.inputs, settings.batch_size)
         networks = torch.nn.ModuleList(filter(None, (self.policy.q, self.policy.clone)))
         self.descent = Descent((networks.to(setup.device).parameters(), settings.learning_rate))
-        self.target = deepcopy(self.policy.q).requires_grad_(False)
+        self.target = Target(self.policy.q)
 
     def iterate(self, progress: float) -> Mapping[str, float]:
-        # At the first update the target catches up with any weights that the run started from.
-        follow(self.target, self.policy.q, self.settings.tau if progress else 1)
+        if not progress:
+            self.target.catch_up()
+        self.target.follow(self.settings.tau)
         batch = self.transitions.sample()
         values = self.policy.q(batch.inputs)
         logged = values.gather(1, batch.choices[:, None])[:, 0]
@@ -49,7 +48,7 @@ class DoubleDQN(zoo.Agent):
     def returns(self, batch: Batch) -> Tensor:
         """r + gamma * Q'(s', the action that the policy takes there)"""
         best = self.policy.allowed_values(batch.following).argmax(1, keepdim=True)
-        ahead: Tensor = self.target(batch.following).gather(1, best)[:, 0]
+        ahead: Tensor = self.target.network(batch.following).gather(1, best)[:, 0]
         return batch.rewards + self.settings.gamma * batch.continues * ahead
 
     def caution(self, batch: Batch, values: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """TD3+BC (Fujimoto and Gu, 2021): TD3 whose actor also clones the logged actions."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from typing import Any
 
 import gymnasium
@@ -11,10 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import zoo
-from zoo.nn import Descent
-from zoo_offline.agents.cloning import is_continuous
-from zoo_offline.agents.networks import Architecture, follow
-from zoo_offline.agents.policies import Clone
+from zoo.nn import Bounds, Descent, Target
+from zoo_offline.agents.policies import Architecture, Clone
 from zoo_offline.agents.transitions import Batch, Transitions, ValueSettings
 
 
@@ -45,15 +42,14 @@ class TD3BC(zoo.Agent):
         shape = settings.model_dump(include=set(Architecture.model_fields)) | {"critic": True}
         self.policy = policy = Clone(env.single_observation_space, env.single_action_space, **shape)
         self.transitions = Transitions(setup, policy.inputs, settings.batch_size)
-        self.networks = nn.ModuleList([policy.actor, *policy.critics]).to(setup.device)
-        self.targets = deepcopy(self.networks).requires_grad_(False)
+        self.targets = Target(nn.ModuleList([policy.actor, *policy.critics]).to(setup.device))
         self.actor_descent = Descent((policy.actor.parameters(), settings.learning_rate))
         self.critic_descent = Descent((policy.critics.parameters(), settings.learning_rate))
 
     def iterate(self, progress: float) -> Mapping[str, float]:
         policy, settings, batch = self.policy, self.settings, self.transitions.sample()
-        if not progress:  # by now the run has loaded any weights that it starts from
-            follow(self.targets, self.networks, 1)
+        if not progress:
+            self.targets.catch_up()
         values = torch.cat([critic(batch.inputs, batch.choices) for critic in policy.critics], 1)
         critic_loss = (values - self.returns(batch)[:, None]).square().mean()
         self.critic_descent.step(critic_loss, 1 - progress)
@@ -63,13 +59,13 @@ class TD3BC(zoo.Agent):
             self.actor_descent.step(
                 actor_loss(own, actions, batch.choices, settings.alpha), 1 - progress
             )
-            follow(self.targets, self.networks, settings.tau)
+            self.targets.follow(settings.tau)
         return {"critic_loss": critic_loss.item(), "value": values.mean().item()}
 
     @torch.no_grad()
     def returns(self, batch: Batch) -> Tensor:
         """r + gamma * min Q'(s', actor'(s') + noise), where the primed networks are targets."""
-        (actor, *critics), settings = self.targets, self.settings
+        (actor, *critics), settings = self.targets.network, self.settings
         noise = settings.target_policy_noise * torch.randn_like(batch.choices)
         noise = noise.clamp(-settings.target_noise_clip, settings.target_noise_clip)
         actions = (actor(batch.following).tanh() + noise).clamp(-1, 1)
@@ -78,6 +74,4 @@ class TD3BC(zoo.Agent):
 
     @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
-        if is_continuous(env.action_space):
-            return None
-        return "it needs continuous actions: a Box of floats with finite bounds"
+        return Bounds.objection(env.action_space)

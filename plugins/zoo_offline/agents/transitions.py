@@ -9,9 +9,8 @@ from pydantic import Field
 from torch import Tensor
 
 import zoo
-from zoo.nn import Inputs
-from zoo_offline.agents.networks import Architecture, Parts
-from zoo_offline.agents.policies import centre_and_reach
+from zoo.nn import Bounds, Inputs
+from zoo_offline.agents.policies import Architecture, Parts
 
 CHUNK = 512  # the most rows that a normaliser takes in whole
 
@@ -62,9 +61,7 @@ class Transitions:
         data, space = self._data, self._data.action_space
         steps = self._rng.integers(len(data), size=self._size)
         if isinstance(space, spaces.Box):
-            centre, reach = centre_and_reach(space)
-            scaled = (data.actions[steps] - centre) / np.where(reach, reach, 1)
-            choices = scaled.clip(-1, 1).reshape(len(steps), -1).astype(np.float32)
+            choices = Bounds(space).from_env(data.actions[steps]).clip(-1, 1).astype(np.float32)
         else:
             choices = data.actions[steps].astype(np.int64) - getattr(space, "start", 0)
         rows = data.rows[steps]

@@ -4,16 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import zoo
-from zoo.commands import replacing
+from zoo.commands import save_figure
 from zoo_offline.evaluation.estimators import NAMES
-
-FORMATS = ".png", ".pdf", ".svg"
-
-
-def check_name(path: Path) -> None:
-    if path.suffix.lower() not in FORMATS:
-        raise zoo.ZooError(f"Cannot draw {path}. Name a file that ends in {', '.join(FORMATS)}.")
 
 
 def labels(rows: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -49,6 +41,4 @@ def draw(result: Mapping[str, Any], path: Path) -> Path:
     figure.supxlabel(
         f"return over {result['horizon']} steps, with gamma {result['gamma']:g}", fontsize="medium"
     )
-    with replacing(path) as partial:
-        figure.savefig(partial, dpi=120)
-    return path
+    return save_figure(figure, path)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 import zoo
-from zoo.nn import Descent, Inputs
-from zoo_offline.agents.networks import Architecture, Network, follow
+from zoo.nn import Descent, Inputs, Layers, Network, Target
 from zoo_offline.agents.transitions import measure
 
 Array = NDArray[Any]
@@ -55,24 +53,24 @@ class FittedQ:
         self._plans = in_chunks(plan, rows)  # for each observation, probabilities or draws
         size = spaces.flatdim(space)
         outputs, extra = (size, 2) if self._listed else (1, 2 + size)
-        self._network = Network(self._inputs.shapes, outputs, Architecture(hidden=[64, 64]), extra)
+        self._network = Network(self._inputs.shapes, outputs, Layers(hidden=[64, 64]), extra)
         torch.nn.init.constant_(self._network.head.bias, data.rewards.mean() / self._unit)
 
     def fit(self, updates: int, rng: np.random.Generator) -> None:
-        data, target = self._data, deepcopy(self._network).requires_grad_(False)
+        data, target = self._data, Target(self._network)
         descent = Descent((self._network.parameters(), RATE))
         for update in range(updates):
             steps = rng.integers(len(data), size=BATCH)
             with torch.no_grad():
                 draw = [int(rng.integers(DRAWS))]
-                ahead = self._v(target, data.rows[steps] + 1, data.times[steps] + 1, draw)
+                ahead = self._v(target.network, data.rows[steps] + 1, data.times[steps] + 1, draw)
                 goes_on = torch.as_tensor(~data.terminations[steps])
                 returns = (
                     torch.as_tensor(data.rewards[steps]).float() + self._gamma * goes_on * ahead
                 )
             errors = (self._q(steps) - returns) / self._unit
             descent.step(errors.square().mean(), 1 - update / updates)
-            follow(target, self._network, TAU)
+            target.follow(TAU)
 
     @torch.no_grad()
     def values(self) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 import zoo
-from zoo.commands import several, user_path, validate
+from zoo.commands import figure_path, several, user_path, validate
 from zoo_offline.collecting import StrPath, derived_seed
 from zoo_offline.evaluation import drawing
 from zoo_offline.evaluation.estimators import NAMES, Estimators, Steps, with_intervals
@@ -58,8 +58,7 @@ def ope(
     options, folder = validate(Options, given | {"by": (by or "").upper()}), user_path(candidates)
     if by and options.by not in NAMES:
         raise zoo.ZooError(f"There is no estimator '{by}'. Choose from: {', '.join(NAMES)}.")
-    if out is not None:
-        drawing.check_name(user_path(out))
+    plot = None if out is None else figure_path(out)
     logged, digests = _pooled(data, behavior, dataset_id)
     horizon, entries = int(logged.lengths.max()), Manifest.read(folder).candidates
     if not entries:
@@ -118,7 +117,7 @@ def ope(
         result["estimators"] = {
             n: score([r["estimates"][n]["value"] for r in rows], truths) for n in NAMES
         }
-    return result | {"plot": out and str(drawing.draw(result, user_path(out)))}
+    return result | {"plot": plot and str(drawing.draw(result, plot))}
 
 
 def _pooled(data: Data, behavior: Names, dataset_id: Ids) -> tuple[zoo.Dataset, set[str]]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from zoo.errors import ZooError
-from zoo.storage.files import replacing
+from zoo.storage.files import StrPath, replacing, user_path
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -13,12 +13,15 @@ if TYPE_CHECKING:
 FORMATS = (".png", ".pdf", ".svg")
 
 
-def check_name(path: Path) -> None:
+def figure_path(name: StrPath) -> Path:
+    """Where a user wants a figure, which is to be checked before the work that it shows."""
+    path = user_path(name)
     if path.suffix.lower() not in FORMATS:
         raise ZooError(f"Cannot draw {path}. Name a file that ends in {', '.join(FORMATS)}.")
+    return path
 
 
-def save(figure: "Figure", path: Path) -> Path:
+def save_figure(figure: "Figure", path: Path) -> Path:
     with replacing(path) as partial, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a box in a name says as much
         figure.savefig(partial, dpi=120)

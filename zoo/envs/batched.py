@@ -1,0 +1,55 @@
+"""What every natively batched env has to do, whatever its game."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import NDArray
+
+Mask = NDArray[np.bool_]
+Info = dict[str, Any]
+
+
+class BatchedEnv(VectorEnv[Any, Any, NDArray[Any]]):
+    """A `VectorEnv` with same-step autoreset. Subclasses write `reset` and `step`."""
+
+    def __init__(
+        self,
+        num_envs: int,
+        spaces: Sequence[Space[Any]],
+        metadata: Mapping[str, Any],
+        render_mode: str | None = None,
+    ) -> None:
+        """`spaces` are those of one env's observations and actions."""
+        self.num_envs, self.render_mode = num_envs, render_mode
+        self.single_observation_space, self.single_action_space = spaces
+        self.observation_space, self.action_space = (batch_space(one, num_envs) for one in spaces)
+        self.metadata = {**metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
+
+    def to_reset(self, seed: Any, options: Info | None) -> tuple[Mask, dict[int, int]]:
+        """Which envs these arguments of `reset` are for, and the seeds of those that get one."""
+        which = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs)), bool)
+        if seed is None:
+            return which, {}
+        seeds = range(seed, seed + self.num_envs) if isinstance(seed, int | np.integer) else seed
+        pairs = enumerate(zip(which, seeds, strict=True))
+        return which, {i: own for i, (chosen, own) in pairs if chosen and own is not None}
+
+    def final_info(self, ended: Mask, last: Any, **results: NDArray[Any]) -> Info:
+        """The entries of a step's info that tell of the episodes that it `ended`.
+
+        `last` yields their last observations in turn, and each result has a value for every env.
+        """
+        final = np.empty(self.num_envs, object)
+        for index, observation in zip(ended.nonzero()[0].tolist(), last, strict=True):
+            final[index] = observation
+        results = {f"_{name}": ended for name in results if name[0] != "_"} | results
+        return {
+            "final_obs": final,
+            "_final_obs": ended,
+            "final_info": results,
+            "_final_info": ended,
+        }

@@ -1,0 +1,80 @@
+"""The settings that give a network its shape, and the networks that value-based agents share."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from zoo.nn.features import Features
+from zoo.nn.inputs import VECTOR
+from zoo.settings import Settings
+
+M = TypeVar("M", bound=nn.Module)
+
+
+class Layers(Settings):
+    """Settings that a weights file records, as its network is built from them."""
+
+    network: str = "auto"
+    """A name from `zoo list networks`, or auto to choose by the observation's shape."""
+    hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field([64, 64], max_length=16)
+    """The width of each dense layer."""
+    activation: Literal["relu", "tanh", "silu"] = "relu"
+    """What follows each dense layer."""
+    normalize_observations: bool = False
+    """Whether vector inputs are standardised by the statistics of all that it learned from."""
+
+
+class Network(nn.Module):
+    """From what `Inputs` gives, and `extra` more numbers such as an action, to `outputs`.
+
+    Those numbers join a vector at the input, and a picture after the convolutions. The outputs
+    start near 0, as in Lillicrap et al. (2016).
+    """
+
+    def __init__(
+        self, shapes: Mapping[str, tuple[int, ...]], outputs: int, layers: Layers, extra: int = 0
+    ) -> None:
+        super().__init__()
+        name, dense = layers.network, (layers.hidden, layers.activation)
+        self.encoder = None if extra and set(shapes) == {VECTOR} else Features(shapes, name, *dense)
+        width = self.encoder.size if self.encoder else shapes[VECTOR][0]
+        joint = {VECTOR: (width + extra,)}
+        self.trunk = Features(joint, "mlp" if self.encoder else name, *dense) if extra else None
+        self.head = nn.Linear(self.trunk.size if self.trunk else width, outputs)
+        nn.init.uniform_(self.head.weight, -3e-3, 3e-3)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, inputs: Mapping[str, Tensor], *extra: Tensor) -> Tensor:
+        features = self.encoder(inputs) if self.encoder else inputs[VECTOR]
+        if self.trunk:
+            features = self.trunk({VECTOR: torch.cat([features, *extra], 1)})
+        outputs: Tensor = self.head(features)
+        return outputs
+
+
+class Target(Generic[M]):
+    """Its `network` is a copy that trails the one that learns. Checkpoints hold it."""
+
+    def __init__(self, leader: M) -> None:
+        self._leader, self.network = leader, deepcopy(leader).requires_grad_(False)
+        self._lagging: list[Tensor] = list(self.network.parameters())
+        self._leading: list[Tensor] = list(leader.parameters())
+
+    @torch.no_grad()
+    def follow(self, share: float) -> None:
+        """Move that share of the way to the leader."""
+        torch._foreach_lerp_(self._lagging, self._leading, share)
+
+    def catch_up(self) -> None:
+        """For the first update: by then a run has loaded any weights that it starts from."""
+        self.load_state_dict(self._leader.state_dict())
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.network.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.network.load_state_dict(state)
