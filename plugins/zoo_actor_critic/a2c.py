@@ -50,7 +50,7 @@ class A2C(zoo.Agent):
         return envs
 
     def iterate(self, progress: float) -> Mapping[str, float]:
-        rollout = self.collect(self.policy.network)
+        rollout = self.collect(self.policy.network, progress)
         return self.learn(rollout.rows, (rollout.outputs, rollout.values), progress)
 
     def learn(

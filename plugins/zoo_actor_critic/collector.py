@@ -53,7 +53,7 @@ class Collector(nn.Module):
         self.visits = Visits() if settings.count_bonus else None
         self.view = View(setup, settings.mirror)
 
-    def forward(self, network: ActorCritic, guide: Guide | None = None) -> Rollout:
+    def forward(self, network: ActorCritic, progress: float, guide: Guide | None = None) -> Rollout:
         env, distribution, length = self.env, network.distribution, self.settings.n_steps
         rewards, bonuses, final_values = np.zeros((3, length, env.num_envs), np.float32)
         ended = np.empty((length, env.num_envs), bool)
@@ -88,7 +88,7 @@ class Collector(nn.Module):
         all_values = network.values(seen, features)  # one large pass is quicker than many small
         own = all_values.numpy(force=True).reshape(rewards.shape)
         next_values = np.where(ended, final_values, np.vstack([own[1:], _values(network, parts)]))
-        rewards[rewards < 0] *= self.settings.loss_aversion
+        rewards[rewards < 0] *= self._loss_aversion(progress)
         rewards += self.settings.sign_bonus * np.sign(rewards)
         if self.reward_scale:
             rewards = self.reward_scale(rewards, ended)
@@ -100,6 +100,11 @@ class Collector(nn.Module):
         }
         rows = {name: torch.from_numpy(a).to(all_values.device) for name, a in arrays.items()}
         return Rollout(rows | seen, torch.cat(outputs), all_values, rewards, ended, next_values)
+
+    def _loss_aversion(self, progress: float) -> float:
+        """It grows by equal factors in equal times."""
+        first, last = self.settings.loss_aversion, self.settings.loss_aversion_final
+        return first if last is None else float(first ** (1 - progress) * last**progress)
 
     def _advantages(self, rewards: Array, values: Array, next_values: Array, ended: Array) -> Array:
         gamma = self.settings.gamma

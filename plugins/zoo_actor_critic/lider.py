@@ -57,7 +57,7 @@ class LiDER(SIL):
         return envs - refreshers
 
     def iterate(self, progress: float) -> Mapping[str, float]:
-        rollout = self.collect(self.policy.network, self.refresher)
+        rollout = self.collect(self.policy.network, progress, self.refresher)
         envs = self.setup.env.num_envs
 
         def acted(rows: Tensor) -> Tensor:

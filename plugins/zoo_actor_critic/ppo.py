@@ -36,7 +36,7 @@ class PPO(A2C):
     def iterate(self, progress: float) -> Mapping[str, float]:
         network, settings = self.policy.network, self.settings
         with torch.no_grad():
-            rollout = self.collect(network)
+            rollout = self.collect(network, progress)
             rows = rollout.rows
             rows["log_probs"], _ = network.distribution.score(rollout.outputs, rows["choices"])
         self.buffer.add(rows)

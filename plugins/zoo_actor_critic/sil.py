@@ -84,7 +84,7 @@ class SIL(A2C):
         self.counters = Counters(refreshing=self.needs_snapshots)
 
     def iterate(self, progress: float) -> Mapping[str, float]:
-        rollout = self.collect(self.policy.network)
+        rollout = self.collect(self.policy.network, progress)
         figures = self.learn(rollout.rows, (rollout.outputs, rollout.values), progress)
         for episode in self.episodes.add(rollout):
             self.remember(episode)

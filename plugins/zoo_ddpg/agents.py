@@ -10,9 +10,9 @@ from torch import Tensor
 
 import zoo
 from zoo.nn import Bounds, Descent, Target, require_memory
-from zoo_ddpg.explorer import Explorer
+from zoo_ddpg.explorer import Explorer, Rows
 from zoo_ddpg.policy import Architecture, DDPGPolicy, Parts
-from zoo_ddpg.returns import NEXT, Rows
+from zoo_ddpg.returns import NEXT
 from zoo_ddpg.settings import DDPGSettings, TD3Settings
 
 
@@ -69,8 +69,8 @@ class DDPG(zoo.Agent):
         share = 1 - progress if settings.schedule == "linear" else 1
         inputs = self.policy.inputs(batch)
 
-        errors = networks.values(inputs, batch["choices"]) - self.returns(batch)[:, None]
-        critic_loss = (self._importance(batch, errors, progress) * errors.square()).mean()
+        values = networks.values(inputs, batch["choices"])
+        critic_loss = self._squared_error(batch, values, self.returns(batch)[:, None], progress)
         self.critic_descent.step(critic_loss, share)
         if self.updates % settings.policy_delay:
             return {"critic_loss": critic_loss}
@@ -92,12 +92,18 @@ class DDPG(zoo.Agent):
             limit = settings.target_noise_clip
             actions = (actions + noise.clamp(-limit, limit)).clamp(-1, 1)
         values = self.targets.network.values(following, actions).amin(1)
-        return batch["rewards"] + batch["discounts"] * values
+        return batch["rewards"].addcmul(batch["discounts"], values)
 
-    def _importance(self, batch: Rows, errors: Tensor, progress: float) -> Tensor | float:
-        """Tell a prioritised buffer the errors, and weigh down the rows that it favoured."""
+    def _squared_error(
+        self, batch: Rows, values: Tensor, returns: Tensor, progress: float
+    ) -> Tensor:
         if "chances" not in batch:
-            return 1.0
+            return torch.nn.functional.mse_loss(values, returns.expand_as(values))
+        errors = values - returns
+        return (self._importance(batch, errors, progress) * errors.square()).mean()
+
+    def _importance(self, batch: Rows, errors: Tensor, progress: float) -> Tensor:
+        """Tell a prioritised buffer the errors, and weigh down the rows that it favoured."""
         alpha, beta = self.settings.priority_alpha, self.settings.priority_beta
         self.buffer.prioritize((errors.detach().abs().mean(1) + 1e-3) ** alpha)
         weights: Tensor = (batch["chances"].min() / batch["chances"]) ** (

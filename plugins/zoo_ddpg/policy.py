@@ -66,7 +66,7 @@ class DDPGPolicy(zoo.Policy):
         if self.canonical:
             flips = self.canonical.flips(observations)
             observations = self.canonical.observations(observations, flips)
-        return self.inputs.tensors(observations, next(self.networks.parameters()).device), flips
+        return self.inputs.tensors(observations), flips
 
     @torch.no_grad()
     def choose(self, parts: Parts) -> Array:
@@ -80,7 +80,8 @@ class DDPGPolicy(zoo.Policy):
 
     def act(self, observations: Any, deterministic: bool) -> Array:
         parts, flips = self.masked(observations)
-        choices = self.choose(parts)
+        device = next(self.networks.parameters()).device
+        choices = self.choose({name: part.to(device) for name, part in parts.items()})
         if not deterministic:
             choices = choices + JITTER * self.rng.standard_normal(choices.shape)
         return self.for_env(choices, flips)

@@ -3,10 +3,10 @@
 from collections import deque
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
-Rows = dict[str, Tensor]
+Arrays = dict[str, NDArray[Any]]
 NEXT = "next "  # begins the names of the columns that hold where a step led
 
 
@@ -20,10 +20,10 @@ class NStep:
     """
 
     def __init__(self, n: int, gamma: float) -> None:
-        self._gamma = gamma
-        self._window: deque[Rows] = deque(maxlen=n)
+        self._gamma = np.float32(gamma)
+        self._window: deque[Arrays] = deque(maxlen=n)
 
-    def push(self, step: Rows) -> Rows | None:
+    def push(self, step: Arrays) -> Arrays | None:
         self._window.append(step)
         if len(self._window) != self._window.maxlen:
             return None
@@ -36,21 +36,20 @@ class NStep:
             further["rewards"] = rows["rewards"] + rows["discounts"] * step["rewards"]
             further["discounts"] = rows["discounts"] * self._gamma * ~step["terminated"]
             for name, column in further.items():
-                rows[name] = column.where(going.view(-1, *[1] * (column.ndim - 1)), rows[name])
+                rows[name] = np.where(
+                    going.reshape(-1, *[1] * (column.ndim - 1)), column, rows[name]
+                )
             going = going & ~step["ended"]
         return rows
 
     def cut(self) -> None:
         """The episodes under way were abandoned, so no transition may reach past them."""
         if self._window:
-            self._window[-1]["ended"] = torch.ones_like(self._window[-1]["ended"])
-
-    def to(self, device: str) -> None:
-        for step in self._window:
-            step.update({name: column.to(device) for name, column in step.items()})
+            self._window[-1]["ended"] = np.ones_like(self._window[-1]["ended"])
 
     def state_dict(self) -> dict[str, Any]:
         return {"window": list(self._window)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._window = deque(state["window"], self._window.maxlen)
+        steps = ({name: np.asarray(c) for name, c in step.items()} for step in state["window"])
+        self._window = deque(steps, self._window.maxlen)

@@ -49,7 +49,7 @@ def test_advantages_match_those_worked_out_by_hand(lam, ended, next_values, expe
 def test_only_a_truncation_bootstraps_and_from_the_true_final_observation(env, returns):
     agent = agent_on(env, hidden=[], n_steps=3, gamma=0.5, gae_lambda=1)
     torch.nn.init.constant_(agent.policy.network.critic.weight, 10)  # V = 10 * the step count
-    rows = agent.collect(agent.policy.network).rows
+    rows = agent.collect(agent.policy.network, 0).rows
     assert rows["vector"].ravel().tolist() == [0, 1, 0]
     assert rows["returns"].tolist() == returns
 
@@ -78,7 +78,7 @@ def test_the_rollouts_forward_pass_gives_the_gradient_of_a_fresh_one(shared):
     agent = agent_on("snake", 8, shared_trunk=shared, normalize_observations=True)
     agent.iterate(0)
     network = agent.policy.network
-    rollout = agent.collect(network)
+    rollout = agent.collect(network, 0)
     rows, forward_pass = rollout.rows, (rollout.outputs, rollout.values)
     reused, fresh = (
         torch.autograd.grad(agent.loss(rows, *one)[0], list(network.parameters()))
@@ -143,17 +143,17 @@ def test_transformed_returns_bootstrap_through_the_inverse_and_have_no_gae():
     agent = agent_on(toys.Clock, hidden=[], n_steps=2, **settings)
     torch.nn.init.zeros_(agent.policy.network.critic.weight)
     torch.nn.init.constant_(agent.policy.network.critic.bias, 2.08)
-    rows = agent.collect(agent.policy.network).rows
+    rows = agent.collect(agent.policy.network, 0).rows
     assert rows["returns"].tolist() == pytest.approx([2.08, 2.08])
     torch.nn.init.zeros_(agent.policy.network.critic.bias)
-    rows = agent.collect(agent.policy.network).rows  # plain returns of 6 and 4
+    rows = agent.collect(agent.policy.network, 0).rows  # plain returns of 6 and 4
     assert rows["advantages"].tolist() == pytest.approx([7**0.5 - 0.94, 5**0.5 - 0.96])
 
 
 def test_the_count_bonus_falls_with_the_root_of_the_visits_and_is_in_no_stored_reward():
     env = partial(toys.Clock, length=2, reward=0.0)
     agent = agent_on(env, n_steps=8, gamma=0, count_bonus=2)
-    rollout = agent.collect(agent.policy.network)
+    rollout = agent.collect(agent.policy.network, 0)
     expected = [2, 0, 2**0.5, 0, 2 / 3**0.5, 0, 1, 0]
     assert rollout.rows["returns"].tolist() == pytest.approx(expected, abs=1e-6)
     assert not rollout.rewards.any()
@@ -172,5 +172,13 @@ def test_each_pixel_is_standardised_and_a_still_one_becomes_zero():
 @pytest.mark.parametrize(("reward", "learned"), [(-2.0, -20), (2.0, 2)])
 def test_loss_aversion_scales_negative_rewards_alone(reward, learned):
     agent = agent_on(partial(toys.Clock, reward=reward), n_steps=2, gamma=0, loss_aversion=10)
-    returns = agent.collect(agent.policy.network).rows["returns"]
+    returns = agent.collect(agent.policy.network, 0).rows["returns"]
     assert returns.tolist() == pytest.approx([learned] * 2)
+
+
+@pytest.mark.parametrize(("progress", "learned"), [(0, -10), (1 / 3, -20), (1, -80)])
+def test_loss_aversion_grows_by_equal_factors(progress, learned):
+    fear = {"loss_aversion": 10, "loss_aversion_final": 80}
+    agent = agent_on(partial(toys.Clock, reward=-1.0), n_steps=1, gamma=0, **fear)
+    returns = agent.collect(agent.policy.network, progress).rows["returns"]
+    assert returns.item() == pytest.approx(learned)

@@ -68,8 +68,8 @@ def test_after_a_resume_without_snapshots_no_transition_spans_two_episodes():
 
 
 def test_nothing_comes_out_before_n_steps():
-    step = {"rewards": torch.ones(1), "terminated": torch.tensor([False])}
-    assert NStep(2, 0.9).push(step | {"ended": torch.tensor([False])}) is None
+    step = {"rewards": np.ones(1), "terminated": np.array([False]), "ended": np.array([False])}
+    assert NStep(2, 0.9).push(step) is None
 
 
 def test_td3s_target_takes_the_lower_critic():

@@ -7,6 +7,7 @@ from torch import Tensor
 
 Groups = list[dict[str, Any]]
 
+ONE = torch.ones(())  # a plain number would be converted anew for each parameter
 MOMENTUM = 0.9
 NARROW = 8  # rows or columns, up to which a layer has too few directions to even out
 QUINTIC = 3.4445, -4.7750, 2.0315  # steep at 0, so that five rounds lift small values to about 1
@@ -29,7 +30,7 @@ class Adam:
             means, squares, steps = (
                 [state[name] for state in states] for name in ("exp_avg", "exp_avg_sq", "step")
             )
-            torch._foreach_add_(steps, 1)
+            torch._foreach_add_(steps, ONE, alpha=1.0)
             torch._fused_adam_(
                 *(used, [p.grad for p in used], means, squares, [], steps),
                 lr=group["lr"],
