@@ -1,7 +1,5 @@
 """How sweeps and reports scale. Prints Markdown tables. Run it on an idle machine."""
 
-import argparse
-import tempfile
 from pathlib import Path
 
 import side_by_side as bench
@@ -42,12 +40,4 @@ def report(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {function.__name__: function for function in (sweep, report)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--out", type=Path, help="a folder in which to keep the runs")
-    options = parser.parse_args()
-    print(bench.machine())
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in options.only:
-            parts[name]((options.out or Path(scratch)) / name)
+    bench.main(__doc__, sweep, report)

@@ -1,7 +1,5 @@
 """SIL and LiDER on MsPacman. Prints Markdown tables. Run `memory` on an idle machine."""
 
-import argparse
-import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -58,12 +56,4 @@ def analyses(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {function.__name__: function for function in (memory, analyses)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--out", type=Path, help="a folder in which to keep runs and figures")
-    options = parser.parse_args()
-    print(bench.machine())
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in options.only:
-            parts[name](options.out or Path(scratch))
+    bench.main(__doc__, memory, analyses)

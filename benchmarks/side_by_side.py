@@ -1,5 +1,6 @@
 """What the benchmarks share: zoo run as a user runs it, and a report of figures and targets."""
 
+import argparse
 import json
 import os
 import platform
@@ -7,6 +8,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -60,3 +62,16 @@ def header(*cells: str) -> None:
     print()
     row(*cells)
     row(*["---"] * len(cells))
+
+
+def main(description: str, *parts: Callable[[Path], None]) -> None:
+    """The command line of a script whose parts each take a folder for their runs."""
+    named = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", nargs="+", choices=named, default=list(named))
+    parser.add_argument("--out", type=Path, help="a folder in which to keep the runs")
+    options = parser.parse_args()
+    print(machine())
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in options.only:
+            named[name]((options.out or Path(scratch)) / name)

@@ -61,12 +61,16 @@ def read(source: Path) -> list[zoo.Dataset]:
 
 def _read_one(folder: Path) -> zoo.Dataset:
     storage = _storage()
+    from zoo_offline.hdf5_limits import require_plain  # by now h5py is known to be there
+
     try:
         metadata = json.loads((folder / METADATA).read_text(encoding="utf-8"))
         if not {"observation_space", "action_space"} <= set(metadata):
             # Minari would find them out by importing whatever its env_spec names.
             raise zoo.ZooError(f"The dataset {folder} does not record its spaces. Save it anew.")
         origin, opened = _origin(metadata, folder), storage.read(folder)
+        if metadata["data_format"] == "hdf5":
+            require_plain(folder / EPISODES)
         episodes = list(opened.get_episodes(range(metadata["total_episodes"])))
         if not episodes:
             raise zoo.ZooError(f"The dataset {folder} is empty. Collect it again.")

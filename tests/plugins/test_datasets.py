@@ -140,6 +140,16 @@ def poke(folder, name, value):
         column.resize(2, axis=0) if value is None else column.__setitem__(1, value)
 
 
+def swap(folder, link=None, **column):
+    """Puts a link, or a column with these options, in place of one episode's rewards."""
+    with h5py.File(folder / "main_data.hdf5", "a") as file:
+        del file["episode_1/rewards"]
+        if link:
+            file["episode_1/rewards"] = link(file)
+        else:
+            file.create_dataset("episode_1/rewards", dtype=float, **column)
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -148,6 +158,10 @@ def poke(folder, name, value):
         (partial(poke, name="infos/log_probability", value=-np.inf), "log-probabilities hold"),
         (partial(poke, name="actions", value=2), "actions lie outside Discrete(2)"),
         (partial(poke, name="actions", value=None), "episode 1 has a column of 2 rows"),
+        (partial(swap, shape=(10**12,), chunks=(8,)), "far more rows than it holds"),
+        (partial(swap, shape=(8,), external=[("notes.txt", 0, 64)]), "stored in another file"),
+        (partial(swap, link=lambda file: h5py.ExternalLink("other.hdf5", "/")), "is a link"),
+        (partial(swap, link=lambda file: file["episode_0/rewards"]), "is a link"),
         (partial(edit, total_episodes=0), "is empty"),
         (partial(edit, total_episodes=4), "is damaged"),
         (partial(edit, zoo={"format": 2}), "newer zoo"),

@@ -8,11 +8,11 @@ from typing import Any
 import click
 
 import zoo
-from zoo.cli.options import Function, compare_option, pairs, reports, set_option
+from zoo.cli.options import compare_option, pairs, reports, set_option, together
 from zoo.cli.text import number, table
 from zoo.settings import parse_values, typed
 
-SHARED = (
+shared_options = together(
     click.option("--out", metavar="DIR", required=True, help="Run again, it carries on there."),
     click.option("--seed", type=int, metavar="S", help="The first seed.  [default: 0]"),
     click.option("--steps", metavar="N", help="The budget of each run."),
@@ -25,12 +25,6 @@ SHARED = (
     click.option("--ray", metavar="ADDRESS", help="Train on this Ray cluster."),
     click.option("--gpus", type=float, metavar="G", help="With --ray, a run's share of a GPU."),
 )
-
-
-def shared_options(command: Function) -> Function:
-    for option in reversed(SHARED):
-        command = option(command)
-    return command
 
 
 def _given(arguments: dict[str, Any]) -> dict[str, Any]:

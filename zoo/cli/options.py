@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
-from functools import wraps
+from functools import reduce, wraps
 from typing import Any
 
 import click
@@ -33,6 +33,11 @@ def pairs(parse: Callable[[str], Any]) -> Function:
         return {key: parse(text) for key, _, text in (pair.partition("=") for pair in given)}
 
     return read
+
+
+def together(*options: Function) -> Function:
+    """Several options as one decorator, in this order."""
+    return lambda command: reduce(lambda inner, option: option(inner), options[::-1], command)
 
 
 debug_option = click.option(

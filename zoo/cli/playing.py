@@ -5,38 +5,44 @@ from typing import Any
 import click
 
 import zoo
-from zoo.cli.options import reports, set_option
+from zoo.cli.options import reports, set_option, together
 from zoo.cli.text import number, table
 from zoo.storage.files import next_free
 
-weights_option = click.option(
-    "--weights",
-    metavar="[W]",
-    is_flag=False,
-    flag_value="",
-    callback=lambda ctx, option, value: value or None,
-    help="A weights file, a run folder, or a name from `zoo list weights`.  "
-    "[default: the best shipped for ENV]",
-)
-opponent_option = click.option(
-    "--opponent",
-    metavar="W",
-    help="Who plays the other side of a two-player game.  [default: its best scripted player]",
-)
-head_option = click.option(
-    "--head", metavar="H", help="Act under one of `zoo list heads`, such as epsilon:0.1."
-)
-mode_option = click.option(
-    "--deterministic/--stochastic",
-    default=None,
-    help="Take the likeliest action, or sample one.  [default: as the weights say]",
-)
-max_steps_option = click.option("--max-steps", metavar="N", help="Cut episodes off after N steps.")
+seed_option = click.option("--seed", type=int, metavar="S", default=0, show_default=True)
 trust_option = click.option(
     "--trust-pickle", is_flag=True, help="Open an SB3 model.zip, and run any code that it holds."
 )
-statistics_option = click.option(
-    "--vec-normalize", metavar="FILE", help="The VecNormalize statistics of that model.zip."
+player_options = together(
+    click.argument("env"),
+    click.option(
+        "--weights",
+        metavar="[W]",
+        is_flag=False,
+        flag_value="",
+        callback=lambda ctx, option, value: value or None,
+        help="A weights file, a run folder, or a name from `zoo list weights`.  "
+        "[default: the best shipped for ENV]",
+    ),
+    click.option(
+        "--opponent",
+        metavar="W",
+        help="Who plays the other side of a two-player game.  [default: its best scripted player]",
+    ),
+    click.option(
+        "--head", metavar="H", help="Act under one of `zoo list heads`, such as epsilon:0.1."
+    ),
+    click.option(
+        "--deterministic/--stochastic",
+        default=None,
+        help="Take the likeliest action, or sample one.  [default: as the weights say]",
+    ),
+    click.option("--max-steps", metavar="N", help="Cut episodes off after N steps."),
+    set_option,
+    trust_option,
+    click.option(
+        "--vec-normalize", metavar="FILE", help="The VecNormalize statistics of that model.zip."
+    ),
 )
 
 
@@ -63,20 +69,12 @@ def _show(result: dict[str, Any]) -> None:
 
 
 @click.command()
-@click.argument("env")
-@weights_option
-@opponent_option
-@head_option
+@player_options
 @click.option("--human", is_flag=True, help="Play it yourself.")
 @click.option("--record", metavar="FILE", help="Write a .gif or an .mp4. This needs no display.")
 @click.option("--episodes", metavar="N", help="[default: until you quit, or 1 in a recording]")
 @click.option("--fps", type=float, metavar="F", help="Steps a second.  [default: the env's own]")
 @click.option("--seed", type=int, metavar="S", help="[default: a new one each time]")
-@mode_option
-@max_steps_option
-@set_option
-@trust_option
-@statistics_option
 @reports(_show)
 def play(**arguments: Any) -> dict[str, Any]:
     """Watch a policy play ENV, or play it yourself.
@@ -88,17 +86,9 @@ def play(**arguments: Any) -> dict[str, Any]:
 
 
 @click.command("eval")
-@click.argument("env")
-@weights_option
-@opponent_option
-@head_option
+@player_options
 @click.option("--episodes", metavar="N", default="100", show_default=True)
-@click.option("--seed", type=int, metavar="S", default=0, show_default=True)
-@mode_option
-@max_steps_option
-@set_option
-@trust_option
-@statistics_option
+@seed_option
 @reports(_show)
 def evaluate(**arguments: Any) -> dict[str, Any]:
     """Score a policy on ENV over many episodes."""
@@ -148,7 +138,7 @@ def _show_tournament(result: dict[str, Any]) -> None:
 @click.argument("env")
 @click.argument("weights", metavar="W...", nargs=-1, required=True)
 @click.option("--episodes", metavar="N", default="200", show_default=True, help="For each pair.")
-@click.option("--seed", type=int, metavar="S", default=0, show_default=True)
+@seed_option
 @click.option("--out", metavar="FILE", help="The heat map.  [default: a new .png in runs/]")
 @set_option
 @trust_option

@@ -180,7 +180,8 @@ def _opponents(axes: "Axes", pool: Mapping[str, Points], measure: str, x: int) -
     axes.set_ylim(-0.03, 1.03)
     axes.set_xlim(left=0)
     if measure == "share" and names:
-        for text in axes.legend(frameon=False, loc="upper right").get_texts():
+        beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+        for text in axes.legend(**beside).get_texts():
             text.set_parse_math(False)
 
 
