@@ -135,3 +135,14 @@ def test_methods_of_unequal_length_share_their_intervals():
     runs = run("a", {400: LIDER}), run("b", {200: SIL}, "sil")
     found = numbers("total-batch-usage", *runs, intervals=4).dropna(subset="mean")
     assert found["steps"].tolist() == [100, 200, 300, 400, 100, 200]
+
+
+def test_it_finds_the_runs_under_a_folder_and_names_a_damaged_log(command):
+    Path("sweep").mkdir()
+    for seed, won in enumerate((2, 4)):
+        run(f"sweep/seed-{seed}", refreshes({10: (won, 8)}))
+    assert numbers("refresh-success", "sweep")[["mean", "trials"]].to_numpy().tolist() == [
+        [37.5, 2]
+    ]
+    Path("sweep/seed-1/metrics.jsonl").write_text('{"steps": 10}\n')
+    assert "metrics.jsonl is damaged" in command("analyze", "sweep", "--out=none", code=2)

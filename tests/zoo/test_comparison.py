@@ -70,6 +70,11 @@ def names(*runs, compare=()):
     return [(g.task, g.method, len(g.records)) for g in grouped(records, compare)]
 
 
+def test_a_run_from_before_a_setting_joins_those_that_leave_it_null():
+    old, new = ("a2c", "snake", {}), ("a2c", "snake", {"agent.novel": None})
+    assert names(old, new) == [("snake", "a2c", 2)]
+
+
 def test_groups_are_named_by_what_differs():
     assert names(
         ("a2c", "snake", {"agent.gamma": 0.9, "run.seed": 0, "run.threads": 1}),

@@ -11,6 +11,7 @@ from zoo.analysis.drawing import draw
 from zoo.analysis.formulas import ANALYSES, RETURN
 from zoo.analysis.numbers import table
 from zoo.analysis.trials import UNITS, Trial, differing, methods
+from zoo.comparison.records import Record, find
 from zoo.errors import ZooError, suggest
 from zoo.settings import Settings, several, validate
 from zoo.storage.figures import save_figure
@@ -32,10 +33,7 @@ def analyze(
     """
     intervals = validate(Options, {"intervals": intervals}).intervals
     names = _chosen(several(only))
-    folders = {folder.resolve(): folder for folder in map(user_path, runs)}.values()
-    trials = [Trial.read(folder) for folder in folders]
-    if not trials:
-        raise ZooError("Give at least one run folder to analyze.")
+    trials = [Trial.of(Record.read(folder)) for folder in find(runs)]
     skipped = {
         str(trial.folder): lacking
         for trial in trials

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from zoo.comparison.groups import brief, split
-from zoo.storage.run_folder import CONFIG, read_metrics
-from zoo.training.config import read_config
+from zoo.comparison.records import STEPS, VALUE, Record
+from zoo.settings import dotted
 
 PREFIX = "count/"
 # The settings that decide what a return means.
@@ -33,20 +33,14 @@ class Trial:
     counters: pd.DataFrame  # running totals, by step
 
     @classmethod
-    def read(cls, folder: Path) -> "Trial":
-        rows = {
-            row["steps"]: {
-                name.removeprefix(PREFIX): total
-                for name, total in row["metrics"].items()
-                if name.startswith(PREFIX)
-            }
-            for row in read_metrics(folder)
-            if row["kind"] == "update"
+    def of(cls, record: Record) -> Self:
+        totals = {
+            name.removeprefix(PREFIX): pd.Series(points[:, VALUE], points[:, STEPS].astype(int))
+            for name, points in record.series.get("update", {}).items()
+            if name.startswith(PREFIX)
         }
-        about, given = read_config(folder / CONFIG)
-        settings = {f"{s}.{key}": v for s in ("agent", "env") for key, v in given[s].items()}
-        counters = pd.DataFrame.from_dict(rows, orient="index", dtype=float)
-        return cls(folder, str(about.get("agent")), str(about.get("env")), settings, counters)
+        settings = dotted({section: record.settings[section] for section in ("agent", "env")})
+        return cls(record.folder, record.agent, record.env, settings, pd.DataFrame(totals))
 
     def at(self, steps: Any) -> pd.DataFrame:
         """The counters at these steps: in a straight line between rows, and NaN after the last."""

@@ -116,5 +116,5 @@ def plot(runs: tuple[str, ...], **options: Any) -> dict[str, Any]:
 @click.option("--intervals", metavar="N", type=int, help="Draw N intervals, not running totals.")
 @reports(lambda result: click.echo(f"Wrote {len(result['files'])} files to {result['out']}"))
 def analyze(runs: tuple[str, ...], **options: Any) -> dict[str, Any]:
-    """Draw how sil and lider runs used their buffers."""
+    """Draw how the sil and lider runs in or under these folders used their buffers."""
     return zoo.analyze(*runs, **options)

@@ -83,7 +83,9 @@ def grouped(records: Sequence[Record], compare: Iterable[str] = ()) -> list[Grou
 
 
 def _identity(record: Record) -> Any:
-    return record.agent, record.env, sorted(x for x in facts(record).items() if x[0] != "preset")
+    """A setting that is null counts as absent, as it is in runs from before the agent had it."""
+    own = {key: v for key, v in facts(record).items() if key != "preset" and v is not None}
+    return record.agent, record.env, sorted(own.items())
 
 
 def _name(head: str, values: Facts, keys: Iterable[str]) -> str:
