@@ -131,6 +131,7 @@ def test_the_plugin_guide_makes_a_package_that_passes_and_learns(pip_install, fi
 def test_the_usage_page_runs():
     names = ran("usage.md")
     assert names["scores"]["episodes"] == 20
+    assert names["scores"]["metrics"]["return"]["mean"] > 400
     assert names["action"] in names["env"].action_space
 
 
@@ -157,7 +158,9 @@ def test_the_pages_on_experiments_run(command, follow):
     assert follow("sweeps.md", "comparing.md", "tuning.md")["status"] == "finished"
     Path("plan.toml").write_text(code("sweeps.md", "toml")[0])
     assert len(command("sweep", "plan.toml", "--out=plan", "--dry-run", "--json")["runs"]) == 40
-    assert [group["seeds"] for group in ran("sweeps.md")["groups"]] == [2, 2]
+    groups = ran("sweeps.md")["groups"]
+    assert [group["seeds"] for group in groups] == [2, 2]
+    assert max(group["mean"] for group in groups) > 400
 
 
 def test_the_agents_page_runs():

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from zoo.policies.rollouts import rollouts
     from zoo.policies.weights import save
     from zoo.protocols import Agent, Buffer, Setup
-    from zoo.settings import Count, Settings
+    from zoo.settings.model import Count, Settings
     from zoo.show.curves import plot
     from zoo.show.playback import play
     from zoo.training.start import resume, train
@@ -97,7 +97,7 @@ _HOMES = {
     "policies.rollouts": ("rollouts",),
     "policies.weights": ("save",),
     "protocols": ("Agent", "Buffer", "Setup"),
-    "settings": ("Count", "Settings"),
+    "settings.model": ("Count", "Settings"),
     "show.curves": ("plot",),
     "show.playback": ("play",),
     "training.start": ("resume", "train"),

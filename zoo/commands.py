@@ -3,7 +3,8 @@
 from zoo.cli.options import reports, set_option
 from zoo.cli.text import number, table
 from zoo.errors import suggest
-from zoo.settings import several, validate
+from zoo.settings.model import validate
+from zoo.settings.parsing import several
 from zoo.storage.figures import figure_path, save_figure
 from zoo.storage.files import read_toml, replacing, user_path
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from zoo.envs.spaces import join, layout, leaves, select
 from zoo.errors import ZooError
 from zoo.plugins.registry import registry
-from zoo.settings import several
+from zoo.settings.parsing import several
 from zoo.storage.files import StrPath, user_path
 
 Array = NDArray[Any]

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 
-from zoo import settings as settings_module
 from zoo.dataset import Dataset
 from zoo.envs.mirror import Mirror
 from zoo.envs.monitor import Monitor
 from zoo.errors import ZooError
 from zoo.policies.base import Policy
+from zoo.settings import model
 from zoo.state import State, Stateful
 
 Rows = dict[str, Any]  # columns by name: tensors with equally many rows
@@ -52,7 +52,7 @@ class Setup:
 class Agent(Stateful, ABC):
     """Learns, one iteration at a time. The core owns the budget, the files and the evaluation."""
 
-    Settings: ClassVar[type[settings_module.Settings]] = settings_module.Settings
+    Settings: ClassVar[type[model.Settings]] = model.Settings
     needs_snapshots: ClassVar[bool] = False
     """Whether it calls `env.snapshots` and `env.branch`. It is refused an env without them."""
     needs_data: ClassVar[bool] = False

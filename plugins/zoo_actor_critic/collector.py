@@ -88,7 +88,8 @@ class Collector(nn.Module):
         all_values = network.values(seen, features)  # one large pass is quicker than many small
         own = all_values.numpy(force=True).reshape(rewards.shape)
         next_values = np.where(ended, final_values, np.vstack([own[1:], _values(network, parts)]))
-        rewards[rewards < 0] *= self._loss_aversion(progress)
+        growth = (self.settings.loss_aversion_growth or 1) ** progress
+        rewards[rewards < 0] *= self.settings.loss_aversion * growth
         rewards += self.settings.sign_bonus * np.sign(rewards)
         if self.reward_scale:
             rewards = self.reward_scale(rewards, ended)
@@ -100,11 +101,6 @@ class Collector(nn.Module):
         }
         rows = {name: torch.from_numpy(a).to(all_values.device) for name, a in arrays.items()}
         return Rollout(rows | seen, torch.cat(outputs), all_values, rewards, ended, next_values)
-
-    def _loss_aversion(self, progress: float) -> float:
-        """It grows by equal factors in equal times."""
-        first, last = self.settings.loss_aversion, self.settings.loss_aversion_final
-        return first if last is None else float(first ** (1 - progress) * last**progress)
 
     def _advantages(self, rewards: Array, values: Array, next_values: Array, ended: Array) -> Array:
         gamma = self.settings.gamma

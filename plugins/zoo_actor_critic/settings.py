@@ -41,8 +41,8 @@ class A2CSettings(Architecture):
     """This times its sign is added to each reward, so that h does not drown the small ones."""
     loss_aversion: float = Field(1.0, ge=0)
     """Negative rewards count this many times in learning, which makes a policy more careful."""
-    loss_aversion_final: float | None = Field(None, gt=0)
-    """What that is to grow to by the end of the budget. Early fear keeps a policy from trying."""
+    loss_aversion_growth: float | None = Field(None, gt=0)
+    """The factor by which loss_aversion grows over the budget, if it is to grow."""
     count_bonus: float = Field(0.0, ge=0)
     """This over the root of an observation's visits is added to on-policy rewards."""
     log_std_init: float = Field(0.0, ge=-10, le=3)

@@ -12,7 +12,9 @@ class CriticSettings(zoo.Settings):
     """The agent that learns from the critic's reward."""
     env_reward_coef: float = Field(0.0, ge=0)
     """How much of the env's own reward is added to the critic's."""
-    critic_hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field([64, 64], min_length=1)
+    critic_hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field(
+        [64, 64], min_length=1, max_length=16
+    )
     """The width of each of the critic's layers. A recurrent critic's first is a GRU."""
     critic_dropout: float = Field(0.0, ge=0, lt=1)
     """The share of the critic's units that each update leaves out. Rewards use them all."""

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,10 @@ from gymnasium import spaces
 
 import zoo
 from zoo.commands import several, user_path
-from zoo_offline.collecting import derived_seed
+from zoo_offline.collecting import StrPath, derived_seed
 from zoo_offline.manifest import Candidate, Fit, Manifest
 from zoo_offline.names import require_distinct, selected, slug
 
-StrPath = str | PathLike[str]
 Data = StrPath | zoo.Dataset | Sequence[StrPath | zoo.Dataset]
 Names = str | Sequence[str]
 Ids = int | Sequence[int]

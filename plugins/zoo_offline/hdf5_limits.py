@@ -1,26 +1,60 @@
 """Refuses an HDF5 file that would read other files, or unpack to far more than it holds."""
 
+import math
+from collections.abc import Iterator, Mapping
+from io import BytesIO
+from itertools import accumulate, chain
 from pathlib import Path
+from typing import Any
 
 import h5py
+from gymnasium import Space, spaces
+from minari.dataset.minari_storage import is_image_space
+from PIL import Image
 
 MOST_PACKED = 1100  # times, which is just beyond what gzip can do
 SPARE_BYTES = 2**24
 
 
-def require_plain(path: Path) -> None:
-    """Raises `ValueError`. HDF5 fills in rows that were never written, at no cost to the file."""
-    left = MOST_PACKED * path.stat().st_size + SPARE_BYTES
-    links: list[tuple[str, object]] = []
+def require_plain(path: Path, encoded: Mapping[str, Space[Any]]) -> None:
+    """Raises `ValueError`. `encoded` has the spaces of the columns that keep pictures as JPEG."""
+    most = MOST_PACKED * path.stat().st_size + SPARE_BYTES
     with h5py.File(path) as file:
-        file.visititems_links(lambda *link: links.append(link))
-        for name, link in links:
-            column = file[name] if isinstance(link, h5py.HardLink) else None
-            if column is None or h5py.h5o.get_info(column.id).rc > 1:
-                raise ValueError(f"{name} is a link")
-            if isinstance(column, h5py.Dataset):
-                if column.external or column.is_virtual:
-                    raise ValueError(f"{name} is stored in another file")
-                left -= column.nbytes
-    if left < 0:
-        raise ValueError("it declares far more rows than it holds")
+        pictures = (
+            size
+            for episode in file.values()
+            for name, space in encoded.items()
+            for size in _picture_bytes(episode[name], space)
+        )
+        if any(total > most for total in accumulate(chain(_column_bytes(file), pictures))):
+            raise ValueError("it declares far more than it holds")
+
+
+def _column_bytes(file: h5py.File) -> Iterator[int]:
+    """HDF5 fills in rows that were never written, at no cost to the file."""
+    links: list[tuple[str, object]] = []
+    file.visititems_links(lambda *link: links.append(link))
+    for name, link in links:
+        column = file[name] if isinstance(link, h5py.HardLink) else None
+        if column is None or h5py.h5o.get_info(column.id).rc > 1:
+            raise ValueError(f"{name} is a link")
+        if isinstance(column, h5py.Dataset):
+            if column.external or column.is_virtual:
+                raise ValueError(f"{name} is stored in another file")
+            yield column.nbytes
+            if column.dtype.kind == "O" and column.ndim:  # rows of any length, which may be shared
+                yield from map(len, column)
+
+
+def _picture_bytes(column: Any, space: Space[Any]) -> Iterator[int]:
+    """By their headers, as Minari decodes a picture before anyone looks at its size."""
+    if isinstance(space, spaces.Dict):
+        for key, part in space.items():
+            yield from _picture_bytes(column[key], part)
+    elif isinstance(space, spaces.Tuple):
+        for index, part in enumerate(space.spaces):
+            yield from _picture_bytes(column[f"_index_{index}"], part)
+    elif is_image_space(space):
+        for row in column[()]:
+            with Image.open(BytesIO(row)) as picture:
+                yield math.prod(picture.size) * len(picture.getbands())

@@ -70,7 +70,8 @@ def _read_one(folder: Path) -> zoo.Dataset:
             raise zoo.ZooError(f"The dataset {folder} does not record its spaces. Save it anew.")
         origin, opened = _origin(metadata, folder), storage.read(folder)
         if metadata["data_format"] == "hdf5":
-            require_plain(folder / EPISODES)
+            given = {"observations": opened.observation_space, "actions": opened.action_space}
+            require_plain(folder / EPISODES, given if metadata.get("jpeg_encoding", True) else {})
         episodes = list(opened.get_episodes(range(metadata["total_episodes"])))
         if not episodes:
             raise zoo.ZooError(f"The dataset {folder} is empty. Collect it again.")

@@ -178,7 +178,7 @@ def test_loss_aversion_scales_negative_rewards_alone(reward, learned):
 
 @pytest.mark.parametrize(("progress", "learned"), [(0, -10), (1 / 3, -20), (1, -80)])
 def test_loss_aversion_grows_by_equal_factors(progress, learned):
-    fear = {"loss_aversion": 10, "loss_aversion_final": 80}
+    fear = {"loss_aversion": 10, "loss_aversion_growth": 8}
     agent = agent_on(partial(toys.Clock, reward=-1.0), n_steps=1, gamma=0, **fear)
     returns = agent.collect(agent.policy.network, progress).rows["returns"]
     assert returns.item() == pytest.approx(learned)

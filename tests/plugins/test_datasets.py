@@ -4,6 +4,7 @@ import shutil
 import sys
 from dataclasses import replace
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 
 import gymnasium
@@ -12,7 +13,10 @@ import minari
 import numpy as np
 import pygame
 import pytest
+from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_storage import MinariStorage
+from PIL import Image
 
 import toys
 import zoo
@@ -158,7 +162,7 @@ def swap(folder, link=None, **column):
         (partial(poke, name="infos/log_probability", value=-np.inf), "log-probabilities hold"),
         (partial(poke, name="actions", value=2), "actions lie outside Discrete(2)"),
         (partial(poke, name="actions", value=None), "episode 1 has a column of 2 rows"),
-        (partial(swap, shape=(10**12,), chunks=(8,)), "far more rows than it holds"),
+        (partial(swap, shape=(10**12,), chunks=(8,)), "far more than it holds"),
         (partial(swap, shape=(8,), external=[("notes.txt", 0, 64)]), "stored in another file"),
         (partial(swap, link=lambda file: h5py.ExternalLink("other.hdf5", "/")), "is a link"),
         (partial(swap, link=lambda file: file["episode_0/rewards"]), "is a link"),
@@ -177,6 +181,25 @@ def test_a_faulty_dataset_is_refused_before_any_training(command, folder, damage
     damage(folder)
     assert message in command("train", "bc", "CartPole-v1", "--data=data", "--out=run", code=2)
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("side", [32, 2000])
+def test_jpeg_pictures_open_unless_they_unpack_to_far_more_than_the_file(side):
+    seen = spaces.Dict(view=spaces.Box(0, 255, (32, 32, 3), np.uint8))
+    storage = MinariStorage.new(Path("data").absolute(), seen, spaces.Discrete(2))
+    steps = {"actions": [0] * 9, "rewards": [0.0] * 9, "terminations": [False] * 9}
+    pictures = {"view": np.zeros((10, 32, 32, 3), np.uint8)}
+    storage.update_episodes([EpisodeBuffer(observations=pictures, truncations=[0] * 9, **steps)])
+    Image.new("RGB", (side, side), "white").save(picture := BytesIO(), "JPEG")
+    with h5py.File("data/main_data.hdf5", "a") as file:
+        del file["episode_0/observations/view"]
+        rows = np.tile(np.frombuffer(picture.getvalue(), np.uint8), (10, 1))
+        file.create_dataset("episode_0/observations/view", data=rows, compression="gzip")
+    if side == 32:
+        assert (zoo.Dataset.read("data")[0].observations["view"] == 255).all()
+    else:
+        with pytest.raises(zoo.ZooError, match="far more than it holds"):
+            zoo.Dataset.read("data")
 
 
 def test_opening_a_dataset_imports_nothing_that_it_names(command, folder):

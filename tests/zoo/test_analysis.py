@@ -146,3 +146,8 @@ def test_it_finds_the_runs_under_a_folder_and_names_a_damaged_log(command):
     ]
     Path("sweep/seed-1/metrics.jsonl").write_text('{"steps": 10}\n')
     assert "metrics.jsonl is damaged" in command("analyze", "sweep", "--out=none", code=2)
+
+
+def test_a_run_from_before_a_setting_is_a_trial_of_the_same_method():
+    runs = run("old", {10: LIDER}), run("new", {10: LIDER}, novel="null")
+    assert numbers("refresh-success", *runs)["trials"].tolist() == [2]

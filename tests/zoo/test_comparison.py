@@ -15,7 +15,7 @@ from zoo.comparison.groups import grouped
 from zoo.comparison.records import Record
 from zoo.comparison.scores import Score
 from zoo.comparison.statistics import improvement, interquartile_mean, mean_curve
-from zoo.settings import sections
+from zoo.settings.sections import sections
 
 
 def strata(*lists):

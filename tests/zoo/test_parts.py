@@ -15,6 +15,7 @@ def test_bounds_scale_finite_axes_and_leave_the_others():
     actions = bounds.for_env(np.array([[0.5, 7, 1, 7]]))
     assert actions.tolist() == [[[3, 1], [3, 7]]]
     assert bounds.from_env(actions).tolist() == [[0.5, 1, 0, 7]]
+    assert "finite bounds" in Bounds.objection(spaces.Box(-3e38, 3e38, (1,)))
 
 
 @pytest.mark.parametrize("shapes", [{"vector": (3,)}, {"grid0": (1, 5, 5), "vector": (3,)}])

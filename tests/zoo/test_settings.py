@@ -5,7 +5,8 @@ import torch
 from pydantic import Field
 
 import zoo
-from zoo.settings import parse_count, parse_duration, parse_value, validate
+from zoo.settings.model import validate
+from zoo.settings.parsing import parse_count, parse_duration, parse_value
 from zoo.storage.files import read_toml
 from zoo.training.machine import torch_tuned
 
@@ -136,3 +137,22 @@ def test_a_subclass_changes_a_default_and_keeps_its_limits_and_its_help():
     assert (Base().rate, Bold().rate, Heir().rate) == (0.1, 0.5, 0.5)
     with pytest.raises(zoo.ZooError, match=r"rate \(How far to step\) cannot be 0"):
         validate(Heir, {"rate": 0})
+
+
+def test_a_changed_default_is_read_and_checked_as_a_given_value_is():
+    class Base(zoo.Settings):
+        size: zoo.Count = Field(default_factory=int, le=10_000)
+
+    class Large(Base, defaults={"size": "10k"}):
+        pass
+
+    class Huge(Base, defaults={"size": "1M"}):
+        pass
+
+    assert Large().size == 10_000
+    with pytest.raises(zoo.ZooError, match="size cannot be"):
+        validate(Huge, {})
+    with pytest.raises(zoo.ZooError, match="Did you mean 'size'"):
+
+        class Misspelt(Base, defaults={"sise": 1}):
+            pass

@@ -11,7 +11,7 @@ import pytest
 import zoo
 from runs import outcome
 from zoo.comparison.scores import Score
-from zoo.settings import parse_values
+from zoo.settings.parsing import parse_values
 
 SMALL = {"env.size": 6, "run.envs": 16, "run.eval_episodes": 4, "run.evaluations": 2}
 FLAGS = [f"--set={key}={value}" for key, value in SMALL.items()]

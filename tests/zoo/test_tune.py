@@ -13,7 +13,7 @@ from zoo.experiments.ranges import Range
 from zoo.experiments.study import opened
 from zoo.experiments.tuning import Subject
 from zoo.plugins.registry import registry
-from zoo.settings import sections
+from zoo.settings.sections import sections
 
 PAID = "--set=env.length=1", "--steps=512", "--set=run.evaluations=2", "--set=run.eval_episodes=1"
 

@@ -13,7 +13,8 @@ from zoo.analysis.numbers import table
 from zoo.analysis.trials import UNITS, Trial, differing, methods
 from zoo.comparison.records import Record, find
 from zoo.errors import ZooError, suggest
-from zoo.settings import Settings, several, validate
+from zoo.settings.model import Settings, validate
+from zoo.settings.parsing import several
 from zoo.storage.figures import save_figure
 from zoo.storage.files import StrPath, slug, user_path, write_csv
 

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from zoo.comparison.groups import brief, split
+from zoo.comparison.groups import brief, identity, split
 from zoo.comparison.records import STEPS, VALUE, Record
-from zoo.settings import dotted
+from zoo.settings.sections import dotted
 
 PREFIX = "count/"
 # The settings that decide what a return means.
@@ -69,7 +69,7 @@ def methods(trials: Sequence[Trial]) -> dict[str, list[Trial]]:
     first = [k for k in apart if k.startswith("env.") and k not in UNITS]
     first += [key for key in UNITS if key in apart][:1]
     named: dict[str, list[Trial]] = {}
-    for group in split(trials, lambda trial: (trial.agent, sorted(trial.settings.items()))):
+    for group in split(trials, lambda trial: (trial.agent, identity(trial.settings))):
         agent, settings = group[0].agent, group[0].settings
         keys = dict.fromkeys(first + differing([t for t in trials if t.agent == agent]))
         shown = [f"{k.partition('.')[2]}={brief(settings[k])}" for k in keys][:MOST_SETTINGS]

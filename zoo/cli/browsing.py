@@ -10,7 +10,7 @@ from zoo.analysis.formulas import ANALYSES
 from zoo.cli.options import compare_option, reports
 from zoo.cli.text import figures, number, table
 from zoo.plugins.listing import KINDS, listing
-from zoo.settings import typed
+from zoo.settings.parsing import typed
 
 OVERVIEW = ("agents", "envs", "buffers", "weights")
 FAMILY = 8

@@ -16,7 +16,7 @@ from zoo.games.joint import is_two_player
 from zoo.plugins.catalog import catalog
 from zoo.plugins.registry import Entry, registry
 from zoo.policies.weights import Weights
-from zoo.settings import SECTIONS, dotted
+from zoo.settings.sections import SECTIONS, dotted
 from zoo.storage import archive, run_folder
 from zoo.storage.files import user_path
 from zoo.storage.spaces import space_from_data

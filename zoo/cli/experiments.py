@@ -10,7 +10,7 @@ import click
 import zoo
 from zoo.cli.options import compare_option, pairs, reports, set_option, together
 from zoo.cli.text import number, table
-from zoo.settings import parse_values, typed
+from zoo.settings.parsing import parse_values, typed
 
 shared_options = together(
     click.option("--out", metavar="DIR", required=True, help="Run again, it carries on there."),

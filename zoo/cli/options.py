@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from zoo.errors import ZooError
-from zoo.settings import parse_value
+from zoo.settings.parsing import parse_value
 
 DEBUG = "zoo.debug"
 Function = Callable[..., Any]

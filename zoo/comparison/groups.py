@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 from zoo.comparison.records import Record
 from zoo.errors import ZooError, suggest
-from zoo.settings import dotted, typed
+from zoo.settings.parsing import typed
+from zoo.settings.sections import dotted
 from zoo.storage.files import fingerprint
 from zoo.training.config import INCIDENTAL
 
@@ -56,7 +57,7 @@ def grouped(records: Sequence[Record], compare: Iterable[str] = ()) -> list[Grou
         if key not in known:
             raise ZooError(f"--compare takes an env setting of these runs. {suggest(key, known)}")
     of_task = known - {*SAME_TASK, *compare}
-    parts = split(records, _identity)
+    parts = split(records, lambda record: (record.agent, record.env, identity(facts(record))))
     firsts = [part[0] for part in parts]
 
     # An agent's name has the same keys on every env, so that a method is known across them.
@@ -82,10 +83,9 @@ def grouped(records: Sequence[Record], compare: Iterable[str] = ()) -> list[Grou
     return [group for on_task in split(groups, lambda group: group.task) for group in on_task]
 
 
-def _identity(record: Record) -> Any:
+def identity(values: Facts) -> list[tuple[str, Any]]:
     """A setting that is null counts as absent, as it is in runs from before the agent had it."""
-    own = {key: v for key, v in facts(record).items() if key != "preset" and v is not None}
-    return record.agent, record.env, sorted(own.items())
+    return sorted((key, v) for key, v in values.items() if key != "preset" and v is not None)
 
 
 def _name(head: str, values: Facts, keys: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.errors import ZooError
-from zoo.settings import Sections, sections
+from zoo.settings.sections import Sections, sections
 from zoo.storage.files import StrPath, user_path
 from zoo.storage.run_folder import CONFIG, METRICS, STUDY, TRIALS, is_run, read_metrics
 from zoo.training.config import read_config

@@ -17,7 +17,9 @@ from zoo.comparison.records import Record, find
 from zoo.comparison.scores import EPISODES, Score
 from zoo.comparison.summary import Row, summarise
 from zoo.errors import ZooError, suggest
-from zoo.settings import Count, Settings, env_section, several, validate
+from zoo.settings.model import Count, Settings, validate
+from zoo.settings.parsing import several
+from zoo.settings.sections import env_section
 from zoo.storage.files import StrPath, replacing, user_path, write_csv
 from zoo.storage.run_folder import BEST, CONFIG
 

@@ -41,8 +41,11 @@ class BatchedEnv(VectorEnv[Any, Any, NDArray[Any]]):
     def final_info(self, ended: Mask, last: Any, **results: NDArray[Any]) -> Info:
         """The entries of a step's info that tell of the episodes that it `ended`.
 
-        `last` yields their last observations in turn, and each result has a value for every env.
+        `last` has one observation for each of those, as `observations[ended]` has for an array.
+        Each result has a value for every env.
         """
+        if isinstance(last, Mapping):
+            raise TypeError("final_info takes a list of observations, and not a dict of batches")
         final = np.empty(self.num_envs, object)
         for index, observation in zip(ended.nonzero()[0].tolist(), last, strict=True):
             final[index] = observation

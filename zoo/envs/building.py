@@ -14,7 +14,7 @@ from zoo.envs.spaces import is_grid, leaves
 from zoo.errors import ZooError, one_line
 from zoo.games.joint import Joint
 from zoo.games.versus import Versus
-from zoo.settings import Count, Settings
+from zoo.settings.model import Count, Settings
 
 if TYPE_CHECKING:
     from zoo.policies.base import Policy

@@ -18,7 +18,7 @@ from zoo.errors import ZooError
 from zoo.games.joint import is_two_player
 from zoo.games.versus import VectorVersus
 from zoo.plugins.registry import Entry, registry
-from zoo.settings import Settings, extended, settings_class, validate
+from zoo.settings.model import Settings, extended, settings_class, validate
 
 if TYPE_CHECKING:
     from zoo.policies.base import Policy

@@ -15,7 +15,8 @@ from zoo.errors import ZooError, require_extra
 from zoo.experiments.board import Board
 from zoo.experiments.jobs import Job
 from zoo.experiments.process import Event, Process
-from zoo.settings import Sections, Settings, sections, validate
+from zoo.settings.model import Settings, validate
+from zoo.settings.sections import Sections, sections
 from zoo.storage import run_folder
 from zoo.training.config import RunSettings, read_config
 from zoo.training.machine import Stop, settle_hardware

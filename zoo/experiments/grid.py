@@ -13,7 +13,9 @@ from zoo.envs.recipe import Recipe
 from zoo.errors import ZooError
 from zoo.experiments.jobs import Job
 from zoo.plugins.registry import registry
-from zoo.settings import Count, Sections, Seed, Settings, dotted, sections, several, typed, validate
+from zoo.settings.model import Count, Seed, Settings, validate
+from zoo.settings.parsing import several, typed
+from zoo.settings.sections import Sections, dotted, sections
 from zoo.storage.files import fingerprint, read_toml, slug, user_path
 from zoo.training.config import INCIDENTAL, from_toml
 from zoo.training.planning import Mismatch, agent_class

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from zoo.comparison.scores import Score
 from zoo.errors import ZooError
-from zoo.settings import Sections, dotted, sections
+from zoo.settings.sections import Sections, dotted, sections
 from zoo.storage import run_folder
 from zoo.training.config import INCIDENTAL, from_toml, read_config
 from zoo.training.start import train

@@ -14,7 +14,7 @@ from optuna.distributions import (
 )
 
 from zoo.errors import ZooError
-from zoo.settings import parse_count, parse_value, parse_values
+from zoo.settings.parsing import parse_count, parse_value, parse_values
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from typing import Any
 from zoo.errors import ZooError
 from zoo.experiments.crew import Resources, crew_for, require_not_a_run
 from zoo.experiments.grid import Request, cells
-from zoo.settings import several, validate
+from zoo.settings.model import validate
+from zoo.settings.parsing import several
 from zoo.storage.files import StrPath, user_path
 from zoo.training.loop import Interrupted
 

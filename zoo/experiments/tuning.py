@@ -14,7 +14,9 @@ from zoo.errors import ZooError, require_extra, suggest
 from zoo.experiments.crew import Crew, Resources, crew_for, require_not_a_run
 from zoo.experiments.jobs import Job
 from zoo.plugins.registry import registry
-from zoo.settings import Sections, Seed, Settings, dotted, sections, several, validate
+from zoo.settings.model import Seed, Settings, validate
+from zoo.settings.parsing import several
+from zoo.settings.sections import Sections, dotted, sections
 from zoo.storage.files import StrPath, replacing, user_path
 from zoo.storage.run_folder import TRIALS
 from zoo.training.config import INCIDENTAL, to_toml

@@ -14,7 +14,8 @@ from zoo.games.ratings import ratings
 from zoo.policies.base import Policy
 from zoo.policies.evaluation import bounded, play_episodes
 from zoo.policies.loading import Foreign, label, opponent
-from zoo.settings import Count, Seed, Settings, env_section, validate
+from zoo.settings.model import Count, Seed, Settings, validate
+from zoo.settings.sections import env_section
 from zoo.show.heat_map import heat_map
 from zoo.storage.figures import figure_path
 from zoo.storage.files import StrPath

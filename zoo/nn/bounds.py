@@ -9,12 +9,16 @@ from numpy.typing import NDArray
 HUGE = 1e30  # some envs write "unbounded" as the largest float
 
 
+def _finite(space: spaces.Box) -> NDArray[np.bool_]:
+    return np.asarray(np.abs(np.array([space.low, space.high], float)).max(0) < HUGE)
+
+
 class Bounds:
     """A choice is a flat action on a scale where the bounds are -1 and 1, if those are finite."""
 
     def __init__(self, space: spaces.Box) -> None:
         self._space = space
-        finite = np.maximum(abs(space.low.astype(float)), abs(space.high.astype(float))) < HUGE
+        finite = _finite(space)
         low, high = np.where(finite, space.low, -1.0), np.where(finite, space.high, 1.0)
         self._centre, self._reach = low / 2 + high / 2, high / 2 - low / 2
 
@@ -32,6 +36,6 @@ class Bounds:
     @staticmethod
     def objection(space: Space[Any]) -> str | None:
         """Why an actor that ends in tanh cannot reach all of this space, if so."""
-        if isinstance(space, spaces.Box) and "float" in str(space.dtype) and space.is_bounded():
+        if isinstance(space, spaces.Box) and "float" in str(space.dtype) and _finite(space).all():
             return None
         return "it needs continuous actions: a Box of floats with finite bounds"

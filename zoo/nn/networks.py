@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from zoo.nn.features import Features
 from zoo.nn.inputs import VECTOR
-from zoo.settings import Settings
+from zoo.settings.model import Settings
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -66,7 +66,7 @@ class Target(Generic[M]):
 
     @torch.no_grad()
     def follow(self, share: float) -> None:
-        """Move that share of the way to the leader."""
+        """Move its parameters that share of the way to the leader's."""
         torch._foreach_lerp_(self._lagging, self._leading, share)
 
     def catch_up(self) -> None:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, PositiveInt
 from zoo.envs.spaces import Family
 from zoo.errors import ZooError, suggest
 from zoo.plugins.registry import log, registry
-from zoo.settings import validate
+from zoo.settings.model import validate
 from zoo.storage.files import CATALOG, read_toml
 
 

@@ -15,7 +15,8 @@ from zoo.policies.base import Policy
 from zoo.policies.heads import Head
 from zoo.policies.loading import Foreign, WeightsLike, label, pair
 from zoo.policies.threads import one_thread
-from zoo.settings import Count, Seed, Settings, env_section, validate
+from zoo.settings.model import Count, Seed, Settings, validate
+from zoo.settings.sections import env_section
 from zoo.storage.files import StrPath
 
 ENDLESS_LIMIT = 10_000  # steps, for an env that might never end an episode

@@ -17,7 +17,8 @@ from zoo.policies.evaluation import Options, bounded, shares
 from zoo.policies.heads import Head, within_bounds
 from zoo.policies.loading import Foreign, WeightsLike, label, pair
 from zoo.policies.threads import one_thread
-from zoo.settings import env_section, validate
+from zoo.settings.model import validate
+from zoo.settings.sections import env_section
 from zoo.storage.files import StrPath
 
 Array = NDArray[Any]

@@ -14,7 +14,7 @@ from zoo.comparison.statistics import mean_curve
 from zoo.errors import ZooError, suggest
 from zoo.games.joint import OUTCOMES
 from zoo.games.pool import COPY
-from zoo.settings import several
+from zoo.settings.parsing import several
 from zoo.storage.figures import figure_path, save_figure
 from zoo.storage.files import StrPath
 

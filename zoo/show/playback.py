@@ -21,7 +21,8 @@ from zoo.policies.heads import Head
 from zoo.policies.loading import Foreign, WeightsLike, label, pair
 from zoo.policies.rollouts import Logbook
 from zoo.policies.threads import one_thread
-from zoo.settings import Count, Seed, Settings, env_section, validate
+from zoo.settings.model import Count, Seed, Settings, validate
+from zoo.settings.sections import env_section
 from zoo.show.game import Game
 from zoo.show.panel import Panel
 from zoo.show.recording import Frame, check_name, recording

@@ -19,7 +19,7 @@ from zoo.policies.base import Policy
 from zoo.policies.rollouts import rollouts
 from zoo.policies.weights import Weights
 from zoo.protocols import Agent
-from zoo.settings import Sections, sections
+from zoo.settings.sections import Sections, sections
 from zoo.testing.findings import (
     Fault,
     Finding,

@@ -9,7 +9,7 @@ from zoo.envs.recipe import EnvLike, Recipe
 from zoo.errors import ZooError, suggest
 from zoo.plugins.catalog import catalog
 from zoo.plugins.registry import Entry, registry
-from zoo.settings import env_section, sections
+from zoo.settings.sections import env_section, sections
 from zoo.testing.findings import Finding, attempt
 
 KINDS = ("agent", "buffer", "env")

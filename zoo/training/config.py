@@ -8,7 +8,9 @@ import tomli_w
 from pydantic import BaseModel, Field
 
 from zoo.errors import ZooError
-from zoo.settings import NULL, Count, Duration, Sections, Seed, Settings, sections
+from zoo.settings.model import Count, Duration, Seed, Settings
+from zoo.settings.parsing import NULL
+from zoo.settings.sections import Sections, sections
 from zoo.storage.archive import FORMAT, check_format
 from zoo.storage.files import read_toml, replacing
 

@@ -22,7 +22,8 @@ from zoo.plugins.registry import Entry, registry
 from zoo.policies.loading import inherit
 from zoo.policies.weights import Weights, versions
 from zoo.protocols import Agent
-from zoo.settings import SECTIONS, Sections, sections, validate
+from zoo.settings.model import validate
+from zoo.settings.sections import SECTIONS, Sections, sections
 from zoo.storage.spaces import space_to_data
 from zoo.training.config import DEFAULT_POOL, NO_POOL, About, Config, RunSettings
 from zoo.training.machine import settle_hardware

@@ -20,7 +20,7 @@ from zoo.policies.evaluation import bounded, play_episodes
 from zoo.policies.loading import check_fit, opponent, stored_opponent
 from zoo.policies.weights import Weights
 from zoo.protocols import Agent, Setup
-from zoo.settings import validate
+from zoo.settings.model import validate
 from zoo.state import State
 from zoo.training.config import NO_POOL, Config
 from zoo.training.curve import Curve, means

@@ -16,7 +16,8 @@ from zoo.nn.memory import no_larger_than
 from zoo.plugins.registry import registry
 from zoo.policies.loading import locate
 from zoo.policies.weights import Weights
-from zoo.settings import SECTIONS, Duration, Settings, sections, validate
+from zoo.settings.model import Duration, Settings, validate
+from zoo.settings.sections import SECTIONS, sections
 from zoo.storage import archive, run_folder
 from zoo.storage.files import StrPath, slug, user_path
 from zoo.training.config import Config, RunSettings, as_read, read_config

@@ -1,7 +1,6 @@
 """Deep Q-learning (Mnih et al., 2015), with a target network that trails the learned one."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from typing import Any
 
 import gymnasium
@@ -13,18 +12,19 @@ from pydantic import Field
 from torch import nn
 
 import zoo
-from zoo.nn import Features, Inputs
+from zoo.nn import Inputs, Layers, Network, Target
 
 
 class QPolicy(zoo.Policy):
     kind = "catch-q"
     epsilon = 0.05  # how often it acts at random, unless it is deterministic
 
-    def __init__(self, observations: Any, actions: Any, network: str, hidden: list[int]) -> None:
-        super().__init__(observations, actions, network=network, hidden=hidden)
-        self.inputs, self.first, self.count = Inputs(observations), actions.start, int(actions.n)
-        features = Features(self.inputs.shapes, network, hidden, "relu")
-        self.values = nn.Sequential(self.inputs, features, nn.Linear(features.size, self.count))
+    def __init__(self, observations: Any, actions: Any, **config: Any) -> None:
+        layers = Layers(**config)
+        super().__init__(observations, actions, **layers.model_dump())
+        self.first, self.count = actions.start, int(actions.n)
+        self.inputs = Inputs(observations, layers.normalize_observations)
+        self.values = nn.Sequential(self.inputs, Network(self.inputs.shapes, self.count, layers))
 
     @torch.no_grad()
     def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
@@ -35,11 +35,7 @@ class QPolicy(zoo.Policy):
         return np.asarray(choices + self.first)
 
 
-class QSettings(zoo.Settings):
-    network: str = "auto"
-    """A name from `zoo list networks`, or auto."""
-    hidden: list[int] = Field([64, 64])
-    """The width of each dense layer."""
+class QSettings(Layers):
     buffer: str = "recent"
     """A name from `zoo list buffers`."""
     capacity: zoo.Count = Field(20_000, ge=1)
@@ -61,26 +57,26 @@ class QLearner(zoo.Agent):
     def __init__(self, setup: zoo.Setup, settings: QSettings) -> None:
         self.env, self.settings = setup.env, settings
         spaces = self.env.single_observation_space, self.env.single_action_space
-        self.policy = QPolicy(*spaces, settings.network, settings.hidden)
-        self.target = deepcopy(self.policy.values).requires_grad_(False)
+        self.policy = QPolicy(*spaces, **settings.model_dump(include=set(Layers.model_fields)))
+        self.target = Target(self.policy.values[1])
         self.optimizer = torch.optim.Adam(self.policy.values.parameters(), settings.learning_rate)
         self.buffer = zoo.lookup("buffer", settings.buffer)(settings.capacity, setup.rng)
 
     def iterate(self, progress: float) -> Mapping[str, float]:
         self.policy.epsilon = max(QPolicy.epsilon, 1 - 3 * progress)
-        self.buffer.add(self._step())
+        self.buffer.add(rows := self._step())
+        self.policy.inputs.update(rows)
         del self.policy.epsilon
 
         batch = self.buffer.sample(min(self.settings.batch_size, len(self.buffer)))
         following = {part: batch[f"next {part}"] for part in self.policy.inputs.shapes}
-        future = self.target(following).amax(1) * ~batch["terminated"]
+        future = self.target.network(self.policy.inputs(following)).amax(1) * ~batch["terminated"]
         values = self.policy.values(batch).gather(1, batch["choice"][:, None])[:, 0]
         loss = nn.functional.huber_loss(values, batch["reward"] + self.settings.gamma * future)
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()
-        for old, new in zip(self.target.parameters(), self.policy.values.parameters(), strict=True):
-            old.lerp_(new.detach(), 0.02)
+        self.target.follow(0.02)
         return {"value_loss": loss.item()}
 
     def _step(self) -> dict[str, torch.Tensor]:

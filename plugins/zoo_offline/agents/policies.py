@@ -22,6 +22,19 @@ class Architecture(Layers, defaults={"normalize_observations": True}):
     pass
 
 
+class Critic(Network):
+    def __init__(self, shapes: Mapping[str, tuple[int, ...]], actions: int, shape: Layers) -> None:
+        """A named network is for observations alone, so one vector with its action has none."""
+        plain = shape.model_copy(update={"network": "mlp"})
+        super().__init__(shapes, 1, plain if set(shapes) == {"vector"} else shape, actions)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        """Files may call the trunk "mixer"."""
+        for key in [key for key in state_dict if key.startswith(f"{prefix}mixer.")]:
+            state_dict[key.replace(f"{prefix}mixer.", f"{prefix}trunk.", 1)] = state_dict.pop(key)
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+
 class Clone(zoo.Policy):
     """The actor gives logits, or continuous actions on a scale where the bounds are -1 and 1."""
 
@@ -35,7 +48,7 @@ class Clone(zoo.Policy):
         self.inputs = Inputs(observation_space, shape.normalize_observations)
         shapes, size = self.inputs.shapes, spaces.flatdim(action_space)
         self.actor = Network(shapes, size, shape)
-        self.critics = nn.ModuleList(Network(shapes, 1, shape, size) for _ in range(2 * critic))
+        self.critics = nn.ModuleList(Critic(shapes, size, shape) for _ in range(2 * critic))
 
     @torch.no_grad()
     def _outputs(self, observations: Any) -> Array:

@@ -1,14 +1,8 @@
-"""Settings are validated data: how they are declared, typed on a command line, and checked."""
+"""How settings are declared and checked."""
 
 import inspect
-import json
-import re
-import tomllib
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from copy import copy
-from decimal import Decimal
-from os import PathLike
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import (
@@ -23,8 +17,7 @@ from pydantic import (
 )
 
 from zoo.errors import ZooError, suggest
-
-NULL = "null"  # TOML has no None, so settings spell it this way
+from zoo.settings.parsing import parse_count, parse_duration
 
 
 class Settings(BaseModel):
@@ -44,8 +37,11 @@ class Settings(BaseModel):
     def __pydantic_init_subclass__(cls, **keywords: Any) -> None:
         if defaults := keywords.get("defaults"):
             for name, value in defaults.items():
+                if name not in cls.model_fields:
+                    advice = suggest(name, cls.model_fields)
+                    raise ZooError(f"{cls.__name__} has no setting '{name}'. {advice}")
                 field = cls.model_fields[name] = copy(cls.model_fields[name])
-                field.default = value
+                field.default, field.default_factory, field.validate_default = value, None, True
             cls.model_rebuild(force=True)
 
     @field_validator("*", mode="before")
@@ -71,71 +67,9 @@ def _is_number(annotation: Any) -> bool:
     return all(map(_is_number, members)) if members else annotation in (int, float)
 
 
-def parse_count(value: Any) -> Any:
-    """200000, 200_000, 2e5, 200k or 1.5M as an integer."""
-    if not isinstance(value, str):
-        return value
-    if match := re.fullmatch(r"(\d[\d_]*\.?\d*(?:e\+?\d{1,2})?)\s*([kmb]?)", value.strip().lower()):
-        count = Decimal(match[1]) * {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}[match[2]]
-        if count == int(count):
-            return int(count)
-    raise ValueError("expected a whole count such as 200000, 2e5, 200k or 1.5M")
-
-
-def parse_duration(value: Any) -> Any:
-    """90, 30s, 10m, 2h or 1h30m as seconds."""
-    if not isinstance(value, str):
-        return value
-    number = r"(\d+(?:\.\d*)?|\.\d+)"
-    pattern = f"(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s?)?"
-    match = re.fullmatch(pattern, value.replace(" ", "").lower())
-    if not match or not any(match.groups()):
-        raise ValueError("expected a duration such as 30s, 10m or 1h30m")
-    hours, minutes, seconds = (float(part) for part in match.groups("0"))
-    return 3600 * hours + 60 * minutes + seconds
-
-
 Count = Annotated[int, BeforeValidator(parse_count)]
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
-
-
-def parse_value(text: str) -> Any:
-    """The value in KEY=VALUE: TOML if it is TOML, else a list if it has commas, else text."""
-    text = text.strip()
-    words = {"true": True, "false": False, NULL: None}
-    if text.lower() in words:
-        return words[text.lower()]
-    if text == "None":
-        return None
-    for candidate in (text, f"0{text}", f"[{text.strip('()')}]"):  # the second is for ".5"
-        with suppress(tomllib.TOMLDecodeError):
-            return tomllib.loads(f"value = {candidate}")["value"] if text else text
-    return text
-
-
-def parse_values(text: str) -> list[Any]:
-    """The values in A,B,C. One that is a list has brackets, as in [64],[64,64]."""
-    parts = [""]
-    for piece in re.findall("\"[^\"]*\"|'[^']*'|.", text, re.DOTALL):
-        if piece == "," and sum(map(parts[-1].count, "[({")) <= sum(map(parts[-1].count, "])}")):
-            parts.append("")
-        else:
-            parts[-1] += piece
-    return [parse_value(part) for part in parts if part.strip()]
-
-
-def typed(value: Any) -> str:
-    """A setting's value as one would type it."""
-    if value is None or isinstance(value, str):
-        return NULL if value is None else value
-    return json.dumps(value, default=str, ensure_ascii=False)
-
-
-def several(given: Any) -> list[Any]:
-    """A list, from none, one or many."""
-    one = isinstance(given, str | PathLike | Mapping) or not isinstance(given, Iterable)
-    return [] if given is None else [given] if one else list(given)
 
 
 def settings_class(target: Callable[..., Any]) -> type[Settings]:
@@ -189,36 +123,3 @@ def _explain(model: type[BaseModel], problem: Mapping[str, Any], prefix: str) ->
     return (
         f"{prefix}{key}{meaning} cannot be {problem['input']!r}: {message[0].lower()}{message[1:]}."
     )
-
-
-Sections = dict[str, dict[str, Any]]
-SECTIONS = ("agent", "env", "run")
-
-
-def sections(settings: Mapping[str, Any] | None) -> Sections:
-    """Both `{"env.size": 8}` and `{"env": {"size": 8}}` as the latter, with every section."""
-    result: Sections = {name: {} for name in SECTIONS}
-    for key, value in (settings or {}).items():
-        section, _, name = key.strip().partition(".")
-        if not (name or isinstance(value, Mapping)):
-            raise ZooError(
-                f"The setting '{key}' needs one of three sections: agent.{key}, env.{key} or "
-                f"run.{key}. `zoo info NAME` lists an agent's or an env's settings."
-            )
-        if section.lower() not in SECTIONS:
-            raise ZooError(f"Unknown section '{section}'. {suggest(section, SECTIONS)}")
-        result[section.lower()] |= {name: value} if name else value
-    return result
-
-
-def dotted(settings: Sections) -> dict[str, Any]:
-    """The other way round: with keys such as "env.size"."""
-    return {f"{name}.{key}": value for name, own in settings.items() for key, value in own.items()}
-
-
-def env_section(settings: Mapping[str, Any] | None) -> dict[str, Any]:
-    """The env's settings, for a command that trains nothing."""
-    given = sections(settings)
-    if unused := [f"{section}.{key}" for section in ("agent", "run") for key in given[section]]:
-        raise ZooError(f"{unused[0]} only applies to training. Here, set env.* alone.")
-    return given["env"]

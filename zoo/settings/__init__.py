@@ -1,0 +1,1 @@
+"""Settings are validated data."""
