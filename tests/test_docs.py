@@ -73,17 +73,17 @@ def follow(command):
 )
 def test_the_commands_of_a_page_run(follow, page, monkeypatch):
     monkeypatch.setattr(pygame.event, "get", lambda: [pygame.event.Event(pygame.QUIT)])
-    monkeypatch.syspath_prepend(".")
-    Path("my_envs.py").write_text("from toys import Clock as Maze")
     assert follow(page)
 
 
-def test_each_training_example_in_the_readme_has_a_measured_score():
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_each_training_example_has_a_score_beside_it_or_on_record(page):
     scored = [weights.command for weights in catalog().shipped(None)]
     figures = (ROOT / "docs/benchmarks.md").read_text(encoding="utf-8")
-    for words in commands(README):
-        line = shlex.join(["zoo", *words])
-        assert words[0] != "train" or line in scored or f"| `{line}`: wins |" in figures
+    for line in re.findall("^zoo train .*", "".join(code(page, "sh")), re.MULTILINE):
+        command, _, remark = re.sub(r" --out \S+", "", line).partition("#")
+        recorded = command.strip() in scored or f"| `{command.strip()}`: wins |" in figures
+        assert recorded or re.search(r"scores -?\d", remark), line
 
 
 def test_the_readme_says_which_agent_runs_on_which_env():
