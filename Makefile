@@ -19,7 +19,7 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Measure the main table of docs/benchmarks.md again, in about 20 minutes.
+# Measure the main table of docs/benchmarks.md again, in 20 to 30 minutes.
 bench: .venv/installed
 	$(BIN)/python benchmarks/figures.py
 
