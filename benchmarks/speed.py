@@ -26,6 +26,7 @@ from zoo.envs.monitor import Monitor
 from zoo.nn import Descent, Features
 from zoo.training.loop import Loop
 from zoo.training.run import Run
+from zoo_ddpg.passes import WrittenOut
 
 ROUNDS, SECONDS = 3, 2.0  # the libraries take turns, as a machine's speed drifts
 WIDE = {"agent.hidden": [256, 256], "agent.batch_size": 256}
@@ -147,14 +148,22 @@ def profile(advance: Advance) -> tuple[dict[str, float], float]:
 
         return call
 
-    parts = {"env": (Monitor, "step"), "forward": (Features, "forward")}
-    parts |= {"backward": (torch.Tensor, "backward"), "optimiser": (Descent, "step")}
+    parts = {
+        "env": [(Monitor, "step")],
+        "forward": [(Features, "forward"), (WrittenOut, "forward")],
+        "backward": [
+            (torch.Tensor, "backward"),
+            (WrittenOut, "to_parameters"),
+            (WrittenOut, "to_actions"),
+        ],
+        "optimiser": [(Descent, "follow")],
+    }
     with ExitStack() as stack:
-        for part, (owner, name) in (parts | {"other": (Run, "iterate")}).items():
-            stack.enter_context(patch.object(owner, name, timed(part, getattr(owner, name))))
+        for part, methods in (parts | {"other": [(Run, "iterate")]}).items():
+            for owner, name in methods:
+                stack.enter_context(patch.object(owner, name, timed(part, getattr(owner, name))))
         rate(advance)
     whole = spent["other"]
-    spent["optimiser"] -= spent["backward"]
     spent["other"] -= sum(spent[part] for part in parts)
     before = advance()
     with FlopCounterMode(display=False) as counter:

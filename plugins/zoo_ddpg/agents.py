@@ -1,6 +1,6 @@
 """Deep deterministic policy gradient (Lillicrap et al., 2016), and TD3 (Fujimoto et al., 2018)."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import gymnasium
@@ -11,6 +11,7 @@ from torch import Tensor
 import zoo
 from zoo.nn import Bounds, Descent, Target, require_memory
 from zoo_ddpg.explorer import Explorer, Rows
+from zoo_ddpg.passes import Passes, quickest
 from zoo_ddpg.policy import Architecture, DDPGPolicy, Parts
 from zoo_ddpg.returns import NEXT
 from zoo_ddpg.settings import DDPGSettings, TD3Settings
@@ -38,6 +39,10 @@ class DDPG(zoo.Agent):
         self.policy.inputs.to(setup.device)
         networks = self.policy.networks.to(setup.device)
         self.targets = Target(networks)
+        passes = quickest(networks, self.policy.inputs.shapes, settings, settings.batch_size)
+        self.actor, *self.critics = map(passes, (networks.actor, *networks.critics))
+        trailing = self.targets.network
+        self.target_actor, *self.target_critics = map(passes, (trailing.actor, *trailing.critics))
         actor_rate = settings.learning_rate
         critic_rate = settings.critic_learning_rate or actor_rate
         self.actor_descent = Descent((networks.actor.parameters(), actor_rate))
@@ -61,51 +66,66 @@ class DDPG(zoo.Agent):
                 figures |= self.update(self._augmented(batch), progress)
         return {name: figure.item() for name, figure in figures.items()}
 
+    @torch.no_grad()
     def update(self, batch: Rows, progress: float) -> dict[str, Tensor]:
-        settings, networks = self.settings, self.policy.networks
+        settings = self.settings
         if not self.updates:
             self.targets.catch_up()
         self.updates += 1
         share = 1 - progress if settings.schedule == "linear" else 1
         inputs = self.policy.inputs(batch)
 
-        values = networks.values(inputs, batch["choices"])
-        critic_loss = self._squared_error(batch, values, self.returns(batch)[:, None], progress)
-        self.critic_descent.step(critic_loss, share)
+        critic_loss = self.critic_gradients(inputs, batch, progress)
+        self.critic_descent.follow(share)
         if self.updates % settings.policy_delay:
             return {"critic_loss": critic_loss}
 
-        outputs = networks.actor(inputs)
-        value = networks.critics[0](inputs, outputs.tanh()).mean()
-        self.actor_descent.step(settings.saturation_coef * outputs.square().mean() - value, share)
+        value = self.actor_gradients(inputs)
+        self.actor_descent.follow(share)
         self.targets.follow(settings.tau)
         return {"critic_loss": critic_loss, "value": value}
 
-    @torch.no_grad()
+    def critic_gradients(self, inputs: Parts, batch: Rows, progress: float) -> Tensor:
+        """Of the mean of (Q(s, a) - return)^2 over critics and rows, which it gives."""
+        errors = _values(self.critics, inputs, batch["choices"]) - self.returns(batch)[:, None]
+        weighed = errors
+        if "chances" in batch:
+            weighed = self._importance(batch, errors, progress) * errors
+        slopes = weighed * (2 / errors.numel())
+        for index, critic in enumerate(self.critics):
+            critic.to_parameters(slopes.narrow(1, index, 1))
+        return (weighed * errors).mean()
+
+    def actor_gradients(self, inputs: Parts) -> Tensor:
+        """Of saturation_coef * mean(u^2) - mean(Q(s, tanh(u))), where u are the actor's outputs.
+
+        That is the deterministic policy gradient, dQ/da times da/du. It gives the mean of Q.
+        """
+        critic, outputs = self.critics[0], self.actor.forward(inputs)
+        actions = outputs.tanh()
+        values = critic.forward(inputs, actions)
+        slopes = critic.to_actions(torch.full_like(values, -1 / len(values)))
+        slopes = slopes * (1 - actions.square())
+        saturation = 2 * self.settings.saturation_coef / outputs.numel()
+        self.actor.to_parameters(slopes.add(outputs, alpha=saturation))
+        return values.mean()
+
     def returns(self, batch: Rows) -> Tensor:
         """reward + discount * min Q'(s', actor'(s') + noise), where the primed nets are targets."""
         settings, inputs = self.settings, self.policy.inputs
         following: Parts = inputs({part: batch[NEXT + part] for part in inputs.shapes})
-        actions = self.targets.network.actor(following).tanh()
+        actions = self.target_actor.forward(following).tanh()
         if settings.target_policy_noise:
             noise = settings.target_policy_noise * torch.randn_like(actions)
             limit = settings.target_noise_clip
             actions = (actions + noise.clamp(-limit, limit)).clamp(-1, 1)
-        values = self.targets.network.values(following, actions).amin(1)
+        values = _values(self.target_critics, following, actions).amin(1)
         return batch["rewards"].addcmul(batch["discounts"], values)
-
-    def _squared_error(
-        self, batch: Rows, values: Tensor, returns: Tensor, progress: float
-    ) -> Tensor:
-        if "chances" not in batch:
-            return torch.nn.functional.mse_loss(values, returns.expand_as(values))
-        errors = values - returns
-        return (self._importance(batch, errors, progress) * errors.square()).mean()
 
     def _importance(self, batch: Rows, errors: Tensor, progress: float) -> Tensor:
         """Tell a prioritised buffer the errors, and weigh down the rows that it favoured."""
         alpha, beta = self.settings.priority_alpha, self.settings.priority_beta
-        self.buffer.prioritize((errors.detach().abs().mean(1) + 1e-3) ** alpha)
+        self.buffer.prioritize((errors.abs().mean(1) + 1e-3) ** alpha)
         weights: Tensor = (batch["chances"].min() / batch["chances"]) ** (
             beta + (1 - beta) * progress
         )
@@ -137,3 +157,9 @@ class TD3(DDPG):
     """The same, with other defaults: twin critics, a smoothed target and a delayed actor."""
 
     Settings = TD3Settings
+
+
+def _values(critics: Sequence[Passes], inputs: Parts, actions: Tensor) -> Tensor:
+    """[row, critic]"""
+    values = [critic.forward(inputs, actions) for critic in critics]
+    return torch.cat(values, 1) if len(values) > 1 else values[0]

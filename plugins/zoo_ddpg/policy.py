@@ -34,11 +34,6 @@ class Networks(nn.Module):
         critics = (Network(shapes, 1, shape, actions) for _ in range(shape.critics))
         self.critics = nn.ModuleList(critics)
 
-    def values(self, inputs: Parts, actions: Tensor) -> Tensor:
-        """[row, critic]"""
-        values: list[Tensor] = [critic(inputs, actions) for critic in self.critics]
-        return torch.cat(values, 1) if len(values) > 1 else values[0]
-
 
 class DDPGPolicy(zoo.Policy):
     """Under `canonical`, both networks only ever see the canonical side of the `symmetry`."""

@@ -11,6 +11,7 @@ import zoo
 from zoo.envs.monitor import Monitor
 from zoo.storage import archive
 from zoo_ddpg.noise import Noise
+from zoo_ddpg.passes import Autograd, WrittenOut
 from zoo_ddpg.returns import NStep
 from zoo_ddpg.settings import DDPGSettings
 
@@ -22,11 +23,15 @@ class Dial(toys.Clock):
     action_space = spaces.Box(-1, 1, (1,))
 
 
+class Stick(toys.Clock):
+    action_space = spaces.Box(-1, 1, (2,))
+
+
 def agent_on(env, name="ddpg", envs=1, mirror=None, **settings):
     torch.manual_seed(0)  # with some weights, all four units are dead
     kind = zoo.lookup("agent", name)
     setup = zoo.Setup(Monitor(zoo.make_vec(env, envs), 0), np.random.default_rng(0), "cpu", mirror)
-    return kind(setup, kind.Settings(hidden=[4], **settings))
+    return kind(setup, kind.Settings(**{"hidden": [4]} | settings))
 
 
 def transitions(env, steps, **settings):
@@ -89,6 +94,55 @@ def test_td3_moves_actor_and_targets_on_every_other_update_and_targets_by_tau():
     agent.iterate(0)
     assert abs(actor.item()) == pytest.approx(0.1, rel=0.01)  # Adam's first step is its rate
     assert target.item() == pytest.approx(0.25 * actor.item())
+
+
+@pytest.mark.parametrize(
+    ("hidden", "activation", "passes"),
+    [
+        ([], "relu", WrittenOut),
+        ([7], "relu", WrittenOut),
+        ([7, 6, 5], "relu", WrittenOut),
+        ([7, 6], "tanh", Autograd),
+        ([2048, 2048], "relu", Autograd),
+    ],
+)
+@pytest.mark.parametrize("chances", [False, True])
+def test_the_gradients_are_those_of_the_losses(hidden, activation, passes, chances):
+    settings = {"activation": activation, "saturation_coef": 0.3, "priority_beta": 1, "critics": 2}
+    agent = agent_on(Stick, hidden=hidden, batch_size=9, **settings)
+    networks = agent.policy.networks
+    assert type(agent.actor) is passes
+    for parameter in networks.parameters():  # far enough from 0 for tanh to bend
+        torch.nn.init.normal_(parameter, std=parameter.shape[-1] ** -0.5)
+    inputs = {"vector": torch.randn(9, 1)}
+    batch = {"next vector": torch.randn(9, 1), "choices": torch.randn(9, 2)}
+    batch |= {"rewards": torch.randn(9), "discounts": torch.rand(9)}
+    weights = torch.ones(9)
+    if chances:
+        batch["chances"] = torch.arange(1, 10) / 45
+        weights = 1 / torch.arange(1, 10)
+
+    with torch.no_grad():
+        returns = agent.returns(batch)
+        figures = agent.critic_gradients(inputs, batch, 0), agent.actor_gradients(inputs)
+
+    values = torch.stack([critic(inputs, batch["choices"])[:, 0] for critic in networks.critics])
+    critic_loss = (weights * (values - returns).square()).mean()
+    outputs = networks.actor(inputs)
+    value = networks.critics[0](inputs, outputs.tanh()).mean()
+    actor_loss = 0.3 * outputs.square().mean() - value
+    torch.testing.assert_close(figures, (critic_loss, value))
+    for loss, network in (critic_loss, networks.critics), (actor_loss, networks.actor):
+        parameters = list(network.parameters())
+        expected = torch.autograd.grad(loss, parameters)
+        torch.testing.assert_close([p.grad for p in parameters], expected)
+
+
+@pytest.mark.parametrize(
+    ("env", "network"), [("soccer", "soccer"), (toys.cue("small picture", "Box"), "auto")]
+)
+def test_any_other_network_goes_through_autograd(env, network):
+    assert type(agent_on(env, network=network).actor) is Autograd
 
 
 def test_importance_weights_by_hand():

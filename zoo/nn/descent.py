@@ -31,11 +31,15 @@ class Descent:
 
     def step(self, loss: Tensor, share: float = 1) -> None:
         """One update, at that share of the learning rates."""
-        for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
-            group["lr"] = share * rate
         for parameter in self._parameters:
             parameter.grad = None
         loss.backward(inputs=[p for p in self._parameters if p.requires_grad])
+        self.follow(share)
+
+    def follow(self, share: float = 1) -> None:
+        """The same, down the gradients that the parameters hold in `grad`."""
+        for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
+            group["lr"] = share * rate
         if self._limit:
             torch.nn.utils.clip_grad_norm_(self._parameters, self._limit, foreach=True)
         self._optimizer.step()
