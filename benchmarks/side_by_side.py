@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+import torch
 
 CORES = os.cpu_count()
 Row = tuple[str, str, str, str]  # a figure, for zoo and for SB3, and their ratio
@@ -40,6 +41,8 @@ def machine() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     name = next((x.partition(": ")[2] for x in lines if "model name" in x), platform.processor())
+    # A virtual machine gives one name to several generations of a processor.
+    name += f" with {torch.backends.cpu.get_cpu_capability()}"
     libraries = ", ".join(f"{n} {version(n)}" for n in ("torch", "stable-baselines3", "gymnasium"))
     return f"{name}, {CORES} cores, Python {platform.python_version()}, {libraries}"
 
