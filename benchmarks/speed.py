@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from itertools import product
 from pathlib import Path
 from time import perf_counter
 from unittest.mock import patch
@@ -26,7 +27,7 @@ from zoo.envs.monitor import Monitor
 from zoo.nn import Descent, Features
 from zoo.training.loop import Loop
 from zoo.training.run import Run
-from zoo_ddpg.passes import WrittenOut
+from zoo_ddpg.passes import Autograd, WrittenOut
 
 ROUNDS, SECONDS = 3, 2.0  # the libraries take turns, as a machine's speed drifts
 WIDE = {"agent.hidden": [256, 256], "agent.batch_size": 256}
@@ -153,10 +154,9 @@ def profile(advance: Advance) -> tuple[dict[str, float], float]:
         "forward": [(Features, "forward"), (WrittenOut, "forward")],
         "backward": [
             (torch.Tensor, "backward"),
-            (WrittenOut, "to_parameters"),
-            (WrittenOut, "to_actions"),
+            *product((Autograd, WrittenOut), ("to_parameters", "to_actions")),
         ],
-        "optimiser": [(Descent, "follow")],
+        "optimiser": [(Descent, "apply")],
     }
     with ExitStack() as stack:
         for part, methods in (parts | {"other": [(Run, "iterate")]}).items():

@@ -40,9 +40,10 @@ class DDPG(zoo.Agent):
         networks = self.policy.networks.to(setup.device)
         self.targets = Target(networks)
         passes = quickest(networks, self.policy.inputs.shapes, settings, settings.batch_size)
-        self.actor, *self.critics = map(passes, (networks.actor, *networks.critics))
+        # As in the paper, the actor is mu and a critic is Q.
+        self.mu, *self.qs = map(passes, (networks.actor, *networks.critics))
         trailing = self.targets.network
-        self.target_actor, *self.target_critics = map(passes, (trailing.actor, *trailing.critics))
+        self.target_mu, *self.target_qs = map(passes, (trailing.actor, *trailing.critics))
         actor_rate = settings.learning_rate
         critic_rate = settings.critic_learning_rate or actor_rate
         self.actor_descent = Descent((networks.actor.parameters(), actor_rate))
@@ -76,50 +77,50 @@ class DDPG(zoo.Agent):
         inputs = self.policy.inputs(batch)
 
         critic_loss = self.critic_gradients(inputs, batch, progress)
-        self.critic_descent.follow(share)
+        self.critic_descent.apply(share)
         if self.updates % settings.policy_delay:
             return {"critic_loss": critic_loss}
 
         value = self.actor_gradients(inputs)
-        self.actor_descent.follow(share)
+        self.actor_descent.apply(share)
         self.targets.follow(settings.tau)
         return {"critic_loss": critic_loss, "value": value}
 
     def critic_gradients(self, inputs: Parts, batch: Rows, progress: float) -> Tensor:
-        """Of the mean of (Q(s, a) - return)^2 over critics and rows, which it gives."""
-        errors = _values(self.critics, inputs, batch["choices"]) - self.returns(batch)[:, None]
+        """Set the critics' `grad` for the loss mean((Q(s, a) - return)^2), and give that loss."""
+        errors = _values(self.qs, inputs, batch["choices"]) - self.returns(batch)[:, None]
         weighed = errors
         if "chances" in batch:
             weighed = self._importance(batch, errors, progress) * errors
         slopes = weighed * (2 / errors.numel())
-        for index, critic in enumerate(self.critics):
+        for index, critic in enumerate(self.qs):
             critic.to_parameters(slopes.narrow(1, index, 1))
         return (weighed * errors).mean()
 
     def actor_gradients(self, inputs: Parts) -> Tensor:
-        """Of saturation_coef * mean(u^2) - mean(Q(s, tanh(u))), where u are the actor's outputs.
+        """Set the actor's `grad` by the deterministic policy gradient, and give the mean of Q.
 
-        That is the deterministic policy gradient, dQ/da times da/du. It gives the mean of Q.
+        With u = mu(s) and a = tanh(u), the loss is saturation_coef * mean(u^2) - mean(Q(s, a)).
         """
-        critic, outputs = self.critics[0], self.actor.forward(inputs)
+        critic, outputs = self.qs[0], self.mu.forward(inputs)
         actions = outputs.tanh()
         values = critic.forward(inputs, actions)
         slopes = critic.to_actions(torch.full_like(values, -1 / len(values)))
         slopes = slopes * (1 - actions.square())
         saturation = 2 * self.settings.saturation_coef / outputs.numel()
-        self.actor.to_parameters(slopes.add(outputs, alpha=saturation))
+        self.mu.to_parameters(slopes.add(outputs, alpha=saturation))
         return values.mean()
 
     def returns(self, batch: Rows) -> Tensor:
-        """reward + discount * min Q'(s', actor'(s') + noise), where the primed nets are targets."""
+        """reward + discount * min Q'(s', mu'(s') + noise), where the primed nets are targets."""
         settings, inputs = self.settings, self.policy.inputs
         following: Parts = inputs({part: batch[NEXT + part] for part in inputs.shapes})
-        actions = self.target_actor.forward(following).tanh()
+        actions = self.target_mu.forward(following).tanh()
         if settings.target_policy_noise:
             noise = settings.target_policy_noise * torch.randn_like(actions)
             limit = settings.target_noise_clip
             actions = (actions + noise.clamp(-limit, limit)).clamp(-1, 1)
-        values = _values(self.target_critics, following, actions).amin(1)
+        values = _values(self.target_qs, following, actions).amin(1)
         return batch["rewards"].addcmul(batch["discounts"], values)
 
     def _importance(self, batch: Rows, errors: Tensor, progress: float) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from zoo.nn import Layers
 
-# Multiplications in a layer. Above it autograd costs little, and layers pick a quicker product.
+# Multiplications in a layer, above which the products leave little to gain over autograd.
 SMALL = 20_000_000
 
 
@@ -33,10 +33,10 @@ class Autograd:
     """For any network."""
 
     def __init__(self, network: nn.Module) -> None:
-        self._network = network
-        self._trained = [p for p in network.parameters() if p.requires_grad]
+        self._network, self._parameters = network, list(network.parameters())
 
     def forward(self, inputs: Mapping[str, Tensor], *actions: Tensor) -> Tensor:
+        self._trained = [p for p in self._parameters if p.requires_grad]  # this may change in a run
         self._actions = [part.detach().requires_grad_() for part in actions]
         with torch.set_grad_enabled(bool(self._trained)):  # a target needs no graph
             outputs: Tensor = self._network(inputs, *self._actions)
@@ -44,7 +44,7 @@ class Autograd:
         return outputs.detach()
 
     def to_parameters(self, slopes: Tensor) -> None:
-        for parameter in self._trained:
+        for parameter in self._parameters:
             parameter.grad = None
         torch.autograd.backward(self._outputs, slopes, inputs=self._trained)
 
@@ -75,17 +75,20 @@ class WrittenOut:
         return self._dys(slopes)[0].mm(first_weight[:, self._seen :])
 
     def _dys(self, slopes: Tensor) -> list[Tensor]:
-        """The slopes of each layer's y. A ReLU lets a slope through where it gave more than 0."""
+        """The slopes of each layer's y."""
         dys = [slopes]
-        for (weight, _), x in zip(self._layers[:0:-1], self._xs[:0:-1], strict=True):
-            dys.insert(0, dys[0].mm(weight).mul_(x.sign()))
-        return dys
+        for index in reversed(range(1, len(self._layers))):
+            weight, _ = self._layers[index]
+            active = self._xs[index].sign()  # 1 where the ReLU before it let a value through, or 0
+            dys.append(dys[-1].mm(weight).mul_(active))
+        return dys[::-1]
 
 
 def quickest(
     network: nn.Module, parts: Mapping[str, object], layers: Layers, rows: int
 ) -> Callable[[nn.Module], Passes]:
     """The kind of passes for batches of that many rows through a network of these `layers`."""
+    # No plugin can take the name "mlp", and that network has nothing but layers and activations.
     plain = layers.network.casefold() in ("auto", "mlp") and layers.activation == "relu"
     small = rows * max(p.numel() for p in network.parameters()) < SMALL
     return WrittenOut if plain and small and set(parts) == {"vector"} else Autograd

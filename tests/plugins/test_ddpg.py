@@ -111,7 +111,7 @@ def test_the_gradients_are_those_of_the_losses(hidden, activation, passes, chanc
     settings = {"activation": activation, "saturation_coef": 0.3, "priority_beta": 1, "critics": 2}
     agent = agent_on(Stick, hidden=hidden, batch_size=9, **settings)
     networks = agent.policy.networks
-    assert type(agent.actor) is passes
+    assert type(agent.mu) is passes
     for parameter in networks.parameters():  # far enough from 0 for tanh to bend
         torch.nn.init.normal_(parameter, std=parameter.shape[-1] ** -0.5)
     inputs = {"vector": torch.randn(9, 1)}
@@ -142,7 +142,18 @@ def test_the_gradients_are_those_of_the_losses(hidden, activation, passes, chanc
     ("env", "network"), [("soccer", "soccer"), (toys.cue("small picture", "Box"), "auto")]
 )
 def test_any_other_network_goes_through_autograd(env, network):
-    assert type(agent_on(env, network=network).actor) is Autograd
+    assert type(agent_on(env, network=network).mu) is Autograd
+
+
+def test_a_layer_may_be_frozen_and_thawed_during_a_run():
+    layer, rows = torch.nn.Linear(1, 1), torch.tensor([[2.0], [3.0]])
+    passes, gradients = Autograd(layer), []
+    for trained in (True, False, True):
+        layer.weight.requires_grad_(trained)
+        passes.forward(rows)
+        passes.to_parameters(torch.ones(2, 1))
+        gradients.append(layer.weight.grad)
+    assert gradients == [5, None, 5]
 
 
 def test_importance_weights_by_hand():

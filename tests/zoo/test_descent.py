@@ -30,6 +30,13 @@ def test_each_group_has_its_rate_and_long_gradients_are_cut():
     assert (first.item(), second.item()) == pytest.approx((-0.6, -8))
 
 
+def test_it_applies_gradients_that_were_worked_out_elsewhere():
+    weight = torch.ones(1, requires_grad=True)
+    weight.grad = torch.tensor([3.0])
+    Descent(([weight], 0.2), optimizer=torch.optim.SGD).apply(share=0.5)
+    assert weight.item() == pytest.approx(0.7)
+
+
 @pytest.mark.parametrize(("count", "width"), [(256, 256), (16, 512)])
 def test_a_large_dense_layer_keeps_float32_precision_both_ways(count, width):
     """bfloat16 would be off by a hundred times as much."""

@@ -1,4 +1,4 @@
-"""Steps down a loss, with learning rates that follow a schedule and state that resumes exactly."""
+"""Steps down a loss, with learning rates that apply a schedule and state that resumes exactly."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -34,9 +34,9 @@ class Descent:
         for parameter in self._parameters:
             parameter.grad = None
         loss.backward(inputs=[p for p in self._parameters if p.requires_grad])
-        self.follow(share)
+        self.apply(share)
 
-    def follow(self, share: float = 1) -> None:
+    def apply(self, share: float = 1) -> None:
         """The same, down the gradients that the parameters hold in `grad`."""
         for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
             group["lr"] = share * rate
@@ -45,7 +45,7 @@ class Descent:
         self._optimizer.step()
 
     def state_dict(self) -> dict[int, Any]:
-        """Only the running averages, by parameter: all else follows from the settings."""
+        """Only the running averages, by parameter: all else applys from the settings."""
         state = self._optimizer.state
         return {index: state[p] for index, p in enumerate(self._parameters) if p in state}
 
