@@ -1,4 +1,4 @@
-"""Steps down a loss, with learning rates that apply a schedule and state that resumes exactly."""
+"""Steps down a loss, with learning rates that follow a schedule and state that resumes exactly."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -45,7 +45,7 @@ class Descent:
         self._optimizer.step()
 
     def state_dict(self) -> dict[int, Any]:
-        """Only the running averages, by parameter: all else applys from the settings."""
+        """Only the running averages, by parameter: all else follows from the settings."""
         state = self._optimizer.state
         return {index: state[p] for index, p in enumerate(self._parameters) if p in state}
 
