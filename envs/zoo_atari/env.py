@@ -128,7 +128,13 @@ class Atari(gymnasium.Env[Array, Any]):
 
     def restore(self, snapshot: Any) -> Any:
         """The emulator draws again with the next step: until then `render` shows the old game."""
-        self._ale.restoreState(ALEState(snapshot["emulator"].tobytes()))
+        try:
+            self._ale.restoreState(ALEState(snapshot["emulator"].tobytes()))
+        except SystemError as error:  # which is how ALE's own reasons reach Python
+            raise zoo.ZooError(
+                f"That is no snapshot of {self.game_name} that this ale-py can read. Get a fresh "
+                "copy, or the version that wrote it."
+            ) from error
         self.np_random.bit_generator.state = snapshot["rng"]
         self._held = Action(snapshot["held"])
         self._steps, self._score = snapshot["steps"], snapshot["score"]

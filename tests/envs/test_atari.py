@@ -151,6 +151,16 @@ def test_a_snapshot_covers_the_generator_the_held_action_and_the_frames():
         np.testing.assert_equal(env.step(action), other.step(action))
 
 
+@pytest.mark.parametrize(("game", "kept"), [("breakout", None), ("pong", 0), ("pong", 4000)])
+def test_a_snapshot_of_another_game_or_a_cut_one_is_refused(game, kept):
+    env, other = zoo.make("atari/pong"), zoo.make(f"atari/{game}")
+    env.reset(seed=0)
+    other.reset(seed=0)
+    snapshot = other.snapshot()
+    with pytest.raises(zoo.ZooError, match="no snapshot of pong"):
+        env.restore(snapshot | {"emulator": snapshot["emulator"][:kept]})
+
+
 def test_sticky_actions_change_the_game():
     def last(sticky):
         env = zoo.make("atari/pong", noops=0, sticky=sticky)
