@@ -1,5 +1,6 @@
-"""Reading what a run left, and agents outside a run."""
+"""Brief runs, what a run left, and agents outside a run."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,21 @@ import torch
 import zoo
 from zoo.envs.monitor import Monitor
 from zoo.storage.run_folder import read_metrics
+from zoo.testing.probe import Probe
+
+SMALL = {"hidden": [8], "n_steps": 4, "batch_size": 8, "sil_batch_size": 8, "sil_updates": 1}
+SMALL |= {"learning_starts": 16, "buffer_size": 100, "critic_hidden": [8], "n_epochs": 2}
+
+
+def brief_run(agent, device):
+    """An env that any agent of this name takes, and the arguments of 96 steps on it."""
+    kind = zoo.lookup("agent", agent)
+    env = partial(Probe, continuous=bool(kind.objection(Probe(continuous=False))))
+    settings = {f"agent.{k}": v for k, v in SMALL.items() if k in kind.Settings.model_fields}
+    settings |= {"run.envs": 2, "run.evaluations": 2, "run.eval_episodes": 1}
+    settings |= {"run.episodes_per_point": 2, "run.device": device}
+    data = zoo.rollouts(env, "random", episodes=8) if kind.needs_data else None
+    return env, {"steps": 96, "settings": settings, "data": data, "progress": False}
 
 
 def outcome(run):

@@ -54,6 +54,7 @@ class Grids:
     def restore(self, snapshots: Any, indices: Sequence[int] | None = None) -> None:
         which = np.arange(len(self.walkers)) if indices is None else np.asarray(indices, int)
         rows = np.array(snapshots, np.int64)
-        if rows.shape != (len(which), rules.WALKER.itemsize // 8):
+        fits = rows.shape == (len(which), rules.WALKER.itemsize // 8)
+        if not (fits and (rows >= 0).all() and (rows[:, :2] < self.map.cells.shape).all()):
             raise zoo.ZooError(f"Those are no snapshots of {len(which)} keydoor envs.")
         self.walkers[which] = rows.view(rules.WALKER)[:, 0]

@@ -28,7 +28,7 @@ def save(model: Any) -> dict[str, Any]:
 
 
 def load(model: Any, state: dict[str, Any]) -> None:
-    vars(model).update(state["counters"])
+    vars(model).update({name: n for name, n in state["counters"].items() if name in COUNTERS})
     fresh = model.get_parameters()
     optimizers = {name: {**fresh[name], "state": s} for name, s in state["optimizers"].items()}
     model.set_parameters(optimizers, exact_match=False)

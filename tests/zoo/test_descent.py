@@ -1,4 +1,5 @@
 from copy import deepcopy
+from functools import partial
 
 import pytest
 import torch
@@ -35,6 +36,27 @@ def test_it_applies_gradients_that_were_worked_out_elsewhere():
     weight.grad = torch.tensor([3.0])
     Descent(([weight], 0.2), optimizer=torch.optim.SGD).apply(share=0.5)
     assert weight.item() == pytest.approx(0.7)
+
+
+@pytest.mark.parametrize("optimizer", [None, partial(torch.optim.AdamW, fused=True)])
+def test_averages_that_would_overrun_a_fused_kernel_are_refused(optimizer):
+    descent = Descent(([torch.zeros(9, requires_grad=True)], 0.1), optimizer=optimizer)
+    with pytest.raises(ValueError, match=r"exp_avg has the shape \(2,\), not \(9,\)"):
+        descent.load_state_dict({0: {"exp_avg": torch.zeros(2)}})
+
+
+def test_averages_that_were_stored_in_another_memory_order_give_the_same_step():
+    torch.manual_seed(0)
+    first = nn.Conv2d(3, 2, 2, bias=False).to(memory_format=torch.channels_last)
+    pictures, descent = torch.randn(4, 3, 5, 5), Descent((first.parameters(), 0.1))
+    descent.step(first(pictures).square().sum())
+    second = deepcopy(first)
+    resumed = Descent((second.parameters(), 0.1))
+    averages = descent.state_dict()[0].items()
+    resumed.load_state_dict({0: {name: value.contiguous().clone() for name, value in averages}})
+    descent.step(first(pictures).square().sum())
+    resumed.step(second(pictures).square().sum())
+    assert torch.equal(first.weight, second.weight)
 
 
 @pytest.mark.parametrize(("count", "width"), [(256, 256), (16, 512)])

@@ -7,7 +7,6 @@ import os
 import random
 import signal
 import time
-from functools import partial
 from pathlib import Path
 
 import psutil
@@ -16,27 +15,18 @@ import pytest
 import sudden_death
 import toys
 import zoo
-from runs import outcome
+from runs import brief_run, outcome
 from zoo.plugins.registry import registry
 from zoo.storage import archive, run_folder
-from zoo.testing.probe import Probe
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
-SMALL = {"hidden": [8], "n_steps": 4, "batch_size": 8, "sil_batch_size": 8, "sil_updates": 1}
-SMALL |= {"learning_starts": 16, "buffer_size": 100, "critic_hidden": [8], "n_epochs": 2}
 EACH = "--checkpoint-every=0", "--set=run.evaluations=0", "--set=run.envs=2"
 
 
 @posix
 @pytest.mark.parametrize("agent", [entry.name for entry in registry().entries("agent")])
 def test_kills_at_random_moments_leave_a_run_that_ends_as_an_unbroken_one(agent):
-    kind = zoo.lookup("agent", agent)
-    env = partial(Probe, continuous=bool(kind.objection(Probe(continuous=False))))
-    settings = {f"agent.{k}": v for k, v in SMALL.items() if k in kind.Settings.model_fields}
-    settings |= {"run.envs": 2, "run.evaluations": 2, "run.eval_episodes": 1}
-    settings |= {"run.episodes_per_point": 2, "run.device": "cpu"}
-    data = zoo.rollouts(env, "random", episodes=8) if kind.needs_data else None
-    given = {"steps": 96, "settings": settings, "data": data, "progress": False}
+    env, given = brief_run(agent, "cpu")
     zoo.train(agent, env, out="whole", **given)
 
     # A process that forks from a warm one starts in no time.
@@ -53,7 +43,7 @@ def test_kills_at_random_moments_leave_a_run_that_ends_as_an_unbroken_one(agent)
         child.start()
         child.join()
         assert child.exitcode == -signal.SIGKILL
-    zoo.resume("broken", env=env, data=data, progress=False)
+    zoo.resume("broken", env=env, data=given["data"], progress=False)
     assert outcome("broken") == outcome("whole")
     broken, whole = ({file.name for file in Path(run).iterdir()} for run in ("broken", "whole"))
     assert broken - {"curve.png"} == whole  # only the child processes draw one

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import zoo
+from runs import brief_run, outcome
 from zoo.storage import archive
 
 VAST = [8192] * 16  # a billion parameters
@@ -22,6 +23,15 @@ def edit(path, kind, change):
 
 def discrete(n):
     return {"type": "Discrete", "n": n, "start": 0, "dtype": "int64"}
+
+
+def averages(**given):
+    return lambda tree: tree["agent"]["descent"][1].update(given)
+
+
+def numpy_at(word):
+    state = "MT19937", np.ones(624, np.uint32), word, 0, 0.0
+    return lambda tree: tree["generators"].update(numpy=state)
 
 
 def headed(tree):
@@ -68,6 +78,13 @@ def test_a_name_in_a_file_cannot_steer_the_terminal(command, small_run):
         (lambda tree: tree["config"]["about"].update(env="this:s"), "imports nothing"),
         (lambda tree: tree["config"]["about"].update(agent="os:system"), "Unknown agent"),
         (lambda tree: tree["env"].update(envs=np.ones((16, 184), np.uint8)), "no snapshot"),
+        (lambda tree: tree["env"].update(steps=-(10**12)), "at step -1000000000000"),
+        (averages(exp_avg=torch.zeros(1)), "exp_avg has the shape (1,), not"),
+        (averages(exp_avg_sq=torch.zeros(())), "exp_avg_sq has the shape (), not"),
+        (averages(step=torch.zeros(0)), "step has the shape (0,), not ()"),
+        (numpy_at(625), "at word 625"),
+        (numpy_at(-1), "at word -1"),
+        (lambda tree: tree["curve"].update(open=np.zeros(1)), "does not hold"),
         (lambda tree: tree.update(agent=None), "does not hold"),
         (lambda tree: tree.clear(), "does not hold"),
     ],
@@ -79,6 +96,26 @@ def test_a_made_up_checkpoint_is_refused_and_changes_nothing(command, small_run,
     before = {path: path.read_bytes() for path in Path("run").glob("[!.]*")}
     assert message in command("resume", "run", "--steps=4k", code=2)
     assert {path: path.read_bytes() for path in Path("run").glob("[!.]*")} == before
+
+
+def test_a_checkpoint_sets_nothing_on_an_sb3_model_but_its_counters():
+    env, given = brief_run("sb3-a2c", "cpu")
+    for run in ("plain", "edited"):
+        zoo.train("sb3-a2c", env, out=run, **given)
+    edit(
+        "edited/checkpoint.safetensors",
+        "checkpoint",
+        lambda tree: tree["agent"]["model"]["counters"].update(vf_coef=9.0),
+    )
+    for run in ("plain", "edited"):
+        zoo.resume(run, steps=192, env=env)
+    assert outcome("edited") == outcome("plain")
+
+
+@pytest.mark.parametrize("row", [[99, 1, 0, 0, 0], [1, -1, 0, 0, 0]])
+def test_a_walker_off_the_map_is_refused(row):
+    with pytest.raises(zoo.ZooError, match="no snapshots"):
+        zoo.make("keydoor").restore(np.array(row))
 
 
 @pytest.mark.parametrize(

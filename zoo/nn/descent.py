@@ -50,9 +50,24 @@ class Descent:
         return {index: state[p] for index, p in enumerate(self._parameters) if p in state}
 
     def load_state_dict(self, state: dict[int, Any]) -> None:
+        fused = isinstance(self._optimizer, Adam) or self._optimizer.defaults.get("fused")
         for index, averages in state.items():
             parameter = self._parameters[index]
             self._optimizer.state[parameter] = {
-                name: value.to(parameter.device) if isinstance(value, Tensor) else value
+                name: _fitted(value, name, parameter) if fused else _moved(value, parameter)
                 for name, value in averages.items()
             }
+
+
+def _fitted(value: Tensor, name: str, parameter: Tensor) -> Tensor:
+    """A fused kernel walks an average's memory in step with its parameter's, and checks no size."""
+    own = (
+        torch.empty((), device=parameter.device) if name == "step" else torch.empty_like(parameter)
+    )
+    if value.shape != own.shape:
+        raise ValueError(f"{name} has the shape {tuple(value.shape)}, not {tuple(own.shape)}")
+    return own.copy_(value)
+
+
+def _moved(value: Any, parameter: Tensor) -> Any:
+    return value.to(parameter.device) if isinstance(value, Tensor) else value

@@ -46,4 +46,5 @@ class Curve:
         return {"open": self._open, "latest": self._latest}
 
     def load_state_dict(self, state: State) -> None:
-        self._open, self._latest = state["open"], state["latest"]
+        width = len(self._names)
+        self._open, self._latest = (state[name].reshape(-1, width) for name in ("open", "latest"))

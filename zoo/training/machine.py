@@ -15,6 +15,8 @@ from zoo.errors import ZooError
 from zoo.state import State
 from zoo.training.config import RunSettings
 
+MT_WORDS = 624  # in the state of numpy's global generator
+
 
 def settle_hardware(run: RunSettings) -> RunSettings:
     """Replace "auto" and 0 threads by what they mean here, as an exact resume needs the same."""
@@ -80,6 +82,8 @@ class Generators:
         self.policy.bit_generator.state = state["policy"]
         version, words, gauss = state["python"]
         random.setstate((version, tuple(words.tolist()), gauss))
+        if not 0 <= (position := state["numpy"][2]) <= MT_WORDS:  # numpy reads wherever it points
+            raise ValueError(f"a generator is at word {position}")
         np.random.set_state(state["numpy"])  # noqa: NPY002
         torch.set_rng_state(state["torch"])
         if self._cuda and state["cuda"] is not None:

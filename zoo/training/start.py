@@ -121,6 +121,8 @@ def resume(
         state = archive.read(path := folder / run_folder.CHECKPOINT, "checkpoint")
         with archive.blaming(path):
             config, done = Config.model_validate(state["config"]), int(state["env"]["steps"])
+            if done < 0:
+                raise ValueError(f"it is at step {done}")
             rival = state.get("rival") and Weights.model_validate(state["rival"])
             log_size = max(int(state["log_size"]), 0)
         _refuse_edits(folder / run_folder.CONFIG, config)
