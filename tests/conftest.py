@@ -16,6 +16,7 @@ from zoo.plugins.registry import PLURALS, Plugin, registry
 from zoo.training import loop
 
 os.environ["ZOO_DISABLE_PLUGINS"] = "tensorboard"  # it has a test of its own, and slows each run
+os.environ["ZOO_SEAL_KEY"] = "tests"  # or one would be made in the home folder
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each new process would compile zoo again
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests share the cores
 torch.set_num_threads(1)

@@ -22,7 +22,8 @@ RAY = Path(sys.executable).with_name("ray")
 def node(*flags):
     shared = "--node-ip-address=127.0.0.1", "--object-store-memory=100000000"
     words = [RAY, "start", "--block", "--disable-usage-stats", *shared, *flags]
-    started = psutil.Popen(words, stdout=subprocess.PIPE, text=True, cwd=scratch)
+    own = os.environ | {"ZOO_SEAL_KEY": secrets.token_hex()}  # as on a machine of its own
+    started = psutil.Popen(words, stdout=subprocess.PIPE, text=True, cwd=scratch, env=own)
     assert any("Ray runtime started" in line for line in started.stdout)
     return started
 
@@ -63,8 +64,8 @@ def scenario(sweep):
     seen["kept"] = log.read_text()
     node(f"--address={ADDRESS}", "--num-cpus=1")
     seen["sweep"] = ended(child)
-    tune = "tune a2c CartPole-v1 --trials=1 --steps=256 --seeds=1 --range=agent.gamma=0.5,1 --out=s"
-    return seen | {"tune": ended(zoo(*tune.split()))}
+    tune = "tune a2c toys:Emulated --trials=1 --steps=256 --seeds=1 --range=agent.gamma=0.5,1"
+    return seen | {"tune": ended(zoo(*tune.split(), "--set=env.length=3", "--out=study"))}
 
 
 if __name__ == "__main__":

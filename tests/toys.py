@@ -45,6 +45,17 @@ class Noisy(Clock):
         return np.float32([self.now])
 
 
+class Emulated(Noisy):
+    """Says that it cannot check its snapshots, and notes each one that it is given."""
+
+    metadata = {"unchecked_snapshots": True}  # noqa: RUF012
+    restored = []  # noqa: RUF012
+
+    def restore(self, snapshot):
+        self.restored.append(snapshot)
+        return super().restore(snapshot)
+
+
 class Fragile(Clock):
     """Raises or exits in its 50th step, and reports the threads that it may use."""
 

@@ -51,7 +51,10 @@ class Atari(gymnasium.Env[Array, Any]):
         self._names = [action.name.lower() for action in self._actions]
         self.observation_space = given.observation_space()
         self.action_space = spaces.Discrete(len(self._actions))
-        self.metadata = metadata_of(given) | {"action_names": list(map(keys.label, self._names))}
+        self.metadata = metadata_of(given) | {
+            "action_names": list(map(keys.label, self._names)),
+            "unchecked_snapshots": True,  # ALE copies as many bytes as a state tells it to
+        }
         self._frames = np.zeros(self.observation_space.shape, np.uint8)
         self._held, self._steps, self._score = Action.NOOP, 0, 0
         self._earlier: Array | None = None  # the colours of the frame before the last

@@ -219,6 +219,13 @@ def test_with_snapshots_a_run_resumes_exactly(agent, settings, stop_at):
     assert agent == "a2c" or last["metrics"]["count/refreshes"] > 2
 
 
+@pytest.mark.parametrize(("agent", "asks"), [("lider", True), ("a2c", False)])
+def test_only_emulator_states_from_a_stranger_need_trust(command, monkeypatch, agent, asks):
+    zoo.train(agent, "atari/pong", steps=40, out="run", settings=TINY, progress=False)
+    monkeypatch.setenv("ZOO_SEAL_KEY", "someone else")
+    assert ("--trust-snapshots" in command("resume", "run", code=2 * asks)) == asks
+
+
 def test_sb3s_agents_train_across_lost_lives():
     settings = {"run.envs": 2, "run.evaluations": 0, "env.size": 36}
     assert zoo.train("sb3-a2c", "atari/breakout", steps=200, settings=settings)["steps"] == 200

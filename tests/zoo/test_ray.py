@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import zoo
 from runs import outcome
 
 SCRIPT = Path(__file__).parents[1] / "ray_cluster.py"
@@ -44,3 +45,5 @@ def test_a_run_whose_node_is_killed_ends_with_the_weights_of_a_local_one(train_s
     assert outcome(run) == outcome(train_small("local", "40k")["run"])
     assert {"curve.png", "score.json", "config.toml"} < {file.name for file in run.iterdir()}
     assert seen["tune"]["code"] == 0, seen["tune"]["said"]
+    # The node sealed its checkpoints with the driver's key.
+    assert zoo.resume("study/trials/trial-0", env="toys:Emulated", steps=512)["steps"] == 512

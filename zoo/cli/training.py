@@ -68,6 +68,11 @@ def train(**arguments: Any) -> dict[str, Any]:
 @click.option("--env", metavar="ENV", help="The run's env again, if that is a module:Env id.")
 @device_option
 @click.option("--data", metavar="DATASET", multiple=True, help="Its data again, if that moved.")
+@click.option(
+    "--trust-snapshots",
+    is_flag=True,
+    help="Load emulator states that were saved elsewhere. Made-up ones could run any code.",
+)
 @render_option
 @reports(_show)
 def resume(**arguments: Any) -> dict[str, Any]:

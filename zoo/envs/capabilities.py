@@ -3,7 +3,7 @@
 A `Mirror` is one more. An env whose rewards are shaped or clipped may put the true return into an
 episode's last `info` as "raw_return", which zoo then reports. One with several lives may set
 "life_lost" in a step's `info`: agents then see a termination, while the game goes on and is
-reported whole. Five are keys of `env.metadata`:
+reported whole. Six are keys of `env.metadata`:
 
 - "episode_metrics": names of numbers in an episode's last `info`. The first is its headline.
 - "action_names": a label for each discrete action.
@@ -11,12 +11,15 @@ reported whole. Five are keys of `env.metadata`:
 - "episodes_end": true if every episode ends by itself, so that evaluation needs no step limit.
 - "frame_stack": k, if an observation is the last k frames along its first axis, newest last.
   Buffers then store each frame once, and leave out the "frames" of a dict snapshot.
+- "unchecked_snapshots": true if `restore` hands a snapshot to native code that believes it. Only
+  the user's own runs, and those that the user trusts, are then resumed.
 """
 
 from collections.abc import Sequence
 from typing import Any, Protocol, runtime_checkable
 
 RAW_RETURN, LIFE_LOST = "raw_return", "life_lost"
+UNCHECKED_SNAPSHOTS = "unchecked_snapshots"
 
 
 @runtime_checkable

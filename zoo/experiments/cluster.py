@@ -16,7 +16,7 @@ import ray
 
 from zoo.errors import ZooError, one_line
 from zoo.experiments.process import Event, Process
-from zoo.storage import run_folder
+from zoo.storage import run_folder, seals
 from zoo.storage.files import replacing
 from zoo.storage.run_folder import BEST, CHECKPOINT, CONFIG, CURVE, LAST, METRICS, SCORE
 
@@ -71,10 +71,13 @@ def _place(files: Files, folder: Path) -> None:
 
 
 class Host:
-    """The Ray actor: a worker process with a scratch folder."""
+    """The Ray actor: a worker process with a scratch folder.
 
-    def __init__(self, threads: int) -> None:
-        self._process, self._folder = Process(threads), Path()
+    It seals with the driver's `key`, so that a run carries on on any node, and on the driver.
+    """
+
+    def __init__(self, threads: int, key: str) -> None:
+        self._process, self._folder = Process(threads, {seals.KEY_VARIABLE: key}), Path()
 
     def begin(self, order: dict[str, Any], files: Files) -> tuple[list[Event], Files]:
         self._folder = Path(tempfile.mkdtemp(prefix="zoo-"))
@@ -98,7 +101,8 @@ class Remote:
     """Stands where a `Process` does, and keeps the driver's folder as of the last checkpoint."""
 
     def __init__(self, cpus: int, gpus: float) -> None:
-        self._host: Any = ray.remote(Host).options(num_cpus=cpus, num_gpus=gpus).remote(cpus)
+        actor: Any = ray.remote(Host).options(num_cpus=cpus, num_gpus=gpus)
+        self._host = actor.remote(cpus, seals.key())
         self._lock = ExitStack()
 
     def begin(self, order: dict[str, Any]) -> None:

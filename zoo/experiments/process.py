@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
@@ -19,14 +20,15 @@ GRACE = 5  # seconds that an idle worker gets to exit
 class Process:
     """No call waits for the worker, except `close`."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, variables: Mapping[str, str] | None = None) -> None:
         limits = {f"{pool}_NUM_THREADS": str(threads) for pool in THREAD_POOLS}
+        path = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         self._child = subprocess.Popen(
             [sys.executable, "-P", "-m", "zoo.experiments.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
-            env=os.environ | limits | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env={**os.environ, **limits, **path, **(variables or {})},
             start_new_session=True,  # Ctrl-C goes to the driver alone, which passes it on once
         )
         self._events: SimpleQueue[Event] = SimpleQueue()

@@ -1,8 +1,8 @@
 """One safetensors file that holds a tree of arrays and JSON values: weights, or a checkpoint.
 
-The metadata key "zoo" holds JSON with the file's kind, its format version, a checksum and the
-tree. There, `{"$array": name}` and `{"$tensor": name}` point to stored arrays, and other "$" tags
-stand for what JSON lacks.
+The metadata key "zoo" holds JSON with the file's kind, its format version, a checksum, the
+tree, and perhaps a seal. In the tree, `{"$array": name}` and `{"$tensor": name}` point to stored
+arrays, and other "$" tags stand for what JSON lacks.
 """
 
 import hashlib
@@ -20,6 +20,7 @@ from safetensors import SafetensorError, safe_open
 
 from zoo.errors import ZooError, one_line
 from zoo.storage.files import replacing
+from zoo.storage.seals import seal
 
 FORMAT = 1
 # What code raises when the data that it is given has another form than it expects.
@@ -27,10 +28,13 @@ MALFORMED = ArithmeticError, AttributeError, LookupError, RuntimeError, TypeErro
 Arrays = dict[str, NDArray[Any]]
 
 
-def write(path: Path, kind: str, tree: Mapping[str, Any]) -> None:
+def write(path: Path, kind: str, tree: Mapping[str, Any], sealed: bool = False) -> None:
     arrays: Arrays = {}
     content = pack(tree, arrays)
-    header = {"kind": kind, "format": FORMAT, "sha256": _digest(content, arrays), "tree": content}
+    checksum = _digest(content, arrays)
+    header = {"kind": kind, "format": FORMAT, "sha256": checksum, "tree": content}
+    if sealed:
+        header["seal"] = seal(checksum)
     with replacing(path) as partial:
         partial.touch()
         mode = partial.stat().st_mode
@@ -68,6 +72,13 @@ def read(path: Path, kind: str) -> dict[str, Any]:
         raise ZooError(
             f"{path} is damaged, or is not a zoo {kind} file ({error}). Get a fresh copy."
         ) from error
+
+
+def has_own_seal(path: Path) -> bool:
+    """Whether this user wrote a file, of which `read` has verified the checksum."""
+    with safe_open(path, "numpy") as file:
+        header = json.loads(file.metadata()["zoo"])
+    return bool(header.get("seal") == seal(header["sha256"]))
 
 
 @contextmanager

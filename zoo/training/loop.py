@@ -145,7 +145,7 @@ class Loop:
     def _save(self, log_size: int) -> None:
         began, last = perf_counter(), self._finite_weights()
         state = {**self.run.state_dict(), "log_size": log_size}
-        archive.write(self.folder / CHECKPOINT, "checkpoint", state)
+        archive.write(self.folder / CHECKPOINT, "checkpoint", state, self.run.needs_seal)
         self._saved_steps = self.run.env.steps
         last.write(self.folder / LAST)
         (self.run.best or last).write(self.folder / BEST)

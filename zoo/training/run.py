@@ -10,6 +10,7 @@ from gymnasium.vector import VectorEnv
 
 from zoo.dataset import Dataset
 from zoo.envs.absent import StandIn
+from zoo.envs.capabilities import UNCHECKED_SNAPSHOTS
 from zoo.envs.monitor import Monitor
 from zoo.envs.recipe import Recipe
 from zoo.errors import ZooError
@@ -61,6 +62,7 @@ class Run:
         except BaseException:
             vector.close()
             raise
+        self.needs_seal = bool(vector.metadata.get(UNCHECKED_SNAPSHOTS))
         self.curve = Curve(self.env.metrics, self.settings.episodes_per_point)
         self.seconds = 0.0
         self.best: Weights | None = None

@@ -105,13 +105,15 @@ def resume(
     env: EnvLike | None = None,
     data: DataLike | None = None,
     device: str | None = None,
+    trust_snapshots: bool = False,
     render: bool = False,
     progress: bool = True,
 ) -> dict[str, Any]:
     """Carry on from a run's last checkpoint, and give what `zoo resume --json` prints.
 
     `steps` is a new total. `env` is needed only if the run had a factory or a "module:Env" id,
-    and `data` only if it is no longer where the run read it.
+    and `data` only if it is no longer where the run read it. `trust_snapshots` is needed only
+    for someone else's run on an env, such as Atari, that cannot check a snapshot.
     """
     time_limit = validate(Limit, {"time": time}).time
     folder = user_path(run)
@@ -144,6 +146,8 @@ def resume(
             recipe = _recipe_to_resume(config, env)
         with archive.blaming(path):
             opened = _open(stack, config, recipe, rival, dataset, no_larger_than(state))
+            if opened.needs_seal and not (trust_snapshots or archive.has_own_seal(path)):
+                raise _untrusted(folder, recipe)
             with no_larger_than(state):
                 opened.load_state_dict(state)
         if render:
@@ -187,6 +191,14 @@ def _recipe_to_resume(config: Config, env: EnvLike | None) -> Recipe:
             "another env, start a new run with --weights."
         )
     return replace(recipe, settings=config.env)
+
+
+def _untrusted(folder: Path, recipe: Recipe) -> ZooError:
+    return ZooError(
+        f"{folder} was not saved by this user on this machine, and {recipe.name} cannot check the "
+        "snapshots in it, so a made-up one could run any code. If you trust its source, resume it "
+        "once with `zoo resume --trust-snapshots`. Its weights are safe with --weights."
+    )
 
 
 def _refuse_edits(path: Path, config: Config) -> None:
