@@ -68,10 +68,15 @@ def _read_one(folder: Path) -> zoo.Dataset:
         if not {"observation_space", "action_space"} <= set(metadata):
             # Minari would find them out by importing whatever its env_spec names.
             raise zoo.ZooError(f"The dataset {folder} does not record its spaces. Save it anew.")
+        if (form := metadata["data_format"]) != "hdf5":
+            # Arrow and Parquet tell their true size only once they are unpacked.
+            raise zoo.ZooError(
+                f"The dataset {folder} is in the format {form!r}, and zoo reads HDF5 alone. "
+                "Write its episodes anew with `minari.create_dataset_from_buffers`."
+            )
         origin, opened = _origin(metadata, folder), storage.read(folder)
-        if metadata["data_format"] == "hdf5":
-            given = {"observations": opened.observation_space, "actions": opened.action_space}
-            require_plain(folder / EPISODES, given if metadata.get("jpeg_encoding", True) else {})
+        given = {"observations": opened.observation_space, "actions": opened.action_space}
+        require_plain(folder / EPISODES, given if metadata.get("jpeg_encoding", True) else {})
         episodes = list(opened.get_episodes(range(metadata["total_episodes"])))
         if not episodes:
             raise zoo.ZooError(f"The dataset {folder} is empty. Collect it again.")
@@ -97,10 +102,6 @@ def _read_one(folder: Path) -> zoo.Dataset:
         )
     except zoo.ZooError:
         raise
-    except ImportError as error:
-        raise zoo.ZooError(
-            f"The dataset {folder} is in a format that needs more: {error}"
-        ) from error
     except Exception as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())
         raise zoo.ZooError(

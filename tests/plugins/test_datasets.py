@@ -168,6 +168,8 @@ def swap(folder, link=None, **column):
         (partial(swap, link=lambda file: file["episode_0/rewards"]), "is a link"),
         (partial(edit, total_episodes=0), "is empty"),
         (partial(edit, total_episodes=4), "is damaged"),
+        (partial(edit, data_format="arrow"), "format 'arrow', and zoo reads HDF5 alone"),
+        (partial(edit, data_format="parquet"), "format 'parquet', and zoo reads HDF5 alone"),
         (partial(edit, zoo={"format": 2}), "newer zoo"),
         (lambda folder: (folder / "main_data.hdf5").write_bytes(b"\x89HDF"), "is damaged"),
         (lambda folder: (folder / "main_data.hdf5").unlink(), "is damaged"),
