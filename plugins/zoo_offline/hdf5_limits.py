@@ -18,6 +18,8 @@ SPARE_BYTES = 2**24
 
 def require_plain(path: Path, encoded: Mapping[str, Space[Any]]) -> None:
     """Raises `ValueError`. `encoded` has the spaces of the columns that keep pictures as JPEG."""
+    if not path.is_file():
+        raise ValueError(f"it has no file {path.name}")
     most = MOST_PACKED * path.stat().st_size + SPARE_BYTES
     with h5py.File(path) as file:
         pictures = (

@@ -64,6 +64,8 @@ def _read_one(folder: Path) -> zoo.Dataset:
     from zoo_offline.hdf5_limits import require_plain  # by now h5py is known to be there
 
     try:
+        if not (folder / METADATA).is_file():  # a pipe or a device may never end
+            raise ValueError(f"it has no file {METADATA}")
         metadata = json.loads((folder / METADATA).read_text(encoding="utf-8"))
         if not {"observation_space", "action_space"} <= set(metadata):
             # Minari would find them out by importing whatever its env_spec names.

@@ -152,6 +152,21 @@ class TestPathsThatLeadElsewhere:
             assert "link" in str(error)  # noqa: PT017
         assert Path("diary").read_text() == "mine"
 
+    @pytest.mark.parametrize("name", ["metrics.jsonl", "config.toml", "score.json"])
+    def test_a_file_of_a_run_that_never_ends_is_not_read(self, command, small_run, name):
+        file = Path(shutil.copytree(small_run, "run"), name)
+        file.unlink(missing_ok=True)
+        os.mkfifo(file)
+        for words in ("resume run", "plot run --out=a.png", "report run --out=a.html"):
+            assert f"{name} is a pipe or a device" in command(*words.split(), code=2)
+
+    @pytest.mark.parametrize("name", ["metadata.json", "main_data.hdf5"])
+    def test_a_file_of_a_dataset_that_never_ends_is_not_read(self, command, name):
+        command("collect", "CartPole-v1", "--weights=random", "--episodes=1", "--out=data")
+        (file := Path("data/random-v0/data", name)).unlink()
+        os.mkfifo(file)
+        assert f"has no file {name}" in command("train", "bc", "--data=data", code=2)
+
     def test_a_map_that_never_ends_is_not_read(self):
         os.mkfifo("pipe")
         with pytest.raises(zoo.ZooError, match="no small text file"):

@@ -47,6 +47,7 @@ class Job:
 
     def require_place(self) -> None:
         """What its folder holds already has to be this very run."""
+        run_folder.require_plain(self.folder)
         if not run_folder.is_run(self.folder):
             run_folder.require_unused(self.folder)
         elif (self.folder / run_folder.CONFIG).exists():

@@ -35,6 +35,14 @@ def require_run(path: Path) -> None:
         inner = next((each for each in sorted(path.glob("*")) if is_run(each)), None)
         such = f", such as {inner}" if inner else ""
         raise ZooError(f"{path} {cause}. Give the folder that `zoo train` printed{such}.")
+    require_plain(path)
+
+
+def require_plain(path: Path) -> None:
+    """Reading a pipe, or a link to a device, may never end."""
+    for file in path.glob("*"):
+        if file.is_fifo() or file.is_char_device() or file.is_block_device():
+            raise ZooError(f"{file} is a pipe or a device, and not a file. Get a fresh copy.")
 
 
 def require_unused(path: Path) -> None:
