@@ -51,7 +51,8 @@ class Memory:
         rows = dict(self.buffer.sample(size))
         serials = rows.pop("serials").numpy(force=True)
         rows["refreshed"] = torch.from_numpy(self._refreshed[serials % len(self._refreshed)])
-        chances = rows.pop("chances", torch.ones(size))
+        # A resumed buffer is on the host until its next episode, and has to round alike there.
+        chances = rows.pop("chances", torch.ones(size)).cpu()
         rows["weights"] = (chances / (self.buffer.least_chance() or chances.min())) ** -beta
         if self._episodes and FRAMES in self._episodes[0]:
             stacks = [stack_at(*self._find(serial)) for serial in serials.tolist()]

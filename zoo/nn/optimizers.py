@@ -30,7 +30,10 @@ class Adam:
             means, squares, steps = (
                 [state[name] for state in states] for name in ("exp_avg", "exp_avg_sq", "step")
             )
-            torch._foreach_add_(steps, ONE, alpha=1.0)
+            if steps[0].is_cpu:
+                torch._foreach_add_(steps, ONE, alpha=1.0)
+            else:  # CUDA's kernel takes no tensor from the host
+                torch._foreach_add_(steps, 1)
             torch._fused_adam_(
                 *(used, [p.grad for p in used], means, squares, [], steps),
                 lr=group["lr"],

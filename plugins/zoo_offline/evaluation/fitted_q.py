@@ -119,7 +119,7 @@ def seeded(seed: int) -> Iterator[None]:
     """torch on one thread, which suits these sizes, and as it was afterwards."""
     threads = torch.get_num_threads()
     with torch.random.fork_rng([]):
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
         torch.set_num_threads(1)
         try:
             yield
