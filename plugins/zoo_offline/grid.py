@@ -58,6 +58,7 @@ class Job:
     agent: str
     data: zoo.Dataset
     arguments: dict[str, Any]  # of zoo.train
+    device: str
 
 
 def _plan(
@@ -90,7 +91,7 @@ def _plan(
         except zoo.ZooError as error:
             raise zoo.ZooError(f"For {label}: {error}") from error
         _require_same(out / entry.run, entry.config(out), config)
-        jobs.append(Job(entry, agent, dataset, arguments))
+        jobs.append(Job(entry, agent, dataset, arguments, config["run"]["device"]))
     return jobs
 
 
@@ -152,7 +153,7 @@ def _run(jobs: Sequence[Job], out: Path, progress: bool) -> dict[str, Any]:
             print(f"{number}/{len(jobs)}: {job.fit} {state}", file=sys.stderr)
         try:
             if not skipped and (run / "checkpoint.safetensors").is_file():
-                zoo.resume(run, data=job.data, progress=progress)
+                zoo.resume(run, data=job.data, device=job.device, progress=progress)
             elif not skipped:
                 zoo.train(job.agent, out=run, progress=progress, **job.arguments)
         except KeyboardInterrupt as stop:

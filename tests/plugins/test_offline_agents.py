@@ -16,6 +16,7 @@ import zoo
 import zoo_offline
 from runs import outcome
 from zoo.envs.monitor import Monitor
+from zoo.storage import archive
 from zoo_offline.agents.td3bc import actor_loss
 from zoo_offline.agents.transitions import Batch
 
@@ -192,6 +193,10 @@ def test_a_stopped_fit_resumes_and_a_changed_one_is_refused(logged, monkeypatch)
         )
         with pytest.raises(ZeroDivisionError):
             fit(out="broken")
+    path = next(Path("broken").rglob("checkpoint.safetensors"))
+    state = archive.read(path, "checkpoint")
+    state["config"]["run"]["device"] = "cuda:99"  # it goes on with the device that there is now
+    archive.write(path, "checkpoint", state)
     with pytest.raises(zoo.ZooError, match="no finished fit"):
         zoo_offline.apply_heads("broken", "greedy")
     assert outcome(fit(out="broken")["fits"][0]["run"]) == outcome(whole)
