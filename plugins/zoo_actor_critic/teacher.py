@@ -28,7 +28,7 @@ class Teacher:
                 f"{policy.action_space}, and this env has {self._spaces[0]} and {self._spaces[1]}. "
                 f"Use the env settings that `zoo info {self._weights}` shows."
             )
-        return policy
+        return policy.policy if isinstance(policy, zoo.Head) else policy  # it acts greedily
 
     def act(self, envs: Array) -> Array:
         """Its likeliest actions for the chosen envs."""

@@ -1,5 +1,5 @@
-import shutil
 from functools import partial
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -179,11 +179,13 @@ def test_buffers_and_counters_resume_exactly(agent, env, settings, stop_at):
     assert outcome("broken") == outcome("whole")
 
 
-def test_a_run_resumes_without_its_teachers_file(small_run):
-    shutil.copytree(small_run, "teacher")
+@pytest.mark.parametrize("head", [None, "epsilon:0.1"])
+def test_a_run_resumes_without_its_teachers_file(small_run, head):
+    teacher = zoo.load(small_run)
+    zoo.save(zoo.Head.on(teacher, head) if head else teacher, "teacher")
     settings = {"agent.teacher": "teacher", "env.size": 6, "run.evaluations": 0, "run.envs": 16}
     zoo.train("lider", "snake", steps=500, settings=settings, out="run")
-    shutil.rmtree("teacher")
+    Path("teacher").unlink()
     assert zoo.resume("run", steps=1000)["status"] == "finished"
 
 
