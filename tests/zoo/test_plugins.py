@@ -69,6 +69,12 @@ def test_a_faulty_plugin_is_named_and_all_else_works(installed, process, finishe
     assert "zoo-bad" in err
 
 
+def test_no_ordering_of_hooks_takes_a_built_in_name(installed, finished):
+    code = REGISTERS.format(**GOOD | {"name": "snake"})
+    installed("zoo-bad", code.replace("hookimpl", "hookimpl(trylast=True)"))
+    assert {row["name"]: row["plugin"] for row in finished("list", "envs")}["snake"] == "snake"
+
+
 @pytest.mark.parametrize("name", ["bad", "zoo-bad", "other, ZOO_BAD"])
 def test_one_variable_turns_a_plugin_off_before_it_is_imported(
     installed, finished, monkeypatch, name

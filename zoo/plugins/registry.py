@@ -118,8 +118,12 @@ class Registry:
             plugin.report(f"defines {unmarked} without @zoo.hookimpl, so it is never called.")
 
     def call(self, hook: str, kind: str = "", **arguments: Any) -> None:
-        """Call a hook on each plugin apart, with a `register` for things of `kind`."""
-        for impl in getattr(self._manager.hook, hook).get_hookimpls():
+        """Call a hook on each plugin apart, with a `register` for things of `kind`.
+
+        The order is that of loading, as pluggy's `trylast` would put a stranger before a built-in.
+        """
+        impls, loaded = getattr(self._manager.hook, hook).get_hookimpls(), list(self._owners)
+        for impl in sorted(impls, key=lambda impl: loaded.index(impl.plugin)):
             if hook == "zoo_find_env" and arguments["name"].casefold() in self._entries[kind]:
                 break
             plugin = self._owners[impl.plugin]
