@@ -84,7 +84,7 @@ def test_a_name_in_a_file_cannot_steer_the_terminal(command, small_run):
         (averages(step=torch.zeros(0)), "step has the shape (0,), not ()"),
         (numpy_at(625), "at word 625"),
         (numpy_at(-1), "at word -1"),
-        (lambda tree: tree["curve"].update(open=np.zeros(1)), "does not hold"),
+        (lambda tree: tree["curve"].update(open=np.zeros((5, 2))), "not have the metrics"),
         (lambda tree: tree.update(agent=None), "does not hold"),
         (lambda tree: tree.clear(), "does not hold"),
     ],

@@ -93,10 +93,20 @@ def test_a_key_that_was_copied_on_windows_is_the_same_key(command, key_file):
     assert command(*RESUME, "--json")["steps"] == 64
 
 
-@pytest.mark.parametrize("fault", ["no room for one", "an empty one"])
-def test_with_no_key_it_still_trains_and_trusts_nothing(command, key_file, fault):
-    blank = key_file if fault == "an empty one" else key_file.parent
-    blank.parent.mkdir(parents=True)
-    blank.touch()
+def test_the_text_of_the_key_file_serves_as_the_variable(command, key_file, monkeypatch):
+    train()
+    monkeypatch.setenv("ZOO_SEAL_KEY", key_file.read_text())
+    key_file.unlink()
+    assert command(*RESUME, "--json")["steps"] == 64
+
+
+def test_an_empty_key_file_is_filled(key_file):
+    key_file.parent.mkdir(parents=True)
+    key_file.touch()
+    assert seals.key() == key_file.read_text().strip() != ""
+
+
+def test_with_no_place_for_a_key_it_still_trains_and_trusts_nothing(command, key_file):
+    key_file.parents[1].touch()
     train()
     assert "--trust-snapshots" in command(*RESUME, code=2)

@@ -198,9 +198,10 @@ def _recheck(
         for name, job in planned.items()
         for seeds in [range(first, first + options.seeds)]
     }
-    todo = [job for own in zip(*runs.values(), strict=True) for job in own if not job.score()]
-    for job in todo:
+    jobs = [job for own in zip(*runs.values(), strict=True) for job in own]
+    for job in jobs:
         job.require_place()
+    todo = [job for job in jobs if not job.score()]
     crew.board.expect(len(todo), f"Rechecking {', '.join(rivals)} on {options.seeds} fresh seeds")
     for _ in crew.work(todo):
         pass

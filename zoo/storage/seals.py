@@ -17,7 +17,7 @@ KEY_VARIABLE = "ZOO_SEAL_KEY"
 
 def key() -> str:
     """Made on first use. Where none can be kept, training goes on and its seals match nothing."""
-    return os.environ.get(KEY_VARIABLE) or _kept_key() or secrets.token_hex()
+    return os.environ.get(KEY_VARIABLE, "").strip() or _kept_key() or secrets.token_hex()
 
 
 def seal(checksum: str) -> str:
@@ -27,17 +27,20 @@ def seal(checksum: str) -> str:
 def _kept_key() -> str:
     path = Path(click.get_app_dir("zoo"), "seal-key")
     with suppress(OSError, ZooError, UnicodeDecodeError):
-        if not path.exists():
-            _create(path)
-        return path.read_text(encoding="utf-8-sig").strip()
+        return _read(path) or _create(path)
     return ""
 
 
-def _create(path: Path) -> None:
+def _read(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig").strip() if path.exists() else ""
+
+
+def _create(path: Path) -> str:
     """The runs of a sweep start together, and all have to end up with the same key."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
+        if not _read(path):
             with replacing(path) as partial:
                 partial.touch(0o600)
                 partial.write_text(secrets.token_hex() + "\n", encoding="utf-8")
+    return _read(path)

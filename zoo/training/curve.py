@@ -46,5 +46,6 @@ class Curve:
         return {"open": self._open, "latest": self._latest}
 
     def load_state_dict(self, state: State) -> None:
-        width = len(self._names)
-        self._open, self._latest = (state[name].reshape(-1, width) for name in ("open", "latest"))
+        self._open, self._latest = state["open"], state["latest"]
+        if {self._open.shape[1:], self._latest.shape[1:]} != {(len(self._names),)}:
+            raise ValueError(f"its episodes do not have the metrics {', '.join(self._names)}")
