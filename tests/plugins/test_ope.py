@@ -12,7 +12,7 @@ import toys
 import zoo
 import zoo_offline
 from zoo_offline.evaluation.estimators import NAMES, Estimators, Steps, with_intervals
-from zoo_offline.evaluation.ranking import estimate
+from zoo_offline.evaluation.ranking import _mean_return, estimate
 from zoo_offline.evaluation.scoring import score
 
 
@@ -57,6 +57,13 @@ def test_an_interval_is_that_of_a_mean():
     estimators = estimates([1] * 400, 1, returns, 1)[1]
     low, high = with_intervals(estimators, 400, 1000, np.random.default_rng(0))["PDIS"][1]
     assert high - low == pytest.approx(2 * 1.96 / 20, rel=0.15)
+
+
+def test_the_interval_of_a_mean_return_is_students_as_in_eval():
+    """Returns of 1, 2 and 3 have a standard error of 0.577, and t is 4.303 for two degrees."""
+    played = [zoo.rollouts(toys.Clock, "random", episodes=1, max_steps=n) for n in (1, 2, 3)]
+    interval = _mean_return(zoo.Dataset.join(played), 1)["ci95"]
+    assert interval == pytest.approx([2 - 2.484, 2 + 2.484], abs=1e-3)
 
 
 def test_estimators_are_scored_against_the_truth():

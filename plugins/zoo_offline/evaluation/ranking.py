@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from pydantic import Field
+from scipy.special import stdtrit
 
 import zoo
 from zoo.commands import figure_path, several, user_path, validate
@@ -220,5 +221,6 @@ def _data_warnings(data: zoo.Dataset) -> list[str]:
 
 def _mean_return(data: zoo.Dataset, gamma: float) -> dict[str, Any]:
     returns = np.bincount(data.episodes, gamma**data.times * data.rewards)
-    mean, reach = returns.mean(), 1.96 * returns.std() / math.sqrt(max(len(returns) - 1, 1))
+    freedom = max(len(returns) - 1, 1)
+    mean, reach = returns.mean(), stdtrit(freedom, 0.975) * returns.std() / math.sqrt(freedom)
     return {"value": float(mean), "ci95": [float(mean - reach), float(mean + reach)]}
