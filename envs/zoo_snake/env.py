@@ -87,7 +87,6 @@ class SnakeBatch(zoo.BatchedEnv):
     def __init__(self, num_envs: int, render_mode: str | None = None, **settings: Any) -> None:
         self.boards = Boards(num_envs, SnakeSettings(**settings))
         super().__init__(num_envs, self.boards.spaces(), METADATA, render_mode)
-        self.mirror = mirror_of(self.boards.settings)
         self._all = np.ones(num_envs, bool)
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Array, Info]:

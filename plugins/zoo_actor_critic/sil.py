@@ -134,5 +134,5 @@ class SIL(A2C):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        if not isinstance(self.setup.env.env, zoo.VectorSnapshots):  # its episodes have begun anew
+        if not self.setup.env.has_snapshots:  # its episodes have begun anew
             self.episodes.drop_open()

@@ -54,6 +54,6 @@ class Explorer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._noise.load_state_dict(state["noise"])
         self._steps.load_state_dict(state["steps"])
-        if not isinstance(self._env.env, zoo.VectorSnapshots):  # its episodes have begun anew
+        if not self._env.has_snapshots:  # its episodes have begun anew
             self._noise.reset(np.ones(self._env.num_envs, bool))
             self._steps.cut()

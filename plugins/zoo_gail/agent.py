@@ -105,7 +105,7 @@ class GAIL(zoo.Agent):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        if not isinstance(self._env.env, zoo.VectorSnapshots):  # its episodes have begun anew
+        if not self._env.has_snapshots:  # its episodes have begun anew
             self.judge.open.filled.zero_()
             self.judge.state.zero_()
 

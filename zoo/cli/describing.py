@@ -8,7 +8,7 @@ import gymnasium
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from zoo.envs.capabilities import Keyboard, Snapshots
+from zoo.envs.capabilities import Keyboard, Snapshots, metric_names
 from zoo.envs.recipe import Recipe
 from zoo.envs.spaces import layout
 from zoo.errors import ZooError, suggest
@@ -87,7 +87,7 @@ def _env(entry: Entry) -> dict[str, Any]:
                 "observations": layout(env.observation_space),
                 "actions": str(env.action_space),
                 "capabilities": [name for name, offered in offers.items() if offered],
-                "metrics": ["return", "steps", *env.metadata.get("episode_metrics", ())],
+                "metrics": list(metric_names(env.metadata)),
             }
     shipped = [weights.name for weights in catalog().shipped(entry.name)]
     policies = [*shipped, *entry.scripted, "random"]

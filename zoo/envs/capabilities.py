@@ -15,11 +15,16 @@ reported whole. Six are keys of `env.metadata`:
   the user's own runs, and those that the user trusts, are then resumed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 RAW_RETURN, LIFE_LOST = "raw_return", "life_lost"
 UNCHECKED_SNAPSHOTS = "unchecked_snapshots"
+
+
+def metric_names(metadata: Mapping[str, Any]) -> Sequence[str]:
+    """What zoo reports of each episode of an env."""
+    return "return", "steps", *metadata.get("episode_metrics", ())
 
 
 @runtime_checkable

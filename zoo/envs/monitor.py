@@ -1,6 +1,6 @@
 """Counts the steps and episodes of a vector env, so that no agent has to."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 from numpy.typing import NDArray
 
-from zoo.envs.capabilities import LIFE_LOST, RAW_RETURN, VectorSnapshots
+from zoo.envs.capabilities import LIFE_LOST, RAW_RETURN, VectorSnapshots, metric_names
 from zoo.envs.snapshot_bytes import each_to_bytes, from_bytes
 from zoo.envs.snapshots import reseed
 from zoo.envs.spaces import select, stack
@@ -23,7 +23,8 @@ class Monitor(VectorWrapper):
 
     def __init__(self, env: VectorEnv, seed: int) -> None:
         super().__init__(env)
-        self.metrics: Sequence[str] = ("return", "steps", *env.metadata.get("episode_metrics", ()))
+        self.metrics = metric_names(env.metadata)
+        self.has_snapshots = isinstance(env, VectorSnapshots)  # else episodes restart on resuming
         self.steps = 0
         self.on_step: Callable[[], None] = lambda: None
         self.on_episodes: Callable[[NDArray[np.intp], Episodes], None] = lambda envs, rows: None

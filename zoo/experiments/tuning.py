@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import tomli_w
 from pydantic import Field
 
+from zoo.envs.capabilities import metric_names
 from zoo.envs.recipe import Recipe
 from zoo.errors import ZooError, require_extra, suggest
 from zoo.experiments.crew import Crew, Resources, crew_for, require_not_a_run
@@ -75,7 +76,7 @@ class Subject:
 
     def require_metric(self, job: Job) -> None:
         with Recipe(job.about["env"], job.settings["env"]).make() as env:
-            known = ["return", "steps", *env.metadata.get("episode_metrics", ())]
+            known = metric_names(env.metadata)
         if self.metric not in known:
             raise ZooError(f"{self.env} has no '{self.metric}'. {suggest(self.metric, known)}")
 

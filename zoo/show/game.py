@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from zoo.envs.capabilities import RAW_RETURN, Keyboard
+from zoo.envs.capabilities import RAW_RETURN, Keyboard, metric_names
 from zoo.envs.recipe import Recipe
 from zoo.envs.spaces import stack
 from zoo.errors import ZooError, one_line
@@ -34,7 +34,7 @@ class Game:
         self.fps: float = (policy is None and metadata.get("human_fps")) or (
             metadata.get("render_fps") or 30
         )
-        self.metrics: Sequence[str] = ("return", "steps", *metadata.get("episode_metrics", ()))
+        self.metrics = metric_names(metadata)
         self.finished: list[list[float]] = []  # a row of metrics for each episode
         # It is told the observation before a step, the action, the reward and any termination.
         self.on_step: Callable[[Any, Any, float, bool], None] = lambda *step: None
