@@ -2,53 +2,23 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from pydantic import Field
-
 from zoo.errors import ZooError, require_extra
 from zoo.experiments.board import Board
 from zoo.experiments.jobs import Job
 from zoo.experiments.process import Event, Process
-from zoo.settings.model import Settings, validate
-from zoo.settings.sections import Sections, sections
+from zoo.experiments.resources import Resources
 from zoo.storage import run_folder
-from zoo.training.config import RunSettings, read_config
-from zoo.training.machine import Stop, settle_hardware
-from zoo.training.planning import merge
+from zoo.training.signals import Stop
 
 RETRIES = 2
 TICK = 0.05  # seconds between looks at the workers
-
-
-class Resources(Settings):
-    jobs: int | None = Field(None, ge=1, le=10_000)
-    ray: str | None = None
-    cpus: int | None = Field(None, ge=1, le=1024)
-    gpus: float = Field(0.0, ge=0, le=64)
-
-    def layered(
-        self, config: Path | None, settings: Mapping[str, Any] | None, steps: int | str | None
-    ) -> Sections:
-        """The settings that the user gave, with the threads and device of one run."""
-        flags = {"run.steps": steps, "run.threads": self.cpus}
-        layers = [read_config(config)[1]] if config else []
-        layers += [sections(settings), sections({k: v for k, v in flags.items() if v is not None})]
-        given = merge(layers)
-        run = validate(RunSettings, given["run"], "run.")
-        if self.gpus and not self.ray:
-            raise ZooError("--gpus is what a run asks of Ray. Here, use --set run.device=cuda.")
-        if self.ray and not run.threads:
-            raise ZooError("On a cluster a run cannot take every core. Give a number with --cpus.")
-        if self.ray:
-            given["run"]["device"] = "cuda" if self.gpus else "cpu"
-        given["run"]["threads"] = run.threads if self.ray else settle_hardware(run).threads
-        return given
 
 
 class Worker(Protocol):

@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from zoo.errors import ZooError
-from zoo.experiments.crew import Resources, crew_for, require_not_a_run
+from zoo.experiments.crew import crew_for, require_not_a_run
 from zoo.experiments.grid import Request, cells
+from zoo.experiments.resources import Resources
 from zoo.settings.model import validate
 from zoo.settings.parsing import several
 from zoo.storage.files import StrPath, user_path
-from zoo.training.loop import Interrupted
+from zoo.training.signals import Interrupted
 
 log = logging.getLogger("zoo")
 

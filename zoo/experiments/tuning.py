@@ -12,8 +12,9 @@ from pydantic import Field
 from zoo.envs.capabilities import metric_names
 from zoo.envs.recipe import Recipe
 from zoo.errors import ZooError, require_extra, suggest
-from zoo.experiments.crew import Crew, Resources, crew_for, require_not_a_run
+from zoo.experiments.crew import Crew, crew_for, require_not_a_run
 from zoo.experiments.jobs import Job
+from zoo.experiments.resources import Resources
 from zoo.plugins.registry import registry
 from zoo.settings.model import Seed, Settings, validate
 from zoo.settings.parsing import several
@@ -21,8 +22,8 @@ from zoo.settings.sections import Sections, dotted, sections
 from zoo.storage.files import StrPath, replacing, user_path
 from zoo.storage.run_folder import TRIALS
 from zoo.training.config import INCIDENTAL, to_toml
-from zoo.training.loop import Interrupted
 from zoo.training.planning import agent_class
+from zoo.training.signals import Interrupted
 
 if TYPE_CHECKING:
     from zoo.experiments.ranges import Range

@@ -68,7 +68,7 @@ def rollouts(
     foreign = Foreign(trust_pickle, vec_normalize)
     changes = env_section(settings) | foreign.seated(opponent)
     if human:
-        from zoo.show.playback import log_by_hand  # pygame loads only for a window
+        from zoo.show.by_hand import log_by_hand  # pygame loads only for a window
 
         return log_by_hand(env, weights, head, changes, options)
     policy, recipe = pair(weights, env, changes, foreign, head)

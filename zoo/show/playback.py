@@ -2,7 +2,6 @@
 
 import logging
 import secrets
-import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
 from typing import Any
@@ -11,22 +10,18 @@ import numpy as np
 import pygame
 from pydantic import Field
 
-from zoo.dataset import Dataset
-from zoo.envs.recipe import EnvLike, Recipe
-from zoo.envs.spaces import stack as batch_of
-from zoo.errors import ZooError
-from zoo.policies import evaluation
+from zoo.envs.recipe import EnvLike
 from zoo.policies.evaluation import bounded, opponent_label, summarise
 from zoo.policies.heads import Head
 from zoo.policies.loading import Foreign, WeightsLike, label, pair
-from zoo.policies.rollouts import Logbook
 from zoo.policies.threads import one_thread
 from zoo.settings.model import Count, Seed, Settings, validate
 from zoo.settings.sections import env_section
+from zoo.show.by_hand import recipe_for
 from zoo.show.game import Game
 from zoo.show.panel import Panel
 from zoo.show.recording import Frame, check_name, recording
-from zoo.show.window import PAUSE_AT_END, REFRESH, Window, has_display, require_display
+from zoo.show.window import PAUSE_AT_END, Window, has_display
 from zoo.storage.files import StrPath, next_free, user_path
 
 log = logging.getLogger("zoo")
@@ -70,7 +65,7 @@ def play(
     foreign = Foreign(trust_pickle, vec_normalize)
     changes = env_section(settings) | foreign.seated(opponent)
     policy, recipe = (
-        (None, _by_hand(env, weights, head, changes))
+        (None, recipe_for(env, weights, head, changes))
         if human
         else pair(weights, env, changes, foreign, head)
     )
@@ -95,7 +90,7 @@ def play(
         with suppress(KeyboardInterrupt):  # Ctrl-C ends the game, and keeps the recording
             film()
             if windowed:
-                _show(Window(panel, pace, options.episodes, film))
+                Window(panel, pace, options.episodes, film).show()
             while not windowed and len(game.finished) < (options.episodes or 1):
                 game.advance()
                 film()
@@ -111,52 +106,6 @@ def play(
         "recording": path and str(path),
         "metrics": {name: summarise(c) for name, c in zip(game.metrics, columns, strict=True)},
     }
-
-
-def _show(window: Window) -> None:
-    with closing(window):
-        while window.open:
-            window.update()
-            time.sleep(REFRESH / 2)
-
-
-def log_by_hand(
-    env: EnvLike | None,
-    weights: WeightsLike,
-    head: str | None,
-    env_settings: Mapping[str, Any],
-    options: evaluation.Options,
-) -> Dataset:
-    """What a person plays. The episode in which they quit is kept, as a truncated one."""
-    recipe, book = _by_hand(env, weights, head, env_settings), Logbook()
-    played = bounded(recipe, options.max_steps)[0] if options.max_steps else recipe
-    with closing(Game(played, None, False, options.seed)) as game:
-        spaces = game.env.observation_space, game.env.action_space
-
-        def keep(before: Any, action: Any, reward: float, terminated: bool) -> None:
-            episode = np.array([game.episode - 1])
-            for seen in [before, game.observation][game.steps > 1 :]:
-                book.add(episode, observations=batch_of(spaces[0], [seen]))
-            outcome = {"rewards": np.array([reward]), "terminations": np.array([terminated])}
-            book.add(episode, actions=batch_of(spaces[1], [action]), **outcome)
-
-        game.on_step = keep
-        with suppress(KeyboardInterrupt):
-            panel = Panel(game, "you", opponent_label(recipe, None))
-            _show(Window(panel, game.fps, options.episodes))
-    return book.dataset(recipe, *spaces)
-
-
-def _by_hand(
-    env: EnvLike | None, weights: WeightsLike, head: str | None, env_settings: Mapping[str, Any]
-) -> Recipe:
-    if weights is not None or head is not None or env is None:
-        raise ZooError(
-            "With --human it is you who plays. Name an env, and drop --weights and --head."
-        )
-    recipe = Recipe.of(env, env_settings).resolved()
-    require_display("--human")
-    return recipe
 
 
 def _filming(panel: Panel, fps: float, add: Callable[[Frame], None] | None) -> Callable[[], None]:

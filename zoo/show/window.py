@@ -3,7 +3,8 @@
 import os
 from collections import deque
 from collections.abc import Callable
-from time import perf_counter
+from contextlib import closing
+from time import perf_counter, sleep
 
 import pygame
 
@@ -60,6 +61,13 @@ class Window:
 
     def is_due(self) -> bool:
         return self.open and perf_counter() - self._looked >= REFRESH
+
+    def show(self) -> None:
+        """Until the user closes it, or its episodes are over."""
+        with closing(self):
+            while self.open:
+                self.update()
+                sleep(REFRESH / 2)
 
     def update(self) -> None:
         for event in pygame.event.get():

@@ -16,21 +16,13 @@ from zoo.policies.weights import Weights
 from zoo.show.curves import plot
 from zoo.storage import archive
 from zoo.storage.run_folder import BEST, CHECKPOINT, CONFIG, CURVE, LAST, MetricsLog, prepare
-from zoo.training.machine import Stop
 from zoo.training.progress import Progress
 from zoo.training.run import Run
+from zoo.training.signals import Interrupted, Stop
 
 UPDATE_ROWS = 200  # how many iterations of a run have their losses logged
 OPPONENT_ROWS = 50
 SAVE_RATIO = 50  # training goes on for at least this many times as long as the last save took
-
-
-class Interrupted(KeyboardInterrupt):
-    """A signal stopped the run or the runs, which are saved."""
-
-    def __init__(self, signal: int, result: dict[str, Any]) -> None:
-        super().__init__(f"stopped and saved in {result.get('run') or result['out']}")
-        self.signal, self.result = signal, result
 
 
 class Loop:

@@ -25,7 +25,7 @@ from zoo.settings.model import validate
 from zoo.state import State
 from zoo.training.config import NO_POOL, Config
 from zoo.training.curve import Curve, means
-from zoo.training.machine import Generators
+from zoo.training.generators import Generators
 from zoo.training.self_play import SelfPlay
 
 log = logging.getLogger("zoo")

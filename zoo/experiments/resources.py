@@ -1,0 +1,39 @@
+"""What the runs of a sweep or a study may use."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from zoo.errors import ZooError
+from zoo.settings.model import Settings, validate
+from zoo.settings.sections import Sections, sections
+from zoo.training.config import RunSettings, read_config
+from zoo.training.machine import settle_hardware
+from zoo.training.planning import merge
+
+
+class Resources(Settings):
+    jobs: int | None = Field(None, ge=1, le=10_000)
+    ray: str | None = None
+    cpus: int | None = Field(None, ge=1, le=1024)
+    gpus: float = Field(0.0, ge=0, le=64)
+
+    def layered(
+        self, config: Path | None, settings: Mapping[str, Any] | None, steps: int | str | None
+    ) -> Sections:
+        """The settings that the user gave, with the threads and device of one run."""
+        flags = {"run.steps": steps, "run.threads": self.cpus}
+        layers = [read_config(config)[1]] if config else []
+        layers += [sections(settings), sections({k: v for k, v in flags.items() if v is not None})]
+        given = merge(layers)
+        run = validate(RunSettings, given["run"], "run.")
+        if self.gpus and not self.ray:
+            raise ZooError("--gpus is what a run asks of Ray. Here, use --set run.device=cuda.")
+        if self.ray and not run.threads:
+            raise ZooError("On a cluster a run cannot take every core. Give a number with --cpus.")
+        if self.ray:
+            given["run"]["device"] = "cuda" if self.gpus else "cpu"
+        given["run"]["threads"] = run.threads if self.ray else settle_hardware(run).threads
+        return given
