@@ -17,10 +17,10 @@ LIDER = SIL | {"used_old": 4, "refreshes": 8, "accepted": 2}
 LIDER |= {"new": 16, "old": 24, "new_accepted": 10, "old_accepted": 3}
 
 
-def run(name, rows, agent="lider", env="keydoor", **settings):
+def run(name, rows, agent="lider", env="keydoor", how=None, **settings):
     """A run folder whose counters, by step, are `rows`."""
     Path(name).mkdir()
-    config = {"about": {"agent": agent, "env": env}, "agent": settings}
+    config = {"about": {"agent": agent, "env": env}, "agent": settings, "run": how or {}}
     Path(name, "config.toml").write_text(tomli_w.dumps(config))
     with Path(name, "metrics.jsonl").open("w") as log:
         for steps, counts in rows.items():
@@ -54,6 +54,18 @@ def refreshes(pairs):
 def test_each_formula_matches_counters_worked_out_by_hand(name, means):
     assert numbers(name, run("a", {100: LIDER}))["mean"].tolist() == pytest.approx(means)
     assert {path.stem for path in Path("out").iterdir()} == {f"keydoor-{name}"}
+
+
+def test_a_repeated_seed_counts_once_and_other_run_settings_make_another_method(caplog):
+    given = {"a": (1, 0, 8), "copy": (1, 0, 8), "b": (4, 1, 8), "wide": (9, 0, 16)}
+    folders = [
+        run(name, refreshes({100: (won, 10)}), how={"seed": seed, "envs": envs})
+        for name, (won, seed, envs) in given.items()
+    ]
+    table = numbers("refresh-success", *folders)
+    means = dict(zip(table["method"], table["mean"], strict=True))
+    assert means == pytest.approx({"lider, envs=8": 25, "lider, envs=16": 90})
+    assert "copy is left out" in caplog.text
 
 
 def test_trials_of_unequal_length_are_aligned_by_step():

@@ -10,7 +10,8 @@ from pydantic import Field
 from zoo.analysis.drawing import draw
 from zoo.analysis.formulas import ANALYSES, RETURN
 from zoo.analysis.numbers import table
-from zoo.analysis.trials import UNITS, Trial, differing, methods
+from zoo.analysis.trials import UNITS, Trial, methods, varied
+from zoo.comparison.groups import independent
 from zoo.comparison.records import Record, find
 from zoo.errors import ZooError, suggest
 from zoo.settings.model import Settings, validate
@@ -34,7 +35,10 @@ def analyze(
     """
     intervals = validate(Options, {"intervals": intervals}).intervals
     names = _chosen(several(only))
-    trials = [Trial.of(Record.read(folder)) for folder in find(runs)]
+    repeats: dict[str, str] = {}
+    trials = [Trial.of(record) for record in independent(map(Record.read, find(runs)), repeats)]
+    for folder, why in repeats.items():
+        log.warning("%s is left out. %s", folder, why)
     skipped = {
         str(trial.folder): lacking
         for trial in trials
@@ -53,7 +57,7 @@ def analyze(
     counted = [trial for trial in trials if skipped.get(str(trial.folder)) != names]
     for env in dict.fromkeys(trial.env for trial in counted):
         own = [trial for trial in counted if trial.env == env]
-        if mixed := [key for key in differing(own) if key in UNITS]:
+        if mixed := [key for key in varied(own) if key in UNITS]:
             log.warning(
                 "The runs on %s differ in %s, so their returns are in different units.",
                 env,
@@ -79,7 +83,7 @@ def _write(
     if not trials:
         return []
     numbers, unit = table(analysis, methods(trials), intervals), analysis.unit
-    if unit == RETURN and set(differing(trials)) & set(UNITS):
+    if unit == RETURN and set(varied(trials)) & set(UNITS):
         unit = "return, in units that differ"
     elif unit == RETURN and trials[0].settings.get("agent.transformed_bellman"):
         unit = "h(return)"

@@ -8,9 +8,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from zoo.comparison.groups import brief, identity, split
+from zoo.comparison.groups import brief, differing, facts, identity, split
 from zoo.comparison.records import STEPS, VALUE, Record
-from zoo.settings.sections import dotted
 
 PREFIX = "count/"
 # The settings that decide what a return means.
@@ -21,6 +20,7 @@ UNITS = (
     "agent.gamma",
     "env.clip_rewards",
 )
+ALIKE = "preset", "run.steps"  # trials of one method may differ in these
 MOST_SETTINGS = 3  # in a label
 
 
@@ -29,7 +29,7 @@ class Trial:
     folder: Path
     agent: str
     env: str
-    settings: dict[str, Any]  # of the agent and the env, by their dotted names
+    settings: dict[str, Any]  # by their dotted names
     counters: pd.DataFrame  # running totals, by step
 
     @classmethod
@@ -39,7 +39,7 @@ class Trial:
             for name, points in record.series.get("update", {}).items()
             if name.startswith(PREFIX)
         }
-        settings = dotted({section: record.settings[section] for section in ("agent", "env")})
+        settings = {key: value for key, value in facts(record).items() if key not in ALIKE}
         return cls(record.folder, record.agent, record.env, settings, pd.DataFrame(totals))
 
     def at(self, steps: Any) -> pd.DataFrame:
@@ -53,26 +53,22 @@ class Trial:
         )
 
 
-def differing(trials: Sequence[Trial]) -> list[str]:
+def varied(trials: Sequence[Trial]) -> list[str]:
     """The settings that all of these have, and not all with one value."""
-    return [
-        key
-        for key, value in trials[0].settings.items()
-        if all(key in trial.settings for trial in trials)
-        and any(trial.settings[key] != value for trial in trials)
-    ]
+    settings = [trial.settings for trial in trials]
+    return [key for key in differing(settings) if all(key in own for own in settings)]
 
 
 def methods(trials: Sequence[Trial]) -> dict[str, list[Trial]]:
     """Trials with one agent and equal settings, each group named by what sets it apart."""
-    apart = differing(trials)
+    apart = varied(trials)
     first = [k for k in apart if k.startswith("env.") and k not in UNITS]
     first += [key for key in UNITS if key in apart][:1]
     named: dict[str, list[Trial]] = {}
     for group in split(trials, lambda trial: (trial.agent, identity(trial.settings))):
         agent, settings = group[0].agent, group[0].settings
-        keys = dict.fromkeys(first + differing([t for t in trials if t.agent == agent]))
-        shown = [f"{k.partition('.')[2]}={brief(settings[k])}" for k in keys][:MOST_SETTINGS]
+        keys = dict.fromkeys(first + varied([t for t in trials if t.agent == agent]))
+        shown = [f"{k.rpartition('.')[2]}={brief(settings[k])}" for k in keys][:MOST_SETTINGS]
         name = ", ".join([agent, *shown])
         named[f"{name} ({len(named) + 1})" if name in named else name] = group
     return named

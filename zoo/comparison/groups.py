@@ -5,7 +5,7 @@ with all the other settings.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -81,6 +81,20 @@ def grouped(records: Sequence[Record], compare: Iterable[str] = ()) -> list[Grou
         for first, part in zip(firsts, parts, strict=True)
     ]
     return [group for on_task in split(groups, lambda group: group.task) for group in on_task]
+
+
+def independent(records: Iterable[Record], left_out: dict[str, str]) -> Iterator[Record]:
+    """A seed that ran twice says no more than once, and would make intervals look narrow."""
+
+    def run(record: Record) -> Any:
+        seed = record.folder if record.seed is None else record.seed
+        return record.agent, record.env, identity(facts(record)), seed
+
+    for twins in split(records, run):
+        kept, *others = sorted(twins, key=lambda record: -record.reach[0])
+        for other in others:
+            left_out[str(other.folder)] = f"It has the settings and the seed of {kept.folder}."
+        yield kept
 
 
 def identity(values: Facts) -> list[tuple[str, Any]]:

@@ -12,7 +12,7 @@ from pydantic import Field
 from rich.console import Console
 from rich.progress import track
 
-from zoo.comparison.groups import Group, grouped, split
+from zoo.comparison.groups import Group, grouped, independent
 from zoo.comparison.records import Record, find
 from zoo.comparison.scores import EPISODES, Score
 from zoo.comparison.summary import Row, summarise
@@ -58,7 +58,7 @@ def report(
         raise ZooError(f"These runs have no metric '{metric}'. {suggest(metric, known)}")
 
     rows: dict[Path, Row] = {}
-    pairs = [(group, record) for group in groups for record in _independent(group, left_out)]
+    pairs = [(group, record) for group in groups for record in independent(group.records, left_out)]
     quiet = not (progress and sys.stderr.isatty())
     console = Console(stderr=True)
     for group, record in track(pairs, "Scoring", console=console, transient=True, disable=quiet):
@@ -102,15 +102,6 @@ def _readable(folders: Sequence[Path], left_out: dict[str, str]) -> Iterator[Rec
             yield record
         except ZooError as error:
             left_out[str(folder)] = str(error)
-
-
-def _independent(group: Group, left_out: dict[str, str]) -> Iterator[Record]:
-    """A seed that ran twice says no more than once, and would make intervals look narrow."""
-    for twins in split(group.records, lambda record: record.seed):
-        kept, *others = sorted(twins, key=lambda record: -record.reach[0])
-        for other in others:
-            left_out[str(other.folder)] = f"It has the settings and the seed of {kept.folder}."
-        yield kept
 
 
 def _row(group: Group, record: Record, metric: str, episodes: int, changes: Row) -> Row:
