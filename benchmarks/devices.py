@@ -1,4 +1,4 @@
-"""Steps/s on the CPU and on CUDA, for small dense networks and for a convolutional one."""
+"""Steps/s on the CPU and on CUDA, for small dense networks and for convolutional ones."""
 
 import tempfile
 from pathlib import Path
@@ -12,6 +12,7 @@ RUNS = [
     ("ddpg", "Pendulum-v1", "--steps=1M"),
     ("ddpg", "soccer"),
     ("a2c", "snake", "--set=env.observation=board"),
+    ("ppo", "atari/pong", "--preset=standard"),
 ]
 
 if __name__ == "__main__":

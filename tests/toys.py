@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import random
 
 import gymnasium
 import numpy as np
@@ -30,12 +31,13 @@ class Clock(gymnasium.Env):
 
 
 class Noisy(Clock):
-    """Draws on numpy's global generator, prints, and has snapshots."""
+    """Draws on the global generators, prints, and has snapshots."""
 
     def step(self, action):
         print("chatter")
         observation, _, terminated, truncated, info = super().step(action)
-        return observation, action * np.random.rand(), terminated, truncated, info  # noqa: NPY002
+        luck = np.random.rand() * random.random() * torch.rand(()).item()  # noqa: NPY002
+        return observation, action * luck, terminated, truncated, info
 
     def snapshot(self):
         return {"now": self.now}

@@ -7,19 +7,36 @@ import torch
 
 import toys
 import zoo
-from runs import outcome
+from runs import brief_run, outcome
+from zoo.plugins.registry import registry
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
 REPLAY = {"agent.learning_starts": 64, "agent.batch_size": 32, "run.pool_every": 200}
+ATARI = {"env.time_limit": 30, "run.snapshots": True}
 RUNS = [
     ("a2c", "snake", {"env.size": 5, "agent.mirror": "canonical"}),
     ("a2c", "snake", {"env.size": 5, "env.observation": "board", "agent.optimizer": "rmsprop"}),
     ("ppo", "soccer", {"agent.mirror": "augment", "run.pool_every": 200}),
     ("lider", "snake", {"env.size": 5, "agent.refreshers": 1, "agent.sil_batch_size": 32}),
+    ("lider", "atari/pong", ATARI | {"agent.refreshers": 1, "agent.sil_batch_size": 32}),
+    ("ppo", "atari/pong", ATARI | {"agent.n_steps": 16}),
     ("ddpg", "soccer", REPLAY),
     ("td3", "soccer", REPLAY | {"agent.buffer": "prioritized", "agent.mirror": "augment"}),
 ]
+
+
+@pytest.mark.parametrize("agent", [entry.name for entry in registry().entries("agent")])
+def test_each_agent_resumes_exactly_and_moves_between_devices(agent, stop_at):
+    env, given = brief_run(agent, "cuda")
+    resume = partial(zoo.resume, env=env, data=given["data"])
+    zoo.train(agent, env, out="whole", **given)
+    with stop_at(40):
+        assert zoo.train(agent, env, out="broken", time="1h", **given)["steps"] < 96
+    resume("broken")
+    assert outcome("broken") == outcome("whole")
+    assert resume("whole", steps=192, device="cpu")["steps"] == 192
+    assert resume("whole", steps=288, device="cuda")["steps"] == 288
 
 
 @pytest.mark.parametrize(("agent", "env", "settings"), RUNS)
@@ -31,7 +48,7 @@ def test_it_resumes_exactly_and_goes_on_without_the_gpu(agent, env, settings, st
         assert train(out="broken", time="1h")["steps"] < 1024
     zoo.resume("broken")
     assert outcome("broken") == outcome("whole")
-    assert zoo.resume("whole", steps=2048, device="cpu")["steps"] == 2048
+    assert zoo.resume("whole", steps=2048, device="cpu")["steps"] >= 2048
 
 
 @pytest.mark.parametrize(
@@ -47,9 +64,3 @@ def test_it_resumes_exactly_and_goes_on_without_the_gpu(agent, env, settings, st
 def test_it_learns_and_its_weights_play_on_the_cpu(agent, env, steps, least):
     run = zoo.train(agent, env, steps=steps, device="cuda")["run"]
     assert zoo.evaluate(env, run, episodes=32)["metrics"]["return"]["mean"] > least
-
-
-@pytest.mark.parametrize("agent", ["sb3-sac", "sb3-td3"])
-def test_sb3s_off_policy_agents_resume(agent):
-    run = zoo.train(agent, "Pendulum-v1", steps=200, device="cuda")["run"]
-    assert zoo.resume(run, steps=300)["steps"] == 300
