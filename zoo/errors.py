@@ -9,6 +9,10 @@ class ZooError(Exception):
     """A user's mistake. The message names the cause and the fix, and the CLI exits with 2."""
 
 
+class Hindrance(ZooError):
+    """The disk or the folder stands in a run's way, and its settings are not to blame."""
+
+
 def suggest(name: str, known: Iterable[str], otherwise: str = "") -> str:
     """The sentence that follows an unknown name: its nearest match, or else what there is."""
     by_folded = {candidate.casefold(): candidate for candidate in known}

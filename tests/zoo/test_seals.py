@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -106,7 +107,15 @@ def test_an_empty_key_file_is_filled(key_file):
     assert seals.key() == key_file.read_text().strip() != ""
 
 
-def test_with_no_place_for_a_key_it_still_trains_and_trusts_nothing(command, key_file):
+def test_with_no_place_for_a_key_it_says_so_and_still_trains(command, key_file, caplog):
     key_file.parents[1].touch()
     train()
+    assert caplog.text.count(f"No key can be kept in {key_file}") == 1
+    seals._passing_key.cache_clear()  # as in the next process
     assert "--trust-snapshots" in command(*RESUME, code=2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="XDG is for Linux")
+def test_an_empty_config_variable_does_not_put_the_key_among_the_runs(monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", "")
+    assert seals.key_file() == Path.home() / ".config/zoo/seal-key"

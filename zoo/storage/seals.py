@@ -1,9 +1,10 @@
-"""Tells the files that this user wrote from those of strangers, by a key that no file holds."""
+"""Tells the files that this user wrote from those of strangers, by a key that no run holds."""
 
 import hmac
+import logging
 import os
 import secrets
-from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import click
@@ -14,33 +15,47 @@ from zoo.storage.files import replacing
 
 KEY_VARIABLE = "ZOO_SEAL_KEY"
 
+log = logging.getLogger("zoo")
+
 
 def key() -> str:
-    """Made on first use. Where none can be kept, training goes on and its seals match nothing."""
-    return os.environ.get(KEY_VARIABLE, "").strip() or _kept_key() or secrets.token_hex()
+    """It is made on first use."""
+    try:
+        return os.environ.get(KEY_VARIABLE, "").strip() or _read() or _create()
+    except (OSError, UnicodeDecodeError, ZooError) as error:
+        return _passing_key(str(error.__cause__ or error))
+
+
+def key_file() -> Path:
+    """click's folder is relative if XDG_CONFIG_HOME is empty, and must never be the current one."""
+    return Path.home() / ".config" / click.get_app_dir("zoo") / "seal-key"
 
 
 def seal(checksum: str) -> str:
     return hmac.new(key().encode(), checksum.encode(), "sha256").hexdigest()
 
 
-def _kept_key() -> str:
-    path = Path(click.get_app_dir("zoo"), "seal-key")
-    with suppress(OSError, ZooError, UnicodeDecodeError):
-        return _read(path) or _create(path)
-    return ""
+def _read() -> str:
+    return key_file().read_text(encoding="utf-8-sig").strip() if key_file().exists() else ""
 
 
-def _read(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig").strip() if path.exists() else ""
-
-
-def _create(path: Path) -> str:
+def _create() -> str:
     """The runs of a sweep start together, and all have to end up with the same key."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
-        if not _read(path):
-            with replacing(path) as partial:
+    key_file().parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(key_file().with_suffix(".lock")):
+        if not _read():
+            with replacing(key_file()) as partial:
                 partial.touch(0o600)
                 partial.write_text(secrets.token_hex() + "\n", encoding="utf-8")
-    return _read(path)
+    return _read()
+
+
+@cache
+def _passing_key(cause: str) -> str:
+    """For this process alone, since the lack of a key is no reason not to train."""
+    log.warning(
+        "No key can be kept in %s (%s), so your own runs will need --trust-snapshots to resume. "
+        "To avoid that, set %s to a secret of yours.",
+        *(key_file(), cause, KEY_VARIABLE),
+    )
+    return secrets.token_hex()

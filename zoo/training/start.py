@@ -11,7 +11,7 @@ from pydantic import Field
 
 from zoo.dataset import DataLike, Dataset
 from zoo.envs.recipe import EnvLike, Recipe
-from zoo.errors import ZooError
+from zoo.errors import Hindrance, ZooError
 from zoo.nn.memory import no_larger_than
 from zoo.plugins.registry import registry
 from zoo.policies.loading import locate
@@ -20,6 +20,7 @@ from zoo.settings.model import Duration, Settings, validate
 from zoo.settings.sections import SECTIONS, sections
 from zoo.storage import archive, run_folder
 from zoo.storage.files import StrPath, slug, user_path
+from zoo.storage.seals import KEY_VARIABLE, key_file
 from zoo.training.config import Config, RunSettings, as_read, read_config
 from zoo.training.data import data_for, data_to_resume, without_env
 from zoo.training.loop import Loop
@@ -148,8 +149,11 @@ def resume(
             opened = _open(stack, config, recipe, rival, dataset, no_larger_than(state))
             if opened.needs_seal and not (trust_snapshots or archive.has_own_seal(path)):
                 raise _untrusted(folder, recipe)
-            with no_larger_than(state):
-                opened.load_state_dict(state)
+            try:
+                with no_larger_than(state):
+                    opened.load_state_dict(state)
+            except ZooError as error:
+                raise ZooError(f"{path} does not fit its own settings. {error}") from error
         if render:
             _watch(stack, opened)
         loop = Loop(opened, folder, log_size)
@@ -193,11 +197,12 @@ def _recipe_to_resume(config: Config, env: EnvLike | None) -> Recipe:
     return replace(recipe, settings=config.env)
 
 
-def _untrusted(folder: Path, recipe: Recipe) -> ZooError:
-    return ZooError(
-        f"{folder} was not saved by this user on this machine, and {recipe.name} cannot check the "
-        "snapshots in it, so a made-up one could run any code. If you trust its source, resume it "
-        "once with `zoo resume --trust-snapshots`. Its weights are safe with --weights."
+def _untrusted(folder: Path, recipe: Recipe) -> Hindrance:
+    return Hindrance(
+        f"{recipe.name} cannot check the snapshots in {folder}, so made-up ones could run any "
+        f"code, and they were not saved with your key ({KEY_VARIABLE}, or else {key_file()}). If "
+        "you trust their source, give that folder to `zoo resume --trust-snapshots`. Its weights "
+        "are safe with --weights."
     )
 
 
