@@ -153,7 +153,8 @@ def tune(
 
 
 def _search(study: "Study", crew: Crew, subject: Subject, options: Options, out: Path) -> None:
-    trials, poor = {}, set()
+    """A trial that the machine hinders stays unfinished, and no more are drawn."""
+    trials, poor, hindrances = {}, set(), list[str]()
 
     def jobs() -> Iterator[Job]:
         for trial in study.open_trials(options.trials):
@@ -167,6 +168,8 @@ def _search(study: "Study", crew: Crew, subject: Subject, options: Options, out:
                 continue
             trials[job.folder] = trial
             yield job
+            if hindrances:
+                return
 
     states = [row["status"] for row in study.described()]
     count = states.count("unfinished") + max(0, options.trials - len(states))
@@ -183,10 +186,14 @@ def _search(study: "Study", crew: Crew, subject: Subject, options: Options, out:
             continue
         elif (score := subject.score(job)) is not None:
             study.finish(trial, score)
+        elif event.get("hindered"):
+            hindrances.append(event["error"])
         elif event["status"] != "stopped":
             study.fail(trial, event["error"] or f"No episode had a {subject.metric}.")
         elif trial.number in poor:
             study.prune(trial)
+    if hindrances and crew.signals.signal is None:
+        raise ZooError(f"{hindrances[0]} Then the same command carries on with the study.")
 
 
 def _recheck(

@@ -18,7 +18,7 @@ from typing import Any
 
 import zoo
 from zoo.comparison.scores import Score
-from zoo.errors import one_line
+from zoo.errors import Hindrance, one_line
 from zoo.plugins.registry import DISTRIBUTION, Plugin, registry
 from zoo.storage.run_folder import CHECKPOINT
 
@@ -97,7 +97,7 @@ def main() -> None:
     registry().add(Plugin("worker", DISTRIBUTION, ""), lambda: events)
     threading.Thread(target=listen, args=[orders], daemon=True).start()
     for order, stop in iter(orders.get, None):
-        status, cause = "stopped", ""
+        status, cause, hindered = "stopped", "", False
         try:
             busy.set()
             if not stop.is_set():
@@ -108,11 +108,9 @@ def main() -> None:
             busy.clear()
         except Exception as error:
             busy.clear()
-            status, cause = (
-                "failed",
-                str(error) if isinstance(error, zoo.ZooError) else one_line(error),
-            )
-        events.send("end", status=status, error=cause)
+            status, hindered = "failed", isinstance(error, Hindrance)
+            cause = str(error) if isinstance(error, zoo.ZooError) else one_line(error)
+        events.send("end", status=status, error=cause, hindered=hindered)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from zlib import crc32
 
-from zoo.errors import ZooError
+from zoo.errors import Hindrance, ZooError
 
 StrPath = str | os.PathLike[str]
 PARTIAL = ".partial-"
@@ -45,7 +45,7 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ZooError(
+        raise Hindrance(
             f"Cannot write {path}: {error.strerror or error}. Make room or choose another place."
         ) from error
 

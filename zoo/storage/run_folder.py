@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from zoo.errors import ZooError
+from zoo.errors import Hindrance, ZooError
 from zoo.storage.files import PARTIAL, writing
 
 CONFIG = "config.toml"
@@ -65,7 +65,7 @@ def prepare(path: Path) -> None:
         if _is_scrap(file) and file.is_file():
             file.unlink()
         elif file.is_symlink():
-            raise ZooError(
+            raise Hindrance(
                 f"{file} is a link, through which training could write outside its folder. "
                 "Replace it by a copy."
             )
@@ -81,7 +81,7 @@ def create(path: Path, numbered: bool) -> Path:
         except OSError as error:
             if not (numbered and folder.exists()):
                 message = f"Cannot create {folder}: {error.strerror}. Choose another --out."
-                raise ZooError(message) from error
+                raise Hindrance(message) from error
     return folder
 
 
@@ -92,9 +92,9 @@ def locked(path: Path) -> Iterator[None]:
     try:
         lock.acquire()
     except Timeout as error:
-        raise ZooError(f"Another process is training in {path}. Stop it, or wait.") from error
+        raise Hindrance(f"Another process is training in {path}. Stop it, or wait.") from error
     except OSError as error:
-        raise ZooError(f"Cannot write in {path}: {error.strerror}. Use another place.") from error
+        raise Hindrance(f"Cannot write in {path}: {error.strerror}. Use another place.") from error
     try:
         yield
     finally:
