@@ -8,7 +8,7 @@ import torch
 
 import zoo
 from zoo.envs.monitor import Monitor
-from zoo.storage.run_folder import read_metrics
+from zoo.storage.metrics_log import read_metrics
 from zoo.testing.probe import Probe
 
 SMALL = {"hidden": [8], "n_steps": 4, "batch_size": 8, "sil_batch_size": 8, "sil_updates": 1}

@@ -11,7 +11,8 @@ import torch._dynamo  # torch's optimisers import it
 
 import zoo
 from zoo.plugins.registry import registry
-from zoo.storage.run_folder import MetricsLog, is_run
+from zoo.storage.metrics_log import MetricsLog
+from zoo.storage.run_folder import is_run
 from zoo.training import start  # noqa: F401
 from zoo.training.run import Run
 

@@ -9,7 +9,7 @@ import zoo
 from runs import outcome
 from zoo.envs.monitor import Monitor
 from zoo.plugins.listing import listing
-from zoo.storage.run_folder import read_metrics
+from zoo.storage.metrics_log import read_metrics
 from zoo_atari import keys
 
 TINY = {"run.envs": 2, "run.threads": 1, "run.evaluations": 0, "agent.n_steps": 10}

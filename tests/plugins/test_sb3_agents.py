@@ -7,7 +7,7 @@ from gymnasium.spaces import Box
 import toys
 import zoo
 from runs import outcome
-from zoo.storage.run_folder import read_metrics
+from zoo.storage.metrics_log import read_metrics
 from zoo.testing.probe import Probe
 
 TINY = {"agent.hidden": [16], "run.evaluations": 0, "run.threads": 1, "agent.learning_rate": 1e-2}

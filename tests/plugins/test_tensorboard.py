@@ -6,7 +6,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import zoo
 import zoo_tensorboard
-from zoo.storage.run_folder import read_metrics
+from zoo.storage.metrics_log import read_metrics
 
 
 def test_tensorboard_shows_the_log_once_even_after_a_crash(plug, train_small, stop_at):

@@ -11,7 +11,7 @@ from gymnasium import spaces
 import toys
 import zoo
 from zoo.policies.evaluation import summarise
-from zoo.storage.run_folder import read_metrics
+from zoo.storage.metrics_log import read_metrics
 from zoo.training.curve import Curve
 
 

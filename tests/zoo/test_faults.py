@@ -17,7 +17,7 @@ import toys
 import zoo
 from runs import brief_run, outcome
 from zoo.plugins.registry import registry
-from zoo.storage import archive, run_folder
+from zoo.storage import archive, metrics_log
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
 EACH = "--checkpoint-every=0", "--set=run.evaluations=0", "--set=run.envs=2"
@@ -74,7 +74,7 @@ def test_a_full_disk_is_named_and_the_run_goes_on_later(command, monkeypatch, wr
 def test_a_row_that_was_written_in_part_is_an_error_and_no_torn_line():
     import resource
 
-    log, limits = run_folder.MetricsLog(Path(), 0), resource.getrlimit(resource.RLIMIT_FSIZE)
+    log, limits = metrics_log.MetricsLog(Path()), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (10, limits[1]))
     try:
         with pytest.raises(zoo.ZooError, match=r"Cannot write metrics\.jsonl: File too large"):
@@ -82,7 +82,7 @@ def test_a_row_that_was_written_in_part_is_an_error_and_no_torn_line():
         log.close()
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert run_folder.read_metrics(Path()) == []
+    assert metrics_log.read_metrics(Path()) == []
 
 
 def test_an_env_that_raises_is_quoted_and_the_checkpoint_stays(command):
@@ -106,7 +106,7 @@ def test_a_worker_that_dies_ends_the_run_and_leaves_no_process():
 def test_ctrl_c_saves_the_run_and_leaves_no_process(process):
     words = "train", "a2c", "FrozenLake-v1", "--set=run.workers=true", *EACH, "--out=run", "--json"
     child = process(*words, start_new_session=True)
-    while not (Path("run/metrics.jsonl").exists() and run_folder.read_metrics(Path("run"))):
+    while not (Path("run/metrics.jsonl").exists() and metrics_log.read_metrics(Path("run"))):
         assert child.poll() is None, child.communicate()
         time.sleep(0.02)
     family = psutil.Process(child.pid).children(recursive=True)

@@ -15,7 +15,7 @@ import zoo
 from runs import outcome
 from zoo.games.ratings import elo, ratings
 from zoo.storage import archive
-from zoo.storage.run_folder import read_metrics
+from zoo.storage.metrics_log import read_metrics
 from zoo_sb3 import make_vec_env
 
 TINY = {

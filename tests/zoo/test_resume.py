@@ -12,7 +12,7 @@ import toys
 import zoo
 from runs import outcome
 from zoo.cli.main import cli
-from zoo.storage.run_folder import read_metrics
+from zoo.storage.metrics_log import read_metrics
 from zoo.training import loop
 
 SNAKE = ["a2c", "snake", "--steps", "80k", "--seed", "5", "--checkpoint-every", "0.2s"]
@@ -150,3 +150,30 @@ def test_slow_checkpoints_are_spaced_out_to_a_fiftieth_of_the_time(
     settings = {"run.envs": 1, "agent.n_steps": 10, "run.evaluations": 0}
     zoo.train("a2c", toys.Clock, steps=120, settings=settings, checkpoint_every=29)
     assert saves == saved_at
+
+
+@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"])
+def test_a_log_that_was_saved_on_windows_goes_on_as_a_clean_one(small_run, start):
+    for run in ("clean", "windows"):
+        log = Path(shutil.copytree(small_run, run), "metrics.jsonl")
+        if run == "windows":
+            log.write_bytes(start + log.read_bytes().replace(b"\n", b"\r\n"))
+        zoo.resume(run, steps=2304)
+    assert outcome("windows") == outcome("clean")
+
+
+def test_a_log_that_was_cut_keeps_its_whole_rows_and_the_gap_is_named(small_run, caplog):
+    log = Path(shutil.copytree(small_run, "run"), "metrics.jsonl")
+    first, second, *_ = log.read_bytes().splitlines(keepends=True)
+    log.write_bytes(first + second[:20])
+    zoo.resume("run", steps=2304)
+    assert "have a gap" in caplog.text
+    updates = [row["steps"] for row in read_metrics(Path("run")) if row["kind"] == "update"]
+    assert updates == [128, 2176, 2304]
+
+
+def test_a_damaged_log_is_refused_before_training_and_left_alone(command, small_run):
+    log = Path(shutil.copytree(small_run, "run"), "metrics.jsonl")
+    log.write_bytes(damaged := b"?" + log.read_bytes()[1:])
+    assert "damaged" in command("resume", "run", "--steps=2304", code=2)
+    assert (log.read_bytes(), command("info", "run", "--json")["steps"]) == (damaged, 2048)

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from zoo.errors import ZooError
 from zoo.settings.sections import Sections, sections
 from zoo.storage.files import StrPath, user_path
-from zoo.storage.run_folder import CONFIG, METRICS, STUDY, TRIALS, is_run, read_metrics
+from zoo.storage.metrics_log import read_metrics
+from zoo.storage.run_folder import CONFIG, METRICS, STUDY, TRIALS, is_run
 from zoo.training.config import read_config
 
 Points = NDArray[np.float64]  # a row for each point: steps, seconds and the value

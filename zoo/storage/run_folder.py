@@ -1,18 +1,15 @@
 """The folder that holds one run, and the lock that gives it a single writer."""
 
-import json
-import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from zoo.errors import Hindrance, ZooError
-from zoo.storage.files import PARTIAL, writing
+from zoo.storage.files import PARTIAL
 
 CONFIG = "config.toml"
 METRICS = "metrics.jsonl"
@@ -99,38 +96,3 @@ def locked(path: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-class MetricsLog:
-    """metrics.jsonl. A checkpoint notes its size, and resuming cuts off what came after."""
-
-    def __init__(self, folder: Path, size: int) -> None:
-        self._path = folder / METRICS
-        with writing(self._path):
-            self._file = self._path.open("ab")
-            self._file.truncate(min(size, self._file.tell()))
-
-    def append(self, row: Mapping[str, Any]) -> None:
-        with writing(self._path):
-            self._file.write(json.dumps(row).encode() + b"\n")
-            self._file.flush()
-
-    def sync(self) -> int:
-        """Put every row on disk, and give the size."""
-        with writing(self._path):
-            os.fsync(self._file.fileno())
-        return os.fstat(self._file.fileno()).st_size
-
-    def close(self) -> None:
-        with suppress(OSError):  # `append` has told of it
-            self._file.close()
-
-
-def read_metrics(folder: Path) -> list[dict[str, Any]]:
-    require_run(folder)
-    path = folder / METRICS
-    try:
-        # What follows the last newline is a row that is still being written.
-        return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1] if line.strip()]
-    except (OSError, ValueError) as error:
-        raise ZooError(f"{path} is missing or damaged ({error}). Get a fresh copy.") from error

@@ -15,7 +15,8 @@ from zoo.plugins.registry import registry
 from zoo.policies.weights import Weights
 from zoo.show.curves import plot
 from zoo.storage import archive
-from zoo.storage.run_folder import BEST, CHECKPOINT, CONFIG, CURVE, LAST, MetricsLog, prepare
+from zoo.storage.metrics_log import MetricsLog, cut_back
+from zoo.storage.run_folder import BEST, CHECKPOINT, CONFIG, CURVE, LAST, prepare
 from zoo.training.progress import Progress
 from zoo.training.run import Run
 from zoo.training.signals import Interrupted, Stop
@@ -33,9 +34,9 @@ class Loop:
         self.started = perf_counter() - run.seconds
         prepare(folder)
         # The checkpoint comes first: a folder with anything else in it can always be resumed.
-        self._save(log_size)
+        self._save(cut_back(folder, log_size))
         run.config.write(folder / CONFIG)
-        self.log = MetricsLog(folder, log_size)
+        self.log = MetricsLog(folder)
         run.env.on_episodes = self._episodes_ended
 
     def train(self, time_limit: float | None, progress: Progress) -> dict[str, Any]:
