@@ -6,10 +6,11 @@ from zoo.errors import suggest
 from zoo.settings.model import validate
 from zoo.settings.parsing import several
 from zoo.storage.figures import figure_path, save_figure
-from zoo.storage.files import read_toml, replacing, user_path
+from zoo.storage.files import inside, read_toml, replacing, user_path
 
 __all__ = [
     "figure_path",
+    "inside",
     "number",
     "read_toml",
     "replacing",

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 import zoo
-from zoo.commands import several, user_path
+from zoo.commands import inside, several, user_path
 from zoo_offline.collecting import StrPath, derived_seed
 from zoo_offline.manifest import Candidate, Fit, Manifest
 from zoo_offline.names import require_distinct, selected, slug
@@ -90,7 +90,7 @@ def _plan(
             config = zoo.train(agent, dry_run=True, **arguments)
         except zoo.ZooError as error:
             raise zoo.ZooError(f"For {label}: {error}") from error
-        _require_same(out / entry.run, entry.config(out), config)
+        _require_same(inside(out, entry.run), entry.config(out), config)
         jobs.append(Job(entry, agent, dataset, arguments, config["run"]["device"]))
     return jobs
 
@@ -193,7 +193,7 @@ def _apply(out: Path, fits: Sequence[Fit], heads: Sequence[str]) -> dict[str, An
         for head in _headed(zoo.load(out / fit.run / "last.safetensors"), heads)
     ]
     for candidate, policy in made:
-        zoo.save(policy, out / candidate.file)
+        zoo.save(policy, inside(out, candidate.file))
     Manifest.add(out, candidates=[candidate for candidate, _ in made])
     rows = [each.described() | {"weights": str(out / each.file)} for each, _ in made]
     return {"out": str(out), "candidates": rows}

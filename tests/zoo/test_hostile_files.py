@@ -75,9 +75,13 @@ def test_a_name_in_a_file_cannot_steer_the_terminal(command, small_run):
         (lambda tree: tree["config"]["agent"].update(hidden=VAST), "far larger than"),
         (lambda tree: tree["config"]["run"].update(envs=10**9), "less than or equal to 65536"),
         (lambda tree: tree["config"]["run"].update(envs=9999, workers=True), "at most 256"),
+        (lambda tree: tree["config"]["run"].update(eval_episodes=10**11), "equal to 1000000"),
         (lambda tree: tree["config"]["about"].update(env="this:s"), "imports nothing"),
         (lambda tree: tree["config"]["about"].update(agent="os:system"), "Unknown agent"),
-        (lambda tree: tree["env"].update(envs=np.ones((16, 184), np.uint8)), "no snapshot"),
+        (
+            lambda tree: tree["env"].update(envs=np.ones((16, 184), np.uint8)),
+            "settings. That is no",
+        ),
         (lambda tree: tree["env"].update(steps=-(10**12)), "at step -1000000000000"),
         (averages(exp_avg=torch.zeros(1)), "exp_avg has the shape (1,), not"),
         (averages(exp_avg_sq=torch.zeros(())), "exp_avg_sq has the shape (), not"),
@@ -151,6 +155,23 @@ class TestPathsThatLeadElsewhere:
         except zoo.ZooError as error:
             assert "link" in str(error)  # noqa: PT017
         assert Path("diary").read_text() == "mine"
+
+    @pytest.mark.parametrize(
+        ("words", "link"),
+        [
+            ("sweep --agent=a2c --env=CartPole-v1 --seeds=1", "CartPole-v1"),
+            ("tune a2c CartPole-v1 --trials=1", "study.db"),
+            ("tune a2c CartPole-v1 --trials=1", "trials"),
+            ("candidates data --agent=bc", "random"),
+        ],
+    )
+    def test_no_link_leads_a_write_out_of_the_output_folder(self, command, words, link):
+        command("collect", "CartPole-v1", "--weights=random", "--episodes=1", "--out=data")
+        for folder in ("out", "mine"):
+            Path(folder).mkdir()
+        Path("out", link).symlink_to("../mine/notes" if "." in link else "../mine")
+        assert "A link leads" in command(*words.split(), "--steps=1", "--out=out", code=2)
+        assert not list(Path("mine").iterdir())
 
     @pytest.mark.parametrize("name", ["metrics.jsonl", "config.toml", "score.json"])
     def test_a_file_of_a_run_that_never_ends_is_not_read(self, command, small_run, name):

@@ -16,6 +16,7 @@ from zoo.errors import ZooError, one_line
 from zoo.experiments.jobs import require_same
 from zoo.experiments.ranges import Range
 from zoo.storage.archive import FORMAT, check_format
+from zoo.storage.files import inside
 from zoo.storage.run_folder import STUDY
 
 NAME = "zoo"
@@ -106,7 +107,7 @@ class Study:
 def opened(
     folder: Path, ranges: Mapping[str, Range], seed: int, subject: Mapping[str, Any]
 ) -> Iterator[Study]:
-    path, verbosity = folder / STUDY, optuna.logging.get_verbosity()
+    path, verbosity = inside(folder, STUDY), optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
         # A path may hold signs that mean something in a URL.

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from zoo.errors import ZooError
@@ -10,7 +11,7 @@ from zoo.experiments.grid import Request, cells
 from zoo.experiments.resources import Resources
 from zoo.settings.model import validate
 from zoo.settings.parsing import several
-from zoo.storage.files import StrPath, user_path
+from zoo.storage.files import StrPath, inside, user_path
 from zoo.training.signals import Interrupted
 
 log = logging.getLogger("zoo")
@@ -57,7 +58,7 @@ def sweep(
     for number in range(request.seed, request.seed + request.seeds):
         for cell in planned:
             if cell.job:
-                job = cell.job.at(folder / cell.folder / f"seed-{number}", number)
+                job = cell.job.at(inside(folder, Path(cell.folder, f"seed-{number}")), number)
                 if job.folder in rows:
                     raise ZooError(f"Two of these runs would share {job.folder}. Drop one of them.")
                 job.require_place()

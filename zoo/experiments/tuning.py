@@ -19,7 +19,7 @@ from zoo.plugins.registry import registry
 from zoo.settings.model import Seed, Settings, validate
 from zoo.settings.parsing import several
 from zoo.settings.sections import Sections, dotted, sections
-from zoo.storage.files import StrPath, replacing, user_path
+from zoo.storage.files import StrPath, inside, replacing, user_path
 from zoo.storage.run_folder import TRIALS
 from zoo.training.config import INCIDENTAL, to_toml
 from zoo.training.planning import agent_class
@@ -158,7 +158,7 @@ def _search(study: "Study", crew: Crew, subject: Subject, options: Options, out:
 
     def jobs() -> Iterator[Job]:
         for trial in study.open_trials(options.trials):
-            place = out / TRIALS / f"trial-{trial.number}"
+            place = inside(out, f"{TRIALS}/trial-{trial.number}")
             try:
                 job = subject.job(study.settings(trial)).at(place, options.seed + trial.number)
                 job.require_place()
@@ -203,7 +203,7 @@ def _recheck(
     first = options.seed + MOST_TRIALS
     planned = {name: subject.job(tuned) for name, tuned in rivals.items()}
     runs = {
-        name: [job.at(out / "rechecks" / name / f"seed-{n}", n) for n in seeds]
+        name: [job.at(inside(out, f"rechecks/{name}/seed-{n}"), n) for n in seeds]
         for name, job in planned.items()
         for seeds in [range(first, first + options.seeds)]
     }

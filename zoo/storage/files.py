@@ -24,6 +24,14 @@ def user_path(path: StrPath) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on "~name")
 
 
+def inside(folder: Path, relative: StrPath) -> Path:
+    """A place to write under `folder`, which may be a stranger's and hold links."""
+    path = folder / relative
+    if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
+        raise ZooError(f"A link leads {path} out of {folder}. Replace the link by a copy.")
+    return path
+
+
 def next_free(name: str, suffix: str) -> Path:
     """The first of runs/NAME-1, runs/NAME-2 and so on, with this suffix, that does not exist."""
     paths = (Path("runs", f"{slug(name)}-{number}{suffix}") for number in count(1))

@@ -38,7 +38,7 @@ class RunSettings(Settings):
     """Time between checkpoints, or more if they would take over 2% of it. 0 saves every update."""
     evaluations: int = Field(10, ge=0)
     """How often the policy is scored on separate seeds, to choose the best weights."""
-    eval_episodes: Count = Field(16, ge=1)
+    eval_episodes: Count = Field(16, ge=1, le=1_000_000)
     """Episodes in each of those evaluations."""
     deterministic: bool = True
     """Whether the policy plays its likeliest action, in evaluations and by default afterwards."""
