@@ -144,7 +144,7 @@ def test_slow_checkpoints_are_spaced_out_to_a_fiftieth_of_the_time(
 
     monkeypatch.setattr(loop, "perf_counter", lambda: round(clock[0], 6))
     monkeypatch.setattr(toys.Clock, "step", taking(lambda *_: 1, step))
-    checkpoint = taking(lambda path, kind, tree: save_takes * (kind == "checkpoint"), write)
+    checkpoint = taking(lambda path, kind, *_: save_takes * (kind == "checkpoint"), write)
     monkeypatch.setattr(loop.archive, "write", checkpoint)
     plug(zoo_run_checkpointed=lambda steps: saves.append(steps))
     settings = {"run.envs": 1, "agent.n_steps": 10, "run.evaluations": 0}

@@ -87,6 +87,7 @@ def test_a_config_as_people_save_it_reads_like_a_clean_one(content):
     [
         ("[env]\nsize = 5".encode("utf-16"), "Save it as UTF-8"),
         (b"env:\n  size: 5", "not valid TOML"),
+        (rb'env.map = "C:\Users\me\map.txt"', "backslashes needs single quotes"),
         (b"size = 5", "needs one of three sections"),
         (b"[about]\nformat = 99", "Upgrade zoo"),
     ],

@@ -60,6 +60,7 @@ def test_a_narrow_terminal_under_no_color_gets_no_colour_and_no_overflow(words):
     drawn = [line for line in lines if words[0] == "list" or "512/512" in line]
     assert drawn
     assert max(map(len, drawn)) <= 40
+    assert words[0] != "list" or {"lider-snake", "8,002,560"} <= set(" ".join(drawn).split())
 
 
 def test_without_minari_its_install_command_is_named(command, monkeypatch):

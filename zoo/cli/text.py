@@ -1,6 +1,7 @@
 """Figures and tables for a terminal."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, zip_longest
 
 from rich.console import Console
 from rich.table import Column, Table
@@ -18,14 +19,27 @@ def figures(metrics: Mapping[str, float]) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Cells are plain text. In a pipe no line is wrapped, so that grep finds whole rows."""
-    columns = [Column(title, overflow="fold") for title in header]
-    grid = Table(*columns, box=None, pad_edge=False, show_header=any(header))
-    for row in rows:
-        grid.add_row(*(Text(printable(str(cell))) for cell in row))
+    """Cells are plain text. In a pipe no line is wrapped, so that grep finds whole rows.
+
+    Where the columns are too narrow for their words, each row becomes a block of its own.
+    """
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 10_000
+    across = list(zip_longest(header, *cells, fillvalue=""))
+    words = [max(map(len, " ".join(column).split()), default=0) for column in across]
+    whole = [max(map(len, column)) == word for column, word in zip(across, words, strict=True)]
+    if sum(words) + 2 * (len(words) - 1) > console.width:
+        if len(header) > 2:
+            blocks = ([*zip(header, row, strict=False), ("", "")] for row in cells)
+            table(("", ""), list(chain.from_iterable(blocks))[:-1])
+            return
+        whole = [False] * len(header)
+    columns = [Column(t, overflow="fold", no_wrap=w) for t, w in zip(header, whole, strict=True)]
+    grid = Table(*columns, box=None, pad_edge=False, show_header=any(header))
+    for row in cells:
+        grid.add_row(*map(Text, row))
     with console.capture() as captured:
         console.print(grid)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))

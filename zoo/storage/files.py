@@ -94,5 +94,6 @@ def read_toml(path: Path) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ZooError(
             f"{path} is not valid TOML: {error}. Lines look like `steps = 1000` or "
-            '`device = "cpu"`, under [agent], [env] or [run].'
+            '`device = "cpu"`, under [agent], [env] or [run]. A path with backslashes needs '
+            "single quotes."
         ) from error
