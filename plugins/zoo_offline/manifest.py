@@ -82,7 +82,11 @@ class Manifest(BaseModel):
         cls, folder: Path, fits: Sequence[Fit] = (), candidates: Sequence[Candidate] = ()
     ) -> None:
         """Several processes may fill one folder, each with fits of its own."""
-        with FileLock(folder / ".lock"), replacing(folder / NAME) as partial:
+        try:
+            held = FileLock(folder / ".lock").acquire()
+        except OSError as error:
+            raise zoo.ZooError(f"Cannot write in {folder}: {error}. Change --out.") from error
+        with held, replacing(folder / NAME) as partial:
             now = cls.read_or_new(folder)
             now.fits += [fit for fit in fits if fit not in now.fits]
             now.candidates += [each for each in candidates if each not in now.candidates]

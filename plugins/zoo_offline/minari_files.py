@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from importlib import import_module
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -171,10 +172,16 @@ def write(data: zoo.Dataset, folder: Path) -> None:
         names = {"dataset_id": folder.name, "algorithm_name": data.behavior}
         versions = {"minari_version": minari().__version__, "zoo": origin.model_dump(mode="json")}
         storage.update_metadata(names | versions)
+        # HDF5 crashes when a write fails, as on a full disk, so it writes to memory.
+        file, storage._file_path = storage._file_path, BytesIO()
         storage.update_episodes(map(episode, range(len(data.lengths))))
+        file.write_bytes(storage._file_path.getbuffer())
+        storage.update_metadata({"dataset_size": storage.get_size()})
         partial.rename(folder)
     except OSError as error:
-        raise zoo.ZooError(f"Cannot write {folder}: {error}. Choose another --out.") from error
+        raise zoo.ZooError(
+            f"Cannot write {folder}: {error}. Make room, or change --out."
+        ) from error
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 

@@ -205,6 +205,12 @@ def test_a_stopped_fit_resumes_and_a_changed_one_is_refused(logged, monkeypatch)
         fit(out="whole", steps=30)
 
 
+def test_a_folder_that_cannot_be_locked_is_named(logged):
+    Path("out/.lock").mkdir(parents=True)
+    with pytest.raises(zoo.ZooError, match="Cannot write in out"):
+        zoo_offline.fit(logged(), "bc", steps=1, out="out")
+
+
 def test_ctrl_c_says_how_to_carry_on(command, logged, monkeypatch):
     kind = zoo.lookup("agent", "bc")
     monkeypatch.setattr(kind, "iterate", lambda *_: signal.raise_signal(signal.SIGINT))

@@ -5,8 +5,10 @@ import json
 import multiprocessing
 import os
 import random
+import shutil
 import signal
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -83,6 +85,32 @@ def test_a_row_that_was_written_in_part_is_an_error_and_no_torn_line():
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert metrics_log.read_metrics(Path()) == []
+
+
+@posix
+@pytest.mark.parametrize(
+    "words",
+    [
+        "collect CartPole-v1 --weights=random --episodes=30 --out=out",
+        "play snake --weights=greedy --seed=1 --max-steps=60 --record=out/game.mp4",
+    ],
+    ids=["hdf5", "ffmpeg"],
+)
+def test_a_library_that_meets_a_full_disk_leaves_one_line_and_no_broken_file(
+    command, process, words
+):
+    import resource
+
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (3000, 3000))
+    command(*words.split())  # or numba would write its cache under the limit
+    shutil.rmtree("out")
+    child = process(
+        *words.split(), preexec_fn=limit, env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+    )
+    _, err = child.communicate()
+    assert (child.returncode, "Traceback" in err) == (2, False)
+    assert "Cannot write" in err
+    assert not list(Path("out").iterdir())
 
 
 def test_an_env_that_raises_is_quoted_and_the_checkpoint_stays(command):

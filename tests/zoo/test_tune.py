@@ -112,14 +112,16 @@ def test_it_finds_the_best_value_rechecks_it_and_writes_a_config(command, proces
     assert "the range of env.reward" in command(*words, *wider, code=2)
 
 
-def test_a_trial_that_cannot_be_written_stops_the_study_and_goes_on_later(command):
+@pytest.mark.parametrize("run", ["trials/trial-0", "rechecks/untuned/seed-100000"])
+def test_a_run_that_cannot_be_written_stops_the_study_and_goes_on_later(command, run):
     words = "tune", "a2c", "toys:Clock", *PAID, "--range=env.reward=0..1", "--out=study"
     words += "--trials=2", "--jobs=1", "--recheck=1", "--seeds=1"
-    (blocked := Path("study/trials/trial-0/.partial-checkpoint.safetensors")).mkdir(parents=True)
+    (blocked := Path("study", run, ".partial-checkpoint.safetensors")).mkdir(parents=True)
     output = command(*words, code=2)
     assert "Cannot write" in output
     assert "the same command carries on" in output
-    assert not Path("study/trials/trial-1").exists()
+    assert Path("study/trials/trial-1").exists() == ("rechecks" in run)
+    assert not Path("study/best.toml").exists()
     blocked.rmdir()
     assert [row["status"] for row in command(*words, "--json")["trials"]] == ["finished"] * 2
 

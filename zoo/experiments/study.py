@@ -122,6 +122,8 @@ def opened(
             storage.engine.dispose()
     except (SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
         cause = one_line(getattr(error, "orig", error))
-        raise ZooError(f"Cannot use {path} ({cause}). Choose another --out.") from error
+        raise ZooError(
+            f"Cannot use {path} ({cause}). Make room if the disk is full, or choose another --out."
+        ) from error
     finally:
         optuna.logging.set_verbosity(verbosity)

@@ -192,6 +192,10 @@ def _search(study: "Study", crew: Crew, subject: Subject, options: Options, out:
             study.fail(trial, event["error"] or f"No episode had a {subject.metric}.")
         elif trial.number in poor:
             study.prune(trial)
+    _stop_for(hindrances, crew)
+
+
+def _stop_for(hindrances: Sequence[str], crew: Crew) -> None:
     if hindrances and crew.signals.signal is None:
         raise ZooError(f"{hindrances[0]} Then the same command carries on with the study.")
 
@@ -212,8 +216,7 @@ def _recheck(
         job.require_place()
     todo = [job for job in jobs if not job.score()]
     crew.board.expect(len(todo), f"Rechecking {', '.join(rivals)} on {options.seeds} fresh seeds")
-    for _ in crew.work(todo):
-        pass
+    _stop_for([event["error"] for _, event in crew.work(todo) if event.get("hindered")], crew)
     rows = []
     for name, own in runs.items():
         scores = [subject.score(job) for job in own]

@@ -36,6 +36,10 @@ def recording(path: Path, fps: float) -> Iterator[Callable[[Frame], None]]:
 
             with imageio.get_writer(partial.absolute(), fps=fps, macro_block_size=2) as video:
                 yield video.append_data
+            try:  # imageio does not ask how ffmpeg ended, and the index is written last
+                imageio.get_reader(partial.absolute()).close()
+            except OSError as error:
+                raise OSError("ffmpeg could not finish it") from error
 
 
 class Gif:
