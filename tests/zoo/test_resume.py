@@ -153,11 +153,11 @@ def test_slow_checkpoints_are_spaced_out_to_a_fiftieth_of_the_time(
 
 
 @pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"])
-def test_a_log_that_was_saved_on_windows_goes_on_as_a_clean_one(small_run, start):
+def test_a_log_from_windows_with_junk_after_the_checkpoint_goes_on_as_a_clean_one(small_run, start):
     for run in ("clean", "windows"):
         log = Path(shutil.copytree(small_run, run), "metrics.jsonl")
         if run == "windows":
-            log.write_bytes(start + log.read_bytes().replace(b"\n", b"\r\n"))
+            log.write_bytes(start + log.read_bytes().replace(b"\n", b"\r\n") + b"\xff\x80\n")
         zoo.resume(run, steps=2304)
     assert outcome("windows") == outcome("clean")
 
@@ -172,8 +172,9 @@ def test_a_log_that_was_cut_keeps_its_whole_rows_and_the_gap_is_named(small_run,
     assert updates == [128, 2176, 2304]
 
 
-def test_a_damaged_log_is_refused_before_training_and_left_alone(command, small_run):
+@pytest.mark.parametrize("line", [b"?", b"{}", b"[1]", b"\xff\x80"])
+def test_a_damaged_log_is_refused_before_training_and_left_alone(command, small_run, line):
     log = Path(shutil.copytree(small_run, "run"), "metrics.jsonl")
-    log.write_bytes(damaged := b"?" + log.read_bytes()[1:])
-    assert "damaged" in command("resume", "run", "--steps=2304", code=2)
+    log.write_bytes(damaged := log.read_bytes().replace(b"\n", b"\n" + line + b"\n", 1))
+    assert "damaged in line 2" in command("resume", "run", "--steps=2304", code=2)
     assert (log.read_bytes(), command("info", "run", "--json")["steps"]) == (damaged, 2048)

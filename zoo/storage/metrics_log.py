@@ -3,14 +3,17 @@
 import json
 import logging
 import os
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from zoo.errors import ZooError
 from zoo.storage.files import replacing, writing
 from zoo.storage.run_folder import METRICS, require_run
+
+COLUMNS = {"kind", "steps", "metrics"}
 
 log = logging.getLogger("zoo")
 
@@ -39,8 +42,7 @@ class MetricsLog:
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:
     require_run(folder)
-    with _reading(path := folder / METRICS):
-        return _rows(path.read_text(encoding="utf-8-sig"))
+    return list(_rows(_read(folder / METRICS), folder / METRICS))
 
 
 def cut_back(folder: Path, size: int) -> int:
@@ -48,27 +50,36 @@ def cut_back(folder: Path, size: int) -> int:
 
     Sizes count the log as zoo wrote it, and git or an editor may have changed its line ends since.
     """
-    kept = ""
+    kept = b""
     if (path := folder / METRICS).exists():
-        with _reading(path):
-            kept = path.read_text(encoding="utf-8-sig")[:size]
-            kept = kept[: kept.rfind("\n") + 1]
-            _rows(kept)  # damage shows now, and not when training has ended
+        kept = _read(path).removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")[:size]
+        kept = kept[: kept.rfind(b"\n") + 1]
+        list(_rows(kept, path))  # damage shows now, and not when training has ended
         with replacing(path) as partial:
-            partial.write_bytes(kept.encode())
+            partial.write_bytes(kept)
     if len(kept) < size:
         log.warning("%s lacks rows from before the checkpoint, so its curves have a gap.", path)
     return len(kept)
 
 
-def _rows(text: str) -> list[dict[str, Any]]:
-    """What follows the last newline is a row that is still being written."""
-    return [json.loads(line) for line in text.split("\n")[:-1] if line.strip()]
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _read(path: Path) -> bytes:
     try:
-        yield
-    except (OSError, ValueError) as error:
+        return path.read_bytes()
+    except OSError as error:
         raise ZooError(f"{path} is missing or damaged ({error}). Get a fresh copy.") from error
+
+
+def _rows(content: bytes, path: Path) -> Iterator[dict[str, Any]]:
+    """What follows the last newline is a row that is still being written."""
+    for number, line in enumerate(content.split(b"\n")[:-1], 1):
+        if not line.strip():
+            continue
+        try:
+            if not (isinstance(row := json.loads(line), dict) and row.keys() >= COLUMNS):
+                raise ValueError("it is no row")
+        except (ValueError, RecursionError) as error:
+            raise ZooError(
+                f"{path} is damaged in line {number}. Get a fresh copy. A run also resumes "
+                "without that file."
+            ) from error
+        yield row
