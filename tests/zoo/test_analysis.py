@@ -59,7 +59,7 @@ def test_each_formula_matches_counters_worked_out_by_hand(name, means):
 def test_a_repeated_seed_counts_once_and_other_run_settings_make_another_method(caplog):
     given = {"a": (1, 0, 8), "copy": (1, 0, 8), "b": (4, 1, 8), "wide": (9, 0, 16)}
     folders = [
-        run(name, refreshes({100: (won, 10)}), how={"seed": seed, "envs": envs})
+        run(name, refreshes({100: (won, 10)}), how={"seed": seed, "envs": envs, "steps": len(name)})
         for name, (won, seed, envs) in given.items()
     ]
     table = numbers("refresh-success", *folders)

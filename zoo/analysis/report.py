@@ -10,7 +10,7 @@ from pydantic import Field
 from zoo.analysis.drawing import draw
 from zoo.analysis.formulas import ANALYSES, RETURN
 from zoo.analysis.numbers import table
-from zoo.analysis.trials import UNITS, Trial, methods, varied
+from zoo.analysis.trials import ALIKE, UNITS, Trial, methods, varied
 from zoo.comparison.groups import independent
 from zoo.comparison.records import Record, find
 from zoo.errors import ZooError, suggest
@@ -36,7 +36,7 @@ def analyze(
     intervals = validate(Options, {"intervals": intervals}).intervals
     names = _chosen(several(only))
     repeats: dict[str, str] = {}
-    trials = [Trial.of(record) for record in independent(map(Record.read, find(runs)), repeats)]
+    trials = list(map(Trial.of, independent(map(Record.read, find(runs)), repeats, ALIKE)))
     for folder, why in repeats.items():
         log.warning("%s is left out. %s", folder, why)
     skipped = {

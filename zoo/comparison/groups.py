@@ -5,7 +5,7 @@ with all the other settings.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -83,12 +83,18 @@ def grouped(records: Sequence[Record], compare: Iterable[str] = ()) -> list[Grou
     return [group for on_task in split(groups, lambda group: group.task) for group in on_task]
 
 
-def independent(records: Iterable[Record], left_out: dict[str, str]) -> Iterator[Record]:
-    """A seed that ran twice says no more than once, and would make intervals look narrow."""
+def independent(
+    records: Iterable[Record], left_out: dict[str, str], alike: Collection[str] = ()
+) -> Iterator[Record]:
+    """A seed that ran twice says no more than once, and would make intervals look narrow.
+
+    Runs that differ only in the settings `alike` count as the same, and the longest is kept.
+    """
 
     def run(record: Record) -> Any:
         seed = record.folder if record.seed is None else record.seed
-        return record.agent, record.env, identity(facts(record)), seed
+        own = {key: value for key, value in facts(record).items() if key not in alike}
+        return record.agent, record.env, identity(own), seed
 
     for twins in split(records, run):
         kept, *others = sorted(twins, key=lambda record: -record.reach[0])
