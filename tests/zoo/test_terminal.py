@@ -1,12 +1,18 @@
 """Paths as people type them, and output in pipes and terminals."""
 
 import os
+import random
 import re
 import subprocess
 import sys
+from collections import Counter
+from itertools import chain
 from pathlib import Path
 
 import pytest
+from rich.cells import cell_len
+
+from zoo.cli.text import table
 
 QUICK = "--steps=512", "--set=run.envs=8", "--set=env.size=4", "--set=run.eval_episodes=1"
 COLOUR = re.compile(r"\x1b\[[\d;]*(?:3[0-8]|9[0-7])(?:;\d+)*m")
@@ -61,6 +67,44 @@ def test_a_narrow_terminal_under_no_color_gets_no_colour_and_no_overflow(words):
     assert drawn
     assert max(map(len, drawn)) <= 40
     assert words[0] != "list" or {"lider-snake", "8,002,560"} <= set(" ".join(drawn).split())
+
+
+def shown(capsys, monkeypatch, width, header, rows):
+    monkeypatch.setenv("FORCE_COLOR", "1")  # rich then takes it for a terminal
+    monkeypatch.setenv("COLUMNS", str(width))
+    table(header, rows)
+    return capsys.readouterr().out.splitlines()
+
+
+def test_columns_that_do_not_fit_go_below_beside_the_first(capsys, monkeypatch):
+    rows = [("模型", "0.0003", "1,234,567"), ("b", "a few words", "9")]
+    assert shown(capsys, monkeypatch, 16, ("name", "rate", "steps"), rows) == [
+        "name  rate",
+        "模型  0.0003",
+        "b     a few",
+        "      words",
+        "",
+        "name  steps",
+        "模型  1,234,567",
+        "b     9",
+    ]
+
+
+@pytest.mark.parametrize("width", [12, 40, 60, 80])
+def test_a_table_loses_no_sign_and_splits_no_word_that_has_room(capsys, monkeypatch, width):
+    rng = random.Random(width)
+
+    def cell():
+        sizes = [rng.randint(1, 9) for _ in range(rng.randint(0, 4))]
+        return " ".join("".join(rng.choices("ab1.模", k=size)) for size in sizes)
+
+    for count in [1, 2, 3, 5, 8] * 10:
+        header, *rows = [[cell() for _ in range(count)] for _ in range(4)]
+        lines = shown(capsys, monkeypatch, width, header, rows)
+        given, out = " ".join(chain(header, *rows)).split(), " ".join(lines).split()
+        assert all(cell_len(line) <= width for line in lines)
+        assert Counter("".join(given)) <= Counter("".join(out))
+        assert width < 40 or set(given) == set(out)
 
 
 def test_without_minari_its_install_command_is_named(command, monkeypatch):

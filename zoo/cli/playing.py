@@ -124,8 +124,8 @@ def _show_tournament(result: dict[str, Any]) -> None:
     rows = [
         (
             player["name"],
-            f"{player['rating']:+.0f}",
-            " to ".join(f"{end:+.0f}" for end in player["ci95"]),
+            f"{player['rating']:+z.0f}",
+            " to ".join(f"{end:+z.0f}" for end in player["ci95"]),
             *(player[key] for key in ("wins", "draws", "losses")),
         )
         for player in result["players"]
