@@ -93,8 +93,9 @@ def test_a_row_that_was_written_in_part_is_an_error_and_no_torn_line():
     [
         "collect CartPole-v1 --weights=random --episodes=30 --out=out",
         "play snake --weights=greedy --seed=1 --max-steps=60 --record=out/game.mp4",
+        "tournament soccer weak strong --episodes=2 --out=out/ratings.pdf",
     ],
-    ids=["hdf5", "ffmpeg"],
+    ids=["hdf5", "ffmpeg", "matplotlib"],
 )
 def test_a_library_that_meets_a_full_disk_leaves_one_line_and_no_broken_file(
     command, process, words

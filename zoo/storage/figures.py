@@ -1,6 +1,7 @@
 """Saving matplotlib figures."""
 
 import warnings
+from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,7 +23,10 @@ def figure_path(name: StrPath) -> Path:
 
 
 def save_figure(figure: "Figure", path: Path) -> Path:
-    with replacing(path) as partial, warnings.catch_warnings():
+    drawn = BytesIO()  # matplotlib's PDF writer hides a full disk behind an error of its own
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a box in a name says as much
-        figure.savefig(partial, dpi=120)
+        figure.savefig(drawn, dpi=120, format=path.suffix[1:].lower())
+    with replacing(path) as partial:
+        partial.write_bytes(drawn.getbuffer())
     return path
