@@ -13,14 +13,14 @@ from zoo.plugins.registry import registry
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
 REPLAY = {"agent.learning_starts": 64, "agent.batch_size": 32, "run.pool_every": 200}
-ATARI = {"env.time_limit": 30, "run.snapshots": True}
+ATARI = {"env.time_limit": 30, "run.snapshots": True, "agent.n_steps": 16}
 RUNS = [
     ("a2c", "snake", {"env.size": 5, "agent.mirror": "canonical"}),
     ("a2c", "snake", {"env.size": 5, "env.observation": "board", "agent.optimizer": "rmsprop"}),
     ("ppo", "soccer", {"agent.mirror": "augment", "run.pool_every": 200}),
     ("lider", "snake", {"env.size": 5, "agent.refreshers": 1, "agent.sil_batch_size": 32}),
     ("lider", "atari/pong", ATARI | {"agent.refreshers": 1, "agent.sil_batch_size": 32}),
-    ("ppo", "atari/pong", ATARI | {"agent.n_steps": 16}),
+    ("ppo", "atari/pong", ATARI),
     ("ddpg", "soccer", REPLAY),
     ("td3", "soccer", REPLAY | {"agent.buffer": "prioritized", "agent.mirror": "augment"}),
 ]
@@ -48,7 +48,7 @@ def test_it_resumes_exactly_and_goes_on_without_the_gpu(agent, env, settings, st
         assert train(out="broken", time="1h")["steps"] < 1024
     zoo.resume("broken")
     assert outcome("broken") == outcome("whole")
-    assert zoo.resume("whole", steps=2048, device="cpu")["steps"] >= 2048
+    assert zoo.resume("whole", steps=2048, device="cpu")["steps"] == 2048
 
 
 @pytest.mark.parametrize(
@@ -64,3 +64,9 @@ def test_it_resumes_exactly_and_goes_on_without_the_gpu(agent, env, settings, st
 def test_it_learns_and_its_weights_play_on_the_cpu(agent, env, steps, least):
     run = zoo.train(agent, env, steps=steps, device="cuda")["run"]
     assert zoo.evaluate(env, run, episodes=32)["metrics"]["return"]["mean"] > least
+
+
+@pytest.mark.parametrize("agent", ["sb3-sac", "sb3-td3"])
+def test_sb3s_off_policy_agents_resume(agent):
+    run = zoo.train(agent, "Pendulum-v1", steps=200, device="cuda")["run"]
+    assert zoo.resume(run, steps=300)["steps"] == 300
