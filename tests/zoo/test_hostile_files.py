@@ -34,6 +34,12 @@ def numpy_at(word):
     return lambda tree: tree["generators"].update(numpy=state)
 
 
+def numpy_as_a_dict(tree):
+    """numpy takes this form too, in which item 2 is not the position."""
+    own = {"key": np.ones(624, np.uint32), "pos": 625}
+    tree["generators"]["numpy"] = {2: 0, "bit_generator": "MT19937", "state": own}
+
+
 def headed(tree):
     inner = {"policy": tree["policy"], "config": tree["config"] | {"hidden": VAST}}
     tree.update(policy="head", config={"head": "greedy", **inner})
@@ -80,7 +86,7 @@ def test_a_name_in_a_file_cannot_steer_the_terminal(command, small_run):
         (lambda tree: tree["config"]["about"].update(agent="os:system"), "Unknown agent"),
         (
             lambda tree: tree["env"].update(envs=np.ones((16, 184), np.uint8)),
-            "settings. That is no",
+            "settings. That is no snapshot",
         ),
         (lambda tree: tree["env"].update(steps=-(10**12)), "at step -1000000000000"),
         (averages(exp_avg=torch.zeros(1)), "exp_avg has the shape (1,), not"),
@@ -88,6 +94,7 @@ def test_a_name_in_a_file_cannot_steer_the_terminal(command, small_run):
         (averages(step=torch.zeros(0)), "step has the shape (0,), not ()"),
         (numpy_at(625), "at word 625"),
         (numpy_at(-1), "at word -1"),
+        (numpy_as_a_dict, "does not hold"),
         (lambda tree: tree["curve"].update(open=np.zeros((5, 2))), "not have the metrics"),
         (lambda tree: tree.update(agent=None), "does not hold"),
         (lambda tree: tree.clear(), "does not hold"),

@@ -42,9 +42,10 @@ class Generators:
         self.policy.bit_generator.state = state["policy"]
         version, words, gauss = state["python"]
         random.setstate((version, tuple(words.tolist()), gauss))
-        if not 0 <= (position := state["numpy"][2]) <= MT_WORDS:  # numpy reads wherever it points
+        name, key, position, *spare = state["numpy"]
+        if not 0 <= position <= MT_WORDS:  # numpy reads wherever it points
             raise ValueError(f"a generator is at word {position}")
-        np.random.set_state(state["numpy"])  # noqa: NPY002
+        np.random.set_state((name, key, position, *spare))  # noqa: NPY002
         torch.set_rng_state(state["torch"])
         if self._cuda and state["cuda"] is not None:
             torch.cuda.set_rng_state(state["cuda"], self._cuda)
