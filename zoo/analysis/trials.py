@@ -39,7 +39,7 @@ class Trial:
             for name, points in record.series.get("update", {}).items()
             if name.startswith(PREFIX)
         }
-        settings = {key: value for key, value in facts(record).items() if key not in ALIKE}
+        settings = facts(record, without=ALIKE)
         return cls(record.folder, record.agent, record.env, settings, pd.DataFrame(totals))
 
     def at(self, steps: Any) -> pd.DataFrame:

@@ -55,7 +55,7 @@ def _across(widths: Sequence[int]) -> int:
 
 def _widths(columns: Sequence[Column], room: int) -> list[int]:
     """The widest gives way first, and a word is split only once all others are wrapped."""
-    widths = [max(map(cell_len, column)) for column in columns]
+    widths = [min(max(map(cell_len, column)), room) for column in columns]
     for least in (_words(columns), [2] * len(columns)):
         while _across(widths) > room and (
             wide := [i for i, w in enumerate(widths) if w > least[i]]

@@ -30,12 +30,13 @@ class Group:
     records: list[Record]
 
 
-def facts(record: Record) -> dict[str, Any]:
+def facts(record: Record, without: Collection[str] = ()) -> dict[str, Any]:
     """All that decides what a run is, apart from its agent, env and seed."""
     about = {"preset": "preset", "weights": "weights", "data": "data_sha256"}
     origin = {name: record.about[key] for name, key in about.items() if record.about.get(key)}
     origin |= {"data": str(origin["data"])[:8]} if "data" in origin else {}
-    return origin | {key: v for key, v in dotted(record.settings).items() if key not in UNSEEN}
+    every = origin | dotted(record.settings)
+    return {key: value for key, value in every.items() if key not in UNSEEN and key not in without}
 
 
 def differing(many: Sequence[Facts]) -> list[str]:
@@ -93,8 +94,7 @@ def independent(
 
     def run(record: Record) -> Any:
         seed = record.folder if record.seed is None else record.seed
-        own = {key: value for key, value in facts(record).items() if key not in alike}
-        return record.agent, record.env, identity(own), seed
+        return record.agent, record.env, identity(facts(record, alike)), seed
 
     for twins in split(records, run):
         kept, *others = sorted(twins, key=lambda record: -record.reach[0])

@@ -95,15 +95,17 @@ class Monitor(VectorWrapper):
     # Not `state_dict`, or an agent that keeps its env as an attribute would save it again.
     def save(self) -> State:
         state: State = {"steps": self.steps}
-        if isinstance(self.env, VectorSnapshots):
-            state |= {"envs": self.env.snapshot(), "open": np.stack([self._returns, self._lengths])}
+        env: Any = self.env
+        if self.has_snapshots:
+            state |= {"envs": env.snapshot(), "open": np.stack([self._returns, self._lengths])}
         return state
 
     def load(self, state: State, seed: int) -> bool:
         """Carry on from `save`, or from new episodes without snapshots. Tells if it is exact."""
         self.steps = state["steps"]
-        if "envs" in state and isinstance(self.env, VectorSnapshots):
-            self.observation = self.env.restore(state["envs"])
+        env: Any = self.env
+        if "envs" in state and self.has_snapshots:
+            self.observation = env.restore(state["envs"])
             self._returns, self._lengths = state["open"]
             return True
         if self.steps:

@@ -29,7 +29,7 @@ def heat_map(result: Mapping[str, Any], path: Path) -> Path:
         text = " / ".join(f"{100 * share:.0f}" for share in (wins[i, j], draws[i, j], wins[j, i]))
         colour = "white" if abs(points[i, j] - 0.5) > 0.3 else "black"
         axes.text(j, i, text, ha="center", va="center", color=colour, fontsize=8)
-    rated = [f"{n} ({p['rating']:+.0f})" for n, p in zip(names, result["players"], strict=True)]
+    rated = [f"{n} ({p['rating']:+z.0f})" for n, p in zip(names, result["players"], strict=True)]
     axes.set_yticks(range(len(names)), rated, parse_math=False)
     axes.set_xticks(range(len(names)), names, parse_math=False, rotation=30, ha="right")
     axes.set_title(

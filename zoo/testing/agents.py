@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from zoo.dataset import Dataset
-from zoo.envs.capabilities import VectorSnapshots
 from zoo.envs.recipe import EnvLike, Recipe
 from zoo.envs.spaces import stack
 from zoo.errors import ZooError
@@ -94,7 +93,7 @@ class Trial:
             self._iterate(run, run.env.steps + 50)
             self.steps, self.final = run.env.steps, stored(run.agent.state_dict())
             self.policy, self.weights = run.agent.policy, run.weights()
-            self.has_snapshots = isinstance(run.env.env, VectorSnapshots)
+            self.has_snapshots = run.env.has_snapshots
         with self.recipe.make() as env:
             self.observations = [env.reset(seed=seed)[0] for seed in range(16)]
 
