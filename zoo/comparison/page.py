@@ -18,7 +18,8 @@ from zoo.comparison.scores import final_seed
 from zoo.comparison.statistics import RESAMPLES
 from zoo.comparison.summary import Row
 from zoo.errors import ZooError
-from zoo.policies.loading import Foreign, pair
+from zoo.policies.foreign import Foreign
+from zoo.policies.loading import pair
 from zoo.show.curves import colours, task_figure
 from zoo.show.game import Game
 from zoo.show.recording import recording

@@ -1,6 +1,7 @@
 """Builds one env, and wraps it as the settings that all envs share ask for."""
 
 from collections.abc import Callable, Mapping
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -9,6 +10,8 @@ from gymnasium.spaces import Box
 from pydantic import Field
 
 from zoo.envs.capabilities import Snapshots
+from zoo.envs.checked import checked
+from zoo.envs.contract import takes
 from zoo.envs.snapshots import Env, WithSnapshots, can_snapshot
 from zoo.envs.spaces import is_grid, leaves
 from zoo.errors import ZooError, one_line
@@ -20,6 +23,8 @@ if TYPE_CHECKING:
     from zoo.policies.base import Policy
 
 Seat = Callable[[Space[Any], Space[Any]], "Policy"]  # gives the opponent for one player's spaces
+
+_builds = count()
 
 
 class WrapperSettings(Settings):
@@ -38,11 +43,6 @@ def refuse_opponent(name: str, wrapping: WrapperSettings) -> None:
         raise ZooError(f"{name} has one player, and so no opponent. Drop that.")
 
 
-def drawing(render_mode: str | None) -> dict[str, str]:
-    """An env that never draws need not take the argument."""
-    return {"render_mode": render_mode} if render_mode else {}
-
-
 def build_env(
     name: str,
     target: Callable[..., Env],
@@ -52,29 +52,17 @@ def build_env(
     seat: Seat | None,
 ) -> Env:
     """With no `seat`, a two-player game stays a joint env."""
-    try:
-        env: Any = target(**own, **drawing(render_mode))
-    except ZooError:
-        raise
-    except Exception as error:
-        raise ZooError(
-            f"The env '{name}' could not be built ({one_line(error)}). Check its settings and that "
-            "all it needs is installed."
-        ) from error
+    env = _construct(name, target, own, render_mode)
     if isinstance(env, gymnasium.Env):
         refuse_opponent(name, wrapping)
         for space in ("observation_space", "action_space"):
             if not isinstance(getattr(env, space, None), Space):
                 raise ZooError(f"'{name}' has to set self.{space} to one of gymnasium.spaces.")
+        env = checked(name, env)
         env = wrappers.TimeLimit(env, wrapping.time_limit) if wrapping.time_limit else env
-    elif hasattr(env, "possible_agents"):
-        env = Joint(name, env, wrapping.time_limit)
-        env = Versus(env, seat(env.observation_space[0], env.action_space[0])) if seat else env
     else:
-        raise ZooError(
-            f"'{name}' gave a {type(env).__name__}. It must give a gymnasium.Env, or a PettingZoo "
-            "ParallelEnv with two players."
-        )
+        env = checked(name, Joint(name, env, wrapping.time_limit))
+        env = Versus(env, seat(env.observation_space[0], env.action_space[0])) if seat else env
     if wrapping.frame_stack > 1:
         has_grids = any(is_grid(leaf) for leaf, _ in leaves(env.observation_space))
         env = wrappers.FrameStackObservation(env, wrapping.frame_stack, padding_type="zero")
@@ -83,3 +71,48 @@ def build_env(
         elif isinstance(env.observation_space, Box):
             env.metadata = {**env.metadata, "frame_stack": wrapping.frame_stack}
     return WithSnapshots(env) if can_snapshot(env) and not isinstance(env, Snapshots) else env
+
+
+def _construct(
+    name: str, target: Callable[..., Env], settings: Mapping[str, Any], render_mode: str | None
+) -> Any:
+    """Return a new Gymnasium or PettingZoo env. One that takes no render mode is told it after."""
+    build = next(_builds)
+    try:
+        if render_mode and takes(target, "render_mode"):
+            settings = {**settings, "render_mode": render_mode}
+        env: Any = target(**settings)
+        _require_env(name, env)
+        inner = getattr(env, "unwrapped", env)
+        if render_mode and getattr(inner, "render_mode", None) != render_mode:
+            inner.render_mode = render_mode
+    except ZooError:
+        raise
+    except Exception as error:
+        raise ZooError(
+            f"The env '{name}' could not be built ({one_line(error)}). Check its settings and that "
+            "all it needs is installed."
+        ) from error
+    # A copy of a marked env has another id. A factory that calls zoo.make marks it in this build.
+    identity, first_build = vars(inner).get("_zoo_build", (None, None))
+    if identity == id(inner) and first_build < build:
+        raise ZooError(
+            f"{name} gave the same env object twice, and zoo plays many at once. Have it build a "
+            "new one in each call, as in `lambda: gymnasium.make(...)`."
+        )
+    vars(inner)["_zoo_build"] = id(inner), build
+    return env
+
+
+def _require_env(name: str, env: Any) -> None:
+    if isinstance(env, gymnasium.Env) or hasattr(env, "possible_agents"):
+        return
+    if any(base.__module__ == "gym.core" for base in type(env).__mro__):
+        raise ZooError(
+            f"'{name}' gave an env of the old Gym API. Derive it from gymnasium.Env, or wrap it "
+            "in shimmy's GymV21CompatibilityV0 or GymV26CompatibilityV0."
+        )
+    raise ZooError(
+        f"'{name}' gave a {type(env).__name__}. It must give a gymnasium.Env, or a PettingZoo "
+        "ParallelEnv with two players."
+    )

@@ -9,13 +9,28 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from numpy.typing import NDArray
 
 from zoo.envs.capabilities import LIFE_LOST, RAW_RETURN, VectorSnapshots, metric_names
+from zoo.envs.contract import ContractError, as_metric
 from zoo.envs.snapshot_bytes import each_to_bytes, from_bytes
 from zoo.envs.snapshots import reseed
 from zoo.envs.spaces import select, stack
+from zoo.envs.workers import Workers
+from zoo.errors import ZooError
 from zoo.state import State
 
 # A row of figures for each episode, with a column for each metric and NaN where one is missing.
 Episodes = NDArray[np.float64]
+
+
+def metric_values(column: Any, envs: Any, name: str) -> Any:
+    """Return one metric of these envs as numbers, from its column in their last infos."""
+    values = [column] if isinstance(column, dict) else column[envs]
+    is_numeric = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+    if is_numeric and np.ndim(values) == 1 and np.isfinite(values).all():
+        return values
+    try:
+        return [as_metric(value, name) for value in values]
+    except ContractError as error:
+        raise ZooError(f"The env reports a metric that zoo cannot average: {error}.") from error
 
 
 class Monitor(VectorWrapper):
@@ -85,11 +100,13 @@ class Monitor(VectorWrapper):
         rows = np.full((len(ended), len(self.metrics)), np.nan)
         rows[:, 0], rows[:, 1] = self._returns[ended], self._lengths[ended]
         self._returns[ended] = self._lengths[ended] = 0
+        if not np.isfinite(rows[:, 0]).all():
+            raise ZooError("The env gave a reward that is not finite. Check its settings.")
         final = self._info.get("final_info", {})
         for column, name in ((0, RAW_RETURN), *enumerate(self.metrics[2:], 2)):
             if name in final:
-                given = final[f"_{name}"][ended]
-                rows[given, column] = final[name][ended][given]
+                given = final[f"_{name}"][ended] if f"_{name}" in final else slice(None)
+                rows[given, column] = metric_values(final[name], ended[given], name)
         return rows
 
     # Not `state_dict`, or an agent that keeps its env as an attribute would save it again.
@@ -98,6 +115,8 @@ class Monitor(VectorWrapper):
         env: Any = self.env
         if self.has_snapshots:
             state |= {"envs": env.snapshot(), "open": np.stack([self._returns, self._lengths])}
+            if isinstance(self.unwrapped, Workers):
+                state["workers"] = self.unwrapped.generator_states()
         return state
 
     def load(self, state: State, seed: int) -> bool:
@@ -107,6 +126,8 @@ class Monitor(VectorWrapper):
         if "envs" in state and self.has_snapshots:
             self.observation = env.restore(state["envs"])
             self._returns, self._lengths = state["open"]
+            if "workers" in state and isinstance(self.unwrapped, Workers):
+                self.unwrapped.load_generator_states(state["workers"])
             return True
         if self.steps:
             self.reset(seed=seed)

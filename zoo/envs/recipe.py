@@ -9,15 +9,16 @@ import gymnasium
 from gymnasium import Space, wrappers
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from zoo.envs.building import WrapperSettings, build_env, drawing, refuse_opponent
+from zoo.envs.building import WrapperSettings, build_env, refuse_opponent
 from zoo.envs.capabilities import VectorSnapshots
+from zoo.envs.checked import CheckedVector
 from zoo.envs.mirror import Mirror, stacked
 from zoo.envs.snapshots import Env
 from zoo.envs.vectors import vectorised
 from zoo.errors import ZooError
 from zoo.games.joint import is_two_player
 from zoo.games.versus import VectorVersus
-from zoo.plugins.registry import Entry, registry
+from zoo.plugins.registry import DISTRIBUTION, Entry, registry
 from zoo.settings.model import Settings, extended, settings_class, validate
 
 if TYPE_CHECKING:
@@ -167,14 +168,18 @@ class Recipe:
         return vector
 
     def _batched(self, n: int, render_mode: str | None) -> VectorEnv:
-        entry = self.entry()
-        batched: VectorEnv = entry.load(entry.vector)(n, **self._split()[0], **drawing(render_mode))
+        entry, settings = self.entry(), self._split()[0]
+        if render_mode:  # an env that never draws need not take the argument
+            settings["render_mode"] = render_mode
+        batched: VectorEnv = entry.load(entry.vector)(n, **settings)
         if batched.metadata.get("autoreset_mode") != AutoresetMode.SAME_STEP:
             raise ZooError(
                 f"The vector form of '{self.name}' must reset in the step that ends an episode, "
                 "and declare it: metadata['autoreset_mode'] = AutoresetMode.SAME_STEP."
             )
-        return batched
+        # zoo's own are held to the contract by their tests, and are too fast to copy for nothing.
+        is_built_in = entry.plugin.package == DISTRIBUTION
+        return batched if is_built_in else CheckedVector(self.name, batched)
 
     def _vectorised(self, n: int, workers: bool, render_mode: str | None) -> VectorEnv:
         own, wrapping = self._split()

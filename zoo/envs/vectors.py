@@ -1,69 +1,42 @@
 """Single envs as a vector env, in this process or each in one of its own."""
 
-import os
-import signal
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
-from gymnasium.vector.async_vector_env import AsyncState
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
+from zoo.envs import infos
 from zoo.envs.capabilities import Snapshots
 from zoo.envs.snapshots import Env, VectorWithSnapshots, WithSnapshots
-from zoo.errors import ZooError
-
-MOST_WORKERS = 256
+from zoo.envs.workers import Workers
 
 
 def vectorised(build: Callable[[], Env], n: int, workers: bool) -> VectorEnv:
-    if workers and n > MOST_WORKERS:
-        raise ZooError(
-            f"run.workers starts at most {MOST_WORKERS} processes, and run.envs is {n:,} here. "
-            "Lower that with --set run.envs=N."
-        )
     with build() as probe:
         snapshots = isinstance(probe, Snapshots)
-    members, mode = [partial(_member, build, os.getpid())] * n, AutoresetMode.SAME_STEP
-    vector = (
-        Workers(members, context="spawn", autoreset_mode=mode)
-        if workers
-        else SyncVectorEnv(members, autoreset_mode=mode)
-    )
+    member = partial(_member, build)
+    vector = Workers(member, n) if workers else InProcess(member, n)
     return VectorWithSnapshots(vector) if snapshots else vector
 
 
-def _member(build: Callable[[], Env], main_process: int) -> Env:
-    if os.getpid() != main_process:
-        # Ctrl-C reaches the workers too, and the main process still needs them to save the run.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _member(build: Callable[[], Env]) -> Env:
     env = build()
     return WithSnapshots(env) if isinstance(env, Snapshots) else env
 
 
-class Workers(AsyncVectorEnv):
-    """Gymnasium's own waits for ever when it closes after a worker's death."""
+class InProcess(SyncVectorEnv):
+    """Gymnasium's vector env, with same-step autoreset and zoo's merge of infos."""
+
+    def __init__(self, build: Callable[[], Env], n: int) -> None:
+        super().__init__([build] * n, autoreset_mode=AutoresetMode.SAME_STEP)
+
+    _add_info = staticmethod(infos.collect)  # type: ignore[assignment]
+
+    def reset(self, **arguments: Any) -> Any:
+        observations, collected = super().reset(**arguments)
+        return observations, infos.merge(collected, self.num_envs)
 
     def step(self, actions: Any) -> Any:
-        with self._naming_deaths():
-            return super().step(actions)
-
-    def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        with self._naming_deaths():
-            return super().call(name, *args, **kwargs)
-
-    @contextmanager
-    def _naming_deaths(self) -> Iterator[None]:
-        try:
-            yield
-        except (EOFError, ConnectionError) as error:
-            if None in self.parent_pipes:  # that worker passed on its env's own error
-                raise
-            self.close(terminate=True)
-            raise ChildProcessError("an env's worker process died") from error
-
-    def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
-        whole = all(process.is_alive() for process in self.processes)
-        waiting, self._state = self._state != AsyncState.DEFAULT, AsyncState.DEFAULT
-        super().close_extras(timeout, terminate or waiting or not whole)
+        *results, collected = super().step(actions)
+        return *results, infos.merge(collected, self.num_envs)

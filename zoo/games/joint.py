@@ -4,6 +4,8 @@ A joint env has `metadata["players"] == 2`. Its observations and actions are pai
 and info are the first player's. A game's own vector form follows the same plan.
 """
 
+from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import gymnasium
@@ -11,6 +13,14 @@ import numpy as np
 from gymnasium import spaces
 
 from zoo.envs.capabilities import Snapshots
+from zoo.envs.contract import (
+    ContractError,
+    adapted_reset,
+    as_flag,
+    as_info,
+    as_reward,
+    unpack_step,
+)
 from zoo.errors import ZooError
 
 OUTCOMES = ("win", "draw", "loss")
@@ -48,37 +58,41 @@ class Joint(gymnasium.Env[Any, Any]):
             "episode_metrics": (*metrics,),
         }
         self.render_mode = getattr(game, "render_mode", None)
-        self._returns, self._steps = np.zeros(2), 0
+        self._returns, self._steps, self._reset = np.zeros(2), 0, adapted_reset(game)
         if isinstance(game, Snapshots):
             self.snapshot, self.restore = self._snapshot, self._restore
 
-    def _pair(self, by_player: dict[Any, Any]) -> tuple[Any, ...]:
+    def _pair(self, by_player: Any, what: str) -> tuple[Any, ...]:
+        for player in self.players:
+            if not isinstance(by_player, Mapping) or player not in by_player:
+                raise ContractError(f"the {what} have no entry for the player {player!r}")
         return tuple(by_player[player] for player in self.players)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        observations, infos = self.game.reset(seed=seed, options=options)
+        observations, infos = self._reset(seed, options)
         self._returns, self._steps = np.zeros(2), 0
-        return self._pair(observations), dict(infos.get(self.players[0], {}))
+        return self._pair(observations, "observations"), as_info(infos.get(self.players[0]))
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        actions = dict(zip(self.players, action, strict=True))
-        observations, rewards, terminations, truncations, infos = self.game.step(actions)
-        self._returns += self._pair(rewards)
+        actions = dict(zip(self.players, deepcopy(action), strict=True))
+        observations, rewards, terminations, truncations, infos = unpack_step(
+            self.game.step(actions)
+        )
+        rewards = [as_reward(reward) for reward in self._pair(rewards, "rewards")]
+        self._returns += rewards
         self._steps += 1
-        terminated = any(self._pair(terminations))
-        truncated = any(self._pair(truncations)) or (self._steps >= self._limit and not terminated)
-        info, other = (dict(infos.get(player, {})) for player in self.players)
+        terminated = self._either(terminations, "terminations")
+        truncated = self._either(truncations, "truncations")
+        truncated = truncated or (self._steps >= self._limit and not terminated)
+        info, other = (as_info(as_info(infos).get(player)) for player in self.players)
         if terminated or truncated:
             ours, theirs = self._wins(info.get("win"), other.get("win"))
             results = ours > theirs, ours == theirs, ours < theirs
             info |= dict(zip(OUTCOMES, map(bool, results), strict=True))
-        return (
-            self._pair(observations),
-            float(rewards[self.players[0]]),
-            terminated,
-            truncated,
-            info,
-        )
+        return self._pair(observations, "observations"), rewards[0], terminated, truncated, info
+
+    def _either(self, flags: Any, what: str) -> bool:
+        return any(as_flag(flag, f"one of the {what}") for flag in self._pair(flags, what))
 
     def _wins(self, ours: Any, theirs: Any) -> tuple[bool, bool]:
         """A player that does not say has won if it has the higher return, and the other has not."""
@@ -99,4 +113,4 @@ class Joint(gymnasium.Env[Any, Any]):
 
     def _restore(self, snapshot: Any) -> Any:
         self._returns, self._steps = snapshot["returns"].copy(), snapshot["steps"]
-        return self._pair(self.game.restore(snapshot["game"]))
+        return self._pair(self.game.restore(snapshot["game"]), "observations")

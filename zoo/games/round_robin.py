@@ -13,7 +13,8 @@ from zoo.games.joint import OUTCOMES, is_two_player
 from zoo.games.ratings import ratings
 from zoo.policies.base import Policy
 from zoo.policies.evaluation import bounded, play_episodes
-from zoo.policies.loading import Foreign, label, opponent
+from zoo.policies.foreign import Foreign
+from zoo.policies.loading import label, opponent
 from zoo.settings.model import Count, Seed, Settings, validate
 from zoo.settings.sections import env_section
 from zoo.show.heat_map import heat_map

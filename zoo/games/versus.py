@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from zoo.envs.capabilities import Keyboard, Snapshots, VectorSnapshots
 from zoo.envs.spaces import stack
-from zoo.games.joint import Joint
 
 if TYPE_CHECKING:
     from zoo.policies.base import Policy
@@ -49,7 +48,8 @@ def _own_stream(seed: Any) -> np.random.Generator:
 class Versus(gymnasium.Env[Any, Any]):
     """It offers what the game offers: pictures, a keyboard, snapshots and a mirror."""
 
-    def __init__(self, joint: Joint, opponent: "Policy") -> None:
+    def __init__(self, joint: Any, opponent: "Policy") -> None:
+        """`joint` is a `Joint` env, within its checked boundary."""
         self._joint, self._opponent, self.game = joint, Fixed(opponent), joint.game
         pairs: Any = joint.observation_space, joint.action_space
         self.observation_space, self.action_space = (pair[0] for pair in pairs)

@@ -12,8 +12,9 @@ from zoo.envs.monitor import Episodes, Monitor
 from zoo.envs.recipe import EnvLike, Recipe
 from zoo.games.joint import is_two_player
 from zoo.policies.base import Policy
+from zoo.policies.foreign import Foreign, WeightsLike
 from zoo.policies.heads import Head
-from zoo.policies.loading import Foreign, WeightsLike, label, pair
+from zoo.policies.loading import label, pair
 from zoo.policies.threads import one_thread
 from zoo.settings.model import Count, Seed, Settings, validate
 from zoo.settings.sections import env_section

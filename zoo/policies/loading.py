@@ -1,8 +1,6 @@
 """From what a user gives as weights to a policy and the env that it is to play."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
-from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,36 +11,12 @@ from zoo.envs.recipe import EnvLike, Recipe
 from zoo.envs.spaces import layout
 from zoo.errors import ZooError, suggest
 from zoo.plugins.catalog import catalog
-from zoo.plugins.registry import registry
 from zoo.policies.base import Policy, RandomPolicy
+from zoo.policies.foreign import Foreign, WeightsLike
 from zoo.policies.heads import Head
 from zoo.policies.weights import Weights
 from zoo.storage.files import StrPath, user_path
 from zoo.storage.run_folder import BEST, is_run
-
-WeightsLike = StrPath | Policy | None
-
-
-@dataclass(frozen=True)
-class Foreign:
-    """What the user said about weights that another library saved."""
-
-    trust_pickle: bool = False
-    vec_normalize: StrPath | None = None
-
-    def open(self, path: Path, recipe: Recipe | None) -> Policy | None:
-        if not (importer := registry().find("importer", path.suffix)):
-            return None
-        statistics = None if self.vec_normalize is None else user_path(self.vec_normalize)
-        with recipe.make() if recipe else nullcontext() as env:
-            policy: Policy = importer.load()(path, env, self.trust_pickle, statistics)
-        return policy
-
-    def seated(self, weights: WeightsLike) -> dict[str, Any]:
-        """The env setting for `--opponent`, if that is given."""
-        if isinstance(weights, str | PathLike) and user_path(weights).is_file():
-            weights = Foreign(self.trust_pickle).open(user_path(weights), None) or weights
-        return {} if weights is None else {"opponent": weights}
 
 
 def load(

@@ -14,8 +14,9 @@ from zoo.envs.spaces import join, select, stack
 from zoo.errors import ZooError
 from zoo.policies.base import Policy
 from zoo.policies.evaluation import Options, bounded, shares
+from zoo.policies.foreign import Foreign, WeightsLike
 from zoo.policies.heads import Head, within_bounds
-from zoo.policies.loading import Foreign, WeightsLike, label, pair
+from zoo.policies.loading import label, pair
 from zoo.policies.threads import one_thread
 from zoo.settings.model import validate
 from zoo.settings.sections import env_section

@@ -12,7 +12,7 @@ from zoo.envs.spaces import stack as batch_of
 from zoo.errors import ZooError
 from zoo.policies import evaluation
 from zoo.policies.evaluation import bounded, opponent_label
-from zoo.policies.loading import WeightsLike
+from zoo.policies.foreign import WeightsLike
 from zoo.policies.rollouts import Logbook
 from zoo.show.game import Game
 from zoo.show.panel import Panel

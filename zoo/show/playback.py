@@ -12,8 +12,9 @@ from pydantic import Field
 
 from zoo.envs.recipe import EnvLike
 from zoo.policies.evaluation import bounded, opponent_label, summarise
+from zoo.policies.foreign import Foreign, WeightsLike
 from zoo.policies.heads import Head
-from zoo.policies.loading import Foreign, WeightsLike, label, pair
+from zoo.policies.loading import label, pair
 from zoo.policies.threads import one_thread
 from zoo.settings.model import Count, Seed, Settings, validate
 from zoo.settings.sections import env_section

@@ -17,7 +17,8 @@ from zoo.envs.recipe import Recipe
 from zoo.envs.snapshots import Env
 from zoo.envs.spaces import leaves
 from zoo.policies.base import RandomPolicy
-from zoo.policies.loading import Foreign, pair
+from zoo.policies.foreign import Foreign
+from zoo.policies.loading import pair
 from zoo.storage.spaces import space_to_data
 from zoo.testing.batches import check_batch
 from zoo.testing.findings import Fault, Finding, Skip, attempts, difference, require, stored

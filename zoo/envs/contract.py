@@ -1,0 +1,224 @@
+"""Gymnasium's contract for what an env returns, as functions that convert a value or refuse it.
+
+A value of another type is converted if that keeps it, apart from the rounding of floats.
+"""
+
+import inspect
+import math
+import reprlib
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+
+from zoo.envs.capabilities import RAW_RETURN
+from zoo.errors import ZooError
+
+Converter = Callable[[Any], Any]
+
+LARGEST = float(np.finfo(np.float32).max)  # networks compute in float32
+SHORT = 64  # up to this many numbers, Python sums a vector sooner than numpy checks it
+OLD_API = (
+    "That is the old Gym API. Update it as in Gymnasium's migration guide, or wrap it in "
+    "shimmy's GymV21CompatibilityV0"
+)
+OLD_STEP = (
+    f"step returned 4 values, and not (observation, reward, terminated, truncated, info). {OLD_API}"
+)
+
+
+class ContractError(ZooError):
+    """An env returned what it must not. The boundary adds the env's name and the step."""
+
+
+def takes(function: Callable[..., Any], name: str) -> bool:
+    """Return True if `function` accepts the keyword argument `name`."""
+    parameters = inspect.signature(function).parameters
+    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
+def adapted_reset(env: Any) -> Callable[[int | None, Any], tuple[Any, dict[Any, Any]]]:
+    """Return `reset(seed, options)` for an env whose own may lack either argument."""
+    takes_seed, takes_options = takes(env.reset, "seed"), takes(env.reset, "options")
+
+    def reset(seed: int | None, options: Any) -> tuple[Any, dict[Any, Any]]:
+        arguments = {"seed": seed} if takes_seed else {}
+        if takes_options:
+            arguments["options"] = options
+        elif options:
+            raise ContractError("reset was given options, and takes none")
+        result = env.reset(**arguments)
+        is_pair = isinstance(result, tuple | list) and len(result) == 2
+        if not (is_pair and isinstance(result[1], Mapping | None)):
+            raise ContractError(f"reset did not return (observation, info). {OLD_API}")
+        return result[0], dict(result[1] or {})
+
+    return reset
+
+
+def unpack_step(result: Any) -> tuple[Any, ...]:
+    count = len(result) if isinstance(result, tuple | list) else None
+    if count == 4:
+        raise ContractError(OLD_STEP)
+    if count != 5:
+        raise ContractError(
+            f"step returned {_shown(result)}, and not (observation, reward, terminated, "
+            "truncated, info)"
+        )
+    return tuple(result)
+
+
+def as_reward(value: Any) -> float:
+    reward = _one_number(value, "the reward")
+    if not abs(reward) <= LARGEST:
+        raise ContractError(f"the reward is {reward}, and has to be a finite float32")
+    return reward
+
+
+def as_flag(value: Any, name: str) -> bool:
+    return value is not None and bool(_one_number(value, name))
+
+
+def as_info(value: Any) -> dict[Any, Any]:
+    if not isinstance(value, Mapping | None):
+        raise ContractError(f"the info is {_shown(value)}, and has to be a dict")
+    return dict(value or {})
+
+
+def as_metric(value: Any, name: str) -> float:
+    """Convert a value of an episode's last info. None and NaN say that the episode has none."""
+    what = f"'{name}' in the last info of an episode"
+    metric = math.nan if value is None else _one_number(value, what)
+    if math.isinf(metric) or (name == RAW_RETURN and math.isnan(metric)):
+        raise ContractError(f"{what} is {value}, and has to be finite")
+    return metric
+
+
+def converter(space: Space[Any], what: str = "the observation") -> Converter:
+    """Return a function that gives a copy of a value, in the types of `space`.
+
+    A Box's bounds are not enforced: many envs overstep theirs, and networks do not rely on them.
+    """
+    match space:
+        case spaces.Dict():
+            return _dict_converter(space, what)
+        case spaces.Tuple():
+            return _tuple_converter(space, what)
+        case spaces.Box():
+            return _box_converter(space, what)
+        case spaces.Discrete():
+            return _discrete_converter(space, what)
+        case spaces.MultiDiscrete():
+            return lambda value: _within(value, space, what, space.start, space.start + space.nvec)
+        case spaces.MultiBinary():
+            return lambda value: _within(value, space, what, 0, 2)
+    return deepcopy
+
+
+def _dict_converter(space: spaces.Dict, what: str) -> Converter:
+    parts = {key: converter(part, f"{what}[{key!r}]") for key, part in space.items()}
+
+    def convert(value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            raise ContractError(f"{what} is {_shown(value)}, and its space is a Dict")
+        if missing := [key for key in parts if key not in value]:
+            raise ContractError(f"{what} lacks the key {missing[0]!r} of its space")
+        return {key: part(value[key]) for key, part in parts.items()}
+
+    return convert
+
+
+def _tuple_converter(space: spaces.Tuple, what: str) -> Converter:
+    parts = [converter(part, f"{what}[{index}]") for index, part in enumerate(space.spaces)]
+
+    def convert(value: Any) -> Any:
+        is_sequence = isinstance(value, tuple | list) or np.ndim(value) > 0
+        if not is_sequence or len(value) != len(parts):
+            raise ContractError(f"{what} is {_shown(value)}, and its space is {space}")
+        return tuple(part(item) for part, item in zip(parts, value, strict=True))
+
+    return convert
+
+
+def _box_converter(space: spaces.Box, what: str) -> Converter:
+    dtype, shape, ndarray = np.dtype(space.dtype), space.shape, np.ndarray
+    is_short = len(shape) == 1 and shape[0] <= SHORT
+
+    def convert(value: Any) -> Any:
+        if is_short and type(value) is ndarray and value.dtype is dtype and value.shape == shape:
+            total = sum(value.tolist())
+            if -LARGEST <= total <= LARGEST:
+                return value.copy()
+        return _cast(value, space, what)
+
+    return convert
+
+
+def _discrete_converter(space: spaces.Discrete[Any], what: str) -> Converter:
+    start, stop = int(space.start), int(space.start) + int(space.n)
+
+    def convert(value: Any) -> Any:
+        if type(value) is int and start <= value < stop:
+            return value
+        return _within(value, space, what, start, stop)[()]
+
+    return convert
+
+
+def _within(value: Any, space: Space[Any], what: str, start: Any, stop: Any) -> NDArray[Any]:
+    array = _cast(value, space, what)
+    if ((array < start) | (array >= stop)).any():
+        raise ContractError(f"{what} is {_shown(value)}, which lies outside its space, {space}")
+    return array
+
+
+def _cast(value: Any, space: Space[Any], what: str) -> NDArray[Any]:
+    array, shape, dtype = _numbers(value, what), space.shape or (), np.dtype(space.dtype)
+    if array.shape != shape:
+        if {array.shape, shape} != {(), (1,)}:
+            raise ContractError(
+                f"{what} has the shape {array.shape}, and its space, {space}, has {shape}"
+            )
+        array = array.reshape(shape)
+    if array.dtype.kind == "f" and not float(np.abs(array).max(initial=0)) <= LARGEST:
+        worst = array.flat[np.abs(array).argmax()]
+        raise ContractError(f"{what} holds {worst}, and has to be finite in float32")
+    if array.dtype == dtype:
+        return array.copy()
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = array.astype(dtype)
+    kept = np.isfinite(cast) if dtype.kind == "f" else cast == array
+    if not kept.all():
+        raise ContractError(
+            f"{what} holds {array.flat[kept.argmin()]}, which the {dtype} of its space, {space}, "
+            "cannot hold"
+        )
+    return cast
+
+
+def _one_number(value: Any, what: str) -> float:
+    if isinstance(value, int | float | np.floating | np.integer | np.bool_):
+        return float(value)
+    array = _numbers(value, what)
+    if array.size != 1:
+        raise ContractError(f"{what} is {_shown(value)}, and has to be one number")
+    return float(array.item())
+
+
+def _numbers(value: Any, what: str) -> NDArray[Any]:
+    try:
+        array = np.asarray(value)
+        if array.dtype == object:  # such as a row of a table with mixed columns, or a Fraction
+            array = np.reshape([item.__float__() for item in array.flat], array.shape)
+    except (AttributeError, TypeError, ValueError, RuntimeError) as error:
+        raise ContractError(f"{what} is {_shown(value)}, which is not numeric") from error
+    if array.dtype.kind not in "biuf":
+        raise ContractError(f"{what} is {_shown(value)}, which is not numeric")
+    return array
+
+
+def _shown(value: Any) -> str:
+    return " ".join(reprlib.repr(value).split())

@@ -1,0 +1,57 @@
+"""The global generators of Python, numpy and torch, from which many envs draw.
+
+torch's is left out until someone imports torch, as scripted policies play without it.
+"""
+
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from zoo.state import State
+
+MT_WORDS = 624  # in the state of numpy's global generator
+
+
+def seed_globals(seed: int) -> None:
+    if seed >= 2**32:  # which numpy's does not take
+        seed = int(np.random.SeedSequence(seed).generate_state(1)[0])
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)
+
+
+def global_states() -> State:
+    version, words, gauss = random.getstate()
+    torch = sys.modules.get("torch")
+    return {
+        "python": (version, np.array(words), gauss),
+        "numpy": np.random.get_state(),  # noqa: NPY002
+        "torch": torch.get_rng_state().numpy() if torch else None,
+    }
+
+
+def set_global_states(states: State) -> None:
+    version, words, gauss = states["python"]
+    random.setstate((version, tuple(words.tolist()), gauss))
+    name, key, position, *spare = states["numpy"]
+    if not 0 <= position <= MT_WORDS:  # numpy reads wherever it points
+        raise ValueError(f"a generator is at word {position}")
+    np.random.set_state((name, key, position, *spare))  # noqa: NPY002
+    if states["torch"] is not None and (torch := sys.modules.get("torch")):
+        torch.set_rng_state(torch.as_tensor(states["torch"]))
+
+
+@contextmanager
+def seeded_globals(seed: int | None = None) -> Iterator[None]:
+    """Seed the global generators, if a seed is given, and put the caller's back afterwards."""
+    before = global_states()
+    try:
+        if seed is not None:
+            seed_globals(seed)
+        yield
+    finally:
+        set_global_states(before)
