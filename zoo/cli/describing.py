@@ -8,7 +8,7 @@ import gymnasium
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from zoo.envs.capabilities import Keyboard, Snapshots, metric_names
+from zoo.envs.capabilities import Keyboard, Snapshots, can_draw, metric_names
 from zoo.envs.recipe import Recipe
 from zoo.envs.spaces import layout
 from zoo.errors import ZooError, suggest
@@ -81,7 +81,7 @@ def _env(entry: Entry) -> dict[str, Any]:
                 "snapshots": isinstance(env, Snapshots),
                 "mirror": getattr(env.unwrapped, "mirror", None),
                 "keyboard": isinstance(env.unwrapped, Keyboard),
-                "pictures": "rgb_array" in (env.metadata.get("render_modes") or ()),
+                "pictures": can_draw(env.metadata),
             }
             facts = {
                 "observations": layout(env.observation_space),

@@ -17,6 +17,7 @@ from zoo.comparison.groups import Group, brief, split
 from zoo.comparison.scores import final_seed
 from zoo.comparison.statistics import RESAMPLES
 from zoo.comparison.summary import Row
+from zoo.envs.global_rng import seeded_globals
 from zoo.errors import ZooError
 from zoo.policies.foreign import Foreign
 from zoo.policies.loading import pair
@@ -106,6 +107,7 @@ def _clip(group: Group, row: Row, changes: Row) -> dict[str, str]:
         )
         policy.rng = np.random.default_rng(seed)
         with (
+            seeded_globals(seed),
             closing(Game(recipe, policy, policy.deterministic, seed)) as game,
             tempfile.TemporaryDirectory() as scratch,
         ):

@@ -27,6 +27,10 @@ def metric_names(metadata: Mapping[str, Any]) -> Sequence[str]:
     return "return", "steps", *metadata.get("episode_metrics", ())
 
 
+def can_draw(metadata: Mapping[str, Any]) -> bool:
+    return "rgb_array" in (metadata.get("render_modes") or ())
+
+
 @runtime_checkable
 class Snapshots(Protocol):
     """An env that can go back in time, which makes resuming exact."""

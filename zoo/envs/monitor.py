@@ -27,8 +27,12 @@ def metric_values(column: Any, envs: Any, name: str) -> Any:
     is_numeric = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
     if is_numeric and np.ndim(values) == 1 and np.isfinite(values).all():
         return values
+    return [metric_value(value, name) for value in values]
+
+
+def metric_value(value: Any, name: str) -> float:
     try:
-        return [as_metric(value, name) for value in values]
+        return as_metric(value, name)
     except ContractError as error:
         raise ZooError(f"The env reports a metric that zoo cannot average: {error}.") from error
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from zoo.envs.global_rng import seeded_globals
 from zoo.envs.monitor import Episodes, Monitor
 from zoo.envs.recipe import EnvLike, Recipe
 from zoo.games.joint import is_two_player
@@ -108,8 +109,9 @@ def play_episodes(
 
     # Env i is seeded with the env seed plus i, so seeds 0 and 1 as they are would share most games.
     policy.rng = np.random.default_rng(seed)
-    env = Monitor(recipe.make_vec(n, workers), int(policy.rng.integers(2**30)))
-    with closing(env), one_thread():
+    env_seed = int(policy.rng.integers(2**30))
+    with seeded_globals(env_seed), closing(recipe.make_vec(n, workers)) as vector, one_thread():
+        env = Monitor(vector, env_seed)
         env.on_episodes = keep
         while remaining.any():
             env.step(policy.act(env.observation, deterministic))

@@ -9,6 +9,7 @@ from gymnasium import Space
 from numpy.typing import NDArray
 
 from zoo.dataset import Dataset
+from zoo.envs.global_rng import seeded_globals
 from zoo.envs.recipe import EnvLike, Recipe
 from zoo.envs.spaces import join, select, stack
 from zoo.errors import ZooError
@@ -77,9 +78,10 @@ def rollouts(
     remaining = shares(limited, options.episodes)
     numbers = remaining.cumsum() - remaining  # of the episode that each env is in
     policy.rng = np.random.default_rng(options.seed)
-    with closing(limited.make_vec(len(remaining))) as vector, one_thread():
+    env_seed = int(policy.rng.integers(2**30))
+    with seeded_globals(env_seed), closing(limited.make_vec(len(numbers))) as vector, one_thread():
         spaces = vector.single_observation_space, vector.single_action_space
-        seen, _ = vector.reset(seed=int(policy.rng.integers(2**30)))
+        seen, _ = vector.reset(seed=env_seed)
         while (live := remaining > 0).any():
             actions, known = _draw(policy, seen)
             book.add(numbers[live], observations=select(seen, live), actions=actions[live])

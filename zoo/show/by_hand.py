@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from zoo.dataset import Dataset
+from zoo.envs.global_rng import seeded_globals
 from zoo.envs.recipe import EnvLike, Recipe
 from zoo.envs.spaces import stack as batch_of
 from zoo.errors import ZooError
@@ -29,7 +30,7 @@ def log_by_hand(
     """What a person plays. The episode in which they quit is kept, as a truncated one."""
     recipe, book = recipe_for(env, weights, head, env_settings), Logbook()
     played = bounded(recipe, options.max_steps)[0] if options.max_steps else recipe
-    with closing(Game(played, None, False, options.seed)) as game:
+    with seeded_globals(options.seed), closing(Game(played, None, False, options.seed)) as game:
         spaces = game.env.observation_space, game.env.action_space
 
         def keep(before: Any, action: Any, reward: float, terminated: bool) -> None:

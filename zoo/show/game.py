@@ -1,13 +1,13 @@
 """One env, played a step at a time by a policy or a person, for a window or a recording."""
 
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from zoo.envs.capabilities import RAW_RETURN, Keyboard, metric_names
+from zoo.envs.capabilities import RAW_RETURN, Keyboard, can_draw, metric_names
+from zoo.envs.monitor import metric_value
 from zoo.envs.recipe import Recipe
 from zoo.envs.spaces import stack
 from zoo.errors import ZooError, one_line
@@ -22,7 +22,7 @@ class Game:
     ) -> None:
         self.name, self.policy, self.deterministic = recipe.name, policy, deterministic
         with recipe.make() as probe:
-            if "rgb_array" not in (probe.metadata.get("render_modes") or ()):
+            if not can_draw(probe.metadata):
                 raise ZooError(
                     f"{self.name} draws no pictures, as 'rgb_array' is not among the render_modes "
                     "in its metadata. Add that, or score it with `zoo eval`."
@@ -43,10 +43,11 @@ class Game:
     def _begin(self, seed: int | None = None) -> None:
         observation, self.info = self.env.reset(seed=seed)
         self.episode, self.steps, self.score, self.over = len(self.finished) + 1, 0, 0.0, False
+        self._rewards, self.terminated = 0.0, False
         self._consider(observation)
 
     def _consider(self, observation: Any) -> None:
-        self.observation = deepcopy(observation)
+        self.observation = observation
         self.action = self.probabilities = None
         if self.policy and not self.over:
             batch = stack(self.env.observation_space, [observation])
@@ -63,10 +64,12 @@ class Game:
             self.action = self.env.unwrapped.action_for_keys(keys)
         observation, reward, terminated, truncated, self.info = self.env.step(self.action)
         self.steps += 1
-        self.score = float(self.info.get(RAW_RETURN, self.score + float(reward)))
-        self.over = bool(terminated or truncated)
+        self._rewards += float(reward)
+        self.terminated, self.over = terminated, terminated or truncated
+        raw = self.info.get(RAW_RETURN)
+        self.score = self._rewards if raw is None else metric_value(raw, RAW_RETURN)
         if self.over:
-            own = [float(self.info.get(name, np.nan)) for name in self.metrics[2:]]
+            own = [metric_value(self.info.get(name), name) for name in self.metrics[2:]]
             self.finished.append([self.score, self.steps, *own])
         before, action = self.observation, self.action
         self._consider(observation)

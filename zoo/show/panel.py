@@ -1,6 +1,8 @@
 """Draws a game beside a panel with its score and the policy's choice. It needs no display."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import distribution
 from typing import Literal
 
@@ -8,6 +10,8 @@ import numpy as np
 import pygame
 from gymnasium import spaces
 
+from zoo.envs.monitor import metric_value
+from zoo.errors import ZooError
 from zoo.show.game import Game
 
 HEIGHT, WIDEST, PANEL, MARGIN = 512, 960, 304, 24
@@ -50,13 +54,19 @@ class Panel:
             self._write(name.replace("_", " ").upper(), x, 96, 11, FAINT)
             self._write(_number(float(value)), x, 110, 36)
         self._write(f"episode {game.episode}   step {game.steps:,}", 0, 158, 13, FAINT)
-        verdicts = (word for name, word in VERDICTS.items() if game.info.get(name))
-        ending = next(verdicts, "game over") if game.over else ""
-        self._write("   ".join(filter(None, (ending, notice))), 0, 182, 13, NOTICE)
+        self._write("   ".join(filter(None, (self._ending(), notice))), 0, 182, 13, NOTICE)
         self._draw_bars(*self._choice())
         for line, hint in enumerate(reversed(hints), 1):
             self._write(hint, 0, HEIGHT - 18 - 18 * line, 12, FAINT)
         return self.surface
+
+    def _ending(self) -> str:
+        game = self.game
+        if not game.over:
+            return ""
+        last = dict(zip(game.metrics, game.finished[-1], strict=True))
+        verdicts = (word for name, word in VERDICTS.items() if last.get(name) == 1)
+        return next(verdicts, "game over" if game.terminated else "out of steps")
 
     def _scores(self) -> dict[str, float]:
         """The tally of games against an opponent, or else this episode's figures."""
@@ -66,7 +76,11 @@ class Panel:
                 word: sum(row[game.metrics.index(name)] for row in game.finished)
                 for name, word in VERDICTS.items()
             }
-        headline = {name: game.info[name] for name in game.metrics[2:3] if name in game.info}
+        headline = {}
+        for name in game.metrics[2:3]:
+            with suppress(ZooError):  # only an episode's last info has to hold a number
+                if not math.isnan(value := metric_value(game.info.get(name), name)):
+                    headline[name] = value
         return headline | {"score": game.score}
 
     def _choice(self) -> tuple[str, list[Bar]]:

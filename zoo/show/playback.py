@@ -10,6 +10,7 @@ import numpy as np
 import pygame
 from pydantic import Field
 
+from zoo.envs.global_rng import seeded_globals
 from zoo.envs.recipe import EnvLike
 from zoo.policies.evaluation import bounded, opponent_label, summarise
 from zoo.policies.foreign import Foreign, WeightsLike
@@ -81,7 +82,7 @@ def play(
         player = f"{label(weights)}, {'deterministic' if mode else head or 'stochastic'}"
     rival = opponent_label(recipe, opponent)
 
-    with ExitStack() as stack, one_thread():
+    with seeded_globals(seed), ExitStack() as stack, one_thread():
         game = stack.enter_context(closing(Game(recipe, policy, bool(mode), seed)))
         panel, pace = Panel(game, player, rival), options.fps or game.fps
         if not (windowed or path):

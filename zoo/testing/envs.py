@@ -4,18 +4,17 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
-from copy import deepcopy
 from functools import partial
-from numbers import Real
 from typing import Any
 
-import numpy as np
 from gymnasium.utils.env_checker import check_env
 
-from zoo.envs.capabilities import Keyboard, Snapshots
+from zoo.envs.capabilities import Keyboard, Snapshots, can_draw
+from zoo.envs.global_rng import global_states, seed_globals, set_global_states
+from zoo.envs.monitor import Monitor
 from zoo.envs.recipe import Recipe
 from zoo.envs.snapshots import Env
-from zoo.envs.spaces import leaves
+from zoo.envs.spaces import leaves, random_actions
 from zoo.policies.base import RandomPolicy
 from zoo.policies.foreign import Foreign
 from zoo.policies.loading import pair
@@ -23,7 +22,7 @@ from zoo.storage.spaces import space_to_data
 from zoo.testing.batches import check_batch
 from zoo.testing.findings import Fault, Finding, Skip, attempts, difference, require, stored
 from zoo.testing.mirrors import check_mirror
-from zoo.testing.traces import STEPS, episodes, play, where
+from zoo.testing.traces import STEPS, episodes, play, start, where
 
 
 def env_findings(recipe: Recipe) -> Iterator[Finding]:
@@ -43,46 +42,42 @@ def env_findings(recipe: Recipe) -> Iterator[Finding]:
 
 
 def _runs(recipe: Recipe) -> None:
+    """Play it alone, and then through the vector env that training steps."""
     episodes(recipe)
+    with closing(recipe.make_vec(2)) as vector:
+        env = Monitor(vector, 0)
+        for actions in random_actions(env.action_space, STEPS):
+            env.step(actions)
 
 
 def _future(env: Env) -> list[dict[str, Any]]:
     """It crosses a reset however long the episodes are, as some envs draw nothing but the start."""
     trace = play(env, 100)
-    return [*trace, {"observation": deepcopy(env.reset()[0])}, *play(env, 10)]
+    return [*trace, {"observation": env.reset()[0]}, *play(env, 10)]
 
 
 def _gymnasium(recipe: Recipe) -> str:
-    with recipe.make() as env, warnings.catch_warnings(record=True) as remarks:
+    """Only remarks: it asks more of an env than zoo does, and other libraries may too."""
+    with recipe.make() as env, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             check_env(env.unwrapped, skip_render_check=True)
-        except AssertionError as error:
-            raise Fault(" ".join(str(error).split())) from error
-    uncoloured = (re.sub(r"\x1b\[\d+m|WARN: ", "", str(remark.message)) for remark in remarks)
+        except Exception as error:
+            warnings.warn(" ".join(str(error).split()), stacklevel=1)
+    uncoloured = (re.sub(r"\x1b\[\d+m|WARN: ", "", str(remark.message)) for remark in caught)
     return " ".join(dict.fromkeys(text.partition(". ")[0].rstrip(".") + "." for text in uncoloured))
 
 
-def _spaces(recipe: Recipe) -> None:
+def _spaces(recipe: Recipe) -> str:
     with recipe.make() as env:
         space = env.observation_space
         space_to_data(space)
         space_to_data(env.action_space)
-        first, _ = env.reset(seed=0)
-        kept = deepcopy(first)
-        play(env, 20)
-        require(
-            not difference(first, kept),
-            "A step changed an observation that was already handed out. Return a copy.",
-        )
     for number, step in enumerate(episodes(recipe)):
-        require(np.isfinite(step["reward"]), f"The reward at step {number} is {step['reward']}.")
         for leaf, value in leaves(space, step["observation"]):
-            require(
-                leaf.contains(value),
-                f"The observation at step {number} lies outside {leaf}: {np.asarray(value)!r:.200}."
-                " Widen the space, or match its dtype.",
-            )
+            if not leaf.contains(value):
+                return f"The observation at step {number} lies outside {leaf}, which zoo allows."
+    return ""
 
 
 def _seeding(recipe: Recipe) -> None:
@@ -91,10 +86,11 @@ def _seeding(recipe: Recipe) -> None:
             f"Two envs with one seed and the same actions differ in {where(found)}. Call "
             "super().reset(seed=seed), and draw from self.np_random alone."
         )
+    seed_globals(0)
     with recipe.make() as env:
-        env.reset(seed=1)
+        start(env, 1)
         play(env, 37)
-        again = [{"observation": deepcopy(env.reset(seed=0)[0]), "reward": 0}, *play(env)]
+        again = [{"observation": start(env, 0), "reward": 0}, *play(env)]
     if found := difference(episodes(recipe), again):
         raise Fault(
             f"With one seed, a used env and a new one differ in {where(found)}. Have reset "
@@ -107,13 +103,10 @@ def _metrics(recipe: Recipe) -> None:
         names = env.metadata.get("episode_metrics")
     if not names:
         raise Skip("It declares no episode_metrics.")
-    require(not isinstance(names, str), f"episode_metrics has to be a list, such as ['{names}'].")
     endings = [step["metrics"] for step in episodes(recipe) if "metrics" in step]
     if not endings:
         raise Skip(f"No episode ended in {STEPS} random steps.")
     require(any(endings), f"An episode's last info holds none of {', '.join(names)}.")
-    for name, value in (item for ending in endings for item in ending.items()):
-        require(isinstance(value, Real | np.bool_), f"The metric '{name}' is no number: {value!r}.")
 
 
 def _snapshots(recipe: Recipe) -> None:
@@ -123,9 +116,9 @@ def _snapshots(recipe: Recipe) -> None:
             require(len(halves) != 1, "It needs both snapshot and restore, and has only one.")
             raise Skip("It has none, so a resumed run restarts its open episodes.")
         for lead in (1, 7, 40):
-            env.reset(seed=lead)
+            start(env, lead)
             last = play(env, lead)[-1]
-            snapshot = env.snapshot()
+            snapshot, generators = env.snapshot(), global_states()  # a checkpoint holds both
             saved, future = stored(snapshot), _future(env)
             require(
                 not difference(snapshot, saved),
@@ -139,6 +132,7 @@ def _snapshots(recipe: Recipe) -> None:
                     ),
                     "restore has to give the observation at the time of the snapshot.",
                 )
+                set_global_states(generators)
                 if found := difference(future, _future(other)):
                     raise Fault(
                         f"After a restore, {where(found)} differs. A snapshot has to hold all "
@@ -154,7 +148,7 @@ def _pictures(recipe: Recipe) -> None:
     from zoo.show.game import Game  # loads pygame
 
     with recipe.make() as env:
-        if "rgb_array" not in (env.metadata.get("render_modes") or ()):
+        if not can_draw(env.metadata):
             raise Skip("It has no 'rgb_array' render mode, so `zoo play` cannot show it.")
         policy = RandomPolicy(env.observation_space, env.action_space)
     with closing(Game(recipe, policy, False, 0)) as game:

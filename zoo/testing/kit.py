@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium
 
+from zoo.envs.global_rng import seeded_globals
 from zoo.envs.recipe import EnvLike, Recipe
 from zoo.errors import ZooError, suggest
 from zoo.plugins.catalog import catalog
@@ -45,7 +46,8 @@ def examine(
         raise ZooError("A buffer has no settings. Drop --set.")
     findings = [attempt("import", entry.load if entry.alias is None else lambda: None)]
     if findings[0]["status"] == "passed":
-        findings += _findings(entry, env, settings)
+        with seeded_globals():
+            findings += _findings(entry, env, settings)
     findings.insert(0, _plugin(entry))
     passed = all(finding["status"] != "failed" for finding in findings)
     return {"kind": entry.kind, "name": entry.name, "passed": passed, "findings": findings}
