@@ -7,8 +7,11 @@ from zoo.settings.model import validate
 from zoo.settings.parsing import several
 from zoo.storage.figures import figure_path, save_figure
 from zoo.storage.files import inside, read_toml, replacing, user_path
+from zoo.terminal import counted, echo
 
 __all__ = [
+    "counted",
+    "echo",
     "figure_path",
     "inside",
     "number",

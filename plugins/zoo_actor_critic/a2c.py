@@ -45,6 +45,13 @@ class A2C(zoo.Agent):
         capacity = settings.n_steps * self.actors(env.num_envs)
         self.buffer: zoo.Buffer = zoo.lookup("buffer", settings.buffer)(capacity, setup.rng)
 
+    def store(self, rows: dict[str, Tensor]) -> None:
+        """Put a rollout in the buffer. One that a stop cut short must not mix with the last."""
+        if len(rows["choices"]) < self.buffer.capacity:
+            kind = zoo.lookup("buffer", self.settings.buffer)
+            self.buffer = kind(self.buffer.capacity, self.buffer.rng)
+        self.buffer.add(rows)
+
     def actors(self, envs: int) -> int:
         """How many of the envs it learns from on-policy."""
         return envs
@@ -57,7 +64,7 @@ class A2C(zoo.Agent):
         self, rows: dict[str, Tensor], forward_pass: tuple[Tensor, Tensor], progress: float
     ) -> dict[str, float]:
         network = self.policy.network
-        self.buffer.add(rows)
+        self.store(rows)
         batch = self.buffer.sample(len(self.buffer))
         # The pass that chose the actions serves the update too, unless the buffer deals other rows.
         outputs, values = forward_pass if batch is rows else network(batch)

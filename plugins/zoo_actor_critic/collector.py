@@ -83,8 +83,14 @@ class Collector(nn.Module):
                 bonuses[t] = self.settings.count_bonus * self.visits(parts) * ~ended[t]
             outputs.append(output)
             choices.append(choice)
+            if env.must_stop():
+                break
 
-        seen = {name: part.flatten(0, 1) for name, part in observed.items()}
+        length = len(choices)
+        rewards, bonuses, final_values, ended = (
+            array[:length] for array in (rewards, bonuses, final_values, ended)
+        )
+        seen = {name: part[:length].flatten(0, 1) for name, part in observed.items()}
         all_values = network.values(seen, features)  # one large pass is quicker than many small
         own = all_values.numpy(force=True).reshape(rewards.shape)
         next_values = np.where(ended, final_values, np.vstack([own[1:], _values(network, parts)]))

@@ -39,7 +39,7 @@ class PPO(A2C):
             rollout = self.collect(network, progress)
             rows = rollout.rows
             rows["log_probs"], _ = network.distribution.score(rollout.outputs, rows["choices"])
-        self.buffer.add(rows)
+        self.store(rows)
         size = min(settings.batch_size, len(self.buffer))
         for _ in range(settings.n_epochs * (len(self.buffer) // size)):
             batch = self.buffer.sample(size)

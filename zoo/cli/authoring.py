@@ -8,14 +8,15 @@ import click
 from zoo.cli import scaffold
 from zoo.cli.options import reports, set_option
 from zoo.cli.text import table
+from zoo.terminal import echo
 
 kinds = click.Choice(list(scaffold.TRIALS), case_sensitive=False)
 
 
 def _show_new(made: dict[str, Any]) -> None:
     folder = shlex.quote(made["folder"])
-    click.echo(f"Wrote the package {made['package']} to {made['folder']}. Next:")
-    click.echo(f"  pip install -e {folder}\n  zoo check {made['name']}\n  {made['train']}")
+    echo(f"Wrote the package {made['package']} to {made['folder']}. Next:")
+    echo(f"  pip install -e {folder}", f"  zoo check {made['name']}", f"  {made['train']}")
 
 
 @click.command()
@@ -34,7 +35,7 @@ def _show_check(report: dict[str, Any]) -> None:
     table(("", "", ""), [(words[f["status"]], f["check"], f["message"]) for f in findings])
     failed = sum(finding["status"] == "failed" for finding in findings)
     verdict = f"fails {failed} of {len(findings)} checks" if failed else "passes"
-    click.echo(f"The {report['kind']} '{report['name']}' {verdict}.")
+    echo(f"The {report['kind']} '{report['name']}' {verdict}.")
 
 
 @click.command()

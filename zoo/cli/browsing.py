@@ -11,6 +11,7 @@ from zoo.cli.options import compare_option, reports
 from zoo.cli.text import figures, number, table
 from zoo.plugins.listing import KINDS, listing
 from zoo.settings.parsing import typed
+from zoo.terminal import counted, echo
 
 OVERVIEW = ("agents", "envs", "buffers", "weights")
 FAMILY = 8
@@ -48,7 +49,7 @@ def _show_list(found: list[dict[str, Any]]) -> None:
         table((kind, *columns[1:]), [[_cell(row, key) for key in columns] for row in rows])
     for row in found:
         for problem in row.get("problems", ()):
-            click.echo(f"{row['name']} ({row['package']}) {problem}")
+            echo(f"{row['name']} ({row['package']}) {problem}")
     if not found:
         click.echo("There are none.")
 
@@ -76,7 +77,7 @@ def _show_info(described: dict[str, Any]) -> None:
 def _in_words(value: Any) -> str:
     if isinstance(value, Mapping):
         if "metrics" in value:
-            return f"{figures(value['metrics'])}, at step {value['steps']:,}"
+            return ", ".join(filter(None, [f"step {value['steps']:,}", figures(value["metrics"])]))
         return ", ".join(f"{key} {item}" for key, item in value.items())
     return ", ".join(value) if isinstance(value, list) else typed(value)
 
@@ -100,7 +101,7 @@ def info(name: str) -> dict[str, Any]:
 @click.option("--x", metavar="steps|time", default="steps", help="The x axis.  [default: steps]")
 @click.option("--metric", metavar="NAME", multiple=True, help="Draw only this. May be repeated.")
 @compare_option
-@reports(lambda result: click.echo(f"Drawn to {result['plot']}"))
+@reports(lambda result: echo(f"Drawn to {result['plot']}"))
 def plot(runs: tuple[str, ...], **options: Any) -> dict[str, Any]:
     """Draw the learning curves of all runs in or under these folders.
 
@@ -114,7 +115,7 @@ def plot(runs: tuple[str, ...], **options: Any) -> dict[str, Any]:
 @click.option("--out", metavar="DIR", required=True, help="Where the PNG, PDF and CSV files go.")
 @click.option("--only", metavar="NAME", multiple=True, help=f"One of: {', '.join(ANALYSES)}.")
 @click.option("--intervals", metavar="N", type=int, help="Draw N intervals, not running totals.")
-@reports(lambda result: click.echo(f"Wrote {len(result['files'])} files to {result['out']}"))
+@reports(lambda result: echo(f"Wrote {counted(len(result['files']), 'file')} to {result['out']}"))
 def analyze(runs: tuple[str, ...], **options: Any) -> dict[str, Any]:
     """Draw how the sil and lider runs in or under these folders used their buffers."""
     return zoo.analyze(*runs, **options)

@@ -1,6 +1,7 @@
 """What `zoo info` says about a name, a run or a weights file."""
 
 import inspect
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -19,6 +20,7 @@ from zoo.policies.weights import Weights
 from zoo.settings.sections import SECTIONS, dotted
 from zoo.storage import archive, run_folder
 from zoo.storage.files import user_path
+from zoo.storage.metrics_log import read_metrics
 from zoo.storage.spaces import space_from_data
 from zoo.training.config import RunSettings
 
@@ -114,14 +116,22 @@ def _declared(model: type[BaseModel], section: str) -> list[dict[str, Any]]:
 def _run(folder: Path) -> dict[str, Any]:
     state = archive.read(folder / run_folder.CHECKPOINT, "checkpoint")
     config, steps, best = state["config"], state["env"]["steps"], state["best"]
+    scores = []
+    with suppress(ZooError):  # a run resumes without its log, and so can be described without
+        scores = [row for row in read_metrics(folder) if row["kind"] == "score"]
+    finished = steps >= config["run"]["steps"] and not state.get("evaluation_due")
+    if scores:  # the closing score, and never the lucky evaluation that picked the weights
+        best = {"steps": scores[-1]["weights_steps"], "metrics": scores[-1]["metrics"]}
+    elif best:
+        best = {"steps": best["steps"], "metrics": {}}
     return {
         "kind": "run",
         "run": str(folder),
         **config["about"],
-        "status": "finished" if steps >= config["run"]["steps"] else "unfinished",
+        "status": "finished" if finished else "unfinished",
         "steps": steps,
         "seconds": round(state["seconds"], 1),
-        "best": best and {"steps": best["steps"], "metrics": state["best_metrics"]},
+        "best": best,
         "settings": dotted({section: config[section] for section in SECTIONS}),
     }
 

@@ -11,6 +11,7 @@ import zoo
 from zoo.cli.options import compare_option, pairs, reports, set_option, together
 from zoo.cli.text import number, table
 from zoo.settings.parsing import parse_values, typed
+from zoo.terminal import echo
 
 shared_options = together(
     click.option("--out", metavar="DIR", required=True, help="Run again, it carries on there."),
@@ -39,15 +40,13 @@ def _show_sweep(result: dict[str, Any]) -> None:
     runs = result["runs"]
     for run in runs:
         if run["status"] == "failed":
-            click.echo(f"{run['run']} failed. {run['error']}")
+            echo(f"{run['run']} failed. {run['error']}")
     before = sum(run["skipped"] for run in runs)
-    click.echo(f"Runs: {_tally(runs)}." + f" {before} had finished before." * bool(before))
+    echo(f"Runs: {_tally(runs)}." + f" {before} had finished before." * bool(before))
     if any(run["status"] != "finished" for run in runs):
-        click.echo("The same command, without any --dry-run, trains what is left.")
+        echo("The same command, without any --dry-run, trains what is left.")
     if any(run["status"] == "finished" for run in runs):
-        click.echo(
-            f"Compare them with:\n  zoo report {shlex.quote(result['out'])} --out report.html"
-        )
+        echo("Compare them with:", f"  zoo report {shlex.quote(result['out'])} --out report.html")
 
 
 @click.command()
@@ -72,7 +71,7 @@ def sweep(**arguments: Any) -> dict[str, Any]:
 
 
 def _show_tune(result: dict[str, Any]) -> None:
-    click.echo(f"Trials: {_tally(result['trials']) or 'none'}.")
+    echo(f"Trials: {_tally(result['trials']) or 'none'}.")
     own = {f"trial-{row['trial']}": row["score"] for row in result["trials"]}
     rows = [
         (
@@ -90,11 +89,9 @@ def _show_tune(result: dict[str, Any]) -> None:
         words = ["zoo", "train", result["agent"], result["env"], "--config", result["config"]]
         words += [word for place in result["data"] for word in ("--data", place)]
         verdict = "No trial beat the untuned settings" if result["best"] == "untuned" else ""
-        click.echo(
-            f"{verdict or result['best'] + ' is best'}. Use them with:\n  {shlex.join(words)}"
-        )
+        echo(f"{verdict or result['best'] + ' is best'}. Use them with:", f"  {shlex.join(words)}")
     elif causes := [row["error"] for row in result["trials"] if row["error"]]:
-        click.echo(f"The first failure: {causes[0]}")
+        echo(f"The first failure: {causes[0]}")
 
 
 def _rounded(value: Any) -> str:
@@ -139,7 +136,7 @@ def _show_report(result: dict[str, Any]) -> None:
     final = f"{result['metric']}: IQM (95%)"
     table(("task", "method", "seeds", final, "while learning", "steps/s"), rows)
     for file in result["files"]:
-        click.echo(f"Wrote {file}")
+        echo(f"Wrote {file}")
 
 
 @click.command()

@@ -12,14 +12,14 @@ import click
 
 from zoo.cli import authoring, browsing, experiments, playing, training
 from zoo.cli.options import DEBUG, debug_option
-from zoo.cli.text import printable
 from zoo.errors import ZooError, one_line, suggest
 from zoo.plugins.registry import DISTRIBUTION, OWN_COMMANDS, registry
+from zoo.terminal import echo
 
 
 class Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(printable(record.getMessage()), err=True)
+        echo(record.getMessage(), err=True)
 
 
 class Zoo(click.Group):
@@ -57,8 +57,7 @@ class Zoo(click.Group):
                 raise
             mistake = isinstance(error, ZooError)
             cause = str(error) if mistake else f"{one_line(error)}. Add --debug to see where."
-            for line in [*f"Error: {cause}".split("\n"), *getattr(error, "__notes__", ())]:
-                click.echo(printable(line), err=True)
+            echo(*f"Error: {cause}".split("\n"), *getattr(error, "__notes__", ()), err=True)
             ctx.exit(2 if mistake else 1)
 
 

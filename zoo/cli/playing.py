@@ -8,6 +8,7 @@ import zoo
 from zoo.cli.options import reports, set_option, together
 from zoo.cli.text import number, table
 from zoo.storage.files import next_free
+from zoo.terminal import counted, echo
 
 seed_option = click.option("--seed", type=int, metavar="S", default=0, show_default=True)
 trust_option = click.option(
@@ -47,11 +48,22 @@ player_options = together(
 
 
 def _show(result: dict[str, Any]) -> None:
+    echo(f"{result['env']}: {how_played(result)}, seed {result['seed']}")
+    show_metrics(result)
+    if result.get("recording"):
+        echo(f"Recorded to {result['recording']}")
+
+
+def how_played(result: dict[str, Any]) -> str:
+    """Return words such as "100 episodes against strong, deterministic"."""
     mode = {True: "deterministic", False: "stochastic", None: "by hand"}[result["deterministic"]]
-    mode = result["head"] if result["head"] and not result["deterministic"] else mode
-    count = f"{result['episodes']:,} episode{'' if result['episodes'] == 1 else 's'}"
+    if result.get("head") and not result["deterministic"]:
+        mode = result["head"]
     against = f" against {result['opponent']}" if result["opponent"] else ""
-    click.echo(f"{result['env']}: {count}{against}, {mode}, seed {result['seed']}")
+    return f"{counted(result['episodes'], 'episode')}{against}, {mode}"
+
+
+def show_metrics(result: dict[str, Any]) -> None:
     rows = [
         (name, number(m["mean"]), number(m["std"]), " to ".join(map(number, m["ci95"] or ())))
         for name, m in result["metrics"].items()
@@ -60,12 +72,13 @@ def _show(result: dict[str, Any]) -> None:
     if rows:
         columns = 4 if result["episodes"] > 1 else 2
         table(("", "mean", "std", "95% interval")[:columns], [row[:columns] for row in rows])
-    if result.get("at_max_steps"):
-        click.echo(
-            f"{result['at_max_steps']:,} lasted to the limit of {result['max_steps']:,} steps."
+    if result["cut"]:
+        echo(
+            f"The limit of {result['max_steps']:,} steps cut {counted(result['cut'], 'episode')} "
+            "short. --max-steps of `zoo eval` and `zoo play` sets another."
         )
-    if result.get("recording"):
-        click.echo(f"Recorded to {result['recording']}")
+    elif result.get("at_max_steps"):
+        echo(f"{result['at_max_steps']:,} lasted to the limit of {result['max_steps']:,} steps.")
 
 
 @click.command()
@@ -118,9 +131,7 @@ def verify(names: tuple[str, ...]) -> list[dict[str, Any]]:
 
 
 def _show_tournament(result: dict[str, Any]) -> None:
-    click.echo(
-        f"{result['env']}: {result['episodes']:,} games for each pair, seed {result['seed']}"
-    )
+    echo(f"{result['env']}: {result['episodes']:,} games for each pair, seed {result['seed']}")
     rows = [
         (
             player["name"],
@@ -131,7 +142,7 @@ def _show_tournament(result: dict[str, Any]) -> None:
         for player in result["players"]
     ]
     table(("player", "Elo", "95% interval", "won", "drawn", "lost"), rows)
-    click.echo(f"Drawn to {result['plot']}")
+    echo(f"Drawn to {result['plot']}")
 
 
 @click.command()

@@ -8,6 +8,8 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
+from zoo.terminal import printable
+
 Column = Sequence[str]  # a title, and then the cells
 GAP = "  "
 
@@ -68,8 +70,3 @@ def _lines(row: Sequence[str], widths: Sequence[int], console: Console) -> Itera
     wrapped = (Text(cell).wrap(console, width) for cell, width in zip(row, widths, strict=True))
     for pieces in zip_longest(*wrapped, fillvalue=Text()):
         yield GAP.join(map(set_cell_size, map(str, pieces), widths)).rstrip()
-
-
-def printable(text: str) -> str:
-    """Text from a stranger's file must not steer the terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

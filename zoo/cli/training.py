@@ -7,7 +7,8 @@ import click
 
 import zoo
 from zoo.cli.options import reports, set_option
-from zoo.cli.text import figures
+from zoo.cli.playing import how_played, show_metrics
+from zoo.terminal import counted, echo
 
 time_option = click.option(
     "--time", metavar="10m", help="Stop after this long at the latest. The run stays resumable."
@@ -19,19 +20,22 @@ render_option = click.option(
 
 
 def _show(result: dict[str, Any]) -> None:
-    folder = shlex.quote(result["run"])
-    click.echo(
-        f"{result['status'].capitalize()} at {result['steps']:,} steps, after "
+    folder, env = shlex.quote(result["run"]), shlex.quote(result["env"])
+    echo(
+        f"{result['status'].capitalize()} at {counted(result['steps'], 'step')}, after "
         f"{result['seconds']:.0f} s at {result['steps_per_second']:,.0f} steps/s."
     )
-    if best := result["best"]:
-        click.echo(f"Best evaluation, at step {best['steps']:,}: {figures(best['metrics'])}")
-    if last := result["monitored"]:
-        click.echo(f"Last evaluation, at step {last['steps']:,}: {figures(last['metrics'])}")
+    if score := result["score"]:
+        which = f"best weights, from step {score['steps']:,}," if result["best"] else "last weights"
+        echo(f"The {which} on new seeds: {how_played(score)}")
+        show_metrics(score)
     if result["status"] != "finished":
-        named = f" --env {shlex.quote(result['env'])}" if ":" in result["env"] else ""
-        click.echo(f"Carry on with:\n  zoo resume {folder}{named}")
-    click.echo(f"Watch it with:\n  zoo play {shlex.quote(result['env'])} --weights {folder}")
+        named = f" --env {env}" if ":" in result["env"] else ""
+        echo("Carry on with:", f"  zoo resume {folder}{named}")
+    if result["can_draw"]:
+        echo("Watch it with:", f"  zoo play {env} --weights {folder}")
+    else:
+        echo("Score it with:", f"  zoo eval {env} --weights {folder}")
 
 
 @click.command()

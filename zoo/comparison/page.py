@@ -14,11 +14,11 @@ from PIL import Image
 
 from zoo.cli.text import number
 from zoo.comparison.groups import Group, brief, split
-from zoo.comparison.scores import final_seed
 from zoo.comparison.statistics import RESAMPLES
 from zoo.comparison.summary import Row
 from zoo.envs.global_rng import seeded_globals
 from zoo.errors import ZooError
+from zoo.policies.evaluation import final_seed
 from zoo.policies.foreign import Foreign
 from zoo.policies.loading import pair
 from zoo.show.curves import colours, task_figure

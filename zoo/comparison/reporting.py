@@ -79,6 +79,8 @@ def report(
     warnings += [f"{folder} is left out. {cause}" for folder, cause in left_out.items()]
     if short := [row["run"] for row in rows.values() if not row["finished"]]:
         warnings += [f"These runs stopped before their budget, and still count: {', '.join(short)}"]
+    if cut := [row["run"] for row in rows.values() if row["cut"]]:
+        warnings += [f"A step limit cut episodes short in the scores of: {', '.join(cut)}"]
     for warning in warnings:
         log.warning("%s", warning)
     for file in files:
@@ -128,5 +130,6 @@ def _row(group: Group, record: Record, metric: str, episodes: int, changes: Row)
         "steps_per_second": steps / seconds if seconds else 0.0,
         "while_learning": record.while_learning(metric),
         "score_seed": score.seed,
+        "cut": score.cut,
         "metrics": score.metrics,
     }

@@ -7,13 +7,12 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from zoo.policies.evaluation import evaluate
+from zoo.policies.evaluation import evaluate, final_seed
 from zoo.storage.archive import FORMAT, check_format
 from zoo.storage.files import replacing
 from zoo.storage.run_folder import BEST, SCORE
 
 EPISODES = 100
-OFFSET = 2**32  # added to the run's seed. The seeds of training and its evaluations are below it.
 
 
 class _Version(BaseModel):
@@ -27,6 +26,7 @@ class Score(BaseModel, allow_inf_nan=False):
     episodes: int
     seed: int
     metrics: dict[str, float]
+    cut: int = 0  # episodes that zoo's limit for endless envs ended
 
     @classmethod
     def of(
@@ -43,7 +43,12 @@ class Score(BaseModel, allow_inf_nan=False):
         played = evaluate(env, folder / BEST, episodes=episodes, seed=seed, settings=own)
         means = {name: each["mean"] for name, each in played["metrics"].items() if each["count"]}
         return cls(
-            weights_sha256=checksum, steps=steps, episodes=episodes, seed=seed, metrics=means
+            weights_sha256=checksum,
+            steps=steps,
+            episodes=episodes,
+            seed=seed,
+            metrics=means,
+            cut=played["cut"],
         )
 
     @classmethod
@@ -60,10 +65,6 @@ class Score(BaseModel, allow_inf_nan=False):
     def write(self, folder: Path) -> None:
         with replacing(folder / SCORE) as partial:
             partial.write_text(self.model_dump_json(indent=1), encoding="utf-8")
-
-
-def final_seed(run_seed: int) -> int:
-    return OFFSET + run_seed % 2**62
 
 
 def _checksum(folder: Path) -> str:

@@ -45,6 +45,7 @@ class Monitor(VectorWrapper):
         self.metrics = metric_names(env.metadata)
         self.has_snapshots = isinstance(env, VectorSnapshots)  # else episodes restart on resuming
         self.steps = 0
+        self.must_stop: Callable[[], bool] = lambda: False  # if so, an agent ends its rollout early
         self.on_step: Callable[[], None] = lambda: None
         self.on_episodes: Callable[[NDArray[np.intp], Episodes], None] = lambda envs, rows: None
         self.reset(seed=seed)

@@ -5,11 +5,11 @@ from time import perf_counter
 from typing import Self
 
 from rich import progress as bars
-from rich.console import Console
 from rich.table import Column
 
 from zoo.experiments.jobs import Job
 from zoo.experiments.process import Event
+from zoo.terminal import printable, progress_console
 from zoo.training.progress import short
 
 MOST_BARS = 12
@@ -18,7 +18,7 @@ MOST_BARS = 12
 class Board:
     def __init__(self, out: Path, shown: bool) -> None:
         self._out, self._shown_at = out, perf_counter()
-        self._console = Console(stderr=True, quiet=not shown, highlight=False, markup=False)
+        self._console = progress_console(shown)
         self._live = shown and (self._console.is_interactive or self._console.is_jupyter)
         self._bars = bars.Progress(
             bars.TextColumn("{task.description}", markup=False, table_column=Column(max_width=50)),
@@ -46,7 +46,7 @@ class Board:
         self.say(text)
 
     def say(self, text: str) -> None:
-        self._console.print(text, soft_wrap=True)
+        self._console.print(printable(text), soft_wrap=True)
 
     def tell(self, job: Job, text: str) -> None:
         self.say(f"{self._name(job)} {text}")

@@ -1,6 +1,7 @@
 """A run that is yet to be trained: all of its settings, and its folder."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -9,6 +10,8 @@ from zoo.comparison.scores import Score
 from zoo.errors import ZooError
 from zoo.settings.sections import Sections, dotted, sections
 from zoo.storage import run_folder
+from zoo.storage.archive import FORMAT
+from zoo.storage.run_folder import CONFIG
 from zoo.training.config import INCIDENTAL, from_toml, read_config
 from zoo.training.start import train
 
@@ -36,6 +39,13 @@ class Job:
         settings = self.settings | {"run": self.settings["run"] | {"seed": seed}}
         return replace(self, folder=folder, settings=settings)
 
+    def in_format(self, version: int) -> Self:
+        """Return the job as a sweep or a study that began in that format has to run it."""
+        run = self.settings["run"]
+        if version == 1 and run["deterministic"] is None:  # it tried only the likeliest action
+            return replace(self, settings=self.settings | {"run": run | {"deterministic": True}})
+        return self
+
     @property
     def steps(self) -> int:
         return int(self.settings["run"]["steps"])
@@ -50,8 +60,8 @@ class Job:
         run_folder.require_plain(self.folder)
         if not run_folder.is_run(self.folder):
             run_folder.require_unused(self.folder)
-        elif (self.folder / run_folder.CONFIG).exists():
-            about, settings = read_config(self.folder / run_folder.CONFIG)
+        elif (self.folder / CONFIG).exists():
+            about, settings = read_config(self.folder / CONFIG)
             require_same(self.folder, identity(about, settings), self.identity())
 
     def identity(self) -> dict[str, Any]:
@@ -61,6 +71,15 @@ class Job:
         """What a worker is told."""
         about = {key: self.about[key] for key in ("agent", "env", "preset", "data")}
         return {**about, "settings": self.settings, "out": str(self.folder.absolute())}
+
+
+def first_format(out: Path) -> int:
+    """Return the oldest format among the runs of a sweep or a study."""
+    versions = [FORMAT]
+    for path in (*out.glob(f"*/*/{CONFIG}"), *out.glob(f"*/*/*/{CONFIG}")):
+        with suppress(ZooError):  # `require_place` names what is wrong with it
+            versions += [read_config(path)[0].get("format", FORMAT)] if path.is_file() else []
+    return min(versions)
 
 
 def identity(about: Mapping[str, Any], settings: Sections) -> dict[str, Any]:

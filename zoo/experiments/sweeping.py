@@ -8,10 +8,12 @@ from typing import Any
 from zoo.errors import ZooError
 from zoo.experiments.crew import crew_for, require_not_a_run
 from zoo.experiments.grid import Request, cells
+from zoo.experiments.jobs import first_format
 from zoo.experiments.resources import Resources
 from zoo.settings.model import validate
 from zoo.settings.parsing import several
 from zoo.storage.files import StrPath, inside, user_path
+from zoo.terminal import counted
 from zoo.training.signals import Interrupted
 
 log = logging.getLogger("zoo")
@@ -53,12 +55,13 @@ def sweep(
     given = resources.layered(source, request.settings, None)
     planned = cells(request, given)
 
-    rows, todo = {}, []
+    rows, todo, version = {}, [], first_format(folder)
     # Seed by seed, so that a sweep that is cut short has as many runs of one cell as of another.
     for number in range(request.seed, request.seed + request.seeds):
         for cell in planned:
             if cell.job:
-                job = cell.job.at(inside(folder, Path(cell.folder, f"seed-{number}")), number)
+                place = inside(folder, Path(cell.folder, f"seed-{number}"))
+                job = cell.job.in_format(version).at(place, number)
                 if job.folder in rows:
                     raise ZooError(f"Two of these runs would share {job.folder}. Drop one of them.")
                 job.require_place()
@@ -84,7 +87,8 @@ def sweep(
         return result
 
     with crew_for(folder, resources, given["run"]["threads"], progress) as crew:
-        crew.board.expect(len(todo), f"Training {len(todo)} of {len(rows)} runs in {folder}")
+        total = counted(len(rows), "run")
+        crew.board.expect(len(todo), f"Training {len(todo)} of {total} in {folder}")
         for job, event in crew.work(todo):
             if event["kind"] == "end" and event["status"] != "stopped":
                 score = job.score()

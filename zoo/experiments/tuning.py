@@ -13,7 +13,7 @@ from zoo.envs.capabilities import metric_names
 from zoo.envs.recipe import Recipe
 from zoo.errors import ZooError, require_extra, suggest
 from zoo.experiments.crew import Crew, crew_for, require_not_a_run
-from zoo.experiments.jobs import Job
+from zoo.experiments.jobs import Job, first_format
 from zoo.experiments.resources import Resources
 from zoo.plugins.registry import registry
 from zoo.settings.model import Seed, Settings, validate
@@ -21,6 +21,7 @@ from zoo.settings.parsing import several
 from zoo.settings.sections import Sections, dotted, sections
 from zoo.storage.files import StrPath, inside, replacing, user_path
 from zoo.storage.run_folder import TRIALS
+from zoo.terminal import counted
 from zoo.training.config import INCIDENTAL, to_toml
 from zoo.training.planning import agent_class
 from zoo.training.signals import Interrupted
@@ -50,10 +51,13 @@ class Subject:
     given: Sections
     data: list[str]
     metric: str
+    format: int
 
     def job(self, tuned: Mapping[str, Any]) -> Job:
         settings = sections(dotted(self.given) | dict(tuned))
-        return Job.planned(self.agent, self.env, self.preset, settings, self.data)
+        return Job.planned(self.agent, self.env, self.preset, settings, self.data).in_format(
+            self.format
+        )
 
     def resolved(self, key: str, value: Any) -> Any:
         return dotted(self.job({key: value}).settings).get(key, value)
@@ -124,7 +128,7 @@ def tune(
     require_not_a_run(folder)
     given = resources.layered(user_path(config) if config else None, settings, steps)
     places = list(map(str, several(data)))
-    subject = Subject(agent, env, preset, given, places, metric.casefold())
+    subject = Subject(agent, env, preset, given, places, metric.casefold(), first_format(folder))
     untuned = subject.job({})
     subject.require_metric(untuned)
     space = subject.ranges(ranges)
@@ -173,7 +177,7 @@ def _search(study: "Study", crew: Crew, subject: Subject, options: Options, out:
 
     states = [row["status"] for row in study.described()]
     count = states.count("unfinished") + max(0, options.trials - len(states))
-    crew.board.expect(count, f"Running {count} trials in {out}")
+    crew.board.expect(count, f"Running {counted(count, 'trial')} in {out}")
     for job, event in crew.work(jobs()):
         trial = trials[job.folder]
         if event["kind"] == "evaluation" and subject.metric in event["metrics"]:
@@ -215,7 +219,8 @@ def _recheck(
     for job in jobs:
         job.require_place()
     todo = [job for job in jobs if not job.score()]
-    crew.board.expect(len(todo), f"Rechecking {', '.join(rivals)} on {options.seeds} fresh seeds")
+    fresh = counted(options.seeds, "fresh seed")
+    crew.board.expect(len(todo), f"Rechecking {', '.join(rivals)} on {fresh}")
     _stop_for([event["error"] for _, event in crew.work(todo) if event.get("hindered")], crew)
     rows = []
     for name, own in runs.items():

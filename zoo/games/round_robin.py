@@ -12,7 +12,7 @@ from zoo.errors import ZooError
 from zoo.games.joint import OUTCOMES, is_two_player
 from zoo.games.ratings import ratings
 from zoo.policies.base import Policy
-from zoo.policies.evaluation import bounded, play_episodes
+from zoo.policies.evaluation import bounded, count_lasting, play_episodes, report_cut
 from zoo.policies.foreign import Foreign
 from zoo.policies.loading import label, opponent
 from zoo.settings.model import Count, Seed, Settings, validate
@@ -44,9 +44,11 @@ def tournament(
     """
     options = validate(Options, {"episodes": episodes, "seed": seed})
     plot = None if out is None else figure_path(out)
-    recipe, _ = bounded(Recipe.of(env, env_section(settings)), None)
-    players = _players(recipe, weights, Foreign(trust_pickle))
+    unlimited = Recipe.of(env, env_section(settings))
+    players = _players(unlimited, weights, Foreign(trust_pickle))
+    recipe, limit = bounded(unlimited, None, max(player._episode_limit for player in players))
 
+    cut = 0
     wins, draws = np.zeros((2, len(players), len(players)), int)
     for (i, first), (j, second) in permutations(enumerate(players), 2):
         seated = recipe.updated({"opponent": second})
@@ -55,6 +57,8 @@ def tournament(
         won, drawn, lost = (int(rows[:, names.index(name)].sum()) for name in OUTCOMES)
         wins[[i, j], [j, i]] += won, lost
         draws[[i, j], [j, i]] += drawn
+        cut += 0 if recipe is unlimited else count_lasting(rows, limit)
+    report_cut(cut, limit)
 
     rated, intervals = ratings(wins, draws, np.random.default_rng(seed))
     order = np.argsort(-rated, kind="stable")
@@ -62,6 +66,7 @@ def tournament(
         "env": recipe.name,
         "episodes": options.episodes,
         "seed": seed,
+        "cut": cut,
         "players": [
             {
                 "name": label(weights[i]),

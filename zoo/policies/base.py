@@ -15,6 +15,8 @@ from zoo.envs.spaces import batch_size, channels_last, layout, leaves, stack
 from zoo.errors import ZooError
 from zoo.state import Stateful
 
+ENDLESS_LIMIT = 10_000  # steps, for an env that might never end an episode
+
 
 class Policy(Stateful, ABC):
     """Subclasses write `act`.
@@ -28,6 +30,7 @@ class Policy(Stateful, ABC):
     deterministic = True  # how it acts unless told otherwise
     _recipe: Recipe | None = None
     _origin: tuple[str, int, int] = ("", 0, 0)  # the agent, steps and seed of its weights
+    _episode_limit = ENDLESS_LIMIT  # or more, if its training saw long episodes
 
     def __init__(
         self, observation_space: Space[Any], action_space: Space[Any], **config: Any

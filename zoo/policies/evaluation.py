@@ -1,18 +1,21 @@
 """Scoring a policy over many episodes."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
 import numpy as np
+from gymnasium import Wrapper, wrappers
 from numpy.typing import NDArray
 from pydantic import Field
 
 from zoo.envs.global_rng import seeded_globals
 from zoo.envs.monitor import Episodes, Monitor
 from zoo.envs.recipe import EnvLike, Recipe
+from zoo.envs.snapshots import Env
 from zoo.games.joint import is_two_player
-from zoo.policies.base import Policy
+from zoo.policies.base import ENDLESS_LIMIT, Policy
 from zoo.policies.foreign import Foreign, WeightsLike
 from zoo.policies.heads import Head
 from zoo.policies.loading import label, pair
@@ -20,8 +23,11 @@ from zoo.policies.threads import one_thread
 from zoo.settings.model import Count, Seed, Settings, validate
 from zoo.settings.sections import env_section
 from zoo.storage.files import StrPath
+from zoo.terminal import counted
 
-ENDLESS_LIMIT = 10_000  # steps, for an env that might never end an episode
+FINAL_SEEDS = 2**32  # the seeds of training and of its evaluations are below this
+
+log = logging.getLogger("zoo")
 
 
 class Options(Settings):
@@ -49,9 +55,10 @@ def evaluate(
     foreign = Foreign(trust_pickle, vec_normalize)
     changes = env_section(settings) | foreign.seated(opponent)
     policy, recipe = pair(weights, env, changes, foreign, head)
-    recipe, limit = bounded(recipe, options.max_steps)
+    limited, limit = bounded(recipe, options.max_steps, policy._episode_limit)
     mode = policy.deterministic if deterministic is None else deterministic
-    names, rows = play_episodes(policy, recipe, options.episodes, options.seed, mode)
+    names, rows = play_episodes(policy, limited, options.episodes, options.seed, mode)
+    at_limit = count_lasting(rows, limit)
     return {
         "env": recipe.name,
         "opponent": opponent_label(recipe, opponent),
@@ -60,8 +67,9 @@ def evaluate(
         "head": policy.name if isinstance(policy, Head) else None,
         "seed": options.seed,
         "max_steps": limit,
-        "at_max_steps": int((rows[:, names.index("steps")] == limit).sum()),
-        "metrics": {name: summarise(column) for name, column in zip(names, rows.T, strict=True)},
+        "at_max_steps": at_limit,
+        "cut": 0 if limited is recipe else at_limit,
+        "metrics": summaries(names, rows),
     }
 
 
@@ -71,17 +79,45 @@ def opponent_label(recipe: Recipe, given: WeightsLike) -> str | None:
     return label(given or recipe.opponent()) if two else None
 
 
-def bounded(recipe: Recipe, max_steps: int | None) -> tuple[Recipe, int | None]:
-    """A recipe whose episodes are sure to end, and its step limit if it has one."""
+def final_seed(run_seed: int) -> int:
+    """Return the seed of episodes that played no part in a run's training or choice of weights."""
+    return FINAL_SEEDS + run_seed % 2**62
+
+
+def bounded(
+    recipe: Recipe, max_steps: int | None, fallback: int = ENDLESS_LIMIT
+) -> tuple[Recipe, int | None]:
+    """Return a recipe whose episodes are sure to end, and its step limit if it has one.
+
+    `fallback` is the limit for an env that might never end an episode. If no limit had to be
+    added, the recipe is the very one that was given.
+    """
     with recipe.make() as env:
-        own = recipe.resolved().settings.get("time_limit") or (
-            env.spec and env.spec.max_episode_steps
-        )
+        own = recipe.resolved().settings.get("time_limit") or _time_limit(env)
         if not (own or max_steps or env.metadata.get("episodes_end")):
-            max_steps = ENDLESS_LIMIT
+            max_steps = fallback
     if max_steps and not (own and own <= max_steps):
         return recipe.updated({"time_limit": max_steps}), max_steps
     return recipe, own or None
+
+
+def _time_limit(env: Env) -> int | None:
+    limits = [env.spec and env.spec.max_episode_steps]
+    while isinstance(env, Wrapper):
+        if isinstance(env, wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min((limit for limit in limits if limit), default=None)
+
+
+def count_lasting(rows: Episodes, limit: int | None) -> int:
+    """Count the episodes that lasted to `limit` steps."""
+    return int((rows[:, 1] == limit).sum())
+
+
+def report_cut(count: int, limit: int | None) -> None:
+    if count:
+        log.warning("The limit of %s steps cut %s short.", f"{limit:,}", counted(count, "episode"))
 
 
 def shares(recipe: Recipe, episodes: int, workers: bool = False) -> NDArray[np.int64]:
@@ -116,6 +152,10 @@ def play_episodes(
         while remaining.any():
             env.step(policy.act(env.observation, deterministic))
     return env.metrics, np.concatenate(played)
+
+
+def summaries(names: Sequence[str], rows: Episodes) -> dict[str, dict[str, Any]]:
+    return {name: summarise(column) for name, column in zip(names, rows.T, strict=True)}
 
 
 def summarise(values: NDArray[np.float64]) -> dict[str, Any]:

@@ -48,6 +48,7 @@ class Head(Policy):
             )
         made = kind(policy.policy if isinstance(policy, Head) else policy, entry.name, value)
         made._recipe, made._origin = policy._recipe, policy._origin
+        made._episode_limit = policy._episode_limit
         if objection := made.objection():
             raise ZooError(f"The head '{head}' does not fit: {objection}. See `zoo list heads`.")
         space = deepcopy(policy.observation_space)

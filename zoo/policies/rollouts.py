@@ -14,7 +14,7 @@ from zoo.envs.recipe import EnvLike, Recipe
 from zoo.envs.spaces import join, select, stack
 from zoo.errors import ZooError
 from zoo.policies.base import Policy
-from zoo.policies.evaluation import Options, bounded, shares
+from zoo.policies.evaluation import Options, bounded, report_cut, shares
 from zoo.policies.foreign import Foreign, WeightsLike
 from zoo.policies.heads import Head, within_bounds
 from zoo.policies.loading import label, pair
@@ -74,7 +74,8 @@ def rollouts(
 
         return log_by_hand(env, weights, head, changes, options)
     policy, recipe = pair(weights, env, changes, foreign, head)
-    limited, book = bounded(recipe, options.max_steps)[0], Logbook()
+    limited, limit = bounded(recipe, options.max_steps, policy._episode_limit)
+    book = Logbook()
     remaining = shares(limited, options.episodes)
     numbers = remaining.cumsum() - remaining  # of the episode that each env is in
     policy.rng = np.random.default_rng(options.seed)
@@ -92,7 +93,10 @@ def rollouts(
             if (ended := (over | cut) & live).any():
                 book.add(numbers[ended], observations=stack(spaces[0], info["final_obs"][ended]))
                 numbers, remaining = numbers + ended, remaining - ended
-    return book.dataset(recipe, *spaces)
+    data = book.dataset(recipe, *spaces)
+    if limited is not recipe and not options.max_steps:
+        report_cut(int((data.lengths == limit).sum()), limit)
+    return data
 
 
 def _draw(policy: Policy, observations: Any) -> tuple[Array, Array | None]:

@@ -6,12 +6,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from zoo.envs.recipe import Recipe
 from zoo.errors import ZooError, one_line
 from zoo.plugins.registry import DISTRIBUTION, lookup, registry
-from zoo.policies.base import Policy
+from zoo.policies.base import ENDLESS_LIMIT, Policy
 from zoo.policies.heads import Head, rebuilt
 from zoo.storage import archive
 from zoo.storage.files import StrPath, user_path
@@ -29,6 +29,7 @@ class Weights(BaseModel):
     policy: str
     config: dict[str, Any]
     deterministic: bool
+    episode_limit: int = Field(default=ENDLESS_LIMIT, ge=1)  # format 1 has none
     observation_space: dict[str, Any]
     action_space: dict[str, Any]
     env: str
@@ -46,6 +47,7 @@ class Weights(BaseModel):
             policy=policy.kind,
             config=policy.config,
             deterministic=policy.deterministic,
+            episode_limit=policy._episode_limit,
             observation_space=space_to_data(policy.observation_space),
             action_space=space_to_data(policy.action_space),
             env=recipe.name,
@@ -94,7 +96,7 @@ class Weights(BaseModel):
                 f"These weights do not make a '{self.policy}' policy ({one_line(error)}). Get a "
                 "fresh copy, or the version of the plugin that wrote them."
             ) from error
-        policy.deterministic = self.deterministic
+        policy.deterministic, policy._episode_limit = self.deterministic, self.episode_limit
         policy._origin = self.agent, self.steps, self.seed
         return policy
 

@@ -12,7 +12,8 @@ from pydantic import Field
 
 from zoo.envs.global_rng import seeded_globals
 from zoo.envs.recipe import EnvLike
-from zoo.policies.evaluation import bounded, opponent_label, summarise
+from zoo.policies.base import ENDLESS_LIMIT
+from zoo.policies.evaluation import bounded, count_lasting, opponent_label, summaries
 from zoo.policies.foreign import Foreign, WeightsLike
 from zoo.policies.heads import Head
 from zoo.policies.loading import label, pair
@@ -73,8 +74,10 @@ def play(
     )
     head = policy.name if isinstance(policy, Head) else None
     windowed = human or (path is None and has_display())
+    unlimited, limit = recipe, None
     if not windowed or options.max_steps:
-        recipe, _ = bounded(recipe, options.max_steps)
+        fallback = policy._episode_limit if policy else ENDLESS_LIMIT
+        recipe, limit = bounded(recipe, options.max_steps, fallback)
     player, mode = "you", None
     if policy:
         policy.rng = np.random.default_rng(seed)
@@ -97,7 +100,7 @@ def play(
                 game.advance()
                 film()
 
-    columns = np.reshape(game.finished, (-1, len(game.metrics))).T
+    rows = np.reshape(game.finished, (-1, len(game.metrics)))
     return {
         "env": recipe.name,
         "opponent": rival,
@@ -106,7 +109,9 @@ def play(
         "head": head,
         "seed": seed,
         "recording": path and str(path),
-        "metrics": {name: summarise(c) for name, c in zip(game.metrics, columns, strict=True)},
+        "max_steps": limit,
+        "cut": 0 if recipe is unlimited else count_lasting(rows, limit),
+        "metrics": summaries(game.metrics, rows),
     }
 
 

@@ -22,7 +22,7 @@ from zoo.errors import ZooError, one_line
 from zoo.storage.files import replacing
 from zoo.storage.seals import seal
 
-FORMAT = 1
+FORMAT = 2
 # What code raises when the data that it is given has another form than it expects.
 MALFORMED = ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
 Arrays = dict[str, NDArray[Any]]

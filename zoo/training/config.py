@@ -40,8 +40,9 @@ class RunSettings(Settings):
     """How often the policy is scored on separate seeds, to choose the best weights."""
     eval_episodes: Count = Field(16, ge=1, le=1_000_000)
     """Episodes in each of those evaluations."""
-    deterministic: bool = True
-    """Whether the policy plays its likeliest action, in evaluations and by default afterwards."""
+    deterministic: bool | None = None
+    """Whether the policy plays its likeliest action, in evaluations and by default afterwards.
+    Left out, each evaluation tries sampling too, and the weights record the better way."""
     episodes_per_point: Count = Field(100, ge=1)
     """Training episodes in each point of the learning curve."""
     pool: str | None = None

@@ -39,6 +39,10 @@ class Curve:
     def latest(self) -> dict[str, float]:
         return means(self._names, self._latest)
 
+    def longest(self) -> float:
+        """Return the steps of the longest of the latest episodes."""
+        return float(self._latest[:, 1].max(initial=0))
+
     def _point(self, rows: Episodes) -> dict[str, Any]:
         return {"episodes": len(rows), "metrics": means(self._names, rows)}
 

@@ -1,8 +1,10 @@
 """Trains a run in its folder until its budget, its time or a signal ends it."""
 
+import logging
 import math
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -19,11 +21,16 @@ from zoo.storage.metrics_log import MetricsLog, cut_back
 from zoo.storage.run_folder import BEST, CHECKPOINT, CONFIG, CURVE, LAST, prepare
 from zoo.training.progress import Progress
 from zoo.training.run import Run
-from zoo.training.signals import Interrupted, Stop
+from zoo.training.signals import Interrupted
+from zoo.training.watchdog import Abandoned, Watchdog
 
 UPDATE_ROWS = 200  # how many iterations of a run have their losses logged
 OPPONENT_ROWS = 50
 SAVE_RATIO = 50  # training goes on for at least this many times as long as the last save took
+GRACE = 2.0  # seconds for which an iteration, an evaluation or the closing score may delay a stop
+SLOW = 0.5  # seconds, from which an iteration counts as slow
+
+log = logging.getLogger("zoo")
 
 
 class Loop:
@@ -32,6 +39,8 @@ class Loop:
     def __init__(self, run: Run, folder: Path, log_size: int) -> None:
         self.run, self.folder = run, folder
         self.started = perf_counter() - run.seconds
+        self._iteration_took = self._evaluation_took = 0.0
+        self._evaluated_at: int | None = None
         prepare(folder)
         # The checkpoint comes first: a folder with anything else in it can always be resumed.
         self._save(cut_back(folder, log_size))
@@ -40,58 +49,79 @@ class Loop:
         run.env.on_episodes = self._episodes_ended
 
     def train(self, time_limit: float | None, progress: Progress) -> dict[str, Any]:
-        run, status = self.run, "failed"
+        run, result = self.run, {"status": "failed"}
         self._emit("zoo_run_started", config=run.config.tables(), steps=run.env.steps)
         try:
-            with ExitStack() as stack:
-                stop = stack.enter_context(Stop())
-                stack.enter_context(closing(self.log))
-                with progress:
-                    ending = self._iterate_until(stop, time_limit, progress)
-                self._checkpoint()
-                self._finish(ending)
-                status = ending
+            with Watchdog(time_limit or math.inf) as self._watchdog:
+                if not run.env.has_snapshots:  # or a short rollout would spoil an exact resume
+                    run.env.must_stop = partial(self._watchdog.is_delaying, SLOW)
+                ended = self._train_and_score(time_limit or math.inf, progress)
+                plot(self.folder, out=self.folder / CURVE)
+                result = ended
         except Exception as error:
-            error.add_note(f"{self.folder} keeps its checkpoint from step {self._saved_steps:,}.")
+            steps = self._saved["steps"]
+            error.add_note(f"{self.folder} keeps its checkpoint from step {steps:,}.")
             raise
         finally:
-            self._emit("zoo_run_ended", status=status)
-        result = {
-            "run": str(self.folder),
-            "agent": run.config.about.agent,
-            "env": run.config.about.env,
-            "status": status,
-            "steps": run.env.steps,
-            "seconds": run.seconds,
-            "steps_per_second": run.env.steps / run.seconds if run.seconds else 0.0,
-            "best": run.best and {"steps": run.best.steps, "metrics": run.best_metrics},
-            "monitored": run.monitored,
-        }
-        if stop.signal is not None:
-            raise Interrupted(stop.signal, result)
+            self._emit("zoo_run_ended", status=result["status"])
+        if self._watchdog.signal is not None:
+            raise Interrupted(self._watchdog.signal, result)
         return result
 
-    def _iterate_until(self, stop: Stop, time_limit: float | None, progress: Progress) -> str:
-        run, saved_at = self.run, perf_counter()
-        self.started = saved_at - run.seconds
-        deadline = saved_at + (time_limit or math.inf)
-        while run.env.steps < run.settings.steps:
-            if stop.signal is not None:
-                return "interrupted"
-            if perf_counter() >= deadline:
-                return "out of time"
-            every = run.settings.checkpoint_every
-            if perf_counter() - saved_at >= (every and max(every, SAVE_RATIO * self._save_took)):
+    def _train_and_score(self, time_limit: float, progress: Progress) -> dict[str, Any]:
+        try:
+            with closing(self.log):
+                with progress:
+                    status = self._iterate_until(time_limit, progress)
                 self._checkpoint()
-                saved_at = perf_counter()
-            self._iterate()
+                score = self._finish(status)
+            return self._result(status, self._standing(), score)
+        except Abandoned:  # halfway through an iteration, where the agent cannot be saved
+            cut_back(self.folder, self._saved_log_size)
+            log.warning(
+                "An iteration was too slow to wait for, so the run stands at its checkpoint from "
+                "step %s. Fewer run.envs or agent.n_steps make iterations shorter.",
+                f"{self._saved['steps']:,}",
+            )
+            return self._result(self._stopped_status(), self._saved, None)
+
+    def _stopped_status(self) -> str:
+        return "out of time" if self._watchdog.signal is None else "interrupted"
+
+    def _iterate_until(self, time_limit: float, progress: Progress) -> str:
+        run = self.run
+        self._saved_at = perf_counter()
+        self.started, deadline = self._saved_at - run.seconds, self._saved_at + time_limit
+        while run.env.steps < run.settings.steps or run.selection.due:
+            # Time is kept for the last evaluation and the closing score.
+            needed = self._iteration_took + min(2 * self._evaluation_took, time_limit / 4)
+            if self._watchdog.signal is not None or perf_counter() + needed >= deadline:
+                return self._stopped_status()
+            if not run.selection.due:
+                if self._is_checkpoint_due():
+                    self._checkpoint()
+                self._iterate()
+            if run.selection.due:
+                with suppress(Abandoned):
+                    self._evaluate()
             run.seconds = perf_counter() - self.started
             progress.update()
         return "finished"
 
+    def _is_checkpoint_due(self) -> bool:
+        every = self.run.settings.checkpoint_every
+        if self._iteration_took > SLOW:  # so that the next one can be abandoned at little cost
+            every = min(every, SLOW)
+        unsaved = perf_counter() - self._saved_at
+        return not every or unsaved >= max(every, SAVE_RATIO * self._save_took)
+
     def _iterate(self) -> None:
         run, before, budget = self.run, self.run.env.steps, self.run.settings.steps
-        figures = {k: float(v) for k, v in run.iterate(before / budget).items()}
+        began = perf_counter()
+        # Abandoning it loses all since the last checkpoint, so it is worth waiting for that long.
+        with self._watchdog.guard(max(GRACE, began - self._saved_at)):
+            figures = {k: float(v) for k, v in run.iterate(before / budget).items()}
+        self._iteration_took = perf_counter() - began
         if run.env.steps == before:
             raise ZooError(f"{run.config.about.agent}.iterate took no step in `setup.env`.")
         for name, value in figures.items():
@@ -107,19 +137,57 @@ class Loop:
             run.self_play.consider_copy(before, run.env.steps, self._finite_weights)
             if passed_one_of(OPPONENT_ROWS):
                 self._record("opponents", run.self_play.figures())
-        if passed_one_of(run.settings.evaluations):
-            self._finite_weights()
-            self._record("evaluation", run.evaluate())
+        run.selection.due = passed_one_of(run.settings.evaluations)
 
-    def _finish(self, status: str) -> None:
-        """What follows the last checkpoint is undone by a resume, which keeps it exact."""
-        for point in self.run.curve.remainder():
+    def _evaluate(self) -> None:
+        began = perf_counter()
+        self._finite_weights()
+        self._record("evaluation", self.run.evaluate(self._watchdog.guard(GRACE)))
+        self._evaluation_took, self._evaluated_at = perf_counter() - began, self.run.env.steps
+
+    def _finish(self, status: str) -> dict[str, Any] | None:
+        """Return the closing score. A resume undoes all that happens here, which keeps it exact."""
+        run = self.run
+        for point in run.curve.remainder():
             self._record("episodes", point)
-        if status == "out of time" and self.run.settings.evaluations:
-            self._record("evaluation", self.run.evaluate())
-            if self.run.best:
-                self.run.best.write(self.folder / BEST)
-        plot(self.folder, out=self.folder / CURVE)
+        if status == "interrupted" or not run.settings.evaluations:
+            return None
+        try:
+            if status == "out of time" and self._evaluated_at != run.env.steps:
+                self._evaluate()
+                self._write_weights(self._finite_weights())
+            affordable = run.env.steps if status == "finished" else 0
+            score = run.score(affordable, self._watchdog.guard(GRACE))
+        except Abandoned:
+            return None
+        self._record("score", {"seconds": round(run.seconds, 3), **_as_row(score)})
+        return score
+
+    def _standing(self) -> dict[str, Any]:
+        run, best = self.run, self.run.selection.best
+        return {
+            "steps": run.env.steps,
+            "seconds": run.seconds,
+            "steps_per_second": run.env.steps / run.seconds if run.seconds else 0.0,
+            "best": best and {"steps": best.steps},
+            "monitored": run.selection.monitored,
+        }
+
+    def _result(
+        self, status: str, standing: dict[str, Any], score: dict[str, Any] | None
+    ) -> dict[str, Any]:
+        about, best = self.run.config.about, standing["best"]
+        return {
+            "run": str(self.folder),
+            "agent": about.agent,
+            "env": about.env,
+            "status": status,
+            **standing,
+            # Not the metrics of the evaluation that picked them, which was also the luckiest.
+            "best": best and best | {"metrics": _as_row(score)["metrics"] if score else {}},
+            "score": score,
+            "can_draw": self.run.can_draw,
+        }
 
     def _episodes_ended(self, envs: object, rows: Episodes) -> None:
         for point in self.run.curve.add(rows):
@@ -139,10 +207,15 @@ class Loop:
         began, last = perf_counter(), self._finite_weights()
         state = {**self.run.state_dict(), "log_size": log_size}
         archive.write(self.folder / CHECKPOINT, "checkpoint", state, self.run.needs_seal)
-        self._saved_steps = self.run.env.steps
+        self._saved, self._saved_log_size = self._standing(), log_size
+        self._write_weights(last)
+        self._saved_at = perf_counter()
+        self._save_took = self._saved_at - began
+
+    def _write_weights(self, last: Weights) -> None:
+        last = self.run.selection.labelled(last)
         last.write(self.folder / LAST)
-        (self.run.best or last).write(self.folder / BEST)
-        self._save_took = perf_counter() - began
+        (self.run.selection.best or last).write(self.folder / BEST)
 
     def _finite_weights(self) -> Weights:
         weights = self.run.weights()
@@ -156,9 +229,19 @@ class Loop:
     def _diverged(self, cause: str) -> ZooError:
         return ZooError(
             f"Training diverged at step {self.run.env.steps:,}: {cause}. Lower the learning rate, "
-            "or check the env for NaNs."
+            "or scale down the env's rewards and observations."
         )
 
     def _emit(self, hook: str, **arguments: Any) -> None:
         with self.run.aside():
             registry().call(hook, run=self.folder, **arguments)
+
+
+def _as_row(score: Mapping[str, Any]) -> dict[str, Any]:
+    known = {name: each for name, each in score["metrics"].items() if each["count"]}
+    return {
+        "weights_steps": score["steps"],
+        **{key: score[key] for key in ("episodes", "deterministic", "cut")},
+        "metrics": {name: each["mean"] for name, each in known.items()},
+        "ci95": {name: each["ci95"] for name, each in known.items()},
+    }

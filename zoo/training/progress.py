@@ -4,9 +4,9 @@ from datetime import timedelta
 from time import perf_counter
 
 from rich import progress as bars
-from rich.console import Console
 from rich.table import Column
 
+from zoo.terminal import printable, progress_console
 from zoo.training.run import Run
 
 
@@ -22,7 +22,7 @@ class Progress:
     def __init__(self, run: Run, time_limit: float | None, shown: bool) -> None:
         self._run, self._time_limit = run, time_limit or float("inf")
         self._start = run.env.steps, run.seconds
-        self._console = Console(stderr=True, quiet=not shown, highlight=False, markup=False)
+        self._console = progress_console(shown)
         self._live = self._console.is_interactive or self._console.is_jupyter
         self._shown_at = perf_counter()
         self._bar = bars.Progress(
@@ -38,12 +38,12 @@ class Progress:
 
     def __enter__(self) -> None:
         run, about = self._run, self._run.config.about
-        self._console.print(
+        heading = (
             f"Training {about.agent} on {about.env}: {short(run.settings.steps)} steps, "
             f"preset {about.preset}, seed {run.settings.seed}, {run.settings.device}"
-            + (f", from step {run.env.steps:,}" if run.env.steps else ""),
-            soft_wrap=True,
+            + (f", from step {run.env.steps:,}" if run.env.steps else "")
         )
+        self._console.print(printable(heading), soft_wrap=True)
         if self._live:
             self._bar.start()
 
@@ -65,14 +65,14 @@ class Progress:
             to_go = (run.settings.steps - run.env.steps) * seconds / steps
             left = timedelta(seconds=round(max(0, min(to_go, self._time_limit - seconds))))
             parts += [f"{short(steps / seconds)} steps/s", f"{str(left).removeprefix('0:')} left"]
-        latest = run.curve.latest() or (run.monitored or {}).get("metrics", {})
+        latest = run.curve.latest() or (run.selection.monitored or {}).get("metrics", {})
         scores = ("return", *run.env.metrics[2:3])
         parts += [
             f"{name} {latest[name]:.{1 if abs(latest[name]) > 1 else 2}f}"
             for name in scores
             if name in latest
         ]
-        return "  ".join(parts)
+        return printable("  ".join(parts))
 
     def __exit__(self, *error: object) -> None:
         self.update(now=True)

@@ -3,29 +3,29 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 from typing import Any
 
-import numpy as np
 from gymnasium.vector import VectorEnv
 
 from zoo.dataset import Dataset
 from zoo.envs.absent import StandIn
-from zoo.envs.capabilities import UNCHECKED_SNAPSHOTS
+from zoo.envs.capabilities import UNCHECKED_SNAPSHOTS, can_draw
 from zoo.envs.monitor import Monitor
 from zoo.envs.recipe import Recipe
 from zoo.errors import ZooError
 from zoo.games.joint import is_two_player
 from zoo.games.versus import VectorVersus
 from zoo.plugins.registry import lookup, registry
-from zoo.policies.evaluation import bounded, play_episodes
 from zoo.policies.loading import check_fit, opponent, stored_opponent
 from zoo.policies.weights import Weights
 from zoo.protocols import Agent, Setup
 from zoo.settings.model import validate
 from zoo.state import State
 from zoo.training.config import NO_POOL, Config
-from zoo.training.curve import Curve, means
+from zoo.training.curve import Curve
 from zoo.training.generators import Generators
+from zoo.training.selection import Selection, episode_limit
 from zoo.training.self_play import SelfPlay
 
 log = logging.getLogger("zoo")
@@ -65,9 +65,11 @@ class Run:
         self.needs_seal = bool(vector.metadata.get(UNCHECKED_SNAPSHOTS))
         self.curve = Curve(self.env.metrics, self.settings.episodes_per_point)
         self.seconds = 0.0
-        self.best: Weights | None = None
-        self.best_metrics: dict[str, float] = {}
-        self.monitored: dict[str, Any] | None = None  # the last evaluation, where none picks a best
+        recipes = [recipe]
+        if self.self_play:
+            recipes = [recipe.updated({"opponent": o}) for o in self._fixed_opponents().values()]
+        seed, game = self.generators.evaluation_seed, is_two_player(self.env)
+        self.selection = Selection(run, seed, recipes, game, blind=self.kind.needs_data)
 
     def iterate(self, progress: float) -> Mapping[str, float]:
         figures = self.agent.iterate(progress) or {}
@@ -85,7 +87,8 @@ class Run:
                 f"The weights of {self.config.about.agent} could not be loaded again: set `kind` "
                 f"on {type(agent.policy).__name__} to its name in zoo_register_policies."
             )
-        agent.policy.deterministic = self.settings.deterministic
+        # Its copies in self-play act like this, whichever way the evaluations choose.
+        agent.policy.deterministic = self.settings.deterministic is not False
         agent.policy.rng = self.generators.policy
         return agent
 
@@ -131,41 +134,35 @@ class Run:
 
     def weights(self) -> Weights:
         about, steps, seed = self.config.about, self.env.steps, self.settings.seed
+        self._update_episode_limit()
         return Weights.of(self.agent.policy, self.recipe, about.agent, steps, seed)
 
-    def evaluate(self) -> dict[str, Any]:
-        """Score the policy on seeds of its own, and keep it if it is the best so far."""
-        run, seed = self.settings, self.generators.evaluation_seed
-        seats: list[dict[str, Any]] = [{}]
-        if self.self_play:
-            seats = [{"opponent": who} for who in self._fixed_opponents().values()]
-        played = []
-        with self.aside():
-            for seat in seats:
-                recipe, _ = bounded(self.recipe.updated(seat), None)
-                names, rows = play_episodes(
-                    self.agent.policy,
-                    recipe,
-                    run.eval_episodes,
-                    seed,
-                    run.deterministic,
-                    run.workers,
-                )
-                played.append(rows)
-        metrics = means(names, np.concatenate(played))
-        if self.kind.needs_data:
-            self.monitored = {"steps": self.env.steps, "metrics": metrics}
-        elif "return" in metrics and self._rank(metrics) >= self._rank(self.best_metrics):
-            self.best, self.best_metrics = self.weights(), metrics
-        return {"episodes": sum(map(len, played)), "metrics": metrics}
+    def _update_episode_limit(self) -> None:
+        longest = self.curve.longest()
+        if self.data is not None:
+            ended = self.data.terminations[self.data.lengths.cumsum() - 1].astype(bool)
+            longest = max(longest, self.data.lengths[ended].max(initial=0))
+        self.agent.policy._episode_limit = episode_limit(longest)
 
-    def _rank(self, metrics: dict[str, float]) -> tuple[float, ...]:
-        """A game is about wins, and then about not losing. Any other env is about its return."""
-        if not metrics:
-            return ()
-        return (
-            (metrics["win"], -metrics["loss"]) if is_two_player(self.env) else (metrics["return"],)
-        )
+    def evaluate(self, guard: AbstractContextManager[None]) -> dict[str, Any]:
+        """Evaluate the policy on seeds of its own, within `guard`, and keep it if it is best."""
+        weights = self.weights()
+        with self.aside(), guard:
+            evaluation, to_beat = self.selection.play(self.agent.policy)
+        self.selection.consider(weights, evaluation, to_beat)
+        return evaluation.as_row()
+
+    def score(self, steps: int, guard: AbstractContextManager[None]) -> dict[str, Any]:
+        """Score the weights that the run ends with, on episodes that did not pick them."""
+        weights = self.selection.best or self.selection.labelled(self.weights())
+        with self.aside(), guard:
+            score = self.selection.score(weights, self.recipe, steps)
+        return score | {"opponent": self._rival_name if is_two_player(self.env) else None}
+
+    @cached_property
+    def can_draw(self) -> bool:
+        with self.aside(), self.recipe.make() as env:
+            return can_draw(env.metadata)
 
     def state_dict(self) -> State:
         return {
@@ -177,9 +174,7 @@ class Run:
             "rival": self._rival and dict(self._rival),
             "curve": self.curve.state_dict(),
             "seconds": self.seconds,
-            "best": self.best and dict(self.best),
-            "best_metrics": self.best_metrics,
-            "monitored": self.monitored,
+            **self.selection.state_dict(),
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -195,9 +190,8 @@ class Run:
             self.self_play.load_state_dict(state["self_play"])
         self.generators.load_state_dict(state["generators"])
         self.curve.load_state_dict(state["curve"])
-        self.seconds, self.best_metrics = state["seconds"], state["best_metrics"]
-        self.best = state["best"] and Weights.model_validate(state["best"])
-        self.monitored = state.get("monitored")
+        self.seconds = state["seconds"]
+        self.selection.load_state_dict(state)
 
     def close(self) -> None:
         self.env.close()

@@ -133,7 +133,7 @@ def resume(
         settings = settle_hardware(validate(RunSettings, changed, "run."))
         if settings.steps < done and settings.steps != config.run.steps:
             raise ZooError(f"--steps is the new total, and {folder} is already at {done:,}.")
-        if settings.steps <= done:
+        if settings.steps <= done and not state.get("evaluation_due"):
             log.warning("This run has used its budget. A larger --steps trains it further.")
         config.run = settings
 

@@ -1,0 +1,24 @@
+"""Text for a terminal. Names come from users and their files, and have to stay plain text."""
+
+import click
+from rich.console import Console
+
+
+def printable(text: str) -> str:
+    """Escape the characters that would steer a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def echo(*lines: str, err: bool = False) -> None:
+    for line in lines:
+        click.echo(printable(line), err=err)
+
+
+def progress_console(shown: bool) -> Console:
+    """Return a console on stderr that reads no markup and no :emoji: codes."""
+    return Console(stderr=True, quiet=not shown, highlight=False, markup=False, emoji=False)
+
+
+def counted(count: int, noun: str) -> str:
+    """Return "1 trial" or "2,000 trials"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
