@@ -13,8 +13,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import psutil
 import torch
+
+from zoo import make
 
 CORES = os.cpu_count()
 Row = tuple[str, str, str, str]  # a figure, for zoo and for SB3, and their ratio
@@ -35,6 +38,11 @@ def zoo(*words: object) -> dict[str, Any]:
         answer.seek(0)
         result = json.load(answer)
     return result | {"wall": time.perf_counter() - started, "memory": memory}
+
+
+def plain_env(name: str) -> gymnasium.Env:
+    """An env without zoo's checks, which a rival library must not be made to pay for."""
+    return gymnasium.make(name) if name in gymnasium.registry else make(name).unwrapped
 
 
 def machine() -> str:

@@ -25,7 +25,7 @@ def rate(env, actions: np.ndarray) -> float:
 
 
 if __name__ == "__main__":
-    rng, snake = np.random.default_rng(0), partial(zoo.make, "snake")
+    rng, snake = np.random.default_rng(0), partial(bench.plain_env, "snake")
     turns = rng.integers(3, size=(10_000, COUNT))
     forces = rng.uniform(-1, 1, (4000, 2, COUNT, 4)).astype(np.float32)
     usual = SyncVectorEnv([snake] * COUNT, autoreset_mode="SameStep")

@@ -106,7 +106,7 @@ def matched(agent: str, own: dict, envs: VecEnv):
 
 def usual_envs(env: str, count: int) -> list[VecEnv]:
     if env != "atari/pong":
-        return [make_vec_env(partial(zoo.make, env), count)]
+        return [make_vec_env(partial(bench.plain_env, env), count)]
     games = partial(make_atari_env, "PongNoFrameskip-v4", count)
     return [VecFrameStack(games(vec_env_cls=kind), 4) for kind in (None, SubprocVecEnv)]
 

@@ -98,7 +98,10 @@ def ours(agent: str, env: str, seed: int, referee: Referee, settings: dict | Non
 def theirs(agent: str, env: str, seed: int, referee: Referee) -> None:
     torch.set_num_threads(1)
     given = dict(PRESETS[agent, env])
-    envs, steps = make_vec_env(partial(zoo.make, env), given.pop("envs"), seed), given.pop("steps")
+    envs, steps = (
+        make_vec_env(partial(bench.plain_env, env), given.pop("envs"), seed),
+        given.pop("steps"),
+    )
     if normalized := given.pop("normalize", False):
         envs = VecNormalize(envs)
     model = getattr(sb3, agent.upper())("MlpPolicy", envs, seed=seed, device="cpu", **given)

@@ -22,6 +22,9 @@ def focused(shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Mod
     return nn.Sequential(Focus(side), layers) if is_view else layers
 
 
+focused.needs_raw_observations = True  # type: ignore[attr-defined]
+
+
 class Focus(nn.Module):
     """Shows a wall as a body that never leaves, centres the inputs, and enlarges the near ones."""
 

@@ -35,6 +35,9 @@ def egocentric(
     return nn.Sequential(bearings, zoo.lookup("network", "mlp")((width,), hidden, activation))
 
 
+egocentric.needs_raw_observations = True  # type: ignore[attr-defined]
+
+
 class Bearings(nn.Module):
     """Scales raw frames and adds to the newest. What follows, as a critic's action, passes on."""
 

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 import zoo
-from zoo.nn import Descent, require_memory
+from zoo.nn import Descent, require_memory, training_bytes
 from zoo_actor_critic.collector import Collector
 from zoo_actor_critic.distributions import Gaussian, distribution_for
 from zoo_actor_critic.policy import ActorCriticPolicy, Architecture
 from zoo_actor_critic.settings import A2CSettings
+
+ROW_BYTES = 100  # for the rewards, values and advantages of a step, and the steps between them
 
 
 class A2C(zoo.Agent):
@@ -38,12 +40,30 @@ class A2C(zoo.Agent):
         network = self.policy.network.to(setup.device)
         if isinstance(network.distribution, Gaussian):
             torch.nn.init.constant_(network.distribution.log_std, settings.log_std_init)
-        seen = sum(part.nbytes for part in network.tensors(env.observation).values())
-        require_memory(settings.n_steps * seen, "agent.n_steps times run.envs", setup.device)
+        what = "Training this network on a rollout of agent.n_steps times run.envs"
+        require_memory(self.rollout_bytes(env), what, setup.device)
         self.collect = Collector(setup, settings)
         self.descent = _descent(network, settings)
         capacity = settings.n_steps * self.actors(env.num_envs)
         self.buffer: zoo.Buffer = zoo.lookup("buffer", settings.buffer)(capacity, setup.rng)
+
+    def rollout_bytes(self, env: Any) -> float:
+        """Estimate the memory of one iteration: the rollout's rows, and learning from them."""
+        network, rows = self.policy.network, self.settings.n_steps * env.num_envs
+        observation = sum(part[0].nbytes for part in network.tensors(env.observation).values())
+        stored = rows * (observation + ROW_BYTES + 16 * network.distribution.size)
+        return float(stored + self.update_bytes(env, rows))
+
+    def update_bytes(self, env: Any, rows: int) -> float:
+        """Estimate the memory that collecting and learning from that many rows take on top."""
+        return self.batch_bytes(env, rows)
+
+    def batch_bytes(self, env: Any, rows: int) -> float:
+        """Estimate the memory of a gradient step: inputs, activations and the optimiser's state."""
+        network = self.policy.network
+        row = {name: part[:1] for name, part in network.tensors(env.observation).items()}
+        inputs = sum(4 * part.numel() for part in row.values())
+        return rows * inputs + training_bytes(network, lambda: network(row), rows)
 
     def store(self, rows: dict[str, Tensor]) -> None:
         """Put a rollout in the buffer. One that a stop cut short must not mix with the last."""

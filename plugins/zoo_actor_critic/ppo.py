@@ -1,7 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017): A2C that learns from each rollout again."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from pydantic import Field
@@ -48,6 +48,12 @@ class PPO(A2C):
             self.descend(loss, progress)
         network.inputs.update(rows)
         return {name: figure.item() for name, figure in figures.items()}
+
+    def update_bytes(self, env: Any, rows: int) -> float:
+        """Only a minibatch has gradients. A critic's own trunk passes over all rows without any."""
+        features = 8 * rows * self.policy.network.trunk.size
+        critic = 0 if self.settings.shared_trunk else self.batch_bytes(env, rows // 3)
+        return features + max(critic, self.batch_bytes(env, min(rows, self.settings.batch_size)))
 
     def gains(self, batch: Mapping[str, Tensor], log_probs: Tensor, advantages: Tensor) -> Tensor:
         """min(r * A, clip(r) * A), where r is the action's probability now over that when taken."""

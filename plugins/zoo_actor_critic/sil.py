@@ -77,7 +77,10 @@ class SIL(A2C):
         super().__init__(setup, settings)
         self.setup, envs = setup, setup.env.num_envs
         size = settings.buffer_size
-        require_memory(size * self.step_bytes(), f"agent.buffer_size={size}")
+        imitating = self.batch_bytes(setup.env, min(settings.sil_batch_size, size))
+        learning = self.rollout_bytes(setup.env) + imitating
+        what = f"agent.buffer_size={size}, with agent.sil_batch_size={settings.sil_batch_size},"
+        require_memory(size * self.step_bytes() + learning, what)
         longest = max(settings.buffer_size // envs, LONG_EPISODE)
         self.episodes = Episodes(envs, "frame_stack" in setup.env.metadata, longest, settings)
         self.memory = self.new_memory()

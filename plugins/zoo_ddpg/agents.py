@@ -9,10 +9,10 @@ from gymnasium import spaces
 from torch import Tensor
 
 import zoo
-from zoo.nn import Bounds, Descent, Target, require_memory
+from zoo.nn import Bounds, Descent, Target, require_memory, training_bytes
 from zoo_ddpg.explorer import Explorer, Rows
 from zoo_ddpg.passes import Passes, quickest
-from zoo_ddpg.policy import Architecture, DDPGPolicy, Parts
+from zoo_ddpg.policy import Architecture, DDPGPolicy, Networks, Parts
 from zoo_ddpg.returns import NEXT
 from zoo_ddpg.settings import DDPGSettings, TD3Settings
 
@@ -38,6 +38,7 @@ class DDPG(zoo.Agent):
         self.policy = DDPGPolicy(env.single_observation_space, env.single_action_space, **config)
         self.policy.inputs.to(setup.device)
         networks = self.policy.networks.to(setup.device)
+        self._require_memory(networks)
         self.targets = Target(networks)
         passes = quickest(networks, self.policy.inputs.shapes, settings, settings.batch_size)
         # As in the paper, the actor is mu and a critic is Q.
@@ -49,12 +50,28 @@ class DDPG(zoo.Agent):
         self.actor_descent = Descent((networks.actor.parameters(), actor_rate))
         self.critic_descent = Descent((networks.critics.parameters(), critic_rate))
         self.explorer = Explorer(setup, settings)
-        seen = sum(part[0].nbytes for part in self.policy.inputs.tensors(env.observation).values())
-        size, row = settings.buffer_size, 2 * seen + 4 * spaces.flatdim(env.single_action_space) + 8
-        require_memory(size * row, f"agent.buffer_size={size}", setup.device)
         self.buffer: zoo.Buffer = zoo.lookup("buffer", settings.buffer)(
             settings.buffer_size, setup.rng
         )
+
+    def _require_memory(self, networks: Networks) -> None:
+        settings, env, device = self.settings, self.setup.env, self.setup.device
+        parts = self.policy.inputs.tensors(env.observation, device)
+        row = {name: part[:1] for name, part in parts.items()}
+        seen = sum(part.nbytes for part in row.values())
+        size = 2 * seen + 4 * spaces.flatdim(env.single_action_space) + 8
+        stored = settings.buffer_size * size
+        require_memory(stored, f"agent.buffer_size={settings.buffer_size}", device)
+
+        def forward() -> None:
+            inputs = self.policy.inputs(row)
+            for critic in networks.critics:
+                critic(inputs, networks.actor(inputs))
+
+        learning = training_bytes(networks, forward, settings.batch_size)
+        batch = settings.batch_size * (size + sum(8 * part.numel() for part in row.values()))
+        what = f"Training these networks with agent.batch_size={settings.batch_size}"
+        require_memory(stored + learning + batch, what, device)
 
     def iterate(self, progress: float) -> Mapping[str, float]:
         settings = self.settings

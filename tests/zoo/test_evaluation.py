@@ -56,8 +56,8 @@ def test_the_best_weights_are_those_of_the_best_evaluation(train_small, command)
 
 def test_evaluating_does_not_change_what_is_learned(train_small, small_run):
     train_small("run", settings={"run.evaluations": 0})
-    last = "last.safetensors"
-    assert Path("run", last).read_bytes() == (small_run / last).read_bytes()
+    ours, theirs = (zoo.load(Path(run, "last.safetensors")) for run in ("run", small_run))
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
 
 
 def test_weights_carry_their_normaliser_and_wrappers_into_a_fresh_process(process):
@@ -88,7 +88,7 @@ def test_predict_takes_one_observation_or_a_batch(small_run):
 
 
 def test_a_new_run_starts_from_the_whole_network(train_small):
-    train_small("first", settings={"agent.normalize_observations": True})
+    train_small("first", settings={"agent.normalize_observations": True, "agent.network": "mlp"})
     train_small("run", 1, {"agent.learning_rate": 1e-12}, weights="first", seed=9)
     old, new = (zoo.load(run).network.state_dict() for run in ("first", "run"))
     assert "critic.weight" in old

@@ -66,7 +66,7 @@ class Remembers(Plain):
 
 class Overflows(Plain):
     def _observe(self):
-        return super()._observe() * (1 + 9 * (self.steps > 5))
+        return super()._observe() * (np.inf if self.steps > 5 else 1)
 
 
 class OldApi(Plain):
@@ -198,9 +198,9 @@ class ForgetsDeck(RolloutBuffer):
     [
         ("env", Unseeded, "seeding: .* differ in the reward at step"),
         ("env", Remembers, "seeding: .* a used env and a new one"),
-        ("env", Overflows, "spaces: The observation at step .* lies outside Box"),
-        ("env", OldApi, r"runs: reset has to give \(observation, info\)"),
-        ("env", OldStep, r"runs: step has to give \(observation, reward, terminated, truncated"),
+        ("env", Overflows, "runs: .* the observation holds inf"),
+        ("env", OldApi, r"runs: .* reset did not return \(observation, info\)"),
+        ("env", OldStep, "runs: .* step returned 4 values"),
         ("env", Spaceless, "runs: .* has to set self.action_space"),
         ("env", ForgetsGeneratorOfStarts, "snapshots: After a restore"),
         ("env", Corridor, "mirror: A step gave the reward"),

@@ -57,7 +57,7 @@ def test_a_signalled_and_resumed_run_equals_an_unbroken_one(command, process, wh
     ("env", "settings"),
     [
         ("snake", {"env.frame_stack": 2, "env.time_limit": 9, "env.size": 5}),
-        ("snake", {"agent.optimizer": "rmsprop", "agent.normalize_observations": True}),
+        ("keydoor", {"agent.optimizer": "rmsprop", "agent.normalize_observations": True}),
         ("snake", {"env.observation": "board", "env.size": 5}),
         (toys.Noisy, {"env.time_limit": 7}),
         ("CartPole-v1", {}),
@@ -120,19 +120,20 @@ def test_two_processes_cannot_write_to_one_folder(command, process):
 
 
 def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint():
-    env = partial(toys.Clock, length=3, reward=float("nan"))
+    env = partial(toys.Clock, length=3, reward=1e30)
     with pytest.raises(zoo.ZooError, match="diverged"):
-        zoo.train("a2c", env, out="run")
+        zoo.train("a2c", env, out="run", preset="none")
     assert zoo.evaluate(partial(toys.Clock, length=3), "run")["metrics"]["return"]["mean"] == 3
 
 
 @pytest.mark.parametrize(
-    ("save_takes", "saved_at"), [(0.1, [30, 60, 90, 120]), (1, [50, 100, 120])]
+    ("step_takes", "save_takes", "saved_at"),
+    [(0.01, 0.001, [30, 60, 90, 120]), (0.01, 0.0099, [50, 100, 120]), (1, 0.5, [30, 60, 90, 120])],
 )
 def test_slow_checkpoints_are_spaced_out_to_a_fiftieth_of_the_time(
-    monkeypatch, plug, save_takes, saved_at
+    monkeypatch, plug, step_takes, save_takes, saved_at
 ):
-    """On this clock a step takes a second."""
+    """After slow iterations they come as often as that allows, whatever was asked for."""
     clock, saves, write, step = [0.0], [], loop.archive.write, toys.Clock.step
 
     def taking(seconds, function):
@@ -143,12 +144,13 @@ def test_slow_checkpoints_are_spaced_out_to_a_fiftieth_of_the_time(
         return slowed
 
     monkeypatch.setattr(loop, "perf_counter", lambda: round(clock[0], 6))
-    monkeypatch.setattr(toys.Clock, "step", taking(lambda *_: 1, step))
+    monkeypatch.setattr(toys.Clock, "step", taking(lambda *_: step_takes, step))
     checkpoint = taking(lambda path, kind, *_: save_takes * (kind == "checkpoint"), write)
     monkeypatch.setattr(loop.archive, "write", checkpoint)
     plug(zoo_run_checkpointed=lambda steps: saves.append(steps))
     settings = {"run.envs": 1, "agent.n_steps": 10, "run.evaluations": 0}
-    zoo.train("a2c", toys.Clock, steps=120, settings=settings, checkpoint_every=29)
+    every = 0.29 if step_takes < 1 else "1h"
+    zoo.train("a2c", toys.Clock, steps=120, settings=settings, checkpoint_every=every)
     assert saves == saved_at
 
 

@@ -9,12 +9,15 @@ from gymnasium import spaces
 
 import zoo
 import zoo_offline
+from zoo.plugins.registry import registry
 from zoo.storage import archive
 from zoo.storage.files import replacing
 from zoo.storage.spaces import space_from_data, space_to_data
+from zoo.training.config import read_config
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FORMATS = sorted(FIXTURES.glob("format-*"))
+RUNS = sorted(FIXTURES.glob("format-*/*-*"))
 
 
 def stored(tree):
@@ -104,19 +107,27 @@ def test_studies_of_every_format_keep_their_scores_and_go_on(fixture):
     assert (first, second["status"]) == (expected["trial"], "finished")
 
 
-@pytest.mark.parametrize("fixture", FORMATS, ids=lambda path: path.name)
-def test_runs_of_every_format_still_act_resume_plot_and_rerun(fixture):
-    for run in sorted(fixture.iterdir()):
-        shutil.copytree(run, run.name)
-        expected = json.loads((run / "expected.json").read_text())
-        policy = zoo.load(Path(run.name, "last.safetensors"))
-        observation, _ = policy.make_env().reset(seed=0)
-        np.testing.assert_allclose(observation, expected["observation"], atol=1e-6)
-        shown = policy.probabilities(observation[None])
-        acted = policy.predict(observation)[0] if shown is None else shown[0]
-        np.testing.assert_allclose(acted, expected["output"], atol=1e-5)
+@pytest.mark.parametrize("run", RUNS, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_runs_of_every_format_still_act_score_resume_and_rerun(run):
+    shutil.copytree(run, "run")
+    shutil.copytree(run.parent / "data", "data")
+    expected = json.loads((run / "expected.json").read_text())
+    policy = zoo.load("run/last.safetensors")
+    observation, _ = policy.make_env().reset(seed=0)
+    np.testing.assert_allclose(observation, expected["observation"], atol=1e-6)
+    shown = policy.probabilities(observation[None])
+    acted = policy.predict(observation)[0] if shown is None else shown[0]
+    np.testing.assert_allclose(acted, expected["output"], atol=1e-5)
+    if "return" in expected:
+        score = zoo.evaluate(weights="run", episodes=4)["metrics"]["return"]["mean"]
+        assert score == pytest.approx(expected["return"], rel=0.01)
 
-        result = zoo.resume(run.name, steps=2 * expected["steps"])
-        assert result["steps"] == 2 * expected["steps"]
-        again = zoo.train(result["agent"], result["env"], config=run / "config.toml")
-        assert again["steps"] == expected["steps"]
+    result = zoo.resume("run", steps=2 * expected["steps"])
+    assert result["steps"] == 2 * expected["steps"]
+    again = zoo.train(result["agent"], result["env"], config=run / "config.toml")
+    assert again["steps"] == expected["steps"]
+
+
+def test_every_agent_has_a_run_from_the_first_release():
+    stored = {read_config(run / "config.toml")[0]["agent"] for run in FORMATS[0].glob("*-*")}
+    assert stored == {entry.name for entry in registry().entries("agent")}

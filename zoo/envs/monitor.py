@@ -5,6 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 from gymnasium.vector import VectorEnv, VectorWrapper
 from numpy.typing import NDArray
 
@@ -12,7 +13,7 @@ from zoo.envs.capabilities import LIFE_LOST, RAW_RETURN, VectorSnapshots, metric
 from zoo.envs.contract import ContractError, as_metric
 from zoo.envs.snapshot_bytes import each_to_bytes, from_bytes
 from zoo.envs.snapshots import reseed
-from zoo.envs.spaces import select, stack
+from zoo.envs.spaces import is_convolved, select, stack
 from zoo.envs.workers import Workers
 from zoo.errors import ZooError
 from zoo.state import State
@@ -40,8 +41,13 @@ def metric_value(value: Any, name: str) -> float:
 class Monitor(VectorWrapper):
     """The vector env that agents and evaluations step. It starts out reset."""
 
-    def __init__(self, env: VectorEnv, seed: int) -> None:
+    def __init__(self, env: VectorEnv, seed: int, space: Space[Any] | None = None) -> None:
+        """`space` is the env's observation space as a network has to see it, if that differs."""
         super().__init__(env)
+        if space is not None:
+            self.single_observation_space = space
+        if not is_convolved(self.single_observation_space):  # buffers store only grids by frame
+            self.metadata = {key: v for key, v in env.metadata.items() if key != "frame_stack"}
         self.metrics = metric_names(env.metadata)
         self.has_snapshots = isinstance(env, VectorSnapshots)  # else episodes restart on resuming
         self.steps = 0

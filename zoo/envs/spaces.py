@@ -34,17 +34,78 @@ def height_width(shape: Sequence[int]) -> Sequence[int]:
     return shape[-3:-1] if channels_last(shape) else shape[-2:]
 
 
+class Grid(spaces.Box):
+    """A Box that is convolved although it looks like a table, as its network was built that way."""
+
+
 def is_grid(space: Space[Any]) -> bool:
-    """Whether a convolution suits it: a picture or a board, with or without channels."""
+    """Return True if the space has the shape of an image or a board, with or without channels."""
     shape = space.shape or ()
     return isinstance(space, spaces.Box) and len(shape) >= 2 and min(height_width(shape)) >= 4
 
 
+def _is_large(space: Space[Any]) -> bool:
+    return min(height_width(space.shape or ())) >= SMALLEST_PICTURE
+
+
+def _reach(space: spaces.Box) -> float:
+    return float(np.abs(np.array([space.low, space.high], float)).max())
+
+
+def is_table(space: Space[Any]) -> bool:
+    """Return True if a grid's bounds say that it holds measurements, and not pixels or cells.
+
+    The columns of a table mean different things, so a convolution does not suit it.
+    """
+    if not (isinstance(space, spaces.Box) and is_grid(space)) or isinstance(space, Grid):
+        return False
+    if _is_large(space) and len(space.shape) > 2:
+        return False
+    may_be_pixels = _is_large(space) or np.dtype(space.dtype).kind != "f"
+    return _reach(space) > (255 if may_be_pixels else 1)
+
+
+def is_convolved(space: Space[Any]) -> bool:
+    return is_grid(space) and not is_table(space)
+
+
+def has_unscaled_grid(space: Space[Any]) -> bool:
+    """Return True if convolutions would get numbers beyond 1. Bytes are scaled down anyway."""
+    boxes = (leaf for leaf, _ in leaves(space) if isinstance(leaf, spaces.Box))
+    return any(is_convolved(box) and box.dtype != np.uint8 and _reach(box) > 1 for box in boxes)
+
+
+def tables_as_grids(space: Space[Any]) -> Space[Any]:
+    """Return the space with each table marked for convolution."""
+    match space:
+        case spaces.Dict():
+            return spaces.Dict([(key, tables_as_grids(part)) for key, part in space.items()])
+        case spaces.Tuple():
+            return spaces.Tuple(map(tables_as_grids, space.spaces))
+        case spaces.Box() if is_table(space):
+            return Grid(space.low, space.high, space.shape, space.low.dtype.type)
+    return space
+
+
+def marked_like(stored: Space[Any], space: Space[Any]) -> Space[Any]:
+    """Return `space` as a network that was built for `stored` reads it, if the two fit.
+
+    That is with its keys in the same order, and with the same parts convolved.
+    """
+    if layout(stored) != layout(space):
+        return space
+    match stored, space:
+        case spaces.Dict(), spaces.Dict():
+            return spaces.Dict([(key, marked_like(stored[key], space[key])) for key in stored])
+        case spaces.Tuple(), spaces.Tuple():
+            return spaces.Tuple(map(marked_like, stored.spaces, space.spaces))
+    return space if is_convolved(stored) == is_convolved(space) else stored
+
+
 def family(observation_space: Space[Any], action_space: Space[Any]) -> Family:
     """Which fallback preset suits these spaces."""
-    for leaf, _ in leaves(observation_space):
-        if is_grid(leaf) and min(height_width(leaf.shape or ())) >= SMALLEST_PICTURE:
-            return "image"
+    if any(is_convolved(leaf) and _is_large(leaf) for leaf, _ in leaves(observation_space)):
+        return "image"
     return "continuous" if isinstance(action_space, spaces.Box) else "discrete"
 
 

@@ -25,8 +25,17 @@ class Resources(Settings):
     ) -> Sections:
         """The settings that the user gave, with the threads and device of one run."""
         flags = {"run.steps": steps, "run.threads": self.cpus}
-        layers = [read_config(config)[1]] if config else []
-        layers += [sections(settings), sections({k: v for k, v in flags.items() if v is not None})]
+        about, from_file = read_config(config) if config else ({}, sections({}))
+        if about.get("weights"):
+            raise ZooError(
+                f"{config} is from a run that started from the weights '{about['weights']}', and "
+                "these runs start from scratch. Remove its [about] table to use its settings alone."
+            )
+        layers = [
+            from_file,
+            sections(settings),
+            sections({k: v for k, v in flags.items() if v is not None}),
+        ]
         given = merge(layers)
         run = validate(RunSettings, given["run"], "run.")
         if self.gpus and not self.ray:

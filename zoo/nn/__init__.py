@@ -4,7 +4,7 @@ from zoo.nn.bounds import Bounds
 from zoo.nn.descent import Descent
 from zoo.nn.features import Features
 from zoo.nn.inputs import Inputs, RunningMoments
-from zoo.nn.memory import require_memory
+from zoo.nn.memory import require_memory, training_bytes
 from zoo.nn.networks import Layers, Network, Target
 
 __all__ = [
@@ -17,4 +17,5 @@ __all__ = [
     "RunningMoments",
     "Target",
     "require_memory",
+    "training_bytes",
 ]

@@ -1,8 +1,8 @@
 """From observations of any supported space to the tensors that networks take."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from zoo.envs.spaces import channels_last, height_width, is_grid, leaves
+from zoo.envs.spaces import channels_last, height_width, is_convolved, leaves
 from zoo.errors import ZooError
 
 VECTOR = "vector"
@@ -48,31 +48,49 @@ class Inputs(nn.Module):
     """Sorts an observation into parts: one flat "vector", and "grid0" and so on for convolutions.
 
     `tensors` gives the parts as they are best stored, with pictures still as bytes. Calling the
-    module turns those into floats, with channels first. Discrete values become one-hot.
+    module turns those into floats, with channels first. Discrete values become one-hot, and
+    tables join the vector.
     """
 
     def __init__(self, space: Space[Any], normalize: bool = False, pictures: bool = False) -> None:
-        """It standardises the vector if `normalize`, and each pixel of the grids if `pictures`."""
+        """With `normalize` it standardises each entry of the vector and each channel of a grid.
+
+        With `pictures` it standardises each pixel of a grid instead.
+        """
         super().__init__()
         self.space = space
-        grids = [leaf.shape or () for leaf, _ in leaves(space) if is_grid(leaf)]
+        grids = [leaf.shape or () for leaf, _ in leaves(space) if is_convolved(leaf)]
         self._grids = {f"grid{index}": shape for index, shape in enumerate(grids)}
         self.shapes: dict[str, tuple[int, ...]] = {
             name: (math.prod(shape) // math.prod(height_width(shape)), *height_width(shape))
             for name, shape in self._grids.items()
         }
-        if width := sum(spaces.flatdim(leaf) for leaf, _ in leaves(space) if not is_grid(leaf)):
+        if width := sum(
+            spaces.flatdim(leaf) for leaf, _ in leaves(space) if not is_convolved(leaf)
+        ):
             self.shapes[VECTOR] = (width,)
         self.moments = RunningMoments(width) if normalize and width else None
         chosen = self._grids if pictures else ()
         self.pixels = nn.ModuleDict({name: RunningMoments(*self.shapes[name]) for name in chosen})
+        chosen = self._grids if normalize and not pictures else ()
+        self.channels = nn.ModuleDict({n: RunningMoments(self.shapes[n][0]) for n in chosen})
+
+    @property
+    def normalizes(self) -> bool:
+        return bool(self.moments or self.pixels or self.channels)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        """A network from format 1 learned on grids as they were, and has to keep getting those."""
+        if not any(key.startswith(f"{prefix}channels.") for key in state_dict):
+            self.channels.clear()
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def tensors(self, observations: Any, device: torch.device | str = "cpu") -> dict[str, Tensor]:
         """The parts of a batch of observations. They may share its memory."""
         parts: dict[str, NDArray[Any]] = {}
         columns = []
         for leaf, value in leaves(self.space, observations):
-            if is_grid(leaf):
+            if is_convolved(leaf):
                 stored = np.uint8 if leaf.dtype == np.uint8 else np.float32
                 parts[f"grid{len(parts)}"] = np.ascontiguousarray(value, stored)
             else:
@@ -86,12 +104,13 @@ class Inputs(nn.Module):
         if self.moments:
             rows = parts[VECTOR]
             self.moments.update(rows[:: len(rows) // SAMPLE + 1])
-        for name, moments in self._pixel_moments():
-            rows = parts[name]
-            moments.update(self._grid(name, rows[:: len(rows) // PICTURE_SAMPLE + 1]))
+        for name, moments in _items(self.pixels):
+            moments.update(self._sample(name, parts[name]))
+        for name, moments in _items(self.channels):
+            moments.update(self._sample(name, parts[name]).movedim(1, -1).flatten(0, 2))
 
-    def _pixel_moments(self) -> Any:
-        return self.pixels.items()
+    def _sample(self, name: str, rows: Tensor) -> Tensor:
+        return self._grid(name, rows[:: len(rows) // PICTURE_SAMPLE + 1])
 
     def _grid(self, name: str, stored: Tensor) -> Tensor:
         grid = stored.movedim(-1, -3) if channels_last(self._grids[name]) else stored
@@ -102,12 +121,18 @@ class Inputs(nn.Module):
 
     def forward(self, parts: Mapping[str, Tensor]) -> dict[str, Tensor]:
         ready = {name: self._grid(name, parts[name]) for name in self._grids}
-        for name, moments in self._pixel_moments():
+        for name, moments in _items(self.pixels):
             scale = (moments.variance + STILL_PIXEL).rsqrt_()
             ready[name] = torch.addcmul(_like(-moments.mean * scale), ready[name], _like(scale))
+        for name, moments in _items(self.channels):
+            ready[name] = moments(ready[name].movedim(1, -1)).movedim(-1, 1)
         if VECTOR in self.shapes:
             ready[VECTOR] = self.moments(parts[VECTOR]) if self.moments else parts[VECTOR]
         return ready
+
+
+def _items(modules: nn.ModuleDict) -> Iterable[tuple[str, RunningMoments]]:
+    return cast(Iterable[tuple[str, RunningMoments]], modules.items())
 
 
 def _like(grid: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Refuses what would not fit in memory, before it is allocated."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import psutil
@@ -13,6 +13,8 @@ from zoo.errors import ZooError
 from zoo.storage import archive
 
 RESERVE = 2e9  # bytes, for the system and the rest of the run
+# In float32: the weight, its gradient, two averages of Adam, and the best and last weights' copies.
+BYTES_PER_PARAMETER = 6 * 4
 # A file's network may be built several times over, as a target and as an opponent.
 COPIES, SPARE_PARAMETERS = 8, 2**22
 
@@ -29,6 +31,29 @@ def require_memory(needed: float, what: str, device: torch.device | str = "cpu")
             f"{what} takes {needed / 1e9:,.1f} GB, and {place} can spare {there / 1e9:,.1f} GB. "
             "Make it smaller."
         )
+
+
+def training_bytes(network: torch.nn.Module, forward: Callable[[], object], rows: int) -> int:
+    """Estimate the memory for training `network` on batches of `rows` rows.
+
+    `forward` passes one row through it. The output of every layer counts: autograd keeps about
+    half of those, and their gradients take the rest.
+    """
+    outputs = 0
+
+    def count(module: torch.nn.Module, inputs: object, output: object) -> None:
+        nonlocal outputs
+        outputs += output.nbytes if isinstance(output, torch.Tensor) else 0
+
+    with ExitStack() as hooks, torch.no_grad(), torch.random.fork_rng(devices=[]):
+        for module in network.modules():
+            hooks.callback(module.train, module.training)
+            if not any(module.children()):
+                hooks.enter_context(module.register_forward_hook(count))
+        network.eval()  # or batch normalisation would learn from this row
+        forward()
+    parameters = sum(each.numel() for each in network.parameters() if not is_lazy(each))
+    return rows * outputs + parameters * BYTES_PER_PARAMETER
 
 
 @contextmanager

@@ -25,7 +25,7 @@ class Layers(Settings):
     activation: Literal["relu", "tanh", "silu"] = "relu"
     """What follows each dense layer."""
     normalize_observations: bool = False
-    """Whether vector inputs are standardised by the statistics of all that it learned from."""
+    """Whether inputs are standardised by running statistics, and grids channel by channel."""
 
 
 class Network(nn.Module):

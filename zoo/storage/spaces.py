@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from zoo.envs.spaces import is_table, tables_as_grids
 from zoo.errors import ZooError
 from zoo.storage.archive import numeric_dtype
 
@@ -45,7 +46,8 @@ def _size(data: dict[str, Any]) -> float:
 def _described(space: Space[Any]) -> dict[str, Any]:
     match space:
         case spaces.Box():
-            return {"type": "Box", "low": space.low, "high": space.high}
+            box = {"type": "Box", "low": space.low, "high": space.high}
+            return box | {"table": True} if is_table(space) else box
         case spaces.Discrete():
             n, start, dtype = int(space.n), int(space.start), np.dtype(space.dtype).name
             return {"type": "Discrete", "n": n, "start": start, "dtype": dtype}
@@ -66,7 +68,8 @@ def _described(space: Space[Any]) -> dict[str, Any]:
 def _built(data: dict[str, Any]) -> Space[Any]:
     match data["type"]:
         case "Box":
-            return spaces.Box(data["low"], data["high"], data["low"].shape, data["low"].dtype)
+            box = spaces.Box(data["low"], data["high"], data["low"].shape, data["low"].dtype)
+            return box if data.get("table") else tables_as_grids(box)  # format 1 knew no tables
         case "Discrete":
             dtype = numeric_dtype(data["dtype"]).type
             return spaces.Discrete(data["n"], start=data["start"], dtype=dtype)

@@ -71,7 +71,9 @@ class About(BaseModel):
     agent: str
     env: str
     preset: str = "none"
-    weights: str = ""  # what the run started from
+    weights: str = ""  # what the run started from, as it was given
+    weights_file: str = ""
+    weights_sha256: str = ""
     data: list[str] = []  # where its datasets were
     data_sha256: str = ""
     command: str = ""

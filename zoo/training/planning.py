@@ -6,27 +6,34 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
+
+from gymnasium.spaces import flatdim
 
 from zoo.dataset import Dataset
 from zoo.envs.absent import is_absent
 from zoo.envs.capabilities import Snapshots
 from zoo.envs.recipe import Recipe
 from zoo.envs.snapshots import Env
-from zoo.envs.spaces import family, random_actions
+from zoo.envs.spaces import family, has_unscaled_grid, is_convolved, leaves, random_actions
 from zoo.errors import ZooError, one_line
 from zoo.games.joint import is_two_player
+from zoo.nn.memory import BYTES_PER_PARAMETER, require_memory
+from zoo.nn.networks import Layers
 from zoo.plugins.catalog import Preset, catalog
 from zoo.plugins.registry import Entry, registry
 from zoo.policies.loading import inherit
 from zoo.policies.weights import Weights, versions
 from zoo.protocols import Agent
-from zoo.settings.model import validate
+from zoo.settings.model import Settings, validate
 from zoo.settings.sections import SECTIONS, Sections, sections
 from zoo.storage.spaces import space_to_data
 from zoo.training.config import DEFAULT_POOL, NO_POOL, About, Config, RunSettings
 from zoo.training.machine import settle_hardware
+
+NORMALIZERS = "normalize_observations", "normalize_pictures"
 
 
 class Mismatch(ZooError):
@@ -57,8 +64,11 @@ def plan(
     layers = [_settings_of(tuned), inherited, given]
     with _blaming(tuned, given), recipe.updated(merge(layers)["env"]).make() as env:
         spaces = family(env.observation_space, env.action_space)
+        suited = sections({})
+        if issubclass(model, Layers) and has_unscaled_grid(env.observation_space):
+            suited["agent"]["normalize_observations"] = True
     preset = presets.preset(agent.name, recipe.name, spaces, preset_name)
-    merged = merge([_settings_of(preset), inherited, given])
+    merged = merge([suited, _settings_of(preset), inherited, given])
 
     with _blaming(preset, given):
         recipe = replace(recipe, settings=merged["env"]).resolved()
@@ -71,7 +81,10 @@ def plan(
                 _try_a_step(recipe.name, env, given["env"])
             elif run.evaluations:
                 raise ZooError("run.evaluations needs an env to play. Name one, or drop that.")
-        settings = validate(model, merged["agent"], "agent.")
+            settings = validate(model, merged["agent"], "agent.")
+            if isinstance(settings, Layers) and not start:
+                settings = _raw_if_needed(settings, given["agent"])
+            _require_room(settings, env)
     run = run.model_copy(update={"snapshots": run.snapshots or agent_class(agent).needs_snapshots})
     typed = Path(sys.argv[0]).stem == "zoo" or Path(sys.argv[0]).parent.name == "zoo"
     config = Config(
@@ -127,6 +140,30 @@ def _try_a_step(name: str, env: Env, given: Mapping[str, Any]) -> None:
         typed = ", ".join(f"env.{key}={value!r}" for key, value in given.items())
         fix = f"Check {typed}." if typed else "`zoo check` tells more about an env's faults."
         raise ZooError(f"{name} failed in its first step ({one_line(error)}). {fix}") from error
+
+
+def _raw_if_needed(settings: Layers, given: Mapping[str, Any]) -> Layers:
+    """Keep normalisation away from a network that reads the observations' own units."""
+    entry = registry().find("network", settings.network)
+    if not (entry and getattr(entry.load(), "needs_raw_observations", False)):
+        return settings
+    off = {key: False for key in NORMALIZERS if getattr(settings, key, False)}
+    if asked := [key for key in off if key in given]:
+        raise ZooError(
+            f"The network '{entry.name}' scales its inputs itself, and needs them as the env gives "
+            f"them. Drop the setting {asked[0]}, or add --set agent.network=auto."
+        )
+    return settings.model_copy(update=off)
+
+
+def _require_room(settings: Settings, env: Env) -> None:
+    """Refuse dense layers that cannot fit before they are built, which alone can take minutes."""
+    hidden = getattr(settings, "hidden", None)
+    if isinstance(hidden, list) and all(isinstance(width, int) for width in hidden):
+        flat = [leaf for leaf, _ in leaves(env.observation_space) if not is_convolved(leaf)]
+        widths = [sum(map(flatdim, flat)), *hidden]
+        weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
+        require_memory(weights * BYTES_PER_PARAMETER, "Training a network with this agent.hidden")
 
 
 def _settle_pool(run: RunSettings, recipe: Recipe, env: Env) -> RunSettings:

@@ -1,11 +1,12 @@
 """A run in memory: the agent, its env and its best weights so far, which a checkpoint holds."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
+from gymnasium import Space
 from gymnasium.vector import VectorEnv
 
 from zoo.dataset import Dataset
@@ -13,20 +14,24 @@ from zoo.envs.absent import StandIn
 from zoo.envs.capabilities import UNCHECKED_SNAPSHOTS, can_draw
 from zoo.envs.monitor import Monitor
 from zoo.envs.recipe import Recipe
+from zoo.envs.spaces import tables_as_grids
 from zoo.errors import ZooError
 from zoo.games.joint import is_two_player
 from zoo.games.versus import VectorVersus
 from zoo.plugins.registry import lookup, registry
-from zoo.policies.loading import check_fit, opponent, stored_opponent
+from zoo.policies.loading import opponent, stored_opponent
 from zoo.policies.weights import Weights
 from zoo.protocols import Agent, Setup
 from zoo.settings.model import validate
 from zoo.state import State
+from zoo.storage.spaces import space_to_data
 from zoo.training.config import NO_POOL, Config
 from zoo.training.curve import Curve
 from zoo.training.generators import Generators
 from zoo.training.selection import Selection, episode_limit
 from zoo.training.self_play import SelfPlay
+
+SpaceForNetwork = Callable[[Space[Any]], Space[Any]]
 
 log = logging.getLogger("zoo")
 
@@ -39,10 +44,12 @@ class Run:
         rival: Weights | None = None,
         data: Dataset | None = None,
         limit: AbstractContextManager[None] | None = None,
+        space: SpaceForNetwork | None = None,
     ) -> None:
         """Checkpoints hold `rival`, the network behind env.opponent, whose file may change.
 
-        The agent is built within `limit`.
+        The agent is built within `limit`. If it is to take on a stored network, `space` turns the
+        env's observation space into that network's.
         """
         self._rival, self._rival_name = rival or stored_opponent(recipe), str(recipe.opponent())
         if self._rival:
@@ -55,7 +62,8 @@ class Run:
         else:
             vector = recipe.make_vec(run.envs, run.workers, snapshots=run.snapshots)
         try:
-            self.env = Monitor(vector, self.generators.env_seed)
+            seen = (space or self._space_for_network)(vector.single_observation_space)
+            self.env = Monitor(vector, self.generators.env_seed, seen)
             with limit or nullcontext():
                 self.agent = self._build_agent()
             self.self_play = self._seat_pool(vector)
@@ -70,6 +78,11 @@ class Run:
             recipes = [recipe.updated({"opponent": o}) for o in self._fixed_opponents().values()]
         seed, game = self.generators.evaluation_seed, is_two_player(self.env)
         self.selection = Selection(run, seed, recipes, game, blind=self.kind.needs_data)
+
+    def _space_for_network(self, space: Space[Any]) -> Space[Any]:
+        """A network that is asked for by name, such as cnn, gets tables in their own shape."""
+        flat = str(self.config.agent.get("network", "auto")).casefold() in ("auto", "mlp")
+        return space if flat else tables_as_grids(space)
 
     def iterate(self, progress: float) -> Mapping[str, float]:
         figures = self.agent.iterate(progress) or {}
@@ -115,8 +128,6 @@ class Run:
                 f"These weights hold a '{weights.policy}' policy, and {self.config.about.agent} "
                 f"trains a '{policy.kind}' one. Continue them with {weights.agent}."
             )
-        with self.aside():
-            check_fit(weights.build(), self.recipe)
         for key, value in weights.config.items():
             if policy.config.get(key) != value:
                 raise ZooError(f"These weights need agent.{key}={value}. Drop that setting.")
@@ -169,6 +180,7 @@ class Run:
             "config": self.config.model_dump(),
             "agent": self.agent.state_dict(),
             "env": self.env.save(),
+            "observation_space": space_to_data(self.env.single_observation_space),
             "generators": self.generators.state_dict(),
             "self_play": self.self_play and self.self_play.state_dict(),
             "rival": self._rival and dict(self._rival),

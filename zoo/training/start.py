@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +12,26 @@ from pydantic import Field
 
 from zoo.dataset import DataLike, Dataset
 from zoo.envs.recipe import EnvLike, Recipe
+from zoo.envs.spaces import marked_like, tables_as_grids
 from zoo.errors import Hindrance, ZooError
 from zoo.nn.memory import no_larger_than
 from zoo.plugins.registry import registry
-from zoo.policies.loading import locate
+from zoo.policies.loading import check_fit
 from zoo.policies.weights import Weights
 from zoo.settings.model import Duration, Settings, validate
 from zoo.settings.sections import SECTIONS, sections
 from zoo.storage import archive, run_folder
 from zoo.storage.files import StrPath, slug, user_path
 from zoo.storage.seals import KEY_VARIABLE, key_file
+from zoo.storage.spaces import space_from_data
 from zoo.training.config import Config, RunSettings, as_read, read_config
 from zoo.training.data import data_for, data_to_resume, without_env
 from zoo.training.loop import Loop
 from zoo.training.machine import settle_hardware, torch_tuned
 from zoo.training.planning import agent_class, merge, plan
 from zoo.training.progress import Progress
-from zoo.training.run import Run
+from zoo.training.rerun import StartingWeights, recorded_data, recorded_preset
+from zoo.training.run import Run, SpaceForNetwork
 
 log = logging.getLogger("zoo")
 
@@ -67,24 +71,32 @@ def train(
         run_folder.require_unused(user_path(out))
     flags = _given(steps=steps, seed=seed, checkpoint_every=checkpoint_every, device=device)
     about, from_file = ({}, sections({})) if config is None else read_config(user_path(config))
-    dataset = data_for(entry, data or about.get("data"))
+    dataset = data_for(entry, data) if data else recorded_data(entry, about, config)
     recipe = recipe or without_env(entry, dataset)
+    origin = None if weights is None else StartingWeights.of(weights, recipe)
+    if (about.get("agent"), about.get("env")) == (entry.name, recipe.name):  # it is a rerun
+        origin = origin or StartingWeights.recorded(about, config, recipe)
+        preset = preset or recorded_preset(about)
     named = sections({"env": recipe.settings})  # what a name such as ALE/Pong-v5 stands for
     given = merge([from_file, named, sections(settings), sections({"run": flags})])
-    start = None if weights is None else Weights.read(locate(weights, recipe))
+    start = origin and Weights.read(origin.file)
     try:
         planned, recipe = plan(entry, recipe, preset, given, start, dataset)
     except ZooError as error:
         pairing = about.get("agent", entry.name), about.get("env", recipe.name)
         if pairing == (entry.name, recipe.name):
             raise
-        origin = f"{config} is from a run of {pairing[0]} on {pairing[1]}"
-        raise ZooError(f"{origin}, so keep only the tables that apply. {error}") from error
+        source = f"{config} is from a run of {pairing[0]} on {pairing[1]}"
+        raise ZooError(f"{source}, so keep only the tables that apply. {error}") from error
 
     with ExitStack() as stack:
-        run = _open(stack, planned, recipe, None, dataset)
+        space = None
         if start:
-            planned.about.weights = str(weights)
+            check_fit(start.build(), recipe)
+            space = partial(marked_like, space_from_data(start.observation_space))
+        run = _open(stack, planned, recipe, None, dataset, space=space)
+        if start and origin:
+            origin.record(planned.about)
             run.start_from(start)
         if dry_run:
             return planned.tables()
@@ -146,7 +158,10 @@ def resume(
         else:
             recipe = _recipe_to_resume(config, env)
         with archive.blaming(path):
-            opened = _open(stack, config, recipe, rival, dataset, no_larger_than(state))
+            space: SpaceForNetwork = tables_as_grids  # format 1 convolved them all
+            if "observation_space" in state:
+                space = partial(marked_like, space_from_data(state["observation_space"]))
+            opened = _open(stack, config, recipe, rival, dataset, no_larger_than(state), space)
             if opened.needs_seal and not (trust_snapshots or archive.has_own_seal(path)):
                 raise _untrusted(folder, recipe)
             try:
@@ -172,9 +187,10 @@ def _open(
     rival: Weights | None,
     data: Dataset | None,
     limit: AbstractContextManager[None] | None = None,
+    space: SpaceForNetwork | None = None,
 ) -> Run:
     stack.enter_context(torch_tuned(config.run.threads))
-    return stack.enter_context(closing(Run(config, recipe, rival, data, limit)))
+    return stack.enter_context(closing(Run(config, recipe, rival, data, limit, space)))
 
 
 def _watch(stack: ExitStack, run: Run) -> None:

@@ -1,0 +1,76 @@
+"""The score that a run ends with, its way of acting, and the limit on its episodes."""
+
+from pathlib import Path
+
+import gymnasium
+import pytest
+
+import habits
+import toys
+import zoo
+from zoo.storage.metrics_log import read_metrics
+from zoo.training.selection import episode_limit
+
+
+def rows(run, kind):
+    return [row for row in read_metrics(Path(run)) if row["kind"] == kind]
+
+
+def test_the_closing_score_is_not_that_of_the_luckiest_evaluation(command):
+    settings = {"run.eval_episodes": 2, "run.envs": 16, "agent.n_steps": 64}
+    result = zoo.train("a2c", "habits:Lottery", steps="40k", out="run", settings=settings)
+    score = result["score"]
+    low, high = score["metrics"]["return"]["ci95"]
+    assert score["episodes"] == 512  # a twentieth of 40,960 steps, at four steps each
+    assert -0.2 < low < 0 < high < 0.2
+
+    mean = score["metrics"]["return"]["mean"]
+    again = zoo.evaluate("habits:Lottery", "run", episodes=512, seed=2**32)
+    assert again["metrics"] == score["metrics"]
+    assert result["best"]["metrics"]["return"] == mean
+    assert command("info", "run", "--json")["best"]["metrics"]["return"] == mean
+
+
+def test_the_command_ends_with_an_interval_and_a_next_step_that_works(command):
+    said = command("train", "a2c", "habits:Lottery", "--steps", 256, "--out", "run")
+    assert "95% interval" in said
+    assert said.endswith("zoo eval habits:Lottery --weights run\n")
+    assert "zoo play CartPole-v1" in command("train", "a2c", "CartPole-v1", "--steps", 1)
+
+
+@pytest.mark.parametrize(
+    ("env", "asked", "recorded"),
+    [(habits.Alternate, None, False), (habits.Alternate, True, True), (habits.Walk, None, True)],
+)
+def test_the_weights_record_the_better_way_of_acting(env, asked, recorded):
+    zoo.train("ppo", env, steps=2048, out="run", settings={"run.deterministic": asked})
+    for name in ("best", "last"):
+        assert zoo.load(f"run/{name}.safetensors").deterministic is recorded
+    if not recorded:
+        assert zoo.evaluate(env, "run", episodes=400)["metrics"]["return"]["mean"] > 1.3
+
+
+@pytest.mark.parametrize(("longest", "limit"), [(0, 10_000), (5000, 10_000), (12_000, 40_000)])
+def test_the_limit_for_an_endless_env_leaves_room_for_twice_the_longest_episode(longest, limit):
+    assert episode_limit(longest) == limit
+
+
+def test_evaluations_last_as_long_as_the_episodes_of_training(command):
+    settings = {"run.envs": 1, "run.eval_episodes": 1, "run.evaluations": 2}
+    settings |= {"agent.n_steps": 1024, "agent.hidden": [], "run.deterministic": True}
+    result = zoo.train("a2c", "habits:Marathon", steps=11_000, out="run", settings=settings)
+    early, late = rows("run", "evaluation")
+    assert (early["cut"], early["metrics"]["return"]) == (1, 0)
+    assert (late["cut"], late["metrics"]["return"]) == (0, 7)
+    assert result["best"]["metrics"]["return"] == 7
+
+    words = "eval", "habits:Marathon", "--episodes", 1, "--weights"
+    assert command(*words, "run", "--json")["metrics"]["return"]["mean"] == 7
+    assert "cut 1 episode short" in command(*words, "random")
+
+
+def test_a_time_limit_wrapper_counts_as_the_envs_own_limit():
+    result = zoo.evaluate(
+        lambda: gymnasium.wrappers.TimeLimit(toys.Clock(), 10_001), "random", episodes=1
+    )
+    assert (result["metrics"]["steps"]["mean"], result["cut"]) == (10_001, 0)

@@ -1,0 +1,92 @@
+"""A run stops although its env is slow. Work that is waited for would take hours here."""
+
+import signal
+import time
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+import habits
+import zoo
+from runs import outcome
+from zoo.storage.metrics_log import read_metrics
+from zoo.training import loop
+
+SMALL = {"run.envs": 1, "agent.n_steps": 8, "run.eval_episodes": 1, "run.evaluations": 2}
+HOURS = 10_000
+
+
+@pytest.fixture(autouse=True)
+def _short_grace(monkeypatch):
+    monkeypatch.setattr(loop, "GRACE", 1.0)
+    monkeypatch.setattr(loop, "SLOW", 0.1)
+
+
+def test_a_long_rollout_ends_early_and_its_steps_are_kept(monkeypatch):
+    monkeypatch.setattr(loop, "GRACE", HOURS)
+    settings = SMALL | {"agent.n_steps": 65_536, "run.evaluations": 0}
+    env = partial(habits.Sleepy, 0.1)
+    first = zoo.train("ppo", env, time=0.3, out="run", settings=settings)
+    second = zoo.resume("run", time=0.3, env=env)
+    assert first["status"] == second["status"] == "out of time"
+    assert 0 < first["steps"] < second["steps"] < 65_536
+
+
+def test_a_step_that_hangs_is_abandoned_at_the_time_limit(caplog):
+    hanging, settings = partial(habits.Sleepy, HOURS, after=6), SMALL | {"run.evaluations": 0}
+    settings |= {"run.episodes_per_point": 1}
+    result = zoo.train("a2c", hanging, steps=64, time=0.1, out="run", settings=settings)
+    assert (result["status"], result["steps"], read_metrics(Path("run"))) == ("out of time", 0, [])
+    assert "stands at its checkpoint from step 0" in caplog.text
+    assert zoo.resume("run", env=habits.Walk)["steps"] == 64
+
+
+class Hangs(habits.Walk):
+    """It has snapshots, and while it is `armed` an evaluation gets Ctrl-C and hangs."""
+
+    armed = False
+
+    def step(self, action):
+        if self.armed and self.evaluated:
+            signal.raise_signal(signal.SIGINT)
+            time.sleep(HOURS)
+        return super().step(action)
+
+    def snapshot(self):
+        self.evaluated = False  # only the envs of training are ever saved
+        return self.place
+
+    def restore(self, snapshot):
+        self.place = snapshot
+        return self.observation()
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.evaluated = seed != 0  # planning tries a step with that seed
+        return super().reset(seed=seed)
+
+
+@pytest.mark.parametrize("evaluations", [1, 2], ids=["the last", "one halfway"])
+def test_an_abandoned_evaluation_is_made_up_for_on_resuming(monkeypatch, evaluations):
+    settings = SMALL | {"run.evaluations": evaluations}
+    zoo.train("a2c", Hangs, steps=32, out="whole", settings=settings)
+    with monkeypatch.context() as patch:
+        patch.setattr(Hangs, "armed", True)
+        with pytest.raises(KeyboardInterrupt) as stop:
+            zoo.train("a2c", Hangs, steps=32, out="broken", settings=settings)
+    result = stop.value.result
+    assert (result["status"], result["steps"]) == ("interrupted", 32 // evaluations)
+    assert zoo.resume("broken", env=Hangs)["status"] == "finished"
+    assert outcome("broken") == outcome("whole")
+
+
+@pytest.mark.parametrize("workers", [False, True])
+def test_ctrl_c_gets_through_an_env_that_hangs(process, workers):
+    settings = f"env.seconds={HOURS}", "env.after=20", "run.envs=1", f"run.workers={workers}"
+    given = [word for each in settings for word in ("--set", each)]
+    child = process("train", "a2c", "habits:Sleepy", "--out", "run", *given)
+    assert "Training a2c" in child.stderr.readline()
+    child.send_signal(signal.SIGINT)
+    out, _ = child.communicate()
+    assert (child.returncode, "zoo resume run" in out) == (130, True)
