@@ -62,7 +62,8 @@ def build_env(
         env = wrappers.TimeLimit(env, wrapping.time_limit) if wrapping.time_limit else env
     else:
         env = checked(name, Joint(name, env, wrapping.time_limit))
-        env = Versus(env, seat(env.observation_space[0], env.action_space[0])) if seat else env
+        pairs: Any = env.observation_space, env.action_space
+        env = Versus(env, seat(pairs[0][0], pairs[1][0])) if seat else env
     if wrapping.frame_stack > 1:
         has_grids = any(is_grid(leaf) for leaf, _ in leaves(env.observation_space))
         env = wrappers.FrameStackObservation(env, wrapping.frame_stack, padding_type="zero")

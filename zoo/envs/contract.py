@@ -131,7 +131,7 @@ def _dict_converter(space: spaces.Dict, what: str) -> Converter:
     return convert
 
 
-def _tuple_converter(space: spaces.Tuple, what: str) -> Converter:
+def _tuple_converter(space: spaces.Tuple[Any], what: str) -> Converter:
     parts = [converter(part, f"{what}[{index}]") for index, part in enumerate(space.spaces)]
 
     def convert(value: Any) -> Any:

@@ -24,7 +24,7 @@ Episodes = NDArray[np.float64]
 
 def metric_values(column: Any, envs: Any, name: str) -> Any:
     """Return one metric of these envs as numbers, from its column in their last infos."""
-    values = [column] if isinstance(column, dict) else column[envs]
+    values: Any = [column] if isinstance(column, dict) else column[envs]
     is_numeric = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
     if is_numeric and np.ndim(values) == 1 and np.isfinite(values).all():
         return values

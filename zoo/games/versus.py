@@ -73,7 +73,7 @@ class Versus(gymnasium.Env[Any, Any]):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         reply = self._opponent.act(stack(self.observation_space, [self._theirs]), self.np_random)
         (observation, self._theirs), *rest = self._joint.step((action, reply[0]))
-        return observation, *rest  # type: ignore[return-value]
+        return observation, *rest
 
     def render(self) -> Any:
         return self._joint.render()

@@ -173,7 +173,8 @@ class Run:
     @cached_property
     def can_draw(self) -> bool:
         with self.aside(), self.recipe.make() as env:
-            return can_draw(env.metadata)
+            metadata = env.metadata
+        return can_draw(metadata)
 
     def state_dict(self) -> State:
         return {

@@ -79,7 +79,7 @@ def train(
         preset = preset or recorded_preset(about)
     named = sections({"env": recipe.settings})  # what a name such as ALE/Pong-v5 stands for
     given = merge([from_file, named, sections(settings), sections({"run": flags})])
-    start = origin and Weights.read(origin.file)
+    start = Weights.read(origin.file) if origin else None
     try:
         planned, recipe = plan(entry, recipe, preset, given, start, dataset)
     except ZooError as error:
