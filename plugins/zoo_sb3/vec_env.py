@@ -1,6 +1,7 @@
 """A Gymnasium vector env as an SB3 `VecEnv`, with no Python step for each env."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from time import perf_counter
 from typing import Any
 
@@ -23,7 +24,11 @@ def make_vec_env(
     seed: int | None = None,
     **settings: Any,
 ) -> VecEnv:
-    """What `zoo.make_vec` gives, for SB3. It reports episodes as SB3's `Monitor` does."""
+    """What `zoo.make_vec` gives, for SB3. It reports episodes as SB3's `Monitor` does.
+
+    As from SB3's `make_atari_env`, `episode` holds the raw score of a whole game, and a lost life
+    is a done that has no `episode`.
+    """
     vec_env = VectorAsVecEnv(zoo.make_vec(env, n_envs, **settings))
     vec_env.seed(seed)
     return vec_env
@@ -62,6 +67,9 @@ class VectorAsVecEnv(VecEnv):
         last_observations, last_info = info.pop("final_obs", ()), info.pop("final_info", {})
         infos = _deal(info, [{"TimeLimit.truncated": False} for _ in range(self.num_envs)])
         if indices := np.flatnonzero(ended).tolist():
+            if "raw_return" in last_info:  # the score, where rewards are clipped or shaped
+                given = ended & last_info.get("_raw_return", True)
+                self._returns[given] = np.ravel(last_info["raw_return"])[given]
             # SB3 wants the ended episode's info in `infos`, and the new one's set aside.
             for index in indices:
                 del infos[index]["TimeLimit.truncated"]
@@ -77,6 +85,11 @@ class VectorAsVecEnv(VecEnv):
                 }
             _deal({key: item for key, item in last_info.items() if key != "episode"}, infos)
             self._returns[ended] = self._lengths[ended] = 0
+        if "life_lost" in info:
+            lost = np.asarray(info["life_lost"], bool) & ~ended
+            for index in np.flatnonzero(lost).tolist():
+                infos[index]["terminal_observation"] = deepcopy(_row(observations, index))
+            ended = ended | lost
         return observations, np.asarray(rewards, np.float32), ended, infos
 
     def close(self) -> None:
@@ -122,6 +135,14 @@ class VectorAsVecEnv(VecEnv):
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         """`evaluate_policy` asks for a `Monitor`, whose job this class does."""
         return [wrapper_class is Monitor for _ in self._get_indices(indices)]
+
+
+def _row(batch: Any, index: int) -> Any:
+    if isinstance(batch, Mapping):
+        return {key: _row(part, index) for key, part in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(_row(part, index) for part in batch)
+    return batch[index]
 
 
 def _deal(info: Mapping[str, Any], infos: list[Info]) -> list[Info]:

@@ -43,6 +43,25 @@ def test_the_vec_env_steps_as_sb3s_own_does(name, settings):
     assert endings == {True, False}
 
 
+@pytest.mark.parametrize("snapshots", [False, True])
+def test_atari_gives_raw_scores_of_whole_games_and_a_done_for_each_life(snapshots):
+    env = make_vec_env("atari/mspacman", seed=0, snapshots=snapshots, noops=0)
+    unclipped = zoo.make_vec("atari/mspacman", 1, snapshots=snapshots, noops=0, clip_rewards=False)
+    env.reset(), unclipped.reset(seed=0)
+    rewards, score, ends = [], 0, []
+    while not (ends and "episode" in ends[-1]):
+        observations, (reward,), (done,), (info,) = env.step(np.array([3]))
+        rewards.append(reward)
+        score += unclipped.step(np.array([3]))[1][0]
+        if done:
+            ends.append(info)
+            assert not info["TimeLimit.truncated"]
+            assert info["terminal_observation"].shape == observations[0].shape
+    assert ["episode" in info for info in ends] == [False, False, True]
+    assert (ends[-1]["episode"]["r"], ends[-1]["episode"]["l"]) == (score, len(rewards))
+    assert score == 10 * sum(rewards) > 0  # a dot is worth 10
+
+
 def test_sb3_trains_on_it_through_its_wrappers():
     env = VecNormalize(make_vec_env("snake", 8, seed=0))
     model = A2C("MlpPolicy", env).learn(800)
