@@ -17,7 +17,7 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.dqn.policies import DQNPolicy
 
 import zoo
-from zoo_sb3.spaces import channels_first, channels_first_space, parts, suits_cnn
+from zoo_sb3.spaces import by_key, channels_first, channels_first_space, parts, suits_cnn
 
 ACTIVATIONS = {"relu": torch.nn.ReLU, "tanh": torch.nn.Tanh, "silu": torch.nn.SiLU}
 
@@ -48,7 +48,7 @@ class Acting(zoo.Policy):
             torch.manual_seed(self.rng.integers(2**63))  # SB3 samples with the global generator
             actor: Any = getattr(self.network, "actor", self.network)
             if getattr(actor, "use_sde", False):
-                actor.reset_noise(len(next(iter(_by_key(shown).values()))))
+                actor.reset_noise(len(next(iter(by_key(shown).values()))))
             return self.network.predict(shown, deterministic=False)[0]
 
     @torch.no_grad()
@@ -71,10 +71,6 @@ class Acting(zoo.Policy):
 
     def _shown(self, observations: Any) -> Any:
         return self.normalize(channels_first(self.observation_space, observations))
-
-
-def _by_key(observations: Any) -> dict[str, Any]:
-    return dict(observations) if isinstance(observations, Mapping) else {"": observations}
 
 
 def moments_state(moments: RunningMeanStd) -> dict[str, Any]:
@@ -118,7 +114,7 @@ class Stored(Acting):
 
     def _standardised(self, observations: Any) -> Any:
         """What `VecNormalize` does at its defaults."""
-        shown = _by_key(observations)
+        shown = by_key(observations)
         for key, moments in self.moments.items():
             scores = (shown[key] - moments.mean) / np.sqrt(moments.var + 1e-8)
             shown[key] = scores.clip(-10, 10).astype(np.float32)

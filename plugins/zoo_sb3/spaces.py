@@ -1,5 +1,6 @@
 """Which spaces SB3 can learn on, and pictures in the channel order that it wants."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,16 @@ SMALLEST_PICTURE = 36  # the least that the kernels of SB3's NatureCNN fit
 def parts(space: Space[Any]) -> dict[str, Space[Any]]:
     """A Dict's spaces, or any other space under the key ""."""
     return dict(space.spaces) if isinstance(space, spaces.Dict) else {"": space}
+
+
+def by_key(observations: Any) -> dict[str, Any]:
+    """A Dict observation's arrays, or any other observation under the key ""."""
+    return dict(observations) if isinstance(observations, Mapping) else {"": observations}
+
+
+def from_keys(arrays: dict[str, Any]) -> Any:
+    """The inverse of `by_key`."""
+    return arrays[""] if set(arrays) == {""} else arrays
 
 
 def _channels_last(space: Space[Any]) -> bool:
@@ -31,24 +42,6 @@ def channels_first_space(space: Space[Any]) -> Space[Any]:
         return spaces.Dict([(key, channels_first_space(part)) for key, part in space.items()])
     if isinstance(space, spaces.Box) and _channels_last(space):
         return spaces.Box(0, 255, channels_first(space, space.low).shape, np.uint8)
-    return space
-
-
-def _is_picture_stack(space: Space[Any]) -> bool:
-    return isinstance(space, spaces.Box) and len(space.shape) == 4 and space.dtype == np.uint8
-
-
-def merged(space: Space[Any], value: Any) -> Any:
-    """A stack of pictures, or a batch, as `VecFrameStack` has it: one with all their channels."""
-    if not _is_picture_stack(space):
-        return value
-    frames = np.moveaxis(value, -1, -3) if np.argmin(value.shape[-3:]) else value
-    return frames.reshape(*frames.shape[:-4], -1, *frames.shape[-2:])
-
-
-def merged_space(space: Space[Any]) -> Space[Any]:
-    if isinstance(space, spaces.Box) and _is_picture_stack(space):
-        return spaces.Box(0, 255, merged(space, space.low).shape, np.uint8)
     return space
 
 

@@ -1,18 +1,26 @@
 import base64
 import json
 import pickle
+import sys
 import zipfile
 from pathlib import Path
 
+import gym
 import numpy as np
 import pytest
+import sb3_contrib
 import stable_baselines3 as sb3
+from gymnasium import spaces
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import toys
 import zoo
 from zoo.policies.loading import Foreign, pair
+from zoo_sb3.pickles import as_space, read_records
+
+OLD = Path(__file__).parents[1] / "fixtures/sb3-1.5"
 
 
 def observations_of(name):
@@ -47,6 +55,11 @@ def model_zip():
         (sb3.DDPG, "Pendulum-v1", {}),
         (sb3.TD3, "Pendulum-v1", {}),
         (sb3.SAC, "Pendulum-v1", {"use_sde": True}),
+        (sb3_contrib.ARS, "CartPole-v1", {"zero_policy": False}),
+        (sb3_contrib.CrossQ, "Pendulum-v1", {"policy_kwargs": {"net_arch": [8]}}),
+        (sb3_contrib.QRDQN, "CartPole-v1", {}),
+        (sb3_contrib.TQC, "Pendulum-v1", {}),
+        (sb3_contrib.TRPO, "CartPole-v1", {}),
     ],
 )
 def test_a_model_acts_as_it_does_in_sb3(algorithm, env, arguments):
@@ -62,21 +75,71 @@ def test_a_model_acts_as_it_does_in_sb3(algorithm, env, arguments):
     np.testing.assert_array_equal(*samples)
 
 
-def test_its_statistics_apply_and_are_missed_when_left_out(command, caplog):
-    env = VecNormalize(make_vec_env("Pendulum-v1", 2, seed=0))
-    model = sb3.A2C("MlpPolicy", env, seed=0).learn(200)
-    model.save("model.zip")
-    env.save("stats.pkl")
-    policy = zoo.load("model.zip", "Pendulum-v1", trust_pickle=True, vec_normalize="stats.pkl")
-    observations = observations_of("Pendulum-v1")
-    expected = model.predict(env.normalize_obs(observations), deterministic=True)[0]
-    np.testing.assert_array_equal(policy.predict(observations)[0], expected)
-    assert not caplog.text
+@pytest.mark.parametrize(
+    ("name", "env"),
+    [
+        ("ppo", "Pendulum-v1"),
+        ("ppo-shared", "Pendulum-v1"),
+        ("dqn", "CartPole-v1"),
+        ("tqc", "Pendulum-v1"),
+        ("ars", "Pendulum-v1"),
+    ],
+)
+def test_a_model_of_sb3_1_acts_as_it_did_there_and_needs_no_gym(name, env, monkeypatch):
+    for module in ["gym", "shimmy", *(each for each in sys.modules if each.startswith("gym."))]:
+        monkeypatch.setitem(sys.modules, module, None)
+    recorded = np.load(OLD / f"{name}.npz")
+    policy = zoo.load(OLD / f"{name}.zip", env, trust_pickle=True)
+    actions = policy.predict(recorded["observations"])[0]
+    np.testing.assert_allclose(actions, recorded["actions"], atol=1e-5)
 
-    words = "eval", "Pendulum-v1", "--weights", "model.zip", "--trust-pickle", "--episodes", 2
-    plain, normalised = (command(*words, *x, "--json") for x in ([], ["--vec-normalize=stats.pkl"]))
-    assert plain["metrics"]["return"] != normalised["metrics"]["return"]
-    assert "may play badly without --vec-normalize" in caplog.text
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda spaces: spaces.Discrete(3),
+        lambda spaces: spaces.MultiBinary(3),
+        lambda spaces: spaces.MultiDiscrete([2, 3]),
+        lambda spaces: spaces.Box(0, 255, (2, 3), np.uint8),
+        lambda spaces: spaces.Dict([("z", spaces.Discrete(2)), ("a", spaces.Box(-1, 2, (2,)))]),
+    ],
+)
+def test_each_space_of_gym_becomes_that_of_gymnasium(make):
+    converted, expected = as_space(read_records(pickle.dumps(make(gym.spaces)))), make(spaces)
+    assert (converted, str(converted)) == (expected, str(expected))
+
+
+def test_a_cnn_from_before_sb3_1_7_shares_its_one_feature_extractor():
+    env = toys.cue("channels first")
+    model = sb3.A2C("CnnPolicy", env(), policy_kwargs={"ortho_init": False})
+    parameters = model.policy.state_dict()
+    old = {key: v for key, v in parameters.items() if "_features_extractor" not in key}
+    assert len(old) < len(parameters)
+    model.get_parameters = lambda: {"policy": old}
+    model.save("model.zip", exclude=["get_parameters"])
+    images = np.stack(env().observations)
+    expected = model.policy.get_distribution(model.policy.obs_to_tensor(images)[0])
+    shown = zoo.load("model.zip", env, trust_pickle=True).probabilities(images)
+    np.testing.assert_allclose(shown, expected.distribution.probs.detach(), atol=1e-6)
+
+
+def test_a_model_that_needs_action_masks_or_memory_is_refused(command):
+    class Custom(MaskableActorCriticPolicy):
+        pass
+
+    sb3_contrib.MaskablePPO("MlpPolicy", "CartPole-v1").save("masked.zip")
+    sb3_contrib.MaskablePPO(Custom, "CartPole-v1").save("custom.zip")
+    sb3_contrib.RecurrentPPO("MlpLstmPolicy", "CartPole-v1").save("lstm.zip")
+    for name, cause in {"masked": "masks", "custom": "masks", "lstm": "recurrent"}.items():
+        words = "eval", "CartPole-v1", f"--weights={name}.zip", "--trust-pickle"
+        assert cause in command(*words, code=2)
+
+
+def test_a_missing_package_is_named(monkeypatch):
+    for module in [each for each in sys.modules if each.startswith("sb3_contrib")]:
+        monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(zoo.ZooError, match="needs sb3-contrib"):
+        zoo.load(OLD / "tqc.zip", trust_pickle=True)
 
 
 def test_a_model_of_turned_pictures_plays_on_the_plain_env():

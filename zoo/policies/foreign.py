@@ -22,8 +22,24 @@ class Foreign:
     vec_normalize: StrPath | None = None
 
     def open(self, path: Path, recipe: Recipe | None) -> Policy | None:
-        if not (importer := registry().find("importer", path.suffix)):
+        """Return the policy in `path`, or None if no importer takes its suffix.
+
+        The policy's `env_settings` are those that the file calls for and `recipe` leaves open, such
+        as a frame stack. It fits the env that has them.
+        """
+        if not registry().find("importer", path.suffix):
             return None
+        policy = self._import(path, recipe)
+        if recipe is None:
+            return policy
+        missing = {key: v for key, v in policy.env_settings.items() if key not in recipe.settings}
+        if missing:
+            policy = self._import(path, recipe.updated(missing))
+        vars(policy)["env_settings"] = missing
+        return policy
+
+    def _import(self, path: Path, recipe: Recipe | None) -> Policy:
+        importer = registry().get("importer", path.suffix)
         statistics = None if self.vec_normalize is None else user_path(self.vec_normalize)
         with recipe.make() if recipe else nullcontext() as env:
             policy: Policy = importer.load()(path, env, self.trust_pickle, statistics)

@@ -63,7 +63,7 @@ def _find(
     elif wanted and (script := _scripts(wanted).get(_name(weights))):
         policy, own = _scripted(script, _name(weights), wanted)
     elif imported := foreign.open(path := locate(weights, asked), wanted):
-        return imported, wanted
+        return imported, wanted and wanted.updated(imported.env_settings)
     else:
         stored = Weights.read(path)
         policy, own = stored.build(), stored.recipe()

@@ -1,0 +1,83 @@
+"""Takes an env's observations apart into the frames that zoo stacked them from."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import gymnasium
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.wrappers import FrameStackObservation
+from numpy.typing import NDArray
+
+from zoo_sb3.saved_model import Arrays
+from zoo_sb3.spaces import by_key, parts
+
+
+@dataclass(frozen=True)
+class Frames:
+    """An observation is `count` frames of `space`, with `padding` before an episode's first."""
+
+    space: Space[Any]
+    count: int = 1
+    padding: Arrays | None = None
+    starts_blank: bool = False  # whether a real first frame looks like padding, as a counter's does
+
+    @classmethod
+    def stacked_by(cls, env: gymnasium.Env[Any, Any]) -> Self | None:
+        """Return the frames of an env that stacks Boxes, which are all that SB3 can stack."""
+        whole, layer = env.observation_space, env
+        while isinstance(layer, gymnasium.Wrapper):
+            if isinstance(layer, FrameStackObservation):
+                frame, stacked = layer.env.observation_space, layer.observation_space
+                if not all(isinstance(part, spaces.Box) for part in parts(frame).values()):
+                    return None
+                if whole not in (stacked, spaces.flatten_space(stacked)):
+                    return None
+                if isinstance(frame, spaces.Dict):  # stacking may sort the keys
+                    frame = spaces.Dict([(key, frame[key]) for key in parts(stacked)])
+                if layer.padding_type != "zero":
+                    return cls(frame, layer.stack_size)
+                padding = by_key(layer.padding_value)
+                return cls(frame, layer.stack_size, padding, _starts_with(layer.env, padding))
+            layer = layer.env
+        if "frame_stack" in env.metadata and isinstance(whole, spaces.Box):  # as Atari does
+            low, high = whole.low[0], whole.high[0]
+            if whole.dtype == np.uint8 and low.ndim == 2:  # SB3's grey images have one channel
+                low, high = low[..., None], high[..., None]
+            frame = spaces.Box(low, high, dtype=low.dtype.type)
+            return cls(frame, whole.shape[0], {"": np.zeros_like(low)})
+        return None
+
+    def split(self, observations: Any) -> Arrays:
+        """Return each part of a batch in the shape (batch, count, *frame)."""
+        frames = parts(self.space)
+        arrays = by_key(observations)
+        if arrays.keys() != frames.keys():  # a Dict that was flattened, one key after another
+            sizes = [self.count * spaces.flatdim(part) for part in frames.values()]
+            columns = np.split(observations, np.cumsum(sizes)[:-1], axis=1)
+            arrays = {
+                key: column.astype(part.dtype)
+                for (key, part), column in zip(frames.items(), columns, strict=True)
+            }
+        return {
+            key: np.reshape(arrays[key], (-1, self.count, *(part.shape or ())))
+            for key, part in frames.items()
+        }
+
+    def is_padding(self, frames: Arrays) -> NDArray[np.bool_]:
+        """Return which of the frames from `split` precede their episode, as (batch, count)."""
+        shape = next(iter(frames.values())).shape[:2]
+        if self.padding is None:
+            return np.zeros(shape, bool)
+        blank = np.ones(shape, bool)
+        for key, padding in self.padding.items():
+            blank &= (frames[key] == padding).reshape(*shape, -1).all(axis=2)
+        leading = np.logical_and.accumulate(blank, axis=1).sum(axis=1)
+        if self.starts_blank:
+            leading -= 1
+        return np.asarray(np.arange(self.count) < np.minimum(leading, self.count - 1)[:, None])
+
+
+def _starts_with(env: gymnasium.Env[Any, Any], frame: Arrays) -> bool:
+    starts = (by_key(env.reset(seed=seed)[0]) for seed in range(8))
+    return all(np.array_equal(start[key], frame[key]) for start in starts for key in frame)

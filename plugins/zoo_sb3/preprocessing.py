@@ -1,0 +1,187 @@
+"""Does to an env's frames what VecTransposeImage, VecFrameStack and VecNormalize did in training.
+
+A model.zip does not record those wrappers. Their order follows from the shapes of the env's frames,
+of the network's input and of the statistics.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import product
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.vec_env import VecNormalize
+
+from zoo_sb3.frames import Frames
+from zoo_sb3.normalizer import observation_moments
+from zoo_sb3.saved_model import Arrays
+from zoo_sb3.spaces import by_key, from_keys, parts
+
+UNBOUNDED = 1e30  # Gym wrote the largest float32 where Gymnasium has infinity
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the frames of one part of an observation make up the network's input."""
+
+    transposed: bool = False  # whether an image's channels move to the front
+    axis: int = -1  # of a frame, after that, along which frames are concatenated
+
+    def transpose(self, array: NDArray[Any]) -> NDArray[Any]:
+        return np.moveaxis(array, -1, -3) if self.transposed else array
+
+    def transpose_back(self, array: NDArray[Any]) -> NDArray[Any]:
+        return np.moveaxis(array, -3, -1) if self.transposed else array
+
+    def join(self, frames: NDArray[Any]) -> NDArray[Any]:
+        """From (batch, count, *frame) to a batch of stacks."""
+        if frames.shape[1] == 1:
+            return frames[:, 0]
+        return np.concatenate(list(frames.swapaxes(0, 1)), axis=1 if self.axis == 0 else -1)
+
+
+def _layout(frame: Space[Any], count: int, wanted: Space[Any]) -> Layout | None:
+    if not (isinstance(frame, spaces.Box) and isinstance(wanted, spaces.Box)):
+        return Layout() if count == 1 and _alike(frame, wanted) else None
+    is_bytes = frame.dtype == np.uint8
+    if is_bytes != (wanted.dtype == np.uint8) and not _is_normalized_image(frame, wanted):
+        return None
+    if count > 1 and not frame.shape:
+        return None
+    frames = np.zeros((1, count, *frame.shape), bool)
+    transpositions = (False, True) if is_image_space(frame) else (False,)
+    for transposed, axis in product(transpositions, (-1, 0)):
+        layout = Layout(transposed, axis)
+        if layout.join(layout.transpose(frames)).shape[1:] == wanted.shape:
+            return layout
+    return None
+
+
+def _alike(first: Space[Any], second: Space[Any]) -> bool:
+    return first == second or str(first) == str(second)
+
+
+def _is_normalized_image(frame: Space[Any], wanted: Space[Any]) -> bool:
+    """VecNormalize gives images a space of floats, from -clip_obs to clip_obs."""
+    if not (is_image_space(frame) and isinstance(wanted, spaces.Box)):
+        return False
+    return wanted.dtype == np.float32 and bool(np.all(wanted.low == -wanted.high))
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Call it with a batch of the env's observations to get the network's input."""
+
+    frames: Frames
+    network_space: Space[Any]
+    layouts: dict[str, Layout]
+    normalizer: VecNormalize | None = None
+    normalizes_frames: bool = False  # True if VecNormalize came before VecFrameStack
+    normalizes_transposed: bool = True  # False if it came before VecTransposeImage
+
+    @classmethod
+    def between(cls, frames: Frames, network_space: Space[Any]) -> Self | None:
+        """Return None if SB3's wrappers cannot make the network's input of these frames."""
+        given, wanted = parts(frames.space), parts(network_space)
+        if given.keys() != wanted.keys():
+            return None
+        layouts = {
+            key: layout
+            for key in wanted
+            if (layout := _layout(given[key], frames.count, wanted[key]))
+        }
+        return cls(frames, network_space, layouts) if len(layouts) == len(wanted) else None
+
+    def with_normalizer(self, normalizer: VecNormalize) -> Self | None:
+        """Return None if the statistics fit the observations at no stage."""
+        shapes = {key: each.mean.shape for key, each in observation_moments(normalizer).items()}
+        if not shapes:
+            return self
+        if not shapes.keys() <= self.layouts.keys():
+            return None
+        for per_frame, transposed in product((False, True), (True, False)):
+            if all(self._shape(key, per_frame, transposed) == shapes[key] for key in shapes):
+                return replace(
+                    self,
+                    normalizer=normalizer,
+                    normalizes_frames=per_frame,
+                    normalizes_transposed=transposed,
+                )
+        return None
+
+    def _shape(self, key: str, per_frame: bool, transposed: bool) -> tuple[int, ...]:
+        layout = self.layouts[key]
+        if per_frame:
+            array = layout.transpose(np.zeros(parts(self.frames.space)[key].shape or (), bool))
+        else:
+            array = np.zeros(parts(self.network_space)[key].shape or (), bool)
+        return array.shape if transposed else layout.transpose_back(array).shape
+
+    def has_normalized_images(self) -> bool:
+        given, wanted = parts(self.frames.space), parts(self.network_space)
+        return any(_is_normalized_image(given[key], wanted[key]) for key in wanted)
+
+    def has_stack_bounds(self) -> bool:
+        """Return True if the network's bounds are those that VecFrameStack gives these frames."""
+        for key, layout in self.layouts.items():
+            frame, wanted = parts(self.frames.space)[key], parts(self.network_space)[key]
+            if not (isinstance(frame, spaces.Box) and isinstance(wanted, spaces.Box)):
+                return False
+            if _is_normalized_image(frame, wanted):
+                continue
+            for bound, saved in ((frame.low, wanted.low), (frame.high, wanted.high)):
+                repeated = np.repeat(layout.transpose(bound), self.frames.count, layout.axis)
+                both = np.array([repeated, saved], float).clip(-UNBOUNDED, UNBOUNDED)
+                if not np.allclose(both[0], both[1]):
+                    return False
+        return True
+
+    def __call__(self, observations: Any) -> Any:
+        frames = self.frames.split(observations)
+        is_padding = self.frames.is_padding(frames)
+        frames = {key: layout.transpose(frames[key]) for key, layout in self.layouts.items()}
+        if self.normalizes_frames:
+            # VecFrameStack keeps frames in the type of its space, even where that rounds them.
+            wanted = parts(self.network_space)
+            frames = {k: v.astype(wanted[k].dtype) for k, v in self._normalize(frames).items()}
+        if is_padding.any():  # SB3 pads with zeros, whatever the bounds and the statistics are
+            frames = {key: array.copy() for key, array in frames.items()}
+            for array in frames.values():
+                array[is_padding] = 0
+        stacks = {key: layout.join(frames[key]) for key, layout in self.layouts.items()}
+        return from_keys(stacks if self.normalizes_frames else self._normalize(stacks))
+
+    def _normalize(self, arrays: Arrays) -> Arrays:
+        if self.normalizer is None:
+            return arrays
+        if self.normalizes_transposed:
+            return by_key(self.normalizer.normalize_obs(from_keys(arrays)))
+        arrays = {key: layout.transpose_back(arrays[key]) for key, layout in self.layouts.items()}
+        arrays = by_key(self.normalizer.normalize_obs(from_keys(arrays)))
+        return {key: layout.transpose(arrays[key]) for key, layout in self.layouts.items()}
+
+
+def preprocessing_for(
+    observation_space: Space[Any], stacked: Frames | None, network_space: Space[Any]
+) -> Preprocessing | None:
+    """Return the way from an env's observations to the network's input, if there is one."""
+    whole = Preprocessing.between(Frames(observation_space), network_space)
+    restacked = stacked and Preprocessing.between(stacked, network_space)
+    if whole and restacked and observation_space == network_space:
+        # The model may have been trained on this very stack, with its own padding.
+        return restacked if restacked.has_stack_bounds() else whole
+    return restacked or whole
+
+
+def frame_count(frame: Space[Any], network_space: Space[Any]) -> int | None:
+    """Return how many such frames VecFrameStack gave the network, if its space shows that."""
+    frame_size, stack_size = (
+        sum(prod(part.shape or ()) for part in parts(space).values())
+        for space in (frame, network_space)
+    )
+    count = stack_size // max(frame_size, 1)
+    stacking = Preprocessing.between(Frames(frame, count), network_space) if count else None
+    return count if stacking and stacking.has_stack_bounds() else None

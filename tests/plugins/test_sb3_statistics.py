@@ -1,0 +1,158 @@
+"""A model.zip plays with its own VecNormalize statistics, or not at all."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import stable_baselines3 as sb3
+from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
+from stable_baselines3.common.callbacks import CheckpointCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.envs import BitFlippingEnv
+from stable_baselines3.common.vec_env import VecNormalize
+
+import zoo
+
+OBSERVATIONS = np.random.default_rng(0).uniform(-1, 1, (16, 3)).astype(np.float32)
+ARGUMENTS = {sb3.A2C: {}, sb3.SAC: {"buffer_size": 100}}
+both_families = pytest.mark.parametrize("algorithm", ARGUMENTS)
+
+
+class Halving(VecNormalize):
+    def normalize_obs(self, observations):
+        return super().normalize_obs(observations) / 2
+
+
+def train(
+    algorithm, model, statistics=None, seed=0, callback=None, wrapper=VecNormalize, **options
+):
+    env = make_vec_env("Pendulum-v1", 2, seed=seed)
+    if statistics:
+        env = wrapper(env, **options)
+    small = {"policy_kwargs": {"net_arch": [8]}, **ARGUMENTS[algorithm]}
+    algorithm("MlpPolicy", env, seed=seed, **small).learn(60, callback).save(model)
+    if statistics:
+        Path(statistics).parent.mkdir(exist_ok=True)
+        env.save(statistics)
+
+
+def load(model, **options):
+    return zoo.load(model, "Pendulum-v1", trust_pickle=True, **options)
+
+
+def assert_plays_with(algorithm, model, statistics, **options):
+    shown = OBSERVATIONS
+    if statistics:
+        shown = VecNormalize.load(statistics, make_vec_env("Pendulum-v1")).normalize_obs(shown)
+    expected = algorithm.load(model).predict(shown, deterministic=True)[0]
+    np.testing.assert_array_equal(load(model, **options).predict(OBSERVATIONS)[0], expected)
+
+
+@both_families
+@pytest.mark.parametrize("file", ["vecnormalize.pkl", "stats.pkl", "model/vecnormalize.pkl"])
+def test_statistics_are_found_beside_the_model_or_one_folder_down(algorithm, file):
+    train(algorithm, "model.zip", file)
+    assert_plays_with(algorithm, "model.zip", file)
+
+
+@both_families
+def test_each_model_in_a_folder_gets_its_own_statistics(algorithm):
+    files = {"a.zip": "second.pkl", "b.zip": "first.pkl", "plain.zip": None}
+    for seed, (model, statistics) in enumerate(files.items()):
+        train(algorithm, model, statistics, seed)
+    for model, statistics in files.items():
+        assert_plays_with(algorithm, model, statistics)
+
+
+@both_families
+@pytest.mark.parametrize("file", ["vecnormalize.pkl", "model/vecnormalize.pkl"])
+def test_statistics_left_by_another_run_are_refused_unless_named(algorithm, file):
+    train(algorithm, "model.zip", file, seed=1)
+    train(algorithm, "model.zip", "own.pkl")
+    Path("own.pkl").unlink()
+    with pytest.raises(zoo.ZooError, match=r"cannot tell whether .*vecnormalize\.pkl"):
+        load("model.zip")
+    assert_plays_with(algorithm, "model.zip", file, vec_normalize=file)
+    assert_plays_with(algorithm, "model.zip", None, vec_normalize="none")
+
+
+@both_families
+def test_a_checkpoint_gets_the_statistics_of_its_step(algorithm):
+    callback = CheckpointCallback(10, ".", save_vecnormalize=True)
+    train(algorithm, "model.zip", "vecnormalize.pkl", callback=callback)
+    for steps in (20, 40, 60):
+        files = f"rl_model_{steps}_steps.zip", f"rl_model_vecnormalize_{steps}_steps.pkl"
+        assert_plays_with(algorithm, *files)
+
+
+@both_families
+def test_a_best_model_gets_the_statistics_that_its_callback_saved(algorithm):
+    train(
+        algorithm, "model.zip", "last.pkl", callback=CheckpointCallback(20, ".", "c", False, True)
+    )
+    Path("best").mkdir()
+    shutil.move("c_40_steps.zip", "best/best_model.zip")
+    shutil.move("c_vecnormalize_40_steps.pkl", "best/vecnormalize.pkl")
+    assert_plays_with(algorithm, "best/best_model.zip", "best/vecnormalize.pkl")
+
+
+@both_families
+def test_checkpoints_share_the_one_file_of_their_run_as_in_rl_zoo3(algorithm):
+    file = "Pendulum-v1/vecnormalize.pkl"
+    train(algorithm, "Pendulum-v1.zip", file, callback=CheckpointCallback(10, "."))
+    train(algorithm, "other.zip", "other.pkl", seed=1)
+    assert_plays_with(algorithm, "rl_model_20_steps.zip", file)
+
+
+@both_families
+def test_a_file_that_normalised_only_rewards_leaves_observations_alone(algorithm):
+    train(algorithm, "model.zip", "vecnormalize.pkl", norm_obs=False)
+    assert_plays_with(algorithm, "model.zip", None)
+
+
+@both_families
+def test_a_model_whose_statistics_are_gone_is_refused(algorithm, command):
+    train(algorithm, "model.zip", "gone.pkl")
+    Path("gone.pkl").unlink()
+    words = "eval", "Pendulum-v1", "--weights=model.zip", "--trust-pickle", "--episodes=1"
+    assert "was trained under a VecNormalize" in command(*words, code=2)
+    assert command(*words, "--vec-normalize=none", "--json")["episodes"] == 1
+
+
+def test_a_subclass_runs_only_if_the_user_names_its_file(monkeypatch):
+    monkeypatch.setattr(Halving, "__module__", "toys")
+    monkeypatch.setattr("toys.Halving", Halving, raising=False)
+    train(sb3.SAC, "model.zip", "vecnormalize.pkl", wrapper=Halving)
+    with pytest.raises(zoo.ZooError, match="--vec-normalize FILE"):
+        load("model.zip")
+    assert_plays_with(sb3.SAC, "model.zip", "vecnormalize.pkl", vec_normalize="vecnormalize.pkl")
+
+
+def test_a_pickle_that_merely_lies_nearby_runs_no_code():
+    train(sb3.SAC, "model.zip", "stats.pkl")
+    Path("vecnormalize.pkl").write_bytes(b"cos\nmkdir\n(S'ran'\ntR.")
+    assert_plays_with(sb3.SAC, "model.zip", "stats.pkl")
+    assert not Path("ran").exists()
+
+
+def test_a_her_model_gets_statistics_for_each_key():
+    def env():
+        return BitFlippingEnv(4, continuous=True)
+
+    def floats():
+        space = spaces.Dict({key: spaces.Box(0, 1, (4,)) for key in env().observation_space})
+        return TransformObservation(
+            env(), lambda bits: {key: np.float32(v) for key, v in bits.items()}, space
+        )
+
+    normalizer = VecNormalize(make_vec_env(floats, seed=0))
+    options = {"replay_buffer_class": sb3.HerReplayBuffer, "buffer_size": 100}
+    model = sb3.TD3("MultiInputPolicy", normalizer, seed=0, **options).learn(30)
+    model.save("model.zip")
+    normalizer.save("stats.pkl")
+    observation = floats().reset(seed=1)[0]
+    expected = model.predict(normalizer.normalize_obs(observation), deterministic=True)[0]
+    policy = zoo.load("model.zip", floats, trust_pickle=True)
+    np.testing.assert_array_equal(policy.predict(observation)[0], expected)
