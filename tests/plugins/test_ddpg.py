@@ -227,14 +227,14 @@ def test_a_new_run_starts_with_targets_like_the_weights_it_was_given():
 
 class Spoiled(Dial):
     def step(self, action):
-        self.reward = np.nan if self.now > 30 else 1
+        self.reward = 1e30 if self.now > 30 else 1
         return super().step(action)
 
 
 @pytest.mark.parametrize("buffer", ["replay", "prioritized"])
-def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(buffer):
+def test_an_infinite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(buffer):
     settings = TINY | {"agent.buffer": buffer, "agent.buffer_size": 100}
-    with pytest.raises(zoo.ZooError, match="critic_loss is nan"):
+    with pytest.raises(zoo.ZooError, match="critic_loss is inf"):
         zoo.train("ddpg", Spoiled, settings=settings, checkpoint_every=0, out="run")
     assert archive.read(Path("run/checkpoint.safetensors"), "checkpoint")["env"]["steps"] > 100
     assert np.isfinite(zoo.load("run/last.safetensors").predict([1])[0]).all()

@@ -42,7 +42,7 @@ player_options = together(
     set_option,
     trust_option,
     click.option(
-        "--vec-normalize", metavar="FILE", help="The VecNormalize statistics of that model.zip."
+        "--vec-normalize", metavar="FILE", help="Its VecNormalize file, or none.  [default: found]"
     ),
 )
 

@@ -35,7 +35,8 @@ def start(env: Env, seed: int) -> Any:
 def episodes(recipe: Recipe, seed: int = 0) -> list[dict[str, Any]]:
     seed_globals(seed)  # an env may draw while it is built
     with recipe.make() as env:
-        played = [{"observation": start(env, seed), "reward": 0}, *play(env)]
+        played = [{"observation": start(env, seed), "reward": 0}]
+        played += play(env)
     return played
 
 
