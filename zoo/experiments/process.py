@@ -17,6 +17,13 @@ THREAD_POOLS = "OMP", "MKL", "OPENBLAS", "NUMBA"
 GRACE = 5  # seconds that an idle worker gets to exit
 
 
+def _own_process_group() -> dict[str, Any]:
+    """Popen's arguments that keep Ctrl-C from a worker. The driver passes it on, once."""
+    if sys.platform == "win32":
+        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    return {"start_new_session": True}
+
+
 class Process:
     """No call waits for the worker, except `close`."""
 
@@ -29,7 +36,7 @@ class Process:
             stdout=subprocess.PIPE,
             bufsize=0,
             env={**os.environ, **limits, **path, **(variables or {})},
-            start_new_session=True,  # Ctrl-C goes to the driver alone, which passes it on once
+            **_own_process_group(),
         )
         self._events: SimpleQueue[Event] = SimpleQueue()
         self._busy = False

@@ -9,9 +9,8 @@ import json
 import logging
 import os
 import signal
-import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -66,7 +65,19 @@ def carry_out(order: dict[str, Any]) -> None:
     Score.of(folder, order["env"], order["settings"], steps=result["steps"]).write(folder)
 
 
-def listen(orders: SimpleQueue[Any]) -> None:
+def take_stdin() -> Iterable[bytes]:
+    """Move the driver's pipe to a private descriptor, and leave the null device as stdin.
+
+    On Windows a DLL inspects stdin as it loads, and waits for ever if a thread is reading from it.
+    Nor can an env, or a program that it starts, now swallow an order.
+    """
+    pipe = os.fdopen(os.dup(0), "rb")
+    with Path(os.devnull).open("rb") as null:
+        os.dup2(null.fileno(), 0)
+    return pipe
+
+
+def listen(lines: Iterable[bytes], orders: SimpleQueue[Any]) -> None:
     stop = threading.Event()
 
     def interrupt() -> None:
@@ -74,7 +85,7 @@ def listen(orders: SimpleQueue[Any]) -> None:
             stop.set()
             _thread.interrupt_main()
 
-    for line in sys.stdin:
+    for line in lines:
         if (order := json.loads(line)) is None:
             interrupt()
         else:
@@ -95,7 +106,7 @@ def main() -> None:
     logger = logging.getLogger("zoo")
     logger.handlers, logger.propagate = [events], False
     registry().add(Plugin("worker", DISTRIBUTION, ""), lambda: events)
-    threading.Thread(target=listen, args=[orders], daemon=True).start()
+    threading.Thread(target=listen, args=[take_stdin(), orders], daemon=True).start()
     for order, stop in iter(orders.get, None):
         status, cause, hindered = "stopped", "", False
         try:

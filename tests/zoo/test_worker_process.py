@@ -1,0 +1,50 @@
+"""How a sweep's worker is started. Windows deadlocks or interrupts it twice if this is wrong."""
+
+import io
+import subprocess
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+from zoo.experiments import process
+
+READS_STDIN = """
+import os
+import stat
+import sys
+
+from toys import Clock
+
+assert not stat.S_ISFIFO(os.fstat(0).st_mode), "stdin is the driver's pipe"
+assert sys.stdin.read() == ""
+"""
+
+
+def test_what_a_worker_imports_finds_an_empty_stdin_and_not_the_drivers_pipe():
+    Path("reads_stdin.py").write_text(READS_STDIN)
+    run = {"envs": 2, "evaluations": 0, "steps": 64, "seed": 0}
+    settings = {"env": {"length": 3}, "run": run}
+    order = {"agent": "a2c", "env": "reads_stdin:Clock", "data": [], "settings": settings}
+    worker, ends = process.Process(1), []
+    try:
+        worker.begin(order | {"out": "run"})
+        while not ends:
+            time.sleep(0.05)
+            ends = [event for event in worker.poll() if event["kind"] == "end"]
+    finally:
+        worker.close()
+    assert (ends[0]["status"], ends[0]["error"]) == ("finished", "")
+
+
+def test_on_windows_a_worker_gets_a_process_group_of_its_own(monkeypatch):
+    new_process_group, options = 0x200, {}  # the value in Windows' headers
+
+    def popen(words, **given):
+        options.update(given)
+        return SimpleNamespace(stdout=io.BytesIO(), wait=lambda: 0)
+
+    monkeypatch.setattr(process, "sys", SimpleNamespace(platform="win32", path=[], executable=""))
+    monkeypatch.setattr(subprocess, "CREATE_NEW_PROCESS_GROUP", new_process_group, raising=False)
+    monkeypatch.setattr(subprocess, "Popen", popen)
+    process.Process(1)
+    assert options["creationflags"] == new_process_group
