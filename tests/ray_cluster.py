@@ -35,6 +35,14 @@ def kill(process):
                 each.kill()
 
 
+def seal_keys(process):
+    keys = []
+    for each in process.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            keys.append(each.environ().get("ZOO_SEAL_KEY"))
+    return keys
+
+
 def zoo(*words):
     words = [sys.executable, "-m", "zoo", *words, "--ray", ADDRESS, "--json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -60,6 +68,7 @@ def scenario(sweep):
     child, log = zoo(*sweep), Path("out/snake/a2c/seed-0/metrics.jsonl")
     while child.poll() is None and not (log.exists() and log.stat().st_size > 5000):
         time.sleep(0.02)
+    seen["keys on the node"] = seal_keys(worker)
     kill(worker)
     seen["kept"] = log.read_text()
     node(f"--address={ADDRESS}", "--num-cpus=1")

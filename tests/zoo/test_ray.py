@@ -1,14 +1,17 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import zoo
 from runs import outcome
+from zoo.experiments import cluster
 
 SCRIPT = Path(__file__).parents[1] / "ray_cluster.py"
 SETTINGS = {"env.size": 6, "run.envs": 16, "run.eval_episodes": 4, "run.evaluations": 2}
@@ -45,5 +48,57 @@ def test_a_run_whose_node_is_killed_ends_with_the_weights_of_a_local_one(train_s
     assert outcome(run) == outcome(train_small("local", "40k")["run"])
     assert {"curve.png", "score.json", "config.toml"} < {file.name for file in run.iterdir()}
     assert seen["tune"]["code"] == 0, seen["tune"]["said"]
-    # The node sealed its checkpoints with the driver's key.
+    assert seen["keys on the node"]
+    assert os.environ["ZOO_SEAL_KEY"] not in seen["keys on the node"]
     assert zoo.resume("study/trials/trial-0", env="toys:Emulated", steps=512)["steps"] == 512
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """Puts actors in this process in place of Ray's, and lists the arguments that they get."""
+    arguments = []
+
+    def remote(function):
+        def call(*values):
+            arguments.append(values)
+            return function(*values)
+
+        return SimpleNamespace(remote=call)
+
+    def actor(*values):
+        host = cluster.Host(*values)
+        return SimpleNamespace(begin=remote(host.begin), poll=remote(host.poll), host=host)
+
+    ray = SimpleNamespace(
+        remote=lambda cls: SimpleNamespace(options=lambda **resources: remote(actor)),
+        wait=lambda answers, timeout: (answers, []),
+        get=lambda answer: answer,
+        kill=lambda handle: handle.host._process.close(),
+    )
+    monkeypatch.setattr(cluster, "ray", ray)
+    return arguments
+
+
+def test_a_node_resumes_the_users_runs_alone_and_never_gets_the_users_key(sent, monkeypatch):
+    env = "toys:Emulated"
+    run = {"envs": 2, "evaluations": 0, "device": "cpu", "seed": 0}
+    settings = {"env": {"length": 3}, "run": run}
+    for owner in ("stranger", "user"):
+        monkeypatch.setenv("ZOO_SEAL_KEY", f"secret-of-{owner}")
+        zoo.train("a2c", env, steps=64, out=owner, settings=settings, progress=False)
+    order = {"agent": "a2c", "env": env, "data": [], "settings": settings}
+    worker, ends = cluster.Remote(1, 0), {}
+    try:
+        for owner in ("stranger", "user"):
+            worker.begin(order | {"out": owner})
+            while owner not in ends:
+                if (events := worker.poll()) and events[-1]["kind"] == "end":
+                    ends[owner] = events[-1]
+    finally:
+        worker.close()
+    assert "secret-of-user" not in str(sent)
+    assert ends["user"]["status"] == "finished", ends["user"]["error"]
+    assert zoo.resume("user", env=env, steps=128, progress=False)["steps"] == 128
+    assert "--trust-snapshots" in ends["stranger"]["error"]
+    with pytest.raises(zoo.ZooError, match="--trust-snapshots"):
+        zoo.resume("stranger", env=env)

@@ -119,3 +119,10 @@ def test_with_no_place_for_a_key_it_says_so_and_still_trains(command, key_file, 
 def test_an_empty_config_variable_does_not_put_the_key_among_the_runs(monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", "")
     assert seals.key_file() == Path.home() / ".config/zoo/seal-key"
+
+
+def test_resealing_what_has_no_seal_changes_nothing_and_makes_no_key(key_file):
+    archive.write(Path("plain"), "checkpoint", {"steps": 1})
+    for content in (Path("plain").read_bytes(), b"", b"\xff" * 99):
+        assert seals.resealed(content, new_key="a node's") == content
+    assert not key_file.parent.exists()

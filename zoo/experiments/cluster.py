@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import shutil
 import socket
 import tempfile
@@ -70,11 +71,14 @@ def _place(files: Files, folder: Path) -> None:
                 partial.write_bytes(files[name])
 
 
-class Host:
-    """The Ray actor: a worker process with a scratch folder.
+def _resealed(files: Files, old_key: str | None = None, new_key: str | None = None) -> Files:
+    if CHECKPOINT not in files:
+        return files
+    return files | {CHECKPOINT: seals.resealed(files[CHECKPOINT], old_key, new_key)}
 
-    It seals with the driver's `key`, so that a run carries on on any node, and on the driver.
-    """
+
+class Host:
+    """The Ray actor: a worker process with a scratch folder, which seals with `key`."""
 
     def __init__(self, threads: int, key: str) -> None:
         self._process, self._folder = Process(threads, {seals.KEY_VARIABLE: key}), Path()
@@ -98,11 +102,16 @@ class Host:
 
 
 class Remote:
-    """Stands where a `Process` does, and keeps the driver's folder as of the last checkpoint."""
+    """Stands where a `Process` does, and keeps the driver's folder as of the last checkpoint.
+
+    The user's seal key stays here. The actor gets a throwaway one, and a checkpoint changes from
+    one seal to the other on its way out and back, so that a run carries on anywhere.
+    """
 
     def __init__(self, cpus: int, gpus: float) -> None:
         actor: Any = ray.remote(Host).options(num_cpus=cpus, num_gpus=gpus)
-        self._host = actor.remote(cpus, seals.key())
+        self._host_key = secrets.token_hex()
+        self._host = actor.remote(cpus, self._host_key)
         self._lock = ExitStack()
 
     def begin(self, order: dict[str, Any]) -> None:
@@ -110,7 +119,8 @@ class Remote:
         self._lock.enter_context(run_folder.locked(self._folder))
         self._stop = self._started = False
         self._note_at = time.monotonic() + PATIENCE
-        self._answer = self._host.begin.remote(order, _gather(self._folder))
+        files = _resealed(_gather(self._folder), new_key=self._host_key)
+        self._answer = self._host.begin.remote(order, files)
 
     def stop(self) -> None:
         self._stop = True
@@ -122,7 +132,7 @@ class Remote:
                 answer: tuple[list[Event], Files] = ray.get(self._answer)
                 events, files = answer
                 self._started = True
-                _place(files, self._folder)
+                _place(_resealed(files, old_key=self._host_key), self._folder)
                 if not (events and events[-1]["kind"] == "end"):
                     self._answer = self._host.poll.remote(self._stop)
                     return events

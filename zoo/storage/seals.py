@@ -1,6 +1,7 @@
 """Tells the files that this user wrote from those of strangers, by a key that no run holds."""
 
 import hmac
+import json
 import logging
 import os
 import secrets
@@ -31,8 +32,25 @@ def key_file() -> Path:
     return Path.home() / ".config" / click.get_app_dir("zoo") / "seal-key"
 
 
-def seal(checksum: str) -> str:
-    return hmac.new(key().encode(), checksum.encode(), "sha256").hexdigest()
+def seal(checksum: str, other_key: str | None = None) -> str:
+    """Return the seal for a file's checksum, by the user's key unless another is given."""
+    return hmac.new((other_key or key()).encode(), checksum.encode(), "sha256").hexdigest()
+
+
+def resealed(archive: bytes, old_key: str | None = None, new_key: str | None = None) -> bytes:
+    """Return `archive` sealed by `new_key` if `old_key` sealed it, and otherwise as it is.
+
+    A key that is not given is the user's. A seal has a fixed length, so nothing else moves.
+    """
+    try:
+        size = int.from_bytes(archive[:8], "little")  # safetensors begins with its JSON's length
+        header = json.loads(json.loads(archive[8 : 8 + size])["__metadata__"]["zoo"])
+        found, checksum = header["seal"], str(header["sha256"])
+    except (LookupError, TypeError, ValueError):  # it has no seal, or reading it will say why
+        return archive
+    if found != seal(checksum, old_key):
+        return archive
+    return archive.replace(found.encode(), seal(checksum, new_key).encode(), 1)
 
 
 def _read() -> str:
