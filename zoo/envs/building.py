@@ -12,6 +12,7 @@ from pydantic import Field
 from zoo.envs.capabilities import Snapshots
 from zoo.envs.checked import checked
 from zoo.envs.contract import takes
+from zoo.envs.opengl import allow_headless_mujoco
 from zoo.envs.snapshots import Env, WithSnapshots, can_snapshot
 from zoo.envs.spaces import is_grid, leaves
 from zoo.errors import ZooError, one_line
@@ -82,7 +83,9 @@ def _construct(
     try:
         if render_mode and takes(target, "render_mode"):
             settings = {**settings, "render_mode": render_mode}
+        allow_headless_mujoco()  # an env may draw while it is built
         env: Any = target(**settings)
+        allow_headless_mujoco()  # or only then import MuJoCo
         _require_env(name, env)
         inner = getattr(env, "unwrapped", env)
         if render_mode and getattr(inner, "render_mode", None) != render_mode:

@@ -78,6 +78,8 @@ class Game:
     def picture(self) -> NDArray[np.uint8]:
         try:
             picture: Any = self.env.render()
+        except ZooError:
+            raise
         except Exception as error:
             raise ZooError(f"{self.name} failed to draw itself ({one_line(error)}).") from error
         if np.ndim(picture) != 3 or np.shape(picture)[2] not in (3, 4):
