@@ -28,8 +28,6 @@ class AtariBatch(zoo.BatchedEnv):
     def __init__(
         self, game: str, num_envs: int, render_mode: str | None = None, **settings: Any
     ) -> None:
-        if render_mode:
-            raise zoo.ZooError("ale-py's vector env cannot draw. Add snapshots=True.")
         self.settings = given = AtariSettings(**settings)
         # Its own `episodic_life` would restart the whole game at each lost life.
         self._env = env = AtariVectorEnv(
@@ -51,7 +49,7 @@ class AtariBatch(zoo.BatchedEnv):
             num_threads=_threads(num_envs),
         )
         spaces = env.single_observation_space, env.single_action_space
-        super().__init__(num_envs, spaces, metadata_of(given))
+        super().__init__(num_envs, spaces, metadata_of(given), render_mode)
         self._scores, self._lives = np.zeros(num_envs), np.zeros(num_envs, np.int64)
         self._all = np.ones(num_envs, bool)
 
@@ -76,6 +74,10 @@ class AtariBatch(zoo.BatchedEnv):
         info = self._info(theirs["lives"], (theirs["lives"] < self._lives) & ~ended)
         rewards = (raw.clip(-1, 1) if self.settings.clip_rewards else raw).astype(np.float64)
         return observations, rewards, terminated, truncated, info | finished
+
+    def render(self) -> None:
+        if self.render_mode:
+            raise zoo.ZooError("ale-py's vector env cannot draw. Add snapshots=True.")
 
     def _info(self, lives: Array, life_lost: Array) -> Info:
         self._lives = lives.astype(np.int64)

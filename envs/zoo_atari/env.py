@@ -58,6 +58,8 @@ class Atari(gymnasium.Env[Array, Any]):
         self._frames = np.zeros(self.observation_space.shape, np.uint8)
         self._held, self._steps, self._score = Action.NOOP, 0, 0
         self._earlier: Array | None = None  # the colours of the frame before the last
+        self._restored = False  # if so, ALE's screen is still that of the game before
+        self._restored_screen: Array | None = None
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
         super().reset(seed=seed)
@@ -97,6 +99,7 @@ class Atari(gymnasium.Env[Array, Any]):
         return self._ale.getScreenGrayscale() if self.settings.grey else self._ale.getScreenRGB()
 
     def _show(self, screen: Array) -> Array:
+        self._restored = False
         self._frames[:-1] = self._frames[1:]
         self._frames[-1] = cv2.resize(screen, self._frames.shape[1:3], interpolation=cv2.INTER_AREA)
         return self._frames.copy()
@@ -109,18 +112,44 @@ class Atari(gymnasium.Env[Array, Any]):
         }
 
     def render(self) -> Any:
-        """The last two frames as one, which is how a television hid the flicker."""
         if not self.render_mode:
             return None
-        screen = self._ale.getScreenRGB()
-        if self._earlier is not None:
-            brighter = self._earlier.sum(2) > screen.sum(2)
-            screen[brighter] = self._earlier[brighter]
+        screen = self._colour_screen()
         size = round(2 * len(screen) * TELEVISION), 2 * len(screen)
         return cv2.resize(screen, size, interpolation=cv2.INTER_NEAREST)
 
+    def _colour_screen(self) -> Array:
+        if not self._restored:
+            return self._blended_screen()
+        if self._restored_screen is None:
+            self._restored_screen = self._redrawn_screen()
+        return self._restored_screen.copy()
+
+    def _blended_screen(self) -> Array:
+        """The last two frames as one, which is how a television hid the flicker."""
+        screen: Array = self._ale.getScreenRGB()
+        if self._earlier is not None:
+            brighter = self._earlier.sum(2) > screen.sum(2)
+            screen[brighter] = self._earlier[brighter]
+        return screen
+
+    def _redrawn_screen(self) -> Array:
+        """For a snapshot with no screen: ALE draws only as it runs, so run a frame and go back."""
+        ale = self._ale
+        if ale.game_over():  # it runs no further, which leaves the last observation to show
+            height, width, _ = ale.getScreenRGB().shape
+            frame = cv2.resize(self._frames[-1], (width, height))
+            return np.dstack([frame] * 3) if self.settings.grey else np.asarray(frame)
+        state = ale.cloneState()
+        ale.act(self._held)
+        screen: Array = ale.getScreenRGB()
+        ale.restoreState(state)
+        return screen
+
     def snapshot(self) -> Any:
-        return {
+        """Only an env that draws adds its screen, as that is many times the emulator's state."""
+        screen = {"screen": self._colour_screen()} if self.render_mode else {}
+        return screen | {
             "emulator": np.frombuffer(self._ale.cloneState().serialize(), np.uint8),
             "rng": self.np_random.bit_generator.state,
             "held": self._held.value,
@@ -130,7 +159,6 @@ class Atari(gymnasium.Env[Array, Any]):
         }
 
     def restore(self, snapshot: Any) -> Any:
-        """The emulator draws again with the next step: until then `render` shows the old game."""
         try:
             self._ale.restoreState(ALEState(snapshot["emulator"].tobytes()))
         except SystemError as error:  # which is how ALE's own reasons reach Python
@@ -142,6 +170,8 @@ class Atari(gymnasium.Env[Array, Any]):
         self._held = Action(snapshot["held"])
         self._steps, self._score = snapshot["steps"], snapshot["score"]
         self._frames[:] = snapshot["frames"]
+        self._restored, self._earlier = True, None
+        self._restored_screen = np.array(snapshot["screen"]) if "screen" in snapshot else None
         return self._frames.copy()
 
     def action_for_keys(self, pressed: Sequence[str]) -> int:

@@ -151,6 +151,65 @@ def test_a_snapshot_covers_the_generator_the_held_action_and_the_frames():
         np.testing.assert_equal(env.step(action), other.step(action))
 
 
+def play_on(env, steps):
+    for action in actions(steps, 1)[:, 0]:
+        env.step(action)
+
+
+@pytest.mark.parametrize("game", ["breakout", "ms_pacman"])
+def test_after_a_restore_it_draws_the_restored_game(game):
+    env = zoo.make(f"atari/{game}", render_mode="rgb_array")
+    env.reset(seed=0)
+    play_on(env, 90)
+    snapshot, then = env.snapshot(), env.render()
+    play_on(env, 7)
+    later = env.render()
+    assert (later != then).any()
+    env.restore(snapshot)
+    np.testing.assert_array_equal(env.render(), then)
+    play_on(env, 7)
+    np.testing.assert_array_equal(env.render(), later)
+
+
+def test_a_vector_env_draws_the_restored_game_and_leaves_the_others():
+    with closing(zoo.make_vec("atari/pong", 2, snapshots=True, render_mode="rgb_array")) as vector:
+        vector.reset(seed=0)
+        snapshots, then = vector.snapshot(), vector.render()
+        for action in actions(40, 2):
+            vector.step(action)
+        later = vector.render()
+        vector.restore(snapshots[:1], [0])
+        np.testing.assert_array_equal(vector.render(), [then[0], later[1]])
+    threaded = zoo.make_vec("atari/pong", 1, render_mode="rgb_array")
+    with closing(threaded), pytest.raises(zoo.ZooError, match="snapshots=True"):
+        threaded.render()
+
+
+def test_a_snapshot_with_no_screen_is_drawn_a_frame_on_and_plays_the_same():
+    blind = zoo.make("atari/breakout", frame_skip=1)
+    env = zoo.make("atari/breakout", frame_skip=1, render_mode="rgb_array")
+    blind.reset(seed=0)
+    env.reset(seed=1)
+    play_on(blind, 200)
+    blind.step(2)
+    env.restore(blind.snapshot())
+    drawn = env.render()
+    np.testing.assert_equal(env.step(2), blind.step(2))
+    np.testing.assert_array_equal(drawn, env.render())
+
+
+def test_a_finished_game_with_no_screen_is_drawn_from_its_last_observation():
+    blind, env = zoo.make("atari/breakout"), zoo.make("atari/breakout", render_mode="rgb_array")
+    blind.reset(seed=0)
+    env.reset(seed=0)
+    shape = env.render().shape
+    while not blind.step(1)[2]:
+        pass
+    observation = env.restore(blind.snapshot())
+    assert env.render().shape == shape
+    assert env.render().mean() == pytest.approx(observation[-1].mean(), abs=1)
+
+
 @pytest.mark.parametrize(("game", "kept"), [("breakout", None), ("pong", 0), ("pong", 4000)])
 def test_a_snapshot_of_another_game_or_a_cut_one_is_refused(game, kept):
     env, other = zoo.make("atari/pong"), zoo.make(f"atari/{game}")
