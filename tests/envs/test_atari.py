@@ -46,7 +46,7 @@ def test_each_spelling_leads_to_its_game_and_skips_frames_once(name, game, stick
     assert (env.game_name, env.settings.sticky) == (game, sticky)
     assert env.reset(seed=0)[0].shape == (4, 84, 84)
     env.step(0)
-    assert env._ale.getEpisodeFrameNumber() == 4
+    assert env.unwrapped._ale.getEpisodeFrameNumber() == 4
     assert not caplog.records
 
 
@@ -231,7 +231,7 @@ def test_sticky_actions_change_the_game():
 
 def test_noops_make_games_differ():
     env = zoo.make("atari/pong", noops=2)
-    frames = {(env.reset(seed=s), env._ale.getEpisodeFrameNumber())[1] for s in range(20)}
+    frames = {(env.reset(seed=s), env.unwrapped._ale.getEpisodeFrameNumber())[1] for s in range(20)}
     assert frames == {0, 1, 2}
 
 
