@@ -5,10 +5,13 @@ import shutil
 import site
 import subprocess
 import sys
+import tomllib
 import venv
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[1]
 OFFLINE = "--quiet", "--no-index", "--no-deps", "--no-build-isolation"
@@ -49,3 +52,15 @@ def test_it_installs_from_a_git_url(python):
     run(python, "-m", "pip", "install", *OFFLINE, "--ignore-installed", f"git+{ROOT.as_uri()}")
     listed = run(python.with_name("zoo"), "info", "a2c-snake")
     assert str(Path("venv").resolve()) in listed
+
+
+def test_each_dependency_has_a_lower_bound_and_a_pin_within_its_range():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    pairs = (line.split("==") for line in lines if not line.startswith("#"))
+    pins = {canonicalize_name(name): version for name, version in pairs}
+    extras = project["optional-dependencies"]
+    optional = [line for extra in extras.keys() - {"all", "dev"} for line in extras[extra]]
+    for requirement in map(Requirement, project["dependencies"] + optional):
+        assert any(each.operator == ">=" for each in requirement.specifier), requirement
+        assert pins[canonicalize_name(requirement.name)] in requirement.specifier, requirement
