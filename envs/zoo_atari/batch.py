@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 import numpy as np
-from ale_py import AtariVectorEnv
+from ale_py import Action, AtariVectorEnv
 from gymnasium.vector import AutoresetMode
 
 import zoo
@@ -51,19 +51,25 @@ class AtariBatch(zoo.BatchedEnv):
         spaces = env.single_observation_space, env.single_action_space
         super().__init__(num_envs, spaces, metadata_of(given), render_mode)
         self._scores, self._lives = np.zeros(num_envs), np.zeros(num_envs, np.int64)
-        self._all = np.ones(num_envs, bool)
+        self._all, self._new_lives = np.ones((2, num_envs), bool)
+        actions = env.ale.get_action_set()
+        self._fire = (
+            actions.index(Action.FIRE) if given.auto_fire and Action.FIRE in actions else None
+        )
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Array, Info]:
         which, seeds = self.to_reset(seed, options)
         known = [seeds[i] % 2**31 if i in seeds else -1 for i in np.flatnonzero(which).tolist()]
         observations, info = self._env.reset(seed=np.array(known), options={"reset_mask": which})
-        self._scores[which] = 0
+        self._scores[which], self._new_lives[which] = 0, True
         return observations, self._info(info["lives"], ~self._all)
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
         actions = np.asarray(actions, np.int64)
         if not self.action_space.contains(actions):
             raise zoo.ZooError(f"The actions have to lie in {self.action_space}: {actions} do not.")
+        if self._fire is not None:
+            actions = np.where(self._new_lives, self._fire, actions)
         observations, raw, terminated, truncated, theirs = self._env.step(actions)
         self._scores += raw
         ended, finished = terminated | truncated, {}
@@ -71,7 +77,8 @@ class AtariBatch(zoo.BatchedEnv):
             last = theirs["final_obs"][ended]
             finished = self.final_info(ended, last, raw_return=self._scores.copy())
             self._scores[ended] = 0
-        info = self._info(theirs["lives"], (theirs["lives"] < self._lives) & ~ended)
+        self._new_lives = (theirs["lives"] < self._lives) | ended
+        info = self._info(theirs["lives"], self._new_lives & ~ended)
         rewards = (raw.clip(-1, 1) if self.settings.clip_rewards else raw).astype(np.float64)
         return observations, rewards, terminated, truncated, info | finished
 

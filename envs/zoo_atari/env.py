@@ -29,6 +29,7 @@ def metadata_of(settings: AtariSettings) -> Info:
         "render_modes": ["rgb_array"],
         "render_fps": FRAMES_PER_SECOND / settings.frame_skip,
         "frame_stack": settings.frame_stack,
+        "auto_fire": bool(settings.auto_fire),
     }
 
 
@@ -58,6 +59,7 @@ class Atari(gymnasium.Env[Array, Any]):
         self._frames = np.zeros(self.observation_space.shape, np.uint8)
         self._held, self._steps, self._score = Action.NOOP, 0, 0
         self._earlier: Array | None = None  # the colours of the frame before the last
+        self._is_new_life = True
         self._restored = False  # if so, ALE's screen is still that of the game before
         self._restored_screen: Array | None = None
 
@@ -71,7 +73,7 @@ class Atari(gymnasium.Env[Array, Any]):
             if self._ale.game_over():
                 self._ale.reset_game()
         self._held, self._steps, self._score, self._earlier = Action.NOOP, 0, 0, None
-        self._frames[:] = 0
+        self._frames[:], self._is_new_life = 0, True
         return self._show(self._screen()), self._info(False)
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, Info]:
@@ -79,6 +81,8 @@ class Atari(gymnasium.Env[Array, Any]):
             raise zoo.ZooError(f"The actions are 0 to {len(self._actions) - 1}, and not {action}.")
         ale, settings = self._ale, self.settings
         lives, reward, earlier = ale.lives(), 0, None
+        if settings.auto_fire and self._is_new_life and Action.FIRE in self._actions:
+            action = self._actions.index(Action.FIRE)
         for frames_left in reversed(range(settings.frame_skip)):
             if not (settings.sticky and self.np_random.random() < settings.sticky):
                 self._held = self._actions[action]
@@ -91,7 +95,8 @@ class Atari(gymnasium.Env[Array, Any]):
         screen = self._screen() if earlier is None else np.maximum(earlier, self._screen())
         self._steps, self._score = self._steps + 1, self._score + reward
         truncated = not over and 0 < settings.time_limit <= self._steps
-        info = self._info(ale.lives() < lives and not (over or truncated))
+        self._is_new_life = ale.lives() < lives
+        info = self._info(self._is_new_life and not (over or truncated))
         clipped = min(max(reward, -1), 1) if settings.clip_rewards else reward
         return self._show(screen), float(clipped), over, truncated, info
 
@@ -153,6 +158,7 @@ class Atari(gymnasium.Env[Array, Any]):
             "emulator": np.frombuffer(self._ale.cloneState().serialize(), np.uint8),
             "rng": self.np_random.bit_generator.state,
             "held": self._held.value,
+            "new_life": self._is_new_life,
             "steps": self._steps,
             "score": self._score,
             "frames": self._frames.copy(),
@@ -167,7 +173,7 @@ class Atari(gymnasium.Env[Array, Any]):
                 "copy, or the version that wrote it."
             ) from error
         self.np_random.bit_generator.state = snapshot["rng"]
-        self._held = Action(snapshot["held"])
+        self._held, self._is_new_life = Action(snapshot["held"]), snapshot.get("new_life", False)
         self._steps, self._score = snapshot["steps"], snapshot["score"]
         self._frames[:] = snapshot["frames"]
         self._restored, self._earlier = True, None

@@ -24,6 +24,8 @@ class AtariSettings(zoo.Settings):
     """Whether rewards are clipped to -1 and 1. Scores are always reported unclipped."""
     life_ends_episode: bool = True
     """Whether an agent takes a lost life for an episode's end. Scores are for whole games."""
+    auto_fire: bool | None = None
+    """Whether FIRE replaces the first action of each life, as SB3's policies expect."""
     sticky: float = Field(0.0, ge=0, lt=1)
     """The chance in each frame that the last action is held on (Machado et al., 2018)."""
     full_actions: bool = False

@@ -64,12 +64,16 @@ def import_model(
         preprocessing = _with_statistics(unchanged, model, statistics, has_env=False)
         return Imported(space, network.action_space, network, preprocessing)
 
+    # SB3's AtariWrapper presses FIRE for each life, so its policies never learn to.
+    needs = {"auto_fire": True} if env.metadata.get("auto_fire") is False else {}
     stacked = Frames.stacked_by(env)
     actions = _action_space(network.action_space, env.action_space)
     fitting = preprocessing_for(env.observation_space, stacked, space)
     if fitting and actions is not None:
         preprocessing = _with_statistics(fitting, model, statistics, has_env=True)
-        return Imported(env.observation_space, actions, network, preprocessing)
+        policy = Imported(env.observation_space, actions, network, preprocessing)
+        vars(policy)["env_settings"] = needs
+        return policy
 
     # This policy never plays: zoo opens the file again with its `env_settings`, or reports how
     # the spaces differ.
@@ -79,7 +83,7 @@ def import_model(
     frame = stacked.space if stacked else env.observation_space
     if actions is not None and (count := frame_count(frame, space)):
         log.warning("%s was trained with env.frame_stack=%d.", path, count)
-        vars(misfit)["env_settings"] = {"frame_stack": count}
+        vars(misfit)["env_settings"] = needs | {"frame_stack": count}
     return misfit
 
 

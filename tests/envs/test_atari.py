@@ -292,3 +292,13 @@ def test_sb3s_agents_train_across_lost_lives():
 
 def test_the_shipped_pong_weights_win():
     assert zoo.evaluate("atari/pong", episodes=1)["metrics"]["return"]["mean"] >= 15
+
+
+@pytest.mark.parametrize("snapshots", [False, True])
+@pytest.mark.parametrize(("auto_fire", "ends"), [(True, True), (None, False)])
+def test_auto_fire_serves_each_of_breakouts_balls_for_a_player_who_does_nothing(
+    snapshots, auto_fire, ends
+):
+    vector = zoo.make_vec("atari/breakout", 1, snapshots=snapshots, auto_fire=auto_fire)
+    vector.reset(seed=0)
+    assert any(vector.step(np.zeros(1, int))[2][0] for _ in range(400)) is ends

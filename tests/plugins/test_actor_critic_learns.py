@@ -67,7 +67,7 @@ def test_ppo_stops_rewarding_a_move_past_the_clip_but_always_undoes_one(
 @pytest.mark.parametrize(
     ("env", "preset"),
     [
-        ("Taxi-v4", "discrete"),
+        ("FrozenLake-v1", "discrete"),
         ("Pendulum-v1", "continuous"),
         (toys.cue("channels first", "Box"), "image"),
         (toys.cue("Dict"), "image"),

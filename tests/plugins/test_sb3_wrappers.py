@@ -162,6 +162,7 @@ def test_an_atari_model_gets_its_frames_as_channels(frames):
     model = sb3.A2C("CnnPolicy", games, seed=0)
     model.save("model.zip")
     policy = zoo.load("model.zip", "atari/pong", trust_pickle=True)
+    assert policy.make_env().metadata["auto_fire"]
     assert policy.make_env().observation_space.shape == (frames, 84, 84)
     stacks = np.random.default_rng(0).integers(256, size=(2, frames, 84, 84), dtype=np.uint8)
     expected = model.policy.get_distribution(model.policy.obs_to_tensor(stacks)[0])

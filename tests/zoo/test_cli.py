@@ -46,7 +46,7 @@ def test_help_and_lists_import_neither_torch_nor_numba(words):
         ("eval snake --episodes 0", "greater than or equal to 1"),
         ("eval snake --set agent.gamma=1", "only applies to training"),
         ("eval snake --set env.radius=2", "observations are Box(128,), and the env's are Box(32,)"),
-        ("eval Taxi-v4", "No weights ship for Taxi-v4"),
+        ("eval FrozenLake-v1", "No weights ship for FrozenLake-v1"),
         ("verify a2c-snek", "Did you mean 'a2c-snake'?"),
         ("play snake --record game.avi", ".gif or .mp4"),
         ("play snake --fps 0", "fps"),

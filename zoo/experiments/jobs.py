@@ -88,11 +88,14 @@ def identity(about: Mapping[str, Any], settings: Sections) -> dict[str, Any]:
     own = {key: value for key, value in dotted(settings).items() if key not in INCIDENTAL}
     # An env takes any keyword, so one more of them makes another run. An agent that has gained a
     # setting since is still the same agent.
-    return named | own | {"env settings": settings["env"]}
+    env = {key: value for key, value in settings["env"].items() if value is not None}
+    return named | own | {"env settings": env}
 
 
 def require_same(folder: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
     for key, value in stored.items():
+        if key == "env settings":  # a study of format 1 also lists those that are null
+            value = {name: setting for name, setting in value.items() if setting is not None}
         if wanted.get(key) != value:
             raise ZooError(
                 f"{folder} was started with {key} = {value!r}, and now it would be "
