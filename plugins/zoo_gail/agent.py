@@ -68,6 +68,8 @@ class GAIL(zoo.Agent):
         self._flatten = flatten = Flattener(env.single_observation_space, env.single_action_space)
         if max(settings.augment_features, default=0) >= flatten.observed:
             raise zoo.ZooError(f"agent.augment_features are indices below {flatten.observed} here.")
+        if max(settings.augment_actions or [0]) >= (entries := flatten.size - flatten.observed):
+            raise zoo.ZooError(f"agent.augment_actions are indices below {entries} here.")
         longest = int(data.lengths.max())
         length = (
             1 if settings.batches == "rows" else min(settings.sequence_length or longest, longest)
@@ -92,7 +94,7 @@ class GAIL(zoo.Agent):
         return observation, rewards, terminated, truncated, info
 
     def iterate(self, progress: float) -> Mapping[str, float]:
-        figures, settings = dict(self.learner.iterate(progress)), self.settings
+        metrics, settings = dict(self.learner.iterate(progress)), self.settings
         played, self.judge.closed = joined(self.judge.closed), []
         critic = self.judge.critic.train()
         for epoch in range(settings.critic_epochs if len(played.rows) else 0):
@@ -100,8 +102,8 @@ class GAIL(zoo.Agent):
                 given = expert, policy, torch.rand(len(expert.rows)), settings.gradient_penalty
                 loss, gap = critic_loss(lambda rows: critic(rows)[0], *given)
                 self.descent.step(loss, 1 - progress)
-                figures |= {"critic_loss": loss.item(), "critic_gap": gap.item()}
-        return figures
+                metrics |= {"critic_loss": loss.item(), "critic_gap": gap.item()}
+        return metrics
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)

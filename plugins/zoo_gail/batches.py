@@ -26,6 +26,8 @@ class Batches:
         )
         self._order = np.zeros(0, np.int64)  # what is left of this pass over the expert
         self._memory: list[Sequences] = []
+        actions = [observed + index for index in settings.augment_actions or ()]
+        self._augmented = [*settings.augment_features, *actions]
         rows = expert.rows[expert.valid]
         wanted = [settings.critic_normalize_observations, settings.critic_normalize_actions]
         scaled = torch.tensor(wanted)[(torch.arange(rows.shape[1]) >= observed).long()]
@@ -73,7 +75,7 @@ class Batches:
 
     def _prepared(self, batch: Sequences, augment: bool) -> Sequences:
         settings, (rows, valid) = self._settings, batch
-        if augment and (features := settings.augment_features):
+        if augment and (features := self._augmented):
             shape, reach = (*valid.shape, len(features)), settings.augment_scale
             scales = self._rng.uniform(1 - reach, 1 + reach, (shape[0], 1, shape[2]))
             noise = self._rng.normal(0, settings.augment_noise, shape)

@@ -41,6 +41,6 @@ def critic_loss(
     gap = f(expert.rows)[expert.valid].mean() - f(policy.rows)[policy.valid].mean()
     both = expert.valid & policy.valid
     mixed = torch.lerp(policy.rows, expert.rows, mix[:, None, None]).requires_grad_()
-    (slopes,) = torch.autograd.grad(f(mixed)[both].sum(), mixed, create_graph=True)
-    penalty = (torch.linalg.vector_norm(slopes[both], dim=1) - 1).square().mean()
+    (gradients,) = torch.autograd.grad(f(mixed)[both].sum(), mixed, create_graph=True)
+    penalty = (torch.linalg.vector_norm(gradients[both], dim=1) - 1).square().mean()
     return weight * penalty - gap, gap

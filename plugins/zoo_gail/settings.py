@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, create_model
+from pydantic import Field, create_model, field_validator
 
 import zoo
 
@@ -38,12 +38,22 @@ class CriticSettings(zoo.Settings):
     """The same for actions."""
     augment_features: list[Annotated[int, Field(ge=0)]] = Field([])
     """The indices of the flat observation that get a random scale and noise."""
+    augment_actions: list[Annotated[int, Field(ge=0)]] | None = None
+    """The indices of the flat action that get them too. A discrete action is one-hot."""
     augment_scale: float = Field(0.2, ge=0, le=1)
     """How far from 1 that scale can lie. Each sequence and feature draws its own."""
     augment_noise: float = Field(0.003, ge=0)
     """The deviation of that noise."""
     augment_policy: bool = True
     """Whether the policy's rows are augmented too. If not, the critic can tell the sides by it."""
+
+    @field_validator("augment_actions", mode="before")
+    @classmethod
+    def _as_list(cls, value: object) -> object:
+        """Take a lone index for a list. An empty list becomes null, so such runs group alike."""
+        if isinstance(value, int):
+            return [value]
+        return None if value == [] else value
 
 
 GAILSettings = create_model(

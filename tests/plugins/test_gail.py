@@ -85,6 +85,22 @@ def test_augmentation_scales_each_sequence_once_and_leaves_the_callers_tensors(b
     assert (given.rows == 1).all()
 
 
+def test_chosen_action_entries_are_augmented_on_both_sides_alike():
+    given = Sequences(torch.ones(200, 50, 3), torch.ones(200, 50, dtype=torch.bool))
+    [sides] = batches(given, 10_000, batches="recurrent", augment_actions=1).epoch(given)
+    for side in sides:  # a row is one observed number, and then two of the action
+        scales = side.rows[..., 2].mean(1)
+        assert (scales.min().item(), scales.max().item()) == pytest.approx((0.8, 1.2), abs=0.01)
+        assert side.rows[..., 2].std(1).mean().item() == pytest.approx(0.003, rel=0.05)
+        assert (side.rows[..., :2] == 1).all()
+
+
+def test_an_action_entry_that_is_not_there_is_refused():
+    data = zoo.rollouts("Pendulum-v1", "random", episodes=1)
+    with pytest.raises(zoo.ZooError, match="augment_actions are indices below 1"):
+        zoo.train("gail", "Pendulum-v1", data=data, settings={"agent.augment_actions": [1]})
+
+
 def test_the_loss_matches_one_worked_out_by_hand():
     """f = x0 * x1 has the slope (x, x) at (x, x). The second rows are the expert's alone."""
     loss, gap = critic_loss(
@@ -159,6 +175,7 @@ def test_it_resumes_exactly(kind, stop_at):
         "agent.critic_batch_size": 8,
         "agent.critic_dropout": 0.2,
         "agent.augment_features": [3],
+        "agent.augment_actions": [0],
     }
     train = partial(zoo.train, "gail", "snake", data=data, steps=150, settings=settings)
     train(out="whole")
