@@ -95,7 +95,7 @@ def ranking(folder: Path, seeds: list[int]) -> None:
         grid = [f"--agent={agent}" for agent in ("bc", "bcq", "cql")]
         grid += [f"--head={head}" for head in ("epsilon:0.1", "epsilon:0.6", "softmax:0.5")]
         out = folder / f"candidates-{seed}"
-        grid += ["--dataset-id=0", "--steps=3k"]
+        grid += ["--dataset-id=0", "--steps=3k", "--holdout=0"]
         bench.zoo("candidates", data, *grid, "--seed", seed, "--out", out)
         given = "--candidates", out, "--truth", "--episodes=4000", "--seed", seed
         return bench.zoo("ope", data, "--dataset-id=1", *given)["estimators"]

@@ -1,8 +1,7 @@
 """Logged episodes, in memory."""
 
 import hashlib
-import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,14 +10,14 @@ import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
+from zoo.envs.identity import differing_settings, same_env
 from zoo.envs.spaces import join, layout, leaves, select
 from zoo.errors import ZooError
 from zoo.plugins.registry import registry
-from zoo.settings.parsing import several
 from zoo.storage.files import StrPath, user_path
 
 Array = NDArray[Any]
-log = logging.getLogger("zoo")
+UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +36,14 @@ class Dataset:
     lengths: Array = field(repr=False)
     log_probabilities: Array | None = field(default=None, repr=False)
     """Of each action under the behaviour policy, if known."""
-    behavior: str = "unknown"
+    behavior: str = UNKNOWN
     id: int = 0
-    env: str = "unknown"
+    env: str = UNKNOWN
     env_settings: Mapping[str, Any] = field(default_factory=dict)
     sources: tuple[str, ...] = ()
     """The folders that it was read from."""
+    seed: int | None = None
+    """The seed that `zoo collect` had, if these are its episodes."""
 
     def __post_init__(self) -> None:
         if not len(self.lengths) or self.lengths.min() < 1:
@@ -102,6 +103,50 @@ class Dataset:
             total.update(np.ascontiguousarray(array).data)
         return total.hexdigest()
 
+    def held_out(self, share: float) -> Array:
+        """Return a mask of that share of the episodes, which depends on the digest alone.
+
+        It has at least one episode if `share` is above 0, unless that would leave none.
+        """
+        total = len(self.lengths)
+        count = min(max(round(share * total), 1), total - 1) if share else 0
+        draws = [hashlib.sha256(f"{self.digest} {i}".encode()).digest() for i in range(total)]
+        mask = np.zeros(total, bool)
+        mask[sorted(range(total), key=draws.__getitem__)[:count]] = True
+        return mask
+
+    def select(self, episodes: Array) -> "Dataset":
+        """Return the episodes at which the mask `episodes` is true."""
+        if episodes.all():
+            return self
+        steps, known = episodes[self.episodes], self.log_probabilities
+        return replace(
+            self,
+            observations=self.observed(np.repeat(episodes, self.lengths + 1)),
+            actions=select(self.actions, steps),
+            rewards=self.rewards[steps],
+            terminations=self.terminations[steps],
+            lengths=self.lengths[episodes],
+            log_probabilities=None if known is None else known[steps],
+            sources=(),
+        )
+
+    def is_from(self, env: str) -> bool:
+        """Return True if it was logged on `env`, under any of that env's names."""
+        return same_env(self.env, env)
+
+    def env_conflict(self, other: "Dataset", ignored: Collection[str] = ()) -> str | None:
+        """Say how its env differs from that of `other`, apart from the settings `ignored`."""
+        if UNKNOWN in (self.env, other.env):
+            return None
+        theirs = ", ".join(other.sources) or "the first"
+        if not self.is_from(other.env):
+            return f"{self} was logged on {self.env}, and {theirs} on {other.env}"
+        keys = differing_settings(self.env, self.env_settings, other.env_settings)
+        if named := [f"env.{key}" for key in keys if key not in ignored]:
+            return f"{self} and {theirs} were logged with different {', '.join(named)}"
+        return None
+
     def require_spaces(self, observations: Space[Any], actions: Space[Any], other: str) -> None:
         """Refuse it unless it has the spaces of `other`, which the message names."""
         for what, ours, theirs in (
@@ -125,17 +170,16 @@ class Dataset:
         return list({each.sources or id(each): each for each in found}.values())
 
     @staticmethod
-    def join(datasets: "Sequence[Dataset]") -> "Dataset":
-        """All their episodes as one, under the first one's names."""
+    def join(datasets: "Sequence[Dataset]", across_envs: bool = False) -> "Dataset":
+        """Return all their episodes as one, under the first one's names.
+
+        Datasets from different envs or settings are refused, unless `across_envs`.
+        """
         first = datasets[0]
         for other in datasets[1:]:
             other.require_spaces(first.observation_space, first.action_space, str(first).lower())
-            if (other.env, other.env_settings) != (first.env, first.env_settings):
-                log.warning(
-                    "%s is from another env, or other settings, than the first. They are pooled, "
-                    "and the first one's env stands for all.",
-                    other,
-                )
+            if not across_envs and (conflict := other.env_conflict(first)):
+                raise ZooError(f"{conflict}. Give datasets of one env, with the same settings.")
         if len(datasets) == 1:
             return first
         names = ["observations", "actions", "rewards", "terminations", "lengths"]
@@ -145,14 +189,10 @@ class Dataset:
             columns[name] = join([getattr(each, name) for each in datasets])
         filed = all(each.sources for each in datasets)
         sources = tuple(source for each in datasets for source in each.sources if filed)
-        return replace(first, **columns, sources=sources)
+        return replace(first, **columns, sources=sources, seed=None)
 
 
 DataLike = StrPath | Dataset | Sequence[StrPath | Dataset]
-
-
-def read_joined(data: DataLike) -> Dataset:
-    return Dataset.join(Dataset.read(*several(data)))
 
 
 def _read(source: StrPath) -> list[Dataset]:
@@ -168,7 +208,7 @@ def _actions(space: Space[Any]) -> str:
     if isinstance(space, spaces.Box):
         return f"Box{space.shape} from {space.low.astype('f4')} to {space.high.astype('f4')}"
     if isinstance(space, spaces.Discrete):
-        return str(spaces.Discrete(space.n, start=space.start))
+        return layout(space)
     return str(space)
 
 

@@ -1,5 +1,6 @@
 """`collect`."""
 
+import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +19,7 @@ from zoo_offline import minari_files
 from zoo_offline.names import require_distinct, slug
 
 StrPath = str | PathLike[str]
+HUMAN = "human"  # the behaviour policy of play at the keyboard
 
 
 class Options(zoo.Settings):
@@ -41,14 +43,18 @@ def collect(
     heads: str | Sequence[str] = (),
     human: bool = False,
     datasets: int | str = 1,
-    seed: int = 0,
+    seed: int | None = None,
     opponent: StrPath | zoo.Policy | None = None,
     max_steps: int | str | None = None,
     settings: Mapping[str, Any] | None = None,
     trust_pickle: bool = False,
     vec_normalize: StrPath | None = None,
 ) -> dict[str, Any]:
-    """Write `datasets` datasets for each of `weights` under each of `heads`, and list them."""
+    """Write `datasets` datasets for each of `weights` under each of `heads`, and list them.
+
+    With no `seed` it draws a new one, so that two calls never log the same episodes.
+    """
+    seed = secrets.randbelow(2**31) if seed is None else seed
     options = validate(Options, {"episodes": episodes, "datasets": datasets, "seed": seed})
     folder, players = (
         user_path(out),
@@ -58,20 +64,29 @@ def collect(
         raise zoo.ZooError("Say who plays: --weights W, or --human.")
     shared: dict[str, Any] = {"human": human, "opponent": opponent, "settings": settings}
     shared |= {"trust_pickle": trust_pickle, "vec_normalize": vec_normalize}
-    names = ["human" if human else _behavior(*player) for player in players]
+    names = [HUMAN if human else _behavior(*player) for player in players]
     require_distinct(names, "behaviour policy", "Drop one, or rename its file or folder.")
 
     def place(name: str, number: int) -> Path:
         return folder / f"{slug(name)}-v{number}"
 
     # A person's games cannot be played again, so they take the next ids that are free.
-    free = (number for number in count() if not (human and place("human", number).exists()))
+    free = (number for number in count() if not (human and place(HUMAN, number).exists()))
     ids = [next(free) for _ in range(options.datasets)]
     if taken := [p for p in (place(*each) for each in product(names, ids)) if p.exists()]:
         raise zoo.ZooError(f"{taken[0]} exists, and no dataset is overwritten. Change --out.")
     minari_files.minari()
     for who, head in [] if human else players:  # a mistake shows before anything is written
-        zoo.rollouts(env, who, head=head, episodes=1, max_steps=1, **shared)
+        trial = zoo.rollouts(env, who, head=head, episodes=1, max_steps=1, **shared)
+        minari_files.require_storable(trial.observation_space)
+    if human:
+        given: dict[str, Any] = {
+            "opponent": opponent,
+            "settings": settings,
+            "trust_pickle": trust_pickle,
+        }
+        trial = zoo.rollouts(env, "random", episodes=1, max_steps=1, **given)
+        minari_files.require_storable(trial.observation_space)
     try:  # before a person plays for nothing
         if not folder.is_dir():
             folder.mkdir(parents=True)
@@ -84,7 +99,8 @@ def collect(
         own: dict[str, Any] = {"episodes": options.episodes, "max_steps": max_steps}
         own["seed"] = derived_seed(options.seed, name, number)
         data = zoo.rollouts(env, who, head=head, **own, **shared)
-        minari_files.write(replace(data, behavior=name, id=number), place(name, number))
+        data = replace(data, behavior=name, id=number, seed=options.seed)
+        minari_files.write(data, place(name, number))
         written.append(
             {
                 "behavior": name,
@@ -98,7 +114,7 @@ def collect(
         )
         if len(data.lengths) < options.episodes:  # the person quit
             break
-    return {"out": str(folder), "datasets": written}
+    return {"out": str(folder), "seed": options.seed, "datasets": written}
 
 
 def _behavior(weights: Any, head: str | None) -> str:

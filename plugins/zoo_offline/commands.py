@@ -25,6 +25,7 @@ def _show_datasets(result: dict[str, Any]) -> None:
         for d in result["datasets"]
     ]
     table(("behaviour policy", "id", "episodes", "steps", "return", "folder"), rows)
+    click.echo(f"Collected with --seed {result['seed']}.")
     if not all(dataset["probabilities"] for dataset in result["datasets"]):
         click.echo(
             "Some have no action probabilities, so `zoo ope` has only DM for them. A policy "
@@ -41,7 +42,7 @@ def _show_datasets(result: dict[str, Any]) -> None:
 )
 @click.option("--episodes", metavar="N", required=True, help="In each dataset.")
 @click.option("--datasets", metavar="N", default="1", help="For each W under each H.  [default: 1]")
-@seed_option
+@click.option("--seed", type=int, metavar="S", help="[default: a new one, which is recorded]")
 @click.option("--out", metavar="DIR", required=True, help="It then serves as a DATASET or --data.")
 @click.option("--opponent", metavar="W", help="Who plays the other side of a two-player game.")
 @click.option("--max-steps", metavar="N", help="Cut episodes off after N steps.")
@@ -84,6 +85,12 @@ def _show_candidates(result: dict[str, Any]) -> None:
 @behavior_option
 @id_option
 @click.option("--steps", metavar="N", help="Updates in each fit.  [default: its preset's]")
+@click.option(
+    "--holdout",
+    type=float,
+    metavar="SHARE",
+    help="Of each dataset's episodes, kept for `zoo ope`. 0 fits on all.  [default: 0.2]",
+)
 @seed_option
 @click.option("--out", metavar="DIR", required=True, help="Finished fits in it are skipped.")
 @set_option
@@ -106,6 +113,8 @@ def _show_ranking(result: dict[str, Any]) -> None:
         f"{result['ranked_by']}. The {result['episodes']:,} logged episodes have "
         f"{number(result['logged']['value'])}."
     )
+    if result["left_out"]:
+        click.echo(f"{result['left_out']:,} more are left out, as candidates were fitted on them.")
     cells = []
     for label, row in zip(labels(rows), rows, strict=True):
         values = [*(row["estimates"][name] for name in names), *(row[key] for key in truth)]
@@ -162,5 +171,5 @@ def _short(value: float | None) -> str:
 @click.option("--out", metavar="FILE", help="The plot.  [default: ope.png among the candidates]")
 @reports(_show_ranking)
 def ope(out: str | None, **arguments: Any) -> dict[str, Any]:
-    """Rank candidates by seven estimates of their return, from the episodes in DATASET alone."""
+    """Rank candidates by seven estimates of their return, from DATASET's unseen episodes."""
     return zoo_offline.ope(out=out or Path(arguments["candidates"], "ope.png"), **arguments)

@@ -13,6 +13,7 @@ from gymnasium import spaces
 import zoo
 from zoo.commands import inside, several, user_path
 from zoo_offline.collecting import StrPath, derived_seed
+from zoo_offline.fitted_episodes import TrainingData
 from zoo_offline.manifest import Candidate, Fit, Manifest
 from zoo_offline.names import require_distinct, selected, slug
 
@@ -20,6 +21,7 @@ Data = StrPath | zoo.Dataset | Sequence[StrPath | zoo.Dataset]
 Names = str | Sequence[str]
 Ids = int | Sequence[int]
 SECTIONS = "agent", "env", "run"
+HOLDOUT = 0.2
 
 
 def candidates(
@@ -38,7 +40,8 @@ def fit(data: Data, agents: Names, *, out: StrPath, **options: Any) -> dict[str,
 
     An agent is NAME or LABEL=NAME. The options are `behavior` and `dataset_id`, which select
     datasets, `steps`, `seed`, `progress`, and `settings` such as `{"agent.batch_size": 64}` for
-    all and `{"LABEL.alpha": 5}` for one.
+    all and `{"LABEL.alpha": 5}` for one. `holdout` is the share of each dataset's episodes that
+    is kept for `ope`: by default 0.2, or what a fit that is already in `out` has.
     """
     jobs = _plan(data, agents, user_path(out), **options)
     return _run(jobs, user_path(out), options.get("progress", True))
@@ -59,6 +62,7 @@ class Job:
     data: zoo.Dataset
     arguments: dict[str, Any]  # of zoo.train
     device: str
+    holdout: float
 
 
 def _plan(
@@ -70,6 +74,7 @@ def _plan(
     dataset_id: Ids = (),
     steps: int | str | None = None,
     seed: int = 0,
+    holdout: float | None = None,
     settings: Mapping[str, Any] | None = None,
     progress: bool = True,
 ) -> list[Job]:
@@ -77,6 +82,10 @@ def _plan(
     algorithms = _algorithms(several(agents), settings or {})
     if seed < 0:
         raise zoo.ZooError(f"--seed is 0 or more, and not {seed}.")
+    if holdout is not None and not 0 <= holdout < 1:
+        raise zoo.ZooError(f"--holdout is a share from 0 to below 1, such as 0.2, not {holdout}.")
+    if any(key.casefold() == "run.holdout" for key in settings or {}):
+        raise zoo.ZooError("Give the share to hold out with --holdout, in place of run.holdout.")
     Manifest.read_or_new(out)
     datasets = selected(zoo.Dataset.read(*several(data)), behavior, dataset_id)
     names = [f"{each.behavior}, id {each.id}" for each in datasets]
@@ -84,14 +93,22 @@ def _plan(
     jobs = []
     for dataset, (label, agent, own) in product(datasets, algorithms):
         entry = Fit(behavior=dataset.behavior, id=dataset.id, algorithm=label)
-        arguments: dict[str, Any] = {"data": dataset, "steps": steps, "settings": own}
+        stored = entry.holdout(out)
+        share = next(each for each in (holdout, stored, HOLDOUT) if each is not None)
+        if stored not in (None, share):
+            raise zoo.ZooError(
+                f"{out / entry.run} was fitted with --holdout {stored:g}. Keep that, or change "
+                "the label or --out."
+            )
+        arguments: dict[str, Any] = {"data": dataset, "steps": steps}
+        arguments["settings"] = own | {"run.holdout": share or None}
         arguments["seed"] = derived_seed(seed, dataset.behavior, dataset.id, label)
         try:
             config = zoo.train(agent, dry_run=True, **arguments)
         except zoo.ZooError as error:
             raise zoo.ZooError(f"For {label}: {error}") from error
         _require_same(inside(out, entry.run), entry.config(out), config)
-        jobs.append(Job(entry, agent, dataset, arguments, config["run"]["device"]))
+        jobs.append(Job(entry, agent, dataset, arguments, config["run"]["device"], share))
     return jobs
 
 
@@ -160,8 +177,10 @@ def _run(jobs: Sequence[Job], out: Path, progress: bool) -> dict[str, Any]:
             vars(stop).pop("result", None)  # that of one run, and not of this command
             print("Stopped. The same command carries on from here.", file=sys.stderr)
             raise
-        Manifest.add(out, fits=[job.fit])
-        rows.append(job.fit.described() | {"run": str(run), "skipped": skipped})
+        episodes = TrainingData.of(job.data, job.holdout)
+        Manifest.add(out, fits=[(job.fit, episodes)])
+        row = {"run": str(run), "skipped": skipped, "held_out": len(episodes.held_out)}
+        rows.append(job.fit.described() | row)
     return {"out": str(out), "fits": rows}
 
 

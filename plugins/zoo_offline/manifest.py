@@ -1,4 +1,4 @@
-"""candidates.json, which lists a folder's finished fits and its candidates."""
+"""candidates.json, which lists a folder's finished fits, their episodes and its candidates."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,9 +9,10 @@ from pydantic import BaseModel, Field
 
 import zoo
 from zoo.commands import read_toml, replacing
+from zoo_offline.fitted_episodes import TrainingData
 from zoo_offline.names import slug
 
-NAME, FORMAT = "candidates.json", 1
+NAME, FORMAT = "candidates.json", 2
 
 
 class Fit(BaseModel):
@@ -32,6 +33,13 @@ class Fit(BaseModel):
         """The tables of its run's config.toml, or none if `folder` lacks that run."""
         file = folder / self.run / "config.toml"
         return read_toml(file) if file.is_file() else {}
+
+    def holdout(self, folder: Path) -> float | None:
+        """Return the share that its run holds out, or None if `folder` lacks that run."""
+        if not (config := self.config(folder)):
+            return None
+        share = config.get("run", {}).get("holdout")
+        return float(share) if isinstance(share, int | float) else 0.0
 
     def described(self) -> dict[str, Any]:
         return {"behavior": self.behavior, "dataset_id": self.id, "algorithm": self.algorithm}
@@ -56,6 +64,7 @@ class Manifest(BaseModel):
     format: int = FORMAT
     fits: list[Fit] = []
     candidates: list[Candidate] = []
+    training_data: list[TrainingData] = []
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -79,7 +88,10 @@ class Manifest(BaseModel):
 
     @classmethod
     def add(
-        cls, folder: Path, fits: Sequence[Fit] = (), candidates: Sequence[Candidate] = ()
+        cls,
+        folder: Path,
+        fits: Sequence[tuple[Fit, TrainingData]] = (),
+        candidates: Sequence[Candidate] = (),
     ) -> None:
         """Several processes may fill one folder, each with fits of its own."""
         try:
@@ -88,9 +100,27 @@ class Manifest(BaseModel):
             raise zoo.ZooError(f"Cannot write in {folder}: {error}. Change --out.") from error
         with held, replacing(folder / NAME) as partial:
             now = cls.read_or_new(folder)
-            now.fits += [fit for fit in fits if fit not in now.fits]
+            now.format = FORMAT
+            for fit, data in fits:
+                now._add_fit(fit, data)
             now.candidates += [each for each in candidates if each not in now.candidates]
             partial.write_text(now.model_dump_json(indent=1), encoding="utf-8")
+
+    def _add_fit(self, fit: Fit, data: TrainingData) -> None:
+        """Fits on the same episodes share one entry of `training_data`."""
+        if fit not in self.fits:
+            self.fits.append(fit)
+        run, entry = fit.run.as_posix(), data.model_copy(update={"fits": []})
+        for each in self.training_data:
+            each.fits = [other for other in each.fits if other != run]
+            if (each.digest, each.origin, each.held_out) == (
+                data.digest,
+                data.origin,
+                data.held_out,
+            ):
+                entry, each.fits = each.model_copy(), []
+        entry.fits = [*entry.fits, run]
+        self.training_data = [each for each in [*self.training_data, entry] if each.fits]
 
 
 class _Version(BaseModel):

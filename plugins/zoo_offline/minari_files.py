@@ -18,6 +18,15 @@ import zoo
 
 FORMAT = 1
 METADATA, EPISODES, LOG_PROBABILITY = "metadata.json", "main_data.hdf5", "log_probability"
+# Gymnasium's wrappers that only watch, check or draw.
+PASSIVE_WRAPPERS = {
+    "HumanRendering",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+    "RenderCollection",
+}
 
 
 class Origin(BaseModel):
@@ -28,6 +37,7 @@ class Origin(BaseModel):
     id: int = Field(ge=0)
     env: str
     env_settings: dict[str, Any] = {}
+    seed: int | None = None
 
 
 def minari(module: str = "") -> Any:
@@ -91,11 +101,16 @@ def _read_one(folder: Path) -> zoo.Dataset:
         def column(name: str, space: Space[Any], more: int = 0) -> Any:
             return _joined(space, [e.pop(name) for e in episodes], [n + more for n in lengths])
 
+        actions, action_space = column("actions", opened.action_space), opened.action_space
+        if "zoo" in metadata and isinstance(action_space, spaces.Discrete):
+            # Minari calls every Discrete int64, but zoo logs actions in the env's own type.
+            dtype = actions.dtype.type if actions.dtype.kind in "iu" else np.int64
+            action_space = spaces.Discrete(action_space.n, start=action_space.start, dtype=dtype)
         return zoo.Dataset(
             opened.observation_space,
-            opened.action_space,
+            action_space,
             observations=column("observations", opened.observation_space, 1),
-            actions=column("actions", opened.action_space),
+            actions=actions,
             rewards=column("rewards", number).astype(float),
             terminations=column("terminations", number).astype(bool),
             lengths=np.array(lengths),
@@ -120,16 +135,34 @@ def _origin(metadata: dict[str, Any], folder: Path) -> Origin:
     named = re.fullmatch(r"(.*?)(?:-v(\d+))?", metadata.get("dataset_id", folder.parent.name))
     name, version = named.groups("0") if named else ("unknown", "0")
     spec = json.loads(metadata.get("env_spec") or "{}")
-    env = spec.get("id", "unknown")
-    usual = gymnasium.registry.get(env) or EnvSpec("unknown")
+    env, settings = (spec["id"], _settings(spec)) if "id" in spec else ("unknown", {})
+    return Origin(behavior=name, id=int(version), env=env, env_settings=settings)
+
+
+def _settings(spec: dict[str, Any]) -> dict[str, Any]:
+    """Return the env settings under which the id in an `EnvSpec` is the env that it describes."""
+    usual = gymnasium.registry.get(spec["id"])
+    # As JSON has them, so that a registered tuple is not replaced by the list that it became.
+    defaults = json.loads(json.dumps(usual.kwargs, default=repr, skipkeys=True)) if usual else {}
     settings = {
         key: value
         for key, value in (spec.get("kwargs") or {}).items()
-        if key != "render_mode" and (key, value) not in usual.kwargs.items()
+        if key != "render_mode" and (key, value) not in defaults.items()
     }
-    if (limit := spec.get("max_episode_steps")) != usual.max_episode_steps:
-        settings["time_limit"] = limit or 0
-    return Origin(behavior=name, id=int(version), env=env, env_settings=settings)
+    limit = spec.get("max_episode_steps")
+    if usual is None or limit != usual.max_episode_steps:
+        settings.setdefault("time_limit", limit or 0)
+    wrappers = [
+        {"entry_point": wrapper["entry_point"], "kwargs": wrapper.get("kwargs")}
+        for wrapper in spec.get("additional_wrappers") or ()
+        if not _is_passive(wrapper["entry_point"])
+    ]
+    return settings | {"recorded_wrappers": wrappers} if wrappers else settings
+
+
+def _is_passive(wrapper: str) -> bool:
+    package, name = wrapper.partition(".")[0], wrapper.rpartition(":")[2]
+    return package in ("minari", "zoo") or (package == "gymnasium" and name in PASSIVE_WRAPPERS)
 
 
 def _joined(space: Space[Any], episodes: list[Any], rows: list[int]) -> Any:
@@ -143,12 +176,32 @@ def _joined(space: Space[Any], episodes: list[Any], rows: list[int]) -> Any:
     return np.concatenate(episodes)
 
 
+def require_storable(space: Space[Any]) -> None:
+    """Refuse a Dict with a key that HDF5 cannot use as the name of a column."""
+    if isinstance(space, spaces.Dict):
+        for key, part in space.items():
+            if not isinstance(key, str) or "/" in key or key in ("", "."):
+                raise zoo.ZooError(
+                    f"A Minari dataset cannot hold the key {key!r} of this env's Dict space. "
+                    "Rename it to text without a slash, or keep the episodes in memory with "
+                    "zoo.rollouts."
+                )
+            require_storable(part)
+    elif isinstance(space, spaces.Tuple):
+        for part in space.spaces:
+            require_storable(part)
+
+
 def write(data: zoo.Dataset, folder: Path) -> None:
     """`folder` appears only once it is whole. Its name is the dataset's Minari id."""
     partial = folder.absolute().with_name(f".partial-{folder.name}")  # Minari takes no other path
     buffer = minari("data_collector")
     origin = Origin(
-        behavior=data.behavior, id=data.id, env=data.env, env_settings={**data.env_settings}
+        behavior=data.behavior,
+        id=data.id,
+        env=data.env,
+        env_settings={**data.env_settings},
+        seed=data.seed,
     )
     starts = data.lengths.cumsum() - data.lengths
 
@@ -188,9 +241,12 @@ def write(data: zoo.Dataset, folder: Path) -> None:
 
 def _spec(data: zoo.Dataset) -> EnvSpec | None:
     """What Minari's `recover_environment` builds: zoo's env, unless Gymnasium's own will do."""
-    spec = gymnasium.registry.get(data.env)
+    module, _, env_id = data.env.rpartition(":")
+    spec = gymnasium.registry.get(env_id)
     if spec and isinstance(spec.entry_point, str) and not data.env_settings:
         return spec
-    if not re.fullmatch(r"([\w-]+/)?[\w.-]+", data.env):
+    if not spec and (module or not re.fullmatch(r"([\w-]+/)?[\w.-]+", env_id)):
         return None
-    return EnvSpec(data.env, "zoo:make", kwargs={"env": data.env, **data.env_settings})
+    # With a module in front, zoo does not take the id for an alias such as ALE/Pong-v5.
+    name = f"{module or 'gymnasium'}:{env_id}" if spec else env_id
+    return EnvSpec(env_id, "zoo:make", kwargs={"env": name, **data.env_settings})

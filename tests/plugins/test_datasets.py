@@ -32,7 +32,7 @@ def _own_store(tmp_path, monkeypatch):
 
 @pytest.fixture
 def folder():
-    zoo_offline.collect("CartPole-v1", "random", episodes=3, out="data")
+    zoo_offline.collect("CartPole-v1", "random", episodes=3, seed=0, out="data")
     return Path("data/random-v0/data")
 
 
@@ -116,19 +116,13 @@ def test_minaris_dataset_brings_its_envs_arguments():
 
 def test_the_truth_is_played_against_the_logged_opponent_unless_another_is_set(plug):
     plug(env={"bids": toys.Bidding})
-    zoo_offline.collect("bids", "random", episodes=2, opponent="random", out="data")
+    zoo_offline.collect("bids", "random", episodes=2, opponent="random", seed=0, out="data")
     assert zoo.Dataset.read("data")[0].env_settings["opponent"] == "random"
     zoo_offline.candidates("data", "bc", steps=2, out="grid")
     rank = partial(zoo_offline.ope, "data", "grid", truth=True, steps=2, episodes=2)
     assert rank(by="TIS")["ranked_by"] == "DM"
     with pytest.raises(zoo.ZooError, match="nobody"):
         rank(settings={"env.opponent": "nobody"})
-
-
-def test_pooling_other_env_settings_is_warned_of(caplog):
-    played = [zoo.rollouts(toys.Clock, "random", settings={"env.length": n}) for n in (1, 2)]
-    assert len(zoo.Dataset.join(played)) == 300
-    assert "other settings" in caplog.text
 
 
 def edit(folder, **changes):

@@ -102,8 +102,8 @@ def test_cql_finds_a_delayed_reward_and_the_data_brings_its_env_settings():
 
 @pytest.fixture
 def logged():
-    def collect(env="CartPole-v1", out="data", **options):
-        zoo_offline.collect(env, "random", episodes=3, out=out, **options)
+    def collect(env="CartPole-v1", out="data", seed=0):
+        zoo_offline.collect(env, "random", episodes=3, out=out, seed=seed)
         return out
 
     return collect

@@ -1,4 +1,3 @@
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -110,10 +109,36 @@ def test_all_agree_with_the_exact_value_of_a_small_table():
 
 def test_a_behaviour_policy_without_support_and_a_small_sample_are_warned_of():
     data = zoo.rollouts(Ladder, climber("greedy"), episodes=5, max_steps=4)
-    few, support = estimate(data, climber("epsilon:0.2"), 1, 1, 0)["warnings"]
+    found = estimate(data, climber("epsilon:0.2"), 1, 1, 0)
+    few, support = found["warnings"]
+    given = [name for name, each in found["estimates"].items() if each["value"] is not None]
+    assert given == ["DM", "DR", "SNDR"]
     assert "effective sample" in few
     assert "never does" in support
     assert estimate(data, climber("greedy"), 1, 1, 0)["warnings"] == [few]
+
+
+def test_episodes_that_were_cut_early_are_completed_by_the_fitted_q():
+    """Four steps of the clock earn 4. Taken as ended, these episodes would give 2.5."""
+    played = [zoo.rollouts(toys.Clock, "random", episodes=200, max_steps=n) for n in (1, 4)]
+    policy = zoo.Head.on(Climber(toys.Clock.observation_space, spaces.Discrete(2)), "epsilon:1")
+    found = estimate(zoo.Dataset.join(played), policy, 1, 200, 0)["estimates"]
+    assert [each["value"] for each in found.values()] == pytest.approx([4] * 7, abs=0.1)
+
+
+class Ledge(toys.Clock):
+    """Truncates an episode itself at action 0, and otherwise after three steps."""
+
+    def step(self, action):
+        return *super().step(action)[:3], action == 0 or self.now == 3, {}
+
+
+def test_an_episode_that_the_env_itself_truncated_earns_no_more():
+    zoo_offline.collect(Ledge, "random", episodes=1000, seed=0, out="d")
+    zoo_offline.candidates("d", "bc", "epsilon:1", steps=1, holdout=0.5, out="c")
+    [row] = zoo_offline.ope("d", "c", gamma=1, steps=300)["candidates"]
+    values = [each["value"] for each in row["estimates"].values()]
+    assert values == pytest.approx([1 + 1 / 2 + 1 / 4] * 7, abs=0.12)
 
 
 class Steady(zoo.Policy):
@@ -146,9 +171,10 @@ def test_data_without_probabilities_has_dm_alone():
 
 def test_the_command_ranks_draws_and_scores(command, plug):
     plug(env={"ladder": Ladder})
-    zoo_offline.collect("ladder", "random", episodes=300, settings={"env.time_limit": 3}, out="d")
+    settings = {"env.time_limit": 3}
+    zoo_offline.collect("ladder", "random", episodes=600, settings=settings, seed=0, out="d")
     heads, given = ["epsilon:1", "greedy", "epsilon:0.5"], {"agent.learning_rate": 0.01}
-    zoo_offline.candidates("d", "cql", heads, out="c", steps=200, settings=given)
+    zoo_offline.candidates("d", "cql", heads, out="c", steps=200, holdout=0.5, settings=given)
     words = "ope", "d", "--candidates=c", "--truth", "--gamma=1", "--steps=200"
     result = command(*words, "--json")
     assert [row["head"] for row in result["candidates"]] == ["greedy", "epsilon:0.5", "epsilon:1"]
@@ -156,28 +182,6 @@ def test_the_command_ranks_draws_and_scores(command, plug):
     assert (result["ranked_by"], result["estimators"]["DR"]["spearman"]) == ("SNDR", 1)
     assert Image.open(result["plot"]).width > 1000
     assert "regret@3" in command(*words, "--steps=1", "--by=dr")
-
-
-def test_estimates_from_the_episodes_of_the_fit_get_a_warning():
-    def warned(data, **options):
-        (row,) = zoo_offline.ope(data, "c", steps=1, **options)["candidates"]
-        return any("fitted on these episodes" in warning for warning in row["warnings"])
-
-    zoo_offline.collect("CartPole-v1", "random", episodes=2, datasets=2, out="d")
-    zoo_offline.collect("CartPole-v1", "random", episodes=2, seed=1, out="same names")
-    zoo_offline.candidates("d", "bc", dataset_id=0, out="c", steps=1)
-    assert warned("d", dataset_id=0)
-    assert warned("d")
-    assert not warned("d", dataset_id=1)
-    assert not warned("same names")
-    config = Path("c/random/0/fits/bc/config.toml")
-    config.write_text(config.read_text(), encoding="utf-8-sig", newline="\r\n")
-    assert warned("d")
-    config.write_text("[about")
-    with pytest.raises(zoo.ZooError, match=r"config\.toml is not valid TOML"):
-        warned("d")
-    shutil.rmtree("c/random/0/fits")
-    assert not warned("d")
 
 
 @pytest.mark.parametrize(
@@ -198,7 +202,7 @@ def test_mistakes_are_refused(command, words, message):
     assert message in command("ope", *words.split(), code=2)
 
 
-@pytest.mark.parametrize(("text", "message"), [('{"format": 2}', "newer zoo"), ("{", "damaged")])
+@pytest.mark.parametrize(("text", "message"), [('{"format": 3}', "newer zoo"), ("{", "damaged")])
 def test_a_newer_or_damaged_list_of_candidates_is_named(text, message):
     Path("candidates.json").write_text(text)
     with pytest.raises(zoo.ZooError, match=message):

@@ -14,6 +14,7 @@ from zoo.storage import archive
 from zoo.storage.files import replacing
 from zoo.storage.spaces import space_from_data, space_to_data
 from zoo.training.config import read_config
+from zoo_offline.evaluation.ranking import estimate
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FORMATS = sorted(FIXTURES.glob("format-*"))
@@ -78,8 +79,17 @@ def test_datasets_and_candidates_of_every_format_still_open(fixture):
     expected = json.loads(Path("kept/expected.json").read_text())
     [data] = zoo.Dataset.read("kept/data")
     assert (data.digest, data.behavior, data.env) == tuple(expected["dataset"])
-    ranked = zoo_offline.ope("kept/data", "kept/candidates", steps=1)["candidates"]
-    found = {row["name"]: row["estimates"]["PDIS"]["value"] for row in ranked}
+    if "episodes" in expected:
+        result = zoo_offline.ope("kept/data", "kept/candidates", steps=1)
+        assert result["episodes"] == expected["episodes"]
+    else:  # these fits held nothing out
+        with pytest.raises(zoo.ZooError, match="fitted on all these episodes"):
+            zoo_offline.ope("kept/data", "kept/candidates", steps=1)
+    fresh = zoo.rollouts("CartPole-v1", "random", episodes=2, seed=99)
+    found = {}
+    for row in zoo_offline.ope(fresh, "kept/candidates", steps=1)["candidates"]:
+        estimates = estimate(data, zoo.load(row["weights"]), 0.99, 1, 0)["estimates"]
+        found[row["name"]] = estimates["PDIS"]["value"]
     assert found == pytest.approx(expected["PDIS"])
     for run in Path("kept").glob("candidates/*/*/fits/*"):
         assert zoo.resume(run, steps=40, data="kept/data")["steps"] == 40

@@ -37,7 +37,12 @@ class StandIn:
         self._spaces = observations, actions
 
     def __call__(
-        self, time_limit: int = 0, frame_stack: int = 1, opponent: Any = None, **settings: Any
+        self,
+        time_limit: int = 0,
+        frame_stack: int = 1,
+        opponent: Any = None,
+        recorded_wrappers: Any = None,
+        **settings: Any,
     ) -> Absent:
         return Absent(*self._spaces)
 

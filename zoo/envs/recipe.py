@@ -9,6 +9,7 @@ import gymnasium
 from gymnasium import Space, wrappers
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from zoo.envs import recorded_wrappers
 from zoo.envs.building import WrapperSettings, build_env, refuse_opponent
 from zoo.envs.capabilities import VectorSnapshots
 from zoo.envs.checked import CheckedVector
@@ -36,14 +37,17 @@ class Recipe:
     settings: Mapping[str, Any] = field(default_factory=dict)
     factory: Callable[..., Env] | None = None
     from_file: bool = False
+    alias: str = ""
+    """The name that the user gave, if that stands for `name` with settings."""
 
     @classmethod
     def of(cls, env: EnvLike, settings: Mapping[str, Any] | None = None) -> Self:
         """The recipe for what a user gave, under the env's registered spelling."""
         if isinstance(env, str):
-            entry = cls(env).entry()
+            entry = _find_entry(env)
             if entry.alias is not None:
-                return cls.of(entry.target, {**entry.alias, **(settings or {})})
+                recipe = cls.of(entry.target, {**entry.alias, **(settings or {})})
+                return replace(recipe, alias=env)
             return cls(entry.name, settings or {})
         if not callable(env):
             raise ZooError(
@@ -66,15 +70,11 @@ class Recipe:
                 f"The env '{self.name}' names a module, and zoo imports nothing that a file names. "
                 "If you trust it, give that name yourself: --env for `zoo resume`, or `env=`."
             )
-        # The Gymnasium id of a registered env leads to it, and so to its presets and batched form.
-        spec = gymnasium.registry.get(self.name)
-        if spec and spec.entry_point == "zoo:make" and set(spec.kwargs) == {"env"}:
-            return registry().get("env", spec.kwargs["env"])
-        if spec and not (spec.kwargs or spec.max_episode_steps):
-            for entry in registry().entries("env"):
-                if entry.target == spec.entry_point:
-                    return entry
-        return registry().get("env", self.name, also=gymnasium.registry)
+        entry = _find_entry(self.name)
+        if entry.alias is not None and self.name in gymnasium.registry:
+            # `of` resolves the aliases that users type. This one was recorded by another library.
+            return registry().get("env", f"gymnasium:{self.name}")
+        return entry
 
     def target(self) -> Callable[..., Env]:
         return self.factory or self.entry().load()
@@ -91,18 +91,37 @@ class Recipe:
 
     def resolved(self) -> Self:
         """With checked settings, and with the defaults spelled out where the env declares them."""
-        checked = validate(self.model(), self.settings, "env.")
+        given, wrappers = dict(self.settings), self._recorded_wrappers()
+        if wrappers is not None:
+            del given[recorded_wrappers.SETTING]
+        checked = validate(self.model(), given, "env.")
         declared = hasattr(self.target(), "Settings")
         settings = checked.model_dump(exclude_unset=not declared)
         if settings.get("opponent", "") is None and "opponent" in self._ours():
             del settings["opponent"]  # most envs have no use for it
+        if wrappers is not None:
+            settings[recorded_wrappers.SETTING] = wrappers
         return replace(self, settings=settings)
+
+    def _recorded_wrappers(self) -> Any:
+        """Return the wrappers that a dataset recorded, unless the env takes that setting itself."""
+        wrappers = self.settings.get(recorded_wrappers.SETTING)
+        if wrappers is None or recorded_wrappers.SETTING in self.model().model_fields:
+            return None
+        return wrappers
+
+    def _wrapped_target(self) -> Callable[..., Env]:
+        if wrappers := self._recorded_wrappers():
+            return recorded_wrappers.Wrapped(self.name, self.target(), wrappers)
+        return self.target()
 
     def _ours(self) -> set[str]:
         return set(WrapperSettings.model_fields) - set(settings_class(self.target()).model_fields)
 
     def _split(self) -> tuple[dict[str, Any], WrapperSettings]:
         own = dict(self.resolved().settings)
+        if self._recorded_wrappers() is not None:
+            del own[recorded_wrappers.SETTING]
         wrapping = WrapperSettings(**{name: own.pop(name) for name in self._ours() & set(own)})
         return own, wrapping
 
@@ -127,7 +146,7 @@ class Recipe:
     def make(self, render_mode: str | None = None) -> Env:
         if render_mode == "human":
             return wrappers.HumanRendering(self.make("rgb_array"))
-        return build_env(self.name, self.target(), *self._split(), render_mode, self._seat)
+        return build_env(self.name, self._wrapped_target(), *self._split(), render_mode, self._seat)
 
     def mirror(self) -> Mirror | None:
         """The env's symmetry, for observations as a policy sees them."""
@@ -141,7 +160,9 @@ class Recipe:
     def is_batched(self) -> bool:
         """Whether the env's own vector form can serve: zoo's wrappers need single envs."""
         wrapping = self._split()[1]
-        plain = not wrapping.time_limit and wrapping.frame_stack == 1
+        plain = (
+            not wrapping.time_limit and wrapping.frame_stack == 1 and not self._recorded_wrappers()
+        )
         return bool(plain and not self.factory and self.entry().vector)
 
     def make_vec(
@@ -164,7 +185,7 @@ class Recipe:
             refuse_opponent(self.name, wrapping)
         elif wrapping.frame_stack == 1:
             pairs: Any = vector.single_observation_space, vector.single_action_space
-            return VectorVersus(vector, self._seat(pairs[0][0], pairs[1][0]))
+            vector = VectorVersus(vector, self._seat(pairs[0][0], pairs[1][0]))
         return vector
 
     def _batched(self, n: int, render_mode: str | None) -> VectorEnv:
@@ -185,8 +206,27 @@ class Recipe:
         own, wrapping = self._split()
         # Opponents act on the whole batch, but a frame stack needs each env to have its own.
         seat = self._seat if wrapping.frame_stack > 1 else None
-        build = partial(build_env, self.name, self.target(), own, wrapping, render_mode, seat)
+        build = partial(
+            build_env, self.name, self._wrapped_target(), own, wrapping, render_mode, seat
+        )
         return vectorised(build, n, workers)
+
+
+def registered_entry(gymnasium_id: str) -> Entry | None:
+    """Return the registered env that a Gymnasium id such as zoo/Snake-v0 leads to, if any."""
+    spec = gymnasium.registry.get(gymnasium_id)
+    if spec and spec.entry_point == "zoo:make" and set(spec.kwargs) == {"env"}:
+        return registry().get("env", spec.kwargs["env"])
+    if spec and not (spec.kwargs or spec.max_episode_steps):
+        for entry in registry().entries("env"):
+            if entry.target == spec.entry_point:
+                return entry
+    return None
+
+
+def _find_entry(name: str) -> Entry:
+    """A registered env comes first, as it has presets and a batched form."""
+    return registered_entry(name) or registry().get("env", name, also=gymnasium.registry)
 
 
 def make(env: EnvLike, *, render_mode: str | None = None, **settings: Any) -> Env:

@@ -133,14 +133,17 @@ def join(batches: Sequence[Any]) -> Any:
 
 
 def layout(space: Space[Any]) -> str:
-    """All of a space that a network depends on, which leaves out a Box's bounds and precision."""
+    """What has to match for a network to fit: a space without bounds, precision or key order."""
     match space:
+        case spaces.Discrete():
+            return str(spaces.Discrete(space.n, start=space.start))
         case spaces.Box():
             return f"Box{space.shape}" + (" of bytes" if space.dtype == np.uint8 else "")
         case spaces.Tuple():
             return f"Tuple({', '.join(map(layout, space.spaces))})"
         case spaces.Dict():
-            return f"Dict({', '.join(f'{key}: {layout(part)}' for key, part in space.items())})"
+            parts = sorted(f"{key}: {layout(part)}" for key, part in space.items())
+            return f"Dict({', '.join(parts)})"
     return str(space)
 
 

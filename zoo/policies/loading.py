@@ -5,8 +5,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from gymnasium import Space
+import gymnasium
+from gymnasium import Space, spaces
 
+from zoo.envs.identity import gymnasium_id, same_env
 from zoo.envs.recipe import EnvLike, Recipe
 from zoo.envs.spaces import layout
 from zoo.errors import ZooError, suggest
@@ -69,15 +71,35 @@ def _find(
         policy, own = stored.build(), stored.recipe()
     if foreign.vec_normalize is not None:
         raise ZooError("--vec-normalize is for a model.zip. zoo's weights hold their statistics.")
-    recipe = inherit(asked, own) if asked and own else asked or own
+    recipe = asked or own
+    if asked and own:
+        recipe = inherit(as_recorded(asked, own, policy.observation_space), own)
     return policy, recipe and recipe.updated(overrides)
 
 
 def inherit(asked: Recipe, trained: Recipe) -> Recipe:
     """`asked`, with the settings that a policy was trained with, as far as they apply."""
-    same_env = asked.name == trained.name
-    kept = {key: v for key, v in trained.settings.items() if same_env or key == "frame_stack"}
+    same = same_env(asked.name, trained.name)
+    kept = {key: v for key, v in trained.settings.items() if same or key == "frame_stack"}
     return asked.updated(kept | dict(asked.settings))
+
+
+def as_recorded(asked: Recipe, recorded: Recipe, observations: Space[Any]) -> Recipe:
+    """Return Gymnasium's env in place of zoo's, if the user's alias is the id that a file records.
+
+    ALE/Pong-v5 usually stands for atari/pong. It still does if only that has these `observations`.
+    """
+    own = Recipe(gymnasium_id(asked.alias))
+    if own.name not in gymnasium.registry or not same_env(own.name, recorded.name):
+        return asked
+    if _shows(asked, observations) and not _shows(inherit(own, recorded), observations):
+        return asked
+    return own
+
+
+def _shows(recipe: Recipe, observations: Space[Any]) -> bool:
+    with recipe.make() as env:
+        return layout(env.observation_space) == layout(observations)
 
 
 def _name(weights: StrPath | None) -> str:
@@ -104,8 +126,7 @@ def _scripted(target: Any, name: str, recipe: Recipe) -> tuple[Policy, Recipe]:
             raise ZooError(f"The policy '{name}' needs env.{key}={needed}. Drop that setting.")
     recipe = recipe.updated(script.env_settings)
     with recipe.make() as env:
-        spaces = env.observation_space, env.action_space
-    return script(*spaces), recipe
+        return script(env.observation_space, env.action_space), recipe
 
 
 def locate(weights: StrPath | None, recipe: Recipe | None) -> Path:
@@ -181,7 +202,7 @@ def _compare(
 ) -> None:
     for what, ours, theirs in (
         ("observations", layout(policy.observation_space), layout(observations)),
-        ("actions", str(policy.action_space), str(actions)),
+        ("actions", _described(policy.action_space), _described(actions)),
     ):
         if ours != theirs:
             raise ZooError(
@@ -189,3 +210,8 @@ def _compare(
                 "Use the env and settings that they were trained with. For zoo's own weights, "
                 "`zoo info` shows those."
             )
+
+
+def _described(actions: Space[Any]) -> str:
+    """Datasets do not keep a discrete space's integer type, so that is left out."""
+    return layout(actions) if isinstance(actions, spaces.Discrete) else str(actions)

@@ -45,6 +45,8 @@ class RunSettings(Settings):
     Left out, each evaluation tries sampling too, and the weights record the better way."""
     episodes_per_point: Count = Field(100, ge=1)
     """Training episodes in each point of the learning curve."""
+    holdout: float | None = Field(None, ge=0, lt=1)
+    """The share of the episodes in --data that the agent does not get to see."""
     pool: str | None = None
     """In a two-player game, a name from `zoo list pools`, or none to play env.opponent alone.
     Left out, it is discounted-ucb unless env.opponent is given."""

@@ -1,15 +1,23 @@
-"""The dataset of a run: whether it needs one, and that a resumed run gets the same one."""
+"""The dataset of a run: whether it needs one, which env it means, and what the agent gets of it."""
 
-from zoo.dataset import DataLike, Dataset, read_joined
+from collections.abc import Collection
+from dataclasses import replace
+
+from zoo.dataset import DataLike, Dataset
 from zoo.envs.absent import StandIn
+from zoo.envs.identity import same_env
 from zoo.envs.recipe import Recipe
 from zoo.errors import ZooError
 from zoo.plugins.registry import Entry
+from zoo.policies.loading import as_recorded
+from zoo.policies.weights import Weights
+from zoo.settings.parsing import several
+from zoo.storage.spaces import space_from_data
 from zoo.training.config import About
 from zoo.training.planning import agent_class
 
 
-def data_for(agent: Entry, data: DataLike | None) -> Dataset | None:
+def _datasets(agent: Entry, data: DataLike | None) -> list[Dataset]:
     needed = agent_class(agent).needs_data
     if needed and not data:
         raise ZooError(
@@ -17,21 +25,56 @@ def data_for(agent: Entry, data: DataLike | None) -> Dataset | None:
         )
     if data and not needed:
         raise ZooError(f"{agent.name} learns from its own play alone. Drop --data.")
-    return read_joined(data) if data else None
+    return Dataset.read(*several(data)) if data else []
+
+
+def data_for(
+    agent: Entry, data: DataLike | None, env: Recipe | None, chosen: Collection[str]
+) -> Dataset | None:
+    """Return the datasets as one. Where their envs differ, the user has to say which one counts.
+
+    `env` is the env that the user named, and `chosen` has the env settings that they gave.
+    """
+    if not (datasets := _datasets(agent, data)):
+        return None
+    joined = Dataset.join(datasets, across_envs=True)
+    deciding = [each for each in datasets if env is None or each.is_from(env.alias or env.name)]
+    if not deciding:
+        return joined
+    for other in deciding[1:]:
+        if conflict := other.env_conflict(deciding[0], chosen):
+            raise ZooError(
+                f"{conflict}. To learn from both, say which counts: name the env, and give each "
+                "setting that differs with --set."
+            )
+    if deciding[0] is datasets[0]:
+        return joined
+    return replace(joined, env=deciding[0].env, env_settings=deciding[0].env_settings)
 
 
 def data_to_resume(agent: Entry, about: About, given: DataLike | None) -> Dataset | None:
     try:
-        data = data_for(agent, given or about.data)
+        datasets = _datasets(agent, given or about.data)
     except ZooError as error:
         if given:
             raise
         raise ZooError(f"{error} If the run's data has moved, give it with --data.") from error
-    if data is not None:
-        if data.digest != about.data_sha256:
-            raise ZooError(f"{data} is not what this run learned from. Give that with --data.")
-        about.data = list(data.sources)
+    if not datasets:
+        return None
+    data = Dataset.join(datasets, across_envs=True)
+    if data.digest != about.data_sha256:
+        raise ZooError(f"{data} is not what this run learned from. Give that with --data.")
+    about.data = list(data.sources)
     return data
+
+
+def recorded_env(recipe: Recipe, data: Dataset | None, start: Weights | None) -> Recipe:
+    """Return the env that the user's name means beside this data, or these starting weights."""
+    if data is not None and same_env(recipe.alias, data.env):
+        return as_recorded(recipe, Recipe(data.env, data.env_settings), data.observation_space)
+    if start:
+        return as_recorded(recipe, start.recipe(), space_from_data(start.observation_space))
+    return recipe
 
 
 def without_env(agent: Entry, data: Dataset | None) -> Recipe:

@@ -77,6 +77,8 @@ def plan(
             if data is not None:
                 data.require_spaces(env.observation_space, env.action_space, recipe.name)
             run = _settle_pool(validate(RunSettings, merged["run"], "run."), recipe, env)
+            if run.holdout and data is None:
+                raise ZooError("run.holdout holds out episodes of --data. Drop that setting.")
             if not is_absent(recipe):
                 _try_a_step(recipe.name, env, given["env"])
             elif run.evaluations:

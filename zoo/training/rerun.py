@@ -1,13 +1,14 @@
 """What a run started from, as its config.toml records it and as a rerun finds it again."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from zoo.dataset import Dataset
+from zoo.envs.identity import same_env
 from zoo.envs.recipe import Recipe
 from zoo.errors import ZooError
 from zoo.plugins.catalog import catalog
@@ -15,8 +16,6 @@ from zoo.plugins.registry import Entry
 from zoo.policies.loading import locate
 from zoo.storage.files import StrPath, user_path
 from zoo.training.config import About
-from zoo.training.data import data_for
-from zoo.training.planning import agent_class
 
 
 @dataclass(frozen=True)
@@ -56,12 +55,20 @@ class StartingWeights:
             about.weights_file = str(self.file.resolve())
 
 
-def recorded_data(agent: Entry, about: Mapping[str, Any], config: StrPath | None) -> Dataset | None:
-    """Return the data that the run behind `config` learned from, if this agent needs data."""
-    if not (about.get("data") and agent_class(agent).needs_data):
-        return data_for(agent, None)
+def is_rerun(about: Mapping[str, Any], agent: Entry, recipe: Recipe) -> bool:
+    """Return True if a config.toml is from a run of this agent on this env."""
+    env = str(about.get("env"))
+    return about.get("agent") == agent.name and (
+        same_env(env, recipe.name) or same_env(env, recipe.alias)
+    )
+
+
+def recorded_data(
+    about: Mapping[str, Any], config: StrPath | None, read: Callable[[list[str]], Dataset | None]
+) -> Dataset | None:
+    """Return the data that the run behind `config` learned from."""
     try:
-        data = data_for(agent, about["data"])
+        data = read(about["data"])
     except ZooError as error:
         raise ZooError(f"{config} names data that cannot be read. {error}") from error
     if data is not None and about.get("data_sha256") not in (None, "", data.digest):

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +15,7 @@ from zoo.envs.absent import StandIn
 from zoo.envs.capabilities import UNCHECKED_SNAPSHOTS, can_draw
 from zoo.envs.monitor import Monitor
 from zoo.envs.recipe import Recipe
-from zoo.envs.spaces import tables_as_grids
+from zoo.envs.spaces import marked_like, tables_as_grids
 from zoo.errors import ZooError
 from zoo.games.joint import is_two_player
 from zoo.games.versus import VectorVersus
@@ -56,7 +57,7 @@ class Run:
             recipe = recipe.updated({"opponent": self._rival.build()})
         self.config, self.recipe, self.settings = config, recipe, config.run
         self.generators = Generators(self.settings.seed, self.settings.device)
-        run, self.data, self.kind = self.settings, data, lookup("agent", config.about.agent)
+        run, self.kind = self.settings, lookup("agent", config.about.agent)
         if data is not None and self.kind.offline:
             vector = Recipe.of(StandIn(data.observation_space, data.action_space)).make_vec(1)
         else:
@@ -64,6 +65,13 @@ class Run:
         try:
             seen = (space or self._space_for_network)(vector.single_observation_space)
             self.env = Monitor(vector, self.generators.env_seed, seen)
+            if (
+                data is not None
+                and (read := marked_like(seen, data.observation_space))
+                is not data.observation_space
+            ):
+                data = replace(data, observation_space=read)
+            self.data = data
             with limit or nullcontext():
                 self.agent = self._build_agent()
             self.self_play = self._seat_pool(vector)

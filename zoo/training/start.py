@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import Field
 
 from zoo.dataset import DataLike, Dataset
+from zoo.envs.identity import gymnasium_id, same_env
 from zoo.envs.recipe import EnvLike, Recipe
 from zoo.envs.spaces import marked_like, tables_as_grids
 from zoo.errors import Hindrance, ZooError
@@ -25,12 +26,12 @@ from zoo.storage.files import StrPath, slug, user_path
 from zoo.storage.seals import KEY_VARIABLE, key_file
 from zoo.storage.spaces import space_from_data
 from zoo.training.config import Config, RunSettings, as_read, read_config
-from zoo.training.data import data_for, data_to_resume, without_env
+from zoo.training.data import data_for, data_to_resume, recorded_env, without_env
 from zoo.training.loop import Loop
 from zoo.training.machine import settle_hardware, torch_tuned
 from zoo.training.planning import agent_class, merge, plan
 from zoo.training.progress import Progress
-from zoo.training.rerun import StartingWeights, recorded_data, recorded_preset
+from zoo.training.rerun import StartingWeights, is_rerun, recorded_data, recorded_preset
 from zoo.training.run import Run, SpaceForNetwork
 
 log = logging.getLogger("zoo")
@@ -71,15 +72,22 @@ def train(
         run_folder.require_unused(user_path(out))
     flags = _given(steps=steps, seed=seed, checkpoint_every=checkpoint_every, device=device)
     about, from_file = ({}, sections({})) if config is None else read_config(user_path(config))
-    dataset = data_for(entry, data) if data else recorded_data(entry, about, config)
+    chosen = from_file["env"] | sections(settings)["env"]
+    if data or not (about.get("data") and agent_class(entry).needs_data):
+        dataset = data_for(entry, data, recipe, chosen)
+    else:
+        dataset = recorded_data(
+            about, config, lambda places: data_for(entry, places, recipe, chosen)
+        )
     recipe = recipe or without_env(entry, dataset)
     origin = None if weights is None else StartingWeights.of(weights, recipe)
-    if (about.get("agent"), about.get("env")) == (entry.name, recipe.name):  # it is a rerun
+    if is_rerun(about, entry, recipe):
         origin = origin or StartingWeights.recorded(about, config, recipe)
         preset = preset or recorded_preset(about)
+    start = Weights.read(origin.file) if origin else None
+    recipe = recorded_env(recipe, dataset, start)
     named = sections({"env": recipe.settings})  # what a name such as ALE/Pong-v5 stands for
     given = merge([from_file, named, sections(settings), sections({"run": flags})])
-    start = Weights.read(origin.file) if origin else None
     try:
         planned, recipe = plan(entry, recipe, preset, given, start, dataset)
     except ZooError as error:
@@ -190,6 +198,8 @@ def _open(
     space: SpaceForNetwork | None = None,
 ) -> Run:
     stack.enter_context(torch_tuned(config.run.threads))
+    if data is not None and config.run.holdout:
+        data = data.select(~data.held_out(config.run.holdout))
     return stack.enter_context(closing(Run(config, recipe, rival, data, limit, space)))
 
 
@@ -205,7 +215,9 @@ def _recipe_to_resume(config: Config, env: EnvLike | None) -> Recipe:
     if env is None:
         return Recipe(config.about.env, config.env, from_file=True)
     recipe = Recipe.of(env)
-    if recipe.name != config.about.env:
+    if same_env(recipe.alias, config.about.env):  # the run is on Gymnasium's env of that id
+        recipe = Recipe(gymnasium_id(recipe.alias))
+    if not same_env(recipe.name, config.about.env):
         raise ZooError(
             f"This run is on {config.about.env}, not {recipe.name}. To carry its network to "
             "another env, start a new run with --weights."

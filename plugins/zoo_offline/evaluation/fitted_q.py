@@ -79,6 +79,14 @@ class FittedQ:
         v = in_chunks(lambda s: self._v(self._network, data.rows[s], data.times[s], draws), steps)
         return in_chunks(self._q, steps).astype(float), v.astype(float)
 
+    @torch.no_grad()
+    def values_after(self, steps: Array) -> Array:
+        """Return V of the state that each of these steps led to."""
+        data, draws = self._data, list(range(DRAWS))
+        return in_chunks(
+            lambda s: self._v(self._network, data.rows[s] + 1, data.times[s] + 1, draws), steps
+        ).astype(float)
+
     def _q(self, steps: Array) -> Tensor:
         data, space = self._data, self._data.action_space
         given, actions = (self._network, data.rows[steps], data.times[steps]), data.actions[steps]

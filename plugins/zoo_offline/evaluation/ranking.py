@@ -15,14 +15,16 @@ from zoo.commands import figure_path, several, user_path, validate
 from zoo_offline.collecting import StrPath, derived_seed
 from zoo_offline.evaluation import drawing
 from zoo_offline.evaluation.estimators import NAMES, Estimators, Steps, with_intervals
-from zoo_offline.evaluation.fitted_q import FittedQ, in_chunks, seeded
+from zoo_offline.evaluation.fitted_q import Array, FittedQ, in_chunks, seeded
 from zoo_offline.evaluation.scoring import score
+from zoo_offline.evaluation.unseen import unseen
 from zoo_offline.grid import Data, Ids, Names
 from zoo_offline.manifest import Manifest
 from zoo_offline.names import selected
 
 RESAMPLES = 500
 FEW_EPISODES = 10  # effective ones, below which importance sampling says little
+UNMODELLED = "TIS", "PDIS", "SNTIS", "SNPDIS"  # these know nothing of actions that were not logged
 
 
 class Options(zoo.Settings):
@@ -50,8 +52,9 @@ def ope(
     out: StrPath | None = None,
     progress: bool = True,
 ) -> dict[str, Any]:
-    """Estimate each candidate's return from all the selected datasets' episodes, best first.
+    """Estimate each candidate's return from the selected datasets, best first.
 
+    Episodes that any candidate was fitted on are left out.
     `steps` are those of fitted Q evaluation. With `truth`, each also plays `episodes` on `env`,
     by default the data's, with the data's settings under `settings`. `out` is a picture to draw.
     """
@@ -60,21 +63,22 @@ def ope(
     if by and options.by not in NAMES:
         raise zoo.ZooError(f"There is no estimator '{by}'. Choose from: {', '.join(NAMES)}.")
     plot = None if out is None else figure_path(out)
-    logged, digests = _pooled(data, behavior, dataset_id)
-    horizon, entries = int(logged.lengths.max()), Manifest.read(folder).candidates
-    if not entries:
+    datasets = selected(zoo.Dataset.read(*several(data)), behavior, dataset_id)
+    manifest = Manifest.read(folder)
+    if not (entries := manifest.candidates):
         raise zoo.ZooError(f"{folder} holds no candidate. Run `zoo candidates` to its end.")
-    policies = [_load(folder / entry.file, logged) for entry in entries]
-    configs = (entry.config(folder) for entry in entries)
-    seen = [config.get("about", {}).get("data_sha256") in digests for config in configs]
+    policies = [_load(folder / entry.file, datasets) for entry in entries]
+    usable = unseen(datasets, folder, manifest)
+    logged, horizon = usable.data, int(usable.data.lengths.max())
     played = {"env": _env(env, logged), "max_steps": horizon, "seed": options.seed} if truth else {}
     if truth:
-        own_settings = logged.env_settings if env in (None, logged.env) else {}
+        is_own = env is None or (isinstance(env, str) and logged.is_from(env))
+        own_settings = logged.env_settings if is_own else {}
         played["settings"] = {f"env.{k}": v for k, v in own_settings.items()} | dict(settings or {})
         zoo.rollouts(weights=policies[0], episodes=1, **played)
 
     rows: list[dict[str, Any]] = []
-    for number, (entry, policy, fitted) in enumerate(zip(entries, policies, seen, strict=True), 1):
+    for number, (entry, policy) in enumerate(zip(entries, policies, strict=True), 1):
         if progress:
             print(
                 f"{number}/{len(entries)}: {entry.name}, fitted on {entry.behavior}",
@@ -88,9 +92,9 @@ def ope(
             options.steps,
             derived_seed(options.seed, entry.file.as_posix()),
         )
-        if fitted:
+        if entry.run.as_posix() in usable.unrecorded:
             row["warnings"].append(
-                "it was fitted on these episodes, so only other ones give a fair estimate"
+                "its episodes are not on record and its data is gone, so none could be left out"
             )
         if truth:
             own = zoo.rollouts(weights=policy, episodes=options.episodes, **played)
@@ -110,6 +114,7 @@ def ope(
         "gamma": options.gamma,
         "horizon": horizon,
         "episodes": len(logged.lengths),
+        "left_out": usable.left_out,
     }
     result |= {"logged": _mean_return(logged, options.gamma), "ranked_by": ranked_by}
     result |= {"candidates": rows, "warnings": _data_warnings(logged)}
@@ -121,15 +126,10 @@ def ope(
     return result | {"plot": plot and str(drawing.draw(result, plot))}
 
 
-def _pooled(data: Data, behavior: Names, dataset_id: Ids) -> tuple[zoo.Dataset, set[str]]:
-    """The selected datasets as one, and the checksum of each."""
-    datasets = selected(zoo.Dataset.read(*several(data)), behavior, dataset_id)
-    return zoo.Dataset.join(datasets), {each.digest for each in datasets}
-
-
-def _load(file: Path, data: zoo.Dataset) -> zoo.Policy:
+def _load(file: Path, datasets: list[zoo.Dataset]) -> zoo.Policy:
     policy = zoo.load(file)
-    data.require_spaces(policy.observation_space, policy.action_space, str(file))
+    for data in datasets:
+        data.require_spaces(policy.observation_space, policy.action_space, str(file))
     if not isinstance(policy, zoo.Head):
         raise zoo.ZooError(f"{file} has no head. Run `zoo candidates` again.")
     return policy
@@ -153,8 +153,11 @@ def estimate(
         fitted = FittedQ(data, policy, gamma)
         fitted.fit(updates, rng)
         q, v = fitted.values()
+        rewards = data.rewards.astype(float)
+        if len(cut := _cut_steps(data)):  # the value of the rest stands in for its rewards
+            rewards[cut] += gamma * fitted.values_after(cut)
         log_ratios, lacking = _log_ratios(data, policy)
-    estimators = Estimators(Steps(data.episodes, data.times, data.rewards, q, v, log_ratios), gamma)
+    estimators = Estimators(Steps(data.episodes, data.times, rewards, q, v, log_ratios), gamma)
     found, effective = (
         with_intervals(estimators, len(data.lengths), RESAMPLES, rng),
         estimators.effective_episodes(),
@@ -179,9 +182,10 @@ def estimate(
             f"the effective sample is under {FEW_EPISODES} episodes, too few for all but DM"
         )
     if log_ratios is not None and _lacks_support(log_ratios):
-        warnings.append(
-            "it takes actions that the behaviour policy seldom or never does, which skews estimates"
-        )
+        unsupported = "it takes actions that the behaviour policy seldom or never does"
+        warnings.append(f"{unsupported}, whose values the fitted Q has to guess")
+        for name in UNMODELLED:
+            estimates[name] = {"value": None, "ci95": None, "reason": unsupported}
     return {"estimates": estimates, "effective_sample_size": effective, "warnings": warnings}
 
 
@@ -210,13 +214,16 @@ def _trusted(rows: list[dict[str, Any]]) -> str:
     return "SNDR" if enough else "DM"
 
 
+def _cut_steps(data: zoo.Dataset) -> Array:
+    """Return the last step of each episode that was truncated before the horizon."""
+    last = data.lengths.cumsum() - 1
+    return np.asarray(last[~data.terminations[last] & (data.lengths < data.lengths.max())])
+
+
 def _data_warnings(data: zoo.Dataset) -> list[str]:
-    early = ~data.terminations[data.lengths.cumsum() - 1] & (data.lengths < data.lengths.max())
-    if not early.any():
+    if not (cut := len(_cut_steps(data))):
         return []
-    return [
-        f"{early.sum()} episodes were cut off before the horizon, and count as ended in all but DM"
-    ]
+    return [f"{cut} episodes were cut off before the horizon, so the fitted Q completes them"]
 
 
 def _mean_return(data: zoo.Dataset, gamma: float) -> dict[str, Any]:
