@@ -99,7 +99,8 @@ def as_recorded(asked: Recipe, recorded: Recipe, observations: Space[Any]) -> Re
 
 def _shows(recipe: Recipe, observations: Space[Any]) -> bool:
     with recipe.make() as env:
-        return layout(env.observation_space) == layout(observations)
+        shown = env.observation_space
+    return layout(shown) == layout(observations)
 
 
 def _name(weights: StrPath | None) -> str:
@@ -126,7 +127,8 @@ def _scripted(target: Any, name: str, recipe: Recipe) -> tuple[Policy, Recipe]:
             raise ZooError(f"The policy '{name}' needs env.{key}={needed}. Drop that setting.")
     recipe = recipe.updated(script.env_settings)
     with recipe.make() as env:
-        return script(env.observation_space, env.action_space), recipe
+        observations, actions = env.observation_space, env.action_space
+    return script(observations, actions), recipe
 
 
 def locate(weights: StrPath | None, recipe: Recipe | None) -> Path:
