@@ -16,6 +16,7 @@ from zoo_gail.batches import Batches
 from zoo_gail.critic import Critic, critic_loss
 from zoo_gail.sequences import Flattener, OpenSequences, Sequences, demonstrations, joined
 from zoo_gail.settings import CriticSettings, GAILSettings
+from zoo_gail.survival import Survival
 
 MOST_FEATURES = 4096
 LEAST_SPREAD = 0.05  # of scores, or a new critic's near-constant ones would be blown up
@@ -41,8 +42,16 @@ class Judge(nn.Module):
         self.closed.append(done)
         self.state.copy_(state * ~closed[:, None])
         self.scores.update(scores[:, 0])
-        rewards: Tensor = scores[:, 0] / (self.scores.variance.sqrt() + LEAST_SPREAD)
+        rewards: Tensor = scores[:, 0] / self.deviation()
         return rewards
+
+    def deviation(self) -> Tensor:
+        return self.scores.variance.sqrt() + LEAST_SPREAD
+
+    @torch.no_grad()
+    def mean_score(self, normalised: Tensor, valid: Tensor) -> float:
+        """Return the mean of f, with dropout off, over [sequence, time, feature] where valid."""
+        return float(self.critic.eval()(normalised)[0][valid].mean())
 
 
 class Rewarded:
@@ -77,6 +86,7 @@ class GAIL(zoo.Agent):
         expert = demonstrations(data, flatten, length)
         self.batches = Batches(expert, flatten.observed, settings, setup.rng)
         self.judge = Judge(env.num_envs, length, flatten.size, settings)
+        self.survival = Survival(data.terminations)
         self.descent = Descent((self.judge.critic.parameters(), settings.critic_rate))
 
         kind, rewarded = zoo.lookup("agent", settings.learner), Rewarded(env, self._step)
@@ -89,6 +99,8 @@ class GAIL(zoo.Agent):
         observation, own, terminated, truncated, info = self._env.step(actions)
         ended = torch.as_tensor(terminated | truncated)
         rewards = self.judge(rows, self.batches.normalised(rows), ended).numpy()
+        self.survival.record(terminated)
+        rewards = rewards + self.survival.shift(float(self.judge.deviation()))
         if self.settings.env_reward_coef:
             rewards = rewards + self.settings.env_reward_coef * own
         return observation, rewards, terminated, truncated, info
@@ -103,10 +115,14 @@ class GAIL(zoo.Agent):
                 loss, gap = critic_loss(lambda rows: critic(rows)[0], *given)
                 self.descent.step(loss, 1 - progress)
                 metrics |= {"critic_loss": loss.item(), "critic_gap": gap.item()}
+        if len(played.rows):
+            normalised = self.batches.normalised(played.rows)
+            self.survival.mean_score = self.judge.mean_score(normalised, played.valid)
         return metrics
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
+        # Checkpoints of format 1 have no termination rate, which builds up again.
+        super().load_state_dict({"survival": self.survival.state_dict()} | state)
         if not self._env.has_snapshots:  # its episodes have begun anew
             self.judge.open.filled.zero_()
             self.judge.state.zero_()

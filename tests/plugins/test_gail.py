@@ -1,5 +1,6 @@
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,11 +11,13 @@ from gymnasium.wrappers import TransformReward
 import toys
 import zoo
 from runs import outcome
+from zoo.storage import archive
 from zoo_gail.agent import Judge
 from zoo_gail.batches import Batches
 from zoo_gail.critic import Critic, critic_loss
 from zoo_gail.sequences import Flattener, Sequences, demonstrations
 from zoo_gail.settings import CriticSettings
+from zoo_gail.survival import Survival
 
 RAW = {"critic_normalize_observations": False, "critic_normalize_actions": False}
 
@@ -154,6 +157,36 @@ def test_it_does_as_it_is_shown_and_not_as_the_env_pays(good, settings):
     settings |= {"agent.gradient_penalty": 1}
     run = zoo.train("gail", env, data=data, steps=3000, settings=settings)
     assert run["monitored"]["metrics"]["return"] == good
+
+
+@pytest.mark.parametrize(
+    ("expert", "policy", "shift"), [(0, 1, 2 - 3), (1, 0, -2 - 3), (1, 3, 1 - 3), (0, 0, 0)]
+)
+def test_the_offset_gives_way_to_a_bonus_for_matching_the_experts_terminations(
+    expert, policy, shift
+):
+    """Each side terminates that often in ten steps. The mean score is three deviations."""
+    survival = Survival(np.arange(10) < expert)
+    survival.record(np.arange(10) < policy)
+    survival.mean_score = 6
+    assert survival.shift(deviation=2) == pytest.approx(shift)
+
+
+def test_it_stays_alive_where_the_expert_does():
+    """Random play lasts 22 steps, and a policy that the offset pays for falling lasts 9."""
+    data = zoo.rollouts("CartPole-v1", "ppo-cartpole", episodes=20)
+    run = zoo.train("gail", "CartPole-v1", data=data, steps="30k", settings={"run.evaluations": 1})
+    assert run["monitored"]["metrics"]["return"] > 60
+
+
+def test_a_checkpoint_without_the_newer_settings_and_state_resumes():
+    data = zoo.rollouts("CartPole-v1", "random", episodes=2)
+    settings = {"run.envs": 2, "agent.n_steps": 8, "run.evaluations": 0}
+    zoo.train("gail", "CartPole-v1", data=data, steps=16, settings=settings, out="run")
+    state = archive.read(path := Path("run/checkpoint.safetensors"), "checkpoint")
+    del state["agent"]["survival"], state["config"]["agent"]["augment_actions"]
+    archive.write(path, "checkpoint", state)
+    assert zoo.resume("run", data=data, steps=32)["steps"] == 32
 
 
 @pytest.mark.parametrize("mixed", [0, 1])
