@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import zoo_offline
-from zoo.commands import number, reports, set_option, table
+from zoo.commands import counted, echo, number, reports, set_option, table
 
 seed_option = click.option("--seed", type=int, metavar="S", default=0, show_default=True)
 behavior_option = click.option(
@@ -25,9 +25,9 @@ def _show_datasets(result: dict[str, Any]) -> None:
         for d in result["datasets"]
     ]
     table(("behaviour policy", "id", "episodes", "steps", "return", "folder"), rows)
-    click.echo(f"Collected with --seed {result['seed']}.")
+    echo(f"Collected with --seed {result['seed']}.")
     if not all(dataset["probabilities"] for dataset in result["datasets"]):
-        click.echo(
+        echo(
             "Some have no action probabilities, so `zoo ope` has only DM for them. A policy "
             "under a stochastic --head logs those."
         )
@@ -48,7 +48,9 @@ def _show_datasets(result: dict[str, Any]) -> None:
 @click.option("--max-steps", metavar="N", help="Cut episodes off after N steps.")
 @set_option
 @click.option("--trust-pickle", is_flag=True, help="Open an SB3 model.zip, and run any code in it.")
-@click.option("--vec-normalize", metavar="FILE", help="The VecNormalize statistics of that model.")
+@click.option(
+    "--vec-normalize", metavar="FILE", help="Its VecNormalize file, or none.  [default: found]"
+)
 @reports(_show_datasets)
 def collect(**arguments: Any) -> dict[str, Any]:
     """Log play on ENV as Minari datasets, with each action's probability."""
@@ -61,7 +63,7 @@ def _show_candidates(result: dict[str, Any]) -> None:
         ("behaviour policy", "id", "candidate", "weights"),
         [[row[k] for k in keys] for row in result["candidates"]],
     )
-    click.echo(f"Rank them with:\n  zoo ope DATASET --candidates {shlex.quote(result['out'])}")
+    echo("Rank them with:", f"  zoo ope DATASET --candidates {shlex.quote(result['out'])}")
 
 
 @click.command()
@@ -108,13 +110,13 @@ def _show_ranking(result: dict[str, Any]) -> None:
 
     rows, notes = result["candidates"], defaultdict(list)
     names, truth = list(rows[0]["estimates"]), ["truth"] * ("estimators" in result)
-    click.echo(
+    echo(
         f"Return over {result['horizon']:,} steps with gamma {result['gamma']:g}, ranked by "
-        f"{result['ranked_by']}. The {result['episodes']:,} logged episodes have "
-        f"{number(result['logged']['value'])}."
+        f"{result['ranked_by']}. The logged return is "
+        f"{number(result['logged']['value'])}, over {counted(result['episodes'], 'episode')}."
     )
     if result["left_out"]:
-        click.echo(f"{result['left_out']:,} more are left out, as candidates were fitted on them.")
+        echo(f"Left out, as candidates were fitted on them: {result['left_out']:,} more.")
     cells = []
     for label, row in zip(labels(rows), rows, strict=True):
         values = [*(row["estimates"][name] for name in names), *(row[key] for key in truth)]
@@ -126,7 +128,7 @@ def _show_ranking(result: dict[str, Any]) -> None:
     table(("candidate", *names, *truth, "effective episodes"), cells)
     if truth:
         tops = list(max((each["regret"] for each in result["estimators"].values()), key=len))
-        click.echo()
+        echo("")
         table(
             ("estimator", "squared error", "Spearman", *(f"regret@{k}" for k in tops)),
             [
@@ -144,7 +146,7 @@ def _show_ranking(result: dict[str, Any]) -> None:
         for note, who in notes.items()
     ]
     table(("",), [[line] for line in ["", *lines, *(f"Warning: {w}." for w in result["warnings"])]])
-    click.echo(f"Drawn to {result['plot']}, with intervals.")
+    echo(f"Drawn to {result['plot']}, with intervals.")
 
 
 def _short(value: float | None) -> str:

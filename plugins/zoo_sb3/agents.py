@@ -1,6 +1,8 @@
 """SB3's own algorithms as agents. Each iteration is one call of their `learn`."""
 
+import math
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any, ClassVar
 
 import gymnasium
@@ -14,6 +16,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 import zoo
+from zoo.nn import require_memory, training_bytes
 from zoo_sb3 import model_state, policies
 from zoo_sb3 import settings as declared
 from zoo_sb3.spaces import channels_first, channels_first_space, objection
@@ -74,6 +77,18 @@ class Wrapped(zoo.Agent):
         # SB3 would measure its schedules against each `learn` call, and not against the run.
         vars(self.model)["_update_current_progress_remaining"] = lambda *steps: None
         self.policy.network = self.model.policy
+        self._require_room()
+
+    def _require_room(self) -> None:
+        """SB3's buffers take their memory only as they fill, so nothing large exists yet."""
+        model, env = self.model, self.setup.env
+        buffer = getattr(model, "replay_buffer", None) or model.rollout_buffer
+        columns = [each for value in vars(buffer).values() for each in _arrays(value)]
+        rows = min(getattr(model, "batch_size", math.inf), buffer.buffer_size * env.num_envs)
+        observation = deepcopy(model.observation_space).sample()
+        learning = training_bytes(model.policy, lambda: model.policy.predict(observation), rows)
+        needed = sum(column.nbytes for column in columns) + 2 * learning  # with its critics
+        require_memory(needed, "Training with this buffer, rollout and batch size")
 
     def _vec_env(self, settings: declared.Shared) -> VecEnv:
         env, moments = ChannelsFirst(self.setup), self.policy.moments
@@ -119,6 +134,11 @@ class Wrapped(zoo.Agent):
         if not isinstance(env.action_space, cls.actions):
             return f"it needs {' or '.join(kind.__name__ for kind in cls.actions)} actions"
         return objection(env.observation_space, env.action_space)
+
+
+def _arrays(value: object) -> list[np.ndarray[Any, Any]]:
+    parts = value.values() if isinstance(value, dict) else [value]
+    return [part for part in parts if isinstance(part, np.ndarray)]
 
 
 class A2C(Wrapped):

@@ -30,6 +30,7 @@ def test_activations_and_the_optimisers_state_count():
         ("ppo", {"run.envs": 8192, "agent.n_steps": 8192}, "agent.n_steps times run.envs"),
         ("ppo", {"agent.hidden": [8192] * 16}, "agent.hidden"),
         ("sil", {"agent.sil_batch_size": "10M", "agent.buffer_size": "10M"}, "sil_batch_size"),
+        ("sb3-a2c", {"run.envs": 4096, "agent.n_steps": 2048}, "rollout and batch size"),
         ("td3", {"agent.batch_size": "1M", "agent.hidden": [512, 512]}, "agent.batch_size"),
     ],
 )
@@ -45,3 +46,11 @@ def test_ppo_needs_room_for_the_activations_of_a_minibatch_alone():
     assert zoo.train("ppo", "Pendulum-v1", settings=settings, dry_run=True)["run"]["envs"] == 1024
     with pytest.raises(zoo.ZooError, match="can spare"):
         zoo.train("a2c", "Pendulum-v1", settings=settings, dry_run=True)
+
+
+@pytest.mark.parametrize("agent", ["bc", "td3bc"])
+def test_an_offline_agents_batch_has_to_fit_too(agent):
+    data = zoo.rollouts("Pendulum-v1", "random", episodes=1)
+    settings = {"agent.batch_size": "1M", "agent.hidden": [1024, 1024]}
+    with pytest.raises(zoo.ZooError, match=r"agent\.batch_size=1000000 takes"):
+        zoo.train(agent, data=data, settings=settings)

@@ -23,6 +23,7 @@ class BC(zoo.Agent):
         self.policy = Clone(env.single_observation_space, env.single_action_space, **shape)
         self.transitions = Transitions(setup, self.policy.inputs, settings.batch_size)
         actor = self.policy.actor.to(setup.device)
+        self.transitions.require_room(actor, actor)
         self.descent = Descent((actor.parameters(), settings.learning_rate))
 
     def iterate(self, progress: float) -> Mapping[str, float]:

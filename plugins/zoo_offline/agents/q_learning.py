@@ -30,6 +30,7 @@ class DoubleDQN(zoo.Agent):
         self.transitions = Transitions(setup, self.policy.inputs, settings.batch_size)
         networks = torch.nn.ModuleList(filter(None, (self.policy.q, self.policy.clone)))
         self.descent = Descent((networks.to(setup.device).parameters(), settings.learning_rate))
+        self.transitions.require_room(networks, self.policy.allowed_values)
         self.target = Target(self.policy.q)
 
     def iterate(self, progress: float) -> Mapping[str, float]:

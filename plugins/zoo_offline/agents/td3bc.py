@@ -42,7 +42,11 @@ class TD3BC(zoo.Agent):
         shape = settings.model_dump(include=set(Architecture.model_fields)) | {"critic": True}
         self.policy = policy = Clone(env.single_observation_space, env.single_action_space, **shape)
         self.transitions = Transitions(setup, policy.inputs, settings.batch_size)
-        self.targets = Target(nn.ModuleList([policy.actor, *policy.critics]).to(setup.device))
+        networks = nn.ModuleList([policy.actor, *policy.critics]).to(setup.device)
+        self.transitions.require_room(
+            networks, lambda row: [critic(row, policy.actor(row)) for critic in policy.critics]
+        )
+        self.targets = Target(networks)
         self.actor_descent = Descent((policy.actor.parameters(), settings.learning_rate))
         self.critic_descent = Descent((policy.critics.parameters(), settings.learning_rate))
 

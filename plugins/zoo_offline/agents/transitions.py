@@ -1,15 +1,16 @@
 """Random batches of a dataset's steps."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 import zoo
-from zoo.nn import Bounds, Inputs
+from zoo.nn import Bounds, Inputs, require_memory, training_bytes
 from zoo_offline.agents.policies import Architecture, Parts
 
 CHUNK = 512  # the most rows that a normaliser takes in whole
@@ -31,8 +32,9 @@ class ValueSettings(OfflineSettings):
 
 def measure(inputs: Inputs, data: zoo.Dataset) -> None:
     """Give a normaliser the statistics of all the data."""
-    for start in range(0, len(data) + len(data.lengths), CHUNK - 1) if inputs.moments else ():
-        inputs.update(inputs.tensors(data.observed(slice(start, start + CHUNK - 1))))
+    if inputs.normalizes:
+        for start in range(0, len(data) + len(data.lengths), CHUNK - 1):
+            inputs.update(inputs.tensors(data.observed(slice(start, start + CHUNK - 1))))
 
 
 @dataclass
@@ -56,6 +58,13 @@ class Transitions:
         self._inputs, self._size = inputs, size
         measure(inputs, setup.data)
         inputs.to(setup.device)
+
+    def require_room(self, networks: nn.Module, forward: Callable[[Parts], object]) -> None:
+        """Refuse a batch size at which `forward`, a pass through `networks`, would not fit."""
+        row = self._seen(slice(1))
+        needed = training_bytes(networks, lambda: forward(row), self._size)
+        needed += 2 * self._size * sum(part.nbytes for part in row.values())
+        require_memory(needed, f"Training with agent.batch_size={self._size}", self._device)
 
     def sample(self, following: bool = True) -> Batch:
         data, space = self._data, self._data.action_space
