@@ -19,6 +19,7 @@ from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_mlp
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecFrameStack
 from torch.utils.flop_counter import FlopCounterMode
+from zoo_ddpg.passes import Autograd, WrittenOut
 
 import side_by_side as bench
 import zoo
@@ -27,7 +28,6 @@ from zoo.envs.monitor import Monitor
 from zoo.nn import Descent, Features
 from zoo.training.loop import Loop
 from zoo.training.run import Run
-from zoo_ddpg.passes import Autograd, WrittenOut
 
 ROUNDS, SECONDS = 3, 2.0  # the libraries take turns, as a machine's speed drifts
 WIDE = {"agent.hidden": [256, 256], "agent.batch_size": 256}

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 import zoo
 from zoo.cli.main import cli
+from zoo.experiments import single_run
 from zoo.plugins.registry import PLURALS, Plugin, registry
 from zoo.training import loop
 
@@ -35,7 +36,7 @@ def _own_folder(tmp_path, monkeypatch):
 def _no_curves(request, monkeypatch):
     """Drawing curve.png takes longer than most runs here."""
     if not request.node.get_closest_marker("curves"):
-        monkeypatch.setattr(loop, "plot", lambda folder, out: None)
+        monkeypatch.setattr(single_run, "plot", lambda folder, out: None)
 
 
 @pytest.fixture(scope="session")

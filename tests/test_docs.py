@@ -11,7 +11,7 @@ import pytest
 import zoo
 from zoo.plugins.catalog import catalog
 from zoo.plugins.registry import registry
-from zoo.training.planning import check_pairing
+from zoo.training.agents import check_pairing
 
 ROOT = Path(__file__).parents[1]
 PAGES = [

@@ -1,19 +1,41 @@
 """What a plugin's commands are built from, so that they behave as zoo's own do."""
 
-from zoo.cli.options import reports, set_option
-from zoo.cli.text import number, table
+from typing import Any
+
+from zoo.cli.options import WithImporterOptions, import_flags, import_option, reports, set_option
+from zoo.cli.text import table
+from zoo.envs.config import EnvConfig
 from zoo.errors import suggest
+from zoo.plugins.imports import Imports, import_module, needed_imports, note, takes_imports
+from zoo.plugins.registry import lookup
 from zoo.settings.model import validate
 from zoo.settings.parsing import several
 from zoo.storage.figures import figure_path, save_figure
 from zoo.storage.files import inside, read_toml, replacing, user_path
-from zoo.terminal import counted, echo
+from zoo.terminal import counted, echo, number
+
+
+def agent_class(name: str) -> Any:
+    """Return the class for an agent's name that the user typed, which may be `module:Class`."""
+    return lookup("agent", note(name) if ":" in name else name)
+
+
+env_from_file = EnvConfig.from_file
+"""Turns an env's name from a file into an `env` argument that imports only what the user named."""
 
 __all__ = [
+    "Imports",
+    "WithImporterOptions",
+    "agent_class",
     "counted",
     "echo",
+    "env_from_file",
     "figure_path",
+    "import_flags",
+    "import_module",
+    "import_option",
     "inside",
+    "needed_imports",
     "number",
     "read_toml",
     "replacing",
@@ -23,6 +45,7 @@ __all__ = [
     "several",
     "suggest",
     "table",
+    "takes_imports",
     "user_path",
     "validate",
 ]

@@ -9,7 +9,7 @@ class ZooError(Exception):
     """A user's mistake. The message names the cause and the fix, and the CLI exits with 2."""
 
 
-class Hindrance(ZooError):
+class StorageError(ZooError):
     """The disk or the folder stands in a run's way, and its settings are not to blame."""
 
 

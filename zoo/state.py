@@ -1,5 +1,6 @@
 """State: nested dicts and lists of arrays, tensors and JSON values."""
 
+from collections.abc import Mapping
 from typing import Any
 
 State = dict[str, Any]
@@ -20,3 +21,14 @@ class Stateful:
 
     def _stateful_parts(self) -> dict[str, Any]:
         return {name: part for name, part in vars(self).items() if hasattr(part, "state_dict")}
+
+
+def renamed(state: State, names: Mapping[str, str]) -> State:
+    """Return `state` with these keys renamed, at any depth."""
+
+    def rename(value: Any) -> Any:
+        if isinstance(value, list):
+            return [rename(item) for item in value]
+        return renamed(value, names) if isinstance(value, dict) else value
+
+    return {names.get(key, key): rename(value) for key, value in state.items()}

@@ -22,3 +22,9 @@ def progress_console(shown: bool) -> Console:
 def counted(count: int, noun: str) -> str:
     """Return "1 trial" or "2,000 trials"."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -1,9 +1,6 @@
 """Any Gymnasium id as a zoo env."""
 
-import importlib
-import sys
 from collections.abc import Callable
-from pathlib import Path
 
 import gymnasium
 
@@ -29,7 +26,7 @@ def zoo_register_envs(register: Callable[..., None]) -> None:
 @zoo.hookimpl
 def zoo_find_env(name: str, register: Callable[..., None]) -> None:
     module_name, _, env_id = name.rpartition(":")
-    module = _imported(module_name) if module_name else None
+    module = zoo.commands.import_module(module_name) if module_name else None
     specs = {known.casefold(): spec for known, spec in gymnasium.registry.items()}
     if callable(own := getattr(module, env_id, None)):
         register(name, own, summary=f"From the module {module_name}")
@@ -37,15 +34,3 @@ def zoo_find_env(name: str, register: Callable[..., None]) -> None:
         register(name if module else spec.id, Maker(spec), summary="From Gymnasium's registry")
     elif module:
         raise zoo.ZooError(f"{module_name} has no class '{env_id}' and registers no such id.")
-
-
-def _imported(name: str) -> object:
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)  # a console script, unlike `python`, does not look there
-    try:
-        return importlib.import_module(name)
-    except Exception as error:
-        raise zoo.ZooError(
-            f"The module '{name}' failed to import ({type(error).__name__}: {error}). It has to "
-            "be installed, or lie in the current folder."
-        ) from error

@@ -1,20 +1,19 @@
-"""Actor-critic agents."""
+"""A2C and PPO."""
 
 from collections.abc import Callable
 
+import lazy_loader
+
 import zoo
+
+# `dir` stays as it is, as pluggy finds the hooks through it. __init__.pyi lists the public names.
+__getattr__, _, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 @zoo.hookimpl
 def zoo_register_agents(register: Callable[..., None]) -> None:
     register("a2c", "zoo_actor_critic.a2c:A2C", summary="Advantage actor-critic")
     register("ppo", "zoo_actor_critic.ppo:PPO", summary="Proximal policy optimisation")
-    register("sil", "zoo_actor_critic.sil:SIL", summary="A2C that imitates its own best episodes")
-    register(
-        "lider",
-        "zoo_actor_critic.lider:LiDER",
-        summary="SIL that goes back to old states, and keeps what it now does better",
-    )
 
 
 @zoo.hookimpl

@@ -4,17 +4,20 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import gymnasium
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 import zoo
-from zoo.nn import Descent, require_memory, training_bytes
-from zoo_actor_critic.collector import Collector
-from zoo_actor_critic.distributions import Gaussian, distribution_for
-from zoo_actor_critic.policy import ActorCriticPolicy, Architecture
+from zoo import rl
+from zoo.nn import require_memory
+from zoo_actor_critic import parts
+from zoo_actor_critic.policy import ActorCriticPolicy
 from zoo_actor_critic.settings import A2CSettings
 
-ROW_BYTES = 100  # for the rewards, values and advantages of a step, and the steps between them
+Rows = dict[str, Tensor]
+Metrics = dict[str, Tensor]
 
 
 class A2C(zoo.Agent):
@@ -31,119 +34,142 @@ class A2C(zoo.Agent):
     policy: ActorCriticPolicy
 
     def __init__(self, setup: zoo.Setup, settings: A2CSettings) -> None:
-        env, self.settings = setup.env, settings
-        architecture = settings.model_dump(include=set(Architecture.model_fields))
-        architecture |= setup.mirroring(settings.mirror)
-        self.policy = ActorCriticPolicy(
-            env.single_observation_space, env.single_action_space, **architecture
-        )
-        network = self.policy.network.to(setup.device)
-        if isinstance(network.distribution, Gaussian):
-            torch.nn.init.constant_(network.distribution.log_std, settings.log_std_init)
+        self.setup, self.settings, self.metrics = setup, settings, rl.MetricAverages()
+        self.policy = parts.policy(setup, settings)
+        network, envs = self.policy.network, setup.env.num_envs
         what = "Training this network on a rollout of agent.n_steps times run.envs"
-        require_memory(self.rollout_bytes(env), what, setup.device)
-        self.collect = Collector(setup, settings)
-        self.descent = _descent(network, settings)
-        capacity = settings.n_steps * self.actors(env.num_envs)
-        self.buffer: zoo.Buffer = zoo.lookup("buffer", settings.buffer)(capacity, setup.rng)
-
-    def rollout_bytes(self, env: Any) -> float:
-        """Estimate the memory of one iteration: the rollout's rows, and learning from them."""
-        network, rows = self.policy.network, self.settings.n_steps * env.num_envs
-        observation = sum(part[0].nbytes for part in network.tensors(env.observation).values())
-        stored = rows * (observation + ROW_BYTES + 16 * network.distribution.size)
-        return float(stored + self.update_bytes(env, rows))
-
-    def update_bytes(self, env: Any, rows: int) -> float:
-        """Estimate the memory that collecting and learning from that many rows take on top."""
-        return self.batch_bytes(env, rows)
-
-    def batch_bytes(self, env: Any, rows: int) -> float:
-        """Estimate the memory of a gradient step: inputs, activations and the optimiser's state."""
-        network = self.policy.network
-        row = {name: part[:1] for name, part in network.tensors(env.observation).items()}
-        inputs = sum(4 * part.numel() for part in row.values())
-        return rows * inputs + training_bytes(network, lambda: network(row), rows)
-
-    def store(self, rows: dict[str, Tensor]) -> None:
-        """Put a rollout in the buffer. One that a stop cut short must not mix with the last."""
-        if len(rows["choices"]) < self.buffer.capacity:
-            kind = zoo.lookup("buffer", self.settings.buffer)
-            self.buffer = kind(self.buffer.capacity, self.buffer.rng)
-        self.buffer.add(rows)
-
-    def actors(self, envs: int) -> int:
-        """How many of the envs it learns from on-policy."""
-        return envs
+        require_memory(self.memory_needed(), what, setup.device)
+        self.collector = rl.RolloutCollector(
+            setup, network.inputs, network.distribution, settings.mirror
+        )
+        self.optimizer = parts.optimizer(network, settings)
+        self.buffer = self._new_buffer(settings.n_steps * self.on_policy_envs())
+        self.reward_transforms = parts.reward_transforms(settings)
+        self.regularizers = parts.regularizers(settings)
+        if settings.normalize_rewards:
+            self.reward_normalizer = rl.RewardNormalizer(envs, settings.gamma)
+            self.reward_transforms.append(self.reward_normalizer)
+        self.count_bonus = rl.CountBonus(settings.count_bonus) if settings.count_bonus else None
 
     def iterate(self, progress: float) -> Mapping[str, float]:
-        rollout = self.collect(self.policy.network, progress)
-        return self.learn(rollout.rows, (rollout.outputs, rollout.values), progress)
+        self.learn(self.collect(progress), progress)
+        return self.metrics.pop()
 
-    def learn(
-        self, rows: dict[str, Tensor], forward_pass: tuple[Tensor, Tensor], progress: float
-    ) -> dict[str, float]:
-        network = self.policy.network
+    def collect(self, progress: float) -> rl.Rollout:
+        """Play `n_steps` in each env, and return them with their values and learning's rewards."""
+        network, features = self.policy.network, []
+
+        def actor(observations: Mapping[str, Tensor]) -> Tensor:
+            features.append(network.features(observations))  # a shared trunk's serve the critic
+            outputs: Tensor = network.actor(features[-1])
+            return outputs
+
+        rollout = self.collector.collect(actor, self.settings.n_steps)
+        values = network.values(rollout.observations, features)
+        rollout = rollout.with_values(values, network.values)
+        for transform in self.reward_transforms:
+            rollout.rewards = transform(rollout, progress)
+        return rollout
+
+    def learn(self, rollout: rl.Rollout, progress: float) -> None:
+        network, rows = self.policy.network, self.rows(rollout, progress)
         self.store(rows)
         batch = self.buffer.sample(len(self.buffer))
-        # The pass that chose the actions serves the update too, unless the buffer deals other rows.
-        outputs, values = forward_pass if batch is rows else network(batch)
-        loss, figures = self.loss(batch, outputs, values, progress)
-        self.descend(loss, progress)
+        # The pass that chose the actions serves the update too, unless the buffer gives other rows.
+        outputs, values = (rollout.outputs, rollout.values) if batch is rows else network(batch)
+        self.update(batch, outputs, values, progress)
         network.inputs.update(rows)
-        return {name: figure.item() for name, figure in figures.items()}
 
-    def descend(self, loss: Tensor, progress: float) -> None:
-        self.descent.step(loss, 1 - progress if self.settings.schedule == "linear" else 1)
+    def rows(self, rollout: rl.Rollout, progress: float) -> Rows:
+        """Return the observation's parts, "actions", "advantages" and "returns" of each step."""
+        rewards = self.count_bonus(rollout, progress) if self.count_bonus else rollout.rewards
+        values = rollout.as_array(rollout.values)
+        advantages = self.advantages(rewards, values, rollout.next_values, rollout.ended)
+        returns = advantages + values
+        self.metrics.add({"explained_variance": rl.explained_variance(values, returns)})
+        return rollout.observations | {
+            "actions": rollout.actions,
+            "advantages": rollout.as_rows(advantages),
+            "returns": rollout.as_rows(returns),
+        }
 
-    def loss(
-        self, batch: Mapping[str, Tensor], outputs: Tensor, values: Tensor, progress: float = 0
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        """-gain + vf_coef * (V - R)^2 - ent_coef * entropy, and its three terms."""
-        settings = self.settings
-        log_probs, entropies = self.policy.network.distribution.score(outputs, batch["choices"])
+    def advantages(
+        self,
+        rewards: NDArray[Any],
+        values: NDArray[Any],
+        next_values: NDArray[Any],
+        ended: NDArray[Any],
+    ) -> NDArray[Any]:
+        """Return each step's advantage. All are [time, env]. The critic learns value plus this."""
+        gamma = self.settings.gamma
+        if not self.settings.transformed_bellman:
+            return rl.gae(rewards, values, next_values, ended, gamma, self.settings.gae_lambda)
+        plain, plain_next = rl.signed_parabolic(values), rl.signed_parabolic(next_values)
+        returns = plain + rl.gae(rewards, plain, plain_next, ended, gamma, lam=1)
+        return np.asarray(rl.signed_hyperbolic(returns) - values, np.float32)
+
+    def update(self, batch: Rows, outputs: Tensor, values: Tensor, progress: float) -> None:
+        """Take one gradient step on a batch, for which the network gave `outputs` and `values`."""
+        loss, metrics = self.loss(batch, outputs, values)
+        for regularizer in self.regularizers:
+            loss = loss + regularizer(metrics, progress)
+        grad_norm = self.optimizer.step(loss, rl.lr_scale(self.settings.schedule, progress))
+        self.metrics.add(metrics | {"grad_norm": grad_norm})
+
+    def loss(self, batch: Rows, outputs: Tensor, values: Tensor) -> tuple[Tensor, Metrics]:
+        """Return the loss, and the metrics to log."""
+        settings, distribution = self.settings, self.policy.network.distribution
+        log_probs, entropies = distribution.log_prob_and_entropy(outputs, batch["actions"])
         advantages = batch["advantages"]
-        if settings.normalize_advantage and len(advantages) > 1:
-            advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+        if settings.normalize_advantage:
+            advantages = rl.standardize(advantages)
 
-        policy_loss = -self.gains(batch, log_probs, advantages).mean()
-        value_loss = torch.nn.functional.mse_loss(values, batch["returns"])
+        policy_loss = self.policy_loss(batch, log_probs, advantages)
+        value_loss = self.value_loss(batch, values)
         entropy = entropies.mean()
         loss = policy_loss + settings.vf_coef * value_loss - settings.ent_coef * entropy
-        if settings.min_entropy is not None and progress < 0.5:
-            shortfall = settings.min_entropy * (1 - 2 * progress) - entropy
-            loss = loss + shortfall.clamp(min=0).square() / 2
-        figures = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
-        return loss, figures
+        metrics = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+        return loss, metrics | self.diagnostics(batch, log_probs.detach())
 
-    def gains(self, batch: Mapping[str, Tensor], log_probs: Tensor, advantages: Tensor) -> Tensor:
-        """What the actor maximises in each row: A * log pi(a)."""
-        return advantages * log_probs
+    def policy_loss(self, batch: Rows, log_probs: Tensor, advantages: Tensor) -> Tensor:
+        """Return the actor's loss, from each row's log pi(a | s) and advantage."""
+        return rl.policy_gradient_loss(log_probs, advantages)
+
+    def value_loss(self, batch: Rows, values: Tensor) -> Tensor:
+        """Return the critic's loss, from each row's V(s)."""
+        return torch.nn.functional.mse_loss(values, batch["returns"])
+
+    def diagnostics(self, batch: Rows, log_probs: Tensor) -> Metrics:
+        """Return more metrics to log for this batch."""
+        return {}
+
+    def store(self, rows: Rows) -> None:
+        """Put a rollout in the buffer. One that a stop cut short must not mix with the last."""
+        if len(rows["actions"]) < self.buffer.capacity:
+            self.buffer = self._new_buffer(self.buffer.capacity)
+        self.buffer.add(rows)
+
+    def _new_buffer(self, capacity: int) -> zoo.Buffer:
+        buffer: zoo.Buffer = zoo.lookup("buffer", self.settings.buffer)(capacity, self.setup.rng)
+        return buffer
+
+    def on_policy_envs(self) -> int:
+        """Return how many of the envs `learn` gets rollouts from."""
+        return self.setup.env.num_envs
+
+    def memory_needed(self) -> float:
+        """Estimate the bytes that an iteration takes."""
+        network, env = self.policy.network, self.setup.env
+        rows = self.settings.n_steps * env.num_envs
+        return network.stored_bytes(env.observation, rows) + network.batch_bytes(
+            env.observation, rows
+        )
+
+    def upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return parts.state_from_format_1(state)
 
     @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
-        if distribution_for(env.action_space) is None:
+        if rl.distribution_for(env.action_space) is None:
             return "it needs Discrete, MultiDiscrete, MultiBinary or Box actions"
         return None
-
-
-def _descent(network: torch.nn.Module, settings: A2CSettings) -> Descent:
-    """With one learning rate for the critic, and one for all else."""
-    actor, critic = (
-        [p for name, p in network.named_parameters() if name.startswith("critic") == own]
-        for own in (False, True)
-    )
-    return Descent(
-        (actor, settings.learning_rate),
-        (critic, settings.critic_learning_rate or settings.learning_rate),
-        eps=1e-5,
-        max_grad_norm=settings.max_grad_norm,
-        muon=settings.optimizer == "muon",
-        optimizer=_rmsprop if settings.optimizer == "rmsprop" else None,
-    )
-
-
-def _rmsprop(groups: Any) -> torch.optim.Optimizer:
-    from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
-
-    return RMSpropTFLike(groups, alpha=0.99, eps=1e-5)

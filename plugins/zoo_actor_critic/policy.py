@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 import zoo
-from zoo.nn import Features, Inputs, Layers
-from zoo_actor_critic.distributions import distribution_for
+from zoo.nn import Features, Inputs, Layers, training_bytes
+from zoo.rl import distribution_for
+
+ROW_BYTES = 100  # for the rewards, values and advantages of a step, and the sums between them
 
 
 class Architecture(Layers, defaults={"activation": "tanh"}):
@@ -62,6 +64,17 @@ class ActorCritic(nn.Module):
         critic_features = self.critic_trunk(inputs) if self.critic_trunk else features
         return self.actor(features), self.critic(critic_features).squeeze(1)
 
+    def stored_bytes(self, observations: Any, rows: int) -> int:
+        """Estimate the memory of a rollout with that many rows, like these observations."""
+        row = sum(part[0].nbytes for part in self.tensors(observations).values())
+        return rows * (row + ROW_BYTES + 16 * self.distribution.size)
+
+    def batch_bytes(self, observations: Any, rows: int) -> int:
+        """Estimate the memory of a gradient step on that many rows, with the optimiser's state."""
+        row = {name: part[:1] for name, part in self.tensors(observations).items()}
+        inputs = sum(4 * part.numel() for part in row.values())
+        return rows * inputs + training_bytes(self, lambda: self(row), rows)
+
 
 def _head(inputs: int, outputs: int, gain: float) -> nn.Linear:
     layer = nn.Linear(inputs, outputs)
@@ -87,8 +100,10 @@ class ActorCriticPolicy(zoo.Policy):
 
     def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
         (outputs, flips), distribution = self._outputs(observations), self.network.distribution
-        choices = distribution.choose(outputs.numpy(), None if deterministic else self.rng)
-        actions = distribution.for_env(choices)
+        if deterministic:
+            actions = distribution.for_env(distribution.mode(outputs.numpy()))
+        else:
+            actions = distribution.for_env(distribution.sample(outputs.numpy(), self.rng))
         return self.canonical.actions(actions, flips) if self.canonical else actions
 
     def probabilities(self, observations: Any) -> NDArray[Any] | None:

@@ -1,14 +1,15 @@
 """Proximal policy optimisation (Schulman et al., 2017): A2C that learns from each rollout again."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
 import zoo
-from zoo_actor_critic.a2c import A2C
+from zoo import rl
+from zoo_actor_critic.a2c import A2C, Metrics, Rows
 from zoo_actor_critic.settings import A2CSettings
 
 
@@ -18,11 +19,11 @@ class PPOSettings(A2CSettings, defaults={"n_steps": 128, "normalize_advantage": 
     batch_size: zoo.Count = Field(256, ge=1)
     """Rows in each gradient step, at most those of a rollout."""
     clip_range: float = Field(0.2, gt=0)
-    """How far from 1 an action's new probability over its old one still earns anything."""
+    """The surrogate objective is clipped where the probability ratio is this far from 1."""
 
 
 class PPO(A2C):
-    """Takes several steps on each rollout, with no gain from moving far from where it began."""
+    """Takes several epochs of minibatch steps on each rollout, with a clipped objective."""
 
     Settings = PPOSettings
     ranges: ClassVar[Mapping[str, str]] = {
@@ -33,29 +34,40 @@ class PPO(A2C):
     }
     settings: PPOSettings
 
-    def iterate(self, progress: float) -> Mapping[str, float]:
-        network, settings = self.policy.network, self.settings
+    def collect(self, progress: float) -> rl.Rollout:
         with torch.no_grad():
-            rollout = self.collect(network, progress)
-            rows = rollout.rows
-            rows["log_probs"], _ = network.distribution.score(rollout.outputs, rows["choices"])
+            return super().collect(progress)
+
+    def learn(self, rollout: rl.Rollout, progress: float) -> None:
+        network, settings = self.policy.network, self.settings
+        rows = self.rows(rollout, progress)
+        with torch.no_grad():
+            rows["log_probs"], _ = network.distribution.log_prob_and_entropy(
+                rollout.outputs, rollout.actions
+            )
         self.store(rows)
-        size = min(settings.batch_size, len(self.buffer))
-        for _ in range(settings.n_epochs * (len(self.buffer) // size)):
-            batch = self.buffer.sample(size)
+        batch_size = min(settings.batch_size, len(self.buffer))
+        for _ in range(settings.n_epochs * (len(self.buffer) // batch_size)):
+            batch = self.buffer.sample(batch_size)
             outputs, values = network(batch)
-            loss, figures = self.loss(batch, outputs, values, progress)
-            self.descend(loss, progress)
+            self.update(batch, outputs, values, progress)
         network.inputs.update(rows)
-        return {name: figure.item() for name, figure in figures.items()}
 
-    def update_bytes(self, env: Any, rows: int) -> float:
+    def policy_loss(self, batch: Rows, log_probs: Tensor, advantages: Tensor) -> Tensor:
+        ratios = (log_probs - batch["log_probs"]).exp()
+        return -rl.clipped_surrogate(ratios, advantages, self.settings.clip_range).mean()
+
+    def diagnostics(self, batch: Rows, log_probs: Tensor) -> Metrics:
+        log_ratios = log_probs - batch["log_probs"]
+        return {
+            "approx_kl": rl.approx_kl(log_ratios),
+            "clip_fraction": rl.clip_fraction(log_ratios, self.settings.clip_range),
+        }
+
+    def memory_needed(self) -> float:
         """Only a minibatch has gradients. A critic's own trunk passes over all rows without any."""
-        features = 8 * rows * self.policy.network.trunk.size
-        critic = 0 if self.settings.shared_trunk else self.batch_bytes(env, rows // 3)
-        return features + max(critic, self.batch_bytes(env, min(rows, self.settings.batch_size)))
-
-    def gains(self, batch: Mapping[str, Tensor], log_probs: Tensor, advantages: Tensor) -> Tensor:
-        """min(r * A, clip(r) * A), where r is the action's probability now over that when taken."""
-        ratios, reach = (log_probs - batch["log_probs"]).exp(), self.settings.clip_range
-        return torch.min(ratios * advantages, ratios.clamp(1 - reach, 1 + reach) * advantages)
+        network, settings, env = self.policy.network, self.settings, self.setup.env
+        rows = settings.n_steps * env.num_envs
+        at_once = max(min(rows, settings.batch_size), 0 if settings.shared_trunk else rows // 3)
+        stored = network.stored_bytes(env.observation, rows) + 8 * rows * network.trunk.size
+        return stored + network.batch_bytes(env.observation, at_once)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
@@ -14,8 +15,7 @@ import zoo
 from zoo.nn import Bounds, Inputs, Layers, Network
 
 Array = NDArray[Any]
-Parts = Mapping[str, Tensor]
-JITTER = 0.1  # the deviation of a stochastic policy's noise, where the bounds are -1 and 1
+NOISE_STD = 0.1  # the deviation of a stochastic policy's noise, where the bounds are -1 and 1
 
 
 class Architecture(Layers, defaults={"hidden": [256, 256]}):
@@ -33,6 +33,11 @@ class Networks(nn.Module):
         self.actor = nn.Sequential(*Network(shapes, actions, shape).children())
         critics = (Network(shapes, 1, shape, actions) for _ in range(shape.critics))
         self.critics = nn.ModuleList(critics)
+
+    def q_values(self, observations: Mapping[str, Tensor], actions: Tensor) -> Tensor:
+        """Return each critic's Q(s, a), as [critic, row]."""
+        values = [critic(observations, actions).T for critic in self.critics]
+        return torch.cat(values) if len(values) > 1 else values[0]
 
 
 class DDPGPolicy(zoo.Policy):
@@ -52,31 +57,17 @@ class DDPGPolicy(zoo.Policy):
         super().__init__(observation_space, action_space, **shape.model_dump(), symmetry=symmetry)
         self.canonical = zoo.Mirror(**symmetry) if symmetry else None
         self.inputs = Inputs(observation_space, shape.normalize_observations)
-        self._bounds = Bounds(action_space)
+        self.bounds = Bounds(action_space)
         self.networks = Networks(self.inputs.shapes, math.prod(action_space.shape), shape)
 
-    def masked(self, observations: Any) -> tuple[dict[str, Tensor], Array | None]:
-        """The parts that the networks are to see, and which of them were mirrored for that."""
-        flips = None
-        if self.canonical:
-            flips = self.canonical.flips(observations)
-            observations = self.canonical.observations(observations, flips)
-        return self.inputs.tensors(observations), flips
-
     @torch.no_grad()
-    def choose(self, parts: Parts) -> Array:
-        choices: Tensor = self.networks.actor(self.inputs(parts)).tanh()
-        return choices.numpy(force=True)
-
-    def for_env(self, choices: Array, flips: Array | None) -> Array:
-        if self.canonical:
-            choices = self.canonical.actions(choices, flips)
-        return self._bounds.for_env(choices)
-
     def act(self, observations: Any, deterministic: bool) -> Array:
-        parts, flips = self.masked(observations)
-        device = next(self.networks.parameters()).device
-        choices = self.choose({name: part.to(device) for name, part in parts.items()})
+        flips = self.canonical and self.canonical.flips(observations)
+        if self.canonical:
+            observations = self.canonical.observations(observations, flips)
+        tensors = self.inputs.tensors(observations, next(self.networks.parameters()).device)
+        actions = self.networks.actor(self.inputs(tensors)).tanh().numpy(force=True)
         if not deterministic:
-            choices = choices + JITTER * self.rng.standard_normal(choices.shape)
-        return self.for_env(choices, flips)
+            actions = actions + NOISE_STD * self.rng.standard_normal(actions.shape)
+        actions = self.bounds.for_env(actions)
+        return np.asarray(self.canonical.actions(actions, flips)) if self.canonical else actions

@@ -2,66 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import gymnasium
-import numpy as np
 import torch
 from gymnasium import spaces
-from torch import Tensor, nn
 
 import zoo
-from zoo.nn import Descent, RunningMoments
+from zoo import rl
+from zoo.nn import Descent
+from zoo_actor_critic import A2C, PPO
 from zoo_gail.batches import Batches
-from zoo_gail.critic import Critic, critic_loss
-from zoo_gail.sequences import Flattener, OpenSequences, Sequences, demonstrations, joined
+from zoo_gail.critic import critic_loss
+from zoo_gail.rewards import CriticRewards, Scorer
+from zoo_gail.sequences import Flattener, demonstrations, joined
 from zoo_gail.settings import CriticSettings, GAILSettings
 from zoo_gail.survival import Survival
 
 MOST_FEATURES = 4096
-LEAST_SPREAD = 0.05  # of scores, or a new critic's near-constant ones would be blown up
-
-
-class Judge(nn.Module):
-    """Gives the critic's reward for each step, and keeps the steps for the critic to learn from."""
-
-    state: Tensor
-
-    def __init__(self, envs: int, length: int, features: int, settings: CriticSettings) -> None:
-        super().__init__()
-        self.critic, self.scores = Critic(features, settings), RunningMoments()
-        self.open = OpenSequences(envs, length, features)
-        self.closed: list[Sequences] = []
-        self.register_buffer("state", torch.zeros(1, envs, settings.critic_hidden[0]))
-
-    @torch.no_grad()
-    def forward(self, rows: Tensor, normalised: Tensor, ended: Tensor) -> Tensor:
-        """f with dropout off, over its running deviation."""
-        scores, state = self.critic.eval()(normalised[:, None], self.state)
-        done, closed = self.open.add(rows, ended)
-        self.closed.append(done)
-        self.state.copy_(state * ~closed[:, None])
-        self.scores.update(scores[:, 0])
-        rewards: Tensor = scores[:, 0] / self.deviation()
-        return rewards
-
-    def deviation(self) -> Tensor:
-        return self.scores.variance.sqrt() + LEAST_SPREAD
-
-    @torch.no_grad()
-    def mean_score(self, normalised: Tensor, valid: Tensor) -> float:
-        """Return the mean of f, with dropout off, over [sequence, time, feature] where valid."""
-        return float(self.critic.eval()(normalised)[0][valid].mean())
-
-
-class Rewarded:
-    """The run's env as the learner sees it, with `step` in place of its own."""
-
-    def __init__(self, env: Any, step: Any) -> None:
-        self._env, self.step = env, step
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._env, name)
 
 
 class GAIL(zoo.Agent):
@@ -74,7 +32,7 @@ class GAIL(zoo.Agent):
         env, data, self.settings, self._env = setup.env, setup.data, settings, setup.env
         if data is None:
             raise zoo.ZooError("GAIL needs `setup.data`.")
-        self._flatten = flatten = Flattener(env.single_observation_space, env.single_action_space)
+        flatten = Flattener(env.single_observation_space, env.single_action_space)
         if max(settings.augment_features, default=0) >= flatten.observed:
             raise zoo.ZooError(f"agent.augment_features are indices below {flatten.observed} here.")
         if max(settings.augment_actions or [0]) >= (entries := flatten.size - flatten.observed):
@@ -85,51 +43,52 @@ class GAIL(zoo.Agent):
         )
         expert = demonstrations(data, flatten, length)
         self.batches = Batches(expert, flatten.observed, settings, setup.rng)
-        self.judge = Judge(env.num_envs, length, flatten.size, settings)
+        self.scorer = Scorer(env.num_envs, length, flatten.size, settings)
         self.survival = Survival(data.terminations)
-        self.descent = Descent((self.judge.critic.parameters(), settings.critic_rate))
+        self.optimizer = Descent((self.scorer.critic.parameters(), settings.critic_rate))
 
-        kind, rewarded = zoo.lookup("agent", settings.learner), Rewarded(env, self._step)
-        own = kind.Settings(**settings.model_dump(include=set(kind.Settings.model_fields)))
-        self.learner: zoo.Agent = kind(replace(setup, env=cast(Any, rewarded), data=None), own)
-        self.policy = self.learner.policy
-
-    def _step(self, actions: Any) -> tuple[Any, ...]:
-        rows = self._flatten(self._env.observation, np.asarray(actions))
-        observation, own, terminated, truncated, info = self._env.step(actions)
-        ended = torch.as_tensor(terminated | truncated)
-        rewards = self.judge(rows, self.batches.normalised(rows), ended).numpy()
-        self.survival.record(terminated)
-        rewards = rewards + self.survival.shift(float(self.judge.deviation()))
-        if self.settings.env_reward_coef:
-            rewards = rewards + self.settings.env_reward_coef * own
-        return observation, rewards, terminated, truncated, info
+        learner = PPO if settings.learner == "ppo" else A2C
+        shared = settings.model_dump(include=set(learner.Settings.model_fields))
+        self.learner = learner(replace(setup, data=None), learner.Settings(**shared))
+        self.policy, self.metrics = self.learner.policy, rl.MetricAverages()
+        self.learner.collector.callbacks.append(
+            CriticRewards(
+                setup, flatten, self.batches, self.scorer, self.survival, settings.env_reward_coef
+            )
+        )
 
     def iterate(self, progress: float) -> Mapping[str, float]:
-        metrics, settings = dict(self.learner.iterate(progress)), self.settings
-        played, self.judge.closed = joined(self.judge.closed), []
-        critic = self.judge.critic.train()
-        for epoch in range(settings.critic_epochs if len(played.rows) else 0):
+        learner_metrics, settings = dict(self.learner.iterate(progress)), self.settings
+        played, self.scorer.closed = joined(self.scorer.closed), []
+        if not len(played.rows):
+            return learner_metrics
+        critic = self.scorer.critic.train()
+        for epoch in range(settings.critic_epochs):
             for expert, policy in self.batches.epoch(played, store=not epoch):
                 given = expert, policy, torch.rand(len(expert.rows)), settings.gradient_penalty
                 loss, gap = critic_loss(lambda rows: critic(rows)[0], *given)
-                self.descent.step(loss, 1 - progress)
-                metrics |= {"critic_loss": loss.item(), "critic_gap": gap.item()}
-        if len(played.rows):
-            normalised = self.batches.normalised(played.rows)
-            self.survival.mean_score = self.judge.mean_score(normalised, played.valid)
-        return metrics
+                self.optimizer.step(loss, rl.linear(1, 0, progress))
+                self.metrics.add({"critic_loss": loss, "critic_gap": gap})
+        normalised = self.batches.normalised(played.rows)
+        self.survival.mean_score = self.scorer.mean_score(normalised, played.valid)
+        return learner_metrics | self.metrics.pop()
+
+    def upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return state | {
+            "learner": self.learner.upgrade_state(state["learner"], version),
+            "scorer": state["judge"],
+            "optimizer": state["descent"],
+            "survival": self.survival.state_dict(),  # format 1 has none, so it builds up again
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        # Checkpoints of format 1 have no termination rate, which builds up again.
-        super().load_state_dict({"survival": self.survival.state_dict()} | state)
+        super().load_state_dict(state)
         if not self._env.has_snapshots:  # its episodes have begun anew
-            self.judge.open.filled.zero_()
-            self.judge.state.zero_()
+            self.scorer.open.filled.zero_()
+            self.scorer.state.zero_()
 
     @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
         if spaces.flatdim(env.observation_space) > MOST_FEATURES:
             return f"its critic takes flat observations of at most {MOST_FEATURES:,} numbers"
-        objection: str | None = zoo.lookup("agent", "ppo").objection(env)
-        return objection
+        return PPO.objection(env)

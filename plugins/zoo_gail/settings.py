@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, create_model, field_validator
+from pydantic import Field, field_validator
 
 import zoo
+from zoo_actor_critic import PPOSettings
 
 
 class CriticSettings(zoo.Settings):
@@ -56,6 +57,5 @@ class CriticSettings(zoo.Settings):
         return None if value == [] else value
 
 
-GAILSettings = create_model(
-    "GAILSettings", __base__=(CriticSettings, zoo.lookup("agent", "ppo").Settings)
-)
+class GAILSettings(CriticSettings, PPOSettings):
+    pass

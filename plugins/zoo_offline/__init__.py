@@ -4,25 +4,13 @@
 """
 
 from collections.abc import Callable
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+
+import lazy_loader
 
 import zoo
 
-if TYPE_CHECKING:
-    from zoo_offline.collecting import collect
-    from zoo_offline.evaluation.ranking import ope
-    from zoo_offline.grid import apply_heads, candidates, fit
-
-__all__ = ["apply_heads", "candidates", "collect", "fit", "ope"]
-
-
-def __getattr__(name: str) -> Any:
-    """Every `zoo` command imports this module, and most need none of these."""
-    if name not in __all__:
-        raise AttributeError(f"module 'zoo_offline' has no attribute '{name}'")
-    home = {"collect": "collecting", "ope": "evaluation.ranking"}.get(name, "grid")
-    return getattr(import_module(f"zoo_offline.{home}"), name)
+# `dir` stays as it is, as pluggy finds the hooks through it. __init__.pyi lists the public names.
+__getattr__, _, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 @zoo.hookimpl

@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import Field
 
 import zoo
-from zoo.commands import several, user_path, validate
+from zoo.commands import Imports, several, takes_imports, user_path, validate
 from zoo_offline import minari_files
 from zoo_offline.names import require_distinct, slug
 
@@ -34,6 +34,7 @@ def derived_seed(seed: int, *names: object) -> int:
     return int(np.random.SeedSequence(words).generate_state(1)[0])
 
 
+@takes_imports
 def collect(
     env: Any,
     weights: StrPath | zoo.Policy | Sequence[StrPath | zoo.Policy] = (),
@@ -47,8 +48,9 @@ def collect(
     opponent: StrPath | zoo.Policy | None = None,
     max_steps: int | str | None = None,
     settings: Mapping[str, Any] | None = None,
+    imports: Imports = (),
     trust_pickle: bool = False,
-    vec_normalize: StrPath | None = None,
+    **importer_options: StrPath | None,
 ) -> dict[str, Any]:
     """Write `datasets` datasets for each of `weights` under each of `heads`, and list them.
 
@@ -63,7 +65,7 @@ def collect(
     if not (several(weights) or human):
         raise zoo.ZooError("Say who plays: --weights W, or --human.")
     shared: dict[str, Any] = {"human": human, "opponent": opponent, "settings": settings}
-    shared |= {"trust_pickle": trust_pickle, "vec_normalize": vec_normalize}
+    shared |= {"trust_pickle": trust_pickle, **importer_options}
     names = [HUMAN if human else _behavior(*player) for player in players]
     require_distinct(names, "behaviour policy", "Drop one, or rename its file or folder.")
 

@@ -8,7 +8,17 @@ from typing import Any
 import click
 
 import zoo_offline
-from zoo.commands import counted, echo, number, reports, set_option, table
+from zoo.commands import (
+    WithImporterOptions,
+    counted,
+    echo,
+    import_flags,
+    import_option,
+    number,
+    reports,
+    set_option,
+    table,
+)
 
 seed_option = click.option("--seed", type=int, metavar="S", default=0, show_default=True)
 behavior_option = click.option(
@@ -33,7 +43,7 @@ def _show_datasets(result: dict[str, Any]) -> None:
         )
 
 
-@click.command()
+@click.command(cls=WithImporterOptions)
 @click.argument("env")
 @click.option("--weights", metavar="W", multiple=True, help="Who plays. May be repeated.")
 @click.option("--human", is_flag=True, help="Play it yourself.")
@@ -47,10 +57,10 @@ def _show_datasets(result: dict[str, Any]) -> None:
 @click.option("--opponent", metavar="W", help="Who plays the other side of a two-player game.")
 @click.option("--max-steps", metavar="N", help="Cut episodes off after N steps.")
 @set_option
-@click.option("--trust-pickle", is_flag=True, help="Open an SB3 model.zip, and run any code in it.")
 @click.option(
-    "--vec-normalize", metavar="FILE", help="Its VecNormalize file, or none.  [default: found]"
+    "--trust-pickle", is_flag=True, help="Open another library's weights, and run their code."
 )
+@import_option
 @reports(_show_datasets)
 def collect(**arguments: Any) -> dict[str, Any]:
     """Log play on ENV as Minari datasets, with each action's probability."""
@@ -63,7 +73,8 @@ def _show_candidates(result: dict[str, Any]) -> None:
         ("behaviour policy", "id", "candidate", "weights"),
         [[row[k] for k in keys] for row in result["candidates"]],
     )
-    echo("Rank them with:", f"  zoo ope DATASET --candidates {shlex.quote(result['out'])}")
+    words = shlex.quote(result["out"]) + import_flags(result["imports"])
+    echo("Rank them with:", f"  zoo ope DATASET --candidates {words}")
 
 
 @click.command()
@@ -96,6 +107,7 @@ def _show_candidates(result: dict[str, Any]) -> None:
 @seed_option
 @click.option("--out", metavar="DIR", required=True, help="Finished fits in it are skipped.")
 @set_option
+@import_option
 @reports(_show_candidates)
 def candidates(**arguments: Any) -> dict[str, Any]:
     """Fit each agent on each dataset, and write a weights file for each head on each fit.
@@ -171,6 +183,7 @@ def _short(value: float | None) -> str:
 )
 @seed_option
 @click.option("--out", metavar="FILE", help="The plot.  [default: ope.png among the candidates]")
+@import_option
 @reports(_show_ranking)
 def ope(out: str | None, **arguments: Any) -> dict[str, Any]:
     """Rank candidates by seven estimates of their return, from DATASET's unseen episodes."""

@@ -11,7 +11,15 @@ import numpy as np
 from gymnasium import spaces
 
 import zoo
-from zoo.commands import inside, several, user_path
+from zoo.commands import (
+    Imports,
+    agent_class,
+    inside,
+    needed_imports,
+    several,
+    takes_imports,
+    user_path,
+)
 from zoo_offline.collecting import StrPath, derived_seed
 from zoo_offline.fitted_episodes import TrainingData
 from zoo_offline.manifest import Candidate, Fit, Manifest
@@ -24,8 +32,15 @@ SECTIONS = "agent", "env", "run"
 HOLDOUT = 0.2
 
 
+@takes_imports
 def candidates(
-    data: Data, agents: Names, heads: Names = "greedy", *, out: StrPath, **options: Any
+    data: Data,
+    agents: Names,
+    heads: Names = "greedy",
+    *,
+    out: StrPath,
+    imports: Imports = (),
+    **options: Any,
 ) -> dict[str, Any]:
     """`fit`, whose options it takes, and then `apply_heads` to those fits."""
     jobs, heads = _plan(data, agents, user_path(out), **options), several(heads)
@@ -35,7 +50,10 @@ def candidates(
     return fits | _apply(user_path(out), [job.fit for job in jobs], heads)
 
 
-def fit(data: Data, agents: Names, *, out: StrPath, **options: Any) -> dict[str, Any]:
+@takes_imports
+def fit(
+    data: Data, agents: Names, *, out: StrPath, imports: Imports = (), **options: Any
+) -> dict[str, Any]:
     """Fit each agent on each dataset. A finished fit is skipped, and a stopped one resumed.
 
     An agent is NAME or LABEL=NAME. The options are `behavior` and `dataset_id`, which select
@@ -47,8 +65,14 @@ def fit(data: Data, agents: Names, *, out: StrPath, **options: Any) -> dict[str,
     return _run(jobs, user_path(out), options.get("progress", True))
 
 
+@takes_imports
 def apply_heads(
-    folder: StrPath, heads: Names, *, behavior: Names = (), dataset_id: Ids = ()
+    folder: StrPath,
+    heads: Names,
+    *,
+    behavior: Names = (),
+    dataset_id: Ids = (),
+    imports: Imports = (),
 ) -> dict[str, Any]:
     """Write a weights file for each head on each fit in `folder`."""
     fits = Manifest.read(user_path(folder)).fits
@@ -141,7 +165,7 @@ def _algorithms(
             raise zoo.ZooError(
                 f"'{label}' cannot be a label. Use a word other than agent, env and run."
             )
-        if not zoo.lookup("agent", agent).offline:
+        if not agent_class(agent).offline:
             raise zoo.ZooError(
                 f"{agent} needs an env to play in. Use an offline agent, such as bc."
             )
@@ -215,4 +239,5 @@ def _apply(out: Path, fits: Sequence[Fit], heads: Sequence[str]) -> dict[str, An
         zoo.save(policy, inside(out, candidate.file))
     Manifest.add(out, candidates=[candidate for candidate, _ in made])
     rows = [each.described() | {"weights": str(out / each.file)} for each, _ in made]
-    return {"out": str(out), "candidates": rows}
+    imports = needed_imports(head.policy.kind for _, head in made)
+    return {"out": str(out), "candidates": rows, "imports": imports}

@@ -1,6 +1,7 @@
 """The prioritised pool, and two to compare it with."""
 
 import numpy as np
+from pydantic import Field
 
 import zoo
 
@@ -14,12 +15,18 @@ class DiscountedUCB(zoo.Pool):
     would all get the same opponent.
     """
 
+    class Settings(zoo.Settings):
+        xi: float = Field(0.05, ge=0)
+        """How much discounted-ucb explores."""
+        bound: float = Field(1.0, ge=1)
+        """B of discounted-ucb: the bound on payoffs. A loss pays 1, a draw 0.5 and a win 0."""
+
     def pick(self) -> int:
         games = self.counts + self.playing
         if not games.all():
             return int(games.argmin())
-        reach = np.sqrt(self.xi * max(np.log(games.sum()), 0)) / np.sqrt(games)
-        return int((self.means() + 2 * self.bound * reach).argmax())
+        reach = np.sqrt(self.settings.xi * max(np.log(games.sum()), 0)) / np.sqrt(games)
+        return int((self.means() + 2 * self.settings.bound * reach).argmax())
 
 
 class Uniform(zoo.Pool):

@@ -4,23 +4,13 @@
 """
 
 from collections.abc import Callable
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+
+import lazy_loader
 
 import zoo
 
-if TYPE_CHECKING:
-    from zoo_sb3.base_policy import as_base_policy
-    from zoo_sb3.vec_env import make_vec_env
-
-__all__ = ["as_base_policy", "make_vec_env"]
-
-
-def __getattr__(name: str) -> Any:
-    """SB3 imports torch, and every `zoo` command imports this module."""
-    if home := {"as_base_policy": "base_policy", "make_vec_env": "vec_env"}.get(name):
-        return getattr(import_module(f"zoo_sb3.{home}"), name)
-    raise AttributeError(f"module 'zoo_sb3' has no attribute '{name}'")
+# `dir` stays as it is, as pluggy finds the hooks through it. __init__.pyi lists the public names.
+__getattr__, _, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 @zoo.hookimpl
@@ -39,4 +29,9 @@ def zoo_register_policies(register: Callable[..., None]) -> None:
 
 @zoo.hookimpl
 def zoo_register_importers(register: Callable[..., None]) -> None:
-    register(".zip", "zoo_sb3.model_zip:import_model", summary="A model that SB3 saved")
+    register(
+        ".zip",
+        "zoo_sb3.model_zip:import_model",
+        summary="A model that SB3 saved",
+        option=("vec_normalize", "An SB3 zip's VecNormalize file, or none.  [default: found]"),
+    )

@@ -1,14 +1,14 @@
 """SB3's own algorithms as agents. Each iteration is one call of their `learn`."""
 
-import math
 from collections.abc import Mapping
 from copy import deepcopy
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import gymnasium
 import numpy as np
 import stable_baselines3 as sb3
 from gymnasium import Space, spaces
+from gymnasium.vector import VectorEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import NormalActionNoise
@@ -27,7 +27,7 @@ NOT_ARGUMENTS = {*policies.Architecture.model_fields, "schedule", "normalize_rew
 
 class ChannelsFirst(VectorAsVecEnv):
     def __init__(self, setup: zoo.Setup) -> None:
-        super().__init__(setup.env)
+        super().__init__(cast(VectorEnv, setup.env))
         self._own = self.observation_space
         self.observation_space = channels_first_space(self._own)
 
@@ -84,7 +84,8 @@ class Wrapped(zoo.Agent):
         model, env = self.model, self.setup.env
         buffer = getattr(model, "replay_buffer", None) or model.rollout_buffer
         columns = [each for value in vars(buffer).values() for each in _arrays(value)]
-        rows = min(getattr(model, "batch_size", math.inf), buffer.buffer_size * env.num_envs)
+        rows = buffer.buffer_size * env.num_envs
+        rows = min(getattr(model, "batch_size", rows), rows)
         observation = deepcopy(model.observation_space).sample()
         learning = training_bytes(model.policy, lambda: model.policy.predict(observation), rows)
         needed = sum(column.nbytes for column in columns) + 2 * learning  # with its critics

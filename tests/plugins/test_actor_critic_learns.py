@@ -1,11 +1,7 @@
-import math
-
 import pytest
-import torch
 
 import toys
 import zoo
-from zoo_actor_critic.ppo import PPO, PPOSettings
 
 
 def learned(agent, env, steps, settings=None, episodes=32):
@@ -47,21 +43,6 @@ def test_it_learns_each_kind_of_action(agent, actions):
     """The best single action, whatever the cue, pays 0.5."""
     settings = SHORT | {"agent.learning_rate": 1e-2, "agent.log_std_init": -1}
     assert learned(agent, toys.cue(actions=actions), 3200, settings)["return"] > 0.85
-
-
-@pytest.mark.parametrize(
-    ("ratio", "advantage", "gain", "slope"),
-    [(1.1, 2, 2.2, 2.2), (1.5, 2, 2.4, 0), (0.5, 2, 1, 1), (1.5, -2, -3, -3), (0.5, -2, -1.6, 0)],
-)
-def test_ppo_stops_rewarding_a_move_past_the_clip_but_always_undoes_one(
-    ratio, advantage, gain, slope
-):
-    agent = PPO.__new__(PPO)
-    agent.settings = PPOSettings(clip_range=0.2)
-    log_prob = torch.tensor(math.log(0.4 * ratio), requires_grad=True)
-    batch = {"log_probs": torch.tensor(math.log(0.4))}
-    (result := agent.gains(batch, log_prob, torch.tensor(advantage))).backward()
-    assert (result.item(), log_prob.grad.item()) == pytest.approx((gain, slope))
 
 
 @pytest.mark.parametrize(

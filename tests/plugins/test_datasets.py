@@ -21,8 +21,8 @@ from PIL import Image
 import toys
 import zoo
 import zoo_offline
-from zoo.envs.spaces import leaves
 from zoo.show.window import Window
+from zoo.spaces import leaves
 
 
 @pytest.fixture(autouse=True)

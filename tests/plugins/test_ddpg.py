@@ -1,5 +1,6 @@
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,12 +9,10 @@ from gymnasium import spaces
 
 import toys
 import zoo
+from zoo import rl
 from zoo.envs.monitor import Monitor
 from zoo.storage import archive
-from zoo_ddpg.noise import Noise
-from zoo_ddpg.passes import Autograd, WrittenOut
-from zoo_ddpg.returns import NStep
-from zoo_ddpg.settings import DDPGSettings
+from zoo_ddpg import DDPGSettings, parts
 
 TINY = {"run.evaluations": 0, "run.envs": 4, "agent.hidden": [16], "agent.batch_size": 32}
 TINY |= {"agent.learning_starts": 40, "agent.learning_rate": 5e-3, "run.threads": 1}
@@ -21,10 +20,6 @@ TINY |= {"agent.learning_starts": 40, "agent.learning_rate": 5e-3, "run.threads"
 
 class Dial(toys.Clock):
     action_space = spaces.Box(-1, 1, (1,))
-
-
-class Stick(toys.Clock):
-    action_space = spaces.Box(-1, 1, (2,))
 
 
 def agent_on(env, name="ddpg", envs=1, mirror=None, **settings):
@@ -73,8 +68,8 @@ def test_after_a_resume_without_snapshots_no_transition_spans_two_episodes():
 
 
 def test_nothing_comes_out_before_n_steps():
-    step = {"rewards": np.ones(1), "terminated": np.array([False]), "ended": np.array([False])}
-    assert NStep(2, 0.9).push(step) is None
+    (agent := agent_on(Dial, n_steps=2)).iterate(0)
+    assert len(agent.buffer) == 0
 
 
 def test_td3s_target_takes_the_lower_critic():
@@ -82,8 +77,9 @@ def test_td3s_target_takes_the_lower_critic():
     for critic, value in zip(agent.targets.network.critics, (8, 4), strict=True):
         torch.nn.init.zeros_(critic.head.weight)
         torch.nn.init.constant_(critic.head.bias, value)
-    batch = {"next vector": torch.ones(2, 1), "rewards": torch.tensor([1.0, 2])}
-    assert agent.returns(batch | {"discounts": torch.tensor([0.5, 0])}).tolist() == [3, 2]
+    following = {"vector": torch.ones(2, 1)}
+    batch = rl.Transitions({}, None, torch.tensor([1.0, 2]), torch.tensor([0.5, 0]), following)
+    assert agent.q_target(batch).tolist() == [3, 2]
 
 
 def test_td3_moves_actor_and_targets_on_every_other_update_and_targets_by_tau():
@@ -96,79 +92,20 @@ def test_td3_moves_actor_and_targets_on_every_other_update_and_targets_by_tau():
     assert target.item() == pytest.approx(0.25 * actor.item())
 
 
-@pytest.mark.parametrize(
-    ("hidden", "activation", "passes"),
-    [
-        ([], "relu", WrittenOut),
-        ([7], "relu", WrittenOut),
-        ([7, 6, 5], "relu", WrittenOut),
-        ([7, 6], "tanh", Autograd),
-        ([2048, 2048], "relu", Autograd),
-    ],
-)
-@pytest.mark.parametrize("chances", [False, True])
-def test_the_gradients_are_those_of_the_losses(hidden, activation, passes, chances):
-    settings = {"activation": activation, "saturation_coef": 0.3, "priority_beta": 1, "critics": 2}
-    agent = agent_on(Stick, hidden=hidden, batch_size=9, **settings)
-    networks = agent.policy.networks
-    assert type(agent.mu) is passes
-    for parameter in networks.parameters():  # far enough from 0 for tanh to bend
-        torch.nn.init.normal_(parameter, std=parameter.shape[-1] ** -0.5)
-    inputs = {"vector": torch.randn(9, 1)}
-    batch = {"next vector": torch.randn(9, 1), "choices": torch.randn(9, 2)}
-    batch |= {"rewards": torch.randn(9), "discounts": torch.rand(9)}
-    weights = torch.ones(9)
-    if chances:
-        batch["chances"] = torch.arange(1, 10) / 45
-        weights = 1 / torch.arange(1, 10)
-
-    with torch.no_grad():
-        returns = agent.returns(batch)
-        figures = agent.critic_gradients(inputs, batch, 0), agent.actor_gradients(inputs)
-
-    values = torch.stack([critic(inputs, batch["choices"])[:, 0] for critic in networks.critics])
-    critic_loss = (weights * (values - returns).square()).mean()
-    outputs = networks.actor(inputs)
-    value = networks.critics[0](inputs, outputs.tanh()).mean()
-    actor_loss = 0.3 * outputs.square().mean() - value
-    torch.testing.assert_close(figures, (critic_loss, value))
-    for loss, network in (critic_loss, networks.critics), (actor_loss, networks.actor):
-        parameters = list(network.parameters())
-        expected = torch.autograd.grad(loss, parameters)
-        torch.testing.assert_close([p.grad for p in parameters], expected)
-
-
-@pytest.mark.parametrize(
-    ("env", "network"), [("soccer", "soccer"), (toys.cue("small picture", "Box"), "auto")]
-)
-def test_any_other_network_goes_through_autograd(env, network):
-    assert type(agent_on(env, network=network).mu) is Autograd
-
-
-def test_a_layer_may_be_frozen_and_thawed_during_a_run():
-    layer, rows = torch.nn.Linear(1, 1), torch.tensor([[2.0], [3.0]])
-    passes, gradients = Autograd(layer), []
-    for trained in (True, False, True):
-        layer.weight.requires_grad_(trained)
-        passes.forward(rows)
-        passes.to_parameters(torch.ones(2, 1))
-        gradients.append(layer.weight.grad)
-    assert gradients == [5, None, 5]
-
-
-def test_importance_weights_by_hand():
-    agent = agent_on(Dial, priority_beta=0.5)
-    batch, errors = {"chances": torch.tensor([0.1, 0.4])}, torch.ones(2, 1)
-    assert agent._importance(batch, errors, 0).tolist() == [[1], [0.5]]
-    assert agent._importance(batch, errors, 1).tolist() == [[1], [0.25]]
-
-
-def test_the_drift_returns_to_its_mean_and_restarts_with_the_episode():
-    settings = DDPGSettings(noise_sigma=0, noise_theta=0.5, noise_dt=0.5, noise_mu=0.2)
-    noise = Noise((2, 1), settings, np.random.default_rng(0))
-    noise.load_state_dict({"x": np.ones((2, 1))})
-    noise.reset(np.array([False, True]))
-    assert noise.draw()[:, 0] == pytest.approx([0.8, 0.2])
+def test_the_losses_and_metrics_match_those_worked_out_by_hand():
+    """Q(s, a) = 2 s + 3 a + 1, and the actor's output before tanh is 0.5."""
+    settings = {"hidden": [], "saturation_coef": 0.4, "priority_beta": 1, "learning_rate": 1e-30}
+    agent = agent_on(Dial, **settings)
+    actor, critic = agent.policy.networks.actor[1], agent.policy.networks.critics[0].head
+    actor.load_state_dict({"weight": torch.zeros(1, 1), "bias": torch.tensor([0.5])})
+    critic.load_state_dict({"weight": torch.tensor([[2.0, 3]]), "bias": torch.ones(1)})
+    rows = {"vector": torch.tensor([[0.0], [1]]), "actions": torch.tensor([[1.0], [-1]])}
+    rows |= {"next vector": torch.zeros(2, 1), "rewards": torch.tensor([1.0, 2])}
+    agent.update(rows | {"discounts": torch.zeros(2), "chances": torch.tensor([0.1, 0.4])}, 0)
+    metrics = agent.metrics.pop()  # Q is 4 and 0, so the errors are 3 and -2, weighed 1 and 1/4
+    assert (metrics["mean_q"], metrics["critic_loss"]) == (2, (9 + 1) / 2)
+    assert metrics["grad_norm"] == pytest.approx((0.5**2 + 3.5**2 + 2.5**2) ** 0.5)
+    assert metrics["actor_loss"] == pytest.approx(0.4 * 0.25 - (2 + 3 * np.tanh(0.5)))
 
 
 @pytest.mark.parametrize(
@@ -177,17 +114,17 @@ def test_the_drift_returns_to_its_mean_and_restarts_with_the_episode():
 )
 def test_the_noise_has_its_deviation_and_its_memory(kind, deviation, correlation):
     settings = DDPGSettings(noise=kind, noise_sigma=0.3, noise_theta=0.4, noise_dt=0.25)
-    noise = Noise((20_000, 1), settings, np.random.default_rng(0))
-    *_, before, after = (noise.draw()[:, 0] for _ in range(50))
+    env = SimpleNamespace(num_envs=20_000, single_action_space=Dial.action_space)
+    noise = parts.noise(zoo.Setup(env, np.random.default_rng(0), "cpu"), settings)
+    *_, before, after = (noise.sample()[:, 0] for _ in range(50))
     assert after.std() == pytest.approx(deviation, rel=0.02)
     assert np.corrcoef(before, after)[0, 1] == pytest.approx(correlation, abs=0.02)
 
 
 def test_augment_mirrors_half_of_a_batch_in_all_its_columns():
     mirror = zoo.Mirror(observation_signs=-1, action_signs=-1)
-    agent = agent_on(Dial, mirror=mirror)
-    agent.settings = DDPGSettings(mirror="augment")
-    batch = agent._augmented(dict.fromkeys(("vector", "next vector", "choices"), torch.ones(4, 1)))
+    rows = dict.fromkeys(("vector", "next vector", "actions"), torch.ones(4, 1))
+    batch = parts.half_mirrored(rows, mirror)
     assert [column[:, 0].tolist() for column in batch.values()] == [[-1, 1, -1, 1]] * 3
 
 

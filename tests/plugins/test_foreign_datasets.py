@@ -15,7 +15,7 @@ from minari.data_collector import EpisodeBuffer
 import toys
 import zoo
 import zoo_offline
-from zoo.envs.identity import same_env
+from zoo.plugins.env_names import same_env
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 QUICK = {"agent.batch_size": 2, "run.evaluations": 1, "run.eval_episodes": 1}

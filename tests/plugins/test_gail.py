@@ -12,9 +12,9 @@ import toys
 import zoo
 from runs import outcome
 from zoo.storage import archive
-from zoo_gail.agent import Judge
 from zoo_gail.batches import Batches
 from zoo_gail.critic import Critic, critic_loss
+from zoo_gail.rewards import Scorer
 from zoo_gail.sequences import Flattener, Sequences, demonstrations
 from zoo_gail.settings import CriticSettings
 from zoo_gail.survival import Survival
@@ -128,13 +128,13 @@ def test_padding_has_no_say_in_a_recurrent_critics_loss():
 
 
 def test_step_by_step_rewards_are_the_recurrent_critics_scores_with_dropout_off():
-    judge = Judge(1, 3, 2, CriticSettings(batches="recurrent", critic_dropout=0.5))
-    judge.scores.update = lambda scores: None  # the deviation stays 1
+    scorer = Scorer(1, 3, 2, CriticSettings(batches="recurrent", critic_dropout=0.5))
+    scorer.scores.update = lambda scores: None  # the deviation stays 1
     rows, ends = torch.randn(5, 1, 2), torch.tensor([[0], [1], [0], [0], [0]]).bool()
-    rewards = torch.cat([judge(row, row, end) for row, end in zip(rows, ends, strict=True)])
-    whole = [judge.critic(part.transpose(0, 1))[0][0] for part in rows.split([2, 3])]
+    rewards = torch.cat([scorer(row, row, end) for row, end in zip(rows, ends, strict=True)])
+    whole = [scorer.critic(part.transpose(0, 1))[0][0] for part in rows.split([2, 3])]
     torch.testing.assert_close(rewards * 1.05, torch.cat(whole).detach())
-    assert [done.valid.sum().item() for done in judge.closed] == [0, 2, 0, 0, 3]
+    assert [done.valid.sum().item() for done in scorer.closed] == [0, 2, 0, 0, 3]
 
 
 def test_demonstrations_are_cut_and_padded_to_one_length():

@@ -13,7 +13,7 @@ import toys
 import zoo
 import zoo_offline
 from runs import outcome
-from zoo_offline.agents.transitions import Transitions
+from zoo_offline.agents.transitions import DatasetSampler
 from zoo_offline.fitted_episodes import TrainingData, fitted_on
 
 collect = partial(zoo_offline.collect, "CartPole-v1", "random")
@@ -36,9 +36,9 @@ def test_collect_draws_a_new_seed_that_repeats_it(command):
 
 
 def test_ope_uses_just_the_episodes_that_the_fit_never_saw(command, monkeypatch):
-    given, init = [], Transitions.__init__
+    given, init = [], DatasetSampler.__init__
     monkeypatch.setattr(
-        Transitions,
+        DatasetSampler,
         "__init__",
         lambda self, setup, *rest: given.append(setup.data) or init(self, setup, *rest),
     )
@@ -48,7 +48,7 @@ def test_ope_uses_just_the_episodes_that_the_fit_never_saw(command, monkeypatch)
     assert (len(given[-1].lengths), result["episodes"], result["left_out"]) == (16, 4, 16)
     # CartPole pays 1 for each step.
     assert result["logged"]["value"] * 4 == pytest.approx(len(whole) - len(given[-1]))
-    assert "16 more are left out" in command("ope", "d", "--candidates=c", "--steps=1")
+    assert "fitted on them: 16 more" in command("ope", "d", "--candidates=c", "--steps=1")
 
 
 def test_with_no_holdout_only_other_data_will_do(command):

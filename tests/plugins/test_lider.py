@@ -32,8 +32,8 @@ def refreshed(pay, **settings):
     agent.iterate(0)
     agent.setup.env.unwrapped.set_attr("pay", [1.0, pay])
     for _ in range(10):
-        figures = agent.iterate(0)
-    return agent, {name.removeprefix("count/"): value for name, value in figures.items()}
+        metrics = agent.iterate(0)
+    return agent, {name.removeprefix("count/"): value for name, value in metrics.items()}
 
 
 def test_a_better_refresh_is_learned_from_and_kept_in_r():
@@ -41,8 +41,8 @@ def test_a_better_refresh_is_learned_from_and_kept_in_r():
     assert counts["refreshes"] == counts["accepted"] >= 9
     assert counts["new"] == counts["new_accepted"] == 3 * counts["old"]
     assert len(agent.improved) == counts["old"]  # the old return is the number of steps left
-    assert len(agent.memory) == 2 * 12 + 2 * 2
-    assert agent.descent.state_dict()[0]["step"] == 12 * (1 + 4) + counts["accepted"]
+    assert len(agent.replay) == 2 * 12 + 2 * 2
+    assert agent.optimizer.state_dict()[0]["step"] == 12 * (1 + 4) + counts["accepted"]
     assert 0 < counts["sampled_r"] < counts["sampled_d"]
     assert 0 < counts["used_old"] <= counts["used_d"]
 
@@ -52,7 +52,7 @@ def test_a_refresh_that_is_no_better_is_discarded(pay):
     agent, counts = refreshed(pay)
     assert counts["refreshes"] >= 9
     assert (counts["accepted"], counts["sampled_r"], len(agent.improved)) == (0, 0, 0)
-    assert agent.descent.state_dict()[0]["step"] == 12 * (1 + 4)
+    assert agent.optimizer.state_dict()[0]["step"] == 12 * (1 + 4)
 
 
 def test_add_all_keeps_worse_refreshes():
@@ -63,7 +63,7 @@ def test_add_all_keeps_worse_refreshes():
 def test_one_buffer_adds_refreshes_to_d_and_still_counts_their_origin():
     agent, counts = refreshed(3.0, variant="one_buffer")
     assert len(agent.improved) == 0
-    assert len(agent.memory) > 28
+    assert len(agent.replay) > 28
     assert counts["sampled_r"] > 0
 
 
@@ -82,10 +82,10 @@ def test_a_refresh_meets_the_time_limit_that_its_episode_met():
     """With a critic that stands still, it then gets exactly the old return."""
     agent = agent_on(Inflation, 2, {"time_limit": 1}, learning_rate=1e-30, gamma=0.5)
     for _ in range(4):
-        figures = agent.iterate(0)
-    assert figures["count/refreshes"] > 10
-    assert figures["count/new"] == pytest.approx(figures["count/old"])
-    assert figures["count/new"] != figures["count/refreshes"]  # which is what no bootstrap gives
+        metrics = agent.iterate(0)
+    assert metrics["count/refreshes"] > 10
+    assert metrics["count/new"] == pytest.approx(metrics["count/old"])
+    assert metrics["count/new"] != metrics["count/refreshes"]  # which is what no bootstrap gives
 
 
 class Lottery(gymnasium.Env):
@@ -110,8 +110,8 @@ class Lottery(gymnasium.Env):
 def test_known_luck_is_replayed_only_if_asked(luck, share):
     agent = agent_on(Lottery, 4, replay_luck=luck, n_steps=100, sil_updates=0)
     for _ in range(3):
-        figures = agent.iterate(0)
-    assert figures["count/accepted"] / figures["count/refreshes"] == pytest.approx(share, abs=0.1)
+        metrics = agent.iterate(0)
+    assert metrics["count/accepted"] / metrics["count/refreshes"] == pytest.approx(share, abs=0.1)
 
 
 @pytest.mark.parametrize("settings", [{}, {"frame_stack": 2, "observation": "board"}])
@@ -150,7 +150,7 @@ def test_a_teacher_plays_the_refreshes_and_its_moves_are_stored_as_the_learner_s
     for _ in range(12):
         agent.iterate(0)
     rows, teacher = agent.improved.buffer.state_dict()["columns"], zoo.load("a2c-snake")
-    seen, moves = np.asarray(rows["vector"]), np.asarray(rows["choices"]).ravel()
+    seen, moves = np.asarray(rows["vector"]), np.asarray(rows["actions"]).ravel()
     every, other = np.ones(len(moves), bool), agent.setup.mirror
     as_is = teacher.act(seen, deterministic=True) == moves
     in_mirror = teacher.act(other.observations(seen, every), deterministic=True)
@@ -192,7 +192,7 @@ def test_a_run_resumes_without_its_teachers_file(small_run, head):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("CartPole-v1", "has no snapshot() and restore(). These can: a2c, ppo, sil"),
+        ("CartPole-v1", "has no snapshot() and restore(). These can: a2c, ppo,"),
         ("keydoor --set run.envs=1", "leaves none to act"),
         ("keydoor --set agent.teacher=a2c-snake", "agent.teacher was trained on"),
         ("keydoor --set agent.teacher=nobody", "agent.teacher cannot be loaded"),

@@ -15,10 +15,10 @@ import toys
 import zoo
 import zoo_offline
 from runs import outcome
+from zoo import rl
 from zoo.envs.monitor import Monitor
 from zoo.storage import archive
 from zoo_offline.agents.td3bc import actor_loss
-from zoo_offline.agents.transitions import Batch
 
 QUICK = {"agent.hidden": [16], "agent.batch_size": 32, "agent.learning_rate": 1e-2}
 
@@ -39,19 +39,21 @@ def agent_with(name, q, **settings):
             network.head.weight.data.zero_()
             network.head.bias.data = torch.tensor(row, dtype=torch.float32)
     seen = {"vector": torch.zeros(2, 2)}
-    return agent, Batch(seen, torch.tensor([0, 2]), torch.ones(2), torch.tensor([1.0, 0]), seen)
+    return agent, rl.Transitions(
+        seen, torch.tensor([0, 2]), torch.ones(2), torch.tensor([0.5, 0]), seen
+    )
 
 
 @pytest.mark.parametrize(("name", "action", "target"), [("cql", 2, 16), ("bcq", 1, 11)])
 def test_the_target_takes_the_best_allowed_action_and_stops_at_a_termination(name, action, target):
     agent, batch = agent_with(name, [1, 2, 3])
     assert agent.policy.predict(np.zeros(2))[0] == action  # 0.2 / 0.65 > 0.3 > 0.15 / 0.65
-    assert agent.returns(batch).tolist() == [target, 1]
+    assert agent.q_target(batch).tolist() == [target, 1]
 
 
 def test_cqls_term_is_logsumexp_minus_the_logged_value():
     agent, batch = agent_with("cql", [0, math.log(2), math.log(5)], alpha=2)
-    term = agent.caution(batch, agent.policy.q(batch.inputs)).item()
+    term = agent.regularizer(batch, agent.policy.q(batch.observations)).item()
     assert term == pytest.approx(2 * (math.log(8) - math.log(5) / 2))
 
 

@@ -91,5 +91,5 @@ def test_an_empty_pool_and_a_payoff_out_of_bounds_are_refused(name):
     with pytest.raises(zoo.ZooError, match="pool is empty"):
         pool_of("", name).choose()
     for payoff in (-0.1, 1.1, np.nan):
-        with pytest.raises(zoo.ZooError, match="between 0 and the bound, 1"):
+        with pytest.raises(zoo.ZooError, match="between 0 and 1"):
             pool_of("a", name).report("a", payoff)

@@ -17,7 +17,8 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import toys
 import zoo
-from zoo.policies.loading import Foreign, pair
+from zoo.policies.importing import Importer
+from zoo.policies.loading import policy_and_env
 from zoo_sb3.pickles import as_space, read_records
 
 OLD = Path(__file__).parents[1] / "fixtures/sb3-1.5"
@@ -166,7 +167,9 @@ def test_a_model_of_stacked_frames_sees_what_it_saw_in_sb3(kind):
     theirs = VecFrameStack(make_vec_env(env, seed=0), 4)
     model = sb3.A2C("MlpPolicy" if kind == "Box" else "CnnPolicy", theirs, seed=0)
     model.save("model.zip")
-    policy, recipe = pair("model.zip", env, {"frame_stack": 4}, Foreign(trust_pickle=True))
+    policy, recipe = policy_and_env(
+        "model.zip", env, {"frame_stack": 4}, Importer(trust_pickle=True)
+    )
     ours = recipe.make()
     ours.reset(seed=0), theirs.reset()
     seen = model.policy.obs_to_tensor(theirs.step([0])[0])[0]

@@ -9,34 +9,34 @@ from gymnasium import spaces
 import runs
 import toys
 import zoo
-from zoo_actor_critic.episodes import stack_at
-from zoo_actor_critic.memory import Memory
-from zoo_actor_critic.sil import SILSettings, imitation_loss
+from zoo_self_imitation.episodes import stack_at
+from zoo_self_imitation.replay import EpisodeReplay
+from zoo_self_imitation.sil import SILSettings, imitation_loss
 
 agent_on = partial(runs.agent_on, "sil")
 
 
 def stored(agent, name):
-    return agent.memory.buffer.state_dict()["columns"][name].tolist()
+    return agent.replay.buffer.state_dict()["columns"][name].tolist()
 
 
 @pytest.mark.parametrize(
-    ("settings", "gains", "used"),
+    ("settings", "advantages", "used"),
     [
         ({"sil_min_used": 1}, [0.5, 1, 0], 2),
         ({"sil_min_used": 64}, [0.5, 1, 0], 64),
         ({"sil_min_used": 1, "sil_max_advantage": 0}, [0.5, 3, 0], 2),
     ],
 )
-def test_the_loss_and_its_gradients_match_those_worked_out_by_hand(settings, gains, used):
+def test_the_loss_and_its_gradients_match_those_worked_out_by_hand(settings, advantages, used):
     log_probs = torch.tensor([-1.0, -2.0, -3.0], requires_grad=True)
     values = torch.tensor([1.0, 2.0, 4.0], requires_grad=True)
     batch = {"returns": torch.tensor([1.5, 5.0, 3.0]), "weights": torch.tensor([1.0, 0.5, 1.0])}
     given = SILSettings(sil_vf_coef=0.2, sil_ent_coef=0.1, **settings)
     loss, found = imitation_loss(log_probs, torch.tensor([1.0, 2.0, 9.0]), values, batch, given)
-    second = gains[1]
+    second = advantages[1]
     actor, entropy, critic = 0.5 + second, 0.1 * (1 + 1), 0.1 * (0.5 + second)
-    assert found.tolist() == gains
+    assert found.tolist() == advantages
     assert loss.item() == pytest.approx((actor - entropy - critic) / used)
     loss.backward()
     assert (log_probs.grad * used).tolist() == pytest.approx([-0.5, -second / 2, 0])
@@ -72,7 +72,7 @@ def test_transformed_episode_returns_are_in_the_units_of_h():
 def test_episodes_with_no_positive_reward_are_stored_unless_a_setting_says(only, reward, rows):
     agent = agent_on(partial(toys.Clock, length=2, reward=reward), sil_positive_only=bool(only))
     agent.iterate(0)
-    assert len(agent.memory) == rows
+    assert len(agent.replay) == rows
 
 
 def test_an_endless_episode_is_cut_so_that_memory_stays_bounded():
@@ -87,16 +87,16 @@ def test_priorities_follow_the_advantage_and_counters_the_used_rows():
     settings = {"hidden": [], "n_steps": 3, "gamma": 1, "learning_rate": 1e-30, "sil_updates": 1}
     agent = agent_on(partial(toys.Clock, length=3, reward=0.25), priority_alpha=0.5, **settings)
     torch.nn.init.constant_(agent.policy.network.critic.weight, 0.25)
-    figures = agent.iterate(0)  # G is 0.75, 0.5 and 0.25, where V is 0, 0.25 and 0.5
-    priorities = agent.memory.buffer.state_dict()["priorities"]
+    metrics = agent.iterate(0)  # G is 0.75, 0.5 and 0.25, where V is 0, 0.25 and 0.5
+    priorities = agent.replay.buffer.state_dict()["priorities"]
     assert priorities.tolist() == pytest.approx([0.75**0.5, 0.5, 1e-3])
-    counts = [figures[f"count/{name}"] for name in ("sampled_d", "used_d", "return_d", "used_r")]
+    counts = [metrics[f"count/{name}"] for name in ("sampled_d", "used_d", "return_d", "used_r")]
     assert counts == [3, 2, 1.25, 0]
-    assert "count/refreshes" not in figures
+    assert "count/refreshes" not in metrics
 
 
 def test_weights_are_relative_to_the_least_likely_row_of_the_whole_buffer():
-    memory = Memory(zoo.lookup("buffer", "prioritized")(3, np.random.default_rng(0)), [])
+    memory = EpisodeReplay(zoo.lookup("buffer", "prioritized")(3, np.random.default_rng(0)), [])
     memory.add({"returns": np.float32([0, 1, 2])})
     order = memory.sample(3, 1)["returns"].long()
     memory.buffer.prioritize(torch.tensor([1e-4, 1, 4])[order])
@@ -125,11 +125,11 @@ def test_frames_are_stored_once_and_stacks_come_back_whole_after_the_ring_wraps(
     agent = agent_on(partial(Film, length=5), 2, {"frame_stack": 3}, **settings)
     for _ in range(20):
         agent.iterate(0)
-    episodes = agent.memory.state_dict()["episodes"]
+    episodes = agent.replay.state_dict()["episodes"]
     assert [episode["frames"].shape for episode in episodes] == 5 * [(7, 8, 8)]
     assert stack_at(episodes[0], 1)[:, 0, 0].tolist() == [0, 1, 2]
-    assert "grid0" not in agent.memory.buffer.state_dict()["columns"]
-    rows = agent.memory.sample(23, 0)
+    assert "grid0" not in agent.replay.buffer.state_dict()["columns"]
+    rows = agent.replay.sample(23, 0)
     newest = 6 - rows["returns"][:, None]
     assert rows["grid0"].dtype == torch.uint8
     assert (rows["grid0"][:, :, 0, 0] == (newest + torch.tensor([-2, -1, 0])).clamp(min=0)).all()
@@ -162,4 +162,4 @@ def test_resuming_without_snapshots_joins_no_two_episodes():
     after.load_state_dict(before.state_dict())
     after.iterate(0)
     after.iterate(0)
-    assert len(after.memory) == 200
+    assert len(after.replay) == 200

@@ -8,8 +8,8 @@ import tomli_w
 from PIL import Image
 
 import zoo
-from zoo.analysis.drawing import draw
-from zoo.analysis.formulas import ANALYSES
+from zoo.results.analysis.drawing import draw
+from zoo_self_imitation.analyses import ANALYSES
 
 SIL = {"sampled_d": 300, "sampled_r": 100, "used_d": 10, "used_r": 90}
 SIL |= {"return_d": 10, "return_r": 270}

@@ -11,10 +11,10 @@ import pytest
 import tomli_w
 
 import zoo
-from zoo.comparison.groups import grouped
-from zoo.comparison.records import Record
-from zoo.comparison.scores import Score
-from zoo.comparison.statistics import improvement, interquartile_mean, mean_curve
+from zoo.results.groups import grouped
+from zoo.results.records import Record
+from zoo.results.scores import Score
+from zoo.results.statistics import improvement, interquartile_mean, mean_curve
 from zoo.settings.sections import sections
 
 

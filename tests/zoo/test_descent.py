@@ -17,7 +17,7 @@ def test_it_steps_as_torchs_adam_does_and_leaves_unused_and_frozen_parameters():
     descent = Descent((ours.parameters(), 0.2), eps=0.01)
     adam = torch.optim.Adam(theirs.parameters(), 0.1, eps=0.01)
     for _ in range(4):
-        descent.step(ours[0](rows).square().sum(), share=0.5)
+        descent.step(ours[0](rows).square().sum(), lr_scale=0.5)
         adam.zero_grad()
         theirs[0](rows).square().sum().backward()
         adam.step()
@@ -27,14 +27,14 @@ def test_it_steps_as_torchs_adam_does_and_leaves_unused_and_frozen_parameters():
 def test_each_group_has_its_rate_and_long_gradients_are_cut():
     first, second = (torch.zeros(1, requires_grad=True) for _ in range(2))
     descent = Descent(([first], 1), ([second], 10), max_grad_norm=1, optimizer=torch.optim.SGD)
-    descent.step(3 * first + 4 * second)
+    assert descent.step(3 * first + 4 * second).item() == 5
     assert (first.item(), second.item()) == pytest.approx((-0.6, -8))
 
 
 def test_it_applies_gradients_that_were_worked_out_elsewhere():
     weight = torch.ones(1, requires_grad=True)
     weight.grad = torch.tensor([3.0])
-    Descent(([weight], 0.2), optimizer=torch.optim.SGD).apply(share=0.5)
+    Descent(([weight], 0.2), optimizer=torch.optim.SGD).apply(lr_scale=0.5)
     assert weight.item() == pytest.approx(0.7)
 
 

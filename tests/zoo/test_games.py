@@ -13,7 +13,7 @@ from PIL import Image
 import toys
 import zoo
 from runs import outcome
-from zoo.games.ratings import elo, ratings
+from zoo.policies.ratings import elo, ratings
 from zoo.storage import archive
 from zoo.storage.metrics_log import read_metrics
 from zoo_sb3 import make_vec_env

@@ -133,7 +133,7 @@ def test_a_walker_off_the_map_is_refused(row):
     ("spoil", "message"),
     [
         (lambda good: good[: len(good) // 2], "damaged"),
-        (lambda good: good.replace(b'format\\": 1', b'format\\": 9', 1), "Upgrade zoo"),
+        (lambda good: good.replace(b'format\\": 2', b'format\\": 9', 1), "Upgrade zoo"),
     ],
 )
 def test_a_cut_or_newer_checkpoint_is_named(command, small_run, spoil, message):
@@ -145,7 +145,7 @@ def test_a_cut_or_newer_checkpoint_is_named(command, small_run, spoil, message):
 
 def test_a_newer_run_folder_is_named(command, small_run):
     file = Path(shutil.copytree(small_run, "run"), "config.toml")
-    file.write_text(file.read_text().replace("format = 1", "format = 9"))
+    file.write_text(file.read_text().replace("format = 2", "format = 9"))
     assert "Upgrade zoo" in command("plot", "run", "--out=a.png", code=2)
 
 
@@ -206,7 +206,7 @@ class TestPathsThatLeadElsewhere:
     [
         ("a2c snake --set env.size=65", "less than or equal to 64"),
         ("a2c snake --set run.envs=65537", "less than or equal to 65536"),
-        ("a2c snake --set run.envs=60k --set agent.n_steps=60k", "takes 1,843.2 GB"),
+        ("a2c snake --set run.envs=60k --set agent.n_steps=60k", "takes 10,728.0 GB"),
         ("td3 Pendulum-v1 --set agent.buffer_size=100M --set env.frame_stack=64", "154.8 GB"),
         ("ddpg Pendulum-v1 --set agent.buffer_size=101M", "less than or equal to 100000000"),
     ],

@@ -16,8 +16,7 @@ import zoo
 from zoo.plugins.registry import registry
 from zoo.testing import check
 from zoo.testing.probe import Probe
-from zoo_actor_critic.a2c import A2C
-from zoo_actor_critic.policy import ActorCriticPolicy
+from zoo_actor_critic import A2C, ActorCriticPolicy
 from zoo_buffers.rollout import RolloutBuffer
 from zoo_snake.env import Snake
 
@@ -198,7 +197,7 @@ class ForgetsDeck(RolloutBuffer):
     [
         ("env", Unseeded, "seeding: .* differ in the reward at step"),
         ("env", Remembers, "seeding: .* a used env and a new one"),
-        ("env", Overflows, "runs: .* the observation holds inf"),
+        ("env", Overflows, "runs: .* the observation holds -?inf"),
         ("env", OldApi, r"runs: .* reset did not return \(observation, info\)"),
         ("env", OldStep, "runs: .* step returned 4 values"),
         ("env", Spaceless, "runs: .* has to set self.action_space"),

@@ -6,7 +6,7 @@ import torch
 from gymnasium import Env, spaces
 
 import zoo
-from zoo.envs.recipe import Recipe
+from zoo.envs.config import EnvConfig
 
 SOCCER = zoo.make("soccer").mirror
 
@@ -83,8 +83,10 @@ def test_declared_entries_decide_first_and_discrete_actions_swap():
 )
 def test_a_canonical_policy_is_symmetric_also_when_loaded(agent, env, settings):
     settings |= {"run.envs": 4, "run.evaluations": 0, "agent.normalize_observations": True}
+    settings |= {"agent.network": "mlp"}
     policy = zoo.load(zoo.train(agent, env, steps=64, settings=settings, progress=False)["run"])
-    mirror = Recipe(env, {k[4:]: v for k, v in settings.items() if k.startswith("env.")}).mirror()
+    given = {key[4:]: value for key, value in settings.items() if key.startswith("env.")}
+    mirror = EnvConfig(env, given).resolve().describe().mirror
     states = np.random.default_rng(0).normal(size=(200, *policy.observation_space.shape))
     states = states.astype(np.float32)
     states[:100, -17] = 0

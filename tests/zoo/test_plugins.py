@@ -182,7 +182,7 @@ def test_listeners_hear_a_run_in_order_and_cannot_disturb_it(plug):
     )
     zoo.train("a2c", toys.Noisy, steps=32, out="run", settings=settings)
     updates = [("update", 16), ("update", 32), ("evaluation", 32)]
-    assert heard == [("a2c", 0), *updates, ("run", 32), ("episodes", 32), "finished"]
+    assert heard == [("a2c", 0), *updates, ("run", 32), ("episodes", 32), ("score", 32), "finished"]
     assert outcome("run") == outcome("alone")
 
 

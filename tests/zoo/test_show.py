@@ -10,7 +10,8 @@ import pytest
 from PIL import Image, ImageSequence
 
 import zoo
-from zoo.envs.recipe import Recipe
+from zoo.envs.config import EnvConfig
+from zoo.policies.opponents import describe
 from zoo.show import window as window_module
 from zoo.show.game import Game
 from zoo.show.panel import CHOSEN, Panel
@@ -35,7 +36,7 @@ def open_window(monkeypatch):
     def opened(human=False):
         assert has_display()
         policy = None if human else zoo.load("cycle", "snake")
-        game = Game(Recipe("snake", {"observation": "board"}), policy, True, seed=0)
+        game = Game(describe(EnvConfig("snake", {"observation": "board"})), policy, True, seed=0)
         window = Window(Panel(game, "test"), fps=10)
 
         def press(*keys, seconds=0.0):
@@ -86,7 +87,7 @@ def test_alt_tab_leaves_a_persons_game_paused(open_window):
 
 
 def test_the_chosen_bar_is_as_long_as_its_probability():
-    game = Game(Recipe("snake"), zoo.load("random", "snake"), False, seed=0)
+    game = Game(describe(EnvConfig("snake")), zoo.load("random", "snake"), False, seed=0)
     widths = []
     for game.probabilities in (np.full(3, 0.25), np.full(3, 1.0)):
         pixels = pygame.surfarray.array3d(Panel(game, "").draw())[512:]

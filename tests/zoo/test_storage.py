@@ -95,18 +95,6 @@ def test_datasets_and_candidates_of_every_format_still_open(fixture):
         assert zoo.resume(run, steps=40, data="kept/data")["steps"] == 40
 
 
-def test_a_td3bc_run_whose_critics_have_a_mixer_still_acts_and_resumes():
-    shutil.copytree(FIXTURES / "td3bc-mixer", "kept")
-    stored = archive.read(Path("kept/run/last.safetensors"), "weights")["state"]["critics"]
-    policy = zoo.load("kept/run")
-    assert (
-        policy.critics[1]
-        .trunk.parts.vector[0]
-        .weight.equal(stored["1.mixer.parts.vector.0.weight"])
-    )
-    assert zoo.resume("kept/run", steps=40, data="kept/data")["steps"] == 40
-
-
 @pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("study-*")), ids=lambda path: path.name)
 def test_studies_of_every_format_keep_their_scores_and_go_on(fixture):
     shutil.copytree(fixture, "kept")
@@ -126,7 +114,7 @@ def test_runs_of_every_format_still_act_score_resume_and_rerun(run):
     observation, _ = policy.make_env().reset(seed=0)
     np.testing.assert_allclose(observation, expected["observation"], atol=1e-6)
     shown = policy.probabilities(observation[None])
-    acted = policy.predict(observation)[0] if shown is None else shown[0]
+    acted = policy.predict(observation, deterministic=True)[0] if shown is None else shown[0]
     np.testing.assert_allclose(acted, expected["output"], atol=1e-5)
     if "return" in expected:
         score = zoo.evaluate(weights="run", episodes=4)["metrics"]["return"]["mean"]

@@ -10,7 +10,7 @@ import pytest
 
 import zoo
 from runs import outcome
-from zoo.comparison.scores import Score
+from zoo.results.scores import Score
 from zoo.settings.parsing import parse_values
 
 SMALL = {"env.size": 6, "run.envs": 16, "run.eval_episodes": 4, "run.evaluations": 2}

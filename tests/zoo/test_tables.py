@@ -12,8 +12,8 @@ from gymnasium import spaces
 
 import habits
 import zoo
-from zoo.envs.spaces import family
 from zoo.nn import Inputs
+from zoo.spaces import family
 
 BRIEF = {"run.envs": 2, "agent.n_steps": 4, "run.evaluations": 0}
 

@@ -19,7 +19,7 @@ PAID = "--set=env.length=1", "--steps=512", "--set=run.evaluations=2", "--set=ru
 
 
 def subject(agent="a2c", env="CartPole-v1", **given):
-    return Subject(agent, env, None, sections(given), [], "return")
+    return Subject(agent, env, None, sections(given), [], "return", format=2)
 
 
 @pytest.mark.parametrize(

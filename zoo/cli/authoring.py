@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from zoo.cli import scaffold
-from zoo.cli.options import reports, set_option
+from zoo.cli.options import import_option, reports, set_option
 from zoo.cli.text import table
 from zoo.terminal import echo
 
@@ -43,6 +43,7 @@ def _show_check(report: dict[str, Any]) -> None:
 @click.option("--kind", type=kinds, help="Needed only if several things have that name.")
 @click.option("--env", metavar="ENV", help="Try an agent on this env, not on built-in ones.")
 @set_option
+@import_option
 @reports(_show_check, failed=lambda report: not report["passed"])
 def check(**arguments: Any) -> dict[str, Any]:
     """Test an env, an agent or a buffer against what zoo expects. A fault exits with 1."""

@@ -6,12 +6,11 @@ from typing import Any
 import click
 
 import zoo
-from zoo.analysis.formulas import ANALYSES
-from zoo.cli.options import compare_option, reports
-from zoo.cli.text import figures, number, table
+from zoo.cli.options import compare_option, import_option, reports
+from zoo.cli.text import metrics_line, table
 from zoo.plugins.listing import KINDS, listing
 from zoo.settings.parsing import typed
-from zoo.terminal import counted, echo
+from zoo.terminal import counted, echo, number
 
 OVERVIEW = ("agents", "envs", "buffers", "weights")
 FAMILY = 8
@@ -77,22 +76,25 @@ def _show_info(described: dict[str, Any]) -> None:
 def _in_words(value: Any) -> str:
     if isinstance(value, Mapping):
         if "metrics" in value:
-            return ", ".join(filter(None, [f"step {value['steps']:,}", figures(value["metrics"])]))
+            return ", ".join(
+                filter(None, [f"step {value['steps']:,}", metrics_line(value["metrics"])])
+            )
         return ", ".join(f"{key} {item}" for key, item in value.items())
     return ", ".join(value) if isinstance(value, list) else typed(value)
 
 
 @click.command()
 @click.argument("name", metavar="NAME|RUN|FILE")
+@import_option
 @reports(_show_info)
-def info(name: str) -> dict[str, Any]:
+def info(name: str, imports: tuple[str, ...]) -> dict[str, Any]:
     """Describe an agent, an env, a run or a weights file.
 
     `zoo info run` lists the run.* settings.
     """
     from zoo.cli.describing import describe
 
-    return describe(name)
+    return describe(name, imports=imports)
 
 
 @click.command()
@@ -113,9 +115,9 @@ def plot(runs: tuple[str, ...], **options: Any) -> dict[str, Any]:
 @click.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 @click.option("--out", metavar="DIR", required=True, help="Where the PNG, PDF and CSV files go.")
-@click.option("--only", metavar="NAME", multiple=True, help=f"One of: {', '.join(ANALYSES)}.")
+@click.option("--only", metavar="NAME", multiple=True, help="One from `zoo list analyses`.")
 @click.option("--intervals", metavar="N", type=int, help="Draw N intervals, not running totals.")
 @reports(lambda result: echo(f"Wrote {counted(len(result['files']), 'file')} to {result['out']}"))
 def analyze(runs: tuple[str, ...], **options: Any) -> dict[str, Any]:
-    """Draw how the sil and lider runs in or under these folders used their buffers."""
+    """Plot the analyses that plugins add, for the runs in or under these folders."""
     return zoo.analyze(*runs, **options)

@@ -9,25 +9,29 @@ import gymnasium
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from zoo.envs.capabilities import Keyboard, Snapshots, can_draw, metric_names
-from zoo.envs.recipe import Recipe
-from zoo.envs.spaces import layout
+from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError, suggest
-from zoo.games.joint import is_two_player
 from zoo.plugins.catalog import catalog
+from zoo.plugins.imports import Imports, note, takes_imports
 from zoo.plugins.registry import Entry, registry
 from zoo.policies.weights import Weights
+from zoo.protocols.capabilities import metric_names
+from zoo.settings.env import env_settings_class
 from zoo.settings.sections import SECTIONS, dotted
+from zoo.spaces import layout
 from zoo.storage import archive, run_folder
 from zoo.storage.files import user_path
 from zoo.storage.metrics_log import read_metrics
 from zoo.storage.spaces import space_from_data
-from zoo.training.config import RunSettings
+from zoo.training.checkpoints import read_checkpoint
+from zoo.training.config import run_settings_class
+from zoo.training.presets import lineage
 
 KINDS = ("agent", "env", "buffer", "pool", "head", "network", "policy")  # first with a name wins
 
 
-def describe(name: str) -> dict[str, Any]:
+@takes_imports
+def describe(name: str, *, imports: Imports = ()) -> dict[str, Any]:
     path = user_path(name)
     shipped = {weights.name.casefold(): weights for weights in catalog().shipped(None)}
     with archive.blaming(path):
@@ -36,17 +40,22 @@ def describe(name: str) -> dict[str, Any]:
         if path.is_file():
             return _run(path.parent) if path.name == run_folder.CHECKPOINT else _weights(path)
     if name == "run":
-        return {"kind": "settings", "name": "run", "settings": _declared(RunSettings, "run")}
+        return {
+            "kind": "settings",
+            "name": "run",
+            "settings": _declared(run_settings_class(), "run"),
+        }
     if found := shipped.get(name.casefold()):
         recorded = found.model_dump(include={"summary", "score", "command", "sha256"})
         return _weights(found.file) | recorded
+    note(name)
     for kind in KINDS:
         if entry := registry().find(kind, name):
             if kind != "env":
                 return _registered(entry)
-            recipe = Recipe.of(name)
-            named = {"this_name_sets": dict(recipe.settings)} if recipe.settings else {}
-            return _registered(recipe.entry()) | named
+            config = EnvConfig.of(name)
+            named = {"this_name_sets": dict(config.settings)} if config.settings else {}
+            return _registered(config.entry or entry) | named
     if path.is_dir():
         run_folder.require_run(path)
     known = [*shipped, *gymnasium.registry, *map(str, path.parent.glob("*"))]
@@ -65,7 +74,8 @@ def _registered(entry: Entry) -> dict[str, Any]:
     }
     presets = catalog().presets
     if entry.kind == "agent":
-        own = [p for p in presets if p.agent.casefold() == entry.name.casefold()]
+        owners = [each.name.casefold() for each in lineage(entry)]
+        own = [p for p in presets if p.agent.casefold() in owners]
         facts |= {"presets": [f"{p.name} ({p.env})" if p.env else p.name for p in own]}
         ranges = {f"agent.{key}": span for key, span in entry.load().ranges.items()}
         return facts | {"ranges": ranges, "settings": _declared(entry.load().Settings, "agent")}
@@ -73,27 +83,27 @@ def _registered(entry: Entry) -> dict[str, Any]:
 
 
 def _env(entry: Entry) -> dict[str, Any]:
-    recipe = Recipe(entry.name)
+    model, _ = env_settings_class(entry.load())
     facts: dict[str, Any] = {}
-    if not any(field.is_required() for field in recipe.model().model_fields.values()):
-        with recipe.make() as env:
-            offers = {
-                "two players": is_two_player(env),
-                "batched": entry.vector,
-                "snapshots": isinstance(env, Snapshots),
-                "mirror": getattr(env.unwrapped, "mirror", None),
-                "keyboard": isinstance(env.unwrapped, Keyboard),
-                "pictures": can_draw(env.metadata),
-            }
-            facts = {
-                "observations": layout(env.observation_space),
-                "actions": str(env.action_space),
-                "capabilities": [name for name, offered in offers.items() if offered],
-                "metrics": list(metric_names(env.metadata)),
-            }
+    if not any(field.is_required() for field in model.model_fields.values()):
+        env = EnvConfig(entry.name).resolve().describe()
+        offers = {
+            "two players": env.two_player,
+            "batched": entry.vector,
+            "snapshots": env.has_snapshots,
+            "mirror": env.mirror,
+            "keyboard": env.has_keyboard,
+            "pictures": env.can_draw,
+        }
+        facts = {
+            "observations": layout(env.observation_space),
+            "actions": str(env.action_space),
+            "capabilities": [name for name, offered in offers.items() if offered],
+            "metrics": list(metric_names(env.metadata)),
+        }
     shipped = [weights.name for weights in catalog().shipped(entry.name)]
     policies = [*shipped, *entry.scripted, "random"]
-    settings = _declared(recipe.model(), "env")
+    settings = _declared(model, "env")
     if facts and "two players" not in facts["capabilities"]:
         settings = [row for row in settings if row["name"] != "env.opponent" or row["default"]]
     return facts | {"weights": policies, "settings": settings}
@@ -114,12 +124,12 @@ def _declared(model: type[BaseModel], section: str) -> list[dict[str, Any]]:
 
 
 def _run(folder: Path) -> dict[str, Any]:
-    state = archive.read(folder / run_folder.CHECKPOINT, "checkpoint")
+    state = read_checkpoint(folder / run_folder.CHECKPOINT)
     config, steps, best = state["config"], state["env"]["steps"], state["best"]
     scores = []
     with suppress(ZooError):  # a run resumes without its log, and so can be described without
         scores = [row for row in read_metrics(folder) if row["kind"] == "score"]
-    finished = steps >= config["run"]["steps"] and not state.get("evaluation_due")
+    finished = steps >= config["run"]["steps"] and not state["evaluation_due"]
     if scores:  # the closing score, and never the lucky evaluation that picked the weights
         best = {"steps": scores[-1]["weights_steps"], "metrics": scores[-1]["metrics"]}
     elif best:

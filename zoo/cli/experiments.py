@@ -8,10 +8,18 @@ from typing import Any
 import click
 
 import zoo
-from zoo.cli.options import compare_option, pairs, reports, set_option, together
-from zoo.cli.text import number, table
+from zoo.cli.options import (
+    compare_option,
+    import_flags,
+    import_option,
+    pairs,
+    reports,
+    set_option,
+    together,
+)
+from zoo.cli.text import table
 from zoo.settings.parsing import parse_values, typed
-from zoo.terminal import echo
+from zoo.terminal import echo, number
 
 shared_options = together(
     click.option("--out", metavar="DIR", required=True, help="Run again, it carries on there."),
@@ -20,6 +28,7 @@ shared_options = together(
     click.option("--preset", metavar="NAME", help="One from `zoo list presets`, or none."),
     click.option("--config", metavar="FILE", help="Settings in TOML, as for `zoo train`."),
     set_option,
+    import_option,
     click.option("--data", metavar="DATASET", multiple=True, help="Logged play to learn from."),
     click.option("--jobs", type=int, metavar="N", help="Runs at once.  [default: all that fit]"),
     click.option("--cpus", type=int, metavar="N", help="Cores for each run.  [default: 1]"),
@@ -37,16 +46,20 @@ def _tally(rows: Sequence[dict[str, Any]]) -> str:
 
 
 def _show_sweep(result: dict[str, Any]) -> None:
-    runs = result["runs"]
+    runs, flags = result["runs"], import_flags(result["imports"])
     for run in runs:
         if run["status"] == "failed":
             echo(f"{run['run']} failed. {run['error']}")
     before = sum(run["skipped"] for run in runs)
-    echo(f"Runs: {_tally(runs)}." + f" {before} had finished before." * bool(before))
+    earlier = f" {before} had finished before." if before else ""
+    echo(f"Runs: {_tally(runs)}.{earlier}")
     if any(run["status"] != "finished" for run in runs):
         echo("The same command, without any --dry-run, trains what is left.")
     if any(run["status"] == "finished" for run in runs):
-        echo("Compare them with:", f"  zoo report {shlex.quote(result['out'])} --out report.html")
+        echo(
+            "Compare them with:",
+            f"  zoo report {shlex.quote(result['out'])} --out report.html{flags}",
+        )
 
 
 @click.command()
@@ -89,7 +102,10 @@ def _show_tune(result: dict[str, Any]) -> None:
         words = ["zoo", "train", result["agent"], result["env"], "--config", result["config"]]
         words += [word for place in result["data"] for word in ("--data", place)]
         verdict = "No trial beat the untuned settings" if result["best"] == "untuned" else ""
-        echo(f"{verdict or result['best'] + ' is best'}. Use them with:", f"  {shlex.join(words)}")
+        echo(
+            f"{verdict or result['best'] + ' is best'}. Use them with:",
+            f"  {shlex.join(words)}{import_flags(result['imports'])}",
+        )
     elif causes := [row["error"] for row in result["trials"] if row["error"]]:
         echo(f"The first failure: {causes[0]}")
 
@@ -146,6 +162,7 @@ def _show_report(result: dict[str, Any]) -> None:
 @click.option("--episodes", metavar="N", help="Episodes in a final score.  [default: 100]")
 @compare_option
 @set_option
+@import_option
 @click.option("--clips/--no-clips", default=True, help="Whether the page shows the best policies.")
 @reports(_show_report)
 def report(runs: tuple[str, ...], **options: Any) -> dict[str, Any]:

@@ -2,15 +2,17 @@
 
 import json
 import os
+import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
-from functools import reduce, wraps
+from functools import cached_property, reduce, wraps
 from typing import Any
 
 import click
 
 from zoo.errors import ZooError
+from zoo.plugins.registry import registry
 from zoo.settings.parsing import parse_value
 
 DEBUG = "zoo.debug"
@@ -48,10 +50,34 @@ set_option = click.option(
     "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=pairs(parse_value),
     help="Change a setting, such as env.size=8. `zoo info NAME` lists them. May be repeated.",
 )  # fmt: skip
+import_option = click.option(
+    "--import", "imports", multiple=True, metavar="MODULE",
+    help="Import a module, and let files name agents and envs from it. May be repeated.",
+)  # fmt: skip
 compare_option = click.option(
     "--compare", multiple=True, metavar="env.KEY",
     help="Treat runs that differ in this env setting as rivals on one task. May be repeated.",
 )  # fmt: skip
+
+
+def import_flags(imports: Sequence[str]) -> str:
+    return "".join(f" --import {shlex.quote(name)}" for name in imports)
+
+
+class WithImporterOptions(click.Command):
+    """A command that takes weights, and so the options that importers register."""
+
+    @cached_property
+    def _importer_options(self) -> list[click.Parameter]:
+        options = dict(entry.option for entry in registry().entries("importer") if entry.option)
+        return [
+            click.Option([f"--{name.replace('_', '-')}"], metavar="FILE", help=meaning)
+            for name, meaning in options.items()
+        ]
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        *declared, help_option = super().get_params(ctx)
+        return [*declared, *self._importer_options, help_option]
 
 
 def reports(

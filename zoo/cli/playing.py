@@ -5,14 +5,14 @@ from typing import Any
 import click
 
 import zoo
-from zoo.cli.options import reports, set_option, together
-from zoo.cli.text import number, table
+from zoo.cli.options import WithImporterOptions, import_option, reports, set_option, together
+from zoo.cli.text import table
 from zoo.storage.files import next_free
-from zoo.terminal import counted, echo
+from zoo.terminal import counted, echo, number
 
 seed_option = click.option("--seed", type=int, metavar="S", default=0, show_default=True)
 trust_option = click.option(
-    "--trust-pickle", is_flag=True, help="Open an SB3 model.zip, and run any code that it holds."
+    "--trust-pickle", is_flag=True, help="Open another library's weights, and run any code in them."
 )
 player_options = together(
     click.argument("env"),
@@ -41,9 +41,7 @@ player_options = together(
     click.option("--max-steps", metavar="N", help="Cut episodes off after N steps."),
     set_option,
     trust_option,
-    click.option(
-        "--vec-normalize", metavar="FILE", help="Its VecNormalize file, or none.  [default: found]"
-    ),
+    import_option,
 )
 
 
@@ -81,7 +79,7 @@ def show_metrics(result: dict[str, Any]) -> None:
         echo(f"{result['at_max_steps']:,} lasted to the limit of {result['max_steps']:,} steps.")
 
 
-@click.command()
+@click.command(cls=WithImporterOptions)
 @player_options
 @click.option("--human", is_flag=True, help="Play it yourself.")
 @click.option("--record", metavar="FILE", help="Write a .gif or an .mp4. This needs no display.")
@@ -98,7 +96,7 @@ def play(**arguments: Any) -> dict[str, Any]:
     return zoo.play(**arguments)
 
 
-@click.command("eval")
+@click.command("eval", cls=WithImporterOptions)
 @player_options
 @click.option("--episodes", metavar="N", default="100", show_default=True)
 @seed_option
@@ -152,6 +150,7 @@ def _show_tournament(result: dict[str, Any]) -> None:
 @seed_option
 @click.option("--out", metavar="FILE", help="The heat map.  [default: a new .png in runs/]")
 @set_option
+@import_option
 @trust_option
 @reports(_show_tournament)
 def tournament(out: str | None, **arguments: Any) -> dict[str, Any]:

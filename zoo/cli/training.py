@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import zoo
-from zoo.cli.options import reports, set_option
+from zoo.cli.options import import_flags, import_option, reports, set_option
 from zoo.cli.playing import how_played, show_metrics
 from zoo.terminal import counted, echo
 
@@ -30,12 +30,12 @@ def _show(result: dict[str, Any]) -> None:
         echo(f"The {which} on new seeds: {how_played(score)}")
         show_metrics(score)
     if result["status"] != "finished":
-        named = f" --env {env}" if ":" in result["env"] else ""
-        echo("Carry on with:", f"  zoo resume {folder}{named}")
+        echo("Carry on with:", f"  zoo resume {folder}{import_flags(result['imports'])}")
+    words = f"{env} --weights {folder}{import_flags(result['weights_imports'])}"
     if result["can_draw"]:
-        echo("Watch it with:", f"  zoo play {env} --weights {folder}")
+        echo("Watch it with:", f"  zoo play {words}")
     else:
-        echo("Score it with:", f"  zoo eval {env} --weights {folder}")
+        echo("Score it with:", f"  zoo eval {words}")
 
 
 @click.command()
@@ -52,13 +52,15 @@ def _show(result: dict[str, Any]) -> None:
 @click.option("--data", metavar="DATASET", multiple=True, help="Logged play to learn from.")
 @click.option("--checkpoint-every", metavar="30s", help="The time between checkpoints.")
 @device_option
+@import_option
 @render_option
 @reports(_show)
 def train(**arguments: Any) -> dict[str, Any]:
     """Train AGENT on ENV in a new run folder.
 
-    ENV is a name from `zoo list envs` or any Gymnasium id. Settings apply in this order, the last
-    one winning: defaults, preset, --config, --set, and the flags for single settings.
+    AGENT is a name from `zoo list agents`, or module:Class. ENV is a name from `zoo list envs`, any
+    Gymnasium id, or module:Class. Settings apply in this order, the last one winning:
+    defaults, preset, --config, --set, and the flags for single settings.
 
     An offline agent's steps are updates. It only needs ENV to be scored as it learns.
     """
@@ -69,7 +71,7 @@ def train(**arguments: Any) -> dict[str, Any]:
 @click.argument("run")
 @click.option("--steps", metavar="N", help="A new total, over which the schedules stretch.")
 @time_option
-@click.option("--env", metavar="ENV", help="The run's env again, if that is a module:Env id.")
+@click.option("--env", metavar="ENV", help="The run's env again, under another of its names.")
 @device_option
 @click.option("--data", metavar="DATASET", multiple=True, help="Its data again, if that moved.")
 @click.option(
@@ -77,6 +79,7 @@ def train(**arguments: Any) -> dict[str, Any]:
     is_flag=True,
     help="Load emulator states that were saved elsewhere. Made-up ones could run any code.",
 )
+@import_option
 @render_option
 @reports(_show)
 def resume(**arguments: Any) -> dict[str, Any]:

@@ -2,41 +2,27 @@
 
 from collections.abc import Callable, Mapping
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium
 from gymnasium import Space, wrappers
 from gymnasium.spaces import Box
-from pydantic import Field
 
-from zoo.envs.capabilities import Snapshots
 from zoo.envs.checked import checked
 from zoo.envs.contract import takes
+from zoo.envs.joint import Joint
 from zoo.envs.opengl import allow_headless_mujoco
 from zoo.envs.snapshots import Env, WithSnapshots, can_snapshot
-from zoo.envs.spaces import is_grid, leaves
+from zoo.envs.versus import Versus
 from zoo.errors import ZooError, one_line
-from zoo.games.joint import Joint
-from zoo.games.versus import Versus
-from zoo.settings.model import Count, Settings
+from zoo.protocols.capabilities import Snapshots
+from zoo.protocols.policy import Policy
+from zoo.settings.env import WrapperSettings
+from zoo.spaces import is_grid, leaves
 
-if TYPE_CHECKING:
-    from zoo.policies.base import Policy
-
-Seat = Callable[[Space[Any], Space[Any]], "Policy"]  # gives the opponent for one player's spaces
+Seat = Callable[[Space[Any], Space[Any]], Policy]  # gives the opponent for one player's spaces
 
 _builds = count()
-
-
-class WrapperSettings(Settings):
-    """What every env takes. One that has a setting of the same name applies it itself."""
-
-    time_limit: Count = Field(default=0, ge=0)
-    """Steps after which an episode is truncated, or 0 for no limit."""
-    frame_stack: int = Field(default=1, ge=1, le=64)
-    """How many of the latest observations the policy sees at once, with zeros before the first."""
-    opponent: Any = None
-    """Who plays the other side of a two-player game: anything that --weights takes."""
 
 
 def refuse_opponent(name: str, wrapping: WrapperSettings) -> None:
@@ -47,13 +33,13 @@ def refuse_opponent(name: str, wrapping: WrapperSettings) -> None:
 def build_env(
     name: str,
     target: Callable[..., Env],
-    own: Mapping[str, Any],
+    arguments: Mapping[str, Any],
     wrapping: WrapperSettings,
     render_mode: str | None,
     seat: Seat | None,
 ) -> Env:
     """With no `seat`, a two-player game stays a joint env."""
-    env = _construct(name, target, own, render_mode)
+    env = _construct(name, target, arguments, render_mode)
     if isinstance(env, gymnasium.Env):
         refuse_opponent(name, wrapping)
         for space in ("observation_space", "action_space"):

@@ -9,7 +9,6 @@ from gymnasium import spaces, wrappers
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from zoo.envs.capabilities import LIFE_LOST, RAW_RETURN, Snapshots, VectorSnapshots, metric_names
 from zoo.envs.contract import (
     LARGEST,
     OLD_STEP,
@@ -23,6 +22,13 @@ from zoo.envs.contract import (
 )
 from zoo.envs.snapshots import Env
 from zoo.errors import ZooError
+from zoo.protocols.capabilities import (
+    LIFE_LOST,
+    RAW_RETURN,
+    Snapshots,
+    VectorSnapshots,
+    metric_names,
+)
 
 # What `gymnasium.make` adds. These change no value, but fail on an env that breaks the contract.
 TRANSPARENT = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker

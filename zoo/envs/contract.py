@@ -14,8 +14,8 @@ import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
-from zoo.envs.capabilities import RAW_RETURN
 from zoo.errors import ZooError
+from zoo.protocols.capabilities import RAW_RETURN
 
 Converter = Callable[[Any], Any]
 

@@ -9,13 +9,13 @@ from gymnasium import Space
 from gymnasium.vector import VectorEnv, VectorWrapper
 from numpy.typing import NDArray
 
-from zoo.envs.capabilities import LIFE_LOST, RAW_RETURN, VectorSnapshots, metric_names
 from zoo.envs.contract import ContractError, as_metric
 from zoo.envs.snapshot_bytes import each_to_bytes, from_bytes
 from zoo.envs.snapshots import reseed
-from zoo.envs.spaces import is_convolved, select, stack
 from zoo.envs.workers import Workers
 from zoo.errors import ZooError
+from zoo.protocols.capabilities import LIFE_LOST, RAW_RETURN, VectorSnapshots, metric_names
+from zoo.spaces import is_convolved, select, stack
 from zoo.state import State
 
 # A row of figures for each episode, with a column for each metric and NaN where one is missing.
@@ -60,6 +60,7 @@ class Monitor(VectorWrapper):
         self.observation, self._info = self.env.reset(**arguments)
         self._returns = np.zeros(self.num_envs)
         self._lengths = np.zeros(self.num_envs)
+        self._branched = np.zeros(self.num_envs, bool)
         return self.observation, self._info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -69,7 +70,8 @@ class Monitor(VectorWrapper):
         self._lengths += 1
         ended = np.flatnonzero(terminated | truncated)
         if len(ended):
-            whole = ~np.isnan(self._lengths[ended])
+            whole = ~self._branched[ended]
+            self._branched[ended] = False
             self.on_episodes(ended[whole], self._close_episodes(ended)[whole])
         if LIFE_LOST in self._info:
             terminated = terminated | self._end_lives(self._info[LIFE_LOST])
@@ -103,7 +105,7 @@ class Monitor(VectorWrapper):
         """
         env: Any = self.env
         self.observation = env.restore([from_bytes(snapshot, frames)], [index])
-        self._lengths[index] = np.nan
+        self._branched[index] = True
         if seed is not None:
             reseed(env, index, seed)
 
@@ -126,6 +128,7 @@ class Monitor(VectorWrapper):
         env: Any = self.env
         if self.has_snapshots:
             state |= {"envs": env.snapshot(), "open": np.stack([self._returns, self._lengths])}
+            state["branched"] = self._branched
             if isinstance(self.unwrapped, Workers):
                 state["workers"] = self.unwrapped.generator_states()
         return state
@@ -137,6 +140,7 @@ class Monitor(VectorWrapper):
         if "envs" in state and self.has_snapshots:
             self.observation = env.restore(state["envs"])
             self._returns, self._lengths = state["open"]
+            self._branched = state["branched"]
             if "workers" in state and isinstance(self.unwrapped, Workers):
                 self.unwrapped.load_generator_states(state["workers"])
             return True

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
-from zoo.envs.capabilities import Snapshots
-from zoo.envs.spaces import stack
+from zoo.protocols.capabilities import Snapshots
+from zoo.spaces import stack
 
 Env = gymnasium.Env[Any, Any]
 

@@ -7,17 +7,16 @@ from typing import Any
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from zoo.envs import infos
-from zoo.envs.capabilities import Snapshots
 from zoo.envs.snapshots import Env, VectorWithSnapshots, WithSnapshots
 from zoo.envs.workers import Workers
+from zoo.protocols.capabilities import Snapshots
 
 
 def vectorised(build: Callable[[], Env], n: int, workers: bool) -> VectorEnv:
-    with build() as probe:
-        snapshots = isinstance(probe, Snapshots)
     member = partial(_member, build)
-    vector = Workers(member, n) if workers else InProcess(member, n)
-    return VectorWithSnapshots(vector) if snapshots else vector
+    vector: Workers | InProcess = Workers(member, n) if workers else InProcess(member, n)
+    has_snapshots = vector.call("has_wrapper_attr", "restore_wanted")[0]
+    return VectorWithSnapshots(vector) if has_snapshots else vector
 
 
 def _member(build: Callable[[], Env]) -> Env:

@@ -9,16 +9,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field
 
-from zoo.envs.recipe import Recipe
+from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError
 from zoo.experiments.jobs import Job
-from zoo.plugins.registry import registry
 from zoo.settings.model import Count, Seed, Settings, validate
 from zoo.settings.parsing import several, typed
 from zoo.settings.sections import Sections, dotted, sections
 from zoo.storage.files import fingerprint, read_toml, slug, user_path
+from zoo.training.agents import Mismatch, agent_class, agent_entry
 from zoo.training.config import INCIDENTAL, from_toml
-from zoo.training.planning import Mismatch, agent_class
 
 LONGEST_VALUE = 24  # in a folder's name
 
@@ -109,7 +108,7 @@ def _in_name(text: str) -> str:
 def cells(request: Request, given: Sections) -> list[Cell]:
     """A pairing may be impossible, but a setting or value that works nowhere is a mistake."""
     grid = _checked_grid(request)
-    agents = dict.fromkeys(registry().get("agent", name).name for name in request.agents)
+    agents = dict.fromkeys(agent_entry(name).name for name in request.agents)
     envs = {_spelled(name): None for name in request.envs}
     made = [
         cell
@@ -132,8 +131,8 @@ def cells(request: Request, given: Sections) -> list[Cell]:
 
 def _spelled(env: str) -> str:
     """Its registered spelling, unless the name stands for settings too, as ALE/Pong-v5 does."""
-    recipe = Recipe.of(env)
-    return env if recipe.settings else recipe.name
+    config = EnvConfig.of(env)
+    return env if config.settings else config.name
 
 
 def _checked_grid(request: Request) -> dict[str, list[Any]]:
@@ -157,7 +156,7 @@ def _cells_of(
     agents: list[str],
 ) -> Iterator[Cell]:
     """An agent goes without the settings and the data that are meant for the others."""
-    kinds = {name: agent_class(registry().get("agent", name)) for name in agents}
+    kinds = {name: agent_class(agent_entry(name)) for name in agents}
     known = {f"agent.{key}" for kind in kinds.values() for key in kind.Settings.model_fields}
     foreign = known - {f"agent.{key}" for key in kinds[agent].Settings.model_fields}
     takes_data = kinds[agent].needs_data or not any(kind.needs_data for kind in kinds.values())
@@ -166,7 +165,7 @@ def _cells_of(
     for values in product(*own.values()):
         cell = Cell(agent, env, dict(zip(own, values, strict=True)))
         try:
-            settings, data = sections(shared | cell.point), request.data * takes_data
+            settings, data = sections(shared | cell.point), request.data if takes_data else []
             cell.job = Job.planned(agent, env, request.preset, settings, data)
         except ZooError as error:
             cell.error = error

@@ -6,14 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from zoo.comparison.scores import Score
 from zoo.errors import ZooError
+from zoo.experiments.single_run import train
+from zoo.plugins import imports
+from zoo.results.scores import Score
 from zoo.settings.sections import Sections, dotted, sections
 from zoo.storage import run_folder
 from zoo.storage.archive import FORMAT
 from zoo.storage.run_folder import CONFIG
+from zoo.training.agents import AgentLike, agent_entry
 from zoo.training.config import INCIDENTAL, from_toml, read_config
-from zoo.training.start import train
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,18 @@ class Job:
     def order(self) -> dict[str, Any]:
         """What a worker is told."""
         about = {key: self.about[key] for key in ("agent", "env", "preset", "data")}
+        about["imports"] = [name for name in imports.named() if ":" not in name]
         return {**about, "settings": self.settings, "out": str(self.folder.absolute())}
+
+
+def importable_name(agent: AgentLike) -> str:
+    """Return the name by which a worker process finds an agent."""
+    if isinstance(agent, type) and (agent.__module__ == "__main__" or "." in agent.__qualname__):
+        raise ZooError(
+            f"These runs train in other processes, which cannot import {agent.__name__}. Define it "
+            "at the top of a module other than the script that starts them."
+        )
+    return agent_entry(agent).name
 
 
 def first_format(out: Path) -> int:

@@ -8,10 +8,9 @@ from pydantic import Field
 
 from zoo.errors import ZooError
 from zoo.settings.model import Settings, validate
-from zoo.settings.sections import Sections, sections
-from zoo.training.config import RunSettings, read_config
+from zoo.settings.sections import Sections, merge, sections
+from zoo.training.config import read_config, run_settings_class
 from zoo.training.machine import settle_hardware
-from zoo.training.planning import merge
 
 
 class Resources(Settings):
@@ -37,7 +36,7 @@ class Resources(Settings):
             sections({k: v for k, v in flags.items() if v is not None}),
         ]
         given = merge(layers)
-        run = validate(RunSettings, given["run"], "run.")
+        run = validate(run_settings_class(), given["run"], "run.")
         if self.gpus and not self.ray:
             raise ZooError("--gpus is what a run asks of Ray. Here, use --set run.device=cuda.")
         if self.ray and not run.threads:

@@ -6,21 +6,24 @@ from pathlib import Path
 from typing import Any
 
 from zoo.errors import ZooError
-from zoo.experiments.crew import crew_for, require_not_a_run
 from zoo.experiments.grid import Request, cells
-from zoo.experiments.jobs import first_format
+from zoo.experiments.jobs import first_format, importable_name
 from zoo.experiments.resources import Resources
+from zoo.experiments.worker_pool import require_not_a_run, worker_pool
+from zoo.plugins.imports import Imports, needed_imports, takes_imports
 from zoo.settings.model import validate
 from zoo.settings.parsing import several
 from zoo.storage.files import StrPath, inside, user_path
 from zoo.terminal import counted
+from zoo.training.agents import AgentLike
 from zoo.training.signals import Interrupted
 
 log = logging.getLogger("zoo")
 
 
+@takes_imports
 def sweep(
-    agents: str | Sequence[str] = (),
+    agents: AgentLike | Sequence[AgentLike] = (),
     envs: str | Sequence[str] = (),
     *,
     out: StrPath,
@@ -37,6 +40,7 @@ def sweep(
     ray: str | None = None,
     cpus: int | None = None,
     gpus: float = 0,
+    imports: Imports = (),
     progress: bool = True,
     dry_run: bool = False,
 ) -> dict[str, Any]:
@@ -46,7 +50,12 @@ def sweep(
     run that fails raises nothing: look at its "status".
     """
     resources = validate(Resources, {"jobs": jobs, "ray": ray, "cpus": cpus, "gpus": gpus}, "--")
-    flags: dict[str, Any] = {"agents": agents, "envs": envs, "seeds": seeds, "seed": seed}
+    flags: dict[str, Any] = {
+        "agents": list(map(importable_name, several(agents))),
+        "envs": envs,
+        "seeds": seeds,
+        "seed": seed,
+    }
     flags |= {"steps": steps, "grid": grid, "settings": settings, "preset": preset}
     flags |= {"config": config and str(config), "data": list(map(str, several(data)))}
     request, folder = Request.of(user_path(file) if file else None, flags), user_path(out)
@@ -74,26 +83,28 @@ def sweep(
                     "error": None,
                     "metrics": score and score.metrics,
                 }
-                todo += [] if score else [job]
+                if not score:
+                    todo.append(job)
     impossible = [cell for cell in planned if not cell.job]
     for cell in impossible:
         log.warning("Leaving out %s. %s", cell, cell.error)
     result = {
         "out": str(folder),
+        "imports": needed_imports(name for cell in planned for name in (cell.agent, cell.env)),
         "runs": list(rows.values()),
         "impossible": [cell.described() | {"reason": str(cell.error)} for cell in impossible],
     }
     if dry_run or not todo:
         return result
 
-    with crew_for(folder, resources, given["run"]["threads"], progress) as crew:
+    with worker_pool(folder, resources, given["run"]["threads"], progress) as pool:
         total = counted(len(rows), "run")
-        crew.board.expect(len(todo), f"Training {len(todo)} of {total} in {folder}")
-        for job, event in crew.work(todo):
+        pool.board.expect(len(todo), f"Training {len(todo)} of {total} in {folder}")
+        for job, event in pool.work(todo):
             if event["kind"] == "end" and event["status"] != "stopped":
                 score = job.score()
                 rows[job.folder] |= {"status": event["status"], "error": event["error"] or None}
                 rows[job.folder]["metrics"] = score and score.metrics
-    if crew.signals.signal is not None:
-        raise Interrupted(crew.signals.signal, result)
+    if pool.signals.signal is not None:
+        raise Interrupted(pool.signals.signal, result)
     return result

@@ -9,21 +9,22 @@ from typing import TYPE_CHECKING, Any
 import tomli_w
 from pydantic import Field
 
-from zoo.envs.capabilities import metric_names
-from zoo.envs.recipe import Recipe
+from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError, require_extra, suggest
-from zoo.experiments.crew import Crew, crew_for, require_not_a_run
-from zoo.experiments.jobs import Job, first_format
+from zoo.experiments.jobs import Job, first_format, importable_name
 from zoo.experiments.resources import Resources
-from zoo.plugins.registry import registry
+from zoo.experiments.worker_pool import WorkerPool, require_not_a_run, worker_pool
+from zoo.plugins.imports import Imports, needed_imports, takes_imports
+from zoo.policies.opponents import describe
+from zoo.protocols.capabilities import metric_names
 from zoo.settings.model import Seed, Settings, validate
 from zoo.settings.parsing import several
 from zoo.settings.sections import Sections, dotted, sections
 from zoo.storage.files import StrPath, inside, replacing, user_path
 from zoo.storage.run_folder import TRIALS
 from zoo.terminal import counted
+from zoo.training.agents import AgentLike, agent_class, agent_entry
 from zoo.training.config import INCIDENTAL, to_toml
-from zoo.training.planning import agent_class
 from zoo.training.signals import Interrupted
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ class Subject:
         """The user's, or else those that the agent declares for settings that were left open."""
         from zoo.experiments.ranges import Range
 
-        declared = agent_class(registry().get("agent", self.agent)).ranges
+        declared = agent_class(agent_entry(self.agent)).ranges
         specs = dotted(sections(asked)) or {
             f"agent.{key}": spec for key, spec in declared.items() if key not in self.given["agent"]
         }
@@ -80,8 +81,7 @@ class Subject:
         return {key: Range.of(key, spec, self.resolved) for key, spec in specs.items()}
 
     def require_metric(self, job: Job) -> None:
-        with Recipe(job.about["env"], job.settings["env"]).make() as env:
-            known = metric_names(env.metadata)
+        known = metric_names(describe(EnvConfig(job.about["env"], job.settings["env"])).metadata)
         if self.metric not in known:
             raise ZooError(f"{self.env} has no '{self.metric}'. {suggest(self.metric, known)}")
 
@@ -90,8 +90,9 @@ class Subject:
         return score.metrics.get(self.metric) if score else None
 
 
+@takes_imports
 def tune(
-    agent: str,
+    agent: AgentLike,
     env: str,
     *,
     trials: int,
@@ -110,6 +111,7 @@ def tune(
     ray: str | None = None,
     cpus: int | None = None,
     gpus: float = 0,
+    imports: Imports = (),
     progress: bool = True,
 ) -> dict[str, Any]:
     """Search settings until the study in `out` has `trials`, and give what `--json` prints.
@@ -128,27 +130,29 @@ def tune(
     require_not_a_run(folder)
     given = resources.layered(user_path(config) if config else None, settings, steps)
     places = list(map(str, several(data)))
-    subject = Subject(agent, env, preset, given, places, metric.casefold(), first_format(folder))
+    subject = Subject(
+        importable_name(agent), env, preset, given, places, metric.casefold(), first_format(folder)
+    )
     untuned = subject.job({})
     subject.require_metric(untuned)
     space = subject.ranges(ranges)
     fixed = untuned.at(folder, options.seed).identity() | {"--metric": subject.metric}
 
     with (
-        crew_for(folder, resources, given["run"]["threads"], progress) as crew,
+        worker_pool(folder, resources, given["run"]["threads"], progress) as pool,
         opened(folder, space, options.seed, fixed) as study,
     ):
-        _search(study, crew, subject, options, folder)
+        _search(study, pool, subject, options, folder)
         rivals = {UNTUNED: dict[str, Any]()} | {
             f"trial-{trial.number}": study.settings(trial) for trial in study.best(options.recheck)
         }
         result: dict[str, Any] = {"out": str(folder), "agent": untuned.about["agent"], "env": env}
         result |= {"data": places, "metric": subject.metric, "trials": study.described()}
-        result |= {"rechecks": [], "best": None, "config": None}
-        if len(rivals) > 1 and crew.signals.signal is None:
-            result["rechecks"] = _recheck(rivals, crew, subject, options, folder)
-    if crew.signals.signal is not None:
-        raise Interrupted(crew.signals.signal, result)
+        result |= {"rechecks": [], "best": None, "config": None, "imports": needed_imports([])}
+        if len(rivals) > 1 and pool.signals.signal is None:
+            result["rechecks"] = _recheck(rivals, pool, subject, options, folder)
+    if pool.signals.signal is not None:
+        raise Interrupted(pool.signals.signal, result)
     if rechecked := [row for row in result["rechecks"] if row["mean"] is not None]:
         best = max(rechecked, key=lambda row: row["mean"])  # the untuned ones win a tie
         result |= {"best": best["name"], "config": str(folder / BEST)}
@@ -156,9 +160,11 @@ def tune(
     return result
 
 
-def _search(study: "Study", crew: Crew, subject: Subject, options: Options, out: Path) -> None:
+def _search(
+    study: "Study", pool: WorkerPool, subject: Subject, options: Options, out: Path
+) -> None:
     """A trial that the machine hinders stays unfinished, and no more are drawn."""
-    trials, poor, hindrances = {}, set(), list[str]()
+    trials, poor, storage_errors = {}, set(), list[str]()
 
     def jobs() -> Iterator[Job]:
         for trial in study.open_trials(options.trials):
@@ -168,44 +174,48 @@ def _search(study: "Study", crew: Crew, subject: Subject, options: Options, out:
                 job.require_place()
             except ZooError as error:  # values that are each allowed may not go together
                 study.fail(trial, str(error))
-                crew.board.expect(-1, f"Trial {trial.number} cannot run. {error}")
+                pool.board.expect(-1, f"Trial {trial.number} cannot run. {error}")
                 continue
             trials[job.folder] = trial
             yield job
-            if hindrances:
+            if storage_errors:
                 return
 
     states = [row["status"] for row in study.described()]
     count = states.count("unfinished") + max(0, options.trials - len(states))
-    crew.board.expect(count, f"Running {counted(count, 'trial')} in {out}")
-    for job, event in crew.work(jobs()):
+    pool.board.expect(count, f"Running {counted(count, 'trial')} in {out}")
+    for job, event in pool.work(jobs()):
         trial = trials[job.folder]
         if event["kind"] == "evaluation" and subject.metric in event["metrics"]:
             marks = job.settings["run"]["evaluations"]
             percent = min(event["steps"], job.steps) * marks // job.steps * 100 // marks
             if study.is_poor(trial, percent, event["metrics"][subject.metric]):
                 poor.add(trial.number)
-                crew.stop(job)
+                pool.stop(job)
         elif event["kind"] != "end":
             continue
         elif (score := subject.score(job)) is not None:
             study.finish(trial, score)
-        elif event.get("hindered"):
-            hindrances.append(event["error"])
+        elif event.get("storage_error"):
+            storage_errors.append(event["error"])
         elif event["status"] != "stopped":
             study.fail(trial, event["error"] or f"No episode had a {subject.metric}.")
         elif trial.number in poor:
             study.prune(trial)
-    _stop_for(hindrances, crew)
+    _stop_for(storage_errors, pool)
 
 
-def _stop_for(hindrances: Sequence[str], crew: Crew) -> None:
-    if hindrances and crew.signals.signal is None:
-        raise ZooError(f"{hindrances[0]} Then the same command carries on with the study.")
+def _stop_for(storage_errors: Sequence[str], pool: WorkerPool) -> None:
+    if storage_errors and pool.signals.signal is None:
+        raise ZooError(f"{storage_errors[0]} Then the same command carries on with the study.")
 
 
 def _recheck(
-    rivals: Mapping[str, dict[str, Any]], crew: Crew, subject: Subject, options: Options, out: Path
+    rivals: Mapping[str, dict[str, Any]],
+    pool: WorkerPool,
+    subject: Subject,
+    options: Options,
+    out: Path,
 ) -> list[dict[str, Any]]:
     """The best of many trials was also lucky, so its own score says too much."""
     first = options.seed + MOST_TRIALS
@@ -220,8 +230,8 @@ def _recheck(
         job.require_place()
     todo = [job for job in jobs if not job.score()]
     fresh = counted(options.seeds, "fresh seed")
-    crew.board.expect(len(todo), f"Rechecking {', '.join(rivals)} on {fresh}")
-    _stop_for([event["error"] for _, event in crew.work(todo) if event.get("hindered")], crew)
+    pool.board.expect(len(todo), f"Rechecking {', '.join(rivals)} on {fresh}")
+    _stop_for([event["error"] for _, event in pool.work(todo) if event.get("storage_error")], pool)
     rows = []
     for name, own in runs.items():
         scores = [subject.score(job) for job in own]

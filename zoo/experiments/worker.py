@@ -15,10 +15,12 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-import zoo
-from zoo.comparison.scores import Score
-from zoo.errors import Hindrance, one_line
+from zoo.errors import StorageError, ZooError, one_line
+from zoo.experiments.single_run import resume, train
+from zoo.plugins.hookspecs import hookimpl
+from zoo.plugins.imports import importing
 from zoo.plugins.registry import DISTRIBUTION, Plugin, registry
+from zoo.results.scores import Score
 from zoo.storage.run_folder import CHECKPOINT
 
 
@@ -39,15 +41,15 @@ class Events(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         self.send("note", text=record.getMessage())
 
-    @zoo.hookimpl
+    @hookimpl
     def zoo_run_started(self, steps: int) -> None:
         self.send("saved", steps=steps)
 
-    @zoo.hookimpl
+    @hookimpl
     def zoo_run_checkpointed(self, steps: int) -> None:
         self.send("saved", steps=steps)
 
-    @zoo.hookimpl
+    @hookimpl
     def zoo_run_metrics(self, row: Mapping[str, Any]) -> None:
         if row["kind"] == "evaluation":
             self.send("evaluation", steps=row["steps"], metrics=row["metrics"])
@@ -57,12 +59,15 @@ class Events(logging.Handler):
 
 def carry_out(order: dict[str, Any]) -> None:
     folder, data = Path(order["out"]), order["data"] or None
-    if (folder / CHECKPOINT).exists():
-        device = order["settings"]["run"]["device"]
-        result = zoo.resume(folder, env=order["env"], data=data, device=device, progress=False)
-    else:
-        result = zoo.train(**order, progress=False)
-    Score.of(folder, order["env"], order["settings"], steps=result["steps"]).write(folder)
+    typed = [name for name in (order["agent"], order["env"]) if ":" in name]
+    with importing([*order["imports"], *typed]):
+        if (folder / CHECKPOINT).exists():
+            device = order["settings"]["run"]["device"]
+            result = resume(folder, env=order["env"], data=data, device=device, progress=False)
+        else:
+            result = train(**order, progress=False)
+        with importing(result["weights_imports"]):
+            Score.of(folder, order["env"], order["settings"], result["steps"]).write(folder)
 
 
 def take_stdin() -> Iterable[bytes]:
@@ -108,7 +113,7 @@ def main() -> None:
     registry().add(Plugin("worker", DISTRIBUTION, ""), lambda: events)
     threading.Thread(target=listen, args=[take_stdin(), orders], daemon=True).start()
     for order, stop in iter(orders.get, None):
-        status, cause, hindered = "stopped", "", False
+        status, cause, storage_error = "stopped", "", False
         try:
             busy.set()
             if not stop.is_set():
@@ -119,9 +124,9 @@ def main() -> None:
             busy.clear()
         except Exception as error:
             busy.clear()
-            status, hindered = "failed", isinstance(error, Hindrance)
-            cause = str(error) if isinstance(error, zoo.ZooError) else one_line(error)
-        events.send("end", status=status, error=cause, hindered=hindered)
+            status, storage_error = "failed", isinstance(error, StorageError)
+            cause = str(error) if isinstance(error, ZooError) else one_line(error)
+        events.send("end", status=status, error=cause, storage_error=storage_error)
 
 
 if __name__ == "__main__":

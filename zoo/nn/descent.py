@@ -1,4 +1,4 @@
-"""Steps down a loss, with learning rates that follow a schedule and state that resumes exactly."""
+"""An optimiser with gradient clipping and a learning-rate schedule, that resumes exactly."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -29,20 +29,29 @@ class Descent:
         self._parameters = [parameter for group in given for parameter in group["params"]]
         self._optimizer = optimizer(given) if optimizer else (Muon if muon else Adam)(given, eps)
 
-    def step(self, loss: Tensor, share: float = 1) -> None:
-        """One update, at that share of the learning rates."""
+    def step(self, loss: Tensor, lr_scale: float = 1) -> Tensor:
+        """Take one step on `loss`, at `lr_scale` times the learning rates.
+
+        Returns the norm of the gradient before clipping.
+        """
         for parameter in self._parameters:
             parameter.grad = None
         loss.backward(inputs=[p for p in self._parameters if p.requires_grad])
-        self.apply(share)
+        return self.apply(lr_scale)
 
-    def apply(self, share: float = 1) -> None:
-        """The same, down the gradients that the parameters hold in `grad`."""
+    @torch.no_grad()
+    def apply(self, lr_scale: float = 1) -> Tensor:
+        """Like `step`, with the gradients that the parameters already hold in `grad`."""
         for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
-            group["lr"] = share * rate
-        if self._limit:
-            torch.nn.utils.clip_grad_norm_(self._parameters, self._limit, foreach=True)
+            group["lr"] = lr_scale * rate
+        norm = torch.zeros(())
+        # This is torch's clip_grad_norm_, whose checks cost more than its work on a small network.
+        if gradients := [p.grad for p in self._parameters if p.grad is not None]:
+            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+            if self._limit:
+                torch._foreach_mul_(gradients, (self._limit / (norm + 1e-6)).clamp(max=1))
         self._optimizer.step()
+        return norm
 
     def state_dict(self) -> dict[int, Any]:
         """Only the running averages, by parameter: all else follows from the settings."""

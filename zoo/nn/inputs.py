@@ -10,8 +10,8 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from zoo.envs.spaces import channels_last, height_width, is_convolved, leaves
 from zoo.errors import ZooError
+from zoo.spaces import channels_last, height_width, is_convolved, leaves
 
 VECTOR = "vector"
 SAMPLE = 512  # rows of a larger batch that the normaliser looks at: more only cost time

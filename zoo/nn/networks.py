@@ -65,9 +65,9 @@ class Target(Generic[M]):
         self._leading: list[Tensor] = list(leader.parameters())
 
     @torch.no_grad()
-    def follow(self, share: float) -> None:
-        """Move its parameters that share of the way to the leader's."""
-        torch._foreach_lerp_(self._lagging, self._leading, share)
+    def follow(self, tau: float) -> None:
+        """Move the target's parameters the fraction `tau` of the way to the learner's."""
+        torch._foreach_lerp_(self._lagging, self._leading, tau)
 
     def catch_up(self) -> None:
         """For the first update: by then a run has loaded any weights that it starts from."""

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
-from zoo.envs.spaces import Family
 from zoo.errors import ZooError, suggest
 from zoo.plugins.registry import log, registry
 from zoo.settings.model import validate
+from zoo.spaces import Family
 from zoo.storage.files import CATALOG, read_toml
 
 

@@ -67,8 +67,14 @@ def zoo_register_importers(register: Register) -> None:
     """Open other libraries' weights. The name is a file suffix, and the target gives a `Policy`.
 
     It is called as `target(path, env, trust_pickle, statistics)`: the env to be played or None,
-    whether the user gave --trust-pickle, and the path after --vec-normalize or None.
+    whether the user gave --trust-pickle, and the path of a file that goes with the weights or None.
+    With `option=(name, help)`, `register` adds the flag and the keyword argument for that file.
     """
+
+
+@hookspec
+def zoo_register_analyses(register: Register) -> None:
+    """Add instances of `zoo.Analysis`, which `zoo analyze` plots."""
 
 
 @hookspec
@@ -86,7 +92,7 @@ def zoo_find_env(name: str, register: Register) -> None:
     """Last call for a name that is not registered: register it now if it is yours.
 
     `name` may come from a stranger's file, so never import it, unless it holds a colon: the core
-    passes those on only when the user typed them.
+    passes those on only when the user has named their package.
     """
 
 

@@ -13,7 +13,7 @@ import gymnasium
 import pluggy
 
 from zoo.errors import ZooError, one_line, suggest
-from zoo.plugins import hookspecs
+from zoo.plugins import hookspecs, imports
 
 log = logging.getLogger("zoo")
 
@@ -28,6 +28,7 @@ PLURALS = {
     "policy": "policies",
     "importer": "importers",
     "reader": "readers",
+    "analysis": "analyses",
     "command": "commands",
     "catalog": "catalogs",
 }
@@ -64,6 +65,7 @@ class Entry:
     vector: Any = None
     scripted: Mapping[str, Any] = field(default_factory=dict)
     alias: Mapping[str, Any] | None = None  # settings, with which it stands for the env `target`
+    option: tuple[str, str] | None = None  # an importer's argument: its name and its help
 
     def load(self, target: Any = None) -> Any:
         """Import this entry's target, or another of its import strings."""
@@ -172,14 +174,30 @@ class Registry:
     def find(self, kind: str, name: str) -> Entry | None:
         """The entry of that name in any letter case, if there is one."""
         self.entries(kind)
+        if kind in ("agent", "policy") and ":" in name:
+            imports.require_named(kind, name, imports.named())
+            found = imports.attribute(name)
+            is_right = isinstance(found, type) and getattr(found, "plugin_kind", None) == kind
+            module = name.partition(":")[0]
+            return Entry(kind, Plugin(module, module, ""), name, found) if is_right else None
         if kind == "env":
             self.call("zoo_find_env", kind, name=name)
         return self._entries[kind].get(name.casefold())
+
+    def entry_of(self, kind: str, cls: type) -> Entry | None:
+        """Return the entry that registers this very class, without importing other plugins."""
+        for entry in self.entries(kind):
+            if entry.target is cls or (_may_be(entry.target, cls) and entry.load() is cls):
+                return entry
+        return None
 
     def get(self, kind: str, name: str, also: Iterable[str] = ()) -> Entry:
         """Like `find`, but an unknown name is an error with the nearest match, here or `also`."""
         if entry := self.find(kind, name):
             return entry
+        if kind in ("agent", "policy") and ":" in name:
+            module, _, rest = name.partition(":")
+            raise ZooError(f"{module} has no subclass of zoo.{kind.title()} called '{rest}'.")
         known = [*also, *(entry.name for entry in self.entries(kind))]
         in_family = [k for k in known if "/" in k and _bare(k.partition("/")[2]) == _bare(name)]
         fallback = f"`zoo list {PLURALS[kind]}` shows what there is."
@@ -187,6 +205,11 @@ class Registry:
         if any(plugin.problems or plugin.disabled for plugin in self.plugins):
             advice += " A plugin is broken or turned off: see `zoo list plugins`."
         raise ZooError(f"Unknown {kind} '{name}'. {advice}")
+
+
+def _may_be(target: object, cls: type) -> bool:
+    is_near = isinstance(target, str) and imports.package(target) == imports.package(cls.__module__)
+    return is_near and str(target).endswith(cls.__name__)
 
 
 def _is_gymnasiums(name: str) -> bool:

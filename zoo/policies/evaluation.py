@@ -6,20 +6,21 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
-from gymnasium import Wrapper, wrappers
 from numpy.typing import NDArray
 from pydantic import Field
 
+from zoo.envs.builder import EnvDescription
+from zoo.envs.config import EnvLike
 from zoo.envs.global_rng import seeded_globals
 from zoo.envs.monitor import Episodes, Monitor
-from zoo.envs.recipe import EnvLike, Recipe
-from zoo.envs.snapshots import Env
-from zoo.games.joint import is_two_player
-from zoo.policies.base import ENDLESS_LIMIT, Policy
-from zoo.policies.foreign import Foreign, WeightsLike
+from zoo.plugins.imports import Imports, takes_imports
 from zoo.policies.heads import Head
-from zoo.policies.loading import label, pair
+from zoo.policies.importing import Importer
+from zoo.policies.loading import policy_and_env
+from zoo.policies.locating import WeightsLike
+from zoo.policies.opponents import opponent_label
 from zoo.policies.threads import one_thread
+from zoo.protocols.policy import ENDLESS_LIMIT, Policy
 from zoo.settings.model import Count, Seed, Settings, validate
 from zoo.settings.sections import env_section
 from zoo.storage.files import StrPath
@@ -36,6 +37,7 @@ class Options(Settings):
     max_steps: Count | None = Field(ge=1)
 
 
+@takes_imports
 def evaluate(
     env: EnvLike | None = None,
     weights: WeightsLike = None,
@@ -47,36 +49,31 @@ def evaluate(
     deterministic: bool | None = None,
     max_steps: int | str | None = None,
     settings: Mapping[str, Any] | None = None,
+    imports: Imports = (),
     trust_pickle: bool = False,
-    vec_normalize: StrPath | None = None,
+    **importer_options: StrPath | None,
 ) -> dict[str, Any]:
     """Play `episodes` and give what `zoo eval --json` prints."""
     options = validate(Options, {"episodes": episodes, "seed": seed, "max_steps": max_steps})
-    foreign = Foreign(trust_pickle, vec_normalize)
-    changes = env_section(settings) | foreign.seated(opponent)
-    policy, recipe = pair(weights, env, changes, foreign, head)
-    limited, limit = bounded(recipe, options.max_steps, policy._episode_limit)
+    importer = Importer(trust_pickle, importer_options)
+    changes = env_section(settings) | importer.opponent_setting(opponent)
+    policy, described = policy_and_env(weights, env, changes, importer, head)
+    limited, limit = bounded(described, options.max_steps, policy._episode_limit)
     mode = policy.deterministic if deterministic is None else deterministic
     names, rows = play_episodes(policy, limited, options.episodes, options.seed, mode)
     at_limit = count_lasting(rows, limit)
     return {
-        "env": recipe.name,
-        "opponent": opponent_label(recipe, opponent),
+        "env": described.name,
+        "opponent": opponent_label(described, opponent),
         "episodes": len(rows),
         "deterministic": mode,
         "head": policy.name if isinstance(policy, Head) else None,
         "seed": options.seed,
         "max_steps": limit,
         "at_max_steps": at_limit,
-        "cut": 0 if limited is recipe else at_limit,
+        "cut": 0 if limited is described else at_limit,
         "metrics": summaries(names, rows),
     }
-
-
-def opponent_label(recipe: Recipe, given: WeightsLike) -> str | None:
-    with recipe.make() as env:
-        two = is_two_player(env)
-    return label(given or recipe.opponent()) if two else None
 
 
 def final_seed(run_seed: int) -> int:
@@ -85,29 +82,18 @@ def final_seed(run_seed: int) -> int:
 
 
 def bounded(
-    recipe: Recipe, max_steps: int | None, fallback: int = ENDLESS_LIMIT
-) -> tuple[Recipe, int | None]:
-    """Return a recipe whose episodes are sure to end, and its step limit if it has one.
+    env: EnvDescription, max_steps: int | None, fallback: int = ENDLESS_LIMIT
+) -> tuple[EnvDescription, int | None]:
+    """Return an env whose episodes are sure to end, and its step limit if it has one.
 
     `fallback` is the limit for an env that might never end an episode. If no limit had to be
-    added, the recipe is the very one that was given.
+    added, the env is the very one that was given.
     """
-    with recipe.make() as env:
-        own = recipe.resolved().settings.get("time_limit") or _time_limit(env)
-        if not (own or max_steps or env.metadata.get("episodes_end")):
-            max_steps = fallback
-    if max_steps and not (own and own <= max_steps):
-        return recipe.updated({"time_limit": max_steps}), max_steps
-    return recipe, own or None
-
-
-def _time_limit(env: Env) -> int | None:
-    limits = [env.spec and env.spec.max_episode_steps]
-    while isinstance(env, Wrapper):
-        if isinstance(env, wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
-        env = env.env
-    return min((limit for limit in limits if limit), default=None)
+    if not (env.time_limit or max_steps or env.metadata.get("episodes_end")):
+        max_steps = fallback
+    if max_steps and not (env.time_limit and env.time_limit <= max_steps):
+        return env.with_time_limit(max_steps), max_steps
+    return env, env.time_limit
 
 
 def count_lasting(rows: Episodes, limit: int | None) -> int:
@@ -120,22 +106,22 @@ def report_cut(count: int, limit: int | None) -> None:
         log.warning("The limit of %s steps cut %s short.", f"{limit:,}", counted(count, "episode"))
 
 
-def shares(recipe: Recipe, episodes: int, workers: bool = False) -> NDArray[np.int64]:
+def shares(env: EnvDescription, episodes: int, workers: bool = False) -> NDArray[np.int64]:
     """How many episodes each env plays. Taking the first ones to end would favour short ones."""
-    n = min(episodes, 256 if recipe.is_batched() and not workers else 16)
+    n = min(episodes, 256 if env.is_batched and not workers else 16)
     return (episodes + np.arange(n)) // n
 
 
 def play_episodes(
     policy: Policy,
-    recipe: Recipe,
+    env: EnvDescription,
     episodes: int,
     seed: int,
     deterministic: bool,
     workers: bool = False,
 ) -> tuple[Sequence[str], Episodes]:
     """The metrics' names and a row for each episode."""
-    n = len(remaining := shares(recipe, episodes, workers))
+    n = len(remaining := shares(env, episodes, workers))
     played: list[Episodes] = []
 
     def keep(envs: NDArray[np.intp], rows: Episodes) -> None:
@@ -146,12 +132,12 @@ def play_episodes(
     # Env i is seeded with the env seed plus i, so seeds 0 and 1 as they are would share most games.
     policy.rng = np.random.default_rng(seed)
     env_seed = int(policy.rng.integers(2**30))
-    with seeded_globals(env_seed), closing(recipe.make_vec(n, workers)) as vector, one_thread():
-        env = Monitor(vector, env_seed)
-        env.on_episodes = keep
+    with seeded_globals(env_seed), closing(env.make_vec(n, workers)) as vector, one_thread():
+        monitor = Monitor(vector, env_seed)
+        monitor.on_episodes = keep
         while remaining.any():
-            env.step(policy.act(env.observation, deterministic))
-    return env.metrics, np.concatenate(played)
+            monitor.step(policy.act(monitor.observation, deterministic))
+    return monitor.metrics, np.concatenate(played)
 
 
 def summaries(names: Sequence[str], rows: Episodes) -> dict[str, dict[str, Any]]:

@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
-from zoo.envs.spaces import batch_size, stack
 from zoo.errors import ZooError
 from zoo.plugins.registry import lookup, registry
-from zoo.policies.base import Policy
+from zoo.protocols.policy import Policy
+from zoo.spaces import batch_size, stack
 
 
 class Head(Policy):
@@ -47,8 +47,8 @@ class Head(Policy):
                 f"{kind.parameter}."
             )
         made = kind(policy.policy if isinstance(policy, Head) else policy, entry.name, value)
-        made._recipe, made._origin = policy._recipe, policy._origin
-        made._episode_limit = policy._episode_limit
+        made._env_config, made._make_env = policy._env_config, policy._make_env
+        made._origin, made._episode_limit = policy._origin, policy._episode_limit
         if objection := made.objection():
             raise ZooError(f"The head '{head}' does not fit: {objection}. See `zoo list heads`.")
         space = deepcopy(policy.observation_space)
@@ -102,4 +102,6 @@ def rebuilt(
     observations: Space[Any], actions: Space[Any], head: str, policy: str, config: dict[str, Any]
 ) -> Head:
     """A head from a weights file, around the policy that the file names."""
-    return Head.on(lookup("policy", policy)(observations, actions, **config), head)
+    inner: Policy = lookup("policy", policy)(observations, actions, **config)
+    vars(inner)["kind"] = policy
+    return Head.on(inner, head)

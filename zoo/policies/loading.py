@@ -1,219 +1,120 @@
 """From what a user gives as weights to a policy and the env that it is to play."""
 
 from collections.abc import Mapping
-from os import PathLike
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import gymnasium
-from gymnasium import Space, spaces
+from gymnasium import Space
 
-from zoo.envs.identity import gymnasium_id, same_env
-from zoo.envs.recipe import EnvLike, Recipe
-from zoo.envs.spaces import layout
-from zoo.errors import ZooError, suggest
-from zoo.plugins.catalog import catalog
-from zoo.policies.base import Policy, RandomPolicy
-from zoo.policies.foreign import Foreign, WeightsLike
+from zoo.envs.builder import EnvDescription
+from zoo.envs.config import EnvConfig, EnvLike
+from zoo.errors import ZooError
+from zoo.plugins.env_names import gymnasium_id, same_env
+from zoo.plugins.imports import Imports, takes_imports
 from zoo.policies.heads import Head
-from zoo.policies.weights import Weights
-from zoo.storage.files import StrPath, user_path
-from zoo.storage.run_folder import BEST, is_run
+from zoo.policies.importing import Importer
+from zoo.policies.locating import WeightsLike, locate, policy_name, script_class
+from zoo.policies.opponents import describe, make, with_opponent
+from zoo.policies.weights import Weights, require_fit
+from zoo.protocols.policy import Policy
+from zoo.spaces import layout
+from zoo.storage.files import StrPath
+
+# The env's description is there only if finding the policy took building the env.
+Found = tuple[Policy, EnvConfig | None, EnvDescription | None]
 
 
+@takes_imports
 def load(
     weights: StrPath | None = None,
     env: EnvLike | None = None,
     *,
+    imports: Imports = (),
     trust_pickle: bool = False,
-    vec_normalize: StrPath | None = None,
+    **importer_options: StrPath | None,
 ) -> Policy:
-    """The policy in a weights file or a run folder, or a shipped or scripted one by its name.
+    """Return the policy in a weights file or a run folder, or a shipped or scripted one by name.
 
     `env` picks among shipped and scripted policies, and `None` is the best shipped for it.
-    The other two are for an SB3 model.zip, which is a pickle, and its VecNormalize file.
+    `trust_pickle` and the importers' options, such as `vec_normalize`, are for the files of other
+    libraries.
     """
-    foreign = Foreign(trust_pickle, vec_normalize)
-    policy, recipe = _find(weights, None if env is None else Recipe.of(env), {}, foreign)
-    if env is not None and recipe is not None:
-        check_fit(policy, recipe)
-    policy._recipe = recipe
+    policy, config, described = _find(weights, env, {}, Importer(trust_pickle, importer_options))
+    if env is not None and config is not None:
+        check_fit(policy, described or describe(config))
+    if config:
+        policy._env_config, policy._make_env = config, partial(make, config)
     return policy
 
 
-def pair(
+def policy_and_env(
     weights: WeightsLike,
     env: EnvLike | None,
     env_settings: Mapping[str, Any],
-    foreign: Foreign,
+    importer: Importer,
     head: str | None = None,
-) -> tuple[Policy, Recipe]:
-    """A policy and its env, rebuilt with the policy's own settings under `env_settings`."""
-    policy, recipe = _find(weights, None if env is None else Recipe.of(env), env_settings, foreign)
-    if recipe is None:
+) -> tuple[Policy, EnvDescription]:
+    """Return a policy and its env, which has the policy's own settings under `env_settings`."""
+    policy, config, described = _find(weights, env, env_settings, importer)
+    if config is None:
         raise ZooError("This policy knows no env. Name the one to play it on.")
-    check_fit(policy, recipe)
-    return policy if head is None else Head.on(policy, head), recipe
+    check_fit(policy, described := described or describe(config))
+    return policy if head is None else Head.on(policy, head), described
+
+
+def check_fit(policy: Policy, env: EnvDescription) -> None:
+    require_fit(policy, env.name, env.observation_space, env.action_space)
 
 
 def _find(
-    weights: WeightsLike, asked: Recipe | None, overrides: Mapping[str, Any], foreign: Foreign
-) -> tuple[Policy, Recipe | None]:
+    weights: WeightsLike, env: EnvLike | None, overrides: Mapping[str, Any], importer: Importer
+) -> Found:
+    asked = None if env is None else EnvConfig.of(env)
     wanted = asked and asked.updated(overrides)
     if isinstance(weights, Policy):
-        policy, own = weights, weights._recipe
-    elif wanted and (script := _scripts(wanted).get(_name(weights))):
-        policy, own = _scripted(script, _name(weights), wanted)
-    elif imported := foreign.open(path := locate(weights, asked), wanted):
-        return imported, wanted and wanted.updated(imported.env_settings)
+        policy, trained_on = weights, weights._env_config
+    elif wanted and (script := script_class(weights, wanted)):
+        importer.refuse_options()
+        return _scripted(script, policy_name(weights), wanted)
+    elif importer.takes(path := locate(weights, asked)):
+        policy, config, described = importer.open(path, wanted)
+        return policy, config, described and with_opponent(described)
     else:
         stored = Weights.read(path)
-        policy, own = stored.build(), stored.recipe()
-    if foreign.vec_normalize is not None:
-        raise ZooError("--vec-normalize is for a model.zip. zoo's weights hold their statistics.")
-    recipe = asked or own
-    if asked and own:
-        recipe = inherit(as_recorded(asked, own, policy.observation_space), own)
-    return policy, recipe and recipe.updated(overrides)
+        policy, trained_on = stored.build(), stored.env_config()
+    importer.refuse_options()
+    config = asked or trained_on
+    if asked and trained_on:
+        config = inherit(as_recorded(asked, trained_on, policy.observation_space), trained_on)
+    return policy, config and config.updated(overrides), None
 
 
-def inherit(asked: Recipe, trained: Recipe) -> Recipe:
-    """`asked`, with the settings that a policy was trained with, as far as they apply."""
+def _scripted(script: type[Policy], name: str, config: EnvConfig) -> Found:
+    for key, needed in script.env_settings.items():
+        if key in config.settings and config.resolve().settings[key] != needed:
+            raise ZooError(f"The policy '{name}' needs env.{key}={needed}. Drop that setting.")
+    env = describe(config := config.updated(script.env_settings))
+    return script(env.observation_space, env.action_space), config, env
+
+
+def inherit(asked: EnvConfig, trained: EnvConfig) -> EnvConfig:
+    """Return `asked`, with the settings that a policy was trained with, as far as they apply."""
     same = same_env(asked.name, trained.name)
     kept = {key: v for key, v in trained.settings.items() if same or key == "frame_stack"}
     return asked.updated(kept | dict(asked.settings))
 
 
-def as_recorded(asked: Recipe, recorded: Recipe, observations: Space[Any]) -> Recipe:
+def as_recorded(asked: EnvConfig, recorded: EnvConfig, observations: Space[Any]) -> EnvConfig:
     """Return Gymnasium's env in place of zoo's, if the user's alias is the id that a file records.
 
     ALE/Pong-v5 usually stands for atari/pong. It still does if only that has these `observations`.
     """
-    own = Recipe(gymnasium_id(asked.alias))
-    if own.name not in gymnasium.registry or not same_env(own.name, recorded.name):
+    theirs = EnvConfig(gymnasium_id(asked.alias))
+    if theirs.name not in gymnasium.registry or not same_env(theirs.name, recorded.name):
         return asked
-    if _shows(asked, observations) and not _shows(inherit(own, recorded), observations):
-        return asked
-    return own
 
+    def shows_them(config: EnvConfig) -> bool:
+        return layout(describe(config).observation_space) == layout(observations)
 
-def _shows(recipe: Recipe, observations: Space[Any]) -> bool:
-    with recipe.make() as env:
-        shown = env.observation_space
-    return layout(shown) == layout(observations)
-
-
-def _name(weights: StrPath | None) -> str:
-    """`weights` as a policy's name, unless a file or a run goes by it."""
-    if not isinstance(weights, str) or user_path(weights).is_file() or is_run(user_path(weights)):
-        return ""
-    return weights.casefold()
-
-
-def _scripts(recipe: Recipe) -> dict[str, Any]:
-    own = {} if recipe.factory else recipe.entry().scripted
-    return {"random": RandomPolicy} | {name.casefold(): target for name, target in own.items()}
-
-
-def _script_class(target: Any, recipe: Recipe) -> Any:
-    return recipe.entry().load(target) if isinstance(target, str) else target
-
-
-def _scripted(target: Any, name: str, recipe: Recipe) -> tuple[Policy, Recipe]:
-    script = _script_class(target, recipe)
-    given = recipe.resolved().settings
-    for key, needed in script.env_settings.items():
-        if key in recipe.settings and given[key] != needed:
-            raise ZooError(f"The policy '{name}' needs env.{key}={needed}. Drop that setting.")
-    recipe = recipe.updated(script.env_settings)
-    with recipe.make() as env:
-        observations, actions = env.observation_space, env.action_space
-    return script(observations, actions), recipe
-
-
-def locate(weights: StrPath | None, recipe: Recipe | None) -> Path:
-    """The weights file that a path, a run folder or a shipped name stands for."""
-    if weights is None:
-        if recipe is None:
-            raise ZooError("Give weights, or an env whose shipped weights you want.")
-        if best := catalog().shipped(recipe.name):
-            return best[0].file
-        raise ZooError(
-            f"No weights ship for {recipe.name}. Train some with `zoo train AGENT {recipe.name}`, "
-            f"or give --weights one of: {', '.join(_scripts(recipe))}."
-        )
-    shipped = {weights.name.casefold(): weights.file for weights in catalog().shipped(None)}
-    if file := shipped.get(_name(weights)):
-        return file
-    path = user_path(weights)
-    if path.is_dir() and not (path / BEST).exists():
-        fix = f"`zoo resume {path}` writes it again" if is_run(path) else "Give a run folder"
-        raise ZooError(f"The folder {path} has no {BEST}. {fix}.")
-    if path.exists():
-        return path / BEST if path.is_dir() else path
-    scripts = _scripts(recipe) if recipe else {}
-    neighbours = [str(other) for other in path.parent.glob("*")]
-    hint = "Check the path, or see `zoo list weights`." + (
-        "" if recipe else " Scripts need an env."
-    )
-    advice = suggest(str(weights), {*shipped, *scripts, *neighbours} - {str(weights)}, hint)
-    if _name(weights) in scripts:
-        raise ZooError(f"'{weights}' is a scripted policy, and has no network. Give a run folder.")
-    raise ZooError(f"There is no weights file, run folder or policy called '{weights}'. {advice}")
-
-
-def opponent(
-    weights: StrPath | Policy, recipe: Recipe, observations: Space[Any], actions: Space[Any]
-) -> Policy:
-    """The policy for a seat with these spaces. The env settings in its weights play no part."""
-    if isinstance(weights, Policy):
-        policy = weights
-    elif not isinstance(weights, str | PathLike):
-        raise ZooError(f"An opponent is a name, a path or a zoo.Policy, and not {weights!r}.")
-    elif script := _scripts(recipe).get(_name(weights)):
-        policy = _script_class(script, recipe)(observations, actions)
-    else:
-        policy = Weights.read(locate(weights, recipe)).build()
-    subject = f"The weights of the opponent '{label(weights)}'"
-    _compare(subject, policy, recipe.name, observations, actions)
-    return policy
-
-
-def stored_opponent(recipe: Recipe) -> Weights | None:
-    """The weights behind env.opponent, if it names a file, a run or shipped weights."""
-    given = recipe.settings.get("opponent") if recipe.seats("opponent") else None
-    if not isinstance(given, str | PathLike) or _name(given) in _scripts(recipe):
-        return None
-    return Weights.read(locate(given, recipe))
-
-
-def label(weights: WeightsLike) -> str:
-    """What to call a policy in a report."""
-    if isinstance(weights, Policy):
-        return weights.kind or type(weights).__name__
-    return "shipped weights" if weights is None else str(weights)
-
-
-def check_fit(policy: Policy, recipe: Recipe) -> None:
-    with recipe.make() as env:
-        _compare("These weights", policy, recipe.name, env.observation_space, env.action_space)
-
-
-def _compare(
-    subject: str, policy: Policy, env: str, observations: Space[Any], actions: Space[Any]
-) -> None:
-    for what, ours, theirs in (
-        ("observations", layout(policy.observation_space), layout(observations)),
-        ("actions", _described(policy.action_space), _described(actions)),
-    ):
-        if ours != theirs:
-            raise ZooError(
-                f"{subject} do not fit {env}: their {what} are {ours}, and the env's are {theirs}. "
-                "Use the env and settings that they were trained with. For zoo's own weights, "
-                "`zoo info` shows those."
-            )
-
-
-def _described(actions: Space[Any]) -> str:
-    """Datasets do not keep a discrete space's integer type, so that is left out."""
-    return layout(actions) if isinstance(actions, spaces.Discrete) else str(actions)
+    return asked if shows_them(asked) and not shows_them(inherit(theirs, recorded)) else theirs

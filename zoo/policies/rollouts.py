@@ -1,27 +1,21 @@
 """Playing episodes and keeping them, as a dataset."""
 
-from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
 from numpy.typing import NDArray
 
-from zoo.dataset import Dataset
+from zoo.envs.builder import EnvDescription
 from zoo.envs.global_rng import seeded_globals
-from zoo.envs.recipe import EnvLike, Recipe
-from zoo.envs.spaces import join, select, stack
 from zoo.errors import ZooError
-from zoo.policies.base import Policy
 from zoo.policies.evaluation import Options, bounded, report_cut, shares
-from zoo.policies.foreign import Foreign, WeightsLike
 from zoo.policies.heads import Head, within_bounds
-from zoo.policies.loading import label, pair
+from zoo.policies.locating import label
 from zoo.policies.threads import one_thread
-from zoo.settings.model import validate
-from zoo.settings.sections import env_section
-from zoo.storage.files import StrPath
+from zoo.protocols.dataset import Dataset
+from zoo.protocols.policy import Policy
+from zoo.spaces import join, select, stack
 
 Array = NDArray[Any]
 
@@ -37,44 +31,23 @@ class Logbook:
         for name, rows in columns.items():
             self._columns.setdefault(name, []).append((episodes, rows))
 
-    def dataset(self, recipe: Recipe, observations: Space[Any], actions: Space[Any]) -> Dataset:
+    def dataset(self, env: EnvDescription) -> Dataset:
         if "rewards" not in self._columns:
             raise ZooError("No step was played, so there is nothing to keep.")
         columns = {"lengths": np.bincount(join([e for e, _ in self._columns["rewards"]]))}
         for name in list(self._columns):
             episodes, rows = (join(part) for part in zip(*self._columns.pop(name), strict=True))
             columns[name] = select(rows, episodes.argsort(kind="stable"))
-        settings = recipe.resolved().own_settings()
-        if recipe.seats("opponent") and (rival := recipe.settings.get("opponent")):
-            settings["opponent"] = label(rival)  # the episodes are those of a game against it
-        given: Any = columns | {"env": recipe.name, "env_settings": settings}
-        return Dataset(observations, actions, **given)
+        settings = env.recorded_settings()
+        if env.wrapping.opponent:  # the episodes are those of a game against it
+            settings["opponent"] = label(env.wrapping.opponent)
+        given: Any = columns | {"env": env.name, "env_settings": settings}
+        return Dataset(env.observation_space, env.action_space, **given)
 
 
-def rollouts(
-    env: EnvLike | None = None,
-    weights: WeightsLike = None,
-    *,
-    head: str | None = None,
-    human: bool = False,
-    opponent: WeightsLike = None,
-    episodes: int | str = 100,
-    seed: int = 0,
-    max_steps: int | str | None = None,
-    settings: Mapping[str, Any] | None = None,
-    trust_pickle: bool = False,
-    vec_normalize: StrPath | None = None,
-) -> Dataset:
-    """Play as `zoo.evaluate` does, or with `human` in a window, and give every step."""
-    options = validate(Options, {"episodes": episodes, "seed": seed, "max_steps": max_steps})
-    foreign = Foreign(trust_pickle, vec_normalize)
-    changes = env_section(settings) | foreign.seated(opponent)
-    if human:
-        from zoo.show.by_hand import log_by_hand  # pygame loads only for a window
-
-        return log_by_hand(env, weights, head, changes, options)
-    policy, recipe = pair(weights, env, changes, foreign, head)
-    limited, limit = bounded(recipe, options.max_steps, policy._episode_limit)
+def record_episodes(policy: Policy, env: EnvDescription, options: Options) -> Dataset:
+    """Play as `zoo.evaluate` does, and return every step."""
+    limited, limit = bounded(env, options.max_steps, policy._episode_limit)
     book = Logbook()
     remaining = shares(limited, options.episodes)
     numbers = remaining.cumsum() - remaining  # of the episode that each env is in
@@ -93,8 +66,8 @@ def rollouts(
             if (ended := (over | cut) & live).any():
                 book.add(numbers[ended], observations=stack(spaces[0], info["final_obs"][ended]))
                 numbers, remaining = numbers + ended, remaining - ended
-    data = book.dataset(recipe, *spaces)
-    if limited is not recipe and not options.max_steps:
+    data = book.dataset(env)
+    if limited is not env and not options.max_steps:
         report_cut(int((data.lengths == limit).sum()), limit)
     return data
 

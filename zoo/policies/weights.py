@@ -6,13 +6,15 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
+from gymnasium import Space, spaces
 from pydantic import BaseModel, Field, ValidationError
 
-from zoo.envs.recipe import Recipe
+from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError, one_line
 from zoo.plugins.registry import DISTRIBUTION, lookup, registry
-from zoo.policies.base import ENDLESS_LIMIT, Policy
 from zoo.policies.heads import Head, rebuilt
+from zoo.protocols.policy import ENDLESS_LIMIT, Policy
+from zoo.spaces import layout
 from zoo.storage import archive
 from zoo.storage.files import StrPath, user_path
 from zoo.storage.spaces import space_from_data, space_to_data
@@ -41,7 +43,15 @@ class Weights(BaseModel):
     state: dict[str, Any]
 
     @classmethod
-    def of(cls, policy: Policy, recipe: Recipe, agent: str, steps: int, seed: int) -> Self:
+    def of(
+        cls,
+        policy: Policy,
+        env: str,
+        env_settings: dict[str, Any],
+        agent: str,
+        steps: int,
+        seed: int,
+    ) -> Self:
         """A copy of the policy as it is now."""
         return cls(
             policy=policy.kind,
@@ -50,8 +60,8 @@ class Weights(BaseModel):
             episode_limit=policy._episode_limit,
             observation_space=space_to_data(policy.observation_space),
             action_space=space_to_data(policy.action_space),
-            env=recipe.name,
-            env_settings=recipe.own_settings(),
+            env=env,
+            env_settings=env_settings,
             agent=agent,
             steps=steps,
             seed=seed,
@@ -77,17 +87,17 @@ class Weights(BaseModel):
     def write(self, path: Path) -> None:
         archive.write(path, "weights", dict(self))
 
-    def recipe(self) -> Recipe:
-        return Recipe(self.env, self.env_settings, from_file=True)
+    def env_config(self) -> EnvConfig:
+        return EnvConfig.from_file(self.env, self.env_settings)
 
     def build(self) -> Policy:
         from zoo.nn.memory import no_larger_than  # scripted policies play without torch
 
         kind: Any = rebuilt if self.policy == Head.kind else lookup("policy", self.policy)
         try:
-            spaces = space_from_data(self.observation_space), space_from_data(self.action_space)
+            both = space_from_data(self.observation_space), space_from_data(self.action_space)
             with no_larger_than(self.state):
-                policy: Policy = kind(*spaces, **self.config)
+                policy: Policy = kind(*both, **self.config)
             policy.load_state_dict(self.state)
         except ZooError:
             raise
@@ -97,6 +107,8 @@ class Weights(BaseModel):
                 "fresh copy, or the version of the plugin that wrote them."
             ) from error
         policy.deterministic, policy._episode_limit = self.deterministic, self.episode_limit
+        if ":" in self.policy:  # its class is not registered, and may have inherited another `kind`
+            vars(policy)["kind"] = self.policy
         policy._origin = self.agent, self.steps, self.seed
         return policy
 
@@ -104,8 +116,35 @@ class Weights(BaseModel):
 def save(policy: Policy, path: StrPath) -> Path:
     """Write a policy from `zoo.load`, with any head that it has got since, as a weights file."""
     inner = policy.policy if isinstance(policy, Head) else policy
-    if not (policy._recipe and registry().find("policy", inner.kind)):
+    config: EnvConfig | None = policy._env_config
+    if not (config and (":" in inner.kind or registry().find("policy", inner.kind))):
         raise ZooError("Only a policy from one of zoo's weights files can be saved as one.")
-    agent, steps, seed = policy._origin
-    Weights.of(policy, policy._recipe, agent, steps, seed).write(user_path(path))
+    settings = dict(config.settings)
+    if "opponent" in settings:
+        settings = config.resolve().recorded_settings()
+    Weights.of(policy, config.name, settings, *policy._origin).write(user_path(path))
     return user_path(path)
+
+
+def require_fit(
+    policy: Policy,
+    env: str,
+    observations: Space[Any],
+    actions: Space[Any],
+    subject: str = "These weights",
+) -> None:
+    for what, ours, theirs in (
+        ("observations", layout(policy.observation_space), layout(observations)),
+        ("actions", _described(policy.action_space), _described(actions)),
+    ):
+        if ours != theirs:
+            raise ZooError(
+                f"{subject} do not fit {env}: their {what} are {ours}, and the env's are {theirs}. "
+                "Use the env and settings that they were trained with. For zoo's own weights, "
+                "`zoo info` shows those."
+            )
+
+
+def _described(actions: Space[Any]) -> str:
+    """Datasets do not keep a discrete space's integer type, so that is left out."""
+    return layout(actions) if isinstance(actions, spaces.Discrete) else str(actions)

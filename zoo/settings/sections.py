@@ -1,6 +1,6 @@
 """The three sections of a run's settings: agent, env and run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from zoo.errors import ZooError, suggest
@@ -36,3 +36,8 @@ def env_section(settings: Mapping[str, Any] | None) -> dict[str, Any]:
     if unused := [f"{section}.{key}" for section in ("agent", "run") for key in given[section]]:
         raise ZooError(f"{unused[0]} only applies to training. Here, set env.* alone.")
     return given["env"]
+
+
+def merge(layers: Sequence[Sections]) -> Sections:
+    """Return the layers as one, in which the last to name a setting wins."""
+    return {name: {k: v for layer in layers for k, v in layer[name].items()} for name in SECTIONS}

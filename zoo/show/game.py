@@ -6,30 +6,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from zoo.envs.capabilities import RAW_RETURN, Keyboard, can_draw, metric_names
+from zoo.envs.builder import EnvDescription
 from zoo.envs.monitor import metric_value
-from zoo.envs.recipe import Recipe
-from zoo.envs.spaces import stack
 from zoo.errors import ZooError, one_line
-from zoo.policies.base import Policy
+from zoo.protocols.capabilities import RAW_RETURN, Keyboard, metric_names
+from zoo.protocols.policy import Policy
+from zoo.spaces import stack
 
 
 class Game:
     """`action` and `probabilities` belong to the state on show: they are what comes next."""
 
     def __init__(
-        self, recipe: Recipe, policy: Policy | None, deterministic: bool, seed: int
+        self, env: EnvDescription, policy: Policy | None, deterministic: bool, seed: int
     ) -> None:
-        self.name, self.policy, self.deterministic = recipe.name, policy, deterministic
-        with recipe.make() as probe:
-            if not can_draw(probe.metadata):
-                raise ZooError(
-                    f"{self.name} draws no pictures, as 'rgb_array' is not among the render_modes "
-                    "in its metadata. Add that, or score it with `zoo eval`."
-                )
-            if policy is None and not isinstance(probe.unwrapped, Keyboard):
-                raise ZooError(f"{self.name} has no keyboard controls. Drop --human.")
-        self.env = recipe.make("rgb_array")
+        self.name, self.policy, self.deterministic = env.name, policy, deterministic
+        if not env.can_draw:
+            raise ZooError(
+                f"{self.name} draws no pictures, as 'rgb_array' is not among the render_modes "
+                "in its metadata. Add that, or score it with `zoo eval`."
+            )
+        if policy is None and not env.has_keyboard:
+            raise ZooError(f"{self.name} has no keyboard controls. Drop --human.")
+        self.env = env.make("rgb_array")
         metadata = self.env.metadata
         self.fps: float = (policy is None and metadata.get("human_fps")) or (
             metadata.get("render_fps") or 30

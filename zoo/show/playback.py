@@ -10,17 +10,20 @@ import numpy as np
 import pygame
 from pydantic import Field
 
+from zoo.envs.config import EnvLike
 from zoo.envs.global_rng import seeded_globals
-from zoo.envs.recipe import EnvLike
-from zoo.policies.base import ENDLESS_LIMIT
-from zoo.policies.evaluation import bounded, count_lasting, opponent_label, summaries
-from zoo.policies.foreign import Foreign, WeightsLike
+from zoo.plugins.imports import Imports, takes_imports
+from zoo.policies.evaluation import bounded, count_lasting, summaries
 from zoo.policies.heads import Head
-from zoo.policies.loading import label, pair
+from zoo.policies.importing import Importer
+from zoo.policies.loading import policy_and_env
+from zoo.policies.locating import WeightsLike, label
+from zoo.policies.opponents import opponent_label
 from zoo.policies.threads import one_thread
+from zoo.protocols.policy import ENDLESS_LIMIT
 from zoo.settings.model import Count, Seed, Settings, validate
 from zoo.settings.sections import env_section
-from zoo.show.by_hand import recipe_for
+from zoo.show.by_hand import env_for_human
 from zoo.show.game import Game
 from zoo.show.panel import Panel
 from zoo.show.recording import Frame, check_name, recording
@@ -37,6 +40,7 @@ class Options(Settings):
     max_steps: Count | None = Field(ge=1)
 
 
+@takes_imports
 def play(
     env: EnvLike | None = None,
     weights: WeightsLike = None,
@@ -51,8 +55,9 @@ def play(
     deterministic: bool | None = None,
     max_steps: int | str | None = None,
     settings: Mapping[str, Any] | None = None,
+    imports: Imports = (),
     trust_pickle: bool = False,
-    vec_normalize: StrPath | None = None,
+    **importer_options: StrPath | None,
 ) -> dict[str, Any]:
     """Show a policy in a window or record it, and give what `zoo play --json` prints.
 
@@ -65,31 +70,31 @@ def play(
     path = None if record is None else user_path(record)
     if path:
         check_name(path)
-    foreign = Foreign(trust_pickle, vec_normalize)
-    changes = env_section(settings) | foreign.seated(opponent)
-    policy, recipe = (
-        (None, recipe_for(env, weights, head, changes))
+    importer = Importer(trust_pickle, importer_options)
+    changes = env_section(settings) | importer.opponent_setting(opponent)
+    policy, described = (
+        (None, env_for_human(env, weights, head, changes))
         if human
-        else pair(weights, env, changes, foreign, head)
+        else policy_and_env(weights, env, changes, importer, head)
     )
     head = policy.name if isinstance(policy, Head) else None
     windowed = human or (path is None and has_display())
-    unlimited, limit = recipe, None
+    unlimited, limit = described, None
     if not windowed or options.max_steps:
         fallback = policy._episode_limit if policy else ENDLESS_LIMIT
-        recipe, limit = bounded(recipe, options.max_steps, fallback)
+        described, limit = bounded(described, options.max_steps, fallback)
     player, mode = "you", None
     if policy:
         policy.rng = np.random.default_rng(seed)
         mode = policy.deterministic if deterministic is None else deterministic
         player = f"{label(weights)}, {'deterministic' if mode else head or 'stochastic'}"
-    rival = opponent_label(recipe, opponent)
+    against = opponent_label(described, opponent)
 
     with seeded_globals(seed), ExitStack() as stack, one_thread():
-        game = stack.enter_context(closing(Game(recipe, policy, bool(mode), seed)))
-        panel, pace = Panel(game, player, rival), options.fps or game.fps
+        game = stack.enter_context(closing(Game(described, policy, bool(mode), seed)))
+        panel, pace = Panel(game, player, against), options.fps or game.fps
         if not (windowed or path):
-            path = next_free(recipe.name, ".gif")
+            path = next_free(described.name, ".gif")
             log.warning("There is no display, so the game is being recorded.")
         film = _filming(panel, pace, stack.enter_context(recording(path, pace)) if path else None)
         with suppress(KeyboardInterrupt):  # Ctrl-C ends the game, and keeps the recording
@@ -102,15 +107,15 @@ def play(
 
     rows = np.reshape(game.finished, (-1, len(game.metrics)))
     return {
-        "env": recipe.name,
-        "opponent": rival,
+        "env": described.name,
+        "opponent": against,
         "episodes": len(game.finished),
         "deterministic": mode,
         "head": head,
         "seed": seed,
         "recording": path and str(path),
         "max_steps": limit,
-        "cut": 0 if recipe is unlimited else count_lasting(rows, limit),
+        "cut": 0 if described is unlimited else count_lasting(rows, limit),
         "metrics": summaries(game.metrics, rows),
     }
 

@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from zoo.envs.recipe import Recipe
-from zoo.policies.base import Policy
-from zoo.policies.evaluation import opponent_label
+from zoo.envs.builder import EnvDescription
+from zoo.policies.opponents import opponent_label
+from zoo.protocols.policy import Policy
 from zoo.show.game import Game
 from zoo.show.panel import Panel
 from zoo.show.window import Window, require_display
@@ -16,26 +16,26 @@ from zoo.show.window import Window, require_display
 class Watcher:
     """Shows a policy between the steps of its training. Closing the window ends only the show.
 
-    Inside `aside`, the game draws nothing from the random streams of the run.
+    Inside `keeping_rng`, the game draws nothing from the random streams of the run.
     """
 
     def __init__(
         self,
         policy: Policy,
-        recipe: Recipe,
+        env: EnvDescription,
         agent: str,
-        aside: Callable[[], AbstractContextManager[None]],
+        keeping_rng: Callable[[], AbstractContextManager[None]],
     ) -> None:
         require_display("--render")
-        self._aside = aside
-        self._game = Game(recipe, policy, deterministic=False, seed=0)
-        panel = Panel(self._game, f"{agent}, while it learns", opponent_label(recipe, None))
+        self._keeping_rng = keeping_rng
+        self._game = Game(env, policy, deterministic=False, seed=0)
+        panel = Panel(self._game, f"{agent}, while it learns", opponent_label(env))
         self._window = Window(panel, self._game.fps)
         self._rng = np.random.default_rng(0)
 
     def tick(self) -> None:
         if self._window.is_due():
-            with self._aside():
+            with self._keeping_rng():
                 if self._game.policy:
                     self._game.policy.rng = self._rng
                 self._window.update()

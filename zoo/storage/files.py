@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from zlib import crc32
 
-from zoo.errors import Hindrance, ZooError
+from zoo.errors import StorageError, ZooError
 
 StrPath = str | os.PathLike[str]
 PARTIAL = ".partial-"
@@ -53,7 +53,7 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Hindrance(
+        raise StorageError(
             f"Cannot write {path}: {error.strerror or error}. Make room or choose another place."
         ) from error
 

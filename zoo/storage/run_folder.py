@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from zoo.errors import Hindrance, ZooError
+from zoo.errors import StorageError, ZooError
 from zoo.storage.files import PARTIAL
 
 CONFIG = "config.toml"
@@ -62,7 +62,7 @@ def prepare(path: Path) -> None:
         if _is_scrap(file) and file.is_file():
             file.unlink()
         elif file.is_symlink():
-            raise Hindrance(
+            raise StorageError(
                 f"{file} is a link, through which training could write outside its folder. "
                 "Replace it by a copy."
             )
@@ -78,7 +78,7 @@ def create(path: Path, numbered: bool) -> Path:
         except OSError as error:
             if not (numbered and folder.exists()):
                 message = f"Cannot create {folder}: {error.strerror}. Choose another --out."
-                raise Hindrance(message) from error
+                raise StorageError(message) from error
     return folder
 
 
@@ -89,9 +89,11 @@ def locked(path: Path) -> Iterator[None]:
     try:
         lock.acquire()
     except Timeout as error:
-        raise Hindrance(f"Another process is training in {path}. Stop it, or wait.") from error
+        raise StorageError(f"Another process is training in {path}. Stop it, or wait.") from error
     except OSError as error:
-        raise Hindrance(f"Cannot write in {path}: {error.strerror}. Use another place.") from error
+        raise StorageError(
+            f"Cannot write in {path}: {error.strerror}. Use another place."
+        ) from error
     try:
         yield
     finally:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from zoo.envs.spaces import is_table, tables_as_grids
 from zoo.errors import ZooError
+from zoo.spaces import is_table, tables_as_grids
 from zoo.storage.archive import numeric_dtype
 
 MOST_NUMBERS = 2**24  # in a flat value, where a discrete one is one-hot

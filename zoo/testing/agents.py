@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from zoo.dataset import Dataset
-from zoo.envs.recipe import EnvLike, Recipe
-from zoo.envs.spaces import stack
+from zoo.envs.builder import EnvDescription
+from zoo.envs.config import EnvConfig, EnvLike
 from zoo.errors import ZooError
 from zoo.plugins.registry import Entry
-from zoo.policies.base import Policy
-from zoo.policies.rollouts import rollouts
 from zoo.policies.weights import Weights
-from zoo.protocols import Agent
-from zoo.settings.sections import Sections, sections
+from zoo.protocols.agent import Agent
+from zoo.protocols.dataset import Dataset
+from zoo.protocols.policy import Policy
+from zoo.settings.sections import Sections, merge, sections
+from zoo.show.collecting import rollouts
+from zoo.spaces import stack
 from zoo.testing.findings import (
     Fault,
     Finding,
@@ -30,9 +31,10 @@ from zoo.testing.findings import (
     stored,
 )
 from zoo.testing.probe import Probe
+from zoo.training.agents import agent_class
 from zoo.training.config import Config
 from zoo.training.machine import torch_tuned
-from zoo.training.planning import agent_class, merge, plan
+from zoo.training.planning import plan
 from zoo.training.run import Run
 
 PATIENCE = 25_000  # steps that an agent may take before its first update
@@ -52,7 +54,11 @@ def agent_findings(entry: Entry, env: EnvLike | None, given: Sections) -> Iterat
         data = None
         if kind.needs_data:
             data = rollouts(each, "random", episodes=8, settings={"env": given["env"]})
-        trial = Trial(*plan(entry, Recipe.of(each), None, merge([SMALL, given]), None, data), data)
+        config, description = plan(
+            entry, EnvConfig.of(each), None, merge([SMALL, given]), None, data
+        )
+        assert description
+        trial = Trial(config, entry, description, data)
         checks = (trial.trains, trial.acts, trial.saves, trial.repeats, trial.resumes)
         with torch_tuned(1):
             yield from attempts({check.__name__ + label: check for check in checks})
@@ -61,20 +67,22 @@ def agent_findings(entry: Entry, env: EnvLike | None, given: Sections) -> Iterat
 class Trial:
     """`trains` records one unbroken run, and the other checks compare with it."""
 
-    def __init__(self, config: Config, recipe: Recipe, data: Dataset | None) -> None:
-        self.config, self.recipe, self.data = config, recipe, data
+    def __init__(
+        self, config: Config, agent: Entry, env: EnvDescription, data: Dataset | None
+    ) -> None:
+        self.config, self.agent, self.env, self.data = config, agent, env, data
 
     @contextmanager
     def _run(self) -> Iterator[Run]:
-        with closing(Run(self.config, self.recipe, data=self.data)) as run:
+        with closing(Run(self.config, self.agent, self.env, self.data)) as run:
             yield run
 
     @staticmethod
     def _iterate(run: Run, until: int) -> None:
         while (before := run.env.steps) < until:
-            figures = run.iterate(min(before / (2 * PATIENCE), 0.9))
+            metrics = run.iterate(min(before / (2 * PATIENCE), 0.9))
             require(run.env.steps > before, "iterate took no step in `setup.env`.")
-            for name, value in figures.items():
+            for name, value in metrics.items():
                 require(np.isfinite(float(value)), f"iterate reported {value} for '{name}'.")
 
     def trains(self) -> None:
@@ -93,8 +101,10 @@ class Trial:
             self._iterate(run, run.env.steps + 50)
             self.steps, self.final = run.env.steps, stored(run.agent.state_dict())
             self.policy, self.weights = run.agent.policy, run.weights()
-            self.has_snapshots = run.env.has_snapshots
-        with self.recipe.make() as env:
+            self.has_snapshots = getattr(
+                run.env, "has_snapshots", True
+            )  # an offline run needs none
+        with self.env.make() as env:
             self.observations = [env.reset(seed=seed)[0] for seed in range(16)]
 
     def _actions(self, policy: Policy) -> list[Any]:
@@ -149,7 +159,7 @@ class Trial:
         if self.final is None:
             raise Skip("Its runs have to repeat first.")
         if not self.has_snapshots:
-            raise Skip(f"{self.recipe.name} has no snapshots, so no run on it resumes exactly.")
+            raise Skip(f"{self.env.name} has no snapshots, so no run on it resumes exactly.")
         with self._run() as run:
             run.load_state_dict(stored(self.checkpoint))
             restored = _attributes(run.agent)

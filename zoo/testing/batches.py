@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium.spaces import flatten
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
-from zoo.envs.capabilities import Snapshots, VectorSnapshots
+from zoo.envs.builder import EnvBuilder
 from zoo.envs.global_rng import seed_globals
-from zoo.envs.recipe import Recipe
-from zoo.envs.spaces import random_actions, stack
+from zoo.protocols.capabilities import Snapshots, VectorSnapshots
+from zoo.spaces import random_actions, stack
 from zoo.testing.findings import Skip, difference, require, stored
 from zoo.testing.traces import STEPS
 
@@ -37,10 +37,14 @@ def _play_batch(vector: VectorEnv, steps: int) -> list[Any]:
     return trace
 
 
-def check_batch(recipe: Recipe) -> str:
-    if not recipe.is_batched():
+def check_batch(builder: EnvBuilder) -> str:
+    if not builder.is_batched:
         raise Skip("It has no vector form of its own.")
-    with recipe.make() as env, closing(recipe.make_vec(4)) as a, closing(recipe.make_vec(4)) as b:
+    with (
+        builder.make() as env,
+        closing(builder.make_vec(4)) as a,
+        closing(builder.make_vec(4)) as b,
+    ):
         require(
             (a.single_observation_space, a.single_action_space)
             == (env.observation_space, env.action_space),
@@ -56,13 +60,17 @@ def check_batch(recipe: Recipe) -> str:
                 "A restored vector env plays another future than the one that was saved.",
             )
         lacking = isinstance(env, Snapshots) and not isinstance(a, VectorSnapshots)
-    remark = "The vector form has no snapshots, so resuming exactly takes run.snapshots=true. "
-    return (remark * lacking + _compare_forms(recipe)).strip()
+    remarks = [_compare_forms(builder)]
+    if lacking:
+        remarks.insert(
+            0, "The vector form has no snapshots, so resuming exactly takes run.snapshots=true."
+        )
+    return " ".join(remarks).strip()
 
 
-def _compare_forms(recipe: Recipe) -> str:
+def _compare_forms(builder: EnvBuilder) -> str:
     """The two may use their seeds differently, so only what no seed changes has to be equal."""
-    with recipe.make() as env, closing(recipe.make_vec(1)) as vector:
+    with builder.make() as env, closing(builder.make_vec(1)) as vector:
         actions = random_actions(env.action_space, 60)
         plain = SyncVectorEnv([lambda: env], autoreset_mode=AutoresetMode.SAME_STEP)
         batches = [stack(env.action_space, [action]) for action in actions]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from zoo.protocols import Buffer, Rows
+from zoo.protocols.agent import Buffer, Rows
 from zoo.testing.findings import Finding, attempts, difference, require, stored
 
 CAPACITY = 64

@@ -9,15 +9,15 @@ from typing import Any
 
 from gymnasium.utils.env_checker import check_env
 
-from zoo.envs.capabilities import Keyboard, Snapshots, can_draw
+from zoo.envs.builder import EnvBuilder
 from zoo.envs.global_rng import global_states, seed_globals, set_global_states
 from zoo.envs.monitor import Monitor
-from zoo.envs.recipe import Recipe
 from zoo.envs.snapshots import Env
-from zoo.envs.spaces import leaves, random_actions
-from zoo.policies.base import RandomPolicy
-from zoo.policies.foreign import Foreign
-from zoo.policies.loading import pair
+from zoo.policies.importing import Importer
+from zoo.policies.loading import policy_and_env
+from zoo.protocols.capabilities import Keyboard, Snapshots
+from zoo.protocols.policy import RandomPolicy
+from zoo.spaces import leaves, random_actions
 from zoo.storage.spaces import space_to_data
 from zoo.testing.batches import check_batch
 from zoo.testing.findings import Fault, Finding, Skip, attempts, difference, require, stored
@@ -25,7 +25,7 @@ from zoo.testing.mirrors import check_mirror
 from zoo.testing.traces import STEPS, episodes, play, start, where
 
 
-def env_findings(recipe: Recipe) -> Iterator[Finding]:
+def env_findings(builder: EnvBuilder) -> Iterator[Finding]:
     checks = {
         "runs": _runs,
         "Gymnasium's checker": _gymnasium,
@@ -38,13 +38,13 @@ def env_findings(recipe: Recipe) -> Iterator[Finding]:
         "pictures": _pictures,
         "players": _players,
     }
-    return attempts({name: partial(check, recipe) for name, check in checks.items()})
+    return attempts({name: partial(check, builder) for name, check in checks.items()})
 
 
-def _runs(recipe: Recipe) -> None:
+def _runs(builder: EnvBuilder) -> None:
     """Play it alone, and then through the vector env that training steps."""
-    episodes(recipe)
-    with closing(recipe.make_vec(2)) as vector:
+    episodes(builder)
+    with closing(builder.make_vec(2)) as vector:
         env = Monitor(vector, 0)
         for actions in random_actions(env.action_space, STEPS):
             env.step(actions)
@@ -56,9 +56,9 @@ def _future(env: Env) -> list[dict[str, Any]]:
     return [*trace, {"observation": env.reset()[0]}, *play(env, 10)]
 
 
-def _gymnasium(recipe: Recipe) -> str:
+def _gymnasium(builder: EnvBuilder) -> str:
     """Only remarks: it asks more of an env than zoo does, and other libraries may too."""
-    with recipe.make() as env, warnings.catch_warnings(record=True) as caught:
+    with builder.make() as env, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             check_env(env.unwrapped, skip_render_check=True)
@@ -68,49 +68,49 @@ def _gymnasium(recipe: Recipe) -> str:
     return " ".join(dict.fromkeys(text.partition(". ")[0].rstrip(".") + "." for text in uncoloured))
 
 
-def _spaces(recipe: Recipe) -> str:
-    with recipe.make() as env:
+def _spaces(builder: EnvBuilder) -> str:
+    with builder.make() as env:
         space = env.observation_space
         space_to_data(space)
         space_to_data(env.action_space)
-    for number, step in enumerate(episodes(recipe)):
+    for number, step in enumerate(episodes(builder)):
         for leaf, value in leaves(space, step["observation"]):
             if not leaf.contains(value):
                 return f"The observation at step {number} lies outside {leaf}, which zoo allows."
     return ""
 
 
-def _seeding(recipe: Recipe) -> None:
-    if found := difference(episodes(recipe), episodes(recipe)):
+def _seeding(builder: EnvBuilder) -> None:
+    if found := difference(episodes(builder), episodes(builder)):
         raise Fault(
             f"Two envs with one seed and the same actions differ in {where(found)}. Call "
             "super().reset(seed=seed), and draw from self.np_random alone."
         )
     seed_globals(0)
-    with recipe.make() as env:
+    with builder.make() as env:
         start(env, 1)
         play(env, 37)
         again = [{"observation": start(env, 0), "reward": 0}, *play(env)]
-    if found := difference(episodes(recipe), again):
+    if found := difference(episodes(builder), again):
         raise Fault(
             f"With one seed, a used env and a new one differ in {where(found)}. Have reset "
             "clear all that an episode changes."
         )
 
 
-def _metrics(recipe: Recipe) -> None:
-    with recipe.make() as env:
+def _metrics(builder: EnvBuilder) -> None:
+    with builder.make() as env:
         names = env.metadata.get("episode_metrics")
     if not names:
         raise Skip("It declares no episode_metrics.")
-    endings = [step["metrics"] for step in episodes(recipe) if "metrics" in step]
+    endings = [step["metrics"] for step in episodes(builder) if "metrics" in step]
     if not endings:
         raise Skip(f"No episode ended in {STEPS} random steps.")
     require(any(endings), f"An episode's last info holds none of {', '.join(names)}.")
 
 
-def _snapshots(recipe: Recipe) -> None:
-    with recipe.make() as env, recipe.make() as other:
+def _snapshots(builder: EnvBuilder) -> None:
+    with builder.make() as env, builder.make() as other:
         if not (isinstance(env, Snapshots) and isinstance(other, Snapshots)):
             halves = [name for name in ("snapshot", "restore") if hasattr(env.unwrapped, name)]
             require(len(halves) != 1, "It needs both snapshot and restore, and has only one.")
@@ -144,23 +144,23 @@ def _snapshots(recipe: Recipe) -> None:
                 )
 
 
-def _pictures(recipe: Recipe) -> None:
+def _pictures(builder: EnvBuilder) -> None:
     from zoo.show.game import Game  # loads pygame
 
-    with recipe.make() as env:
-        if not can_draw(env.metadata):
-            raise Skip("It has no 'rgb_array' render mode, so `zoo play` cannot show it.")
-        policy = RandomPolicy(env.observation_space, env.action_space)
-    with closing(Game(recipe, policy, False, 0)) as game:
+    env = builder.describe()
+    if not env.can_draw:
+        raise Skip("It has no 'rgb_array' render mode, so `zoo play` cannot show it.")
+    policy = RandomPolicy(env.observation_space, env.action_space)
+    with closing(Game(env, policy, False, 0)) as game:
         size = game.picture().shape
         game.advance()
         require(game.picture().shape == size, "Its pictures change size within an episode.")
 
 
-def _players(recipe: Recipe) -> None:
-    with recipe.make() as env:
+def _players(builder: EnvBuilder) -> None:
+    with builder.make() as env:
         keyboard = env.unwrapped if isinstance(env.unwrapped, Keyboard) else None
-        if not (keyboard or recipe.entry().scripted):
+        if not (keyboard or builder.scripted):
             raise Skip("It has no keyboard controls and no scripted policies.")
         env.reset(seed=0)
         for keys in ([], ["left"], ["up", "space"], ["f13"]) if keyboard else ():
@@ -168,9 +168,9 @@ def _players(recipe: Recipe) -> None:
                 keyboard and keyboard.action_for_keys(keys) in env.action_space,
                 f"action_for_keys({keys}) gives no action of {env.action_space}.",
             )
-    for name in recipe.entry().scripted:
-        policy, own = pair(name, recipe.name, {}, Foreign())
-        with own.make() as env:
+    for name in builder.scripted:
+        policy, its_env = policy_and_env(name, builder.name, {}, Importer())
+        with its_env.make() as env:
             observation, _ = env.reset(seed=0)
             for _ in range(50):
                 action, _ = policy.predict(observation)

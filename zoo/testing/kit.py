@@ -5,11 +5,13 @@ from typing import Any
 
 import gymnasium
 
+from zoo.envs.config import EnvConfig, EnvLike
 from zoo.envs.global_rng import seeded_globals
-from zoo.envs.recipe import EnvLike, Recipe
 from zoo.errors import ZooError, suggest
 from zoo.plugins.catalog import catalog
+from zoo.plugins.imports import Imports, note, takes_imports
 from zoo.plugins.registry import Entry, registry
+from zoo.policies.opponents import with_opponent
 from zoo.settings.sections import env_section, sections
 from zoo.testing.findings import Finding, attempt
 
@@ -22,6 +24,7 @@ def check(
     kind: str | None = None,
     env: EnvLike | None = None,
     settings: Mapping[str, Any] | None = None,
+    imports: Imports = (),
 ) -> None:
     """Raise an `AssertionError` that says what is wrong with a registered env, agent or buffer.
 
@@ -29,14 +32,20 @@ def check(
     built-in ones. `settings` is like `{"env.size": 6}`.
     """
     __tracebackhide__ = True
-    report = examine(name, kind, env, settings)
+    report = examine(name, kind, env, settings, imports=imports)
     if faults := [f for f in report["findings"] if f["status"] == "failed"]:
         lines = (f"- {fault['check']}: {fault['message']}" for fault in faults)
         raise AssertionError("\n".join([f"'{name}' fails these checks:", *lines]))
 
 
+@takes_imports
 def examine(
-    name: str, kind: str | None, env: EnvLike | None, settings: Mapping[str, Any] | None
+    name: str,
+    kind: str | None,
+    env: EnvLike | None,
+    settings: Mapping[str, Any] | None,
+    *,
+    imports: Imports = (),
 ) -> dict[str, Any]:
     """What `zoo check --json` prints."""
     entry = _entry(name, kind)
@@ -59,7 +68,9 @@ def _findings(
     if entry.kind == "env":
         from zoo.testing.envs import env_findings
 
-        return env_findings(Recipe.of(entry.name, env_section(settings)).resolved())
+        return env_findings(
+            with_opponent(EnvConfig.of(entry.name, env_section(settings)).resolve())
+        )
     if entry.kind == "agent":
         from zoo.testing.agents import agent_findings  # these two import torch
 
@@ -77,6 +88,9 @@ def _plugin(entry: Entry) -> Finding:
 
 
 def _entry(name: str, kind: str | None) -> Entry:
+    if ":" in name:
+        note(name)
+        kind = kind or ("agent" if registry().find("agent", name) else "env")
     if kind is not None:
         if kind not in KINDS:
             raise ZooError(f"There are no checks for a '{kind}'. {suggest(kind, KINDS)}")

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from zoo.envs.capabilities import Snapshots
-from zoo.envs.mirror import Mirror
-from zoo.envs.recipe import Recipe
+from zoo.envs.builder import EnvBuilder
+from zoo.protocols.capabilities import Snapshots
+from zoo.protocols.mirror import Mirror
 from zoo.testing.findings import Fault, Skip, require
 from zoo.testing.traces import STEPS
 
@@ -17,9 +17,8 @@ def _close(a: Any, b: Any) -> bool:
     return np.allclose(a, b, rtol=1e-4, atol=1e-4)
 
 
-def check_mirror(recipe: Recipe) -> None:
-    recipe = recipe.updated({"frame_stack": 1})
-    with recipe.make() as wrapped, recipe.make() as wrapped_twin:
+def check_mirror(builder: EnvBuilder) -> None:
+    with builder.make() as wrapped, builder.make() as wrapped_twin:
         env: Any = wrapped.unwrapped
         twin: Any = wrapped_twin.unwrapped
         if (mirror := getattr(env, "mirror", None)) is None:

@@ -3,10 +3,10 @@
 from copy import deepcopy
 from typing import Any
 
+from zoo.envs.builder import EnvBuilder
 from zoo.envs.global_rng import seed_globals
-from zoo.envs.recipe import Recipe
 from zoo.envs.snapshots import Env
-from zoo.envs.spaces import random_actions
+from zoo.spaces import random_actions
 
 STEPS = 300
 
@@ -32,9 +32,9 @@ def start(env: Env, seed: int) -> Any:
     return env.reset(seed=seed)[0]
 
 
-def episodes(recipe: Recipe, seed: int = 0) -> list[dict[str, Any]]:
+def episodes(builder: EnvBuilder, seed: int = 0) -> list[dict[str, Any]]:
     seed_globals(seed)  # an env may draw while it is built
-    with recipe.make() as env:
+    with builder.make() as env:
         played = [{"observation": start(env, seed), "reward": 0}]
         played += play(env)
     return played

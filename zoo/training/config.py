@@ -1,14 +1,16 @@
 """Every setting of a run, and config.toml, which records them."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import tomli_w
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SerializeAsAny
 
 from zoo.errors import ZooError
-from zoo.settings.model import Count, Duration, Seed, Settings
+from zoo.plugins.registry import registry
+from zoo.settings.model import Count, Duration, Seed, Settings, extended
 from zoo.settings.parsing import NULL
 from zoo.settings.sections import Sections, sections
 from zoo.storage.archive import FORMAT, check_format
@@ -19,7 +21,9 @@ DEFAULT_POOL, NO_POOL = "discounted-ucb", "none"
 INCIDENTAL = "run.device", "run.threads", "run.workers", "run.checkpoint_every"
 
 
-class RunSettings(Settings):
+class RunSettings(Settings, extra="allow"):
+    """Its extras are the parameters of pools, which `run_settings_class` checks."""
+
     steps: Count = Field(200_000, ge=1)
     """The budget in env steps, over which schedules stretch."""
     seed: Seed = 0
@@ -60,10 +64,16 @@ class RunSettings(Settings):
     """What each new outcome scales the earlier ones by."""
     pool_window: Count = Field(0, ge=0)
     """Tau: how many of the latest outcomes count, or 0 for all."""
-    pool_xi: float = Field(0.05, ge=0)
-    """How much the pool explores."""
-    pool_bound: float = Field(1.0, ge=1)
-    """B: the bound on payoffs, of which a loss pays 1, a draw 0.5 and a win 0."""
+
+
+def run_settings_class() -> type[RunSettings]:
+    """Return the class of all run.* settings, with the parameters of every installed pool."""
+    fields: dict[str, Any] = {}
+    for entry in registry().entries("pool"):
+        with suppress(ZooError):  # a broken plugin is reported when it is used
+            for name, field in entry.load().Settings.model_fields.items():
+                fields[f"pool_{name}"] = field.annotation, field
+    return cast(type[RunSettings], extended(RunSettings, fields, extra="forbid"))
 
 
 class About(BaseModel):
@@ -86,7 +96,7 @@ class Config(BaseModel):
     about: About
     agent: dict[str, Any]
     env: dict[str, Any]
-    run: RunSettings
+    run: SerializeAsAny[RunSettings]
 
     def tables(self) -> dict[str, Any]:
         """The content of config.toml."""

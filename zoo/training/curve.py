@@ -19,7 +19,7 @@ def means(names: Sequence[str], rows: Episodes) -> dict[str, float]:
 
 class Curve:
     def __init__(self, names: Sequence[str], size: int) -> None:
-        self._names, self._size = names, size
+        self.names, self._size = names, size
         self._latest = self._open = np.empty((0, len(names)))
 
     def add(self, rows: Episodes) -> list[dict[str, Any]]:
@@ -37,19 +37,19 @@ class Curve:
         return [self._point(self._open)] if len(self._open) else []
 
     def latest(self) -> dict[str, float]:
-        return means(self._names, self._latest)
+        return means(self.names, self._latest)
 
     def longest(self) -> float:
         """Return the steps of the longest of the latest episodes."""
         return float(self._latest[:, 1].max(initial=0))
 
     def _point(self, rows: Episodes) -> dict[str, Any]:
-        return {"episodes": len(rows), "metrics": means(self._names, rows)}
+        return {"episodes": len(rows), "metrics": means(self.names, rows)}
 
     def state_dict(self) -> State:
         return {"open": self._open, "latest": self._latest}
 
     def load_state_dict(self, state: State) -> None:
         self._open, self._latest = state["open"], state["latest"]
-        if {self._open.shape[1:], self._latest.shape[1:]} != {(len(self._names),)}:
-            raise ValueError(f"its episodes do not have the metrics {', '.join(self._names)}")
+        if {self._open.shape[1:], self._latest.shape[1:]} != {(len(self.names),)}:
+            raise ValueError(f"its episodes do not have the metrics {', '.join(self.names)}")

@@ -3,18 +3,17 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from zoo.dataset import DataLike, Dataset
-from zoo.envs.absent import StandIn
-from zoo.envs.identity import same_env
-from zoo.envs.recipe import Recipe
+from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError
+from zoo.plugins.env_names import same_env
 from zoo.plugins.registry import Entry
 from zoo.policies.loading import as_recorded
 from zoo.policies.weights import Weights
+from zoo.protocols.dataset import DataLike, Dataset
 from zoo.settings.parsing import several
 from zoo.storage.spaces import space_from_data
+from zoo.training.agents import agent_class
 from zoo.training.config import About
-from zoo.training.planning import agent_class
 
 
 def _datasets(agent: Entry, data: DataLike | None) -> list[Dataset]:
@@ -29,7 +28,7 @@ def _datasets(agent: Entry, data: DataLike | None) -> list[Dataset]:
 
 
 def data_for(
-    agent: Entry, data: DataLike | None, env: Recipe | None, chosen: Collection[str]
+    agent: Entry, data: DataLike | None, env: EnvConfig | None, chosen: Collection[str]
 ) -> Dataset | None:
     """Return the datasets as one. Where their envs differ, the user has to say which one counts.
 
@@ -68,17 +67,10 @@ def data_to_resume(agent: Entry, about: About, given: DataLike | None) -> Datase
     return data
 
 
-def recorded_env(recipe: Recipe, data: Dataset | None, start: Weights | None) -> Recipe:
+def recorded_env(env: EnvConfig, data: Dataset | None, start: Weights | None) -> EnvConfig:
     """Return the env that the user's name means beside this data, or these starting weights."""
-    if data is not None and same_env(recipe.alias, data.env):
-        return as_recorded(recipe, Recipe(data.env, data.env_settings), data.observation_space)
+    if data is not None and same_env(env.alias, data.env):
+        return as_recorded(env, EnvConfig(data.env, data.env_settings), data.observation_space)
     if start:
-        return as_recorded(recipe, start.recipe(), space_from_data(start.observation_space))
-    return recipe
-
-
-def without_env(agent: Entry, data: Dataset | None) -> Recipe:
-    """The data's env by name, with nothing behind it: that env need not be installed."""
-    if data is None or not agent_class(agent).offline:
-        raise ZooError(f"Name the env that {agent.name} is to train on. See `zoo list envs`.")
-    return Recipe(data.env, data.env_settings, StandIn(data.observation_space, data.action_space))
+        return as_recorded(env, start.env_config(), space_from_data(start.observation_space))
+    return env

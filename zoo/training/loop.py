@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from zoo.envs.monitor import Episodes
+from zoo.envs.monitor import Episodes, Monitor
 from zoo.errors import ZooError
+from zoo.plugins.imports import needed_imports
 from zoo.plugins.registry import registry
 from zoo.policies.weights import Weights
-from zoo.show.curves import plot
 from zoo.storage import archive
 from zoo.storage.metrics_log import MetricsLog, cut_back
-from zoo.storage.run_folder import BEST, CHECKPOINT, CONFIG, CURVE, LAST, prepare
+from zoo.storage.run_folder import BEST, CHECKPOINT, CONFIG, LAST, prepare
 from zoo.training.progress import Progress
 from zoo.training.run import Run
 from zoo.training.signals import Interrupted
@@ -46,17 +46,22 @@ class Loop:
         self._save(cut_back(folder, log_size))
         run.config.write(folder / CONFIG)
         self.log = MetricsLog(folder)
-        run.env.on_episodes = self._episodes_ended
+        if isinstance(run.env, Monitor):
+            run.env.on_episodes = self._episodes_ended
 
-    def train(self, time_limit: float | None, progress: Progress) -> dict[str, Any]:
+    def train(
+        self, time_limit: float | None, progress: Progress, on_end: Callable[[Path], object]
+    ) -> dict[str, Any]:
+        """`on_end` is given the run's folder once all is logged."""
         run, result = self.run, {"status": "failed"}
         self._emit("zoo_run_started", config=run.config.tables(), steps=run.env.steps)
         try:
             with Watchdog(time_limit or math.inf) as self._watchdog:
-                if not run.env.has_snapshots:  # or a short rollout would spoil an exact resume
+                # With snapshots, a short rollout would spoil an exact resume.
+                if isinstance(run.env, Monitor) and not run.env.has_snapshots:
                     run.env.must_stop = partial(self._watchdog.is_delaying, SLOW)
                 ended = self._train_and_score(time_limit or math.inf, progress)
-                plot(self.folder, out=self.folder / CURVE)
+                on_end(self.folder)
                 result = ended
         except Exception as error:
             steps = self._saved["steps"]
@@ -120,11 +125,11 @@ class Loop:
         began = perf_counter()
         # Abandoning it loses all since the last checkpoint, so it is worth waiting for that long.
         with self._watchdog.guard(max(GRACE, began - self._saved_at)):
-            figures = {k: float(v) for k, v in run.iterate(before / budget).items()}
+            metrics = {k: float(v) for k, v in run.iterate(before / budget).items()}
         self._iteration_took = perf_counter() - began
         if run.env.steps == before:
             raise ZooError(f"{run.config.about.agent}.iterate took no step in `setup.env`.")
-        for name, value in figures.items():
+        for name, value in metrics.items():
             if not math.isfinite(value):
                 raise self._diverged(f"{name} is {value}")
 
@@ -132,11 +137,11 @@ class Loop:
             return min(run.env.steps, budget) * marks // budget > before * marks // budget
 
         if passed_one_of(UPDATE_ROWS):
-            self._record("update", {"metrics": figures})
+            self._record("update", {"metrics": metrics})
         if run.self_play:
             run.self_play.consider_copy(before, run.env.steps, self._finite_weights)
             if passed_one_of(OPPONENT_ROWS):
-                self._record("opponents", run.self_play.figures())
+                self._record("opponents", run.self_play.metrics())
         run.selection.due = passed_one_of(run.settings.evaluations)
 
     def _evaluate(self) -> None:
@@ -176,7 +181,7 @@ class Loop:
     def _result(
         self, status: str, standing: dict[str, Any], score: dict[str, Any] | None
     ) -> dict[str, Any]:
-        about, best = self.run.config.about, standing["best"]
+        about, best, kind = self.run.config.about, standing["best"], self.run.agent.policy.kind
         return {
             "run": str(self.folder),
             "agent": about.agent,
@@ -186,7 +191,9 @@ class Loop:
             # Not the metrics of the evaluation that picked them, which was also the luckiest.
             "best": best and best | {"metrics": _as_row(score)["metrics"] if score else {}},
             "score": score,
-            "can_draw": self.run.can_draw,
+            "can_draw": bool(self.run.description and self.run.description.can_draw),
+            "imports": needed_imports([about.agent, about.env, kind]),
+            "weights_imports": needed_imports([kind]),
         }
 
     def _episodes_ended(self, envs: object, rows: Episodes) -> None:
@@ -233,7 +240,7 @@ class Loop:
         )
 
     def _emit(self, hook: str, **arguments: Any) -> None:
-        with self.run.aside():
+        with self.run.keeping_rng():
             registry().call(hook, run=self.folder, **arguments)
 
 

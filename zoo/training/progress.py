@@ -66,7 +66,7 @@ class Progress:
             left = timedelta(seconds=round(max(0, min(to_go, self._time_limit - seconds))))
             parts += [f"{short(steps / seconds)} steps/s", f"{str(left).removeprefix('0:')} left"]
         latest = run.curve.latest() or (run.selection.monitored or {}).get("metrics", {})
-        scores = ("return", *run.env.metrics[2:3])
+        scores = ("return", *run.curve.names[2:3])
         parts += [
             f"{name} {latest[name]:.{1 if abs(latest[name]) > 1 else 2}f}"
             for name in scores

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from zoo.dataset import Dataset
-from zoo.envs.identity import same_env
-from zoo.envs.recipe import Recipe
+from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError
-from zoo.plugins.catalog import catalog
+from zoo.plugins.env_names import same_env
 from zoo.plugins.registry import Entry
-from zoo.policies.loading import locate
+from zoo.policies.locating import locate
+from zoo.protocols.dataset import Dataset
 from zoo.storage.files import StrPath, user_path
 from zoo.training.config import About
+from zoo.training.presets import find_preset
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,12 @@ class StartingWeights:
     file: Path
 
     @classmethod
-    def of(cls, weights: StrPath, recipe: Recipe) -> Self:
-        return cls(str(weights), locate(weights, recipe))
+    def of(cls, weights: StrPath, env: EnvConfig | None) -> Self:
+        return cls(str(weights), locate(weights, env))
 
     @classmethod
     def recorded(
-        cls, about: Mapping[str, Any], config: StrPath | None, recipe: Recipe
+        cls, about: Mapping[str, Any], config: StrPath | None, env: EnvConfig | None
     ) -> Self | None:
         """Return the weights that the run behind `config` started from, if any."""
         if not (name := str(about.get("weights", ""))):
@@ -37,7 +37,7 @@ class StartingWeights:
         fault = "cannot be found"
         for place in filter(None, (about.get("weights_file"), name)):
             with suppress(ZooError, OSError):
-                found = cls(name, locate(str(place), recipe))
+                found = cls(name, locate(str(place), env))
                 if about.get("weights_sha256") in (None, "", found.checksum()):
                     return found
                 fault = "have changed since"
@@ -55,11 +55,11 @@ class StartingWeights:
             about.weights_file = str(self.file.resolve())
 
 
-def is_rerun(about: Mapping[str, Any], agent: Entry, recipe: Recipe) -> bool:
-    """Return True if a config.toml is from a run of this agent on this env."""
-    env = str(about.get("env"))
-    return about.get("agent") == agent.name and (
-        same_env(env, recipe.name) or same_env(env, recipe.alias)
+def is_rerun(about: Mapping[str, Any], agent: Entry, env: EnvConfig | None) -> bool:
+    """Return True if a config.toml is from a run of this agent on this env, if one is named."""
+    names = [env.name, env.alias] if env else [str(about.get("env"))]
+    return about.get("agent") == agent.name and any(
+        same_env(str(about.get("env")), n) for n in names
     )
 
 
@@ -79,10 +79,10 @@ def recorded_data(
     return data
 
 
-def recorded_preset(about: Mapping[str, Any]) -> str | None:
+def recorded_preset(about: Mapping[str, Any], agent: Entry) -> str | None:
     """Return the run's preset, if it is still there. Another one could add settings of its own."""
     with suppress(ZooError):
         name = str(about.get("preset"))
-        catalog().preset(about["agent"], about["env"], None, name)
+        find_preset(agent, str(about.get("env")), None, name)
         return name
     return None

@@ -3,29 +3,30 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 from gymnasium import Space
 from gymnasium.vector import VectorEnv
 
-from zoo.dataset import Dataset
-from zoo.envs.absent import StandIn
-from zoo.envs.capabilities import UNCHECKED_SNAPSHOTS, can_draw
+from zoo.envs.builder import EnvDescription
 from zoo.envs.monitor import Monitor
-from zoo.envs.recipe import Recipe
-from zoo.envs.spaces import marked_like, tables_as_grids
+from zoo.envs.versus import VectorVersus
 from zoo.errors import ZooError
-from zoo.games.joint import is_two_player
-from zoo.games.versus import VectorVersus
-from zoo.plugins.registry import lookup, registry
-from zoo.policies.loading import opponent, stored_opponent
+from zoo.plugins import imports
+from zoo.plugins.registry import Entry, registry
+from zoo.policies.locating import WeightsLike
+from zoo.policies.opponents import load_opponent, opponent_label, stored_opponent, with_opponent
 from zoo.policies.weights import Weights
-from zoo.protocols import Agent, Setup
+from zoo.protocols.agent import Agent, Setup, TrainingEnv
+from zoo.protocols.capabilities import UNCHECKED_SNAPSHOTS, metric_names
+from zoo.protocols.dataset import Dataset
 from zoo.settings.model import validate
+from zoo.spaces import marked_like, tables_as_grids
 from zoo.state import State
+from zoo.storage.archive import FORMAT
 from zoo.storage.spaces import space_to_data
+from zoo.training.agents import agent_class
 from zoo.training.config import NO_POOL, Config
 from zoo.training.curve import Curve
 from zoo.training.generators import Generators
@@ -37,97 +38,126 @@ SpaceForNetwork = Callable[[Space[Any]], Space[Any]]
 log = logging.getLogger("zoo")
 
 
+@dataclass
+class Offline:
+    """What an offline agent gets as `setup.env`. Each of its iterations is one step."""
+
+    single_observation_space: Space[Any]
+    single_action_space: Space[Any]
+    steps: int = 0
+    on_step: Callable[[], None] = lambda: None
+
+
 class Run:
+    """`description` is of the env to play on, which an offline run may lack."""
+
     def __init__(
         self,
         config: Config,
-        recipe: Recipe,
-        rival: Weights | None = None,
+        agent: Entry,
+        description: EnvDescription | None,
         data: Dataset | None = None,
+        opponent: Weights | None = None,
         limit: AbstractContextManager[None] | None = None,
         space: SpaceForNetwork | None = None,
     ) -> None:
-        """Checkpoints hold `rival`, the network behind env.opponent, whose file may change.
+        """Checkpoints hold `opponent`, the network behind env.opponent, whose file may change.
 
         The agent is built within `limit`. If it is to take on a stored network, `space` turns the
         env's observation space into that network's.
         """
-        self._rival, self._rival_name = rival or stored_opponent(recipe), str(recipe.opponent())
-        if self._rival:
-            recipe = recipe.updated({"opponent": self._rival.build()})
-        self.config, self.recipe, self.settings = config, recipe, config.run
+        self.config, self.settings, self.agent_class = config, config.run, agent_class(agent)
+        self._stored_opponent = opponent or (description and stored_opponent(description))
+        self._opponent: WeightsLike = description.opponent if description else None
+        if description and self._stored_opponent:
+            self._opponent = self._stored_opponent.build()
+            description = with_opponent(description, self._opponent)
+        self.description, self.seconds = description, 0.0
         self.generators = Generators(self.settings.seed, self.settings.device)
-        run, self.kind = self.settings, lookup("agent", config.about.agent)
-        if data is not None and self.kind.offline:
-            vector = Recipe.of(StandIn(data.observation_space, data.action_space)).make_vec(1)
-        else:
-            vector = recipe.make_vec(run.envs, run.workers, snapshots=run.snapshots)
+        self.self_play: SelfPlay | None = None
+        self.env = self._open_env(space or self._space_for_network, data)
         try:
-            seen = (space or self._space_for_network)(vector.single_observation_space)
-            self.env = Monitor(vector, self.generators.env_seed, seen)
-            if (
-                data is not None
-                and (read := marked_like(seen, data.observation_space))
-                is not data.observation_space
-            ):
-                data = replace(data, observation_space=read)
-            self.data = data
+            self.data = None if data is None else self._visible(data)
             with limit or nullcontext():
                 self.agent = self._build_agent()
-            self.self_play = self._seat_pool(vector)
+            evaluated = [description] if description else []
+            if description and isinstance(self.env, Monitor) and self._plays_pool(self.env.env):
+                evaluated = self._start_self_play(description, cast(VectorVersus, self.env.env))
+        except BaseException:
+            self.close()
+            raise
+        metadata = self.env.metadata if isinstance(self.env, Monitor) else {}
+        self.needs_seal = bool(metadata.get(UNCHECKED_SNAPSHOTS))
+        self.curve = Curve(metric_names(metadata), self.settings.episodes_per_point)
+        seed, blind = self.generators.evaluation_seed, self.agent_class.needs_data
+        self.selection = Selection(self.settings, seed, evaluated, blind)
+
+    def _open_env(self, for_network: SpaceForNetwork, data: Dataset | None) -> Monitor | Offline:
+        if data is not None and self.agent_class.offline:
+            return Offline(for_network(data.observation_space), data.action_space)
+        assert self.description
+        run = self.settings
+        vector = self.description.make_vec(run.envs, run.workers, snapshots=run.snapshots)
+        try:
+            space = for_network(vector.single_observation_space)
+            return Monitor(vector, self.generators.env_seed, space)
         except BaseException:
             vector.close()
             raise
-        self.needs_seal = bool(vector.metadata.get(UNCHECKED_SNAPSHOTS))
-        self.curve = Curve(self.env.metrics, self.settings.episodes_per_point)
-        self.seconds = 0.0
-        recipes = [recipe]
-        if self.self_play:
-            recipes = [recipe.updated({"opponent": o}) for o in self._fixed_opponents().values()]
-        seed, game = self.generators.evaluation_seed, is_two_player(self.env)
-        self.selection = Selection(run, seed, recipes, game, blind=self.kind.needs_data)
 
     def _space_for_network(self, space: Space[Any]) -> Space[Any]:
         """A network that is asked for by name, such as cnn, gets tables in their own shape."""
         flat = str(self.config.agent.get("network", "auto")).casefold() in ("auto", "mlp")
         return space if flat else tables_as_grids(space)
 
-    def iterate(self, progress: float) -> Mapping[str, float]:
-        figures = self.agent.iterate(progress) or {}
-        if self.kind.offline:
-            self.env.steps += 1
-            self.env.on_step()
-        return figures
+    def _visible(self, data: Dataset) -> Dataset:
+        """Return the episodes that are not held out, with their space as the network reads it."""
+        if self.settings.holdout:
+            data = data.select(~data.held_out(self.settings.holdout))
+        space = marked_like(self.env.single_observation_space, data.observation_space)
+        return data if space is data.observation_space else replace(data, observation_space=space)
 
     def _build_agent(self) -> Agent:
-        kind, device = self.kind, self.settings.device
-        setup = Setup(self.env, self.generators.agent, device, self.recipe.mirror(), self.data)
-        agent: Agent = kind(setup, validate(kind.Settings, self.config.agent, "agent."))
-        if not registry().find("policy", agent.policy.kind):
+        name = self.config.about.agent
+        mirror = self.description.mirror if self.description else None
+        env = cast(TrainingEnv, self.env)
+        setup = Setup(env, self.generators.agent, self.settings.device, mirror, self.data)
+        settings = validate(self.agent_class.Settings, self.config.agent, "agent.")
+        agent = self.agent_class(setup, settings)
+        policy = agent.policy
+        if ":" in name and not registry().entry_of("policy", type(policy)):
+            vars(policy)["kind"] = imports.note(type(policy))  # its own class, from the same file
+        if not registry().find("policy", policy.kind):
             raise ZooError(
-                f"The weights of {self.config.about.agent} could not be loaded again: set `kind` "
-                f"on {type(agent.policy).__name__} to its name in zoo_register_policies."
+                f"The weights of {name} could not be loaded again: set `kind` on "
+                f"{type(policy).__name__} to its name in zoo_register_policies."
             )
         # Its copies in self-play act like this, whichever way the evaluations choose.
-        agent.policy.deterministic = self.settings.deterministic is not False
-        agent.policy.rng = self.generators.policy
+        policy.deterministic = self.settings.deterministic is not False
+        policy.rng = self.generators.policy
         return agent
 
-    def _seat_pool(self, vector: VectorEnv) -> SelfPlay | None:
-        if not isinstance(vector, VectorVersus) or self.settings.pool == NO_POOL:
-            return None
+    def _plays_pool(self, vector: VectorEnv) -> bool:
+        return isinstance(vector, VectorVersus) and self.settings.pool != NO_POOL
+
+    def _start_self_play(self, env: EnvDescription, vector: VectorVersus) -> list[EnvDescription]:
+        """Fill the pool with the scripted players and env.opponent. Return an env against each."""
+        given = str(env.opponent)
+        names = {name.casefold(): name for name in [*env.scripted, given]}.values()
         spaces = vector.single_observation_space, vector.single_action_space
         fixed = {
-            n: opponent(who, self.recipe, *spaces) for n, who in self._fixed_opponents().items()
+            name: load_opponent(self._opponent if name == given else name, env, *spaces)
+            for name in names
         }
-        vector.opponents = self_play = SelfPlay(fixed, self.settings, self.generators.agent)
-        return self_play
+        vector.opponents = self.self_play = SelfPlay(fixed, self.settings, self.generators.agent)
+        return [with_opponent(env, self._opponent if name == given else name) for name in names]
 
-    def _fixed_opponents(self) -> dict[str, Any]:
-        """The scripted players, or else random, and env.opponent if that is given."""
-        scripted = () if self.recipe.factory else self.recipe.entry().scripted
-        names = {name.casefold(): name for name in [*scripted, self._rival_name]}.values()
-        return {name: name for name in names} | {self._rival_name: self.recipe.opponent()}
+    def iterate(self, progress: float) -> Mapping[str, float]:
+        metrics = self.agent.iterate(progress) or {}
+        if isinstance(self.env, Offline):
+            self.env.steps += 1
+            self.env.on_step()
+        return metrics
 
     def start_from(self, weights: Weights) -> None:
         policy = self.agent.policy
@@ -142,7 +172,7 @@ class Run:
         policy.load_state_dict(weights.state)
 
     @contextmanager
-    def aside(self) -> Iterator[None]:
+    def keeping_rng(self) -> Iterator[None]:
         """Whatever happens in here leaves the random streams of training as they were."""
         before = self.generators.state_dict()
         try:
@@ -152,61 +182,59 @@ class Run:
             self.agent.policy.rng = self.generators.policy
 
     def weights(self) -> Weights:
-        about, steps, seed = self.config.about, self.env.steps, self.settings.seed
-        self._update_episode_limit()
-        return Weights.of(self.agent.policy, self.recipe, about.agent, steps, seed)
-
-    def _update_episode_limit(self) -> None:
-        longest = self.curve.longest()
+        about, policy, longest = self.config.about, self.agent.policy, self.curve.longest()
         if self.data is not None:
             ended = self.data.terminations[self.data.lengths.cumsum() - 1].astype(bool)
             longest = max(longest, self.data.lengths[ended].max(initial=0))
-        self.agent.policy._episode_limit = episode_limit(longest)
+        policy._episode_limit = episode_limit(longest)
+        settings = self.description.recorded_settings() if self.description else self.config.env
+        steps, seed = self.env.steps, self.settings.seed
+        return Weights.of(policy, about.env, settings, about.agent, steps, seed)
 
     def evaluate(self, guard: AbstractContextManager[None]) -> dict[str, Any]:
         """Evaluate the policy on seeds of its own, within `guard`, and keep it if it is best."""
         weights = self.weights()
-        with self.aside(), guard:
+        with self.keeping_rng(), guard:
             evaluation, to_beat = self.selection.play(self.agent.policy)
         self.selection.consider(weights, evaluation, to_beat)
         return evaluation.as_row()
 
     def score(self, steps: int, guard: AbstractContextManager[None]) -> dict[str, Any]:
         """Score the weights that the run ends with, on episodes that did not pick them."""
+        assert self.description
         weights = self.selection.best or self.selection.labelled(self.weights())
-        with self.aside(), guard:
-            score = self.selection.score(weights, self.recipe, steps)
-        return score | {"opponent": self._rival_name if is_two_player(self.env) else None}
-
-    @cached_property
-    def can_draw(self) -> bool:
-        with self.aside(), self.recipe.make() as env:
-            metadata = env.metadata
-        return can_draw(metadata)
+        with self.keeping_rng(), guard:
+            score = self.selection.score(weights, self.description, steps)
+        return score | {"opponent": opponent_label(self.description)}
 
     def state_dict(self) -> State:
         return {
+            "format": FORMAT,
             "config": self.config.model_dump(),
             "agent": self.agent.state_dict(),
-            "env": self.env.save(),
+            "env": self.env.save() if isinstance(self.env, Monitor) else {"steps": self.env.steps},
             "observation_space": space_to_data(self.env.single_observation_space),
             "generators": self.generators.state_dict(),
             "self_play": self.self_play and self.self_play.state_dict(),
-            "rival": self._rival and dict(self._rival),
+            "opponent": self._stored_opponent and dict(self._stored_opponent),
             "curve": self.curve.state_dict(),
             "seconds": self.seconds,
             **self.selection.state_dict(),
         }
 
     def load_state_dict(self, state: State) -> None:
-        fresh_seed = (self.generators.env_seed + state["env"]["steps"]) % 2**31
-        if not self.env.load(state["env"], fresh_seed):
+        self.env.steps = state["env"]["steps"]
+        fresh_seed = (self.generators.env_seed + self.env.steps) % 2**31
+        if isinstance(self.env, Monitor) and not self.env.load(state["env"], fresh_seed):
             log.warning(
                 "%s has no snapshots, so its open episodes restart: this run will differ "
                 "from an unbroken one.",
-                self.recipe.name,
+                self.config.about.env,
             )
-        self.agent.load_state_dict(state["agent"])
+        agent = state["agent"]
+        if state["format"] < FORMAT:
+            agent = self.agent.upgrade_state(agent, state["format"])
+        self.agent.load_state_dict(agent)
         if self.self_play:
             self.self_play.load_state_dict(state["self_play"])
         self.generators.load_state_dict(state["generators"])
@@ -215,4 +243,5 @@ class Run:
         self.selection.load_state_dict(state)
 
     def close(self) -> None:
-        self.env.close()
+        if isinstance(self.env, Monitor):
+            self.env.close()

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from zoo.envs.builder import EnvDescription
 from zoo.envs.monitor import Episodes
-from zoo.envs.recipe import Recipe
-from zoo.policies.base import ENDLESS_LIMIT, Policy
 from zoo.policies.evaluation import (
     bounded,
     count_lasting,
@@ -17,6 +16,7 @@ from zoo.policies.evaluation import (
     summaries,
 )
 from zoo.policies.weights import Weights
+from zoo.protocols.policy import ENDLESS_LIMIT, Policy
 from zoo.state import State
 from zoo.training.config import RunSettings
 from zoo.training.curve import means
@@ -58,11 +58,11 @@ class Selection:
     """Its methods change nothing until all their episodes are played, so they can be abandoned."""
 
     def __init__(
-        self, settings: RunSettings, seed: int, recipes: Sequence[Recipe], game: bool, blind: bool
+        self, settings: RunSettings, seed: int, envs: Sequence[EnvDescription], blind: bool
     ) -> None:
-        """An evaluation plays on each of `recipes`. If `blind`, no reward decides anything."""
-        self._settings, self._seed, self._recipes = settings, seed, recipes
-        self._game, self._blind = game, blind
+        """An evaluation plays on each of `envs`. If `blind`, no reward decides anything."""
+        self._settings, self._seed, self._envs = settings, seed, envs
+        self._game, self._blind = any(env.two_player for env in envs), blind
         self._tries_both = settings.deterministic is None and not blind
         self.deterministic = settings.deterministic is not False  # the latest evaluation's choice
         self.due = False  # whether an evaluation was abandoned, and has to be made up for
@@ -97,13 +97,13 @@ class Selection:
         """Return the weights with the way of acting that the latest evaluation chose."""
         return weights.model_copy(update={"deterministic": self.deterministic})
 
-    def score(self, weights: Weights, recipe: Recipe, steps: int) -> dict[str, Any]:
+    def score(self, weights: Weights, env: EnvDescription, steps: int) -> dict[str, Any]:
         """Score weights as `zoo eval` would, on about a twentieth of `steps` steps."""
         latest = self.monitored["metrics"] if self.monitored else self.best_metrics
         affordable = int(SCORE_SHARE * steps / latest.get("steps", np.inf))
         episodes = max(min(affordable, MOST_SCORE_EPISODES), self._settings.eval_episodes, 2)
         seed = final_seed(self._settings.seed)
-        limited, limit = bounded(recipe, None, weights.episode_limit)
+        limited, limit = bounded(env, None, weights.episode_limit)
         names, rows = play_episodes(
             weights.build(), limited, episodes, seed, weights.deterministic, self._settings.workers
         )
@@ -113,19 +113,19 @@ class Selection:
             "deterministic": weights.deterministic,
             "seed": seed,
             "max_steps": limit,
-            "cut": 0 if limited is recipe else count_lasting(rows, limit),
+            "cut": 0 if limited is env else count_lasting(rows, limit),
             "metrics": summaries(names, rows),
         }
 
     def _play(self, policy: Policy, deterministic: bool, fallback: int) -> Evaluation:
         run, played = self._settings, []
-        for recipe in self._recipes:
-            limited, limit = bounded(recipe, None, fallback)
+        for env in self._envs:
+            limited, limit = bounded(env, None, fallback)
             names, rows = play_episodes(
                 policy, limited, run.eval_episodes, self._seed, deterministic, run.workers
             )
             played.append(rows)
-        added = None if limited is recipe else limit
+        added = None if limited is env else limit
         return Evaluation(names, np.concatenate(played), deterministic, added)
 
     def _is_clearly_better(self, first: Evaluation, second: Evaluation) -> bool:
@@ -150,7 +150,5 @@ class Selection:
 
     def load_state_dict(self, state: State) -> None:
         self.best = state["best"] and Weights.model_validate(state["best"])
-        self.best_metrics, self.monitored = state["best_metrics"], state.get("monitored")
-        # Format 1 has neither of these.
-        self.deterministic = state.get("deterministic", self.deterministic)
-        self.due = state.get("evaluation_due", False)
+        self.best_metrics, self.monitored = state["best_metrics"], state["monitored"]
+        self.deterministic, self.due = state["deterministic"], state["evaluation_due"]

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from zoo.envs.spaces import select
-from zoo.games.pool import COPY, Pool
-from zoo.games.versus import Fixed
+from zoo.envs.versus import Fixed
 from zoo.plugins.registry import lookup
-from zoo.policies.base import Policy
 from zoo.policies.weights import Weights
+from zoo.protocols.policy import Policy
+from zoo.protocols.pool import COPY, Pool
+from zoo.spaces import select
 from zoo.state import State
 from zoo.training.config import RunSettings
 
@@ -24,16 +24,17 @@ class SelfPlay:
         self, fixed: Mapping[str, Policy], run: RunSettings, rng: np.random.Generator
     ) -> None:
         self._run = run
-        self.pool: Pool = lookup("pool", str(run.pool))(
-            rng, bound=run.pool_bound, xi=run.pool_xi, gamma=run.pool_gamma, window=run.pool_window
-        )
+        pool_class, given = lookup("pool", str(run.pool)), dict(run)
+        keys = [key for key in pool_class.Settings.model_fields if f"pool_{key}" in given]
+        settings = {key: given[f"pool_{key}"] for key in keys}
+        self.pool: Pool = pool_class(rng, gamma=run.pool_gamma, window=run.pool_window, **settings)
         self._players = {name: Fixed(policy) for name, policy in fixed.items()}
         self._copies: dict[str, Weights] = {}
         for name in fixed:
             self.pool.add(name)
         self._seats = [self.pool.choose() for _ in range(run.envs)]
         self._games_since_copy = 0
-        self._played: Counter[str] = Counter()  # these two are since the last `figures`
+        self._played: Counter[str] = Counter()  # these two are since the last `metrics`
         self._won: Counter[str] = Counter()
 
     def act(self, observations: Any, rng: np.random.Generator) -> Any:
@@ -73,7 +74,7 @@ class SelfPlay:
     def _admit(self, name: str, weights: Weights) -> None:
         self._copies[name], self._players[name] = weights, Fixed(weights.build())
 
-    def figures(self) -> dict[str, Any]:
+    def metrics(self) -> dict[str, Any]:
         """Each opponent's share of the games since the last call, and how many of them were won."""
         played, won = self._played, self._won
         self._played, self._won = Counter(), Counter()

@@ -1,6 +1,8 @@
 """Deep Q-learning (Mnih et al., 2015), with a target network that trails the learned one."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -12,7 +14,8 @@ from pydantic import Field
 from torch import nn
 
 import zoo
-from zoo.nn import Inputs, Layers, Network, Target
+from zoo import rl
+from zoo.nn import Descent, Inputs, Layers, Network, Target
 
 
 class QPolicy(zoo.Policy):
@@ -24,15 +27,21 @@ class QPolicy(zoo.Policy):
         super().__init__(observations, actions, **layers.model_dump())
         self.first, self.count = actions.start, int(actions.n)
         self.inputs = Inputs(observations, layers.normalize_observations)
-        self.values = nn.Sequential(self.inputs, Network(self.inputs.shapes, self.count, layers))
+        self.q = Network(self.inputs.shapes, self.count, layers)
 
     @torch.no_grad()
     def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
-        choices = self.values(self.inputs.tensors(observations)).argmax(1).numpy()
-        if not deterministic:
-            exploring = self.rng.random(len(choices)) < self.epsilon
-            choices[exploring] = self.rng.integers(self.count, size=exploring.sum())
-        return np.asarray(choices + self.first)
+        inputs = self.inputs(self.inputs.tensors(observations))
+        return self.for_env(self.epsilon_greedy(inputs, 0 if deterministic else self.epsilon))
+
+    def epsilon_greedy(self, inputs: Mapping[str, torch.Tensor], epsilon: float) -> NDArray[Any]:
+        actions = self.q(inputs).argmax(1).numpy()
+        exploring = self.rng.random(len(actions)) < epsilon
+        actions[exploring] = self.rng.integers(self.count, size=exploring.sum())
+        return np.asarray(actions)
+
+    def for_env(self, actions: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(actions + self.first)
 
 
 class QSettings(Layers):
@@ -55,46 +64,30 @@ class QLearner(zoo.Agent):
     policy: QPolicy
 
     def __init__(self, setup: zoo.Setup, settings: QSettings) -> None:
-        self.env, self.settings = setup.env, settings
-        spaces = self.env.single_observation_space, self.env.single_action_space
+        self.settings, env = settings, setup.env
+        spaces = env.single_observation_space, env.single_action_space
         self.policy = QPolicy(*spaces, **settings.model_dump(include=set(Layers.model_fields)))
-        self.target = Target(self.policy.values[1])
-        self.optimizer = torch.optim.Adam(self.policy.values.parameters(), settings.learning_rate)
+        setup = replace(setup, device="cpu")
+        self.target = Target(self.policy.q)
+        self.optimizer = Descent((self.policy.q.parameters(), settings.learning_rate))
+        self.collector = rl.TransitionCollector(
+            setup, self.policy.inputs, self.policy.for_env, settings.gamma
+        )
         self.buffer = zoo.lookup("buffer", settings.buffer)(settings.capacity, setup.rng)
 
     def iterate(self, progress: float) -> Mapping[str, float]:
-        self.policy.epsilon = max(QPolicy.epsilon, 1 - 3 * progress)
-        self.buffer.add(rows := self._step())
-        self.policy.inputs.update(rows)
-        del self.policy.epsilon
+        policy, epsilon = self.policy, rl.linear(1, self.policy.epsilon, 3 * progress)
+        self.buffer.add(self.collector.collect(partial(policy.epsilon_greedy, epsilon=epsilon)))
+        rows = self.buffer.sample(min(self.settings.batch_size, len(self.buffer)))
+        batch = rl.Transitions.from_rows(rows, policy.inputs)
 
-        batch = self.buffer.sample(min(self.settings.batch_size, len(self.buffer)))
-        following = {part: batch[f"next {part}"] for part in self.policy.inputs.shapes}
-        future = self.target.network(self.policy.inputs(following)).amax(1) * ~batch["terminated"]
-        values = self.policy.values(batch).gather(1, batch["choice"][:, None])[:, 0]
-        loss = nn.functional.huber_loss(values, batch["reward"] + self.settings.gamma * future)
-        self.optimizer.zero_grad()
-        loss.backward()
-        self.optimizer.step()
+        next_values = self.target.network(batch.next_observations).amax(1)
+        targets = rl.td_target(batch.rewards, batch.discounts, next_values)
+        q_values = policy.q(batch.observations).gather(1, batch.actions[:, None])[:, 0]
+        loss = nn.functional.huber_loss(q_values, targets)
+        self.optimizer.step(loss)
         self.target.follow(0.02)
-        return {"value_loss": loss.item()}
-
-    def _step(self) -> dict[str, torch.Tensor]:
-        env, tensors = self.env, self.policy.inputs.tensors
-        rows, actions = tensors(env.observation), self.policy.act(env.observation, False)
-        _, rewards, terminated, truncated, _ = env.step(actions)
-        # An env that ended already shows its next episode, and a truncated one still has a future.
-        following = {part: column.clone() for part, column in tensors(env.observation).items()}
-        if truncated.any():
-            for part, column in tensors(env.final_observations(truncated)).items():
-                following[part][torch.as_tensor(truncated)] = column
-        return {
-            **rows,
-            **{f"next {part}": column for part, column in following.items()},
-            "choice": torch.as_tensor(actions - self.policy.first),
-            "reward": torch.as_tensor(rewards, dtype=torch.float32),
-            "terminated": torch.as_tensor(terminated),
-        }
+        return {"value_loss": loss.item(), "mean_q": q_values.mean().item()}
 
     @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:

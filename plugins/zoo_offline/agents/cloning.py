@@ -8,9 +8,10 @@ from gymnasium import spaces
 from torch.nn import functional
 
 import zoo
+from zoo import rl
 from zoo.nn import Bounds, Descent
 from zoo_offline.agents.policies import Architecture, Clone
-from zoo_offline.agents.transitions import OfflineSettings, Transitions
+from zoo_offline.agents.transitions import DatasetSampler, OfflineSettings, state_from_format_1
 
 
 class BC(zoo.Agent):
@@ -21,20 +22,23 @@ class BC(zoo.Agent):
     def __init__(self, setup: zoo.Setup, settings: OfflineSettings) -> None:
         env, shape = setup.env, settings.model_dump(include=set(Architecture.model_fields))
         self.policy = Clone(env.single_observation_space, env.single_action_space, **shape)
-        self.transitions = Transitions(setup, self.policy.inputs, settings.batch_size)
+        self.sampler = DatasetSampler(setup, self.policy.inputs, settings.batch_size)
         actor = self.policy.actor.to(setup.device)
-        self.transitions.require_room(actor, actor)
-        self.descent = Descent((actor.parameters(), settings.learning_rate))
+        self.sampler.require_room(actor, actor)
+        self.optimizer = Descent((actor.parameters(), settings.learning_rate))
 
     def iterate(self, progress: float) -> Mapping[str, float]:
-        batch = self.transitions.sample(following=False)
-        outputs = self.policy.actor(batch.inputs)
-        if batch.choices.is_floating_point():
-            loss = functional.mse_loss(outputs.tanh(), batch.choices)
+        batch = self.sampler.sample()
+        outputs = self.policy.actor(batch.observations)
+        if batch.actions.is_floating_point():
+            loss = functional.mse_loss(outputs.tanh(), batch.actions)
         else:
-            loss = functional.cross_entropy(outputs, batch.choices)
-        self.descent.step(loss, 1 - progress)
-        return {"clone_loss": loss.item()}
+            loss = functional.cross_entropy(outputs, batch.actions)
+        grad_norm = self.optimizer.step(loss, rl.linear(1, 0, progress))
+        return {"clone_loss": loss.item(), "grad_norm": grad_norm.item()}
+
+    def upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return state_from_format_1(state)
 
     @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:

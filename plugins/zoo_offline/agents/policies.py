@@ -28,12 +28,6 @@ class Critic(Network):
         plain = shape.model_copy(update={"network": "mlp"})
         super().__init__(shapes, 1, plain if set(shapes) == {"vector"} else shape, actions)
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
-        """Files may call the trunk "mixer"."""
-        for key in [key for key in state_dict if key.startswith(f"{prefix}mixer.")]:
-            state_dict[key.replace(f"{prefix}mixer.", f"{prefix}trunk.", 1)] = state_dict.pop(key)
-        super()._load_from_state_dict(state_dict, prefix, *rest)
-
 
 class Clone(zoo.Policy):
     """The actor gives logits, or continuous actions on a scale where the bounds are -1 and 1."""
@@ -48,7 +42,7 @@ class Clone(zoo.Policy):
         self.inputs = Inputs(observation_space, shape.normalize_observations)
         shapes, size = self.inputs.shapes, spaces.flatdim(action_space)
         self.actor = Network(shapes, size, shape)
-        self.critics = nn.ModuleList(Critic(shapes, size, shape) for _ in range(2 * critic))
+        self.critics = nn.ModuleList(Critic(shapes, size, shape) for _ in range(2 if critic else 0))
 
     @torch.no_grad()
     def _outputs(self, observations: Any) -> Array:

@@ -1,8 +1,9 @@
-"""Double DQN on logged steps, kept honest about the actions that the data lacks.
+"""Double DQN on logged steps, with a regulariser against the actions that the data lacks.
 
-Discrete BCQ (Fujimoto et al., 2019) rules those out, and CQL (Kumar et al., 2020) talks them down.
+Discrete BCQ (Fujimoto et al., 2019) rules those out, and CQL (Kumar et al., 2020) lowers their Q.
 """
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,9 +15,10 @@ from torch import Tensor
 from torch.nn import functional
 
 import zoo
+from zoo import rl
 from zoo.nn import Descent, Target
 from zoo_offline.agents.policies import Architecture, QValues
-from zoo_offline.agents.transitions import Batch, Transitions, ValueSettings
+from zoo_offline.agents.transitions import DatasetSampler, ValueSettings, state_from_format_1
 
 
 class DoubleDQN(zoo.Agent):
@@ -27,34 +29,38 @@ class DoubleDQN(zoo.Agent):
         env, self.settings = setup.env, settings
         shape = settings.model_dump(include={*Architecture.model_fields, "threshold"})
         self.policy = QValues(env.single_observation_space, env.single_action_space, **shape)
-        self.transitions = Transitions(setup, self.policy.inputs, settings.batch_size)
+        self.sampler = DatasetSampler(setup, self.policy.inputs, settings.batch_size)
         networks = torch.nn.ModuleList(filter(None, (self.policy.q, self.policy.clone)))
-        self.descent = Descent((networks.to(setup.device).parameters(), settings.learning_rate))
-        self.transitions.require_room(networks, self.policy.allowed_values)
+        self.optimizer = Descent((networks.to(setup.device).parameters(), settings.learning_rate))
+        self.sampler.require_room(networks, self.policy.allowed_values)
         self.target = Target(self.policy.q)
 
     def iterate(self, progress: float) -> Mapping[str, float]:
         if not progress:
             self.target.catch_up()
         self.target.follow(self.settings.tau)
-        batch = self.transitions.sample()
-        values = self.policy.q(batch.inputs)
-        logged = values.gather(1, batch.choices[:, None])[:, 0]
-        td_loss = functional.smooth_l1_loss(logged, self.returns(batch))
-        caution = self.caution(batch, values)
-        self.descent.step(td_loss + caution, 1 - progress)
-        return {"td_loss": td_loss.item(), "caution": caution.item(), "value": logged.mean().item()}
+        batch = self.sampler.sample(self.settings.gamma)
+        q_values = self.policy.q(batch.observations)
+        logged = q_values.gather(1, batch.actions[:, None])[:, 0]
+        td_loss = functional.smooth_l1_loss(logged, self.q_target(batch))
+        regularizer = self.regularizer(batch, q_values)
+        grad_norm = self.optimizer.step(td_loss + regularizer, rl.linear(1, 0, progress))
+        metrics = {"td_loss": td_loss, "regularizer": regularizer, "mean_q": logged.mean()}
+        return {name: value.item() for name, value in (metrics | {"grad_norm": grad_norm}).items()}
 
     @torch.no_grad()
-    def returns(self, batch: Batch) -> Tensor:
-        """r + gamma * Q'(s', the action that the policy takes there)"""
-        best = self.policy.allowed_values(batch.following).argmax(1, keepdim=True)
-        ahead: Tensor = self.target.network(batch.following).gather(1, best)[:, 0]
-        return batch.rewards + self.settings.gamma * batch.continues * ahead
+    def q_target(self, batch: rl.Transitions) -> Tensor:
+        """Return r + gamma * Q'(s', a'), [row], where a' is the action that the policy takes."""
+        best = self.policy.allowed_values(batch.next_observations).argmax(1, keepdim=True)
+        next_values = self.target.network(batch.next_observations).gather(1, best)[:, 0]
+        return rl.td_target(batch.rewards, batch.discounts, next_values)
 
-    def caution(self, batch: Batch, values: Tensor) -> Tensor:
-        """What is added to the loss."""
-        raise NotImplementedError
+    @abstractmethod
+    def regularizer(self, batch: rl.Transitions, q_values: Tensor) -> Tensor:
+        """Return the term that is added to the TD loss. `q_values` is [row, action]."""
+
+    def upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return state_from_format_1(state)
 
     @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
@@ -71,10 +77,10 @@ class BCQSettings(ValueSettings):
 class BCQ(DoubleDQN):
     Settings = BCQSettings
 
-    def caution(self, batch: Batch, values: Tensor) -> Tensor:
-        """The clone's cross-entropy."""
+    def regularizer(self, batch: rl.Transitions, q_values: Tensor) -> Tensor:
+        """Return the cross-entropy of the network that clones the behaviour policy."""
         clone: Any = self.policy.clone
-        return functional.cross_entropy(clone(batch.inputs), batch.choices)
+        return functional.cross_entropy(clone(batch.observations), batch.actions)
 
 
 class CQLSettings(ValueSettings):
@@ -86,6 +92,6 @@ class CQL(DoubleDQN):
     Settings = CQLSettings
     settings: CQLSettings
 
-    def caution(self, batch: Batch, values: Tensor) -> Tensor:
-        """alpha * (logsumexp Q - Q of the logged action), which is a cross-entropy too."""
-        return self.settings.alpha * functional.cross_entropy(values, batch.choices)
+    def regularizer(self, batch: rl.Transitions, q_values: Tensor) -> Tensor:
+        """Return alpha * (logsumexp Q - Q of the logged action), which is a cross-entropy too."""
+        return self.settings.alpha * functional.cross_entropy(q_values, batch.actions)

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import zoo
+from zoo import rl
 from zoo.nn import Bounds, Descent, Target
 from zoo_offline.agents.policies import Architecture, Clone
-from zoo_offline.agents.transitions import Batch, Transitions, ValueSettings
+from zoo_offline.agents.transitions import DatasetSampler, ValueSettings, state_from_format_1
 
 
 class TD3BCSettings(ValueSettings):
@@ -41,40 +42,45 @@ class TD3BC(zoo.Agent):
         env, self.settings, self._env = setup.env, settings, setup.env
         shape = settings.model_dump(include=set(Architecture.model_fields)) | {"critic": True}
         self.policy = policy = Clone(env.single_observation_space, env.single_action_space, **shape)
-        self.transitions = Transitions(setup, policy.inputs, settings.batch_size)
+        self.sampler = DatasetSampler(setup, policy.inputs, settings.batch_size)
         networks = nn.ModuleList([policy.actor, *policy.critics]).to(setup.device)
-        self.transitions.require_room(
+        self.sampler.require_room(
             networks, lambda row: [critic(row, policy.actor(row)) for critic in policy.critics]
         )
         self.targets = Target(networks)
-        self.actor_descent = Descent((policy.actor.parameters(), settings.learning_rate))
-        self.critic_descent = Descent((policy.critics.parameters(), settings.learning_rate))
+        self.actor_optimizer = Descent((policy.actor.parameters(), settings.learning_rate))
+        self.critic_optimizer = Descent((policy.critics.parameters(), settings.learning_rate))
 
     def iterate(self, progress: float) -> Mapping[str, float]:
-        policy, settings, batch = self.policy, self.settings, self.transitions.sample()
+        policy, settings, lr_scale = self.policy, self.settings, rl.linear(1, 0, progress)
         if not progress:
             self.targets.catch_up()
-        values = torch.cat([critic(batch.inputs, batch.choices) for critic in policy.critics], 1)
-        critic_loss = (values - self.returns(batch)[:, None]).square().mean()
-        self.critic_descent.step(critic_loss, 1 - progress)
+        batch = self.sampler.sample(settings.gamma)
+        q_values = torch.cat([q(batch.observations, batch.actions).T for q in policy.critics])
+        critic_loss = rl.q_loss(q_values, self.q_target(batch))
+        grad_norm = self.critic_optimizer.step(critic_loss, lr_scale)
         if self._env.steps % settings.policy_delay == 0:
-            actions = policy.actor(batch.inputs).tanh()
-            own = policy.critics[0](batch.inputs, actions)
-            self.actor_descent.step(
-                actor_loss(own, actions, batch.choices, settings.alpha), 1 - progress
-            )
+            actions = policy.actor(batch.observations).tanh()
+            values = policy.critics[0](batch.observations, actions)
+            loss = actor_loss(values, actions, batch.actions, settings.alpha)
+            self.actor_optimizer.step(loss, lr_scale)
             self.targets.follow(settings.tau)
-        return {"critic_loss": critic_loss.item(), "value": values.mean().item()}
+        metrics = {"critic_loss": critic_loss, "mean_q": q_values.mean(), "grad_norm": grad_norm}
+        return {name: value.item() for name, value in metrics.items()}
 
     @torch.no_grad()
-    def returns(self, batch: Batch) -> Tensor:
-        """r + gamma * min Q'(s', actor'(s') + noise), where the primed networks are targets."""
+    def q_target(self, batch: rl.Transitions) -> Tensor:
+        """Return TD3's target, [row]."""
         (actor, *critics), settings = self.targets.network, self.settings
-        noise = settings.target_policy_noise * torch.randn_like(batch.choices)
-        noise = noise.clamp(-settings.target_noise_clip, settings.target_noise_clip)
-        actions = (actor(batch.following).tanh() + noise).clamp(-1, 1)
-        ahead = torch.cat([critic(batch.following, actions) for critic in critics], 1).amin(1)
-        return batch.rewards + settings.gamma * batch.continues * ahead
+        actions = actor(batch.next_observations).tanh()
+        actions = rl.smoothed_actions(
+            actions, settings.target_policy_noise, settings.target_noise_clip
+        )
+        next_values = [critic(batch.next_observations, actions)[:, 0] for critic in critics]
+        return rl.td_target(batch.rewards, batch.discounts, *next_values)
+
+    def upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return state_from_format_1(state)
 
     @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:

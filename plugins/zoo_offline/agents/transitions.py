@@ -1,7 +1,6 @@
 """Random batches of a dataset's steps."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -10,8 +9,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 import zoo
+from zoo import rl
 from zoo.nn import Bounds, Inputs, require_memory, training_bytes
-from zoo_offline.agents.policies import Architecture, Parts
+from zoo_offline.agents.policies import Architecture
 
 CHUNK = 512  # the most rows that a normaliser takes in whole
 
@@ -30,58 +30,58 @@ class ValueSettings(OfflineSettings):
     """How far the target networks move in one update."""
 
 
-def measure(inputs: Inputs, data: zoo.Dataset) -> None:
+def fit_normalizer(inputs: Inputs, data: zoo.Dataset) -> None:
     """Give a normaliser the statistics of all the data."""
     if inputs.normalizes:
         for start in range(0, len(data) + len(data.lengths), CHUNK - 1):
             inputs.update(inputs.tensors(data.observed(slice(start, start + CHUNK - 1))))
 
 
-@dataclass
-class Batch:
-    inputs: Parts
-    choices: Tensor
-    """Indices from 0, or flat actions as the env got them, between -1 and 1."""
-    rewards: Tensor
-    continues: Tensor
-    """0 after a termination. A truncated episode still has a future."""
-    following: Parts
+class DatasetSampler:
+    """Samples transitions. It keeps no copy of the data, so many fits can share one dataset.
 
+    Actions are indices from 0, or flat actions as the env got them, between -1 and 1.
+    """
 
-class Transitions:
-    """It keeps no copy of the data, so any number of fits can share one dataset."""
-
-    def __init__(self, setup: zoo.Setup, inputs: Inputs, size: int) -> None:
+    def __init__(self, setup: zoo.Setup, inputs: Inputs, batch_size: int) -> None:
         if setup.data is None:
             raise zoo.ZooError("An offline agent needs `setup.data`.")
         self._data, self._rng, self._device = setup.data, setup.rng, setup.device
-        self._inputs, self._size = inputs, size
-        measure(inputs, setup.data)
+        self._inputs, self._batch_size = inputs, batch_size
+        fit_normalizer(inputs, setup.data)
         inputs.to(setup.device)
 
-    def require_room(self, networks: nn.Module, forward: Callable[[Parts], object]) -> None:
+    def require_room(
+        self, networks: nn.Module, forward: Callable[[Mapping[str, Tensor]], object]
+    ) -> None:
         """Refuse a batch size at which `forward`, a pass through `networks`, would not fit."""
-        row = self._seen(slice(1))
-        needed = training_bytes(networks, lambda: forward(row), self._size)
-        needed += 2 * self._size * sum(part.nbytes for part in row.values())
-        require_memory(needed, f"Training with agent.batch_size={self._size}", self._device)
+        row, size = self._observations(slice(1)), self._batch_size
+        needed = training_bytes(networks, lambda: forward(row), size)
+        needed += 2 * size * sum(part.nbytes for part in row.values())
+        require_memory(needed, f"Training with agent.batch_size={size}", self._device)
 
-    def sample(self, following: bool = True) -> Batch:
+    def sample(self, gamma: float | None = None) -> rl.Transitions:
+        """With no `gamma` the next observations are left out, which saves time."""
         data, space = self._data, self._data.action_space
-        steps = self._rng.integers(len(data), size=self._size)
+        steps = self._rng.integers(len(data), size=self._batch_size)
         if isinstance(space, spaces.Box):
-            choices = Bounds(space).from_env(data.actions[steps]).clip(-1, 1).astype(np.float32)
+            actions = Bounds(space).from_env(data.actions[steps]).clip(-1, 1).astype(np.float32)
         else:
-            choices = data.actions[steps].astype(np.int64) - getattr(space, "start", 0)
-        rows = data.rows[steps]
-        return Batch(
-            self._seen(rows),
-            torch.as_tensor(choices, device=self._device),
+            actions = data.actions[steps].astype(np.int64) - getattr(space, "start", 0)
+        discounts = np.where(data.terminations[steps], 0, gamma or 0)
+        return rl.Transitions(
+            self._observations(data.rows[steps]),
+            torch.as_tensor(actions, device=self._device),
             torch.as_tensor(data.rewards[steps], dtype=torch.float32, device=self._device),
-            1 - torch.as_tensor(data.terminations[steps], dtype=torch.float32, device=self._device),
-            self._seen(rows + 1) if following else {},
+            torch.as_tensor(discounts, dtype=torch.float32, device=self._device),
+            {} if gamma is None else self._observations(data.rows[steps] + 1),
         )
 
-    def _seen(self, rows: object) -> Parts:
-        parts: Parts = self._inputs(self._inputs.tensors(self._data.observed(rows), self._device))
-        return parts
+    def _observations(self, rows: object) -> Mapping[str, Tensor]:
+        tensors = self._inputs.tensors(self._data.observed(rows), self._device)
+        ready: Mapping[str, Tensor] = self._inputs(tensors)
+        return ready
+
+
+def state_from_format_1(state: dict[str, object]) -> dict[str, object]:
+    return {key.replace("descent", "optimizer"): value for key, value in state.items()}

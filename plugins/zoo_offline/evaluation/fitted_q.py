@@ -12,7 +12,7 @@ from torch import Tensor
 
 import zoo
 from zoo.nn import Descent, Inputs, Layers, Network, Target
-from zoo_offline.agents.transitions import measure
+from zoo_offline.agents.transitions import fit_normalizer
 
 Array = NDArray[Any]
 BATCH, RATE, TAU = 256, 2e-3, 0.1
@@ -39,7 +39,7 @@ class FittedQ:
         self._unit = float(np.abs(data.rewards).max()) or 1.0
         self._least, self._most = min(data.rewards.min(), 0), max(data.rewards.max(), 0)
         self._inputs, space = Inputs(data.observation_space, normalize=True), data.action_space
-        measure(self._inputs, data)
+        fit_normalizer(self._inputs, data)
 
         rows, self._actions = np.arange(len(data) + len(data.lengths)), Inputs(space)
         self._listed = isinstance(space, spaces.Discrete)

@@ -11,7 +11,15 @@ from pydantic import Field
 from scipy.special import stdtrit
 
 import zoo
-from zoo.commands import figure_path, several, user_path, validate
+from zoo.commands import (
+    Imports,
+    env_from_file,
+    figure_path,
+    several,
+    takes_imports,
+    user_path,
+    validate,
+)
 from zoo_offline.collecting import StrPath, derived_seed
 from zoo_offline.evaluation import drawing
 from zoo_offline.evaluation.estimators import NAMES, Estimators, Steps, with_intervals
@@ -35,6 +43,7 @@ class Options(zoo.Settings):
     seed: int = Field(ge=0)
 
 
+@takes_imports
 def ope(
     data: Data,
     candidates: StrPath,
@@ -50,6 +59,7 @@ def ope(
     steps: int | str = 5000,
     seed: int = 0,
     out: StrPath | None = None,
+    imports: Imports = (),
     progress: bool = True,
 ) -> dict[str, Any]:
     """Estimate each candidate's return from the selected datasets, best first.
@@ -136,12 +146,9 @@ def _load(file: Path, datasets: list[zoo.Dataset]) -> zoo.Policy:
 
 
 def _env(given: Any, data: zoo.Dataset) -> Any:
-    if given is None and (":" in data.env or data.env in ("unknown", "<factory>")):
-        raise zoo.ZooError(
-            f"--truth needs --env here. The data's env is '{data.env}', and zoo imports nothing "
-            "that a file names."
-        )
-    return data.env if given is None else given
+    if given is None and data.env in ("unknown", "<factory>"):
+        raise zoo.ZooError("--truth needs --env here, as the data does not name its env.")
+    return env_from_file(data.env) if given is None else given
 
 
 def estimate(

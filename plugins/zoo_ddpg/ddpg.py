@@ -1,0 +1,144 @@
+"""Deep deterministic policy gradient (Lillicrap et al., 2016), and TD3 (Fujimoto et al., 2018)."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+import zoo
+from zoo import rl
+from zoo.nn import Bounds, Descent, Target
+from zoo_ddpg import parts
+from zoo_ddpg.policy import DDPGPolicy
+from zoo_ddpg.settings import DDPGSettings, TD3Settings
+
+Rows = dict[str, Tensor]
+
+
+class DDPG(zoo.Agent):
+    """The critic learns Q(s, a) from replayed transitions, and the actor maximises it.
+
+    Actions are on a scale where the bounds are -1 and 1.
+    """
+
+    Settings: ClassVar[type[DDPGSettings]] = DDPGSettings
+    ranges: ClassVar[Mapping[str, str]] = {
+        "learning_rate": "1e-4..1e-2:log",
+        "gamma": "0.9,0.95,0.98,0.99,0.995,0.999",
+        "tau": "0.002..0.05:log",
+        "n_steps": "1..5",
+        "noise_sigma": "0.05..0.6",
+    }
+    policy: DDPGPolicy
+
+    def __init__(self, setup: zoo.Setup, settings: DDPGSettings) -> None:
+        self.setup, self.settings, self.metrics = setup, settings, rl.MetricAverages()
+        self.updates = 0
+        self.policy = policy = parts.policy(setup, settings)
+        parts.require_room(setup, settings, policy)
+        self.targets = Target(policy.networks)
+        critic_rate = settings.critic_learning_rate or settings.learning_rate
+        self.actor_optimizer = Descent((policy.networks.actor.parameters(), settings.learning_rate))
+        self.critic_optimizer = Descent((policy.networks.critics.parameters(), critic_rate))
+        self.noise = parts.noise(setup, settings)
+        mirror = "canonical" if policy.canonical else "off"
+        self.collector = rl.TransitionCollector(
+            setup, policy.inputs, policy.bounds.for_env, settings.gamma, settings.n_steps, mirror
+        )
+        buffer_class = zoo.lookup("buffer", settings.buffer)
+        self.buffer: zoo.Buffer = buffer_class(settings.buffer_size, setup.rng)
+
+    def iterate(self, progress: float) -> Mapping[str, float]:
+        settings = self.settings
+        if rows := self.collector.collect(partial(self.explore, progress=progress)):
+            self.buffer.add(rows)
+        if rows and self.setup.env.steps >= settings.learning_starts:
+            for _ in range(settings.gradient_steps):
+                rows = self.buffer.sample(min(settings.batch_size, len(self.buffer)))
+                if settings.mirror == "augment" and self.setup.mirror:
+                    rows = parts.half_mirrored(rows, self.setup.mirror)
+                self.update(rows, progress)
+        return self.metrics.pop()
+
+    def explore(self, observations: Mapping[str, Tensor], progress: float) -> NDArray[Any]:
+        """Return the actions for training, [env, action]: the actor's, with noise."""
+        self.noise.reset(self.collector.ended)
+        noise = rl.linear(1, self.settings.noise_final, progress) * self.noise.sample()
+        noise = self.collector.view.actions(noise)  # or its drift would turn with the mirror
+        actions = self.policy.networks.actor(observations).tanh().numpy(force=True)
+        return np.asarray((actions + noise).clip(-1, 1), np.float32)
+
+    def update(self, rows: Rows, progress: float) -> None:
+        settings, batch = self.settings, rl.Transitions.from_rows(rows, self.policy.inputs)
+        lr_scale = rl.lr_scale(settings.schedule, progress)
+        if not self.updates:
+            self.targets.catch_up()
+        self.updates += 1
+
+        with torch.no_grad():
+            targets = self.q_target(batch)
+        q_values = self.policy.networks.q_values(batch.observations, batch.actions)
+        weights = None
+        if "chances" in rows:
+            weights = self._reprioritize(rows["chances"], q_values.detach() - targets, progress)
+        critic_loss = self.critic_loss(q_values, targets, weights)
+        grad_norm = self.critic_optimizer.step(critic_loss, lr_scale)
+        mean_q = q_values.detach().mean()
+        self.metrics.add({"critic_loss": critic_loss, "mean_q": mean_q, "grad_norm": grad_norm})
+
+        if self.updates % settings.policy_delay == 0:
+            actor_loss = self.actor_loss(batch)
+            grad_norm = self.actor_optimizer.step(actor_loss, lr_scale)
+            self.metrics.add({"actor_loss": actor_loss, "actor_grad_norm": grad_norm})
+            self.targets.follow(settings.tau)
+
+    def q_target(self, batch: rl.Transitions) -> Tensor:
+        """Return r + discount * min Q'(s', mu'(s') + noise), [row], with the target networks."""
+        settings, target = self.settings, self.targets.network
+        actions = target.actor(batch.next_observations).tanh()
+        actions = rl.smoothed_actions(
+            actions, settings.target_policy_noise, settings.target_noise_clip
+        )
+        next_values = target.q_values(batch.next_observations, actions)
+        return rl.td_target(batch.rewards, batch.discounts, *next_values)
+
+    def critic_loss(self, q_values: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
+        """Return the critics' loss. `q_values` is [critic, row], and the others are [row]."""
+        return rl.q_loss(q_values, targets, weights)
+
+    def actor_loss(self, batch: rl.Transitions) -> Tensor:
+        """Return -mean Q(s, mu(s)), plus a cost that keeps mu away from the flat ends of tanh."""
+        networks = self.policy.networks
+        outputs: Tensor = networks.actor(batch.observations)
+        q_values: Tensor = networks.critics[0](batch.observations, outputs.tanh())
+        return -q_values.mean() + self.settings.saturation_coef * outputs.square().mean()
+
+    def _reprioritize(self, chances: Tensor, td_errors: Tensor, progress: float) -> Tensor:
+        """Give a prioritised buffer the TD errors, and return the rows' importance weights."""
+        self.buffer.prioritize((td_errors.abs().mean(0) + 1e-3) ** self.settings.priority_alpha)
+        return rl.importance_weights(chances, rl.linear(self.settings.priority_beta, 1, progress))
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"updates": self.updates}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.updates = state["updates"]
+
+    def upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return parts.state_from_format_1(state)
+
+    @classmethod
+    def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
+        return Bounds.objection(env.action_space)
+
+
+class TD3(DDPG):
+    """DDPG with other defaults: twin critics, a smoothed target and a delayed actor."""
+
+    Settings = TD3Settings

@@ -1,0 +1,2 @@
+from .lider import LiDER as LiDER
+from .sil import SIL as SIL

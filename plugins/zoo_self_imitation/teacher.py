@@ -1,0 +1,43 @@
+"""Another policy, which plays LiDER's refreshes."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+import zoo
+from zoo_self_imitation.episodes import Array
+
+
+class Teacher:
+    """Checkpoints hold its network, so the file is read only by a run that starts anew."""
+
+    def __init__(self, weights: str, setup: zoo.Setup) -> None:
+        self._weights, self._env = weights, setup.env
+        self._spaces = setup.env.single_observation_space, setup.env.single_action_space
+
+    @cached_property
+    def policy(self) -> zoo.Policy:
+        try:
+            policy = zoo.load(self._weights)
+        except zoo.ZooError as error:
+            raise zoo.ZooError(f"agent.teacher cannot be loaded. {error}") from error
+        if (policy.observation_space, policy.action_space) != self._spaces:
+            raise zoo.ZooError(
+                f"agent.teacher was trained on {policy.observation_space} and "
+                f"{policy.action_space}, and this env has {self._spaces[0]} and {self._spaces[1]}. "
+                f"Use the env settings that `zoo info {self._weights}` shows."
+            )
+        return policy.policy if isinstance(policy, zoo.Head) else policy  # it acts greedily
+
+    def act(self, envs: Array) -> Array:
+        """Its likeliest actions for the chosen envs."""
+        return np.asarray(self.policy.act(self._env.observation, deterministic=True)[envs])
+
+    def state_dict(self) -> dict[str, Any]:
+        policy = self.policy
+        return {"kind": policy.kind, "config": policy.config, "state": policy.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.policy = zoo.lookup("policy", state["kind"])(*self._spaces, **state["config"])
+        self.policy.load_state_dict(state["state"])

@@ -1,0 +1,47 @@
+"""Variants of zoo's agents, as users write them in a file of their own."""
+
+import numpy as np
+import torch
+
+import zoo
+from zoo_actor_critic import PPO, ActorCriticPolicy
+from zoo_ddpg import TD3
+
+
+class Same(PPO):
+    pass
+
+
+class Patient(PPO):
+    class Settings(PPO.Settings, defaults={"gamma": 0.5}):
+        extra: int = 1
+
+
+class Frozen(PPO):
+    def policy_loss(self, batch, log_probs, advantages):
+        return 0 * log_probs.mean()
+
+
+class Huber(TD3):
+    def critic_loss(self, q_values, targets, weights):
+        return torch.nn.functional.huber_loss(q_values, targets.expand_as(q_values))
+
+
+class Contrary(ActorCriticPolicy):
+    def act(self, observations, deterministic):
+        return np.ones(len(observations), int)
+
+
+class OwnPolicy(PPO):
+    def __init__(self, setup, settings):
+        super().__init__(setup, settings)
+        self.policy.__class__ = Contrary
+
+
+class NoAgent:
+    def __init__(self, *arguments):
+        raise AssertionError("it must never be called")
+
+
+def factory():
+    return zoo.make("CartPole-v1")

@@ -1,1 +1,0 @@
-"""The eight analyses of self-imitation, from the counters that runs log."""

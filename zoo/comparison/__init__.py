@@ -1,1 +1,0 @@
-"""Comparing runs: grouping them, their final scores, statistics and the report."""

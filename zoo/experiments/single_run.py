@@ -1,0 +1,126 @@
+"""`train` and `resume`."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from zoo.envs.config import EnvLike
+from zoo.errors import ZooError
+from zoo.plugins.imports import Imports, takes_imports
+from zoo.protocols.dataset import DataLike
+from zoo.results.curves import plot
+from zoo.settings.model import Duration, Settings, validate
+from zoo.settings.sections import merge, sections
+from zoo.storage import archive, run_folder
+from zoo.storage.files import StrPath, slug, user_path
+from zoo.training.agents import AgentLike
+from zoo.training.loop import Loop
+from zoo.training.opening import new_run, stored_run
+from zoo.training.progress import Progress
+from zoo.training.run import Run
+
+
+class Limit(Settings):
+    time: Duration | None = Field(gt=0)
+
+
+@takes_imports
+def train(
+    agent: AgentLike,
+    env: EnvLike | None = None,
+    *,
+    steps: int | str | None = None,
+    time: float | str | None = None,
+    seed: int | None = None,
+    out: StrPath | None = None,
+    preset: str | None = None,
+    config: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    weights: StrPath | None = None,
+    data: DataLike | None = None,
+    checkpoint_every: float | str | None = None,
+    device: str | None = None,
+    imports: Imports = (),
+    render: bool = False,
+    progress: bool = True,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    """Train in a new run folder, and return what `zoo train --json` prints.
+
+    `agent` is a name or a class, and `env` a name or a factory. `settings` is like
+    `{"agent.gamma": 0.9, "env.size": 8}`. On Ctrl-C or SIGTERM the run is saved, and then
+    `KeyboardInterrupt` is raised. A `dry_run` checks everything, writes nothing, and returns what
+    config.toml would hold.
+    """
+    time_limit = validate(Limit, {"time": time}).time
+    if out is not None:
+        run_folder.require_unused(user_path(out))
+    flags = _given(steps=steps, seed=seed, checkpoint_every=checkpoint_every, device=device)
+    given = merge([sections(settings), sections({"run": flags})])
+    with ExitStack() as stack:
+        run = new_run(stack, agent, env, given, preset, config, weights, data)
+        if dry_run:
+            return run.config.tables()
+        if render:
+            _watch(stack, run)
+        archive.pack(run.state_dict(), {})  # refuses unstorable state while there is no folder yet
+        about = run.config.about
+        path = Path("runs", slug(f"{about.agent}-{about.env}")) if out is None else user_path(out)
+        folder = run_folder.create(path, numbered=out is None)
+        stack.enter_context(run_folder.locked(folder))
+        run_folder.require_unused(folder)  # another process may have been quicker
+        return Loop(run, folder, 0).train(time_limit, Progress(run, time_limit, progress), _plot)
+
+
+@takes_imports
+def resume(
+    run: StrPath,
+    *,
+    steps: int | str | None = None,
+    time: float | str | None = None,
+    env: EnvLike | None = None,
+    data: DataLike | None = None,
+    device: str | None = None,
+    imports: Imports = (),
+    trust_snapshots: bool = False,
+    render: bool = False,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Carry on from a run's last checkpoint, and return what `zoo resume --json` prints.
+
+    `steps` is a new total. `env` is needed only if the run had a factory, `imports` only if its
+    agent or env is from a module, and `data` only if that has moved. `trust_snapshots` is needed
+    only for someone else's run on an env, such as Atari, that cannot check a snapshot.
+    """
+    time_limit, folder = validate(Limit, {"time": time}).time, user_path(run)
+    run_folder.require_run(folder)
+    with ExitStack() as stack:
+        stack.enter_context(run_folder.locked(folder))
+        changes = _given(steps=steps, device=device)
+        opened, log_size = stored_run(stack, folder, changes, env, data, trust_snapshots, render)
+        if render:
+            _watch(stack, opened)
+        loop = Loop(opened, folder, log_size)
+        return loop.train(time_limit, Progress(opened, time_limit, progress), _plot)
+
+
+def _given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def _plot(folder: Path) -> None:
+    plot(folder, out=folder / run_folder.CURVE)
+
+
+def _watch(stack: ExitStack, run: Run) -> None:
+    from zoo.show.watcher import Watcher  # pygame loads only when there is something to draw
+
+    if run.description is None:
+        raise ZooError("--render needs an env to play. Name one, or drop that.")
+    with run.keeping_rng():
+        name = run.config.about.agent
+        watcher = Watcher(run.agent.policy, run.description, name, run.keeping_rng)
+    run.env.on_step = stack.enter_context(closing(watcher)).tick

@@ -1,0 +1,130 @@
+"""Hands jobs to workers, and starts one again from its checkpoint if its worker dies."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+from zoo.errors import ZooError, require_extra
+from zoo.experiments.board import Board
+from zoo.experiments.jobs import Job
+from zoo.experiments.process import Event, Process
+from zoo.experiments.resources import Resources
+from zoo.storage import run_folder
+from zoo.training.signals import Stop
+
+RETRIES = 2
+TICK = 0.05  # seconds between looks at the workers
+
+
+class Worker(Protocol):
+    def begin(self, order: dict[str, Any]) -> None: ...
+    def stop(self) -> None: ...
+    def poll(self) -> list[Event]: ...
+    def close(self) -> None: ...
+
+
+@dataclass
+class Task:
+    job: Job
+    worker: Worker
+    deaths: int = 0
+    stopping: bool = False
+
+    def stop(self) -> None:
+        if not self.stopping:
+            self.stopping = True
+            self.worker.stop()
+
+
+class WorkerPool:
+    def __init__(self, spawn: Callable[[], Worker], size: int, signals: Stop, board: Board) -> None:
+        self._spawn, self._size, self.signals, self.board = spawn, size, signals, board
+        self._tasks: list[Task] = []
+
+    def work(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Event]]:
+        """Each job's events, of which "end" is the last. A job is taken when a worker is free."""
+        waiting, idle = iter(jobs), list[Worker]()
+        try:
+            while True:
+                while len(self._tasks) < self._size and self.signals.signal is None:
+                    if (job := next(waiting, None)) is None:
+                        break
+                    self._tasks.append(Task(job, idle.pop() if idle else self._spawn()))
+                    self._tasks[-1].worker.begin(job.order())
+                while idle:  # on a cluster, another job may be waiting for their CPUs
+                    idle.pop().close()
+                if not self._tasks:
+                    return
+                time.sleep(TICK)
+                for task in list(self._tasks):
+                    yield from self._attend(task, idle)
+                self.board.refresh()
+        finally:
+            for worker in idle + [task.worker for task in self._tasks]:
+                worker.close()
+            self._tasks.clear()
+
+    def _attend(self, task: Task, idle: list[Worker]) -> Iterator[tuple[Job, Event]]:
+        if self.signals.signal is not None:
+            task.stop()
+        for event in task.worker.poll():
+            if event.get("status") == "stopped" and not task.stopping:
+                event |= {"status": "died", "error": "Its worker was told to stop."}
+            if event.get("status") == "died":
+                task.worker.close()
+                if task.deaths < RETRIES and not task.stopping:
+                    self.board.tell(task.job, f"goes back to its checkpoint. {event['error']}")
+                    task.deaths, task.worker = task.deaths + 1, self._spawn()
+                    task.worker.begin(task.job.order())
+                    return
+                self._tasks.remove(task)
+                event["status"] = "stopped" if task.stopping else "failed"
+            elif event["kind"] == "end":
+                self._tasks.remove(task)
+                idle.append(task.worker)
+            self.board.show(task.job, event)
+            yield task.job, event
+
+    def stop(self, job: Job) -> None:
+        for task in self._tasks:
+            if task.job is job:
+                task.stop()
+
+
+@contextmanager
+def worker_pool(
+    out: Path, resources: Resources, threads: int, progress: bool
+) -> Iterator[WorkerPool]:
+    """The only pool that works in `out`. While it does, Ctrl-C stops its runs and saves them."""
+    with ExitStack() as stack:
+        spawn: Callable[[], Worker] = partial(Process, threads)
+        size = resources.jobs or max(1, _cores() // threads)
+        if resources.ray:
+            require_extra("ray", "--ray", "ray")
+            from zoo.experiments import cluster
+
+            stack.enter_context(cluster.connected(resources.ray))
+            spawn = partial(cluster.Remote, threads, resources.gpus)
+            if not (size := resources.jobs or cluster.capacity(threads, resources.gpus)):
+                raise ZooError(
+                    f"No node of the cluster has {threads} CPUs and {resources.gpus:g} GPUs. Ask "
+                    "for less, or give --jobs to wait for nodes that are yet to come."
+                )
+        stack.enter_context(run_folder.locked(run_folder.create(out, numbered=False)))
+        signals = stack.enter_context(Stop())
+        yield WorkerPool(spawn, size, signals, stack.enter_context(Board(out, progress)))
+
+
+def require_not_a_run(out: Path) -> None:
+    if run_folder.is_run(out) or out.is_file():
+        raise ZooError(f"{out} is a file or a single run. Choose a folder of its own for --out.")
+
+
+def _cores() -> int:
+    """Those that this process may use, which a batch system often limits."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,1 +1,0 @@
-"""Two-player games: one side as an ordinary env, self-play and tournaments."""

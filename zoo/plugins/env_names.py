@@ -1,0 +1,85 @@
+"""Finds envs by name, and tells which names and settings mean the same env."""
+
+import re
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import gymnasium
+
+from zoo.errors import ZooError
+from zoo.plugins.registry import Entry, registry
+from zoo.settings.env import env_settings_class
+
+
+def find_env(name: str) -> Entry:
+    """Return the entry for a name. A registered env comes first, as it has presets."""
+    return _registered_entry(name) or registry().get("env", name, also=gymnasium.registry)
+
+
+def recorded_entry(name: str) -> Entry:
+    """Like `find_env`, for a name that may be from another library, where it is no alias."""
+    entry = find_env(name)
+    if entry.alias is not None and name in gymnasium.registry:
+        return registry().get("env", f"gymnasium:{name}")
+    return entry
+
+
+def _registered_entry(gymnasium_id: str) -> Entry | None:
+    """Return the registered env that a Gymnasium id such as zoo/Snake-v0 leads to, if any."""
+    spec = gymnasium.registry.get(gymnasium_id)
+    if spec and spec.entry_point == "zoo:make" and set(spec.kwargs) == {"env"}:
+        return registry().get("env", spec.kwargs["env"])
+    if spec and not (spec.kwargs or spec.max_episode_steps):
+        for entry in registry().entries("env"):
+            if entry.target == spec.entry_point:
+                return entry
+    return None
+
+
+def same_env(first: str, second: str) -> bool:
+    """Return True if both names lead to one env, as `ale_py:ALE/Pong-v5` and `ALE/Pong-v5` do."""
+    return first == second or _identity(first) == _identity(second)
+
+
+def gymnasium_id(name: str) -> str:
+    """Return `name` without the module that registers it. A `module:Class` stays whole."""
+    module, _, rest = name.rpartition(":")
+    if _attribute(module, rest) is not None:
+        return name
+    for known in gymnasium.registry:
+        if known.casefold() == rest.casefold():
+            return known
+    return rest if re.search(r"-v\d+$", rest) else name
+
+
+def _attribute(module: str, name: str) -> object:
+    return vars(sys.modules[module]).get(name) if sys.modules.get(module) else None
+
+
+def _identity(name: str) -> object:
+    module, _, rest = name.rpartition(":")
+    if (target := _attribute(module, rest)) is not None:
+        return target  # a package may export one class under several paths
+    name = gymnasium_id(name)
+    entry = _registered_entry(name)
+    return (entry.name if entry else name).casefold()
+
+
+def differing_settings(name: str, first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    """Return the keys on which two settings of the env `name` differ. Defaults may be left out."""
+    if first == second:
+        return []
+    defaults = {}
+    if ":" not in (name := gymnasium_id(name)):
+        with suppress(ZooError):  # the env need not be installed
+            fields = env_settings_class(recorded_entry(name).load())[0].model_fields
+            defaults = {key: field.default for key, field in fields.items()}
+    ours, theirs = (_plain({**defaults, **each}) for each in (first, second))
+    return [key for key in {**first, **second} if ours.get(key) != theirs.get(key)]
+
+
+def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Files turn tuples into lists."""
+    return {key: list(v) if isinstance(v, tuple) else v for key, v in settings.items()}

@@ -1,0 +1,79 @@
+"""Gives a two-player env its opponent, and so builds envs as users get them."""
+
+from dataclasses import replace
+from functools import partial
+from os import PathLike
+from typing import Any, TypeVar
+
+from gymnasium import Space
+from gymnasium.vector import VectorEnv
+
+from zoo.envs.builder import EnvBuilder, EnvDescription
+from zoo.envs.config import EnvConfig, EnvLike
+from zoo.envs.snapshots import Env
+from zoo.errors import ZooError
+from zoo.policies.locating import WeightsLike, label, locate, script_class
+from zoo.policies.weights import Weights, require_fit
+from zoo.protocols.policy import Policy
+
+Builder = TypeVar("Builder", bound=EnvBuilder)
+
+
+def make(env: EnvLike, *, render_mode: str | None = None, **settings: Any) -> Env:
+    """Return a Gymnasium env, from a registered name, a Gymnasium id or a factory."""
+    return with_opponent(EnvConfig.of(env, settings).resolve()).make(render_mode)
+
+
+def make_vec(
+    env: EnvLike,
+    n: int,
+    *,
+    workers: bool = False,
+    snapshots: bool = False,
+    render_mode: str | None = None,
+    **settings: Any,
+) -> VectorEnv:
+    """Return `n` envs with same-step autoreset, each in a process of its own if `workers`.
+
+    With `snapshots` it is a `zoo.VectorSnapshots`, even where that rules out the fastest form.
+    """
+    builder = with_opponent(EnvConfig.of(env, settings).resolve())
+    return builder.make_vec(n, workers, render_mode, snapshots)
+
+
+def describe(config: EnvConfig) -> EnvDescription:
+    return with_opponent(config.resolve().describe())
+
+
+def with_opponent(env: Builder, opponent: WeightsLike = None) -> Builder:
+    """Return the env with `opponent` in any second seat, or else the one that it asks for."""
+    return replace(env, seat=partial(load_opponent, opponent or env.opponent, env))
+
+
+def load_opponent(
+    weights: object, env: EnvBuilder, observations: Space[Any], actions: Space[Any]
+) -> Policy:
+    """Return the policy for a seat with these spaces. Its weights' env settings play no part."""
+    if isinstance(weights, Policy):
+        policy = weights
+    elif not isinstance(weights, str | PathLike):
+        raise ZooError(f"An opponent is a name, a path or a zoo.Policy, and not {weights!r}.")
+    elif script := script_class(weights, env):
+        policy = script(observations, actions)
+    else:
+        policy = Weights.read(locate(weights, env)).build()
+    subject = f"The weights of the opponent '{label(weights)}'"
+    require_fit(policy, env.name, observations, actions, subject)
+    return policy
+
+
+def stored_opponent(env: EnvBuilder) -> Weights | None:
+    """Return the weights behind env.opponent, if it names a file, a run or shipped weights."""
+    given = env.wrapping.opponent
+    if not isinstance(given, str | PathLike) or script_class(given, env):
+        return None
+    return Weights.read(locate(given, env))
+
+
+def opponent_label(env: EnvDescription, given: WeightsLike = None) -> str | None:
+    return label(given or env.opponent) if env.two_player else None

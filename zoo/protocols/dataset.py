@@ -1,0 +1,227 @@
+"""Logged episodes, in memory."""
+
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+
+from zoo.errors import ZooError
+from zoo.plugins.env_names import differing_settings, same_env
+from zoo.plugins.registry import registry
+from zoo.spaces import join, layout, leaves, select
+from zoo.storage.files import StrPath, user_path
+
+Array = NDArray[Any]
+UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Episodes end to end. Building one checks it, and raises `ZooError` if it is faulty."""
+
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    observations: Any = field(repr=False)
+    """A batch with T + 1 rows for an episode of T steps."""
+    actions: Array = field(repr=False)
+    """As they were drawn, so continuous ones may lie beyond their bounds."""
+    rewards: Array = field(repr=False)
+    terminations: Array = field(repr=False)
+    """For each step. An episode whose last step is no termination was truncated."""
+    lengths: Array = field(repr=False)
+    log_probabilities: Array | None = field(default=None, repr=False)
+    """Of each action under the behaviour policy, if known."""
+    behavior: str = UNKNOWN
+    id: int = 0
+    env: str = UNKNOWN
+    env_settings: Mapping[str, Any] = field(default_factory=dict)
+    sources: tuple[str, ...] = ()
+    """The folders that it was read from."""
+    seed: int | None = None
+    """The seed that `zoo collect` had, if these are its episodes."""
+
+    def __post_init__(self) -> None:
+        if not len(self.lengths) or self.lengths.min() < 1:
+            lacking = "an episode with no steps" if len(self.lengths) else "no episodes"
+            raise ZooError(f"{self} has {lacking}. Collect it again.")
+        steps, number = int(self.lengths.sum()), spaces.Box(-np.inf, np.inf, ())
+        columns = [
+            ("observations", self.observation_space, self.observations, steps + len(self.lengths)),
+            ("actions", self.action_space, self.actions, steps),
+            ("rewards", number, self.rewards, steps),
+            ("terminations", spaces.Discrete(2), self.terminations, steps),
+        ]
+        if self.log_probabilities is not None:
+            columns.append(("log-probabilities", number, self.log_probabilities, steps))
+        for name, space, batch, rows in columns:
+            for leaf, values in leaves(space, batch):
+                if isinstance(leaf, spaces.Text):
+                    raise ZooError(f"{self} has text in its {name}, and zoo takes numbers alone.")
+                if fault := _fault(leaf, values, rows):
+                    raise ZooError(f"{self} is damaged: its {name} {fault}. Collect it again.")
+        if np.delete(self.terminations, self.lengths.cumsum() - 1).any():
+            raise ZooError(f"{self} is damaged: an episode goes on past its end. Collect it again.")
+
+    def __str__(self) -> str:
+        return f"The dataset {', '.join(self.sources)}".strip()
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    @cached_property
+    def episodes(self) -> Array:
+        """The episode of each step."""
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    @cached_property
+    def times(self) -> Array:
+        """Each step's index in its episode."""
+        return np.asarray(
+            np.arange(len(self)) - (self.lengths.cumsum() - self.lengths)[self.episodes]
+        )
+
+    @cached_property
+    def rows(self) -> Array:
+        """The row of each step's observation. The next row is where the step led."""
+        return np.asarray(np.arange(len(self)) + self.episodes)
+
+    def observed(self, rows: Any) -> Any:
+        """Those rows of `observations`, whatever their space."""
+        return select(self.observations, rows)
+
+    @cached_property
+    def digest(self) -> str:
+        """A checksum of the episodes."""
+        seen = (values for _, values in leaves(self.observation_space, self.observations))
+        total = hashlib.sha256()
+        for array in (*seen, self.actions, self.rewards, self.terminations, self.lengths):
+            total.update(np.ascontiguousarray(array).data)
+        return total.hexdigest()
+
+    def held_out(self, share: float) -> Array:
+        """Return a mask of that share of the episodes, which depends on the digest alone.
+
+        It has at least one episode if `share` is above 0, unless that would leave none.
+        """
+        total = len(self.lengths)
+        count = min(max(round(share * total), 1), total - 1) if share else 0
+        draws = [hashlib.sha256(f"{self.digest} {i}".encode()).digest() for i in range(total)]
+        mask = np.zeros(total, bool)
+        mask[sorted(range(total), key=draws.__getitem__)[:count]] = True
+        return mask
+
+    def select(self, episodes: Array) -> "Dataset":
+        """Return the episodes at which the mask `episodes` is true."""
+        if episodes.all():
+            return self
+        steps, known = episodes[self.episodes], self.log_probabilities
+        return replace(
+            self,
+            observations=self.observed(np.repeat(episodes, self.lengths + 1)),
+            actions=select(self.actions, steps),
+            rewards=self.rewards[steps],
+            terminations=self.terminations[steps],
+            lengths=self.lengths[episodes],
+            log_probabilities=None if known is None else known[steps],
+            sources=(),
+        )
+
+    def is_from(self, env: str) -> bool:
+        """Return True if it was logged on `env`, under any of that env's names."""
+        return same_env(self.env, env)
+
+    def env_conflict(self, other: "Dataset", ignored: Collection[str] = ()) -> str | None:
+        """Say how its env differs from that of `other`, apart from the settings `ignored`."""
+        if UNKNOWN in (self.env, other.env):
+            return None
+        theirs = ", ".join(other.sources) or "the first"
+        if not self.is_from(other.env):
+            return f"{self} was logged on {self.env}, and {theirs} on {other.env}"
+        keys = differing_settings(self.env, self.env_settings, other.env_settings)
+        if named := [f"env.{key}" for key in keys if key not in ignored]:
+            return f"{self} and {theirs} were logged with different {', '.join(named)}"
+        return None
+
+    def require_spaces(self, observations: Space[Any], actions: Space[Any], other: str) -> None:
+        """Refuse it unless it has the spaces of `other`, which the message names."""
+        for what, ours, theirs in (
+            ("observations", layout(self.observation_space), layout(observations)),
+            ("actions", _actions(self.action_space), _actions(actions)),
+        ):
+            if ours != theirs:
+                raise ZooError(
+                    f"{self} does not fit {other}: its {what} are {ours}, and not {theirs}. It "
+                    f"was logged on {self.env}."
+                )
+
+    @staticmethod
+    def read(*sources: "StrPath | Dataset") -> "list[Dataset]":
+        """Each dataset in these folders, at any depth, or under these ids."""
+        found: list[Dataset] = []
+        for source in sources:
+            found += [source] if isinstance(source, Dataset) else _read(source)
+        if not found:
+            raise ZooError("Give at least one dataset, such as the --out of `zoo collect`.")
+        return list({each.sources or id(each): each for each in found}.values())
+
+    @staticmethod
+    def join(datasets: "Sequence[Dataset]", across_envs: bool = False) -> "Dataset":
+        """Return all their episodes as one, under the first one's names.
+
+        Datasets from different envs or settings are refused, unless `across_envs`.
+        """
+        first = datasets[0]
+        for other in datasets[1:]:
+            other.require_spaces(first.observation_space, first.action_space, str(first).lower())
+            if not across_envs and (conflict := other.env_conflict(first)):
+                raise ZooError(f"{conflict}. Give datasets of one env, with the same settings.")
+        if len(datasets) == 1:
+            return first
+        names = ["observations", "actions", "rewards", "terminations", "lengths"]
+        known = all(each.log_probabilities is not None for each in datasets)
+        columns: dict[str, Any] = {"log_probabilities": None}
+        for name in names + ["log_probabilities"] * known:
+            columns[name] = join([getattr(each, name) for each in datasets])
+        filed = all(each.sources for each in datasets)
+        sources = tuple(source for each in datasets for source in each.sources if filed)
+        return replace(first, **columns, sources=sources, seed=None)
+
+
+DataLike = StrPath | Dataset | Sequence[StrPath | Dataset]
+
+
+def _read(source: StrPath) -> list[Dataset]:
+    for reader in registry().entries("reader"):
+        if found := reader.load()(user_path(source)):
+            return list(found)
+    cause = "holds no dataset" if user_path(source).exists() else "is no folder and no dataset's id"
+    raise ZooError(f"{source} {cause}. Give the --out of `zoo collect`, or a Minari dataset.")
+
+
+def _actions(space: Space[Any]) -> str:
+    """Files keep neither a discrete space's integer type nor the last digits of bounds."""
+    if isinstance(space, spaces.Box):
+        return f"Box{space.shape} from {space.low.astype('f4')} to {space.high.astype('f4')}"
+    if isinstance(space, spaces.Discrete):
+        return layout(space)
+    return str(space)
+
+
+def _fault(space: Space[Any], values: Any, rows: int) -> str | None:
+    shape = (rows, *(space.shape or ()))
+    if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
+        return "are not numbers"
+    if values.shape != shape:
+        return f"have the shape {values.shape}, where {shape} is due"
+    if not np.isfinite([values.min(), values.max()]).all():
+        return "hold NaN or infinity"
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        if ((values < space.start) | (values >= space.start + sizes) | (values % 1 != 0)).any():
+            return f"lie outside {space}"
+    return None

@@ -1,0 +1,1 @@
+"""Reads finished runs: records, final scores, statistics, plots and analyses."""

@@ -1,0 +1,1 @@
+"""`zoo analyze`: plots the analyses that plugins register, from the counters that runs log."""

@@ -1,0 +1,94 @@
+"""`analyze`."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from zoo.errors import ZooError
+from zoo.plugins.registry import registry
+from zoo.protocols.analysis import Analysis
+from zoo.results.analysis.drawing import draw
+from zoo.results.analysis.tables import table
+from zoo.results.analysis.trials import ALIKE, Trial, methods, varied
+from zoo.results.groups import independent
+from zoo.results.records import Record, find
+from zoo.settings.model import Settings, validate
+from zoo.settings.parsing import several
+from zoo.storage.figures import save_figure
+from zoo.storage.files import StrPath, slug, user_path, write_csv
+
+log = logging.getLogger("zoo")
+
+
+class Options(Settings):
+    intervals: int | None = Field(ge=1, le=10_000)
+
+
+def analyze(
+    *runs: StrPath, out: StrPath, only: str | Sequence[str] = (), intervals: int | None = None
+) -> dict[str, Any]:
+    """Write each analysis of each env to `out` as PNG, PDF and CSV, and list the files.
+
+    Curves are of running totals, or with `intervals` of what each of that many stretches added.
+    """
+    intervals = validate(Options, {"intervals": intervals}).intervals
+    entries = [registry().get("analysis", name) for name in several(only)]
+    analyses = {entry.name: entry.load() for entry in entries or registry().entries("analysis")}
+    names = list(analyses)
+    repeats: dict[str, str] = {}
+    trials = list(map(Trial.of, independent(map(Record.read, find(runs)), repeats, ALIKE)))
+    for folder, why in repeats.items():
+        log.warning("%s is left out. %s", folder, why)
+    skipped = {
+        str(trial.folder): lacking
+        for trial in trials
+        if (lacking := [name for name in names if analyses[name].needs not in trial.counters])
+    }
+    if all(skipped.get(str(trial.folder)) == names for trial in trials):
+        raise ZooError(
+            f"No counters for {', '.join(names) if only else 'the analyses'} are logged in "
+            f"{', '.join(skipped)}. `zoo list analyses` shows the plugin whose agents log them."
+        )
+    for folder, lacking in skipped.items():
+        what = "these analyses" if lacking == names else ", ".join(lacking)
+        log.warning("%s lacks the counters for %s, and is left out of them.", folder, what)
+
+    files: list[Path] = []
+    counted = [trial for trial in trials if skipped.get(str(trial.folder)) != names]
+    for env in dict.fromkeys(trial.env for trial in counted):
+        own = [trial for trial in counted if trial.env == env]
+        unit_settings = [key for each in analyses.values() for key in each.unit_settings]
+        if mixed := [key for key in varied(own) if key in unit_settings]:
+            log.warning(
+                "The runs on %s differ in %s, and so in their units.", env, ", ".join(mixed)
+            )
+        for name, analysis in analyses.items():
+            stem = user_path(out) / f"{slug(env)}-{name}"
+            files += _write(analysis, own, unit_settings, intervals, stem)
+    return {"out": str(user_path(out)), "files": list(map(str, files)), "skipped": skipped}
+
+
+def _write(
+    analysis: Analysis,
+    trials: Sequence[Trial],
+    unit_settings: Sequence[str],
+    intervals: int | None,
+    stem: Path,
+) -> list[Path]:
+    trials = [trial for trial in trials if analysis.needs in trial.counters]
+    if not trials:
+        return []
+    numbers = table(analysis, methods(trials, unit_settings), intervals)
+    unit = analysis.unit(trials[0].settings) if callable(analysis.unit) else analysis.unit
+    if set(varied(trials)) & set(analysis.unit_settings):
+        unit = "units that differ"
+    title, name = f"{trials[0].env}: {analysis.title}", stem.name
+    if intervals and not analysis.marks:
+        title, name = f"{title}, per interval", f"{name}-per-interval"
+    figure = draw(analysis, numbers, title, unit)
+    write_csv(numbers, csv := stem.with_name(f"{name}.csv"))
+    images = (save_figure(figure, stem.with_name(f"{name}.{kind}")) for kind in ("png", "pdf"))
+    return [*images, csv]

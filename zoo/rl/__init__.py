@@ -1,0 +1,66 @@
+"""The parts that zoo's agents are built from, for your own agents and variants.
+
+docs/rl.md is a guide to them. Arrays from a rollout are [time, env], and tensors are [row, ...].
+"""
+
+from zoo.rl.distributions import Categorical, Distribution, Gaussian, distribution_for
+from zoo.rl.losses import (
+    approx_kl,
+    clip_fraction,
+    clipped_surrogate,
+    importance_weights,
+    policy_gradient_loss,
+    q_loss,
+    standardize,
+)
+from zoo.rl.metrics import MetricAverages
+from zoo.rl.noise import OrnsteinUhlenbeck
+from zoo.rl.off_policy import TransitionCollector, Transitions
+from zoo.rl.on_policy import Rollout, RolloutCallback, RolloutCollector
+from zoo.rl.returns import (
+    discounted_returns,
+    explained_variance,
+    gae,
+    signed_hyperbolic,
+    signed_parabolic,
+    smoothed_actions,
+    td_target,
+)
+from zoo.rl.rewards import CountBonus, LossAversion, RewardNormalizer, RewardTransform, SignBonus
+from zoo.rl.schedules import exponential, linear, lr_scale
+
+__all__ = [
+    "Categorical",
+    "CountBonus",
+    "Distribution",
+    "Gaussian",
+    "LossAversion",
+    "MetricAverages",
+    "OrnsteinUhlenbeck",
+    "RewardNormalizer",
+    "RewardTransform",
+    "Rollout",
+    "RolloutCallback",
+    "RolloutCollector",
+    "SignBonus",
+    "TransitionCollector",
+    "Transitions",
+    "approx_kl",
+    "clip_fraction",
+    "clipped_surrogate",
+    "discounted_returns",
+    "distribution_for",
+    "explained_variance",
+    "exponential",
+    "gae",
+    "importance_weights",
+    "linear",
+    "lr_scale",
+    "policy_gradient_loss",
+    "q_loss",
+    "signed_hyperbolic",
+    "signed_parabolic",
+    "smoothed_actions",
+    "standardize",
+    "td_target",
+]

@@ -1,0 +1,93 @@
+"""Action distributions, whose parameters are an actor's outputs, [row, size].
+
+Sampling happens in numpy, since the env wants arrays anyway, and log-probabilities in torch.
+Actions are flat, [row, entry]: indices from 0, or numbers for which the bounds are -1 and 1.
+`for_env` and `from_env` convert them to and from the env's own.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from zoo.nn import Bounds
+
+Array = NDArray[Any]
+
+
+class Categorical(nn.Module):
+    """One independent categorical for each entry of the space. The outputs are their logits."""
+
+    def __init__(self, space: Space[Any]) -> None:
+        super().__init__()
+        self.space = space
+        options = space.n if isinstance(space, spaces.Discrete) else getattr(space, "nvec", 2)
+        self.sizes: list[int] = np.broadcast_to(options, space.shape or ()).ravel().tolist()
+        self.size = sum(self.sizes)
+        self._slices = [
+            slice(end - n, end) for n, end in zip(self.sizes, np.cumsum(self.sizes), strict=True)
+        ]
+
+    def mode(self, outputs: Array) -> Array:
+        if len(self._slices) == 1:
+            return np.asarray(outputs.argmax(1, keepdims=True))
+        return np.stack([outputs[:, part].argmax(1) for part in self._slices], axis=1)
+
+    def sample(self, outputs: Array, rng: np.random.Generator) -> Array:
+        """Sample by the Gumbel-max trick. Minus the log of an exponential is a cheap Gumbel."""
+        exponentials = rng.standard_exponential(outputs.shape, np.float32)
+        return self.mode(outputs - np.log(exponentials + 1e-30))
+
+    def log_prob_and_entropy(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """Return both for each row."""
+        log_prob = entropy = outputs.new_zeros(())
+        # Softmax across rows is several times faster than along a short last axis.
+        for logits, action in zip(outputs.T.split(self.sizes), actions.T, strict=True):
+            log_probs = logits.log_softmax(0)
+            log_prob = log_prob + log_probs.gather(0, action[None])[0]
+            entropy = entropy - (log_probs.exp() * log_probs).sum(0)
+        return log_prob, entropy
+
+    def for_env(self, actions: Array) -> Array:
+        shaped = actions.reshape(len(actions), *(self.space.shape or ()))
+        return np.asarray(shaped + getattr(self.space, "start", 0), self.space.dtype)
+
+    def from_env(self, actions: Array) -> Array:
+        return np.reshape(actions - getattr(self.space, "start", 0), (len(actions), -1))
+
+
+class Gaussian(nn.Module):
+    """A diagonal Gaussian. The outputs are its means, and `log_std` is learned beside them."""
+
+    def __init__(self, space: spaces.Box) -> None:
+        super().__init__()
+        self.size, bounds = math.prod(space.shape), Bounds(space)
+        self.for_env, self.from_env = bounds.for_env, bounds.from_env
+        self.log_std = nn.Parameter(torch.zeros(self.size))
+
+    def mode(self, outputs: Array) -> Array:
+        return outputs
+
+    def sample(self, outputs: Array, rng: np.random.Generator) -> Array:
+        std = np.exp(self.log_std.numpy(force=True))
+        return np.asarray(outputs + std * rng.standard_normal(outputs.shape, np.float32))
+
+    def log_prob_and_entropy(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """Return both for each row, as they are before actions are clipped to the bounds."""
+        log_scale = self.log_std.sum() + 0.5 * self.size * math.log(2 * math.pi)
+        distance = ((actions - outputs) / self.log_std.exp()).square().sum(1)
+        return -0.5 * distance - log_scale, (0.5 * self.size + log_scale).expand(len(outputs))
+
+
+Distribution = Categorical | Gaussian
+
+
+def distribution_for(space: Space[Any]) -> Distribution | None:
+    """Return the distribution for an action space, or None if there is none for its kind."""
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        return Categorical(space)
+    return Gaussian(space) if isinstance(space, spaces.Box) else None

@@ -1,0 +1,49 @@
+"""Shows a collector's network each env as it is, or mirrored."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from zoo.protocols.agent import Setup
+
+Mask = NDArray[np.bool_]
+
+
+class MirroredView:
+    """`flips` says which envs are mirrored now, under the mode of the setting `agent.mirror`.
+
+    "canonical" mirrors each observation that is on the other side. "augment" mirrors whole
+    episodes at random, as mirroring rows afterwards would make them off-policy.
+    """
+
+    def __init__(self, setup: Setup, mode: str) -> None:
+        self._env, self._rng, self._mode = setup.env, setup.rng, mode
+        self._mirror = None if mode == "off" else setup.mirror
+        self.flips = np.zeros(setup.env.num_envs, bool)
+        self.begin_episodes(np.ones(setup.env.num_envs, bool))
+
+    def begin_episodes(self, envs: Mask) -> None:
+        if self._mode == "augment":
+            self.flips[envs] = self._rng.random(envs.sum()) < 0.5
+
+    def observations(self) -> Any:
+        return self._mirrored(self._env.observation, slice(None))
+
+    def final_observations(self, envs: Mask) -> Any:
+        """Return the true last observations of episodes that just ended."""
+        return self._mirrored(self._env.final_observations(envs), envs)
+
+    def actions(self, actions: NDArray[Any]) -> NDArray[Any]:
+        """Convert between the network's actions and the env's. A mirror undoes itself."""
+        return np.asarray(self._mirror.actions(actions, self.flips)) if self._mirror else actions
+
+    def _mirrored(self, observations: Any, envs: Mask | slice) -> Any:
+        if not self._mirror:
+            return observations
+        if self._mode != "canonical":
+            return self._mirror.observations(observations, self.flips[envs])
+        flips = self._mirror.flips(observations)
+        if isinstance(envs, slice):  # nothing acts on a final observation
+            self.flips = flips
+        return self._mirror.observations(observations, flips)

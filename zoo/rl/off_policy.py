@@ -1,0 +1,122 @@
+"""Collects n-step transitions for a replay buffer, for off-policy agents."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from zoo.nn import Inputs
+from zoo.protocols.agent import Rows, Setup
+from zoo.rl.mirroring import MirroredView
+from zoo.state import State
+
+Array = NDArray[Any]
+Columns = dict[str, Array]
+NEXT = "next "  # begins the names of the columns that hold where a step led
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """A batch of transitions, with observations ready for a network. Tensors are [row, ...]."""
+
+    observations: Mapping[str, Tensor]
+    actions: Tensor
+    rewards: Tensor
+    """The discounted sum over the k steps that a transition spans."""
+    discounts: Tensor
+    """gamma ** k, or 0 after a termination. A truncated episode still has a future."""
+    next_observations: Mapping[str, Tensor]
+
+    @classmethod
+    def from_rows(cls, rows: Rows, inputs: Inputs) -> Self:
+        """Read rows that a `TransitionCollector` gave, or a buffer's sample of them."""
+        following = {part: rows[NEXT + part] for part in inputs.shapes}
+        columns = rows["actions"], rows["rewards"], rows["discounts"]
+        return cls(inputs(rows), *columns, inputs(following))
+
+
+class TransitionCollector:
+    """Steps `setup.env` once in each call, and updates the statistics of `inputs`.
+
+    A transition spans `n_steps` steps, or fewer where its episode ends. With `mirror` as
+    "canonical", rows are stored as the network sees them, so updates need not mirror anything.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        inputs: Inputs,
+        for_env: Callable[[Array], Array],
+        gamma: float,
+        n_steps: int = 1,
+        mirror: str = "off",
+    ) -> None:
+        """`for_env` converts the actions that are stored to those that the env takes."""
+        self.view = MirroredView(setup, mirror)
+        self.ended = np.zeros(setup.env.num_envs, bool)  # the episodes that the last step ended
+        self._env, self._device, self._inputs = setup.env, setup.device, inputs
+        self._for_env, self._gamma = for_env, np.float32(gamma)
+        self._window: deque[Columns] = deque(maxlen=n_steps)
+
+    def collect(self, act: Callable[[Mapping[str, Tensor]], Array]) -> Rows:
+        """Step with `act`, which maps observations to actions. Return a row for each env.
+
+        There are no rows in the first `n_steps` - 1 calls.
+        """
+        step = self._columns(self.view.observations())
+        observations = self._tensors(step)
+        self._inputs.update(observations)
+        with torch.no_grad():
+            actions = act(self._inputs(observations))
+        env_actions = self.view.actions(self._for_env(actions))
+        _, rewards, terminated, truncated, _ = self._env.step(env_actions)
+        self.ended = terminated | truncated
+
+        following = self._columns(self.view.observations())
+        if self.ended.any():
+            for name, part in self._columns(self.view.final_observations(self.ended)).items():
+                following[name][self.ended] = part
+        step |= {NEXT + name: part for name, part in following.items()}
+        step |= {"actions": actions, "rewards": np.array(rewards, np.float32)}
+        self._window.append(step | {"terminated": terminated.copy(), "ended": self.ended})
+        if len(self._window) != self._window.maxlen:
+            return {}
+        return self._tensors(self._oldest_transition())
+
+    def _columns(self, observations: Any) -> Columns:
+        parts = self._inputs.tensors(observations)
+        return {name: part.numpy().copy() for name, part in parts.items()}  # envs reuse arrays
+
+    def _tensors(self, columns: Columns) -> Rows:
+        return {name: torch.from_numpy(array).to(self._device) for name, array in columns.items()}
+
+    def _oldest_transition(self) -> Columns:
+        first, *later = self._window
+        rows = dict(first)
+        rows["discounts"] = self._gamma * ~rows.pop("terminated")
+        ongoing = ~rows.pop("ended")
+        for step in later:
+            longer = {name: column for name, column in step.items() if name.startswith(NEXT)}
+            longer["rewards"] = rows["rewards"] + rows["discounts"] * step["rewards"]
+            longer["discounts"] = rows["discounts"] * self._gamma * ~step["terminated"]
+            for name, column in longer.items():
+                mask = np.expand_dims(ongoing, tuple(range(1, column.ndim)))
+                rows[name] = np.where(mask, column, rows[name])
+            ongoing = ongoing & ~step["ended"]
+        return rows
+
+    def state_dict(self) -> State:
+        return {"window": list(self._window), "ended": self.ended}
+
+    def load_state_dict(self, state: State) -> None:
+        steps = ({name: np.asarray(c) for name, c in step.items()} for step in state["window"])
+        self._window, self.ended = deque(steps, self._window.maxlen), state["ended"]
+        if not self._env.has_snapshots:  # its episodes begin anew, and no transition may span that
+            self.ended = np.ones_like(self.ended)
+            if self._window:
+                self._window[-1]["ended"] = self.ended

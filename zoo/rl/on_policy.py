@@ -1,0 +1,171 @@
+"""Collects rollouts with the current policy, for on-policy agents."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from zoo.nn import Inputs
+from zoo.protocols.agent import Setup
+from zoo.rl.distributions import Distribution
+from zoo.rl.mirroring import MirroredView
+from zoo.state import State
+
+Array = NDArray[Any]
+Observations = dict[str, Tensor]  # by part, as `Inputs.tensors` gives them
+Network = Callable[[Mapping[str, Tensor]], Tensor]
+
+
+@dataclass
+class Rollout:
+    """Arrays are [time, env]. Tensors have a row for each of those steps, in the same order."""
+
+    observations: Observations
+    actions: Tensor
+    outputs: Tensor
+    """What the actor gave, with its graph unless the rollout ran under `torch.no_grad`."""
+    rewards: Array
+    terminated: Array
+    ended: Array
+    """True where an episode terminated or was truncated."""
+    last_observations: Observations
+    """What each env shows after the last step."""
+    final_observations: Observations
+    """The true last observation of each truncated episode."""
+    values: Tensor
+    next_values: Array
+    """The value of where each step led. Both are 0 until `with_values` fills them in."""
+
+    @property
+    def truncated(self) -> Array:
+        return np.asarray(self.ended & ~self.terminated)
+
+    def with_values(self, values: Tensor, critic: Network) -> Self:
+        """Return the rollout with the `values` of its rows, bootstrapped with `critic`."""
+        truncated, final_values = self.truncated, np.zeros_like(self.rewards)
+        with torch.no_grad():
+            last_values = critic(self.last_observations).numpy(force=True)
+            if truncated.any():
+                final_values[truncated] = critic(self.final_observations).numpy(force=True)
+        following = np.vstack([self.as_array(values)[1:], last_values])
+        next_values = np.where(self.ended, final_values, following)
+        return replace(self, values=values, next_values=next_values)
+
+    def as_array(self, rows: Tensor) -> Array:
+        """Convert [row, ...] to [time, env, ...]."""
+        return rows.numpy(force=True).reshape(*self.ended.shape, *rows.shape[1:])
+
+    def as_rows(self, array: Array) -> Tensor:
+        """Convert [time, env] to [row], on the rollout's device."""
+        return torch.from_numpy(array.ravel()).to(self.actions.device)
+
+    def of_envs(self, envs: slice) -> Self:
+        """Return the part of the rollout that these envs played."""
+
+        def rows(tensor: Tensor) -> Tensor:
+            return torch.unflatten(tensor, 0, self.ended.shape)[:, envs].flatten(0, 1)
+
+        chosen = np.zeros_like(self.ended)
+        chosen[:, envs] = True
+        finals = torch.from_numpy(chosen[self.truncated])
+        return replace(
+            self,
+            observations={name: rows(part) for name, part in self.observations.items()},
+            actions=rows(self.actions),
+            outputs=rows(self.outputs),
+            rewards=self.rewards[:, envs],
+            terminated=self.terminated[:, envs],
+            ended=self.ended[:, envs],
+            last_observations={name: part[envs] for name, part in self.last_observations.items()},
+            final_observations={n: part[finals] for n, part in self.final_observations.items()},
+            values=rows(self.values),
+            next_values=self.next_values[:, envs],
+        )
+
+
+class RolloutCallback:
+    """Lets an agent override actions, replace rewards and restore states during a rollout."""
+
+    def before_step(self, actions: Array) -> None:
+        """Get the actions that the envs are about to take. They may be changed in place."""
+
+    def after_step(self, rewards: Array, terminated: Array, ended: Array) -> None:
+        """Get each env's reward, which may be changed in place, and how its episode stands."""
+
+
+class RolloutCollector:
+    """Steps `setup.env` with actions sampled from an actor. Episodes go on across rollouts."""
+
+    def __init__(
+        self, setup: Setup, inputs: Inputs, distribution: Distribution, mirror: str = "off"
+    ) -> None:
+        self.callbacks: list[RolloutCallback] = []
+        self._env, self._rng, self._device = setup.env, setup.rng, setup.device
+        self._inputs, self._distribution = inputs, distribution
+        self._view = MirroredView(setup, mirror)
+
+    def collect(self, actor: Network, n_steps: int) -> Rollout:
+        """Take `n_steps` in each env, or fewer if the run has to stop on a slow env."""
+        env, view = self._env, self._view
+        rewards = np.zeros((n_steps, env.num_envs), np.float32)
+        terminated, ended = np.zeros((2, n_steps, env.num_envs), bool)
+        current = self._tensors(view.observations())
+        stored = {name: part.new_empty(n_steps, *part.shape) for name, part in current.items()}
+        outputs, actions, finals = [], [], []
+
+        for t in range(n_steps):
+            # Through `.data`, or autograd would take each step's write for a change to the last.
+            outputs.append(actor({n: stored[n][t].data.copy_(part) for n, part in current.items()}))
+            actions.append(self._distribution.sample(outputs[t].numpy(force=True), self._rng))
+            _, rewards[t], terminated[t], truncated, _ = env.step(self._for_env(actions[t]))
+            ended[t] = terminated[t] | truncated
+            if (cut_short := truncated & ~terminated[t]).any():
+                finals.append(self._tensors(view.final_observations(cut_short)))
+            for callback in self.callbacks:
+                callback.after_step(rewards[t], terminated[t], ended[t])
+            view.begin_episodes(ended[t])
+            current = self._tensors(view.observations())
+            if env.must_stop():
+                break
+
+        taken = len(actions)
+        return Rollout(
+            observations={name: part[:taken].flatten(0, 1) for name, part in stored.items()},
+            actions=torch.from_numpy(np.concatenate(actions)).to(self._device),
+            outputs=torch.cat(outputs),
+            rewards=rewards[:taken],
+            terminated=terminated[:taken],
+            ended=ended[:taken],
+            last_observations=current,
+            final_observations={
+                name: torch.cat([part[:0], *(final[name] for final in finals)])
+                for name, part in current.items()
+            },
+            values=torch.zeros(taken * env.num_envs, device=self._device),
+            next_values=np.zeros_like(rewards[:taken]),
+        )
+
+    def _tensors(self, observations: Any) -> Observations:
+        return self._inputs.tensors(observations, self._device)
+
+    def _for_env(self, actions: Array) -> Array:
+        """Return the env's actions. Those that a callback overrides are written to `actions`."""
+        sampled = self._view.actions(self._distribution.for_env(actions))
+        if not self.callbacks:
+            return sampled
+        taken = sampled.copy()
+        for callback in self.callbacks:
+            callback.before_step(taken)
+        if (changed := (taken != sampled).reshape(len(taken), -1).any(1)).any():
+            actions[changed] = self._distribution.from_env(self._view.actions(taken))[changed]
+        return taken
+
+    def state_dict(self) -> State:
+        return {"flips": self._view.flips}
+
+    def load_state_dict(self, state: State) -> None:
+        self._view.flips = np.asarray(state["flips"]).astype(bool).reshape(self._env.num_envs)

@@ -1,0 +1,79 @@
+"""Returns, advantages and TD targets, as pure functions."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+Array = NDArray[Any]
+EPS = 0.01  # of the transformed Bellman operator
+
+
+def gae(
+    rewards: Array, values: Array, next_values: Array, ended: Array, gamma: float, lam: float
+) -> Array:
+    """Return generalised advantage estimates (Schulman et al., 2016). All are [time, env].
+
+        A[t] = r[t] + gamma * V'[t] - V[t] + gamma * lam * A[t + 1] * (1 - ended[t])
+
+    V' is `next_values`: the value of where step t led. That is 0 after a termination, and the
+    value of the true final observation after a truncation. With lam = 1, A + V is the plain return.
+    """
+    advantages = rewards + gamma * next_values - values
+    decay = gamma * lam * ~ended
+    for t in reversed(range(len(advantages) - 1)):
+        advantages[t] += decay[t] * advantages[t + 1]
+    return np.asarray(advantages, np.float32)
+
+
+def discounted_returns(rewards: Array, final_value: float, gamma: float) -> Array:
+    """Return G[t] = r[t] + gamma * G[t + 1] for one episode, [time], ending on `final_value`."""
+    returns = np.empty(len(rewards))
+    for t, reward in reversed(list(enumerate(rewards.tolist()))):
+        returns[t] = final_value = reward + gamma * final_value
+    return returns
+
+
+def td_target(rewards: Tensor, discounts: Tensor, *next_values: Tensor) -> Tensor:
+    """Return r + discount * V', without gradients. All are [row].
+
+    With the values of several critics it takes the lowest, as in TD3 (Fujimoto et al., 2018).
+    """
+    lowest = torch.stack(next_values).amin(0) if len(next_values) > 1 else next_values[0]
+    return rewards.addcmul(discounts, lowest.detach())
+
+
+def smoothed_actions(actions: Tensor, std: float, noise_clip: float) -> Tensor:
+    """Add TD3's clipped Gaussian noise to target actions, [row, action], within -1 and 1."""
+    if not std:
+        return actions
+    noise = std * torch.randn_like(actions)
+    return (actions + noise.clamp(-noise_clip, noise_clip)).clamp(-1, 1)
+
+
+def signed_hyperbolic(values: ArrayLike) -> Array:
+    """Return h(z) = sign(z) * (sqrt(|z| + 1) - 1) + eps * z, which squashes large returns.
+
+    Pohlen et al. (2018) have G[t] = h(r[t] + gamma * h_inverse(G[t + 1])). The inner pairs cancel,
+    which leaves h of the plain return that starts from h_inverse of the critic's value.
+    """
+    z = np.asarray(values, np.float64)
+    return np.asarray(np.sign(z) * (np.sqrt(abs(z) + 1) - 1) + EPS * z)
+
+
+def signed_parabolic(values: ArrayLike) -> Array:
+    """Return the inverse of `signed_hyperbolic`."""
+    x = np.asarray(values, np.float64)  # in float32 the root's difference from 1 loses most digits
+    root = (np.sqrt(1 + 4 * EPS * (abs(x) + 1 + EPS)) - 1) / (2 * EPS)
+    return np.asarray(np.sign(x) * (root**2 - 1))
+
+
+def explained_variance(values: Array, returns: Array) -> float | None:
+    """Return 1 - Var(returns - values) / Var(returns), or None if all returns are equal.
+
+    It is 1 for a perfect critic, and 0 for one that is no better than a constant.
+    """
+    variance = float(returns.var())
+    return 1 - float((returns - values).var()) / variance if variance else None

@@ -1,0 +1,126 @@
+"""The report as one HTML page, which loads nothing from anywhere."""
+
+import io
+import tempfile
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from zoo.envs.global_rng import seeded_globals
+from zoo.errors import ZooError
+from zoo.policies.evaluation import final_seed
+from zoo.policies.importing import Importer
+from zoo.policies.loading import policy_and_env
+from zoo.results.curves import colours, task_figure
+from zoo.results.groups import Group, brief, split
+from zoo.results.statistics import RESAMPLES
+from zoo.results.summary import Row
+from zoo.show.game import Game
+from zoo.show.recording import recording
+from zoo.storage.run_folder import BEST
+from zoo.terminal import number
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+CLIP_FRAMES, CLIP_SIDE = 300, 240
+MOST_PAIRED = 12  # methods in a table of probabilities: the best ones
+
+
+def page(result: Mapping[str, Any], groups: Sequence[Group], clips: bool) -> str:
+    palette, tasks = colours(groups), []
+    for own in split(zip(groups, result["groups"], strict=True), lambda pair: pair[0].task):
+        own.sort(key=lambda pair: -pair[1]["iqm"])
+        rows, name = [row for _, row in own], own[0][0].task
+        drawn = task_figure([group for group, _ in own], result["metric"], palette)
+        tasks.append(
+            {
+                "name": name,
+                "rows": _on_scale(rows),
+                "curves": _svg(drawn),
+                "chances": _chances(
+                    rows, [p for p in result["improvement"] if p["tasks"] == [name]]
+                ),
+                "keys": list(dict.fromkeys(key for row in rows for key in row["settings"])),
+                "clips": [_clip(*pair, result["env_settings"]) for pair in own] if clips else [],
+            }
+        )
+    overall = sorted(result["overall"], key=lambda row: -row["iqm"])
+    across = [each for each in result["improvement"] if len(each["tasks"]) > 1]
+
+    templates = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    templates.filters |= {"number": number, "brief": brief}
+    template = templates.from_string(
+        Path(__file__).with_name("report_page.html").read_text("utf-8")
+    )
+    return template.render(
+        result=result,
+        tasks=tasks,
+        overall=_on_scale(overall) if overall else [],
+        chances=_chances(overall, across),
+        palette=palette,
+        resamples=RESAMPLES,
+    )
+
+
+def _on_scale(rows: Sequence[Row]) -> list[Row]:
+    """With where the mark, the interval and the seeds lie on one axis, in per cent."""
+    marks = [
+        (row["iqm"], *(row["ci95"] or [row["iqm"]] * 2), *row.get("scores", ())) for row in rows
+    ]
+    low, span = min(map(min, marks)), np.ptp(np.concatenate(marks))
+    return [
+        row | {"marks": [round(100 * (x - low) / span, 1) if span else 50 for x in own]}
+        for row, own in zip(rows, marks, strict=True)
+    ]
+
+
+def _chances(rows: Sequence[Row], pairs: Sequence[Row]) -> dict[str, dict[str, Any]]:
+    """For each method and each other one, the probability and its interval."""
+    names = [row["method"] for row in rows][:MOST_PAIRED]
+    table: dict[str, dict[str, Any]] = {name: dict.fromkeys(names) for name in names}
+    for each in pairs:
+        if each["method"] in table and each["over"] in table:
+            chance, interval = each["probability"], each["ci95"]
+            table[each["method"]][each["over"]] = chance, interval
+            turned = interval and [1 - interval[1], 1 - interval[0]]
+            table[each["over"]][each["method"]] = 1 - chance, turned
+    return table if len(table) > 1 else {}
+
+
+def _svg(figure: "Figure") -> str:
+    figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{b64encode(buffer.getvalue()).decode()}"
+
+
+def _clip(group: Group, row: Row, changes: Row) -> dict[str, str]:
+    """The start of an episode of the group's best run, or why there is none."""
+    record = next(each for each in group.records if str(each.folder) == row["best_run"])
+    seed, clip = final_seed(record.seed), {"method": group.method, "seed": record.seed}
+    try:
+        policy, env = policy_and_env(
+            record.folder / BEST, None, record.settings["env"] | changes, Importer()
+        )
+        policy.rng = np.random.default_rng(seed)
+        with (
+            seeded_globals(seed),
+            closing(Game(env, policy, policy.deterministic, seed)) as game,
+            tempfile.TemporaryDirectory() as scratch,
+        ):
+            with recording(path := Path(scratch, "clip.gif"), game.fps) as add:
+                for _ in range(CLIP_FRAMES):
+                    picture = Image.fromarray(game.picture())
+                    picture.thumbnail((CLIP_SIDE * 4 // 3, CLIP_SIDE))
+                    add(np.asarray(picture))
+                    if game.over:
+                        break
+                    game.advance()
+            return clip | {"gif": f"data:image/gif;base64,{b64encode(path.read_bytes()).decode()}"}
+    except ZooError as error:
+        return clip | {"gif": "", "reason": str(error)}

@@ -1,0 +1,133 @@
+"""`report`."""
+
+import logging
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pydantic import Field
+from rich.console import Console
+from rich.progress import track
+
+from zoo.errors import ZooError, suggest
+from zoo.plugins.imports import Imports, takes_imports
+from zoo.results.groups import Group, grouped, independent
+from zoo.results.records import Record, find
+from zoo.results.scores import EPISODES, Score
+from zoo.results.summary import Row, summarise
+from zoo.settings.model import Count, Settings, validate
+from zoo.settings.parsing import several
+from zoo.settings.sections import env_section
+from zoo.storage.files import StrPath, replacing, user_path, write_csv
+from zoo.storage.run_folder import BEST, CONFIG
+
+log = logging.getLogger("zoo")
+
+
+class Options(Settings):
+    episodes: Count = Field(ge=1)
+
+
+@takes_imports
+def report(
+    *runs: StrPath,
+    out: StrPath | Sequence[StrPath] = (),
+    metric: str = "return",
+    episodes: int | str = EPISODES,
+    compare: str | Sequence[str] = (),
+    settings: Mapping[str, Any] | None = None,
+    clips: bool = True,
+    imports: Imports = (),
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Compare all runs in or under these folders, and give what `zoo report --json` prints.
+
+    `out` is a page that ends in .html, a table of the runs that ends in .csv, or a list of them.
+    """
+    count, metric = validate(Options, {"episodes": episodes}, "--").episodes, metric.casefold()
+    files, changes = [user_path(file) for file in several(out)], env_section(settings)
+    if wrong := [f for f in files if f.suffix.lower() not in (".html", ".csv") or f.is_dir()]:
+        raise ZooError(f"Cannot write {wrong[0]}. Name a file that ends in .html or .csv.")
+    left_out: dict[str, str] = {}
+    records = list(_readable(find(runs), left_out))
+    # What is scored alike is one task, and how it was trained is then part of the method.
+    evened = [f"env.{key}" for key in changes if any(key in r.settings["env"] for r in records)]
+    groups = grouped(records, several(compare) + evened)
+    known = {name for record in records for name in record.metrics()} | {"return", "steps"}
+    if metric not in known:
+        raise ZooError(f"These runs have no metric '{metric}'. {suggest(metric, known)}")
+
+    rows: dict[Path, Row] = {}
+    pairs = [(group, record) for group in groups for record in independent(group.records, left_out)]
+    quiet = not (progress and sys.stderr.isatty())
+    console = Console(stderr=True)
+    for group, record in track(pairs, "Scoring", console=console, transient=True, disable=quiet):
+        try:
+            rows[record.folder] = _row(group, record, metric, count, changes)
+        except ZooError as error:
+            left_out[str(record.folder)] = str(error)
+    if not rows:
+        folder, cause = next(iter(left_out.items()))
+        raise ZooError(f"No run could be scored. {folder}: {cause}")
+    groups = [replace(g, records=[r for r in g.records if r.folder in rows]) for g in groups]
+    groups = [group for group in groups if group.records]
+
+    result = {"metric": metric, "episodes": count, "env_settings": changes}
+    result |= summarise(groups, rows, metric)
+    result |= {"runs": list(rows.values()), "left_out": left_out, "files": list(map(str, files))}
+    warnings: Any = result["warnings"]
+    warnings += [f"{folder} is left out. {cause}" for folder, cause in left_out.items()]
+    if short := [row["run"] for row in rows.values() if not row["finished"]]:
+        warnings += [f"These runs stopped before their budget, and still count: {', '.join(short)}"]
+    if cut := [row["run"] for row in rows.values() if row["cut"]]:
+        warnings += [f"A step limit cut episodes short in the scores of: {', '.join(cut)}"]
+    for warning in warnings:
+        log.warning("%s", warning)
+    for file in files:
+        if file.suffix.lower() == ".csv":
+            write_csv(pd.json_normalize(list(rows.values())), file)
+        else:
+            from zoo.show.report_page import page  # it draws, which takes a while to import
+
+            text = page(result, groups, clips)
+            with replacing(file) as partial:
+                partial.write_text(text, encoding="utf-8", errors="replace")
+    return result
+
+
+def _readable(folders: Sequence[Path], left_out: dict[str, str]) -> Iterator[Record]:
+    for folder in folders:
+        try:
+            record = Record.read(folder)
+            if not isinstance(record.seed, int) or not (folder / BEST).is_file():
+                raise ZooError(f"It needs both its {CONFIG} and its {BEST}.")
+            yield record
+        except ZooError as error:
+            left_out[str(folder)] = str(error)
+
+
+def _row(group: Group, record: Record, metric: str, episodes: int, changes: Row) -> Row:
+    steps, seconds = record.reach
+    score = Score.stored(record.folder)
+    if not score or changes or score.episodes != episodes:
+        settings = record.settings | {"env": record.settings["env"] | changes}
+        score = Score.of(record.folder, None, settings, steps, episodes)
+    if metric not in score.metrics:
+        raise ZooError(f"None of its episodes has a {metric}.")
+    return {
+        "task": group.task,
+        "method": group.method,
+        "seed": record.seed,
+        "run": str(record.folder),
+        "finished": steps >= record.settings["run"].get("steps", 0),
+        "steps": steps,
+        "seconds": seconds,
+        "steps_per_second": steps / seconds if seconds else 0.0,
+        "while_learning": record.while_learning(metric),
+        "score_seed": score.seed,
+        "cut": score.cut,
+        "metrics": score.metrics,
+    }

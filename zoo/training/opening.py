@@ -1,0 +1,176 @@
+"""Opens a new run from what a user gave, or a stored one from its checkpoint."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from zoo.envs.config import EnvConfig, EnvLike
+from zoo.errors import StorageError, ZooError
+from zoo.nn.memory import no_larger_than
+from zoo.plugins.env_names import gymnasium_id, same_env
+from zoo.plugins.registry import registry
+from zoo.policies.loading import check_fit
+from zoo.policies.opponents import describe
+from zoo.policies.weights import Weights
+from zoo.protocols.dataset import DataLike
+from zoo.settings.model import validate
+from zoo.settings.sections import SECTIONS, Sections, merge, sections
+from zoo.spaces import marked_like, tables_as_grids
+from zoo.storage import archive, run_folder
+from zoo.storage.files import StrPath, user_path
+from zoo.storage.seals import KEY_VARIABLE, key_file
+from zoo.storage.spaces import space_from_data
+from zoo.training.agents import AgentLike, agent_class, agent_entry
+from zoo.training.checkpoints import read_checkpoint
+from zoo.training.config import Config, RunSettings, as_read, read_config
+from zoo.training.data import data_for, data_to_resume, recorded_env
+from zoo.training.machine import settle_hardware, torch_tuned
+from zoo.training.planning import plan
+from zoo.training.rerun import StartingWeights, is_rerun, recorded_data, recorded_preset
+from zoo.training.run import Run, SpaceForNetwork
+
+log = logging.getLogger("zoo")
+
+
+def new_run(
+    stack: ExitStack,
+    agent: AgentLike,
+    env: EnvLike | None,
+    settings: Sections,
+    preset: str | None,
+    config_file: StrPath | None,
+    weights: StrPath | None,
+    data: DataLike | None,
+) -> Run:
+    """Plan and build a run, which stays open until `stack` closes. Nothing is written."""
+    entry, asked = agent_entry(agent), None if env is None else EnvConfig.of(env)
+    about, from_file = read_config(user_path(config_file)) if config_file else ({}, sections({}))
+    read = partial(data_for, entry, env=asked, chosen=from_file["env"] | settings["env"])
+    if not data and about.get("data") and agent_class(entry).needs_data:
+        dataset = recorded_data(about, config_file, read)
+    else:
+        dataset = read(data)
+    if asked is None and not agent_class(entry).offline:
+        raise ZooError(f"Name the env that {entry.name} is to train on. See `zoo list envs`.")
+
+    origin = None if weights is None else StartingWeights.of(weights, asked)
+    if is_rerun(about, entry, asked):
+        origin = origin or StartingWeights.recorded(about, config_file, asked)
+        preset = preset or recorded_preset(about, entry)
+    start = Weights.read(origin.file) if origin else None
+    asked = asked and recorded_env(asked, dataset, start)
+    implied = sections({"env": asked.settings if asked else {}})  # by a name such as ALE/Pong-v5
+    try:
+        given = merge([from_file, implied, settings])
+        config, description = plan(entry, asked, preset, given, start, dataset)
+    except ZooError as error:
+        if not about.get("agent") or is_rerun(about, entry, asked):
+            raise
+        source = f"{config_file} is from a run of {about['agent']} on {about.get('env')}"
+        raise ZooError(f"{source}, so keep only the tables that apply. {error}") from error
+
+    space = None
+    if start:
+        policy = start.build()
+        if description:
+            check_fit(policy, description)
+        elif dataset is not None:
+            dataset.require_spaces(policy.observation_space, policy.action_space, "these weights")
+        space = partial(marked_like, policy.observation_space)
+    stack.enter_context(torch_tuned(config.run.threads))
+    run = stack.enter_context(closing(Run(config, entry, description, dataset, space=space)))
+    if start and origin:
+        origin.record(config.about)
+        run.start_from(start)
+    return run
+
+
+def stored_run(
+    stack: ExitStack,
+    folder: Path,
+    changes: Mapping[str, Any],
+    env: EnvLike | None,
+    data: DataLike | None,
+    trust_snapshots: bool,
+    needs_env: bool,
+) -> tuple[Run, int]:
+    """Return the run in `folder` with these run.* `changes`, and the saved size of its log."""
+    state = read_checkpoint(path := folder / run_folder.CHECKPOINT)
+    with archive.blaming(path):
+        config, done = Config.model_validate(state["config"]), int(state["env"]["steps"])
+        if done < 0:
+            raise ValueError(f"it is at step {done}")
+        opponent = state["opponent"] and Weights.model_validate(state["opponent"])
+        log_size, evaluation_due = max(int(state["log_size"]), 0), state["evaluation_due"]
+    _refuse_edits(folder / run_folder.CONFIG, config)
+    settings = settle_hardware(validate(RunSettings, {**dict(config.run), **changes}, "run."))
+    if settings.steps < done and settings.steps != config.run.steps:
+        raise ZooError(f"--steps is the new total, and {folder} is already at {done:,}.")
+    if settings.steps <= done and not evaluation_due:
+        log.warning("This run has used its budget. A larger --steps trains it further.")
+    config.run = settings
+
+    asked = None if env is None else EnvConfig.of(env)  # it may name the agent's package too
+    entry = registry().get("agent", config.about.agent)
+    dataset, description = data_to_resume(entry, config.about, data), None
+    with archive.blaming(path):
+        if asked or needs_env or settings.evaluations or not agent_class(entry).offline:
+            description = describe(_env_to_resume(config, asked))
+        space: SpaceForNetwork = tables_as_grids
+        if state["observation_space"]:
+            space = partial(marked_like, space_from_data(state["observation_space"]))
+        stack.enter_context(torch_tuned(settings.threads))
+        run = Run(config, entry, description, dataset, opponent, no_larger_than(state), space)
+        stack.enter_context(closing(run))
+        if run.needs_seal and not (trust_snapshots or archive.has_own_seal(path)):
+            raise _untrusted(folder, config.about.env)
+        try:
+            with no_larger_than(state):
+                run.load_state_dict(state)
+        except ZooError as error:
+            raise ZooError(f"{path} does not fit its own settings. {error}") from error
+    return run, log_size
+
+
+def _env_to_resume(config: Config, asked: EnvConfig | None) -> EnvConfig:
+    if asked is None:
+        return EnvConfig.from_file(config.about.env, config.env)
+    if same_env(asked.alias, config.about.env):  # the run is on Gymnasium's env of that id
+        asked = EnvConfig(gymnasium_id(asked.alias))
+    if not same_env(asked.name, config.about.env):
+        raise ZooError(
+            f"This run is on {config.about.env}, not {asked.name}. To carry its network to "
+            "another env, start a new run with --weights."
+        )
+    return replace(asked, settings=config.env)
+
+
+def _untrusted(folder: Path, env: str) -> StorageError:
+    return StorageError(
+        f"{env} cannot check the snapshots in {folder}, so made-up ones could run any "
+        f"code, and they were not saved with your key ({KEY_VARIABLE}, or else {key_file()}). If "
+        "you trust their source, give that folder to `zoo resume --trust-snapshots`. Its weights "
+        "are safe with --weights."
+    )
+
+
+def _refuse_edits(path: Path, config: Config) -> None:
+    """The checkpoint's settings are what counts, so an edit would silently do nothing."""
+    if not path.exists():
+        return
+    written, used = read_config(path)[1], as_read(config.model_dump())
+    for section in SECTIONS:
+        for key, value in written[section].items():
+            # A kill during `resume --steps` or `--device` can leave these two behind.
+            if value != used[section].get(key) and (section, key) not in (
+                ("run", "steps"),
+                ("run", "device"),
+            ):
+                raise ZooError(
+                    f"{section}.{key} was edited in {path}, and a run keeps its settings. Undo "
+                    "that, or start a new run from this one with --config and --weights."
+                )
