@@ -1,5 +1,7 @@
 """Every command takes envs as people write them, or names what is wrong."""
 
+import copy
+import pickle
 import random
 from functools import partial
 from pathlib import Path
@@ -52,7 +54,9 @@ def test_merging_infos_changes_no_value():
     assert merged["_a"].tolist() == [True, True, False]
 
 
-@pytest.mark.parametrize("name", [*BENT.split(), "BeyondBounds"])
+@pytest.mark.parametrize(
+    "name", [*BENT.split(), "BeyondBounds", "SavesFiles", "RandomBounds", "wrapped"]
+)
 def test_an_env_that_only_bends_the_contract_trains_and_passes_the_check(name):
     assert train(f"habits:{name}")["score"]["metrics"]["return"]["mean"] == 4
     check(f"habits:{name}")
@@ -160,3 +164,57 @@ def test_a_factory_without_arguments_can_be_watched():
     factory = partial(gymnasium.make, "CartPole-v1")
     played = zoo.play(lambda: factory(), "ppo-cartpole", record="pole.gif", max_steps=3)
     assert (played["metrics"]["return"]["mean"], played["cut"]) == (3, 1)
+
+
+@pytest.mark.parametrize("kind", ["numpy", "python", "own", "built", "constant"])
+def test_an_env_that_seeds_generators_itself_repeats_with_a_seed_and_differs_with_another(kind):
+    first, again, other = (
+        zoo.evaluate(partial(habits.Reseeds, kind), "random", episodes=48, seed=seed)["metrics"]
+        for seed in (0, 0, 1)
+    )
+    assert first == again != other
+    assert first["return"]["std"] > 0.3  # that of four uniform numbers is 0.58
+
+
+def test_envs_that_share_state_are_evaluated_one_at_a_time_and_refused_for_training(command):
+    assert zoo.evaluate(habits.ClassList, "random")["metrics"]["return"]["mean"] == 10
+    assert zoo.rollouts(habits.ClassList, "random", episodes=3).lengths.tolist() == [10] * 3
+    assert "run.workers=true" in command("train", "ppo", "habits:ClassList", code=2)
+    assert "disturb each other" in command("check", "habits:ClassList", code=1)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+@pytest.mark.parametrize("name", ["habits:OneDict", "CartPole-v1", "FrozenLake-v1", "snake"])
+def test_a_copy_of_a_checked_env_is_an_env_of_its_own(clone, name):
+    env, twin = zoo.make(name), zoo.make(name)
+    env.reset(seed=0), twin.reset(seed=0)
+    env.step(1), twin.step(1)
+    clone(env).reset(seed=5)
+    np.testing.assert_equal(env.step(1), twin.step(1))
+
+
+@pytest.mark.parametrize("what", ["Observation", "Reward"])
+def test_a_normalising_wrapper_is_refused_with_the_setting_to_use(what):
+    wrapper = getattr(gymnasium.wrappers, f"Normalize{what}")
+    with pytest.raises(zoo.ZooError, match=f"agent.normalize_{what.lower()}s=true"):
+        zoo.evaluate(lambda: gymnasium.wrappers.TimeLimit(wrapper(habits.Walk()), 9), "random")
+
+
+def test_the_old_api_is_named_beneath_a_wrapper_too():
+    with pytest.raises(zoo.ZooError, match="old Gym API"):
+        zoo.evaluate(lambda: gymnasium.wrappers.FlattenObservation(habits.NoInfo()), "random")
+
+
+def test_a_run_keeps_all_that_it_learned_when_its_env_breaks():
+    with pytest.raises(zoo.ZooError, match="reward is nan") as caught:
+        train(partial(habits.BreaksLate, 19), {"run.evaluations": 0}, out="run")
+    assert caught.value.__notes__ == ["run keeps its checkpoint from step 38."]
+    assert zoo.resume("run", env=habits.Walk)["status"] == "finished"
+
+
+def test_a_metric_may_not_take_the_name_of_the_return():
+    class Named(habits.Walk):
+        metadata = {"episode_metrics": ["return"]}  # noqa: RUF012
+
+    with pytest.raises(zoo.ZooError, match="zoo reports 'return' itself"):
+        zoo.evaluate(Named, "random")

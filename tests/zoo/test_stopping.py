@@ -2,6 +2,7 @@
 
 import signal
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -34,8 +35,8 @@ def test_a_long_rollout_ends_early_and_its_steps_are_kept(monkeypatch):
 
 
 def test_a_step_that_hangs_is_abandoned_at_the_time_limit(caplog):
-    hanging, settings = partial(habits.Sleepy, HOURS, after=6), SMALL | {"run.evaluations": 0}
-    settings |= {"run.episodes_per_point": 1}
+    hanging, settings = partial(habits.Sleepy, HOURS, after=60), SMALL | {"run.evaluations": 0}
+    settings |= {"run.episodes_per_point": 1, "agent.n_steps": 64}
     result = zoo.train("a2c", hanging, steps=64, time=0.1, out="run", settings=settings)
     assert (result["status"], result["steps"], read_metrics(Path("run"))) == ("out of time", 0, [])
     assert "stands at its checkpoint from step 0" in caplog.text
@@ -63,7 +64,7 @@ class Hangs(habits.Walk):
 
     def reset(self, *, seed=None, options=None):
         if seed is not None:
-            self.evaluated = seed != 0  # planning tries a step with that seed
+            self.evaluated = seed > 100  # planning tries a few steps with small seeds
         return super().reset(seed=seed)
 
 
@@ -83,10 +84,21 @@ def test_an_abandoned_evaluation_is_made_up_for_on_resuming(monkeypatch, evaluat
 
 @pytest.mark.parametrize("workers", [False, True])
 def test_ctrl_c_gets_through_an_env_that_hangs(process, workers):
-    settings = f"env.seconds={HOURS}", "env.after=20", "run.envs=1", f"run.workers={workers}"
+    settings = f"env.seconds={HOURS}", "env.after=60", "run.envs=1", f"run.workers={workers}"
     given = [word for each in settings for word in ("--set", each)]
     child = process("train", "a2c", "habits:Sleepy", "--out", "run", *given)
     assert "Training a2c" in child.stderr.readline()
     child.send_signal(signal.SIGINT)
     out, _ = child.communicate()
     assert (child.returncode, "zoo resume run" in out) == (130, True)
+
+
+def test_an_env_that_swallows_every_exception_does_not_hold_up_an_evaluation():
+    class Stubborn(habits.Walk):
+        def step(self, action):
+            with suppress(BaseException):
+                time.sleep(0.05)
+            return self.observation(), 0.0, False, False, {}
+
+    result = zoo.train("a2c", Stubborn, steps=8, time=0.1, settings=SMALL)
+    assert (result["status"], result["score"]) == ("out of time", None)

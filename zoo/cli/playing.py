@@ -70,6 +70,8 @@ def show_metrics(result: dict[str, Any]) -> None:
     if rows:
         columns = 4 if result["episodes"] > 1 else 2
         table(("", "mean", "std", "95% interval")[:columns], [row[:columns] for row in rows])
+    if lacking := [name for name, m in result["metrics"].items() if rows and not m["count"]]:
+        echo(f"No episode's last info had {', '.join(lacking)}.")
     if result["cut"]:
         echo(
             f"The limit of {result['max_steps']:,} steps cut {counted(result['cut'], 'episode')} "

@@ -29,9 +29,13 @@ def _show(result: dict[str, Any]) -> None:
         which = f"best weights, from step {score['steps']:,}," if result["best"] else "last weights"
         echo(f"The {which} on new seeds: {how_played(score)}")
         show_metrics(score)
+    elif result["status"] == "out of time":
+        echo("It has no closing score, which needs run.evaluations and has to be quick here.")
     if result["status"] != "finished":
         echo("Carry on with:", f"  zoo resume {folder}{import_flags(result['imports'])}")
     words = f"{env} --weights {folder}{import_flags(result['weights_imports'])}"
+    if not result["steps"]:
+        return
     if result["can_draw"]:
         echo("Watch it with:", f"  zoo play {words}")
     else:

@@ -11,11 +11,12 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from zoo.envs.building import Seat, build_env, refuse_opponent
 from zoo.envs.checked import CheckedVector
+from zoo.envs.global_rng import seeded_globals
 from zoo.envs.joint import is_two_player
 from zoo.envs.recorded_wrappers import Wrapped
 from zoo.envs.snapshots import Env
 from zoo.envs.vectors import vectorised
-from zoo.envs.versus import VectorVersus
+from zoo.envs.versus import VectorVersus, Versus
 from zoo.errors import ZooError
 from zoo.plugins.registry import DISTRIBUTION, Entry
 from zoo.protocols.capabilities import Keyboard, Snapshots, VectorSnapshots
@@ -73,7 +74,8 @@ class EnvBuilder:
     @contextmanager
     def probe(self) -> Iterator[tuple["EnvDescription", Env]]:
         """Build the env once, and give its description with the env that it was read from."""
-        with self._build(None, RandomPolicy)() as env:
+        with seeded_globals(), self._build(None, RandomPolicy)() as env:
+            inner = env.unwrapped
             resolved = {each.name: getattr(self, each.name) for each in fields(EnvBuilder)}
             description = EnvDescription(
                 **resolved,
@@ -83,6 +85,7 @@ class EnvBuilder:
                 time_limit=self.settings.get("time_limit") or _time_limit(env),
                 has_snapshots=isinstance(env, Snapshots),
                 has_keyboard=isinstance(env.unwrapped, Keyboard),
+                module=type(inner.game if isinstance(inner, Versus) else inner).__module__,
                 mirror=_mirror(env, self.wrapping.frame_stack),
             )
             yield description, env
@@ -150,6 +153,10 @@ class EnvDescription(EnvBuilder):
     has_snapshots: bool
     has_keyboard: bool
     mirror: Mirror | None
+    module: str
+    """Where the env's class is defined."""
+    one_at_a_time: bool = False
+    """True if its copies are known to share state."""
 
     @property
     def two_player(self) -> bool:

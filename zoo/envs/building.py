@@ -10,6 +10,7 @@ from gymnasium.spaces import Box
 
 from zoo.envs.checked import checked
 from zoo.envs.contract import takes
+from zoo.envs.global_rng import seeded_entropy
 from zoo.envs.joint import Joint
 from zoo.envs.opengl import allow_headless_mujoco
 from zoo.envs.snapshots import Env, WithSnapshots, can_snapshot
@@ -70,7 +71,8 @@ def _construct(
         if render_mode and takes(target, "render_mode"):
             settings = {**settings, "render_mode": render_mode}
         allow_headless_mujoco()  # an env may draw while it is built
-        env: Any = target(**settings)
+        with seeded_entropy:
+            env: Any = target(**settings)
         allow_headless_mujoco()  # or only then import MuJoCo
         _require_env(name, env)
         inner = getattr(env, "unwrapped", env)
@@ -84,13 +86,13 @@ def _construct(
             "all it needs is installed."
         ) from error
     # A copy of a marked env has another id. A factory that calls zoo.make marks it in this build.
-    identity, first_build = vars(inner).get("_zoo_build", (None, None))
+    identity, first_build = getattr(inner, "_zoo_build", (None, 0))
     if identity == id(inner) and first_build < build:
         raise ZooError(
             f"{name} gave the same env object twice, and zoo plays many at once. Have it build a "
             "new one in each call, as in `lambda: gymnasium.make(...)`."
         )
-    vars(inner)["_zoo_build"] = id(inner), build
+    inner._zoo_build = id(inner), build
     return env
 
 

@@ -1,5 +1,6 @@
 """The boundary around an env. Behind it, all of zoo can rely on Gymnasium's contract."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,12 +13,14 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from zoo.envs.contract import (
     LARGEST,
     OLD_STEP,
+    BrokenEnv,
     ContractError,
-    adapted_reset,
+    Reset,
     as_flag,
     as_info,
     as_reward,
     converter,
+    takes,
     unpack_step,
 )
 from zoo.envs.snapshots import Env
@@ -25,7 +28,6 @@ from zoo.errors import ZooError
 from zoo.protocols.capabilities import (
     LIFE_LOST,
     RAW_RETURN,
-    Snapshots,
     VectorSnapshots,
     metric_names,
 )
@@ -39,13 +41,59 @@ def checked(name: str, env: Env) -> Env:
     if isinstance(env, gymnasium.Wrapper) and type(env) in TRANSPARENT:
         env.env = checked(name, env.env)
         return env
+    outer = env
+    while isinstance(outer, gymnasium.Wrapper):
+        _refuse_normalizer(name, outer)
+        inner = outer.env
+        if not (takes(inner.reset, "seed") and takes(inner.reset, "options")):
+            outer.env = WithResetArguments(inner)
+        outer = inner
     return Checked(name, env)
+
+
+def _refuse_normalizer(name: str, wrapper: Env) -> None:
+    settings = {wrappers.NormalizeObservation: "observations", wrappers.NormalizeReward: "rewards"}
+    for kind, what in settings.items():
+        if isinstance(wrapper, kind) and getattr(wrapper, "update_running_mean", True):
+            raise ZooError(
+                f"{name} is wrapped in {kind.__name__}, whose statistics start anew in each env "
+                f"and are in no weights, so its scores would be wrong. Drop that wrapper, and use "
+                f"--set agent.normalize_{what}=true."
+            )
+
+
+class WithResetArguments(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Lets a user's own wrapper pass `seed` and `options` to an env that lacks them."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._reset = Reset(env)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        return self._reset(seed, options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "env":
+            raise AttributeError(name)
+        return getattr(self.env, name)
 
 
 def _require_metric_names(name: str, metadata: Mapping[str, Any]) -> None:
     declared = metadata.get("episode_metrics", ())
     if isinstance(declared, str):
         raise ZooError(f"episode_metrics of {name} has to be a list, such as ['{declared}'].")
+    if taken := [metric for metric in declared if metric in metric_names({})]:
+        raise ZooError(f"zoo reports '{taken[0]}' itself. Rename that episode metric of {name}.")
+
+
+def _has_snapshots(env: Any) -> bool:
+    """An env may have methods of these names that mean something else, such as saving a file."""
+    try:
+        inspect.signature(env.snapshot).bind()
+        inspect.signature(env.restore).bind(None)
+    except (AttributeError, TypeError):
+        return False
+    return True
 
 
 class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -58,10 +106,12 @@ class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         _require_metric_names(name, env.metadata)
         self._name, self._steps = name, 0
-        self._reset, self._convert = adapted_reset(env), converter(env.observation_space)
+        self._reset, self._convert = Reset(env), converter(env.observation_space)
         self._reported = RAW_RETURN, *metric_names(env.metadata)[2:]
-        if isinstance(env, Snapshots):
-            self.snapshot, self.restore = env.snapshot, self._restore
+        self.snapshot: Any = None
+        self.restore: Any = None
+        if _has_snapshots(env):
+            self.snapshot, self.restore = env.snapshot, self._restore  # type: ignore[attr-defined]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._steps = 0
@@ -75,8 +125,11 @@ class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def _seed(self, seed: int) -> None:
         """Seed the generators that Gymnasium gives an env, which many envs forget to."""
-        if isinstance(self.unwrapped.np_random, np.random.Generator):
-            gymnasium.Env.reset(self.unwrapped, seed=seed)
+        env: Any = self.unwrapped
+        if isinstance(env.np_random, np.random.Generator):
+            gymnasium.Env.reset(env, seed=seed)
+        elif isinstance(env.np_random, np.random.RandomState):
+            env.np_random.seed(seed % 2**32)
         self.observation_space.seed(seed + 2**32)
         self.action_space.seed(seed + 2**33)
 
@@ -97,9 +150,10 @@ class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
             return self._convert(observation), reward, terminated, truncated, info
         except ContractError as error:
             raise _broken(self._name, f"step {self._steps:,} of an episode", error) from error
-        except ValueError as error:
+        except Exception as error:
             if "(expected 5, got 4)" in str(error):  # the env's own wrapper met the old API
                 raise _broken(self._name, "a wrapper", ContractError(OLD_STEP)) from error
+            error.add_note(f"{self._name} raised that in step {self._steps:,} of an episode.")
             raise
 
     def _info(self, value: Any) -> dict[str, Any]:
@@ -140,7 +194,7 @@ class CheckedVector(VectorWrapper):
         super().__init__(env)
         _require_metric_names(name, env.metadata)
         self._name, self._steps = name, 0
-        self._reset, self._convert = adapted_reset(env), converter(env.observation_space)
+        self._reset, self._convert = Reset(env), converter(env.observation_space)
         self._convert_final = converter(env.single_observation_space, "the final observation")
         each = (env.num_envs,)
         self._convert_rewards = converter(spaces.Box(-np.inf, np.inf, each, np.float64), "a reward")
@@ -183,5 +237,5 @@ class CheckedVector(VectorWrapper):
         return self._convert(env.restore(snapshots, indices))
 
 
-def _broken(name: str, where: str, cause: ContractError) -> ZooError:
-    return ZooError(f"{name} broke Gymnasium's contract in {where}: {cause}.")
+def _broken(name: str, where: str, cause: ContractError) -> BrokenEnv:
+    return BrokenEnv(f"{name} broke Gymnasium's contract in {where}: {cause}.")

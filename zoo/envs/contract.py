@@ -8,12 +8,14 @@ import math
 import reprlib
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
+from zoo.envs.global_rng import seeded_entropy
 from zoo.errors import ZooError
 from zoo.protocols.capabilities import RAW_RETURN
 
@@ -25,6 +27,7 @@ OLD_API = (
     "That is the old Gym API. Update it as in Gymnasium's migration guide, or wrap it in "
     "shimmy's GymV21CompatibilityV0"
 )
+OLD_RESET = f"reset did not return (observation, info). {OLD_API}"
 OLD_STEP = (
     f"step returned 4 values, and not (observation, reward, terminated, truncated, info). {OLD_API}"
 )
@@ -34,29 +37,40 @@ class ContractError(ZooError):
     """An env returned what it must not. The boundary adds the env's name and the step."""
 
 
+class BrokenEnv(ZooError):
+    """A `ContractError` with that name and step."""
+
+
 def takes(function: Callable[..., Any], name: str) -> bool:
     """Return True if `function` accepts the keyword argument `name`."""
     parameters = inspect.signature(function).parameters
     return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
-def adapted_reset(env: Any) -> Callable[[int | None, Any], tuple[Any, dict[Any, Any]]]:
-    """Return `reset(seed, options)` for an env whose own may lack either argument."""
-    takes_seed, takes_options = takes(env.reset, "seed"), takes(env.reset, "options")
+class Reset:
+    """Calls an env's `reset(seed, options)`, which may lack either argument or both."""
 
-    def reset(seed: int | None, options: Any) -> tuple[Any, dict[Any, Any]]:
-        arguments = {"seed": seed} if takes_seed else {}
-        if takes_options:
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self.takes_seed, self.takes_options = takes(env.reset, "seed"), takes(env.reset, "options")
+
+    def __call__(self, seed: int | None, options: Any) -> tuple[Any, dict[Any, Any]]:
+        arguments = {"seed": seed} if self.takes_seed else {}
+        if self.takes_options:
             arguments["options"] = options
         elif options:
             raise ContractError("reset was given options, and takes none")
-        result = env.reset(**arguments)
+        try:
+            with seeded_entropy:
+                result = self._env.reset(**arguments)
+        except ValueError as error:
+            if "values to unpack (expected 2" in str(error):  # in the env's own wrapper
+                raise ContractError(OLD_RESET) from error
+            raise
         is_pair = isinstance(result, tuple | list) and len(result) == 2
-        if not (is_pair and isinstance(result[1], Mapping | None)):
-            raise ContractError(f"reset did not return (observation, info). {OLD_API}")
+        if not (is_pair and (result[1] is None or isinstance(result[1], dict | Mapping))):
+            raise ContractError(OLD_RESET)
         return result[0], dict(result[1] or {})
-
-    return reset
 
 
 def unpack_step(result: Any) -> tuple[Any, ...]:
@@ -104,68 +118,57 @@ def converter(space: Space[Any], what: str = "the observation") -> Converter:
     """
     match space:
         case spaces.Dict():
-            return _dict_converter(space, what)
+            by_key = {key: converter(part, f"{what}[{key!r}]") for key, part in space.items()}
+            return partial(_convert_dict, by_key, what)
         case spaces.Tuple():
-            return _tuple_converter(space, what)
+            parts = [converter(part, f"{what}[{i}]") for i, part in enumerate(space.spaces)]
+            return partial(_convert_tuple, parts, space, what)
+        case spaces.Box() if len(space.shape) == 1 and space.shape[0] <= SHORT:
+            return partial(_convert_short_vector, space.dtype, space.shape, space, what)
         case spaces.Box():
-            return _box_converter(space, what)
+            return partial(_cast, space=space, what=what)
         case spaces.Discrete():
-            return _discrete_converter(space, what)
+            start = int(space.start)
+            return partial(_convert_discrete, start, start + int(space.n), space, what)
         case spaces.MultiDiscrete():
-            return lambda value: _within(value, space, what, space.start, space.start + space.nvec)
+            stop = space.start + space.nvec
+            return partial(_within, space=space, what=what, start=space.start, stop=stop)
         case spaces.MultiBinary():
-            return lambda value: _within(value, space, what, 0, 2)
+            return partial(_within, space=space, what=what, start=0, stop=2)
     return deepcopy
 
 
-def _dict_converter(space: spaces.Dict, what: str) -> Converter:
-    parts = {key: converter(part, f"{what}[{key!r}]") for key, part in space.items()}
-
-    def convert(value: Any) -> Any:
-        if not isinstance(value, Mapping):
-            raise ContractError(f"{what} is {_shown(value)}, and its space is a Dict")
-        if missing := [key for key in parts if key not in value]:
-            raise ContractError(f"{what} lacks the key {missing[0]!r} of its space")
-        return {key: part(value[key]) for key, part in parts.items()}
-
-    return convert
+def _convert_dict(parts: Mapping[str, Converter], what: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ContractError(f"{what} is {_shown(value)}, and its space is a Dict")
+    if missing := [key for key in parts if key not in value]:
+        raise ContractError(f"{what} lacks the key {missing[0]!r} of its space")
+    return {key: part(value[key]) for key, part in parts.items()}
 
 
-def _tuple_converter(space: spaces.Tuple[Any], what: str) -> Converter:
-    parts = [converter(part, f"{what}[{index}]") for index, part in enumerate(space.spaces)]
-
-    def convert(value: Any) -> Any:
-        is_sequence = isinstance(value, tuple | list) or np.ndim(value) > 0
-        if not is_sequence or len(value) != len(parts):
-            raise ContractError(f"{what} is {_shown(value)}, and its space is {space}")
-        return tuple(part(item) for part, item in zip(parts, value, strict=True))
-
-    return convert
+def _convert_tuple(
+    parts: list[Converter], space: Space[Any], what: str, value: Any
+) -> tuple[Any, ...]:
+    is_sequence = isinstance(value, tuple | list) or np.ndim(value) > 0
+    if not is_sequence or len(value) != len(parts):
+        raise ContractError(f"{what} is {_shown(value)}, and its space is {space}")
+    return tuple(part(item) for part, item in zip(parts, value, strict=True))
 
 
-def _box_converter(space: spaces.Box, what: str) -> Converter:
-    dtype, shape, ndarray = np.dtype(space.dtype), space.shape, np.ndarray
-    is_short = len(shape) == 1 and shape[0] <= SHORT
-
-    def convert(value: Any) -> Any:
-        if is_short and type(value) is ndarray and value.dtype is dtype and value.shape == shape:
-            total = sum(value.tolist())
-            if -LARGEST <= total <= LARGEST:
-                return value.copy()
-        return _cast(value, space, what)
-
-    return convert
+def _convert_short_vector(
+    dtype: object, shape: object, space: Space[Any], what: str, value: Any
+) -> NDArray[Any]:
+    is_right = type(value) is np.ndarray and value.dtype is dtype and value.shape == shape
+    if is_right and -LARGEST <= sum(value.tolist()) <= LARGEST:
+        copy: NDArray[Any] = value.copy()
+        return copy
+    return _cast(value, space, what)
 
 
-def _discrete_converter(space: spaces.Discrete[Any], what: str) -> Converter:
-    start, stop = int(space.start), int(space.start) + int(space.n)
-
-    def convert(value: Any) -> Any:
-        if type(value) is int and start <= value < stop:
-            return value
-        return _within(value, space, what, start, stop)[()]
-
-    return convert
+def _convert_discrete(start: int, stop: int, space: Space[Any], what: str, value: Any) -> Any:
+    if type(value) is int and start <= value < stop:
+        return value
+    return _within(value, space, what, start, stop)[()]
 
 
 def _within(value: Any, space: Space[Any], what: str, start: Any, stop: Any) -> NDArray[Any]:

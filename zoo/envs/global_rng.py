@@ -7,6 +7,7 @@ import random
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -55,3 +56,29 @@ def seeded_globals(seed: int | None = None) -> Iterator[None]:
         yield
     finally:
         set_global_states(before)
+
+
+class _SeededEntropy:
+    """Inside it, a generator that is given no seed gets one from the global generators.
+
+    Many envs call `default_rng(seed)` or `np.random.seed(seed)` in every reset, or make a generator
+    when they are built. With no seed, those would ask the operating system, and never repeat.
+    """
+
+    def __init__(self) -> None:
+        self._before: list[tuple[Any, Any]] = []
+
+    def __enter__(self) -> None:
+        self._before.append((_numpy_entropy.randbits, random.seed))
+        _numpy_entropy.randbits, random.seed = random.getrandbits, _seed_python
+
+    def __exit__(self, *error: object) -> None:
+        _numpy_entropy.randbits, random.seed = self._before.pop()
+
+
+def _seed_python(a: Any = None, version: int = 2) -> None:
+    _python_seed(random.getrandbits(64) if a is None else a, version)
+
+
+_numpy_entropy: Any = np.random.bit_generator
+_python_seed, seeded_entropy = random.seed, _SeededEntropy()

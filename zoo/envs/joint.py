@@ -14,7 +14,7 @@ from gymnasium import spaces
 
 from zoo.envs.contract import (
     ContractError,
-    adapted_reset,
+    Reset,
     as_flag,
     as_info,
     as_reward,
@@ -58,7 +58,7 @@ class Joint(gymnasium.Env[Any, Any]):
             "episode_metrics": (*metrics,),
         }
         self.render_mode = getattr(game, "render_mode", None)
-        self._returns, self._steps, self._reset = np.zeros(2), 0, adapted_reset(game)
+        self._returns, self._steps, self._reset = np.zeros(2), 0, Reset(game)
         if isinstance(game, Snapshots):
             self.snapshot, self.restore = self._snapshot, self._restore
 

@@ -123,4 +123,4 @@ def _watch(stack: ExitStack, run: Run) -> None:
     with run.keeping_rng():
         name = run.config.about.agent
         watcher = Watcher(run.agent.policy, run.description, name, run.keeping_rng)
-    run.env.on_step = stack.enter_context(closing(watcher)).tick
+    run.on_step.append(stack.enter_context(closing(watcher)).tick)

@@ -3,6 +3,7 @@
 import logging
 import os
 import pkgutil
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -201,6 +202,8 @@ class Registry:
         known = [*also, *(entry.name for entry in self.entries(kind))]
         in_family = [k for k in known if "/" in k and _bare(k.partition("/")[2]) == _bare(name)]
         fallback = f"`zoo list {PLURALS[kind]}` shows what there is."
+        if kind == "env" and re.search(r"-v\d+$", name):
+            fallback += " If a package registers it, add --import PACKAGE."
         advice = f"Did you mean '{in_family[0]}'?" if in_family else suggest(name, known, fallback)
         if any(plugin.problems or plugin.disabled for plugin in self.plugins):
             advice += " A plugin is broken or turned off: see `zoo list plugins`."

@@ -1,7 +1,7 @@
 """Scoring a policy over many episodes."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -13,6 +13,7 @@ from zoo.envs.builder import EnvDescription
 from zoo.envs.config import EnvLike
 from zoo.envs.global_rng import seeded_globals
 from zoo.envs.monitor import Episodes, Monitor
+from zoo.envs.sharing import one_at_a_time_if_shared
 from zoo.plugins.imports import Imports, takes_imports
 from zoo.policies.heads import Head
 from zoo.policies.importing import Importer
@@ -58,6 +59,7 @@ def evaluate(
     importer = Importer(trust_pickle, importer_options)
     changes = env_section(settings) | importer.opponent_setting(opponent)
     policy, described = policy_and_env(weights, env, changes, importer, head)
+    described = one_at_a_time_if_shared(described, options.episodes)
     limited, limit = bounded(described, options.max_steps, policy._episode_limit)
     mode = policy.deterministic if deterministic is None else deterministic
     names, rows = play_episodes(policy, limited, options.episodes, options.seed, mode)
@@ -108,7 +110,8 @@ def report_cut(count: int, limit: int | None) -> None:
 
 def shares(env: EnvDescription, episodes: int, workers: bool = False) -> NDArray[np.int64]:
     """How many episodes each env plays. Taking the first ones to end would favour short ones."""
-    n = min(episodes, 256 if env.is_batched and not workers else 16)
+    most = 256 if env.is_batched and not workers else 16
+    n = 1 if env.one_at_a_time else min(episodes, most)
     return (episodes + np.arange(n)) // n
 
 
@@ -119,6 +122,7 @@ def play_episodes(
     seed: int,
     deterministic: bool,
     workers: bool = False,
+    on_step: Callable[[], None] = lambda: None,
 ) -> tuple[Sequence[str], Episodes]:
     """The metrics' names and a row for each episode."""
     n = len(remaining := shares(env, episodes, workers))
@@ -134,17 +138,18 @@ def play_episodes(
     env_seed = int(policy.rng.integers(2**30))
     with seeded_globals(env_seed), closing(env.make_vec(n, workers)) as vector, one_thread():
         monitor = Monitor(vector, env_seed)
-        monitor.on_episodes = keep
+        monitor.on_episodes, monitor.on_step = keep, on_step
         while remaining.any():
             monitor.step(policy.act(monitor.observation, deterministic))
     return monitor.metrics, np.concatenate(played)
 
 
 def summaries(names: Sequence[str], rows: Episodes) -> dict[str, dict[str, Any]]:
-    return {name: summarise(column) for name, column in zip(names, rows.T, strict=True)}
+    columns = zip(names, rows.T, strict=True)
+    return {name: summarise(column, may_be_rate=name != "steps") for name, column in columns}
 
 
-def summarise(values: NDArray[np.float64]) -> dict[str, Any]:
+def summarise(values: NDArray[np.float64], may_be_rate: bool = True) -> dict[str, Any]:
     """Mean, sample deviation and 95% interval of the mean, over the episodes that have a value.
 
     The interval is Student's, or Wilson's for zeros and ones, where a clean sweep proves less than
@@ -157,7 +162,7 @@ def summarise(values: NDArray[np.float64]) -> dict[str, Any]:
     if n < 2:
         return {"mean": float(values[0]) if n else None, "std": None, "ci95": None, "count": n}
     mean, std = float(values.mean()), float(values.std(ddof=1))
-    if np.isin(values, (0, 1)).all():
+    if may_be_rate and np.isin(values, (0, 1)).all():
         k = ndtri(0.975) ** 2 / n
         centre, reach = (mean + k / 2) / (1 + k), np.sqrt(k * (mean - mean**2 + k / 4)) / (1 + k)
         interval = np.clip([centre - reach, centre + reach], 0, 1).round(12)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from zoo.envs.builder import EnvDescription
 from zoo.envs.global_rng import seeded_globals
+from zoo.envs.sharing import one_at_a_time_if_shared
 from zoo.errors import ZooError
 from zoo.policies.evaluation import Options, bounded, report_cut, shares
 from zoo.policies.heads import Head, within_bounds
@@ -47,6 +48,7 @@ class Logbook:
 
 def record_episodes(policy: Policy, env: EnvDescription, options: Options) -> Dataset:
     """Play as `zoo.evaluate` does, and return every step."""
+    env = one_at_a_time_if_shared(env, options.episodes)
     limited, limit = bounded(env, options.max_steps, policy._episode_limit)
     book = Logbook()
     remaining = shares(limited, options.episodes)

@@ -8,6 +8,7 @@ import numpy as np
 
 from zoo.envs.builder import EnvDescription
 from zoo.envs.joint import OUTCOMES
+from zoo.envs.sharing import one_at_a_time_if_shared
 from zoo.policies.evaluation import bounded, count_lasting, play_episodes, report_cut
 from zoo.policies.opponents import with_opponent
 from zoo.policies.ratings import ratings
@@ -17,6 +18,7 @@ from zoo.protocols.policy import Policy
 def round_robin(
     game: EnvDescription, players: Sequence[Policy], labels: Sequence[str], episodes: int, seed: int
 ) -> dict[str, Any]:
+    game = one_at_a_time_if_shared(game, episodes)
     limited, limit = bounded(game, None, max(player._episode_limit for player in players))
     cut = 0
     wins, draws = np.zeros((2, len(players), len(players)), int)

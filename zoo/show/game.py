@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo.envs.builder import EnvDescription
+from zoo.envs.global_rng import seeded_globals
 from zoo.envs.monitor import metric_value
 from zoo.errors import ZooError, one_line
 from zoo.protocols.capabilities import RAW_RETURN, Keyboard, metric_names
@@ -28,7 +29,8 @@ class Game:
             )
         if policy is None and not env.has_keyboard:
             raise ZooError(f"{self.name} has no keyboard controls. Drop --human.")
-        self.env = env.make("rgb_array")
+        with seeded_globals():  # or an env that seeds them when it is built would override ours
+            self.env = env.make("rgb_array")
         metadata = self.env.metadata
         self.fps: float = (policy is None and metadata.get("human_fps")) or (
             metadata.get("render_fps") or 30
@@ -82,7 +84,12 @@ class Game:
         except Exception as error:
             raise ZooError(f"{self.name} failed to draw itself ({one_line(error)}).") from error
         if np.ndim(picture) != 3 or np.shape(picture)[2] not in (3, 4):
-            raise ZooError(f"The render() of {self.name} must give a height x width x 3 array.")
+            raise ZooError(
+                f"The render() of {self.name} must give a height x width x 3 array. It gets no "
+                "`mode` argument, as in the old Gym API: read self.render_mode."
+            )
+        if np.asarray(picture).dtype.kind == "f" and np.max(picture) <= 1:
+            picture = 255 * np.asarray(picture)
         return np.asarray(picture, np.uint8)[..., :3]
 
     def close(self) -> None:

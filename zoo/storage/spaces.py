@@ -60,8 +60,9 @@ def _described(space: Space[Any]) -> dict[str, Any]:
         case spaces.Dict():
             return {"type": "Dict", "spaces": {k: _described(v) for k, v in space.items()}}
     raise ZooError(
-        f"zoo has no support for {type(space).__name__} spaces. Wrap the env so that it uses "
-        "Box, Discrete, MultiDiscrete, MultiBinary, Tuple and Dict."
+        f"zoo has no support for {type(space).__name__} spaces. Write a function that wraps the "
+        "env so that it uses Box, Discrete, MultiDiscrete, MultiBinary, Tuple and Dict, and give "
+        "it as module:function."
     )
 
 

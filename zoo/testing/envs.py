@@ -7,11 +7,13 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
+from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 
 from zoo.envs.builder import EnvBuilder
 from zoo.envs.global_rng import global_states, seed_globals, set_global_states
 from zoo.envs.monitor import Monitor
+from zoo.envs.sharing import require_unshared
 from zoo.envs.snapshots import Env
 from zoo.policies.importing import Importer
 from zoo.policies.loading import policy_and_env
@@ -23,6 +25,7 @@ from zoo.testing.batches import check_batch
 from zoo.testing.findings import Fault, Finding, Skip, attempts, difference, require, stored
 from zoo.testing.mirrors import check_mirror
 from zoo.testing.traces import STEPS, episodes, play, start, where
+from zoo.training.agents import able_agents
 
 
 def env_findings(builder: EnvBuilder) -> Iterator[Finding]:
@@ -48,6 +51,7 @@ def _runs(builder: EnvBuilder) -> None:
         env = Monitor(vector, 0)
         for actions in random_actions(env.action_space, STEPS):
             env.step(actions)
+    require_unshared(builder.describe())
 
 
 def _future(env: Env) -> list[dict[str, Any]]:
@@ -73,6 +77,8 @@ def _spaces(builder: EnvBuilder) -> str:
         space = env.observation_space
         space_to_data(space)
         space_to_data(env.action_space)
+        if isinstance(env.action_space, spaces.Dict | spaces.Tuple):
+            require(able_agents(env), f"No installed agent acts in {env.action_space}. Flatten it.")
     for number, step in enumerate(episodes(builder)):
         for leaf, value in leaves(space, step["observation"]):
             if not leaf.contains(value):

@@ -41,6 +41,18 @@ def _objection(agent: type[Agent], env: Any) -> str | None:
     return agent.objection(env)
 
 
+def able_agents(env: Any, like: Any = Agent) -> list[str]:
+    """Return the agents that can train on `env`, among those that use data as `like` does."""
+    able = []
+    for entry in registry().entries("agent"):
+        with suppress(Exception):  # a broken one is no alternative
+            other = agent_class(entry)
+            is_alike = (other.needs_data, other.offline) == (like.needs_data, like.offline)
+            if is_alike and not _objection(other, env):
+                able.append(entry.name)
+    return able
+
+
 def check_pairing(agent: Entry, env_name: str, env: Any) -> None:
     """`env` is a Gymnasium env, or the dataset of an offline run that has none."""
     space_to_data(env.observation_space)  # refuses spaces that no weights file could describe
@@ -48,12 +60,6 @@ def check_pairing(agent: Entry, env_name: str, env: Any) -> None:
     asked = agent_class(agent)
     if not (objection := _objection(asked, env)):
         return
-    able = []
-    for entry in registry().entries("agent"):
-        with suppress(Exception):  # a broken one is no alternative
-            other = agent_class(entry)
-            is_alike = (other.needs_data, other.offline) == (asked.needs_data, asked.offline)
-            if is_alike and not _objection(other, env):
-                able.append(entry.name)
+    able = able_agents(env, like=asked)
     fix = f"These can: {', '.join(able)}." if able else "No installed agent can."
     raise Mismatch(f"{agent.name} cannot train on {env_name}: {objection}. {fix}")

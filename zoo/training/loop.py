@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from zoo.envs.contract import BrokenEnv
 from zoo.envs.monitor import Episodes, Monitor
 from zoo.errors import ZooError
 from zoo.plugins.imports import needed_imports
@@ -57,6 +58,7 @@ class Loop:
         self._emit("zoo_run_started", config=run.config.tables(), steps=run.env.steps)
         try:
             with Watchdog(time_limit or math.inf) as self._watchdog:
+                run.on_step.append(self._watchdog.check)
                 # With snapshots, a short rollout would spoil an exact resume.
                 if isinstance(run.env, Monitor) and not run.env.has_snapshots:
                     run.env.must_stop = partial(self._watchdog.is_delaying, SLOW)
@@ -76,7 +78,7 @@ class Loop:
     def _train_and_score(self, time_limit: float, progress: Progress) -> dict[str, Any]:
         try:
             with closing(self.log):
-                with progress:
+                with progress, self._saving_if_the_env_breaks():
                     status = self._iterate_until(time_limit, progress)
                 self._checkpoint()
                 score = self._finish(status)
@@ -89,6 +91,18 @@ class Loop:
                 f"{self._saved['steps']:,}",
             )
             return self._result(self._stopped_status(), self._saved, None)
+
+    @contextmanager
+    def _saving_if_the_env_breaks(self) -> Iterator[None]:
+        """The agent is sound then, as the boundary passed nothing on. Episodes restart anyway."""
+        try:
+            yield
+        except BrokenEnv:
+            if self.run.selection.due or not getattr(self.run.env, "has_snapshots", False):
+                self._checkpoint()
+            else:  # resuming plays the same steps again, so only the weights are worth keeping
+                self._write_weights(self._finite_weights())
+            raise
 
     def _stopped_status(self) -> str:
         return "out of time" if self._watchdog.signal is None else "interrupted"
@@ -147,7 +161,9 @@ class Loop:
     def _evaluate(self) -> None:
         began = perf_counter()
         self._finite_weights()
-        self._record("evaluation", self.run.evaluate(self._watchdog.guard(GRACE)))
+        self._record(
+            "evaluation", self.run.evaluate(self._watchdog.guard(GRACE), self._watchdog.check)
+        )
         self._evaluation_took, self._evaluated_at = perf_counter() - began, self.run.env.steps
 
     def _finish(self, status: str) -> dict[str, Any] | None:
@@ -162,7 +178,7 @@ class Loop:
                 self._evaluate()
                 self._write_weights(self._finite_weights())
             affordable = run.env.steps if status == "finished" else 0
-            score = run.score(affordable, self._watchdog.guard(GRACE))
+            score = run.score(affordable, self._watchdog.guard(GRACE), self._watchdog.check)
         except Abandoned:
             return None
         self._record("score", {"seconds": round(run.seconds, 3), **_as_row(score)})

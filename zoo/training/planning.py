@@ -14,6 +14,7 @@ from gymnasium.spaces import flatdim
 
 from zoo.envs.builder import EnvDescription
 from zoo.envs.config import EnvConfig
+from zoo.envs.sharing import require_unshared
 from zoo.envs.snapshots import Env
 from zoo.errors import ZooError, one_line
 from zoo.nn.memory import BYTES_PER_PARAMETER, require_memory
@@ -99,6 +100,9 @@ def plan(
                 settings = _raw_if_needed(settings, given["agent"])
             _require_room(settings, built.observation_space)
 
+    described = described and with_opponent(described)
+    if described and not run.workers and (run.evaluations or not kind.offline):
+        require_unshared(described)
     run = run.model_copy(update={"snapshots": run.snapshots or kind.needs_snapshots})
     typed = Path(sys.argv[0]).stem == "zoo" or Path(sys.argv[0]).parent.name == "zoo"
     config = Config(
@@ -116,7 +120,7 @@ def plan(
         run=settle_hardware(run),
     )
     config.tables()  # refuses what config.toml could not hold
-    return config, described and with_opponent(described)
+    return config, described
 
 
 def _run_settings(

@@ -45,7 +45,6 @@ class Offline:
     single_observation_space: Space[Any]
     single_action_space: Space[Any]
     steps: int = 0
-    on_step: Callable[[], None] = lambda: None
 
 
 class Run:
@@ -75,6 +74,7 @@ class Run:
         self.description, self.seconds = description, 0.0
         self.generators = Generators(self.settings.seed, self.settings.device)
         self.self_play: SelfPlay | None = None
+        self.on_step: list[Callable[[], None]] = []
         self.env = self._open_env(space or self._space_for_network, data)
         try:
             self.data = None if data is None else self._visible(data)
@@ -100,7 +100,9 @@ class Run:
         vector = self.description.make_vec(run.envs, run.workers, snapshots=run.snapshots)
         try:
             space = for_network(vector.single_observation_space)
-            return Monitor(vector, self.generators.env_seed, space)
+            monitor = Monitor(vector, self.generators.env_seed, space)
+            monitor.on_step = self._stepped
+            return monitor
         except BaseException:
             vector.close()
             raise
@@ -156,8 +158,12 @@ class Run:
         metrics = self.agent.iterate(progress) or {}
         if isinstance(self.env, Offline):
             self.env.steps += 1
-            self.env.on_step()
+            self._stepped()
         return metrics
+
+    def _stepped(self) -> None:
+        for callback in self.on_step:
+            callback()
 
     def start_from(self, weights: Weights) -> None:
         policy = self.agent.policy
@@ -191,20 +197,24 @@ class Run:
         steps, seed = self.env.steps, self.settings.seed
         return Weights.of(policy, about.env, settings, about.agent, steps, seed)
 
-    def evaluate(self, guard: AbstractContextManager[None]) -> dict[str, Any]:
+    def evaluate(
+        self, guard: AbstractContextManager[None], on_step: Callable[[], None]
+    ) -> dict[str, Any]:
         """Evaluate the policy on seeds of its own, within `guard`, and keep it if it is best."""
         weights = self.weights()
         with self.keeping_rng(), guard:
-            evaluation, to_beat = self.selection.play(self.agent.policy)
+            evaluation, to_beat = self.selection.play(self.agent.policy, on_step)
         self.selection.consider(weights, evaluation, to_beat)
         return evaluation.as_row()
 
-    def score(self, steps: int, guard: AbstractContextManager[None]) -> dict[str, Any]:
+    def score(
+        self, steps: int, guard: AbstractContextManager[None], on_step: Callable[[], None]
+    ) -> dict[str, Any]:
         """Score the weights that the run ends with, on episodes that did not pick them."""
         assert self.description
         weights = self.selection.best or self.selection.labelled(self.weights())
         with self.keeping_rng(), guard:
-            score = self.selection.score(weights, self.description, steps)
+            score = self.selection.score(weights, self.description, steps, on_step)
         return score | {"opponent": opponent_label(self.description)}
 
     def state_dict(self) -> State:

@@ -1,6 +1,6 @@
 """Evaluates a run's policy, keeps the best weights, and scores those on new episodes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,16 +70,18 @@ class Selection:
         self.best_metrics: dict[str, float] = {}
         self.monitored: dict[str, Any] | None = None  # the last evaluation, if blind
 
-    def play(self, policy: Policy) -> tuple[Evaluation, dict[str, float]]:
+    def play(
+        self, policy: Policy, on_step: Callable[[], None]
+    ) -> tuple[Evaluation, dict[str, float]]:
         """Evaluate the policy. Also return the metrics of the best weights at the same limit."""
         limit, best, to_beat = policy._episode_limit, self.best, self.best_metrics
         if self._tries_both:
-            greedy, sampled = (self._play(policy, mode, limit) for mode in (True, False))
+            greedy, sampled = (self._play(policy, mode, limit, on_step) for mode in (True, False))
             evaluation = sampled if self._is_clearly_better(sampled, greedy) else greedy
         else:
-            evaluation = self._play(policy, self.deterministic, limit)
+            evaluation = self._play(policy, self.deterministic, limit, on_step)
         if best and evaluation.limit and best.episode_limit != limit:
-            to_beat = self._play(best.build(), best.deterministic, limit).metrics
+            to_beat = self._play(best.build(), best.deterministic, limit, on_step).metrics
         return evaluation, to_beat
 
     def consider(self, weights: Weights, evaluation: Evaluation, to_beat: dict[str, float]) -> None:
@@ -97,7 +99,9 @@ class Selection:
         """Return the weights with the way of acting that the latest evaluation chose."""
         return weights.model_copy(update={"deterministic": self.deterministic})
 
-    def score(self, weights: Weights, env: EnvDescription, steps: int) -> dict[str, Any]:
+    def score(
+        self, weights: Weights, env: EnvDescription, steps: int, on_step: Callable[[], None]
+    ) -> dict[str, Any]:
         """Score weights as `zoo eval` would, on about a twentieth of `steps` steps."""
         latest = self.monitored["metrics"] if self.monitored else self.best_metrics
         affordable = int(SCORE_SHARE * steps / latest.get("steps", np.inf))
@@ -105,7 +109,13 @@ class Selection:
         seed = final_seed(self._settings.seed)
         limited, limit = bounded(env, None, weights.episode_limit)
         names, rows = play_episodes(
-            weights.build(), limited, episodes, seed, weights.deterministic, self._settings.workers
+            weights.build(),
+            limited,
+            episodes,
+            seed,
+            weights.deterministic,
+            self._settings.workers,
+            on_step,
         )
         return {
             "steps": weights.steps,
@@ -117,12 +127,14 @@ class Selection:
             "metrics": summaries(names, rows),
         }
 
-    def _play(self, policy: Policy, deterministic: bool, fallback: int) -> Evaluation:
+    def _play(
+        self, policy: Policy, deterministic: bool, fallback: int, on_step: Callable[[], None]
+    ) -> Evaluation:
         run, played = self._settings, []
         for env in self._envs:
             limited, limit = bounded(env, None, fallback)
             names, rows = play_episodes(
-                policy, limited, run.eval_episodes, self._seed, deterministic, run.workers
+                policy, limited, run.eval_episodes, self._seed, deterministic, run.workers, on_step
             )
             played.append(rows)
         added = None if limited is env else limit

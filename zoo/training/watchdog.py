@@ -20,7 +20,7 @@ class Abandoned(BaseException):
 class Watchdog(Stop):
     """A `Stop` with a thread that interrupts guarded work, some time after a signal or a deadline.
 
-    Only the main thread can be interrupted, so in any other the work runs to its end.
+    Only the main thread can be interrupted. In any other, the work ends at its next `check`.
     """
 
     def __init__(self, time_limit: float) -> None:
@@ -28,6 +28,7 @@ class Watchdog(Stop):
         self._deadline, self._signalled = monotonic() + time_limit, math.inf
         self._guarded: tuple[float, float] | None = None  # since when, and with what grace
         self._interrupting, self._done = False, threading.Event()
+        self._abandoning = False
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
     @contextmanager
@@ -37,7 +38,13 @@ class Watchdog(Stop):
             self._guarded = monotonic(), grace
             yield
         finally:
-            self._guarded = None
+            self._guarded, self._abandoning = None, False
+
+    def check(self) -> None:
+        """Raise `Abandoned` if it is due. This gets past an env that swallows every exception."""
+        if self._abandoning or self._is_overdue():
+            self._abandoning = False
+            raise Abandoned
 
     def is_delaying(self, seconds: float) -> bool:
         """Return True if a stop is due, and the guarded work has gone on for that long."""
@@ -80,7 +87,7 @@ class Watchdog(Stop):
             self._interrupting = False
             if self._is_overdue():
                 # Tidying up is not interrupted again, unless the env swallowed this.
-                self._guarded = monotonic(), 10 * POLL
+                self._guarded, self._abandoning = (monotonic(), 10 * POLL), True
                 raise Abandoned
         else:
             super()._note(number, frame)
