@@ -1,4 +1,4 @@
-"""The joystick on a keyboard."""
+"""Maps keyboard keys to joystick actions."""
 
 from collections.abc import Sequence
 
@@ -7,19 +7,19 @@ UP_DOWN = {"up": "up", "w": "up", "down": "down", "s": "down"}
 SIDEWAYS = {"right": "right", "d": "right", "left": "left", "a": "left"}
 FIRE = {"space": "fire"}
 # Pong's paddle goes up when the stick goes right.
-TURNED = {"up": "right", "down": "left"}
+PONG_MOVES = {"up": "right", "down": "left"}
 ARROWS = {"up": "↑", "right": "→", "left": "←", "down": "↓"}
 ARROWS |= {"upright": "↗", "upleft": "↖", "downright": "↘", "downleft": "↙"}
 
 
 def label(name: str) -> str:
-    """One of ALE's action names, short enough for the window."""
+    """Return an ALE action name in a form that is short enough for the window."""
     move, fire, _ = name.partition("fire")
     return f"{ARROWS.get(move, move)} {fire}".strip()
 
 
 def action_for(keys: Sequence[str], names: Sequence[str]) -> int:
-    """The action that does the most of what the keys ask for, and nothing else."""
+    """Return the action that matches the most pressed keys and adds no other input."""
     vertical, sideways, fire = (
         next((table[key] for key in keys if key in table), "")
         for table in (UP_DOWN, SIDEWAYS, FIRE)

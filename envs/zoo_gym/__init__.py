@@ -1,11 +1,11 @@
-"""Any Gymnasium id as a zoo env."""
+"""Makes any Gymnasium id available as a zoo env."""
 
 from collections.abc import Callable
 
 import gymnasium
 
 import zoo
-from zoo_gym.bridge import Maker
+from zoo_gym.bridge import EnvFactory
 
 # Listed by `zoo list envs`, as they need no further package. All other ids are found by name.
 FAMILIES = {"classic_control": "classic control", "toy_text": "toy text"}
@@ -20,7 +20,7 @@ def zoo_register_envs(register: Callable[..., None]) -> None:
             if str(spec.entry_point).startswith(f"gymnasium.envs.{module}."):
                 vector = f"zoo_gym.batch:{spec.name}" if spec.id in BATCHED else None
                 summary = f"From Gymnasium's {family} set"
-                register(spec.id, Maker(spec), summary=summary, vector=vector)
+                register(spec.id, EnvFactory(spec), summary=summary, vector=vector)
 
 
 @zoo.hookimpl
@@ -28,9 +28,9 @@ def zoo_find_env(name: str, register: Callable[..., None]) -> None:
     module_name, _, env_id = name.rpartition(":")
     module = zoo.commands.import_module(module_name) if module_name else None
     specs = {known.casefold(): spec for known, spec in gymnasium.registry.items()}
-    if callable(own := getattr(module, env_id, None)):
-        register(name, own, summary=f"From the module {module_name}")
+    if callable(env_class := getattr(module, env_id, None)):
+        register(name, env_class, summary=f"From the module {module_name}")
     elif spec := specs.get(env_id.casefold()):
-        register(name if module else spec.id, Maker(spec), summary="From Gymnasium's registry")
+        register(name if module else spec.id, EnvFactory(spec), summary="From Gymnasium's registry")
     elif module:
         raise zoo.ZooError(f"{module_name} has no class '{env_id}' and registers no such id.")

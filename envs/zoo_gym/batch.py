@@ -1,4 +1,4 @@
-"""Vector forms of the classic-control tasks. Gymnasium's envs start and draw their episodes."""
+"""Vector forms of the classic-control tasks. Gymnasium's envs reset and render them."""
 
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -11,24 +11,24 @@ from numpy.typing import NDArray
 
 import zoo
 from zoo_gym import dynamics
-from zoo_gym.bridge import Maker
+from zoo_gym.bridge import EnvFactory
 
 Array = NDArray[Any]
 Info = dict[str, Any]
 
 
 class Batch(zoo.BatchedEnv):
-    """Plays the same episodes as `SyncVectorEnv` with same-step autoreset, but for rounding."""
+    """Plays the same episodes as `SyncVectorEnv` with same-step autoreset, up to rounding."""
 
     id: ClassVar[str]
     move: Callable[[Array, Array, float], dynamics.Outcome]
     option: ClassVar[str | None] = None  # the env's attribute that `move` takes
-    angles: ClassVar[int] = 0
+    angles: ClassVar[int] = 0  # how many leading state entries are observed as cosine and sine
 
     def __init__(self, num_envs: int, **settings: Any) -> None:
-        made: Any = Maker(gymnasium.spec(self.id))(**settings)
-        spec, first = made.spec, made.unwrapped
-        self._envs = [copy(first) for _ in range(num_envs)]  # none has a generator yet
+        env: Any = EnvFactory(gymnasium.spec(self.id))(**settings)
+        spec, first = env.spec, env.unwrapped
+        self._envs = [copy(first) for _ in range(num_envs)]  # none has an RNG yet to share
         spaces = first.observation_space, first.action_space
         super().__init__(num_envs, spaces, first.metadata, first.render_mode)
         self._option = float(getattr(first, self.option)) if self.option else 0.0
@@ -37,10 +37,10 @@ class Batch(zoo.BatchedEnv):
         self._steps = np.zeros(num_envs, np.int64)
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Array, Info]:
-        which, seeds = self.to_reset(seed, options)
-        others = {key: value for key, value in (options or {}).items() if key != "reset_mask"}
-        for index in np.flatnonzero(which).tolist():
-            self._restart(index, seeds.get(index), others or None)
+        mask, seeds = self.to_reset(seed, options)
+        env_options = {key: value for key, value in (options or {}).items() if key != "reset_mask"}
+        for index in np.flatnonzero(mask).tolist():
+            self._restart(index, seeds.get(index), env_options or None)
         return self._observe(), {}
 
     def _restart(self, index: int, seed: int | None = None, options: Info | None = None) -> None:
@@ -82,11 +82,11 @@ class Batch(zoo.BatchedEnv):
     def snapshot(self) -> list[Info]:
         generators = (env.np_random.bit_generator.state for env in self._envs)
         parts = zip(self._states.tolist(), self._steps.tolist(), generators, strict=True)
-        return [dict(zip(("state", "steps", "random"), own, strict=True)) for own in parts]
+        return [dict(zip(("state", "steps", "random"), values, strict=True)) for values in parts]
 
     def restore(self, snapshots: Any, indices: Sequence[int] | None = None) -> Array:
-        chosen = range(self.num_envs) if indices is None else indices
-        for index, snapshot in zip(chosen, snapshots, strict=True):
+        targets = range(self.num_envs) if indices is None else indices
+        for index, snapshot in zip(targets, snapshots, strict=True):
             self._states[index], self._steps[index] = snapshot["state"], snapshot["steps"]
             self._envs[index].np_random.bit_generator.state = snapshot["random"]
         return self._observe()

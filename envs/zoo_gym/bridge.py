@@ -12,8 +12,8 @@ import zoo
 
 
 @dataclass(frozen=True)
-class Maker:
-    """It carries the spec, so that an id registered in this process also works in a worker."""
+class EnvFactory:
+    """Builds a Gymnasium env. It holds the spec, so an id registered here works in a worker too."""
 
     spec: EnvSpec
 
@@ -24,7 +24,7 @@ class Maker:
 
     @property
     def __signature__(self) -> Signature:
-        """The env's arguments, which zoo takes for its settings, and the id's time limit."""
+        """Return the env's arguments, which zoo uses as its settings, plus `time_limit`."""
         steps = Field(
             ge=0, description="Steps after which an episode is truncated, 0 for no limit."
         )
@@ -44,7 +44,7 @@ class Maker:
         except Exception as error:
             raise zoo.ZooError(f"{self.spec.id} cannot be loaded: {error}") from error
         if creator is None:
-            raise zoo.ZooError(f"{self.spec.id} is registered as a vector env alone.")
+            raise zoo.ZooError(f"{self.spec.id} is registered only as a vector env.")
         return {
             name: p.replace(kind=p.KEYWORD_ONLY, default=self.spec.kwargs.get(name, p.default))
             if p.kind is not p.VAR_KEYWORD

@@ -1,6 +1,4 @@
-"""A picture of one walker on its map, above a bar of the steps that are left."""
-
-from typing import Any
+"""Draws one walker on its map, above a bar that shows the remaining steps."""
 
 import numpy as np
 import pygame
@@ -9,15 +7,15 @@ from pygame import Vector2
 
 from zoo_keydoor.rules import APPLE, DOOR, KEY, TREASURE, WALL, Map
 
-HEIGHT, WIDEST, MARGIN, BAR = 512, 900, 8, 16
+HEIGHT, MAX_WIDTH, MARGIN, BAR = 512, 900, 8, 16
 BORDER, LIGHT, DARK, STONE = "#12161f", "#222a39", "#1e2533", "#46536b"
 WALKER, GOLD, WOOD, FRUIT, LEAF = "#4ade80", "#fbbf24", "#a1622f", "#fb5d6e", "#86efac"
 GEM, FACET = "#22b8e6", "#a5e8fb"
 
 
-def draw(map_: Map, walker: Any, horizon: int) -> NDArray[np.uint8]:
+def draw(map_: Map, walker: np.void, horizon: int) -> NDArray[np.uint8]:
     rows, cols = map_.cells.shape
-    cell = min((HEIGHT - 2 * MARGIN - BAR) // rows, (WIDEST - 2 * MARGIN) // cols)
+    cell = min((HEIGHT - 2 * MARGIN - BAR) // rows, (MAX_WIDTH - 2 * MARGIN) // cols)
     surface = pygame.Surface((cols * cell + 2 * MARGIN, rows * cell + 2 * MARGIN + BAR))
     surface.fill(BORDER)
 

@@ -24,7 +24,7 @@ METADATA: dict[str, Any] = {
 KEYS = {key: move for keys in (MOVES, "wdsa") for move, key in enumerate(keys)}
 
 
-def _picture(grids: Grids, index: int) -> Array:
+def _render_frame(grids: Grids, index: int) -> Array:
     from zoo_keydoor.draw import draw  # training needs no pygame
 
     return draw(grids.map, grids.walkers[index], grids.horizon)
@@ -52,7 +52,7 @@ class KeyDoor(gymnasium.Env[Array, Any]):
         return self.grids.observe()[0], reward, ended, False, {"win": won} if ended else {}
 
     def render(self) -> Any:
-        return _picture(self.grids, 0) if self.render_mode else None
+        return _render_frame(self.grids, 0) if self.render_mode else None
 
     def snapshot(self) -> Any:
         return self.grids.snapshot()[0]
@@ -62,7 +62,7 @@ class KeyDoor(gymnasium.Env[Array, Any]):
         return self.grids.observe()[0]
 
     def action_for_keys(self, keys: Sequence[str]) -> int:
-        """There is no standing still, so with no key down the walk goes on as it went."""
+        """Return the key's action. There is no no-op, so with no key down the last one repeats."""
         self._heading = next((KEYS[key] for key in keys if key in KEYS), self._heading)
         return self._heading
 
@@ -86,14 +86,14 @@ class KeyDoorBatch(zoo.BatchedEnv):
             self.grids.restart(ended)
         return self.grids.observe(), rewards, ended, np.zeros_like(ended), info
 
-    def render(self) -> Any:
+    def render(self) -> tuple[Array, ...] | None:
         if not self.render_mode:
             return None
-        return tuple(_picture(self.grids, index) for index in range(self.num_envs))
+        return tuple(_render_frame(self.grids, index) for index in range(self.num_envs))
 
-    def snapshot(self) -> Any:
+    def snapshot(self) -> Array:
         return self.grids.snapshot()
 
-    def restore(self, snapshots: Any, indices: Sequence[int] | None = None) -> Any:
+    def restore(self, snapshots: Any, indices: Sequence[int] | None = None) -> Array:
         self.grids.restore(snapshots, indices)
         return self.grids.observe()

@@ -1,4 +1,4 @@
-"""A batch of walkers under one set of settings. Both Gymnasium envs are faces on this."""
+"""A batch of walkers under one set of settings. Both Gymnasium envs wrap it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,11 +27,11 @@ class Grids:
         sizes = [*self.map.cells.shape, *[2] * len(self._bits)]
         return spaces.MultiDiscrete(sizes), spaces.Discrete(len(rules.MOVES))
 
-    def restart(self, which: Array) -> None:
-        self.walkers[which] = self._start
+    def restart(self, mask: Array) -> None:
+        self.walkers[mask] = self._start
 
     def step(self, actions: Any) -> tuple[Array, Array, Array]:
-        """The rewards, which episodes ended, and which of them at a treasure."""
+        """Return the rewards, which episodes ended and which reached a treasure, all [env]."""
         actions = np.ravel(actions)
         if (
             len(actions) != len(self.walkers)
@@ -44,7 +44,7 @@ class Grids:
         return self._rewards[found], won | (self.walkers["steps"] >= self.horizon), won
 
     def observe(self) -> Array:
-        """Row, column, and for each item in reading order whether it is taken."""
+        """Return [env, 2 + items]: row, column, and a taken flag for each item in reading order."""
         flags = self.walkers["taken"][:, None] & self._bits > 0
         return np.column_stack([self.walkers["row"], self.walkers["col"], flags])
 
@@ -52,9 +52,9 @@ class Grids:
         return self.walkers.view(np.int64).reshape(len(self.walkers), -1).copy()
 
     def restore(self, snapshots: Any, indices: Sequence[int] | None = None) -> None:
-        which = np.arange(len(self.walkers)) if indices is None else np.asarray(indices, int)
+        targets = np.arange(len(self.walkers)) if indices is None else np.asarray(indices, int)
         rows = np.array(snapshots, np.int64)
-        fits = rows.shape == (len(which), rules.WALKER.itemsize // 8)
+        fits = rows.shape == (len(targets), rules.WALKER.itemsize // 8)
         if not (fits and (rows >= 0).all() and (rows[:, :2] < self.map.cells.shape).all()):
-            raise zoo.ZooError(f"Those are no snapshots of {len(which)} keydoor envs.")
-        self.walkers[which] = rows.view(rules.WALKER)[:, 0]
+            raise zoo.ZooError(f"That data holds no snapshots of {len(targets)} keydoor envs.")
+        self.walkers[targets] = rows.view(rules.WALKER)[:, 0]

@@ -6,12 +6,12 @@ import numpy as np
 
 from zoo_keydoor.rules import APPLE, DOOR, FLOOR, KEY, TREASURE, WALL, Map, fewest_steps
 
-SIGNS = {".": FLOOR, "S": FLOOR, "#": WALL, "A": APPLE, "K": KEY, "D": DOOR, "T": TREASURE}
+SYMBOLS = {".": FLOOR, "S": FLOOR, "#": WALL, "A": APPLE, "K": KEY, "D": DOOR, "T": TREASURE}
 OPTIONAL_APPLE = "a"
-LARGEST, MOST_ITEMS, MOST_LOCKS = 40, 32, 8  # the search for a way out doubles with each lock
+MAX_SIDE, MAX_ITEMS, MAX_LOCKS = 40, 32, 8  # each key or door doubles the search's cost
 HORIZON = 50
 
-# Each with the steps that it allows. The first is that of Oh et al. (2018).
+# Each map comes with its horizon. The first is that of Oh et al. (2018).
 BUILT_IN = {
     "classic": (
         HORIZON,
@@ -71,28 +71,28 @@ BUILT_IN = {
 
 
 def tidy(text: str) -> str:
-    """Without the indentation, blank lines and line endings that an editor may add."""
+    """Remove the indentation, blank lines and line endings that an editor may add."""
     return "\n".join(line.strip() for line in text.splitlines() if line.strip()) + "\n"
 
 
 @cache
 def parse(text: str, apples: bool) -> tuple[Map, int]:
-    """The map, and the fewest steps to a treasure. A faulty one raises `ValueError`."""
-    rows, signs = tidy(text).splitlines(), SIGNS | {OPTIONAL_APPLE: APPLE if apples else FLOOR}
+    """Return the map and the fewest steps to a treasure. Raise `ValueError` if it is invalid."""
+    rows, symbols = tidy(text).splitlines(), SYMBOLS | {OPTIONAL_APPLE: APPLE if apples else FLOOR}
     for number, row in enumerate(map(str.strip, text.splitlines()), 1):
-        if strange := next((sign for sign in row if sign not in signs), None):
-            known = " ".join(signs)
-            raise ValueError(f"row {number} of the map has {strange!r}, and the signs are {known}")
+        if unknown := next((symbol for symbol in row if symbol not in symbols), None):
+            known = " ".join(symbols)
+            raise ValueError(f"row {number} of the map has {unknown!r}. Use only {known}")
         if row and len(row) != len(rows[0]):
             raise ValueError(f"row {number} has {len(row)} cells, and the first {len(rows[0])}")
-    starts = [(i, j) for i, row in enumerate(rows) for j, sign in enumerate(row) if sign == "S"]
+    starts = [(i, j) for i, row in enumerate(rows) for j, symbol in enumerate(row) if symbol == "S"]
     if len(starts) != 1:
         raise ValueError(f"a map needs one start, S, and this has {len(starts)}")
-    cells = np.array([[signs[sign] for sign in row] for row in rows], np.int64)
+    cells = np.array([[symbols[symbol] for symbol in row] for row in rows], np.int64)
     for what, count, limit in (
-        ("cells along a side", max(cells.shape), LARGEST),
-        ("items", (cells >= APPLE).sum(), MOST_ITEMS),
-        ("keys and doors", np.isin(cells, (KEY, DOOR)).sum(), MOST_LOCKS),
+        ("cells along a side", max(cells.shape), MAX_SIDE),
+        ("items", (cells >= APPLE).sum(), MAX_ITEMS),
+        ("keys and doors", np.isin(cells, (KEY, DOOR)).sum(), MAX_LOCKS),
     ):
         if count > limit:
             raise ValueError(f"a map has at most {limit} {what}, and this has {count}")
@@ -100,5 +100,5 @@ def parse(text: str, apples: bool) -> tuple[Map, int]:
     items[cells >= APPLE] = 1 << np.arange((cells >= APPLE).sum())
     map_ = Map(cells, items, starts[0])
     if (steps := fewest_steps(map_)) is None:
-        raise ValueError("no way leads from the start to a treasure, T. Each door needs a key")
+        raise ValueError("no path leads from the start to a treasure, T. Each door needs a key")
     return map_, steps

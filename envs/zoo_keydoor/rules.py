@@ -29,7 +29,7 @@ class Map(NamedTuple):
 def step(
     walkers: Walkers, actions: NDArray[np.int64], cells: NDArray[np.int64], items: NDArray[np.int64]
 ) -> NDArray[np.int64]:
-    """Move each walker, and give what it took or opened, or else FLOOR."""
+    """Move each walker, and return what it took or opened, or else FLOOR, as [walker]."""
     found = np.full(len(walkers), FLOOR)
     for i in range(len(walkers)):
         walker = walkers[i]
@@ -47,15 +47,15 @@ def step(
 
 
 def fewest_steps(map_: Map) -> int | None:
-    """The length of the shortest way to a treasure, by breadth-first search."""
+    """Return the length of the shortest path to a treasure, by breadth-first search, or None."""
     items = np.where(map_.cells == APPLE, 0, map_.items)  # apples open nothing
     frontier = map_.walkers(1)
-    seen: set[Any] = set()
+    visited: set[object] = set()
     while len(frontier):
         moved = frontier.repeat(len(MOVES))
         if TREASURE in step(moved, np.arange(len(moved)) % len(MOVES), map_.cells, items):
             return int(moved["steps"][0])
-        places = {place: i for i, place in enumerate(moved[["row", "col", "taken"]].tolist())}
-        frontier = moved[[i for place, i in places.items() if place not in seen]]
-        seen.update(places)
+        states = {state: i for i, state in enumerate(moved[["row", "col", "taken"]].tolist())}
+        frontier = moved[[i for state, i in states.items() if state not in visited]]
+        visited.update(states)
     return None

@@ -1,4 +1,4 @@
-"""A batch of boards under one set of settings. Both Gymnasium envs are faces on this."""
+"""A batch of boards under one set of settings. Both Gymnasium envs wrap it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -45,15 +45,15 @@ class Boards:
     def seed(self, index: int, seed: int) -> None:
         self.games["random"][index] = np.random.default_rng(seed).integers(2**63)
 
-    def restart(self, which: NDArray[np.bool_]) -> None:
-        rules.restart(self.games, self.grids, which)
+    def restart(self, mask: NDArray[np.bool_]) -> None:
+        rules.restart(self.games, self.grids, mask)
 
     def step(
         self, actions: Any
     ) -> tuple[NDArray[np.float64], NDArray[np.bool_], NDArray[np.bool_]]:
         actions = np.asarray(actions)
         if actions.size != len(self.games) or actions.dtype.kind not in "iu":
-            raise ValueError(f"expected a whole number for each of {len(self.games)} boards")
+            raise ValueError(f"expected an integer action for each of {len(self.games)} boards")
         return rules.step(self.games, self.grids, actions.astype(np.int64).ravel(), self._rules)
 
     def observe(self, indices: Sequence[int] | NDArray[np.intp] | None = None) -> NDArray[Any]:
@@ -68,7 +68,7 @@ class Boards:
         return observations.pixels(games, grids)
 
     def results(self) -> tuple[NDArray[np.int64], NDArray[np.bool_], NDArray[np.int64]]:
-        """Each board's length, whether it is won, and the steps played on it."""
+        """Return each board's snake length, whether it is won, and the steps played on it."""
         length = self.games["length"].astype(np.int64)
         steps = self.games["tick"].astype(np.int64) - rules.START_LENGTH
         return length, length >= self.grids[0].size, steps
@@ -78,20 +78,20 @@ class Boards:
 
     def restore(self, snapshots: Any, indices: Sequence[int] | None = None) -> None:
         games, grids = unpack(snapshots, self.settings.size)
-        which = np.arange(len(self.games)) if indices is None else np.asarray(indices, int)
-        if len(which) != len(games):
-            raise zoo.ZooError(f"{len(games)} snapshots cannot restore {len(which)} boards.")
-        self.games[which], self.grids[which] = games, grids
+        targets = np.arange(len(self.games)) if indices is None else np.asarray(indices, int)
+        if len(targets) != len(games):
+            raise zoo.ZooError(f"{len(games)} snapshots cannot restore {len(targets)} boards.")
+        self.games[targets], self.grids[targets] = games, grids
 
 
 def pack(games: NDArray[Any], grids: rules.Grid) -> NDArray[np.uint8]:
-    """A row of bytes for each board."""
+    """Return a row of bytes for each board."""
     parts = (np.ascontiguousarray(part).view(np.uint8) for part in (games, grids))
     return np.concatenate([part.reshape(len(games), -1) for part in parts], axis=1)
 
 
 def unpack(snapshots: Any, size: int) -> tuple[NDArray[Any], rules.Grid]:
-    """The inverse of `pack`. The kernel checks no index, so this does."""
+    """Invert `pack`, and validate the result, because the kernel checks no index."""
     rows, split = np.asarray(snapshots, np.uint8), rules.GAME.itemsize
     if rows.ndim == 2 and rows.shape[1] == split + 4 * size**2:
         games = rows[:, :split].copy().view(rules.GAME)[:, 0]

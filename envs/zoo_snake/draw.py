@@ -1,8 +1,7 @@
-"""A picture of one board."""
+"""Draws one board."""
 
 import math
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pygame
@@ -16,7 +15,7 @@ GREEN, BLUE, HEAD = pygame.Color("#4ade80"), pygame.Color("#22b8e6"), "#d9f99d"
 FRUIT, LEAF, EYE = "#fb5d6e", "#86efac", "#12161f"
 
 
-def draw(game: Any, grid: Grid) -> NDArray[np.uint8]:
+def draw(game: np.void, grid: Grid) -> NDArray[np.uint8]:
     size = len(grid)
     cell = (WIDTH - 16) // size
     corner = (WIDTH - cell * size) // 2
@@ -36,8 +35,8 @@ def draw(game: Any, grid: Grid) -> NDArray[np.uint8]:
         pygame.draw.aacircle(surface, LEAF, centre + pygame.Vector2(0.12, -0.3) * cell, 0.1 * cell)
 
     ticks = sorted(grid[grid > game["tick"] - game["length"]].tolist())
-    where = np.argsort(grid, axis=None)[-len(ticks) :].tolist()
-    body = [square(index // size, index % size, max(1, cell // 8)) for index in where]
+    cells = np.argsort(grid, axis=None)[-len(ticks) :].tolist()
+    body = [square(index // size, index % size, max(1, cell // 8)) for index in cells]
     for tick, (back, front) in zip(ticks, pairwise(body), strict=False):
         # A stripe stays where it was laid, so little changes between frames and GIFs stay small.
         colour = GREEN.lerp(BLUE, 0.5 + 0.5 * math.sin(tick * 2 * math.pi / 50))

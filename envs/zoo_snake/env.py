@@ -27,7 +27,7 @@ KEYS = {"up": UP, "right": RIGHT, "down": DOWN, "left": LEFT}
 KEYS |= {"w": UP, "d": RIGHT, "s": DOWN, "a": LEFT}
 
 
-def _picture(boards: Boards, index: int) -> NDArray[np.uint8]:
+def _render_frame(boards: Boards, index: int) -> NDArray[np.uint8]:
     from zoo_snake.draw import draw  # training needs no pygame
 
     return draw(boards.games[index], boards.grids[index])
@@ -63,7 +63,7 @@ class Snake(gymnasium.Env[Array, Any]):
         return self.boards.observe()[0], reward, bool(terminated), bool(truncated), info
 
     def render(self) -> Any:
-        return _picture(self.boards, 0) if self.render_mode else None
+        return _render_frame(self.boards, 0) if self.render_mode else None
 
     def snapshot(self) -> Any:
         return self.boards.snapshot()[0]
@@ -90,10 +90,10 @@ class SnakeBatch(zoo.BatchedEnv):
         self._all = np.ones(num_envs, bool)
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Array, Info]:
-        which, seeds = self.to_reset(seed, options)
-        for index, own in seeds.items():
-            self.boards.seed(index, own)
-        self.boards.restart(which)
+        mask, seeds = self.to_reset(seed, options)
+        for index, env_seed in seeds.items():
+            self.boards.seed(index, env_seed)
+        self.boards.restart(mask)
         return self.boards.observe(), self._lengths()
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
@@ -114,15 +114,15 @@ class SnakeBatch(zoo.BatchedEnv):
     def _lengths(self) -> Info:
         return {"length": self.boards.games["length"].astype(np.int64), "_length": self._all}
 
-    def render(self) -> Any:
+    def render(self) -> tuple[Array, ...] | None:
         if not self.render_mode:
             return None
-        return tuple(_picture(self.boards, index) for index in range(self.num_envs))
+        return tuple(_render_frame(self.boards, index) for index in range(self.num_envs))
 
-    def snapshot(self) -> Any:
+    def snapshot(self) -> Array:
         return self.boards.snapshot()
 
-    def restore(self, snapshots: Any, indices: Sequence[int] | None = None) -> Any:
+    def restore(self, snapshots: Any, indices: Sequence[int] | None = None) -> Array:
         self.boards.restore(snapshots, indices)
         return self.boards.observe()
 

@@ -1,9 +1,9 @@
 """The left-right symmetry of the relative view."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import zoo
 from zoo_snake.boards import pack, unpack
@@ -28,9 +28,9 @@ def mirror_of(settings: SnakeSettings) -> zoo.Mirror | None:
     )
 
 
-def _reflected(size: int, snapshot: Any) -> Any:
+def _reflected(size: int, snapshot: NDArray[np.uint8]) -> NDArray[np.uint8]:
     games, grids = unpack([snapshot], size)
     for column in ("col", "food_col"):
         games[column] = size - 1 - games[column]
     games["heading"] = -games["heading"] % 4
-    return pack(games, grids[:, :, ::-1])[0]
+    return pack(games, grids[:, :, ::-1]).ravel()

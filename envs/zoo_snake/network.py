@@ -1,6 +1,6 @@
-"""Dense layers behind a fixed rescaling of the view, with which they learn several times sooner.
+"""Dense layers after a fixed rescaling of the view, which makes them learn several times faster.
 
-Each input is rescaled by itself. Nothing here knows a rule, a route or a safe move.
+Each input is rescaled independently. Nothing here encodes a rule, a route or a safe move.
 """
 
 import math
@@ -14,9 +14,9 @@ from zoo_snake.observations import EXTRAS, FOOD_AHEAD, FOOD_RIGHT, LENGTH
 
 
 def focused(shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Module]) -> nn.Module:
-    """Any observation but a single view gets the usual layers alone."""
-    usual = zoo.lookup("network", "cnn" if len(shape) > 1 else "mlp")
-    layers: nn.Module = usual(shape, hidden, activation)
+    """Build the network. Any observation other than a single view gets a plain MLP or CNN."""
+    build = zoo.lookup("network", "cnn" if len(shape) > 1 else "mlp")
+    layers: nn.Module = build(shape, hidden, activation)
     side = math.isqrt(max(shape[0] - len(EXTRAS), 0))
     is_view = side % 2 and tuple(shape) == (side**2 + len(EXTRAS),)
     return nn.Sequential(Focus(side), layers) if is_view else layers
@@ -26,7 +26,7 @@ focused.needs_raw_observations = True  # type: ignore[attr-defined]
 
 
 class Focus(nn.Module):
-    """Shows a wall as a body that never leaves, centres the inputs, and enlarges the near ones."""
+    """Treats a wall as a permanent body cell, centres the inputs, and scales up the near ones."""
 
     scale: Tensor
     shift: Tensor
@@ -38,12 +38,13 @@ class Focus(nn.Module):
         scale = torch.cat([3 / distances.sqrt(), torch.full([len(EXTRAS)], 1.5)])
         scale[[FOOD_AHEAD, FOOD_RIGHT, LENGTH]] = 3
         # A far cell is likelier to lie beyond the wall.
-        usual = torch.cat([(0.12 * distances).clamp(max=0.9), torch.zeros(len(EXTRAS))])
-        usual[LENGTH] = 0.5
+        typical = torch.cat([(0.12 * distances).clamp(max=0.9), torch.zeros(len(EXTRAS))])
+        typical[LENGTH] = 0.5
         self.register_buffer("scale", scale)
-        self.register_buffer("shift", -usual * scale)
+        self.register_buffer("shift", -typical * scale)
 
     def forward(self, views: Tensor) -> Tensor:
-        seen = views.abs()
-        seen[:, -len(EXTRAS) :] = views[:, -len(EXTRAS) :]
-        return torch.addcmul(self.shift, seen, self.scale)
+        """Rescale `views`, [batch, cells + extras]. The shape stays the same."""
+        inputs = views.abs()
+        inputs[:, -len(EXTRAS) :] = views[:, -len(EXTRAS) :]
+        return torch.addcmul(self.shift, inputs, self.scale)

@@ -1,4 +1,4 @@
-"""What an agent sees of a batch of boards: `view`, `board` or `pixels`."""
+"""The three kinds of observation of a batch of boards: `view`, `board` and `pixels`."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ import zoo
 from zoo_snake.rules import COL_STEP, ROW_STEP, UP, Grid, hunger_limit, time_to_free
 
 WALL = FOOD = -1.0  # the view marks no food in its cells, and the board has no walls
-# What follows the cells in a view.
+# The indices of the extra entries that follow the cells in a view.
 FOOD_AHEAD, FOOD_RIGHT, AHEAD_SIGN, RIGHT_SIGN, LENGTH, HUNGER, COLOUR = EXTRAS = range(-7, 0)
 # A body cell that frees in t moves shows t / (t + 4). That tells short waits apart at any length.
 HALF_WAIT = np.float32(4)
@@ -22,21 +22,21 @@ def view_size(radius: int) -> int:
 
 @zoo.compiled(inline="always")
 def _from_edge(row: int, col: int, row_step: int, col_step: int, size: int) -> int:
-    """How many steps in that direction lead from the board's edge to a cell."""
+    """Return the number of steps in that direction from the board's edge to a cell."""
     return row * row_step + col * col_step + (size - 1) * (row_step + col_step < 0)
 
 
 @zoo.compiled(error_model="numpy")
-def view(games: NDArray[Any], grids: Grid, radius: int, turned: bool) -> NDArray[np.float32]:
-    """The cells around each head, row by row from the farthest ahead, and then the `EXTRAS`."""
+def view(games: NDArray[Any], grids: Grid, radius: int, rotated: bool) -> NDArray[np.float32]:
+    """Return [env, view_size]: the cells around the head, farthest row first, then the `EXTRAS`."""
     size, side = grids.shape[1], 2 * radius + 1
     views = np.full((len(games), view_size(radius)), WALL, np.float32)
     for i in range(len(games)):
         game, grid, out = games[i], grids[i], views[i]
-        facing = game.heading if turned else UP
+        facing = game.heading if rotated else UP
         ahead_row, ahead_col = ROW_STEP[facing], COL_STEP[facing]
         right_row, right_col = ahead_col, -ahead_row
-        # Where the head is on the turned board tells which part of the view lies inside the walls.
+        # The head's position on the rotated board gives the part of the view inside the walls.
         head_y = _from_edge(game.row, game.col, -ahead_row, -ahead_col, size)
         head_x = _from_edge(game.row, game.col, right_row, right_col, size)
         for y in range(max(radius - head_y, 0), min(radius - head_y + size, side)):
@@ -58,7 +58,7 @@ def view(games: NDArray[Any], grids: Grid, radius: int, turned: bool) -> NDArray
 
 @zoo.compiled()
 def board(games: NDArray[Any], grids: Grid) -> NDArray[np.float32]:
-    """0 where free, `FOOD`, and the body as time-to-free over length, which is 1 at the head."""
+    """Return [env, size, size]: 0 if free, `FOOD`, or time-to-free over length (1 at the head)."""
     boards = np.empty(grids.shape, np.float32)
     for i in range(len(games)):
         game = games[i]
@@ -70,7 +70,7 @@ def board(games: NDArray[Any], grids: Grid) -> NDArray[np.float32]:
 
 
 def pixels(games: NDArray[Any], grids: Grid) -> NDArray[np.uint8]:
-    """The board in RGB, at most 84 pixels wide: red food, a green body and a cyan head."""
+    """Return [env, height, width, 3], up to 84 wide: red food, a green body and a cyan head."""
     boards = board(games, grids)
     green = np.where(boards > 0, 0.25 + 0.75 * boards, 0)
     colours = (255 * np.stack([boards == FOOD, green, boards == 1], axis=-1)).astype(np.uint8)

@@ -2,7 +2,7 @@
 
 A board is a `GAME` record plus a grid that holds the tick at which the head last entered each
 cell. A cell frees in `entered - tick + length` moves, so a move writes one cell and the body
-needs no list. The record holds the random generator too, which makes a snapshot a plain copy.
+needs no list. The record holds the RNG state too, which makes a snapshot a plain copy.
 """
 
 from typing import Any, NamedTuple
@@ -41,7 +41,7 @@ class Rules(NamedTuple):
 
 @zoo.compiled(inline="always")
 def time_to_free(game: Game, entered: int) -> int:
-    """Moves until the body leaves a cell: 1 at the tail, `length` at the head, <= 0 if free."""
+    """Return the moves until a cell is free: 1 at the tail, `length` at the head, <= 0 if free."""
     return int(entered - game.tick + game.length)
 
 
@@ -51,8 +51,8 @@ def hunger_limit(size: int) -> int:
 
 
 @zoo.compiled()
-def draw_below(game: Game, bound: int) -> int:
-    """A uniform integer in [0, bound), from the board's own SplitMix64 generator."""
+def random_below(game: Game, bound: int) -> int:
+    """Return a uniform integer in [0, bound), from the board's own SplitMix64 generator."""
     game.random += np.uint64(0x9E3779B97F4A7C15)
     z = game.random
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -64,15 +64,15 @@ def draw_below(game: Game, bound: int) -> int:
 @zoo.compiled()
 def place_food(game: Game, grid: Grid) -> None:
     while True:
-        game.food_row, game.food_col = draw_below(game, len(grid)), draw_below(game, len(grid))
+        game.food_row, game.food_col = random_below(game, len(grid)), random_below(game, len(grid))
         if time_to_free(game, grid[game.food_row, game.food_col]) <= 0:
             return
 
 
 @zoo.compiled()
-def restart(games: NDArray[Any], grids: Grid, which: NDArray[np.bool_]) -> None:
+def restart(games: NDArray[Any], grids: Grid, mask: NDArray[np.bool_]) -> None:
     """Begin a new game on the chosen boards: head in the centre, facing right."""
-    for i in np.flatnonzero(which):
+    for i in np.flatnonzero(mask):
         game, grid = games[i], grids[i]
         game.row = game.col = len(grid) // 2
         game.heading, game.hunger = RIGHT, 0
@@ -92,13 +92,13 @@ def turn(heading: int, action: int, relative: bool) -> int:
 
 @zoo.compiled(inline="always")
 def food_distance(game: Game, size: int) -> float:
-    """Moves to the food on an empty board, as a share of the longest such way."""
+    """Return the Manhattan distance to the food, as a fraction of the largest possible one."""
     return float(abs(game.row - game.food_row) + abs(game.col - game.food_col)) / (2 * size - 2)
 
 
 @zoo.compiled(inline="always")
 def move(game: Game, grid: Grid, action: int, rules: Rules) -> tuple[float, bool]:
-    """Play one move on one board. Gives the reward and whether the game is over."""
+    """Play one move on one board. Return the reward and whether the game is over."""
     size = len(grid)
     distance_before = food_distance(game, size)
     heading = turn(game.heading, action, rules.relative)
@@ -135,9 +135,9 @@ def move(game: Game, grid: Grid, action: int, rules: Rules) -> tuple[float, bool
 def step(
     games: NDArray[Any], grids: Grid, actions: NDArray[np.int64], rule_values: tuple[Any, ...]
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_], NDArray[np.bool_]]:
-    """Play one move on every board. Gives rewards, terminations and truncations.
+    """Play one move on every board. Return rewards, terminations and truncations, all [env].
 
-    `rule_values` is `Rules` as a plain tuple, which numba takes many times faster.
+    `rule_values` is `Rules` as a plain tuple, which numba accepts many times faster.
     """
     rules = Rules(*rule_values)
     rewards = np.empty(len(games))
@@ -153,5 +153,5 @@ def step(
 
 
 def relative_action(heading: Any, direction: Any) -> Any:
-    """The relative action that heads in `direction`, or straight on if that is backwards."""
+    """Return the relative action that heads in `direction`, or straight on if that is backwards."""
     return np.array([1, 2, 1, 0])[(direction - heading) % 4]

@@ -20,12 +20,12 @@ def _cell_of_largest(boards: Array) -> Array:
     return np.stack(np.divmod(boards.reshape(len(boards), -1).argmax(1), boards.shape[1]), axis=1)
 
 
-class Script(zoo.Policy):
+class ScriptedPolicy(zoo.Policy):
     env_settings = MappingProxyType({"observation": "board"})
 
     def act(self, observations: Array, deterministic: bool) -> Array:
         heads = _cell_of_largest(observations)
-        # What lies one step from the head in each direction, with walls as more than any body.
+        # The cell next to the head in each direction. A wall counts as more than any body cell.
         walled = np.pad(observations, ((0, 0), (1, 1), (1, 1)), constant_values=2)
         cells = heads[:, None] + STEPS + 1
         around = walled[np.arange(len(heads))[:, None], cells[..., 0], cells[..., 1]]
@@ -36,10 +36,11 @@ class Script(zoo.Policy):
         return np.asarray(relative_action(necks + 2, directions))
 
     @abstractmethod
-    def directions(self, boards: Array, heads: Array, around: Array) -> Array: ...
+    def directions(self, boards: Array, heads: Array, around: Array) -> Array:
+        """Return an absolute direction for each env. `heads` is [env, 2], `around` [env, 4]."""
 
 
-class Greedy(Script):
+class Greedy(ScriptedPolicy):
     """Heads for the food, unless that step would crash."""
 
     def directions(self, boards: Array, heads: Array, around: Array) -> Array:
@@ -49,7 +50,7 @@ class Greedy(Script):
         return np.asarray(np.where(around > tails[:, None], np.inf, distances).argmin(1))
 
 
-class Cycle(Script):
+class Cycle(ScriptedPolicy):
     """Follows a closed path through every cell, and so always wins, slowly."""
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any]) -> None:

@@ -1,4 +1,4 @@
-"""What can be set about a game of snake."""
+"""The settings of snake."""
 
 from typing import Literal
 
@@ -11,7 +11,7 @@ class SnakeSettings(zoo.Settings):
     size: int = Field(10, ge=4, le=64)
     """Cells along each side of the board."""
     observation: Literal["view", "board", "pixels"] = "view"
-    """The cells around the head as a vector, the whole board as an array, or a picture of it."""
+    """The cells around the head as a vector, the whole board as an array, or an RGB image."""
     radius: int = Field(5, ge=1, le=63)
     """How many cells the view reaches from the head."""
     actions: Literal["relative", "absolute"] = "relative"
@@ -21,9 +21,9 @@ class SnakeSettings(zoo.Settings):
     death_reward: float = -3.0
     """The reward for crashing or starving."""
     move_reward: Literal["none", "-dist", "potential"] = "none"
-    """Shaping: minus the distance to the food on each move, or the change in that potential."""
+    """Reward shaping: minus the distance to the food on each move, or potential-based."""
     distance_scale: float = Field(0.01, ge=0)
-    """What the longest way across the board costs under either shaping."""
+    """The cost of the largest possible distance to the food, under either shaping."""
     potential_gamma: float = Field(0.997, ge=0, le=1)
     """The discount in potential shaping, which should equal the agent's."""
     time_limit: zoo.Count = Field(0, ge=0, lt=2**31)

@@ -21,5 +21,5 @@ def zoo_register_networks(register: Callable[..., None]) -> None:
     register(
         "soccer",
         "zoo_soccer.network:egocentric",
-        summary="Dense layers that also see the pitch from a soccer player's eyes",
+        summary="Dense layers with extra features relative to a soccer player's heading",
     )

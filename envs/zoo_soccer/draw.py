@@ -1,8 +1,7 @@
-"""A picture of one game."""
+"""Draws one game."""
 
 import cmath
 from functools import cache
-from typing import Any
 
 import numpy as np
 import pygame
@@ -11,13 +10,15 @@ from numpy.typing import NDArray
 from zoo_soccer import physics
 from zoo_soccer.physics import HALF_GOAL, HALF_LENGTH, HALF_WIDTH, PLAYER_RADIUS
 
+Point = tuple[float, float]
+
 SIZE, SCALE, NET = (832, 512), 92, 0.4
 BORDER, GRASS, MOWN, LINE = "#12161f", "#17402f", "#1a4835", "#7fb59a"
 SHIRTS, DARK, BALL, CLOCK = ("#4ade80", "#fb5d6e"), "#0e2a1f", "#ffffff", "#fbbf24"
 
 
-def _point(place: complex) -> tuple[float, float]:
-    return SIZE[0] / 2 + SCALE * place.real, SIZE[1] / 2 - SCALE * place.imag
+def _point(position: complex) -> Point:
+    return SIZE[0] / 2 + SCALE * position.real, SIZE[1] / 2 - SCALE * position.imag
 
 
 def _box(left: float, right: float, half_height: float) -> pygame.Rect:
@@ -51,17 +52,19 @@ def _pitch() -> pygame.Surface:
     return surface
 
 
-def _arc(centre: complex, radius: float, start: float, span: float) -> list[tuple[float, float]]:
+def _arc(centre: complex, radius: float, start: float, span: float) -> list[Point]:
     return [_point(centre + cmath.rect(radius, start + span * n / 24)) for n in range(25)]
 
 
-def _band(surface: pygame.Surface, colour: Any, inner: list[Any], outer: list[Any]) -> None:
+def _band(
+    surface: pygame.Surface, colour: pygame.Color | str, inner: list[Point], outer: list[Point]
+) -> None:
     outline = [*inner, *reversed(outer)]
     pygame.draw.polygon(surface, colour, outline)
     pygame.draw.aalines(surface, colour, True, outline)
 
 
-def draw(game: Any, time_limit: int) -> NDArray[np.uint8]:
+def draw(game: np.void, time_limit: int) -> NDArray[np.uint8]:
     surface = _pitch().copy()
     if time_limit:
         clock = _box(-HALF_LENGTH, HALF_LENGTH, 0)
@@ -71,24 +74,24 @@ def draw(game: Any, time_limit: int) -> NDArray[np.uint8]:
     ball, velocity = complex(game["ball"]), complex(game["ball_velocity"])
     if not game["players"]["carry"].any() and abs(velocity) > 2:
         flank = 0.8j * physics.BALL_RADIUS * velocity / abs(velocity)
-        streak = [_point(place) for place in (ball + flank, ball - 0.08 * velocity, ball - flank)]
+        streak = [_point(corner) for corner in (ball + flank, ball - 0.08 * velocity, ball - flank)]
         _band(surface, pygame.Color(BALL).lerp(GRASS, 0.65), streak, [])
 
     for player, shirt in zip(game["players"], SHIRTS, strict=True):
-        place = complex(player["place"])
+        position = complex(player["position"])
         angle = float(player["heading"]) + (0 if player["side"] > 0 else cmath.pi)
-        pygame.draw.aacircle(surface, DARK, _point(place + 0.03 - 0.04j), SCALE * PLAYER_RADIUS)
-        pygame.draw.aacircle(surface, shirt, _point(place), SCALE * PLAYER_RADIUS)
+        pygame.draw.aacircle(surface, DARK, _point(position + 0.03 - 0.04j), SCALE * PLAYER_RADIUS)
+        pygame.draw.aacircle(surface, shirt, _point(position), SCALE * PLAYER_RADIUS)
         # The pale front is what traps the ball, and the ring counts the carry down.
         front = angle - cmath.pi / 3, 2 * cmath.pi / 3
-        edges = (_arc(place, share * PLAYER_RADIUS, *front) for share in (0.72, 0.98))
+        edges = (_arc(position, fraction * PLAYER_RADIUS, *front) for fraction in (0.72, 0.98))
         _band(surface, pygame.Color(shirt).lerp(BALL, 0.7), *edges)
         for turn in (-0.75, 0.75):
-            eye = place + cmath.rect(0.42 * PLAYER_RADIUS, angle + turn)
+            eye = position + cmath.rect(0.42 * PLAYER_RADIUS, angle + turn)
             pygame.draw.aacircle(surface, BORDER, _point(eye), 4)
         if span := 2 * cmath.pi * player["carry"] / physics.CARRY:
             ring = (
-                _arc(place, radius, angle + cmath.pi - span / 2, span) for radius in (0.35, 0.38)
+                _arc(position, radius, angle + cmath.pi - span / 2, span) for radius in (0.35, 0.38)
             )
             _band(surface, CLOCK, *ring)
 

@@ -24,10 +24,10 @@ METADATA: dict[str, Any] = {
     "human_fps": 14,
     "episode_metrics": ("win", "draw", "loss"),
 }
-KEYS = (("left", "right"), ("down", "up"), ("d", "a"))  # what lowers and raises each action
+KEYS = (("left", "right"), ("down", "up"), ("d", "a"))  # the keys for -1 and 1 of each action
 
 
-def _picture(pitches: Pitches, index: int) -> NDArray[np.uint8]:
+def _render_frame(pitches: Pitches, index: int) -> NDArray[np.uint8]:
     from zoo_soccer.draw import draw  # training needs no pygame
 
     return draw(pitches.games[index], pitches.settings.time_limit)
@@ -86,7 +86,7 @@ class Soccer(ParallelEnv):  # type: ignore[misc]
         )
 
     def render(self) -> Any:
-        return _picture(self.pitches, 0) if self.render_mode else None
+        return _render_frame(self.pitches, 0) if self.render_mode else None
 
     def snapshot(self) -> Any:
         return self.pitches.snapshot()[0]
@@ -110,10 +110,10 @@ class SoccerBatch(zoo.BatchedEnv):
         super().__init__(num_envs, pairs, {**METADATA, "players": 2}, render_mode)
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
-        which, seeds = self.to_reset(seed, options)
-        for index, own in seeds.items():
-            self.pitches.seed(index, own)
-        self.pitches.kick_off(which)
+        mask, seeds = self.to_reset(seed, options)
+        for index, env_seed in seeds.items():
+            self.pitches.seed(index, env_seed)
+        self.pitches.kick_off(mask)
         return tuple(self.pitches.observe()), {}
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, Array, Info]:
@@ -121,20 +121,20 @@ class SoccerBatch(zoo.BatchedEnv):
         observations, terminated = self.pitches.observe(), goals != 0
         info: Info = {}
         if (ended := terminated | truncated).any():
-            last = zip(*observations[:, ended], strict=True)
-            info = self.final_info(ended, last, **_outcomes(goals))
+            final_observations = zip(*observations[:, ended], strict=True)
+            info = self.final_info(ended, final_observations, **_outcomes(goals))
             self.pitches.kick_off(ended)
             observations = self.pitches.observe()
         return tuple(observations), rewards[0], terminated, truncated, info
 
-    def render(self) -> Any:
+    def render(self) -> tuple[Array, ...] | None:
         if not self.render_mode:
             return None
-        return tuple(_picture(self.pitches, index) for index in range(self.num_envs))
+        return tuple(_render_frame(self.pitches, index) for index in range(self.num_envs))
 
-    def snapshot(self) -> Any:
+    def snapshot(self) -> Array:
         return self.pitches.snapshot()
 
-    def restore(self, snapshots: Any, indices: Sequence[int] | None = None) -> Any:
+    def restore(self, snapshots: Any, indices: Sequence[int] | None = None) -> tuple[Array, ...]:
         self.pitches.restore(snapshots, indices)
         return tuple(self.pitches.observe())

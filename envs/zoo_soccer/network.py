@@ -1,7 +1,7 @@
-"""A network that looks at the pitch from where the player stands and faces.
+"""A network with egocentric features: directions relative to the player's position and heading.
 
-Trapping and aiming hang on angles between the heading and other things. Dense layers alone are so
-slow to find those that a learner settles for spinning with the trigger held down.
+Trapping and aiming depend on the angles between the heading and other objects. Dense layers alone
+learn those so slowly that the agent settles for spinning with the trigger held down.
 """
 
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ egocentric.needs_raw_observations = True  # type: ignore[attr-defined]
 
 
 class Bearings(nn.Module):
-    """Scales raw frames and adds to the newest. What follows, as a critic's action, passes on."""
+    """Scales raw frames, and appends egocentric features of the newest one."""
 
     scale: Tensor
 
@@ -48,8 +48,12 @@ class Bearings(nn.Module):
         self.register_buffer("scale", 2 / torch.tensor(SCALE * frames), persistent=False)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        seen = inputs[:, : len(self.scale)].detach()
-        columns = seen[:, -WIDTH:].T.contiguous()  # so that what follows runs along the batch
+        """Map [batch, 18 * frames + n] to [batch, 18 * frames + 21 + n].
+
+        The last n inputs, such as a critic's action, pass through unchanged.
+        """
+        frames = inputs[:, : len(self.scale)].detach()
+        columns = frames[:, -WIDTH:].T.contiguous()  # [18, batch], for contiguous arithmetic
         x, y = columns[[BALL, OTHER, OWN]], columns[[BALL + 1, OTHER + 1, OWN + 1]]
         x[2], y[2] = HALF_LENGTH, 0
         x, y = x - columns[OWN], y - columns[OWN + 1]  # to the ball, the opponent and the goal
@@ -59,5 +63,5 @@ class Bearings(nn.Module):
         cos, sin = headings.cos(), headings.sin()
         ahead, left = x * cos[0] + y * sin[0], y * cos[0] - x * sin[0]
         carrying = 2 * columns[OWN_CARRY : OTHER_CARRY + 1].sign()
-        added = torch.cat([x, y, ahead, left, nearness, cos, sin, carrying])
-        return torch.cat([seen * self.scale, added.T, inputs[:, len(self.scale) :]], 1)
+        features = torch.cat([x, y, ahead, left, nearness, cos, sin, carrying])
+        return torch.cat([frames * self.scale, features.T, inputs[:, len(self.scale) :]], 1)

@@ -1,9 +1,9 @@
-"""How two round players and a ball move, compiled.
+"""The compiled physics of two round players and a ball.
 
-A `GAME` record is all of a game, its random generator included, so a snapshot is a plain copy.
-Places and velocities are complex numbers, x + iy, as the first player sees them: the origin is the
-centre spot, and that player's goal is at negative x. Lengths are in pitch units, and time in
-seconds. Nothing here treats one player before the other, or one wing.
+A `GAME` record holds a game's whole state, with its RNG, so a snapshot is a plain copy.
+Positions and velocities are complex numbers, x + iy, as the first player sees them: the origin is
+the centre spot, and that player's goal is at negative x. Lengths are in pitch units, and time in
+seconds. The physics favours neither player and neither wing.
 """
 
 from math import copysign, cos, pi, sin, sqrt
@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 import zoo
 
 PLAYER = np.dtype(
-    [("place", "<c16"), ("velocity", "<c16"), ("heading", "<f8"), ("spin", "<f8")]
-    # Steps for which it may still carry the ball, and for which it may not trap it again.
+    [("position", "<c16"), ("velocity", "<c16"), ("heading", "<f8"), ("spin", "<f8")]
+    # `carry` is the steps of carry left, and `wait` the steps until it may trap the ball again.
     + [(name, "<i8") for name in ("side", "carry", "wait", "traps")]
 )
 GAME = np.dtype(
@@ -73,27 +73,27 @@ def clamp(value: float, limit: float) -> float:
 
 @zoo.compiled()
 def facing(player: Player) -> complex:
-    """A heading is measured from the player's own attacking direction."""
+    """Return the unit vector that a player faces. Its heading is 0 towards the goal it attacks."""
     return complex(player.side * cos(player.heading), player.side * sin(player.heading))
 
 
 @zoo.compiled()
 def advance(game: Game, actions: NDArray[np.float64]) -> int:
-    """Play one step. Gives 1 if the first player scored, -1 if the second did, and else 0."""
+    """Play `actions`, [seat, 4]. Return 1 if the first player scored, -1 for the second, or 0."""
     first, second = game.players[0], game.players[1]
     fronts = _steer(game, first, actions[0]), _steer(game, second, actions[1])
     for _ in range(TICKS):
-        first.place += TICK * first.velocity
-        second.place += TICK * second.velocity
-        _bump(first, second)
-        _fence(first)
-        _fence(second)
-        _roll(game, fronts)
+        first.position += TICK * first.velocity
+        second.position += TICK * second.velocity
+        _collide_players(first, second)
+        _keep_on_pitch(first)
+        _keep_on_pitch(second)
+        _move_ball(game, fronts)
         if _touches(game, first) or _touches(game, second):
             _contest(game, fronts)
         _rebound(game)
-        _make_way(game, first)
-        _make_way(game, second)
+        _push_player_back(game, first)
+        _push_player_back(game, second)
         if abs(game.ball.real) > HALF_LENGTH:
             return 1 if game.ball.real > 0 else -1
     return 0
@@ -101,7 +101,7 @@ def advance(game: Game, actions: NDArray[np.float64]) -> int:
 
 @zoo.compiled()
 def _steer(game: Game, player: Player, action: NDArray[np.float64]) -> complex:
-    """Apply one player's action, and give the way that it then faces."""
+    """Apply one player's action, and return the direction that it then faces."""
     force = capped(complex(clamp(action[PUSH], 1), clamp(action[SIDEWAYS], 1)), 1)
     player.velocity += GRIP * STEP * (TOP_SPEED * player.side * force - player.velocity)
     player.spin += TURN_GRIP * STEP * (TOP_SPIN * clamp(action[TORQUE], 1) - player.spin)
@@ -124,56 +124,56 @@ def _lose_ball(player: Player) -> None:
 
 
 @zoo.compiled()
-def _bump(first: Player, second: Player) -> None:
-    between = second.place - first.place
+def _collide_players(first: Player, second: Player) -> None:
+    between = second.position - first.position
     if dot(between, between) < (2 * PLAYER_RADIUS) ** 2:
         normal = unit(between)
         overlap = (PLAYER_RADIUS - 0.5 * norm(between)) * normal
         exchange = 0.5 * (1 + BOUNCE) * max(dot(first.velocity - second.velocity, normal), 0.0)
-        first.place -= overlap
-        second.place += overlap
+        first.position -= overlap
+        second.position += overlap
         first.velocity -= exchange * normal
         second.velocity += exchange * normal
 
 
 @zoo.compiled()
-def _fence(player: Player) -> None:
-    """Players stay on the pitch, and out of the goals."""
-    x = clamp(player.place.real, HALF_LENGTH - PLAYER_RADIUS)
-    y = clamp(player.place.imag, HALF_WIDTH - PLAYER_RADIUS)
+def _keep_on_pitch(player: Player) -> None:
+    """Keep a player on the pitch, and out of the goals."""
+    x = clamp(player.position.real, HALF_LENGTH - PLAYER_RADIUS)
+    y = clamp(player.position.imag, HALF_WIDTH - PLAYER_RADIUS)
     player.velocity = complex(
-        player.velocity.real * (x == player.place.real),
-        player.velocity.imag * (y == player.place.imag),
+        player.velocity.real * (x == player.position.real),
+        player.velocity.imag * (y == player.position.imag),
     )
-    player.place = complex(x, y)
+    player.position = complex(x, y)
 
 
 @zoo.compiled()
-def _roll(game: Game, fronts: tuple[complex, complex]) -> None:
+def _move_ball(game: Game, fronts: tuple[complex, complex]) -> None:
     game.ball_velocity = capped(game.ball_velocity * (1 - BALL_DRAG * TICK), TOP_BALL_SPEED)
     game.ball += TICK * game.ball_velocity
     for seat in range(2):
         player = game.players[seat]
         if player.carry:
-            game.ball = player.place + REACH * fronts[seat]
+            game.ball = player.position + REACH * fronts[seat]
             game.ball_velocity = player.velocity
 
 
 @zoo.compiled()
 def _touches(game: Game, player: Player) -> bool:
-    offset = game.ball - player.place
+    offset = game.ball - player.position
     return not player.carry and dot(offset, offset) < REACH**2
 
 
 @zoo.compiled()
 def _traps(game: Game, player: Player, front: complex) -> bool:
-    in_front = dot(unit(game.ball - player.place), front) >= FRONT
+    in_front = dot(unit(game.ball - player.position), front) >= FRONT
     return _touches(game, player) and in_front and not player.wait
 
 
 @zoo.compiled()
 def _contest(game: Game, fronts: tuple[complex, complex]) -> None:
-    """A touch takes the ball from its carrier. It is trapped unless both could, or neither."""
+    """Resolve touches. A carrier loses the ball. It is trapped if only one player can trap it."""
     first, second = game.players[0], game.players[1]
     traps = _traps(game, first, fronts[0]), _traps(game, second, fronts[1])
     shift = kick = 0j
@@ -185,7 +185,7 @@ def _contest(game: Game, fronts: tuple[complex, complex]) -> None:
             player.carry = CARRY
             player.traps += 1
         elif _touches(game, player):
-            offset = game.ball - player.place
+            offset = game.ball - player.position
             normal = unit(offset)
             shift += (REACH - norm(offset)) * normal
             kick += (
@@ -205,7 +205,7 @@ def _rebound(game: Game) -> None:
     if abs(x) > end and abs(y) >= HALF_GOAL:
         _bounce(game, complex(-copysign(1, x)), abs(x) - end)
     elif abs(x) > end and abs(y) > HALF_GOAL - BALL_RADIUS:
-        # One tick could carry it past a post, so it is put back to where it touched that.
+        # One tick could carry it past a post, so move it back to the point of contact.
         aside = HALF_GOAL - abs(y)
         ahead = sqrt(max(BALL_RADIUS**2 - aside**2, 0.0))
         if abs(x) > HALF_LENGTH - ahead:
@@ -220,11 +220,11 @@ def _bounce(game: Game, normal: complex, depth: float) -> None:
 
 
 @zoo.compiled()
-def _make_way(game: Game, player: Player) -> None:
-    """A ball that is squeezed against a wall or the other player pushes back."""
-    offset = game.ball - player.place
+def _push_player_back(game: Game, player: Player) -> None:
+    """Push a player back from a ball that is squeezed against a wall or the other player."""
+    offset = game.ball - player.position
     if dot(offset, offset) < (REACH - 1e-9) ** 2:
         normal = unit(offset)
-        player.place = game.ball - REACH * normal
+        player.position = game.ball - REACH * normal
         player.velocity -= max(dot(player.velocity, normal), 0.0) * normal
-        _fence(player)
+        _keep_on_pitch(player)

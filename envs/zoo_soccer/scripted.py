@@ -40,11 +40,12 @@ from zoo_soccer.rules import (
 )
 
 Array = NDArray[Any]
+Action = tuple[float, float, float, float]
 HOME = complex(-HALF_LENGTH)
 AIM = HALF_GOAL - 2.2 * BALL_RADIUS  # how far from the goal's middle `strong` shoots
 
 
-class Script(zoo.Policy):
+class ScriptedPolicy(zoo.Policy):
     def act(self, observations: Array, deterministic: bool) -> Array:
         actions = self.actions(np.asarray(observations, np.float32))
         return nearest_moves(actions) if isinstance(self.action_space, spaces.Discrete) else actions
@@ -53,14 +54,14 @@ class Script(zoo.Policy):
     def actions(self, observations: Array) -> Array: ...
 
 
-class Weak(Script):
+class Weak(ScriptedPolicy):
     """Jogs after the ball, and kicks it anywhere up the pitch."""
 
     def actions(self, observations: Array) -> Array:
         return _weak(observations)
 
 
-class Strong(Script):
+class Strong(ScriptedPolicy):
     """Guards its goal, intercepts the ball when it would get there first, and aims."""
 
     def actions(self, observations: Array) -> Array:
@@ -68,65 +69,65 @@ class Strong(Script):
 
 
 @zoo.compiled()
-def _vector(seen: Array, at: int) -> complex:
-    return complex(seen[at], seen[at + 1])
+def _vector(obs: Array, index: int) -> complex:
+    return complex(obs[index], obs[index + 1])
 
 
 @zoo.compiled()
-def _miss(seen: Array, target: complex) -> float:
-    """The angle from the player's heading to `target`."""
-    return phase((target - _vector(seen, OWN)) * rect(1.0, -float(seen[HEADING])))
+def _angle_to(obs: Array, target: complex) -> float:
+    """Return the angle from the player's heading to `target`."""
+    return phase((target - _vector(obs, OWN)) * rect(1.0, -float(obs[HEADING])))
 
 
 @zoo.compiled()
-def _command(seen: Array, goal: complex, look: complex, shoot: bool, pace: float) -> Any:
-    """The action that runs to `goal` while it turns to `look`, braking in time for both."""
-    force = pace * capped(4 * (goal - _vector(seen, OWN)) - 0.35 * _vector(seen, VELOCITY), 1)
-    torque = clamp(3 * _miss(seen, look) - 0.06 * seen[SPIN], 1)
+def _action_towards(obs: Array, goal: complex, look: complex, shoot: bool, pace: float) -> Action:
+    """Return the action that runs to `goal` and turns to `look`, braking in time for both."""
+    force = pace * capped(4 * (goal - _vector(obs, OWN)) - 0.35 * _vector(obs, VELOCITY), 1)
+    torque = clamp(3 * _angle_to(obs, look) - 0.06 * obs[SPIN], 1)
     return force.real, force.imag, torque, 1.0 if shoot else 0.0
 
 
 @zoo.compiled()
 def _weak(observations: Array) -> Array:
     actions = np.empty((len(observations), 4), np.float32)
-    for i, seen in enumerate(observations):
-        target = _vector(seen, OWN) + 1 if seen[OWN_CARRY] else _vector(seen, BALL)
-        shoot = seen[OWN_CARRY] > 0 and abs(seen[HEADING]) < 0.7
-        actions[i] = _command(seen, target, target, shoot, 0.55)
+    for i, obs in enumerate(observations):
+        target = _vector(obs, OWN) + 1 if obs[OWN_CARRY] else _vector(obs, BALL)
+        shoot = obs[OWN_CARRY] > 0 and abs(obs[HEADING]) < 0.7
+        actions[i] = _action_towards(obs, target, target, shoot, 0.55)
     return actions
 
 
 @zoo.compiled()
 def _strong(observations: Array) -> Array:
     actions = np.empty((len(observations), 4), np.float32)
-    for i, seen in enumerate(observations):
-        ball = _vector(seen, BALL)
-        if seen[OWN_CARRY]:
-            actions[i] = _attack(seen)
+    for i, obs in enumerate(observations):
+        ball = _vector(obs, BALL)
+        if obs[OWN_CARRY]:
+            actions[i] = _attack(obs)
             continue
-        meeting, mine, on_target = _interception(seen, OWN)
-        if seen[OTHER_CARRY] or (_interception(seen, OTHER)[1] + 2 < mine and not on_target):
-            meeting = _guard_post(_vector(seen, OWN), ball)
-        actions[i] = _command(seen, meeting, ball, False, 1)
+        meeting, steps_needed, on_target = _interception(obs, OWN)
+        if obs[OTHER_CARRY] or (_interception(obs, OTHER)[1] + 2 < steps_needed and not on_target):
+            meeting = _guard_position(_vector(obs, OWN), ball)
+        actions[i] = _action_towards(obs, meeting, ball, False, 1)
     return actions
 
 
 @zoo.compiled()
-def _guard_post(own: complex, ball: complex) -> complex:
-    """Get between the ball and the goal first, and then back off to narrow the angle."""
+def _guard_position(position: complex, ball: complex) -> complex:
+    """Return where to defend: first between ball and goal, and then farther back on that line."""
     line = unit(ball - HOME)
-    return HOME + line * min(max(dot(own - HOME, line) - 0.6, 1.2), norm(ball - HOME) - 0.3)
+    return HOME + line * min(max(dot(position - HOME, line) - 0.6, 1.2), norm(ball - HOME) - 0.3)
 
 
 @zoo.compiled()
-def _interception(seen: Array, player: int) -> tuple[complex, int, bool]:
-    """Where a player could first reach the rolling ball, in how many steps, and if it is too late.
+def _interception(obs: Array, player: int) -> tuple[complex, int, bool]:
+    """Return where and in how many steps a player can reach the ball, and if it concedes first.
 
-    It is too late if the ball goes in first. The place is then where it comes closest.
+    If the ball enters a goal first, the position is where the player comes closest to it.
     """
-    ball, velocity = _vector(seen, BALL), _vector(seen, BALL_VELOCITY)
-    start = _vector(seen, player) + 0.15 * _vector(seen, player + VELOCITY)
-    closest, least = ball, np.inf
+    ball, velocity = _vector(obs, BALL), _vector(obs, BALL_VELOCITY)
+    start = _vector(obs, player) + 0.15 * _vector(obs, player + VELOCITY)
+    closest, min_shortfall = ball, np.inf
     for steps in range(1, 60):
         ball += STEP * velocity
         velocity *= 1 - BALL_DRAG * STEP
@@ -136,24 +137,24 @@ def _interception(seen: Array, player: int) -> tuple[complex, int, bool]:
             if abs(ball.imag) < HALF_GOAL:
                 return closest, 60, ball.real < 0
             velocity = complex(-BOUNCE * velocity.real, velocity.imag)
-        short = norm(ball - start) - REACH / 2 - TOP_SPEED * STEP * max(steps - 3, 0)
-        if short < 0:
+        shortfall = norm(ball - start) - REACH / 2 - TOP_SPEED * STEP * max(steps - 3, 0)
+        if shortfall < 0:
             return ball, steps, False
-        if short < least:
-            closest, least = ball, short
+        if shortfall < min_shortfall:
+            closest, min_shortfall = ball, shortfall
     return ball, 60, False
 
 
 @zoo.compiled()
-def _attack(seen: Array) -> Any:
-    """Run for the corner of the goal that is less covered, and shoot once the way is free."""
-    own, other = _vector(seen, OWN), _vector(seen, OTHER)
-    offside = ((other - own) * unit(HALF_LENGTH - own).conjugate()).imag
-    corner = complex(HALF_LENGTH, copysign(AIM, -offside))
-    way, distance = unit(corner - own), norm(corner - own)
-    along = dot(other - own, way)
-    gap = norm(other - own - along * way)
+def _attack(obs: Array) -> Action:
+    """Run for the corner of the goal that is less covered, and shoot once the line is clear."""
+    position, other = _vector(obs, OWN), _vector(obs, OTHER)
+    lateral_offset = ((other - position) * unit(HALF_LENGTH - position).conjugate()).imag
+    corner = complex(HALF_LENGTH, copysign(AIM, -lateral_offset))
+    direction, distance = unit(corner - position), norm(corner - position)
+    along = dot(other - position, direction)
+    gap = norm(other - position - along * direction)
     free = along < 0 or gap > REACH + 0.12 * along
-    aimed = abs(_miss(seen, corner)) * distance < 1.2 * BALL_RADIUS
-    swerve = 0j if free else 0.6j * way * copysign(1, corner.imag)
-    return _command(seen, own + way + swerve, corner, aimed and free, 1)
+    aimed = abs(_angle_to(obs, corner)) * distance < 1.2 * BALL_RADIUS
+    swerve = 0j if free else 0.6j * direction * copysign(1, corner.imag)
+    return _action_towards(obs, position + direction + swerve, corner, aimed and free, 1)

@@ -1,4 +1,4 @@
-"""What can be set about a game of soccer."""
+"""The settings of soccer."""
 
 from typing import Literal
 

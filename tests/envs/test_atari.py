@@ -16,8 +16,8 @@ TINY = {"run.envs": 2, "run.threads": 1, "run.evaluations": 0, "agent.n_steps": 
 TINY |= {"env.size": 20, "agent.network": "cnn-small", "agent.hidden": [16]}
 
 
-def actions(steps, n, choices=4):
-    return np.random.default_rng(0).integers(choices, size=(steps, n))
+def actions(steps, n, n_actions=4):
+    return np.random.default_rng(0).integers(n_actions, size=(steps, n))
 
 
 def test_every_rom_for_one_player_is_listed(command):
@@ -50,13 +50,13 @@ def test_each_spelling_leads_to_its_game_and_skips_frames_once(name, game, stick
     assert not caplog.records
 
 
-def test_an_id_is_recorded_as_its_game_and_protocol_and_yields_to_set(command):
+def test_an_id_is_recorded_as_its_game_and_protocol_and_settings_override_it(command):
     run = zoo.train("a2c", "ALE/Pong-v5", steps=20, settings=TINY, progress=False)["run"]
     assert zoo.load(run).make_env().settings.sticky == 0.25
     assert zoo.load(run, "PongNoFrameskip-v4").make_env().settings.sticky == 0
     assert zoo.make("ALE/Pong-v5", sticky=0.1).settings.sticky == 0.1
-    facts = command("info", "ALE/Pong-v5", "--json")
-    assert (facts["name"], facts["this_name_sets"]) == ("atari/pong", {"sticky": 0.25})
+    info = command("info", "ALE/Pong-v5", "--json")
+    assert (info["name"], info["this_name_sets"]) == ("atari/pong", {"sticky": 0.25})
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_an_id_is_recorded_as_its_game_and_protocol_and_yields_to_set(command):
         ("atari/pnog", "Did you mean 'atari/pong'"),
         ("MsPacman", "Did you mean 'atari/ms_pacman'"),
         ("ALE/Pong-v4", "or ale_py:Pong-v4 for"),
-        ("atari/warlords", "no game for one player"),
+        ("atari/warlords", "no single-player mode"),
         ("Pong-v4", "random number of frames"),
     ],
 )
@@ -84,17 +84,17 @@ def test_a_name_that_cannot_be_played_says_why(command, name, message):
 )
 def test_the_threaded_and_the_snapshot_backend_play_the_same(game, settings):
     fast, slow = (
-        zoo.make_vec(f"atari/{game}", 2, snapshots=wanted, noops=0, **settings)
-        for wanted in (False, True)
+        zoo.make_vec(f"atari/{game}", 2, snapshots=snapshots, noops=0, **settings)
+        for snapshots in (False, True)
     )
     assert [isinstance(env, zoo.VectorSnapshots) for env in (fast, slow)] == [False, True]
     np.testing.assert_array_equal(fast.reset(seed=0)[0], slow.reset(seed=0)[0])
     ends = 0
     for action in actions(320, 2):
-        (*ours, info), (*theirs, other) = fast.step(action), slow.step(action)
-        np.testing.assert_equal(ours, theirs)
+        (*results, info), (*expected, other) = fast.step(action), slow.step(action)
+        np.testing.assert_equal(results, expected)
         np.testing.assert_equal(info["life_lost"], other["life_lost"])
-        ends += (ours[2] | ours[3]).sum()
+        ends += (results[2] | results[3]).sum()
     assert ends or game == "pong"
 
 
@@ -140,13 +140,13 @@ def test_the_window_shows_the_games_own_score_in_colour():
     assert (blue - red).max() > 100
 
 
-def test_a_snapshot_covers_the_generator_the_held_action_and_the_frames():
+def test_a_snapshot_covers_the_rng_the_held_action_and_the_frames():
     env, other = (zoo.make("atari/pong", sticky=0.9) for _ in range(2))
     env.reset(seed=0)
     other.reset(seed=1)
     for _ in range(30):
-        seen = env.step(2)[0]
-    np.testing.assert_array_equal(other.restore(env.snapshot()), seen)
+        observation = env.step(2)[0]
+    np.testing.assert_array_equal(other.restore(env.snapshot()), observation)
     for action in actions(80, 1, 6)[:, 0]:
         np.testing.assert_equal(env.step(action), other.step(action))
 
@@ -186,26 +186,26 @@ def test_a_vector_env_draws_the_restored_game_and_leaves_the_others():
 
 
 def test_a_snapshot_with_no_screen_is_drawn_a_frame_on_and_plays_the_same():
-    blind = zoo.make("atari/breakout", frame_skip=1)
+    headless = zoo.make("atari/breakout", frame_skip=1)
     env = zoo.make("atari/breakout", frame_skip=1, render_mode="rgb_array")
-    blind.reset(seed=0)
+    headless.reset(seed=0)
     env.reset(seed=1)
-    play_on(blind, 200)
-    blind.step(2)
-    env.restore(blind.snapshot())
+    play_on(headless, 200)
+    headless.step(2)
+    env.restore(headless.snapshot())
     drawn = env.render()
-    np.testing.assert_equal(env.step(2), blind.step(2))
+    np.testing.assert_equal(env.step(2), headless.step(2))
     np.testing.assert_array_equal(drawn, env.render())
 
 
 def test_a_finished_game_with_no_screen_is_drawn_from_its_last_observation():
-    blind, env = zoo.make("atari/breakout"), zoo.make("atari/breakout", render_mode="rgb_array")
-    blind.reset(seed=0)
+    headless, env = zoo.make("atari/breakout"), zoo.make("atari/breakout", render_mode="rgb_array")
+    headless.reset(seed=0)
     env.reset(seed=0)
     shape = env.render().shape
-    while not blind.step(1)[2]:
+    while not headless.step(1)[2]:
         pass
-    observation = env.restore(blind.snapshot())
+    observation = env.restore(headless.snapshot())
     assert env.render().shape == shape
     assert env.render().mean() == pytest.approx(observation[-1].mean(), abs=1)
 
@@ -216,7 +216,7 @@ def test_a_snapshot_of_another_game_or_a_cut_one_is_refused(game, kept):
     env.reset(seed=0)
     other.reset(seed=0)
     snapshot = other.snapshot()
-    with pytest.raises(zoo.ZooError, match="no snapshot of pong"):
+    with pytest.raises(zoo.ZooError, match="as a snapshot of pong"):
         env.restore(snapshot | {"emulator": snapshot["emulator"][:kept]})
 
 
@@ -247,7 +247,7 @@ def test_noops_make_games_differ():
         ("pong", ["w"], "→"),
     ],
 )
-def test_keys_work_the_joystick(game, pressed, name):
+def test_keys_map_to_joystick_actions(game, pressed, name):
     env = zoo.make(f"atari/{game}")
     assert env.metadata["action_names"][env.action_for_keys(pressed)] == name
     assert env.controls == keys.CONTROLS
@@ -268,10 +268,10 @@ def test_a_wrong_action_is_refused_by_both_backends():
     ],
 )
 def test_with_snapshots_a_run_resumes_exactly(agent, settings, stop_at):
-    given = {"steps": 600, "settings": TINY | settings | {"env.sticky": 0.25}, "progress": False}
-    zoo.train(agent, "atari/breakout", out="whole", **given)
+    kwargs = {"steps": 600, "settings": TINY | settings | {"env.sticky": 0.25}, "progress": False}
+    zoo.train(agent, "atari/breakout", out="whole", **kwargs)
     with stop_at(330):
-        zoo.train(agent, "atari/breakout", out="broken", time="1h", **given)
+        zoo.train(agent, "atari/breakout", out="broken", time="1h", **kwargs)
     zoo.resume("broken")
     assert outcome("broken") == outcome("whole")
     last = [row for row in read_metrics(Path("whole")) if row["kind"] == "update"][-1]
@@ -282,7 +282,7 @@ def test_with_snapshots_a_run_resumes_exactly(agent, settings, stop_at):
 def test_only_emulator_states_from_a_stranger_need_trust(command, monkeypatch, agent, asks):
     zoo.train(agent, "atari/pong", steps=40, out="run", settings=TINY, progress=False)
     monkeypatch.setenv("ZOO_SEAL_KEY", "someone else")
-    assert ("--trust-snapshots" in command("resume", "run", code=2 * asks)) == asks
+    assert ("--trust-snapshots" in command("resume", "run", code=2 if asks else 0)) == asks
 
 
 def test_sb3s_agents_train_across_lost_lives():

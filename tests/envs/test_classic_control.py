@@ -16,8 +16,8 @@ TASKS = [
 ]
 
 
-def pumping(env, observations, rng):
-    """Mostly with the motion, which reaches the goals, the walls and the speed limits."""
+def pumping_actions(env, observations, rng):
+    """Push mostly along the motion, which reaches the goals, the walls and the speed limits."""
     along = observations[:, -1] > 0
     along ^= rng.random(len(along)) < 0.1
     if isinstance(env.single_action_space, gymnasium.spaces.Discrete):
@@ -27,24 +27,24 @@ def pumping(env, observations, rng):
 
 @pytest.mark.parametrize(("task", "settings"), TASKS)
 def test_a_batch_takes_the_steps_that_gymnasium_takes(task, settings):
-    ours, rng = zoo.make_vec(task, 4, **settings), np.random.default_rng(0)
+    batch, rng = zoo.make_vec(task, 4, **settings), np.random.default_rng(0)
     mode = {"autoreset_mode": "SameStep"}
-    theirs = gymnasium.make_vec(task, 4, "sync", vector_kwargs=mode, **settings)
-    seen = ours.reset(seed=7)[0]
-    np.testing.assert_allclose(seen, theirs.reset(seed=7)[0], atol=1e-6)
+    reference = gymnasium.make_vec(task, 4, "sync", vector_kwargs=mode, **settings)
+    observations = batch.reset(seed=7)[0]
+    np.testing.assert_allclose(observations, reference.reset(seed=7)[0], atol=1e-6)
     episodes = 0
     for _ in range(600):
-        for env, own in zip(theirs.envs, ours.snapshot(), strict=True):
-            env.unwrapped.state = np.array(own["state"])  # or chaos would blow rounding up
-        actions = pumping(ours, seen, rng)
-        (*results, info), (*expected, true_info) = ours.step(actions), theirs.step(actions)
+        for env, snapshot in zip(reference.envs, batch.snapshot(), strict=True):
+            env.unwrapped.state = np.array(snapshot["state"])  # chaos would amplify rounding errors
+        actions = pumping_actions(batch, observations, rng)
+        (*results, info), (*expected, true_info) = batch.step(actions), reference.step(actions)
         for result, wanted in zip(results, expected, strict=True):
             np.testing.assert_allclose(result, wanted, atol=1e-5)
         for index in np.flatnonzero(results[2] | results[3]):
             final = info["final_obs"][index], true_info["final_obs"][index]
             np.testing.assert_allclose(*final, atol=1e-5)
             episodes += 1
-        seen = results[0]
+        observations = results[0]
     assert episodes >= 4
 
 
@@ -64,9 +64,9 @@ def test_a_batch_refuses_an_action_outside_its_space(action):
 
 
 def test_a_batch_draws_what_gymnasium_draws():
-    ours = zoo.make_vec("CartPole-v1", 1, render_mode="rgb_array")
-    theirs = gymnasium.make("CartPole-v1", render_mode="rgb_array")
-    ours.reset(seed=0), theirs.reset(seed=0)
+    batch = zoo.make_vec("CartPole-v1", 1, render_mode="rgb_array")
+    reference = gymnasium.make("CartPole-v1", render_mode="rgb_array")
+    batch.reset(seed=0), reference.reset(seed=0)
     for _ in range(5):
-        ours.step(np.ones(1, int)), theirs.step(1)
-    assert np.array_equal(ours.render()[0], theirs.render())
+        batch.step(np.ones(1, int)), reference.step(1)
+    assert np.array_equal(batch.render()[0], reference.render())

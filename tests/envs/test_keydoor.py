@@ -13,7 +13,7 @@ HALL = "#######\n#SKD.T#\n#######\n"
 
 
 def walk(moves, **settings):
-    """The rewards that were not 0, and the last step."""
+    """Return the nonzero rewards, and the last step."""
     env = zoo.make("keydoor", **settings)
     env.reset(seed=0)
     steps = [env.step("urdl".index(move)) for move in moves]
@@ -71,7 +71,7 @@ def test_random_walks_keep_to_the_rules(name):
     assert paid.any()
 
 
-def test_it_passes_the_kit_and_is_known_to_gymnasium(command):
+def test_it_passes_zoo_check_and_is_known_to_gymnasium(command):
     assert command("check", "keydoor", "--set=env.map=vault", "--json")["passed"]
     assert gymnasium.make("zoo/KeyDoor-v0").reset()[0].tolist() == [8, 2, 0, 0, 0]
 
@@ -107,8 +107,8 @@ def test_a_run_keeps_the_text_of_its_map(command):
         (b"S..\n.T", "row 2 has 2 cells, and the first 3"),
         (b"\nS.\n\n?T", "row 4 of the map has '?'"),
         (b"S T", "has ' '"),
-        (b"SDKT", "no way leads"),
-        (b"S..", "no way leads"),
+        (b"SDKT", "no path leads"),
+        (b"S..", "no path leads"),
         (b"S" + b"." * 40 + b"T", "at most 40 cells"),
         (b"SKKKKKKKKKT", "at most 8 keys and doors"),
         (b"S" + b"." * 30 + b"\n" + b"#" * 30 + b".\nT" + b"." * 30, "62 steps away"),
@@ -128,7 +128,7 @@ def test_with_no_key_down_the_walk_goes_on():
     assert [env.action_for_keys(keys) for keys in (["a", "up"], [], ["down"])] == [3, 3, 2]
 
 
-def test_a_taken_item_leaves_the_picture():
+def test_a_taken_item_is_no_longer_drawn():
     env = zoo.make("keydoor", map="SAT\n", render_mode="rgb_array")
     env.reset()
     apple = (0xFB, 0x5D, 0x6E)

@@ -9,9 +9,9 @@ def test_a_wall_looks_like_a_body_that_stays_and_the_food_keeps_its_side():
     views = torch.zeros(3, 16)
     views[0, [1, -6]] = -1  # straight ahead, and how far to the right the food is
     views[1, [1, -6]] = 1
-    seen = Focus(3)(views)
-    assert seen[:, 1].tolist() == pytest.approx([3 * 0.88, 3 * 0.88, 3 * -0.12])
-    assert seen[:, -6].tolist() == [-3, 3, 0]
+    inputs = Focus(3)(views)
+    assert inputs[:, 1].tolist() == pytest.approx([3 * 0.88, 3 * 0.88, 3 * -0.12])
+    assert inputs[:, -6].tolist() == [-3, 3, 0]
 
 
 @pytest.mark.parametrize(

@@ -5,15 +5,15 @@ import zoo
 
 def means(weights, episodes=200, **settings):
     result = zoo.evaluate("snake", weights, episodes=episodes, settings={"env": settings})
-    return {name: figures["mean"] for name, figures in result["metrics"].items()}
+    return {name: summary["mean"] for name, summary in result["metrics"].items()}
 
 
 @pytest.mark.parametrize("actions", ["relative", "absolute"])
 @pytest.mark.parametrize("size", [4, 6, 8, 10])
 def test_cycle_always_wins_in_the_expected_time(size, actions):
-    figures, free = means("cycle", size=size, actions=actions), size**2 - 3
-    assert (figures["win"], figures["length"]) == (1, size**2)
-    assert figures["steps_to_win"] == pytest.approx(free * (free + 3) / 4, rel=0.05)
+    metrics, free = means("cycle", size=size, actions=actions), size**2 - 3
+    assert (metrics["win"], metrics["length"]) == (1, size**2)
+    assert metrics["steps_to_win"] == pytest.approx(free * (free + 3) / 4, rel=0.05)
 
 
 def test_cycle_refuses_an_odd_board():
@@ -22,15 +22,15 @@ def test_cycle_refuses_an_odd_board():
 
 
 def test_greedy_beats_random_and_neither_wins():
-    greedy, chance = means("greedy"), means("random")
-    assert chance["length"] < 4 < 15 < greedy["length"]
+    greedy, random = means("greedy"), means("random")
+    assert random["length"] < 4 < 15 < greedy["length"]
     assert greedy["steps_to_win"] is None
 
 
 def test_the_shipped_weights_fill_the_board_in_half_the_steps_of_the_cycle():
-    figures = means(None, episodes=256)
-    assert figures["win"] > 0.97
-    assert figures["steps_to_win"] < 1200
+    metrics = means(None, episodes=256)
+    assert metrics["win"] > 0.97
+    assert metrics["steps_to_win"] < 1200
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ COMPASS = [(-1, 0), (0, 1), (1, 0), (0, -1)]
 
 
 class SlowSnake:
-    """It is told where each food fell, and works out all else by itself."""
+    """A reference snake. It is given each food's position, and computes everything else."""
 
     def __init__(self, size, relative):
         self.size, self.relative, self.heading, self.hunger = size, relative, 1, 0
@@ -65,9 +65,9 @@ class SlowSnake:
         cells = np.pad(waits / (waits + 4), radius, constant_values=-1)
         cells = cells[row : row + 2 * radius + 1, col : col + 2 * radius + 1]
         offset = np.array([row - food_row, food_col - col])
-        shares = len(self.body) / self.size**2, self.hunger / (2 * self.size**2)
+        fractions = len(self.body) / self.size**2, self.hunger / (2 * self.size**2)
         colour = -1 if (row + col) % 2 else 1
-        return [*cells.ravel(), *offset / self.size, *np.sign(offset), *shares, colour]
+        return [*cells.ravel(), *offset / self.size, *np.sign(offset), *fractions, colour]
 
 
 def food_of(env):
@@ -81,24 +81,24 @@ def test_the_kernel_plays_and_shows_what_a_slow_snake_does(size, actions, observ
     env = zoo.make("snake", size=size, actions=actions, observation=observation, radius=3)
     rng, lengths = np.random.default_rng(size), []
     for seed in range(25):
-        seen, info = env.reset(seed=seed)
+        observed, info = env.reset(seed=seed)
         slow, over = SlowSnake(size, actions == "relative"), False
         while not over:
             food = food_of(env)
             assert food not in slow.body
             expected = slow.view(food, 3) if observation == "view" else slow.board(food)
-            np.testing.assert_allclose(seen, expected, atol=1e-6)
+            np.testing.assert_allclose(observed, expected, atol=1e-6)
 
-            def badness(action, slow=slow, food=food):
+            def cost(action, slow=slow, food=food):
                 _, cell, safe = slow.aim(action)
                 return np.abs(np.subtract(cell, food)).sum() + 3 * rng.random() + 99 * (not safe)
 
-            choices = range(env.action_space.n)
-            action = min(choices, key=badness) if rng.random() < 0.99 else rng.choice(choices)
-            seen, reward, over, truncated, info = env.step(action)
+            candidates = range(env.action_space.n)
+            action = min(candidates, key=cost) if rng.random() < 0.99 else rng.choice(candidates)
+            observed, reward, over, truncated, info = env.step(action)
             assert (reward, over, truncated) == (*slow.step(action, food), False)
             assert info["length"] == len(slow.body)
-            assert seen in env.observation_space
+            assert observed in env.observation_space
         assert info["win"] == (len(slow.body) == size**2)
         lengths.append(info["length"])
     assert max(lengths) >= 12  # the games got long enough to meet their own tails
@@ -157,11 +157,11 @@ def test_the_batch_plays_the_games_of_as_many_single_envs(settings):
     assert data_equivalence(batch.reset(seed=3), singles.reset(seed=3), exact=True)
     endings = 0
     for actions in np.random.default_rng(0).integers(3, size=(300, 7)):
-        (*ours, info), (*theirs, their_info) = batch.step(actions), singles.step(actions)
-        assert data_equivalence(ours, theirs, exact=True)
-        for i in np.flatnonzero(ours[2] | ours[3]):
-            np.testing.assert_array_equal(info["final_obs"][i], their_info["final_obs"][i])
-            assert info["final_info"]["length"][i] == their_info["final_info"]["length"][i]
+        (*results, info), (*expected, expected_info) = batch.step(actions), singles.step(actions)
+        assert data_equivalence(results, expected, exact=True)
+        for i in np.flatnonzero(results[2] | results[3]):
+            np.testing.assert_array_equal(info["final_obs"][i], expected_info["final_obs"][i])
+            assert info["final_info"]["length"][i] == expected_info["final_info"]["length"][i]
             endings += 1
     assert endings > 20
 
@@ -187,16 +187,16 @@ def test_a_snapshot_of_another_board_is_refused():
 def test_a_mirrored_game_shows_mirrored_views(size):
     env, twin = zoo.make("snake", size=size), zoo.make("snake", size=size)
     mirror, rng = env.mirror, np.random.default_rng(0)
-    seen, _ = env.reset(seed=0)
+    observed, _ = env.reset(seed=0)
     for action in rng.integers(3, size=500):
         reflected = twin.restore(mirror.snapshot(env.snapshot()))
-        np.testing.assert_array_equal(reflected, mirror.observations(seen))
-        seen, reward, over, *_ = env.step(action)
+        np.testing.assert_array_equal(reflected, mirror.observations(observed))
+        observed, reward, over, *_ = env.step(action)
         reflected, *outcome = twin.step(mirror.actions(action))[:3]
         assert outcome == [reward, over]
-        if reward <= 0:  # new food falls where it will
-            np.testing.assert_array_equal(reflected, mirror.observations(seen))
-        seen = env.reset()[0] if over else seen
+        if reward <= 0:  # new food is random, and not mirrored
+            np.testing.assert_array_equal(reflected, mirror.observations(observed))
+        observed = env.reset()[0] if over else observed
 
 
 @pytest.mark.parametrize("observation", ["view", "board", "pixels"])
@@ -208,7 +208,7 @@ def test_it_passes_gymnasiums_checker(observation):
 
 @pytest.mark.parametrize("action", [3, -1, 0.5])
 def test_an_action_outside_the_space_is_refused(action):
-    with pytest.raises(ValueError, match=r"action|whole number"):
+    with pytest.raises(ValueError, match=r"action"):
         zoo.make("snake").step(action)
 
 

@@ -16,17 +16,17 @@ WAIT, SHOOT = np.zeros(4), np.array([0, 0, 0, 1.0])
 
 
 def arranged(ball, velocity=0, first=-3 + 2j, second=3 + 2j, heading=0, **settings):
-    """A game with all at rest but the ball, and the second player facing its own way forward."""
+    """Return a game in which only the ball moves, and the second player has heading 0."""
     env = Soccer(**settings)
     env.reset(seed=0)
     game = env.pitches.games
     game["ball"], game["ball_velocity"] = ball, velocity
-    game["players"]["place"], game["players"]["heading"] = (first, second), (heading, 0)
+    game["players"]["position"], game["players"]["heading"] = (first, second), (heading, 0)
     return env
 
 
 def play(env, action=WAIT, steps=1, reply=WAIT):
-    """The first player's part of the last step."""
+    """Play some steps, and return the first player's part of the last one."""
     for _ in range(steps):
         result = [part["green"] for part in env.step({"green": action, "red": reply})]
         if not env.agents:
@@ -34,14 +34,14 @@ def play(env, action=WAIT, steps=1, reply=WAIT):
     return result
 
 
-def scrambles(steps=600, count=200):
-    """Games of noisy `strong` players, who fight for the ball at walls and in corners too."""
+def noisy_games(steps=600, count=200):
+    """Yield games of noisy `strong` players, who fight for the ball at walls and in corners too."""
     env, rng = SoccerBatch(count), np.random.default_rng(0)
     strong = Strong(*env.pitches.spaces())
     observations, _ = env.reset(seed=0)
     noise = rng.uniform(0, 1.5, (2, count, 1))
     for _ in range(steps):
-        actions = [strong.act(seen, True) for seen in observations]
+        actions = [strong.act(obs, True) for obs in observations]
         actions += noise * rng.standard_normal((2, count, 4))
         yield env, observations, actions
         observations, *_ = env.step(actions)
@@ -56,21 +56,21 @@ def test_it_passes_pettingzoos_and_sb3s_checks(actions):
 
 def test_the_second_player_sees_the_pitch_turned():
     env = arranged(1 + 0.5j, first=-2 + 1j, second=3 - 2j, heading=0.25)
-    seen = env.restore(env.snapshot())
+    obs = env.restore(env.snapshot())
     own, other, ball = [-2, 1, 0.25, 0, 0, 0], [3, -2, 0, 0, 0, 0], [1, 0.5, 0, 0]
-    assert seen["green"].tolist() == [*own, *other, *ball, 0, 0]
-    assert seen["red"].tolist() == [-3, 2, 0, 0, 0, 0, 2, -1, 0.25, 0, 0, 0, -1, -0.5, 0, 0, 0, 0]
+    assert obs["green"].tolist() == [*own, *other, *ball, 0, 0]
+    assert obs["red"].tolist() == [-3, 2, 0, 0, 0, 0, 2, -1, 0.25, 0, 0, 0, -1, -0.5, 0, 0, 0, 0]
 
 
 def test_a_step_from_rest_reaches_a_quarter_of_top_speed():
-    seen = play(arranged(0), np.array([1, 0, -1, 0]))[0]
-    assert seen[:6] == pytest.approx([-3 + 0.875 / 20, 2, -4.2 / 20, 0.875, 0, -4.2])
+    obs = play(arranged(0), np.array([1, 0, -1, 0]))[0]
+    assert obs[:6] == pytest.approx([-3 + 0.875 / 20, 2, -4.2 / 20, 0.875, 0, -4.2])
 
 
 @pytest.mark.parametrize(("velocity", "reward", "outcome"), [(9, 10, "win"), (-9, -10, "loss")])
 def test_a_goal_ends_the_game(velocity, reward, outcome):
-    _, paid, terminated, truncated, info = play(arranged(0, velocity), steps=20)
-    assert (paid, terminated, truncated, info[outcome]) == (reward, True, False, True)
+    _, received, terminated, truncated, info = play(arranged(0, velocity), steps=20)
+    assert (received, terminated, truncated, info[outcome]) == (reward, True, False, True)
 
 
 def test_250_steps_without_a_goal_are_a_draw_and_a_truncation():
@@ -82,16 +82,16 @@ def test_250_steps_without_a_goal_are_a_draw_and_a_truncation():
 
 @pytest.mark.parametrize("y", [HALF_GOAL + 0.3, HALF_GOAL - 0.01])
 def test_a_shot_at_the_wall_or_the_post_comes_back(y):
-    seen, _, terminated, *_ = play(arranged(3 + 1j * y, 12), steps=4)
+    obs, _, terminated, *_ = play(arranged(3 + 1j * y, 12), steps=4)
     assert not terminated
-    assert seen[14] < -5
+    assert obs[14] < -5
 
 
 def test_the_front_traps_the_ball_and_the_back_does_not():
     assert play(arranged(1, -6, first=0), steps=3)[0][16] > 0
-    seen = play(arranged(-1, 6, first=0), steps=3)[0]
-    assert seen[16] == 0
-    assert seen[14] < 0
+    obs = play(arranged(-1, 6, first=0), steps=3)[0]
+    assert obs[16] == 0
+    assert obs[14] < 0
 
 
 def test_a_carry_lasts_15_steps_and_ends_in_a_shot_along_the_heading():
@@ -116,17 +116,17 @@ def test_a_tackle_takes_the_ball_and_a_tie_gives_it_to_neither():
 def test_a_ball_in_a_corner_can_be_fetched(corner):
     ball = complex(corner.real * 3.88, corner.imag * 2.38)
     env = arranged(ball, first=ball - corner, second=0, time_limit=0)
-    strong, seen, nearest = Strong(*env.pitches.spaces()), env.restore(env.snapshot())["green"], 9
+    strong, obs, nearest = (Strong(*env.pitches.spaces()), env.restore(env.snapshot())["green"], 9)
     for _ in range(100):
-        seen = play(env, strong.predict(seen)[0])[0]
-        nearest = min(nearest, np.hypot(*seen[12:14]))
+        obs = play(env, strong.predict(obs)[0])[0]
+        nearest = min(nearest, np.hypot(*obs[12:14]))
     assert nearest < abs(ball) - 1
 
 
 def test_the_fastest_ball_passes_through_no_player():
     env, offsets = SoccerBatch(101), np.linspace(-0.3, 0.3, 101)
     games = env.pitches.games
-    games["players"]["place"], games["players"]["heading"] = (0, 3 + 2j), 0
+    games["players"]["position"], games["players"]["heading"] = (0, 3 + 2j), 0
     games["ball"], games["ball_velocity"] = -2 + offsets * (1 + 1j), physics.TOP_BALL_SPEED
     for _ in range(4):
         env.step(np.zeros((2, 101, 4)))
@@ -134,40 +134,40 @@ def test_the_fastest_ball_passes_through_no_player():
 
 
 def test_all_stay_on_the_pitch_and_apart():
-    for env, observations, _ in scrambles():
+    for env, observations, _ in noisy_games():
         ball, players = env.pitches.games["ball"], env.pitches.games["players"]
         assert observations in env.observation_space
         assert (abs(ball.imag) <= HALF_WIDTH - BALL_RADIUS + 1e-9).all()
         in_mouth = abs(ball.imag) < HALF_GOAL
         assert (abs(ball.real) <= HALF_LENGTH - BALL_RADIUS * ~in_mouth + 1e-9).all()
-        assert (abs(players["place"].real) <= HALF_LENGTH - PLAYER_RADIUS).all()
-        assert (abs(players["place"] - ball[:, None]) > 0.75 * REACH).all()
-        assert (abs(np.diff(players["place"])) > 1.4 * PLAYER_RADIUS).all()
+        assert (abs(players["position"].real) <= HALF_LENGTH - PLAYER_RADIUS).all()
+        assert (abs(players["position"] - ball[:, None]) > 0.75 * REACH).all()
+        assert (abs(np.diff(players["position"])) > 1.4 * PLAYER_RADIUS).all()
         assert (players["carry"].min(1) == 0).all()
 
 
 def test_mirrored_and_swapped_games_play_out_alike():
     twin = SoccerBatch(50)
     mirror = twin.pitches.mirror()
-    for env, _, actions in scrambles(300, 50):
+    for env, _, actions in noisy_games(300, 50):
         plain = SoccerBatch(50)
         plain.restore(env.snapshot())
         rewards, *_ = plain.pitches.step(*actions)
-        seen = plain.pitches.observe()
+        obs = plain.pitches.observe()
 
         twin.restore([mirror.snapshot(row) for row in env.snapshot()])
         np.testing.assert_array_equal(twin.pitches.step(*mirror.actions(actions))[0], rewards)
-        np.testing.assert_allclose(twin.pitches.observe(), mirror.observations(seen), atol=1e-5)
+        np.testing.assert_allclose(twin.pitches.observe(), mirror.observations(obs), atol=1e-5)
 
         twin.restore(env.snapshot())
         games = twin.pitches.games
         games["players"] = games["players"][:, ::-1].copy()
-        for name in ("place", "velocity", "side"):
+        for name in ("position", "velocity", "side"):
             games["players"][name] *= -1
         for name in ("ball", "ball_velocity"):
             games[name] *= -1
         np.testing.assert_array_equal(twin.pitches.step(*actions[::-1])[0], rewards[::-1])
-        np.testing.assert_allclose(twin.pitches.observe(), seen[::-1], atol=1e-5)
+        np.testing.assert_allclose(twin.pitches.observe(), obs[::-1], atol=1e-5)
 
 
 def test_kick_off_is_random_and_fair():
@@ -187,22 +187,22 @@ def test_shaping_pays_as_it_says_and_is_never_reported():
     assert metrics["return"]["mean"] == pytest.approx(10 * lead)
 
 
-def share(outcome, weights, opponent, **settings):
-    given = {"opponent": opponent, "episodes": 1000, "settings": {"env": settings}}
-    return zoo.evaluate("soccer", weights, **given)["metrics"][outcome]["mean"]
+def outcome_rate(outcome, weights, opponent, **settings):
+    arguments = {"opponent": opponent, "episodes": 1000, "settings": {"env": settings}}
+    return zoo.evaluate("soccer", weights, **arguments)["metrics"][outcome]["mean"]
 
 
 def test_strong_beats_weak_and_random():
-    assert share("win", "strong", "weak") >= 0.7
-    assert share("win", "strong", "random") >= 0.85
-    assert share("win", "weak", "random") > 2 * share("loss", "weak", "random")
-    assert share("win", "strong", "weak", actions="discrete") >= 0.7
+    assert outcome_rate("win", "strong", "weak") >= 0.7
+    assert outcome_rate("win", "strong", "random") >= 0.85
+    assert outcome_rate("win", "weak", "random") > 2 * outcome_rate("loss", "weak", "random")
+    assert outcome_rate("win", "strong", "weak", actions="discrete") >= 0.7
 
 
 def test_in_drills_the_opponent_stands_still():
-    assert share("win", "strong", "strong", mode="shooting") > 0.7
-    assert share("loss", "random", "strong", mode="defence") > 0.5
-    assert share("loss", "strong", "strong", mode="defence") < 0.1
+    assert outcome_rate("win", "strong", "strong", mode="shooting") > 0.7
+    assert outcome_rate("loss", "random", "strong", mode="defence") > 0.5
+    assert outcome_rate("loss", "strong", "strong", mode="defence") < 0.1
 
 
 def test_keys_run_turn_and_shoot():
