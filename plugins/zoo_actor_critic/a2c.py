@@ -56,11 +56,11 @@ class A2C(zoo.Agent):
         return self.metrics.pop()
 
     def collect(self, progress: float) -> rl.Rollout:
-        """Play `n_steps` in each env, and return them with their values and learning's rewards."""
+        """Play `n_steps` in each env, and return them with values and transformed rewards."""
         network, features = self.policy.network, []
 
         def actor(observations: Mapping[str, Tensor]) -> Tensor:
-            features.append(network.features(observations))  # a shared trunk's serve the critic
+            features.append(network.features(observations))  # the critic reuses these if shared
             outputs: Tensor = network.actor(features[-1])
             return outputs
 
@@ -144,7 +144,7 @@ class A2C(zoo.Agent):
         return {}
 
     def store(self, rows: Rows) -> None:
-        """Put a rollout in the buffer. One that a stop cut short must not mix with the last."""
+        """Put a rollout in the buffer. One that was cut short must not mix with the one before."""
         if len(rows["actions"]) < self.buffer.capacity:
             self.buffer = self._new_buffer(self.buffer.capacity)
         self.buffer.add(rows)

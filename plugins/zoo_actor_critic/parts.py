@@ -13,7 +13,7 @@ from zoo.nn import Descent
 from zoo_actor_critic.policy import ActorCritic, ActorCriticPolicy, Architecture
 from zoo_actor_critic.settings import A2CSettings
 
-# From an update's metrics, which still have their gradients, and the progress, to a further loss.
+# Maps an update's metrics, which still have their gradients, and the progress to an extra loss.
 Regularizer = Callable[[Mapping[str, Tensor], float], Tensor]
 
 

@@ -19,22 +19,22 @@ class Architecture(Layers, defaults={"activation": "tanh"}):
     shared_trunk: bool = False
     """Whether actor and critic share all but their last layers."""
     normalize_pictures: bool = False
-    """Whether each pixel is standardised too, which takes away a background that never moves."""
+    """Whether each pixel is standardised too, which removes a static background."""
     mirror: Literal["off", "canonical", "augment"] = "off"
-    """How the env's symmetry is used: the network sees one side alone, or episodes of either."""
+    """How the env's symmetry is used: canonical shows one side only, augment mirrors episodes."""
 
 
 class ActorCritic(nn.Module):
-    def __init__(self, observations: Space[Any], actions: Space[Any], shape: Architecture) -> None:
+    def __init__(self, observations: Space[Any], actions: Space[Any], arch: Architecture) -> None:
         super().__init__()
         distribution = distribution_for(actions)
         if distribution is None:
             raise zoo.ZooError(f"An actor-critic policy cannot act in {actions}.")
         self.distribution = distribution
-        self.inputs = Inputs(observations, shape.normalize_observations, shape.normalize_pictures)
-        layers = self.inputs.shapes, shape.network, shape.hidden, shape.activation
+        self.inputs = Inputs(observations, arch.normalize_observations, arch.normalize_pictures)
+        layers = (self.inputs.shapes, arch.network, arch.hidden, arch.activation)
         self.trunk = Features(*layers)
-        self.critic_trunk = None if shape.shared_trunk else Features(*layers)
+        self.critic_trunk = None if arch.shared_trunk else Features(*layers)
         # Small outputs make the first policy nearly uniform.
         self.actor = _head(self.trunk.size, distribution.size, gain=0.01)
         self.critic = _head(self.trunk.size, 1, gain=1)
@@ -47,18 +47,21 @@ class ActorCritic(nn.Module):
         return outputs
 
     def features(self, parts: Mapping[str, Tensor]) -> Tensor:
-        """What the actor's last layer takes."""
+        """Return the input of the actor's last layer, [row, feature]."""
         features: Tensor = self.trunk(self.inputs(parts))
         return features
 
     def values(self, parts: Mapping[str, Tensor], features: Sequence[Tensor] = ()) -> Tensor:
-        """The critic's alone. A shared trunk's `features` of these rows, in pieces, save a pass."""
-        trunk = self.critic_trunk or (None if features else self.trunk)
-        values: Tensor = self.critic(trunk(self.inputs(parts)) if trunk else torch.cat([*features]))
+        """Return V(s), [row]. With a shared trunk, these rows' `features` save a forward pass."""
+        if self.critic_trunk:
+            hidden = self.critic_trunk(self.inputs(parts))
+        else:
+            hidden = torch.cat([*features]) if features else self.features(parts)
+        values: Tensor = self.critic(hidden)
         return values.squeeze(1)
 
     def forward(self, parts: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """The actor's outputs and the critic's values."""
+        """Return the actor's outputs, [row, distribution.size], and the critic's values, [row]."""
         inputs = self.inputs(parts)
         features = self.trunk(inputs)
         critic_features = self.critic_trunk(inputs) if self.critic_trunk else features
@@ -93,9 +96,9 @@ class ActorCriticPolicy(zoo.Policy):
         symmetry: Mapping[str, Any] | None = None,
         **config: Any,
     ) -> None:
-        shape = Architecture(**config)
-        super().__init__(observation_space, action_space, **shape.model_dump(), symmetry=symmetry)
-        self.network = ActorCritic(observation_space, action_space, shape)
+        arch = Architecture(**config)
+        super().__init__(observation_space, action_space, **arch.model_dump(), symmetry=symmetry)
+        self.network = ActorCritic(observation_space, action_space, arch)
         self.canonical = zoo.Mirror(**symmetry) if symmetry else None
 
     def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
@@ -117,7 +120,7 @@ class ActorCriticPolicy(zoo.Policy):
 
     @torch.no_grad()
     def _outputs(self, observations: Any) -> tuple[Tensor, Any]:
-        """The actor's outputs, and which observations were mirrored for it."""
+        """Return the actor's outputs, and which observations were mirrored for it."""
         flips = self.canonical and self.canonical.flips(observations)
         if self.canonical:
             observations = self.canonical.observations(observations, flips)

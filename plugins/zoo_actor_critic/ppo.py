@@ -1,4 +1,4 @@
-"""Proximal policy optimisation (Schulman et al., 2017): A2C that learns from each rollout again."""
+"""Proximal policy optimisation (Schulman et al., 2017): A2C that reuses each rollout."""
 
 from collections.abc import Mapping
 from typing import ClassVar
@@ -17,7 +17,7 @@ class PPOSettings(A2CSettings, defaults={"n_steps": 128, "normalize_advantage": 
     n_epochs: int = Field(4, ge=1)
     """Passes over each rollout."""
     batch_size: zoo.Count = Field(256, ge=1)
-    """Rows in each gradient step, at most those of a rollout."""
+    """The minibatch size. It is capped at the size of a rollout."""
     clip_range: float = Field(0.2, gt=0)
     """The surrogate objective is clipped where the probability ratio is this far from 1."""
 
@@ -65,7 +65,10 @@ class PPO(A2C):
         }
 
     def memory_needed(self) -> float:
-        """Only a minibatch has gradients. A critic's own trunk passes over all rows without any."""
+        """Estimate the bytes of an iteration.
+
+        Only a minibatch has gradients. A separate critic trunk also runs on all rows without them.
+        """
         network, settings, env = self.policy.network, self.settings, self.setup.env
         rows = settings.n_steps * env.num_envs
         at_once = max(min(rows, settings.batch_size), 0 if settings.shared_trunk else rows // 3)

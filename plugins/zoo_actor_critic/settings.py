@@ -14,11 +14,11 @@ class A2CSettings(Architecture):
     gamma: float = Field(0.99, ge=0, le=1)
     """The discount."""
     gae_lambda: float = Field(0.95, ge=0, le=1)
-    """How far advantages trust rewards over the critic. 1 gives the plain n-step return."""
+    """GAE's lambda, which trades bias for variance. 1 gives the plain n-step return."""
     learning_rate: float = Field(1e-3, gt=0)
     """The actor's learning rate at the start."""
     critic_learning_rate: float | None = Field(None, gt=0)
-    """The learning rate of the layers that only the critic uses, if it is to differ."""
+    """The learning rate of the layers that only the critic uses, if not learning_rate."""
     schedule: Literal["linear", "constant"] = "linear"
     """Whether learning rates fall to 0 over the step budget."""
     optimizer: Literal["adam", "rmsprop", "muon"] = "adam"
@@ -26,26 +26,26 @@ class A2CSettings(Architecture):
     ent_coef: float = Field(0.0, ge=0)
     """The weight of the entropy bonus."""
     min_entropy: float | None = None
-    """Entropy under this is penalised. The floor falls to 0 halfway, and is gone after that."""
+    """Entropy below this floor is penalised. The floor falls to 0 over half of the budget."""
     vf_coef: float = Field(0.5, ge=0)
     """The weight of the critic's squared error."""
     max_grad_norm: float = Field(0.5, ge=0)
-    """Longer gradients are scaled down to this norm, unless it is 0."""
+    """Gradients are clipped to this norm. 0 turns clipping off."""
     normalize_advantage: bool = False
     """Whether each batch's advantages are standardised."""
     normalize_rewards: bool = False
-    """Whether rewards are divided by the running deviation of their discounted sum."""
+    """Whether rewards are divided by the running standard deviation of their discounted sum."""
     transformed_bellman: bool = False
-    """Whether values are learned in the units of h, which squashes large returns. It has no GAE."""
+    """Whether the transformed Bellman operator, which squashes large returns, replaces GAE."""
     sign_bonus: float = Field(0.0, ge=0)
-    """This times its sign is added to each reward, so that h does not drown the small ones."""
+    """Adds this times sign(reward) to each reward, so that squashing keeps small ones visible."""
     loss_aversion: float = Field(1.0, ge=0)
-    """Negative rewards count this many times in learning, which makes a policy more careful."""
+    """Negative rewards are multiplied by this in training, which makes a policy more careful."""
     loss_aversion_growth: float | None = Field(None, gt=0)
-    """The factor by which loss_aversion grows over the budget, if it is to grow."""
+    """The factor by which loss_aversion grows over the step budget, if any."""
     count_bonus: float = Field(0.0, ge=0)
-    """This over the root of an observation's visits is added to on-policy rewards."""
+    """An exploration bonus: this / sqrt(an observation's visits) is added to on-policy rewards."""
     log_std_init: float = Field(0.0, ge=-10, le=3)
-    """The log of a Gaussian policy's first deviation, where the bounds are -1 and 1."""
+    """A Gaussian policy's initial log standard deviation, with actions scaled to [-1, 1]."""
     buffer: str = "rollout"
     """A name from `zoo list buffers`."""

@@ -10,11 +10,11 @@ def zoo_register_buffers(register: Callable[..., None]) -> None:
     register(
         "rollout",
         "zoo_buffers.rollout:RolloutBuffer",
-        summary="The latest on-policy steps, dealt out without replacement",
+        summary="The latest on-policy steps, sampled without replacement",
     )
-    register("replay", "zoo_buffers.replay:ReplayBuffer", summary="A ring, sampled uniformly")
+    register("replay", "zoo_buffers.replay:ReplayBuffer", summary="A uniform ring buffer")
     register(
         "prioritized",
         "zoo_buffers.prioritized:PrioritizedBuffer",
-        summary="A ring that deals surprising rows more often",
+        summary="A ring buffer, sampled in proportion to priorities",
     )

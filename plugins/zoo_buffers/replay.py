@@ -1,4 +1,4 @@
-"""The buffers of off-policy agents."""
+"""The uniform replay buffer of off-policy agents."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from zoo.nn import require_memory
 
 
 class ReplayBuffer(zoo.Buffer):
-    """A ring on the device of its rows, sampled uniformly with replacement."""
+    """A ring buffer on the device of its rows, sampled uniformly with replacement."""
 
     def __init__(self, capacity: int, rng: np.random.Generator) -> None:
         super().__init__(capacity, rng)
@@ -20,18 +20,19 @@ class ReplayBuffer(zoo.Buffer):
         self._added = 0
 
     def add(self, rows: dict[str, Tensor]) -> None:
-        self._make_room(rows)
-        places = torch.from_numpy(self._next_places(rows))
+        self._allocate(rows)
+        indices = torch.from_numpy(self._next_indices(rows))
         for name, new in rows.items():
-            self._columns[name].index_copy_(0, places.to(new.device), new[len(new) - len(places) :])
-        self._added += len(places)
+            newest = new[len(new) - len(indices) :]
+            self._columns[name].index_copy_(0, indices.to(new.device), newest)
+        self._added += len(indices)
 
-    def _next_places(self, rows: dict[str, Tensor]) -> NDArray[np.int64]:
+    def _next_indices(self, rows: dict[str, Tensor]) -> NDArray[np.int64]:
         count = min(len(next(iter(rows.values()))), self.capacity)
         return (self._added + np.arange(count)) % self.capacity
 
-    def _make_room(self, rows: dict[str, Tensor]) -> None:
-        """Allocate the columns for the first rows, and for the first after a checkpoint's."""
+    def _allocate(self, rows: dict[str, Tensor]) -> None:
+        """Allocate the columns at full capacity, on the first add and the first after a resume."""
         for name, new in rows.items():
             old = self._columns.get(name, new[:0])
             if len(old) < self.capacity or old.device != new.device:
@@ -43,8 +44,8 @@ class ReplayBuffer(zoo.Buffer):
     def sample(self, size: int) -> dict[str, Tensor]:
         return self._rows_at(self.rng.integers(len(self), size=size))
 
-    def _rows_at(self, places: NDArray[np.int64]) -> dict[str, Tensor]:
-        index = torch.from_numpy(places).to(next(iter(self._columns.values())).device)
+    def _rows_at(self, indices: NDArray[np.int64]) -> dict[str, Tensor]:
+        index = torch.from_numpy(indices).to(next(iter(self._columns.values())).device)
         return {name: column.index_select(0, index) for name, column in self._columns.items()}
 
     def __len__(self) -> int:

@@ -10,38 +10,38 @@ import zoo
 
 
 class RolloutBuffer(zoo.Buffer):
-    """Holds the latest rows, and deals each one once before it deals any again."""
+    """Holds the latest rows, and samples them without replacement until all have been used."""
 
     def __init__(self, capacity: int, rng: np.random.Generator) -> None:
         super().__init__(capacity, rng)
         self._rows: dict[str, Tensor] = {}
-        self._deck = np.empty(0, np.int64)
+        self._unsampled = np.empty(0, np.int64)
 
     def add(self, rows: dict[str, Tensor]) -> None:
         if self._rows and _count(rows) < self.capacity:
             rows = {k: torch.cat([self._rows[k].to(new.device), new]) for k, new in rows.items()}
         if _count(rows) > self.capacity:
             rows = {name: column[-self.capacity :] for name, column in rows.items()}
-        self._rows, self._deck = rows, self._deck[:0]
+        self._rows, self._unsampled = rows, self._unsampled[:0]
 
     def sample(self, size: int) -> dict[str, Tensor]:
         if size == len(self):
             return self._rows
-        if len(self._deck) < size:
-            self._deck = self.rng.permutation(len(self))
-        dealt, self._deck = torch.from_numpy(self._deck[:size]), self._deck[size:]
+        if len(self._unsampled) < size:
+            self._unsampled = self.rng.permutation(len(self))
+        indices, self._unsampled = torch.from_numpy(self._unsampled[:size]), self._unsampled[size:]
         return {
-            k: column.index_select(0, dealt.to(column.device)) for k, column in self._rows.items()
+            k: column.index_select(0, indices.to(column.device)) for k, column in self._rows.items()
         }
 
     def __len__(self) -> int:
         return _count(self._rows)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rows": self._rows, "deck": self._deck}
+        return {"rows": self._rows, "deck": self._unsampled}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._rows, self._deck = state["rows"], state["deck"]
+        self._rows, self._unsampled = state["rows"], state["deck"]
 
 
 def _count(rows: dict[str, Tensor]) -> int:

@@ -15,7 +15,7 @@ import zoo
 from zoo.nn import Bounds, Inputs, Layers, Network
 
 Array = NDArray[Any]
-NOISE_STD = 0.1  # the deviation of a stochastic policy's noise, where the bounds are -1 and 1
+NOISE_STD = 0.1  # of the noise in stochastic actions, on a scale where the bounds are -1 and 1
 
 
 class Architecture(Layers, defaults={"hidden": [256, 256]}):
@@ -26,12 +26,14 @@ class Architecture(Layers, defaults={"hidden": [256, 256]}):
 
 
 class Networks(nn.Module):
-    """The actor's outputs are actions once tanh has squashed them to between -1 and 1."""
+    """The actor and the critics. The actor's outputs become actions in [-1, 1] through tanh."""
 
-    def __init__(self, shapes: Mapping[str, tuple[int, ...]], actions: int, shape: Architecture):
+    def __init__(
+        self, shapes: Mapping[str, tuple[int, ...]], actions: int, arch: Architecture
+    ) -> None:
         super().__init__()
-        self.actor = nn.Sequential(*Network(shapes, actions, shape).children())
-        critics = (Network(shapes, 1, shape, actions) for _ in range(shape.critics))
+        self.actor = nn.Sequential(*Network(shapes, actions, arch).children())
+        critics = (Network(shapes, 1, arch, actions) for _ in range(arch.critics))
         self.critics = nn.ModuleList(critics)
 
     def q_values(self, observations: Mapping[str, Tensor], actions: Tensor) -> Tensor:
@@ -41,7 +43,7 @@ class Networks(nn.Module):
 
 
 class DDPGPolicy(zoo.Policy):
-    """Under `canonical`, both networks only ever see the canonical side of the `symmetry`."""
+    """A deterministic actor. With a `symmetry`, the networks see only its canonical side."""
 
     kind = "ddpg"
     action_space: spaces.Box
@@ -53,12 +55,12 @@ class DDPGPolicy(zoo.Policy):
         symmetry: Mapping[str, Any] | None = None,
         **config: Any,
     ) -> None:
-        shape = Architecture(**config)
-        super().__init__(observation_space, action_space, **shape.model_dump(), symmetry=symmetry)
+        arch = Architecture(**config)
+        super().__init__(observation_space, action_space, **arch.model_dump(), symmetry=symmetry)
         self.canonical = zoo.Mirror(**symmetry) if symmetry else None
-        self.inputs = Inputs(observation_space, shape.normalize_observations)
+        self.inputs = Inputs(observation_space, arch.normalize_observations)
         self.bounds = Bounds(action_space)
-        self.networks = Networks(self.inputs.shapes, math.prod(action_space.shape), shape)
+        self.networks = Networks(self.inputs.shapes, math.prod(action_space.shape), arch)
 
     @torch.no_grad()
     def act(self, observations: Any, deterministic: bool) -> Array:

@@ -1,4 +1,4 @@
-"""Heads that choose among actions. `greedy` also serves continuous ones."""
+"""Heads for discrete actions. `greedy` also works with continuous ones."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ Array = NDArray[Any]
 COUNTABLE = spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 
-def _same(a: Array, b: Array) -> Array:
+def _rows_equal(a: Array, b: Array) -> Array:
     return np.asarray((a == b).reshape(len(a), -1).all(1))
 
 
@@ -24,18 +24,18 @@ class Greedy(zoo.Head):
     def log_probabilities(self, observations: Any, actions: Array) -> Array | None:
         if not isinstance(self.action_space, COUNTABLE):
             return None  # one point has no density
-        return np.where(_same(actions, self.greedy(observations)), 0.0, -np.inf)
+        return np.where(_rows_equal(actions, self.greedy(observations)), 0.0, -np.inf)
 
 
 class Epsilon(zoo.Head):
-    """(1 - e) [a = greedy] + e / K, where K counts whole actions."""
+    """Epsilon-greedy: P(a) = (1 - e) [a = greedy] + e / K, where K counts joint actions."""
 
-    parameter = "the chance of a random action"
+    parameter = "the probability of a random action"
 
     def objection(self) -> str | None:
         if not isinstance(self.action_space, COUNTABLE):
             return f"it needs discrete actions, and these are {self.action_space}"
-        return None if 0 <= self.value <= 1 else "its chance has to lie between 0 and 1"
+        return None if 0 <= self.value <= 1 else "its probability must be between 0 and 1"
 
     def _sizes(self) -> Array:
         space = self.action_space
@@ -44,19 +44,19 @@ class Epsilon(zoo.Head):
 
     def draw(self, observations: Any) -> Array:
         actions = self.greedy(observations).copy()
-        wild = self.rng.random(len(actions)) < self.value
-        drawn = self.rng.integers(self._sizes(), size=actions[wild].shape)
-        actions[wild] = drawn + getattr(self.action_space, "start", 0)
+        exploring = self.rng.random(len(actions)) < self.value
+        drawn = self.rng.integers(self._sizes(), size=actions[exploring].shape)
+        actions[exploring] = drawn + getattr(self.action_space, "start", 0)
         return actions
 
     def log_probabilities(self, observations: Any, actions: Array) -> Array:
-        chances = (1 - self.value) * _same(actions, self.greedy(observations))
+        probabilities = (1 - self.value) * _rows_equal(actions, self.greedy(observations))
         with np.errstate(divide="ignore"):
-            return np.asarray(np.log(chances + self.value / self._sizes().prod(dtype=float)))
+            return np.asarray(np.log(probabilities + self.value / self._sizes().prod(dtype=float)))
 
 
 class Softmax(zoo.Head):
-    """In proportion to exp(score / tau)."""
+    """Samples actions in proportion to exp(score / temperature)."""
 
     parameter = "the temperature"
     action_space: spaces.Discrete[np.int64]
@@ -64,9 +64,9 @@ class Softmax(zoo.Head):
     def objection(self) -> str | None:
         if not isinstance(self.action_space, spaces.Discrete):
             return f"it needs Discrete actions, and these are {self.action_space}"
-        return None if self.value > 0 else "its temperature has to be above 0"
+        return None if self.value > 0 else "its temperature must be above 0"
 
-    def _table(self, observations: Any) -> Array:
+    def _log_prob_table(self, observations: Any) -> Array:
         if (scores := self.policy.scores(observations)) is None:
             raise zoo.ZooError(
                 f"The head {self.name} needs logits or Q values, and this policy has none. Use "
@@ -75,10 +75,10 @@ class Softmax(zoo.Head):
         return np.asarray(log_softmax(np.asarray(scores, float) / self.value, axis=1))
 
     def draw(self, observations: Any) -> Array:
-        table = self._table(observations)
-        choices = (table + self.rng.gumbel(size=table.shape)).argmax(1)
-        return np.asarray(choices + self.action_space.start, self.action_space.dtype)
+        table = self._log_prob_table(observations)
+        indices = (table + self.rng.gumbel(size=table.shape)).argmax(1)
+        return np.asarray(indices + self.action_space.start, self.action_space.dtype)
 
     def log_probabilities(self, observations: Any, actions: Array) -> Array:
-        choices = actions - self.action_space.start
-        return np.asarray(self._table(observations)[np.arange(len(actions)), choices])
+        indices = actions - self.action_space.start
+        return np.asarray(self._log_prob_table(observations)[np.arange(len(actions)), indices])

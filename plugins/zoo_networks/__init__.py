@@ -9,4 +9,4 @@ import zoo
 def zoo_register_networks(register: Callable[..., None]) -> None:
     register("mlp", "zoo_networks.layers:mlp", summary="Dense layers over the flattened input")
     register("cnn", "zoo_networks.layers:cnn", summary="Convolutions, and then dense layers")
-    register("cnn-small", "zoo_networks.layers:small_cnn", summary="A CNN for small pictures")
+    register("cnn-small", "zoo_networks.layers:small_cnn", summary="A CNN for small images")

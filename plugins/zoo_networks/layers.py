@@ -12,32 +12,32 @@ from zoo_networks.dense import Dense
 
 # Channels, kernel, stride and padding of each convolution.
 NATURE = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))  # Mnih et al. (2015)
-NATURE_SMALLEST = 36
+NATURE_MIN_SIDE = 36
 SMALL = ((16, 4, 2, 1), (32, 4, 2, 1), (32, 3, 2, 1))
 
 
 def mlp(shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Module]) -> nn.Sequential:
     layers: list[nn.Module] = [nn.Flatten()] if len(shape) > 1 else []
     for inputs, outputs in pairwise([math.prod(shape), *hidden]):
-        layers += _activated(Dense(inputs, outputs), activation)
+        layers += _init_block(Dense(inputs, outputs), activation)
     return nn.Sequential(*layers)
 
 
 def cnn(shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Module]) -> nn.Sequential:
-    """The Nature CNN for pictures, and two 3x3 convolutions for boards, where each cell counts."""
+    """Build the Nature CNN for images, or two 3x3 convolutions for boards of single cells."""
     side = min(shape[-2:])
     board = ((16, 3, 1, 1), (32, 3, 2 if side > 8 else 1, 1))
-    return _convolved(NATURE if side >= NATURE_SMALLEST else board, shape, hidden, activation)
+    return _conv_stack(NATURE if side >= NATURE_MIN_SIDE else board, shape, hidden, activation)
 
 
 def small_cnn(
     shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Module]
 ) -> nn.Sequential:
-    """On 42x42 pictures it does a sixth of the multiplications of the Nature CNN on 84x84."""
-    return _convolved(SMALL, shape, hidden, activation)
+    """Build a small CNN. On 42x42 it has a sixth of the Nature CNN's multiplications on 84x84."""
+    return _conv_stack(SMALL, shape, hidden, activation)
 
 
-def _convolved(
+def _conv_stack(
     layers: Sequence[tuple[int, int, int, int]],
     shape: Sequence[int],
     hidden: Sequence[int],
@@ -48,7 +48,7 @@ def _convolved(
     channels, convolutions = shape[0], nn.Sequential()
     for width, kernel, stride, padding in layers:
         convolutions.extend(
-            _activated(nn.Conv2d(channels, width, kernel, stride, padding), nn.ReLU)
+            _init_block(nn.Conv2d(channels, width, kernel, stride, padding), nn.ReLU)
         )
         channels = width
     with torch.no_grad():
@@ -56,7 +56,7 @@ def _convolved(
     return nn.Sequential(*convolutions, *mlp(convolved, hidden, activation))
 
 
-def _activated(layer: nn.Linear | nn.Conv2d, activation: type[nn.Module]) -> list[nn.Module]:
+def _init_block(layer: nn.Linear | nn.Conv2d, activation: type[nn.Module]) -> list[nn.Module]:
     nn.init.orthogonal_(layer.weight, gain=math.sqrt(2))
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)

@@ -1,4 +1,4 @@
-"""The prioritised pool, and two to compare it with."""
+"""Opponent pools: discounted UCB, and two baselines."""
 
 import numpy as np
 from pydantic import Field
@@ -7,11 +7,11 @@ import zoo
 
 
 class DiscountedUCB(zoo.Pool):
-    """Garivier and Moulines (2008): any untried arm, or else that with the largest
+    """Picks any untried opponent, or else (Garivier and Moulines, 2008) the one with the largest
 
         S / N + 2 * B * sqrt(xi * ln(sum of N) / N)
 
-    Many envs ask before any reports, so the bonus counts games under way too. Otherwise they
+    Many envs pick before any game ends, so the bonus counts games in progress too. Otherwise they
     would all get the same opponent.
     """
 
@@ -25,8 +25,8 @@ class DiscountedUCB(zoo.Pool):
         games = self.counts + self.playing
         if not games.all():
             return int(games.argmin())
-        reach = np.sqrt(self.settings.xi * max(np.log(games.sum()), 0)) / np.sqrt(games)
-        return int((self.means() + 2 * self.settings.bound * reach).argmax())
+        bonus = np.sqrt(self.settings.xi * max(np.log(games.sum()), 0)) / np.sqrt(games)
+        return int((self.means() + 2 * self.settings.bound * bonus).argmax())
 
 
 class Uniform(zoo.Pool):

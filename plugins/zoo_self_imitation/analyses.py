@@ -42,7 +42,7 @@ ANALYSES = {
         marks=(0.02, 0.5, 1.0),
     ),
     "batch-usage": percentages(
-        "Share of the batch that is used, by origin",
+        "Fraction of the batch that is used, by origin",
         curves={"D": (["used_d"], SAMPLED), "R": (["used_r"], SAMPLED)},
     ),
     "sil-usage": percentages(
@@ -53,7 +53,7 @@ ANALYSES = {
         curves={"D": (["return_d"], ["used_d"]), "R": (["return_r"], ["used_r"])},
     ),
     "total-batch-usage": percentages(
-        "Share of the batch that is used", curves={"all": (USED, SAMPLED)}, needs="used_d"
+        "Fraction of the batch that is used", curves={"all": (USED, SAMPLED)}, needs="used_d"
     ),
     "total-used-return": returns(
         "Mean return of used samples",

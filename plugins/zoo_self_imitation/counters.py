@@ -1,4 +1,4 @@
-"""The running totals from which `zoo analyze` draws. docs/self-imitation.md defines them."""
+"""The running totals that `zoo analyze` plots. docs/self-imitation.md defines them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,12 +14,12 @@ class Counters:
         self._totals = dict.fromkeys(SAMPLES + REFRESHES if refreshing else SAMPLES, 0.0)
 
     def count_batch(self, batch: Mapping[str, Tensor], used: Tensor) -> None:
-        totals, taken = self._totals, used.numpy(force=True)
+        totals, is_used = self._totals, used.numpy(force=True)
         refresh, returns = (batch[name].numpy(force=True) for name in ("refresh", "returns"))
         for origin, rows in (("d", ~refresh), ("r", refresh)):
             totals[f"sampled_{origin}"] += int(rows.sum())
-            totals[f"used_{origin}"] += int((rows & taken).sum())
-            totals[f"return_{origin}"] += float(returns[rows & taken].sum(dtype=float))
+            totals[f"used_{origin}"] += int((rows & is_used).sum())
+            totals[f"return_{origin}"] += float(returns[rows & is_used].sum(dtype=float))
         if "used_old" in totals:
             totals["used_old"] += int((batch["refreshed"] & used).sum())
 

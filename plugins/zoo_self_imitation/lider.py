@@ -21,9 +21,9 @@ class LiDERSettings(SILSettings):
     refreshers: int = Field(0, ge=0)
     """How many of the envs refresh, or 0 for one in 16."""
     replay_luck: bool = False
-    """Whether a refresh meets the same random events as the episode that it goes back to."""
+    """Whether a refresh restores the env's RNG too, and so meets the same random events."""
     teacher: str | None = None
-    """Weights whose likeliest actions play the refreshes, in place of the learner's samples."""
+    """Weights that play the refreshes greedily, in place of the learner's policy."""
 
 
 class LiDER(SIL):
@@ -57,7 +57,7 @@ class LiDER(SIL):
     def iterate(self, progress: float) -> Mapping[str, float]:
         rollout = self.collect(progress)
         self.learn(rollout.of_envs(slice(self.on_policy_envs())), progress)
-        # One that starts in the middle of a refresh is the rest of a refresh that was cut.
+        # An episode that starts in mid-refresh is the rest of a truncated refresh, and is dropped.
         for episode in self.episodes.add(rollout, *self.refresher.pop_rollout()):
             if episode["phases"][0] == Phase.ACTING:
                 self.remember(episode)
@@ -67,7 +67,7 @@ class LiDER(SIL):
         return self.metrics.pop() | self.counters.metrics()
 
     def consider_refresh(self, refresh: Episode, progress: float) -> None:
-        """Learn from a refresh and keep it, if it did better than the episode that it left."""
+        """Learn from a refresh and keep it, if its return beats the stored episode's."""
         new, old = float(refresh["returns"][0]), float(refresh["old_returns"][0])
         self.counters.count_refresh(new, old)
         if new <= old and self.settings.variant != "add_all":
@@ -75,7 +75,7 @@ class LiDER(SIL):
         self._update_on(refresh, progress)
         if self.settings.variant == "one_buffer":
             self.replay.add(refresh, refresh=True)
-        else:  # nothing goes back to the states of R
+        else:  # R's states are never restored, so it needs no snapshots
             kept = {name: c for name, c in refresh.items() if name not in (SNAPSHOTS, SIZES)}
             self.improved.add(kept, refresh=True)
 

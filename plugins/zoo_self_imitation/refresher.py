@@ -1,4 +1,4 @@
-"""Sends some envs back to stored states, to play from there again."""
+"""Restores some envs to stored states, so that they play from there again."""
 
 from enum import IntEnum
 from typing import Any
@@ -13,7 +13,7 @@ from zoo_self_imitation.teacher import Teacher
 
 
 class Phase(IntEnum):
-    """What a step of an env is part of."""
+    """Whether an env's step belongs to an ordinary episode or to a refresh."""
 
     ACTING = 0
     REFRESH_START = 1
@@ -23,7 +23,7 @@ class Phase(IntEnum):
 class Refresher(rl.RolloutCallback):
     """Takes a snapshot before each step, and restores the envs that come after the actors.
 
-    Until the replay buffer holds anything, those play ordinary episodes.
+    While the replay buffer is empty, those envs play ordinary episodes.
     """
 
     def __init__(
@@ -37,7 +37,7 @@ class Refresher(rl.RolloutCallback):
         self._env, self._rng, self._actors, self._replay = setup.env, setup.rng, actors, replay
         self._same_randomness, self._teacher = same_randomness, teacher
         self._phases = np.full(setup.env.num_envs, Phase.ACTING, np.int8)
-        self._old_returns = np.zeros(setup.env.num_envs, np.float32)  # which a refresh has to beat
+        self._old_returns = np.zeros(setup.env.num_envs, np.float32)  # the returns to beat
         self._steps: list[tuple[Array, Array, list[bytes]]] = []
 
     def before_step(self, actions: Array) -> None:

@@ -16,7 +16,7 @@ BULKY = (FRAMES, SNAPSHOTS, SIZES)
 
 
 class EpisodeReplay:
-    """A buffer from the registry holds the rows. Frames and snapshots stay with their episodes.
+    """Stores steps in a registered buffer, and frames and snapshots with their episodes.
 
     The rows live on the network's device. Frames, which would fill a GPU, stay on the host.
     Steps are numbered as they arrive, and each row carries that number as "serials".
@@ -26,7 +26,7 @@ class EpisodeReplay:
         self._device = device
         self.buffer, self._columns = buffer, (*parts, "actions", "returns")
         self._episodes: list[Episode] = []
-        self._firsts: list[int] = []  # the serial of each one's first step
+        self._first_serials: list[int] = []  # of each episode
         self._added = 0
         self._refreshed = np.zeros(buffer.capacity, bool)  # a ring, by serial
 
@@ -34,7 +34,7 @@ class EpisodeReplay:
         return len(self.buffer)
 
     def add(self, episode: Episode, refresh: bool = False) -> None:
-        """`refresh` tells that it comes from the refresher."""
+        """Store an episode. `refresh` is True if it comes from the refresher."""
         serials = self._added + np.arange(len(episode["returns"]))
         rows = {name: episode[name] for name in self._columns if name in episode}
         rows |= {"serials": serials, "refresh": np.full(len(serials), refresh)}
@@ -42,49 +42,49 @@ class EpisodeReplay:
         self._refreshed[serials % len(self._refreshed)] = False
         if bulky := {name: episode[name] for name in BULKY if name in episode}:
             self._episodes.append(bulky | {"returns": episode["returns"]})
-            self._firsts.append(self._added)
+            self._first_serials.append(self._added)
         self._added += len(serials)
-        gone = max(bisect_right(self._firsts, self._added - self.buffer.capacity) - 1, 0)
-        del self._episodes[:gone], self._firsts[:gone]
+        expired = max(bisect_right(self._first_serials, self._added - self.buffer.capacity) - 1, 0)
+        del self._episodes[:expired], self._first_serials[:expired]
 
     def sample(self, size: int, beta: float) -> dict[str, Tensor]:
-        """Rows with their importance "weights", and whether each was "refreshed" since."""
+        """Return rows with their importance "weights", and whether each was "refreshed" since."""
         rows = dict(self.buffer.sample(size))
         serials = rows.pop("serials").numpy(force=True)
         rows["refreshed"] = torch.from_numpy(self._refreshed[serials % len(self._refreshed)])
-        # A resumed buffer is on the host until its next episode, and has to round alike there.
-        chances = rows.pop("chances", torch.ones(size)).cpu()
-        rows["weights"] = rl.importance_weights(chances, beta, self.buffer.least_chance())
+        # A resumed buffer is on the CPU until its next episode, so always round on the CPU.
+        probabilities = rows.pop("chances", torch.ones(size)).cpu()
+        rows["weights"] = rl.importance_weights(probabilities, beta, self.buffer.least_chance())
         if self._episodes and FRAMES in self._episodes[0]:
             stacks = [stack_at(*self._find(serial)) for serial in serials.tolist()]
             rows[STACK] = torch.from_numpy(np.stack(stacks))
         return {name: column.to(self._device) for name, column in rows.items()}
 
     def draw(self, rng: np.random.Generator) -> tuple[Episode, int]:
-        """Any stored step with equal chance, as its episode and its place there. It is marked."""
+        """Pick a stored step uniformly, mark it as refreshed, and return its episode and index."""
         serial = self._added - 1 - int(rng.integers(min(self._added, self.buffer.capacity)))
         self._refreshed[serial % len(self._refreshed)] = True
         return self._find(serial)
 
     def _find(self, serial: int) -> tuple[Episode, int]:
-        index = bisect_right(self._firsts, serial) - 1
+        index = bisect_right(self._first_serials, serial) - 1
         if index < 0:
             raise zoo.ZooError(
                 f"{type(self.buffer).__name__} sampled a row from beyond its capacity. This agent "
                 "needs a buffer that drops its oldest rows, such as prioritized."
             )
-        return self._episodes[index], serial - self._firsts[index]
+        return self._episodes[index], serial - self._first_serials[index]
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "buffer": self.buffer.state_dict(),
             "episodes": list(self._episodes),
-            "firsts": list(self._firsts),
+            "firsts": list(self._first_serials),
             "added": self._added,
             "refreshed": self._refreshed,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.buffer.load_state_dict(state["buffer"])
-        self._episodes, self._firsts = state["episodes"], state["firsts"]
+        self._episodes, self._first_serials = state["episodes"], state["firsts"]
         self._added, self._refreshed = state["added"], state["refreshed"]

@@ -15,23 +15,23 @@ from zoo_self_imitation.counters import Counters
 from zoo_self_imitation.episodes import STACK, Episode, OpenEpisodes
 from zoo_self_imitation.replay import EpisodeReplay
 
-LEAST_PRIORITY = 1e-6
-LONG_EPISODE = 1000  # steps, below which no episode is cut to save memory
+MIN_PRIORITY = 1e-6
+LONG_EPISODE = 1000  # an episode with fewer steps is never truncated to save memory
 
 
 class SILSettings(A2CSettings):
     sil_updates: int = Field(4, ge=0)
     """M: SIL updates after each A2C update."""
     sil_batch_size: zoo.Count = Field(512, ge=2)
-    """Rows in each of them."""
+    """Steps in each SIL update."""
     sil_vf_coef: float = Field(0.01, ge=0)
     """c_V: the weight of the critic's term."""
     sil_ent_coef: float = Field(0.01, ge=0)
-    """c_H: the weight of the entropy of used rows."""
+    """c_H: the weight of the entropy bonus on used steps, which are those whose return beats V."""
     sil_max_advantage: float = Field(1.0, ge=0)
-    """Where advantages are clipped, or 0 for nowhere."""
+    """The upper bound at which advantages are clipped, or 0 for none."""
     sil_min_used: int = Field(64, ge=1)
-    """The loss is divided by the number of used rows, or by this if that is more."""
+    """The loss is divided by the number of used steps, or by this if that is more."""
     sil_positive_only: bool = False
     """Whether only episodes with a positive reward are stored."""
     sil_buffer: str = "prioritized"
@@ -39,9 +39,9 @@ class SILSettings(A2CSettings):
     buffer_size: zoo.Count = Field(100_000, ge=1, le=10**8)
     """Steps that each of SIL's buffers holds."""
     priority_alpha: float = Field(0.6, ge=0, le=1)
-    """A row is drawn in proportion to its advantage to this power."""
+    """A step is sampled in proportion to its advantage to this power."""
     priority_beta: float = Field(0.1, ge=0, le=1)
-    """How far importance weights undo that."""
+    """The exponent of the importance weights. 1 undoes the bias of prioritised sampling."""
 
 
 def imitation_loss(
@@ -51,7 +51,7 @@ def imitation_loss(
     batch: Mapping[str, Tensor],
     settings: SILSettings,
 ) -> tuple[Tensor, Tensor]:
-    """The loss, and each row's A = clip(G - V, 0, max), through which no gradient flows.
+    """Return the loss, and the detached advantages A = clip(G - V, 0, max). Inputs and A are [row].
 
     [sum w A (-log pi - c_V V / 2) - c_H sum over A > 0 of w entropy] / max(rows with A > 0, floor)
     """
@@ -59,9 +59,8 @@ def imitation_loss(
     used = advantages > 0
     terms = advantages * (log_probs + 0.5 * settings.sil_vf_coef * values)
     terms = terms + settings.sil_ent_coef * used * entropies
-    return -(batch["weights"] * terms).sum() / used.sum().clamp(
-        min=settings.sil_min_used
-    ), advantages
+    loss = -(batch["weights"] * terms).sum() / used.sum().clamp(min=settings.sil_min_used)
+    return loss, advantages
 
 
 class SIL(A2C):
@@ -82,8 +81,10 @@ class SIL(A2C):
         learning = self.memory_needed() + self.policy.network.batch_bytes(env.observation, rows)
         what = f"agent.buffer_size={size}, with agent.sil_batch_size={settings.sil_batch_size},"
         require_memory(size * self.step_bytes() + learning, what)
-        longest = max(size // env.num_envs, LONG_EPISODE)
-        self.episodes = OpenEpisodes(env.num_envs, "frame_stack" in env.metadata, longest, settings)
+        max_length = max(size // env.num_envs, LONG_EPISODE)
+        self.episodes = OpenEpisodes(
+            env.num_envs, "frame_stack" in env.metadata, max_length, settings
+        )
         self.replay = self.new_replay()
         self.counters = Counters(refreshing=self.needs_snapshots)
 
@@ -114,7 +115,7 @@ class SIL(A2C):
             grad_norm = self.optimizer.step(loss, rl.lr_scale(settings.schedule, progress))
             self.metrics.add({"sil_loss": loss, "sil_grad_norm": grad_norm})
 
-            priorities = advantages.cpu().clamp(min=LEAST_PRIORITY) ** settings.priority_alpha
+            priorities = advantages.cpu().clamp(min=MIN_PRIORITY) ** settings.priority_alpha
             by_source = priorities.split([size for _, size in sources])
             for (replay, _), part in zip(sources, by_source, strict=True):
                 replay.buffer.prioritize(part)
@@ -146,5 +147,5 @@ class SIL(A2C):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        if not self.setup.env.has_snapshots:  # its episodes have begun anew
+        if not self.setup.env.has_snapshots:  # the envs have started new episodes
             self.episodes.drop_open()

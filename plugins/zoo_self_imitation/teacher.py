@@ -10,7 +10,7 @@ from zoo_self_imitation.episodes import Array
 
 
 class Teacher:
-    """Checkpoints hold its network, so the file is read only by a run that starts anew."""
+    """A frozen policy. Checkpoints hold its network, so only a new run reads the weights file."""
 
     def __init__(self, weights: str, setup: zoo.Setup) -> None:
         self._weights, self._env = weights, setup.env
@@ -31,7 +31,7 @@ class Teacher:
         return policy.policy if isinstance(policy, zoo.Head) else policy  # it acts greedily
 
     def act(self, envs: Array) -> Array:
-        """Its likeliest actions for the chosen envs."""
+        """Return the teacher's greedy actions for the envs in the mask `envs`."""
         return np.asarray(self.policy.act(self._env.observation, deterministic=True)[envs])
 
     def state_dict(self) -> dict[str, Any]:

@@ -18,7 +18,7 @@ def zoo_run_started(run: Path, steps: int) -> None:
     if find_spec("tensorboard"):
         from torch.utils.tensorboard import SummaryWriter
 
-        # What was logged after the checkpoint is about to happen again.
+        # Purge what was logged after the checkpoint, as a resumed run repeats those steps.
         _writers[run] = SummaryWriter(run / "tensorboard", purge_step=steps + 1, flush_secs=5)
 
 

@@ -8,7 +8,7 @@ def learned(agent, env, steps, settings=None, episodes=32):
     settings = {"run.evaluations": 0, **(settings or {})}
     run = zoo.train(agent, env, steps=steps, settings=settings, progress=False)["run"]
     metrics = zoo.evaluate(env, run, episodes=episodes)["metrics"]
-    return {name: figures["mean"] for name, figures in metrics.items()}
+    return {name: summary["mean"] for name, summary in metrics.items()}
 
 
 def test_a2c_learns_snake():

@@ -98,9 +98,9 @@ def test_the_count_bonus_falls_with_the_root_of_the_visits_and_is_in_no_stored_r
 
 def test_each_pixel_is_standardised_and_a_still_one_becomes_zero():
     inputs = Inputs(spaces.Box(0, 255, (4, 4), np.uint8), pictures=True)
-    pictures = np.full((2, 4, 4), 51, np.uint8)
-    pictures[:, 1, 2] = 0, 255
-    inputs.update(parts := inputs.tensors(pictures))
+    images = np.full((2, 4, 4), 51, np.uint8)
+    images[:, 1, 2] = 0, 255
+    inputs.update(parts := inputs.tensors(images))
     expected = torch.zeros(2, 1, 4, 4)
     expected[:, 0, 1, 2] = torch.tensor([-0.5, 0.5]) / 0.251**0.5
     torch.testing.assert_close(inputs(parts)["grid0"], expected)
@@ -115,17 +115,17 @@ def test_loss_aversion_scales_negative_rewards_alone(reward, learned):
 
 @pytest.mark.parametrize(("progress", "learned"), [(0, -10), (1 / 3, -20), (1, -80)])
 def test_loss_aversion_grows_by_equal_factors(progress, learned):
-    fear = {"loss_aversion": 10, "loss_aversion_growth": 8}
-    agent = agent_on(partial(toys.Clock, reward=-1.0), n_steps=1, gamma=0, **fear)
+    settings = {"loss_aversion": 10, "loss_aversion_growth": 8}
+    agent = agent_on(partial(toys.Clock, reward=-1.0), n_steps=1, gamma=0, **settings)
     returns = rows_of(agent, progress)["returns"]
     assert returns.item() == pytest.approx(learned)
 
 
 def test_ppo_logs_its_diagnostics_as_means_over_all_its_updates(monkeypatch):
-    agent, seen = runs.agent_on("ppo", "CartPole-v1", 2, n_steps=8, batch_size=4, n_epochs=2), []
+    agent, added = runs.agent_on("ppo", "CartPole-v1", 2, n_steps=8, batch_size=4, n_epochs=2), []
     add = agent.metrics.add
-    monkeypatch.setattr(agent.metrics, "add", lambda metrics: seen.append(metrics) or add(metrics))
-    logged, updates = agent.iterate(0), seen[1:]
+    monkeypatch.setattr(agent.metrics, "add", lambda metrics: added.append(metrics) or add(metrics))
+    logged, updates = agent.iterate(0), added[1:]
     assert (len(updates), updates[0]["approx_kl"].item()) == (8, pytest.approx(0, abs=1e-9))
     for name in ("approx_kl", "clip_fraction", "grad_norm", "policy_loss", "value_loss", "entropy"):
         assert logged[name] == pytest.approx(sum(each[name].item() for each in updates) / 8)

@@ -16,7 +16,7 @@ def test_the_rollout_buffer_keeps_the_latest_rows():
     assert filled(4, [1, 2, 3], [4, 5, 6]).sample(4)["x"].tolist() == [3, 4, 5, 6]
 
 
-def test_it_deals_each_whole_row_once_before_any_again():
+def test_the_rollout_buffer_samples_whole_rows_without_replacement():
     buffer = filled(6, range(6))
     for _ in range(3):
         batches = [buffer.sample(2) for _ in range(3)]
@@ -30,7 +30,7 @@ def numbered(kind, capacity, count):
     return buffer
 
 
-def shares(buffer, count):
+def frequencies(buffer, count):
     drawn = torch.cat([buffer.sample(len(buffer))["number"] for _ in range(1000)])
     return (drawn.bincount(minlength=count) / len(drawn)).tolist()
 
@@ -38,14 +38,14 @@ def shares(buffer, count):
 def test_replay_drops_its_oldest_rows_and_draws_the_rest_evenly():
     buffer = numbered("replay", 4, 3)
     buffer.add({"number": torch.tensor([3, 4, 5])})
-    assert shares(buffer, 6) == pytest.approx([0, 0, 0.25, 0.25, 0.25, 0.25], abs=0.02)
+    assert frequencies(buffer, 6) == pytest.approx([0, 0, 0.25, 0.25, 0.25, 0.25], abs=0.02)
 
 
 def test_rows_are_drawn_by_priority_and_a_new_one_gets_the_highest():
     buffer = numbered("prioritized", 7, 3)
     buffer.prioritize(torch.tensor([1.0, 2, 3])[buffer.sample(3)["number"]])
     buffer.add({"number": torch.tensor([3])})
-    assert shares(buffer, 4) == pytest.approx([1 / 9, 2 / 9, 3 / 9, 3 / 9], abs=0.02)
+    assert frequencies(buffer, 4) == pytest.approx([1 / 9, 2 / 9, 3 / 9, 3 / 9], abs=0.02)
     sample = buffer.sample(4)
     assert sample["chances"] == pytest.approx(torch.tensor([1, 2, 3, 3])[sample["number"]] / 9)
 

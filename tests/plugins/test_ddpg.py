@@ -30,7 +30,7 @@ def agent_on(env, name="ddpg", envs=1, mirror=None, **settings):
 
 
 def transitions(env, steps, **settings):
-    """Each stored row's observation, reward, next observation and discount."""
+    """Return each stored row's observation, reward, next observation and discount."""
     agent = agent_on(env, gamma=0.5, **settings)
     for _ in range(steps):
         agent.iterate(0)
@@ -67,7 +67,7 @@ def test_after_a_resume_without_snapshots_no_transition_spans_two_episodes():
     assert second.buffer.state_dict()["columns"]["next vector"][-3:, 0].tolist() == [9, 9, 3]
 
 
-def test_nothing_comes_out_before_n_steps():
+def test_no_transition_is_stored_before_n_steps():
     (agent := agent_on(Dial, n_steps=2)).iterate(0)
     assert len(agent.buffer) == 0
 
@@ -77,8 +77,10 @@ def test_td3s_target_takes_the_lower_critic():
     for critic, value in zip(agent.targets.network.critics, (8, 4), strict=True):
         torch.nn.init.zeros_(critic.head.weight)
         torch.nn.init.constant_(critic.head.bias, value)
-    following = {"vector": torch.ones(2, 1)}
-    batch = rl.Transitions({}, None, torch.tensor([1.0, 2]), torch.tensor([0.5, 0]), following)
+    next_observations = {"vector": torch.ones(2, 1)}
+    batch = rl.Transitions(
+        {}, None, torch.tensor([1.0, 2]), torch.tensor([0.5, 0]), next_observations
+    )
     assert agent.q_target(batch).tolist() == [3, 2]
 
 
@@ -112,7 +114,7 @@ def test_the_losses_and_metrics_match_those_worked_out_by_hand():
     ("kind", "deviation", "correlation"),
     [("ou", 0.3 * (0.25 / 0.19) ** 0.5, 0.9), ("gaussian", 0.3, 0)],
 )
-def test_the_noise_has_its_deviation_and_its_memory(kind, deviation, correlation):
+def test_the_noise_has_the_expected_std_and_autocorrelation(kind, deviation, correlation):
     settings = DDPGSettings(noise=kind, noise_sigma=0.3, noise_theta=0.4, noise_dt=0.25)
     env = SimpleNamespace(num_envs=20_000, single_action_space=Dial.action_space)
     noise = parts.noise(zoo.Setup(env, np.random.default_rng(0), "cpu"), settings)
@@ -162,7 +164,7 @@ def test_a_new_run_starts_with_targets_like_the_weights_it_was_given():
         np.testing.assert_allclose(targets[name], value, atol=1e-8)
 
 
-class Spoiled(Dial):
+class ExplodingReward(Dial):
     def step(self, action):
         self.reward = 1e30 if self.now > 30 else 1
         return super().step(action)
@@ -172,6 +174,6 @@ class Spoiled(Dial):
 def test_an_infinite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(buffer):
     settings = TINY | {"agent.buffer": buffer, "agent.buffer_size": 100}
     with pytest.raises(zoo.ZooError, match="critic_loss is inf"):
-        zoo.train("ddpg", Spoiled, settings=settings, checkpoint_every=0, out="run")
+        zoo.train("ddpg", ExplodingReward, settings=settings, checkpoint_every=0, out="run")
     assert archive.read(Path("run/checkpoint.safetensors"), "checkpoint")["env"]["steps"] > 100
     assert np.isfinite(zoo.load("run/last.safetensors").predict([1])[0]).all()

@@ -26,7 +26,7 @@ class Inflation(toys.Noisy):
 
 
 def refreshed(pay, **settings):
-    """An agent that stored episodes which paid 1 a step, and went back when steps paid `pay`."""
+    """Return an agent that stored episodes paying 1 a step, and refreshed them at `pay`."""
     agent = agent_on(Inflation, 2, n_steps=2, gamma=1, sil_batch_size=2, **settings)
     agent.iterate(0)
     agent.iterate(0)
@@ -79,7 +79,7 @@ def test_the_refresher_is_left_out_of_the_on_policy_update_and_counts_in_the_bud
 
 
 def test_a_refresh_meets_the_time_limit_that_its_episode_met():
-    """With a critic that stands still, it then gets exactly the old return."""
+    """With a frozen critic, it then gets exactly the old return."""
     agent = agent_on(Inflation, 2, {"time_limit": 1}, learning_rate=1e-30, gamma=0.5)
     for _ in range(4):
         metrics = agent.iterate(0)
@@ -106,22 +106,22 @@ class Lottery(gymnasium.Env):
         return 0
 
 
-@pytest.mark.parametrize(("luck", "share"), [(True, 0), (False, 0.5)])
-def test_known_luck_is_replayed_only_if_asked(luck, share):
-    agent = agent_on(Lottery, 4, replay_luck=luck, n_steps=100, sil_updates=0)
+@pytest.mark.parametrize(("replay_rng", "rate"), [(True, 0), (False, 0.5)])
+def test_a_refresh_replays_the_envs_randomness_only_if_asked(replay_rng, rate):
+    agent = agent_on(Lottery, 4, replay_luck=replay_rng, n_steps=100, sil_updates=0)
     for _ in range(3):
         metrics = agent.iterate(0)
-    assert metrics["count/accepted"] / metrics["count/refreshes"] == pytest.approx(share, abs=0.1)
+    assert metrics["count/accepted"] / metrics["count/refreshes"] == pytest.approx(rate, abs=0.1)
 
 
 @pytest.mark.parametrize("settings", [{}, {"frame_stack": 2, "observation": "board"}])
 def test_snake_draws_new_food_after_a_branch_with_a_seed(settings):
     env = Monitor(zoo.make_vec("snake", 2, **settings), 0)
-    saved, seen = env.snapshots()[0], env.observation[0].copy()
-    frames = seen if settings else None
+    saved, observations = env.snapshots()[0], env.observation[0].copy()
+    frames = observations if settings else None
     env.branch(1, saved, frames)
     assert env.snapshots() == [saved, saved]
-    np.testing.assert_array_equal(env.observation[1], seen)
+    np.testing.assert_array_equal(env.observation[1], observations)
     env.branch(1, saved, frames, seed=5)
     assert env.snapshots()[0] == saved != env.snapshots()[1]
 
@@ -144,18 +144,18 @@ def test_atari_snapshots_are_stored_without_their_frames():
 
 
 @pytest.mark.parametrize("mirror", ["off", "augment", "canonical"])
-def test_a_teacher_plays_the_refreshes_and_its_moves_are_stored_as_the_learner_sees_them(mirror):
-    given = {"teacher": "a2c-snake", "mirror": mirror, "variant": "add_all", "sil_updates": 0}
-    agent = agent_on("snake", 4, {"time_limit": 30}, n_steps=30, **given)
+def test_a_teacher_plays_the_refreshes_and_its_actions_are_stored_as_the_learner_sees_them(mirror):
+    settings = {"teacher": "a2c-snake", "mirror": mirror, "variant": "add_all", "sil_updates": 0}
+    agent = agent_on("snake", 4, {"time_limit": 30}, n_steps=30, **settings)
     for _ in range(12):
         agent.iterate(0)
     rows, teacher = agent.improved.buffer.state_dict()["columns"], zoo.load("a2c-snake")
-    seen, moves = np.asarray(rows["vector"]), np.asarray(rows["actions"]).ravel()
-    every, other = np.ones(len(moves), bool), agent.setup.mirror
-    as_is = teacher.act(seen, deterministic=True) == moves
-    in_mirror = teacher.act(other.observations(seen, every), deterministic=True)
-    assert len(moves) > 100
-    assert (as_is | (mirror != "off") & (in_mirror == other.actions(moves, every))).all()
+    observations, actions = np.asarray(rows["vector"]), np.asarray(rows["actions"]).ravel()
+    every, other = np.ones(len(actions), bool), agent.setup.mirror
+    as_is = teacher.act(observations, deterministic=True) == actions
+    in_mirror = teacher.act(other.observations(observations, every), deterministic=True)
+    assert len(actions) > 100
+    assert (as_is | (mirror != "off") & (in_mirror == other.actions(actions, every))).all()
 
 
 @pytest.mark.parametrize(
@@ -210,7 +210,7 @@ def test_lider_solves_keydoor():
 
 def test_the_rest_of_a_refresh_that_was_cut_is_no_actors_episode():
     agent, remembered = agent_on(toys.Noisy, 2, {"time_limit": 10}, n_steps=1, sil_updates=0), []
-    agent.episodes._longest = 3
+    agent.episodes._max_length = 3
     for _ in range(20):
         agent.iterate(0)
     agent.remember = lambda episode: remembered.append(len(episode["returns"]))

@@ -14,7 +14,7 @@ def pool_of(arms, name="discounted-ucb", **settings):
 
 
 def simulated(pool, hard, games, at_once=1):
-    """The share of games for the arm that pays 0.8 where the others pay 0.2."""
+    """Return the fraction of games given to the arm that pays 0.8, where the others pay 0.2."""
     playing, chosen = deque(), []
     for _ in range(games):
         playing.append(pool.choose())
@@ -46,7 +46,7 @@ def test_the_window_forgets_older_outcomes_and_their_arm_is_tried_again():
 @pytest.mark.parametrize(
     ("xi", "bound", "chosen"), [(0.15, 1, "a"), (0.16, 1, "b"), (0.04, 2, "b")]
 )
-def test_the_bonus_by_hand(xi, bound, chosen):
+def test_the_bonus_matches_one_worked_out_by_hand(xi, bound, chosen):
     """1 + 2B sqrt(xi ln 5 / 4) and 0.5 + 2B sqrt(xi ln 5) are equal at B**2 xi = 0.1553."""
     pool = pool_of("ab", gamma=1, xi=xi, bound=bound)
     for name, payoff in (*[("a", 1)] * 4, ("b", 0.5)):
@@ -73,7 +73,7 @@ def test_a_new_arm_is_tried_however_large_the_pool():
     assert pool.choose() == "new"
 
 
-def test_uniform_and_latest():
+def test_uniform_picks_evenly_and_latest_picks_the_newest():
     assert simulated(pool_of("abcd", "uniform"), "a", 2000) == pytest.approx(0.25, abs=0.03)
     assert simulated(pool_of("abcd", "latest"), "d", 50) == 1
 

@@ -32,8 +32,10 @@ def test_the_loss_and_its_gradients_match_those_worked_out_by_hand(settings, adv
     log_probs = torch.tensor([-1.0, -2.0, -3.0], requires_grad=True)
     values = torch.tensor([1.0, 2.0, 4.0], requires_grad=True)
     batch = {"returns": torch.tensor([1.5, 5.0, 3.0]), "weights": torch.tensor([1.0, 0.5, 1.0])}
-    given = SILSettings(sil_vf_coef=0.2, sil_ent_coef=0.1, **settings)
-    loss, found = imitation_loss(log_probs, torch.tensor([1.0, 2.0, 9.0]), values, batch, given)
+    sil_settings = SILSettings(sil_vf_coef=0.2, sil_ent_coef=0.1, **settings)
+    loss, found = imitation_loss(
+        log_probs, torch.tensor([1.0, 2.0, 9.0]), values, batch, sil_settings
+    )
     second = advantages[1]
     actor, entropy, critic = 0.5 + second, 0.1 * (1 + 1), 0.1 * (0.5 + second)
     assert found.tolist() == advantages
@@ -96,33 +98,33 @@ def test_priorities_follow_the_advantage_and_counters_the_used_rows():
 
 
 def test_weights_are_relative_to_the_least_likely_row_of_the_whole_buffer():
-    memory = EpisodeReplay(zoo.lookup("buffer", "prioritized")(3, np.random.default_rng(0)), [])
-    memory.add({"returns": np.float32([0, 1, 2])})
-    order = memory.sample(3, 1)["returns"].long()
-    memory.buffer.prioritize(torch.tensor([1e-4, 1, 4])[order])
-    rows = memory.sample(3, beta=0.5)
+    replay = EpisodeReplay(zoo.lookup("buffer", "prioritized")(3, np.random.default_rng(0)), [])
+    replay.add({"returns": np.float32([0, 1, 2])})
+    order = replay.sample(3, 1)["returns"].long()
+    replay.buffer.prioritize(torch.tensor([1e-4, 1, 4])[order])
+    rows = replay.sample(3, beta=0.5)
     expected = [{1: 0.01, 2: 0.005}[value] for value in rows["returns"].tolist()]
     assert rows["weights"].tolist() == pytest.approx(expected)
 
 
-class Film(toys.Clock):
-    """Each picture is filled with its step count, from 1."""
+class FrameClock(toys.Clock):
+    """Each frame is filled with its step count, from 1."""
 
     observation_space = spaces.Box(0, 255, (8, 8), np.uint8)
 
     def reset(self, **arguments):
-        return self._picture(super().reset(**arguments))
+        return self._with_frame(super().reset(**arguments))
 
     def step(self, action):
-        return self._picture(super().step(action))
+        return self._with_frame(super().step(action))
 
-    def _picture(self, result):
+    def _with_frame(self, result):
         return np.full((8, 8), self.now + 1, np.uint8), *result[1:]
 
 
 def test_frames_are_stored_once_and_stacks_come_back_whole_after_the_ring_wraps():
     settings = {"n_steps": 3, "gamma": 1, "buffer_size": 23, "sil_updates": 0}
-    agent = agent_on(partial(Film, length=5), 2, {"frame_stack": 3}, **settings)
+    agent = agent_on(partial(FrameClock, length=5), 2, {"frame_stack": 3}, **settings)
     for _ in range(20):
         agent.iterate(0)
     episodes = agent.replay.state_dict()["episodes"]

@@ -4,5 +4,5 @@ from zoo.testing import check
 
 
 @pytest.mark.parametrize("name", ["catch", "q-learner", "recent"])
-def test_it_does_all_that_zoo_expects(name):
+def test_each_plugin_passes_zoos_checks(name):
     check(name)

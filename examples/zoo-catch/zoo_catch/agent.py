@@ -1,4 +1,4 @@
-"""Deep Q-learning (Mnih et al., 2015), with a target network that trails the learned one."""
+"""Deep Q-learning (Mnih et al., 2015), with a target network that tracks the online one."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -20,14 +20,16 @@ from zoo.nn import Descent, Inputs, Layers, Network, Target
 
 class QPolicy(zoo.Policy):
     kind = "catch-q"
-    epsilon = 0.05  # how often it acts at random, unless it is deterministic
+    epsilon = 0.05  # the probability of a random action, unless it acts deterministically
 
-    def __init__(self, observations: Any, actions: Any, **config: Any) -> None:
+    def __init__(
+        self, observations: gymnasium.Space[Any], actions: spaces.Discrete[np.int64], **config: Any
+    ) -> None:
         layers = Layers(**config)
         super().__init__(observations, actions, **layers.model_dump())
-        self.first, self.count = actions.start, int(actions.n)
+        self.first_action, self.n_actions = actions.start, int(actions.n)
         self.inputs = Inputs(observations, layers.normalize_observations)
-        self.q = Network(self.inputs.shapes, self.count, layers)
+        self.q = Network(self.inputs.shapes, self.n_actions, layers)
 
     @torch.no_grad()
     def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
@@ -37,11 +39,11 @@ class QPolicy(zoo.Policy):
     def epsilon_greedy(self, inputs: Mapping[str, torch.Tensor], epsilon: float) -> NDArray[Any]:
         actions = self.q(inputs).argmax(1).numpy()
         exploring = self.rng.random(len(actions)) < epsilon
-        actions[exploring] = self.rng.integers(self.count, size=exploring.sum())
+        actions[exploring] = self.rng.integers(self.n_actions, size=exploring.sum())
         return np.asarray(actions)
 
     def for_env(self, actions: NDArray[Any]) -> NDArray[Any]:
-        return np.asarray(actions + self.first)
+        return np.asarray(actions + self.first_action)
 
 
 class QSettings(Layers):
@@ -50,9 +52,9 @@ class QSettings(Layers):
     capacity: zoo.Count = Field(20_000, ge=1)
     """Steps that the buffer holds."""
     batch_size: int = Field(64, ge=1)
-    """Rows in each update."""
+    """Transitions in each update."""
     learning_rate: float = Field(2e-3, gt=0)
-    """Adam's."""
+    """The learning rate of Adam."""
     gamma: float = Field(0.99, ge=0, le=1)
     """The discount."""
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class Residual(nn.Module):
-    """The first of `hidden` sets the width, and each further one is a block that adds to it."""
+    """The first entry of `hidden` sets the width, and each further one adds a residual block."""
 
     def __init__(
         self, shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Module]
