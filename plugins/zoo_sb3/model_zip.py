@@ -14,7 +14,7 @@ import zoo
 from zoo_sb3.frames import Frames
 from zoo_sb3.network import load_network
 from zoo_sb3.normalizer import load_normalizer
-from zoo_sb3.normalizer_search import find_normalizer, was_normalized
+from zoo_sb3.normalizer_search import find_normalizer, require_raw_observations, was_normalized
 from zoo_sb3.policies import Acting
 from zoo_sb3.preprocessing import Preprocessing, frame_count, preprocessing_for
 from zoo_sb3.saved_model import SavedModel
@@ -61,7 +61,7 @@ def import_model(
     unchanged = preprocessing_for(space, None, space)
     assert unchanged is not None
     if env is None:
-        preprocessing = _with_statistics(unchanged, model, statistics, has_env=False)
+        preprocessing = _with_statistics(unchanged, model, statistics, None)
         return Imported(space, network.action_space, network, preprocessing)
 
     # SB3's AtariWrapper presses FIRE for each life, so its policies never learn to.
@@ -70,7 +70,7 @@ def import_model(
     actions = _action_space(network.action_space, env.action_space)
     fitting = preprocessing_for(env.observation_space, stacked, space)
     if fitting and actions is not None:
-        preprocessing = _with_statistics(fitting, model, statistics, has_env=True)
+        preprocessing = _with_statistics(fitting, model, statistics, env)
         policy = Imported(env.observation_space, actions, network, preprocessing)
         vars(policy)["env_settings"] = needs
         return policy
@@ -99,8 +99,12 @@ def _action_space(saved: Space[Any], given: Space[Any]) -> Space[Any] | None:
 
 
 def _with_statistics(
-    preprocessing: Preprocessing, model: SavedModel, statistics: Path | None, has_env: bool
+    preprocessing: Preprocessing,
+    model: SavedModel,
+    statistics: Path | None,
+    env: gymnasium.Env[Any, Any] | None,
 ) -> Preprocessing:
+    has_env = env is not None
     if statistics == NO_STATISTICS and not statistics.is_file():
         return preprocessing
     if statistics:
@@ -118,6 +122,8 @@ def _with_statistics(
             fits=lambda each: not has_env or preprocessing.with_normalizer(each) is not None,
         )
         if found is None:
+            if env is not None:
+                require_raw_observations(model, env, preprocessing)
             return preprocessing
         statistics, normalizer = found
     if normalized := preprocessing.with_normalizer(normalizer):

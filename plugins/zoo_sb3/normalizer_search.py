@@ -5,20 +5,23 @@ observations of training, which tells whether they belong together.
 """
 
 import logging
+import pickle
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from copy import deepcopy
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
 from stable_baselines3.common.vec_env import VecNormalize
 
 import zoo
 from zoo_sb3.normalizer import observation_moments, read_normalizer
+from zoo_sb3.random_play import RandomPlay
 from zoo_sb3.saved_model import Arrays, SavedModel
 from zoo_sb3.spaces import by_key, from_keys, parts
 
@@ -26,6 +29,7 @@ log = logging.getLogger("zoo")
 
 USUAL_NAME = re.compile("vec[_-]?norm", re.IGNORECASE)
 CHECKPOINT = re.compile(r"(.*)_vecnormalize_(\d+_steps)")  # as CheckpointCallback names it
+FIX = "Give its file with --vec-normalize FILE, or play without it with --vec-normalize none."
 
 
 def was_normalized(model: SavedModel, space: Space[Any] | None) -> bool | None:
@@ -49,6 +53,25 @@ def was_normalized(model: SavedModel, space: Space[Any] | None) -> bool | None:
     return None
 
 
+def require_raw_observations(
+    model: SavedModel, env: gymnasium.Env[Any, Any], preprocess: Callable[[Any], Any]
+) -> None:
+    """Refuse an off-policy model whose last observations `env` could not have produced."""
+    last, original = model.last_observations, model.original_observations
+    if last is None or original is None:
+        return
+    try:
+        is_normalized = RandomPlay.record(env, preprocess).rules_out(original, last)
+    except Exception:  # an env may reject random actions, which says nothing about the model
+        return
+    if is_normalized:
+        raise zoo.ZooError(
+            f"{model.path} seems to have been trained under a VecNormalize: its last observation "
+            "looks standardised, and unlike this env's. zoo found no statistics for it in its "
+            f"folder, one below or the one above. {FIX}"
+        )
+
+
 def _are_raw(last: Arrays, original: Arrays) -> bool:
     """Normalised observations are floats, unless a frame stack of integers has rounded them."""
     return all(
@@ -70,51 +93,67 @@ def _within(space: Space[Any], batch: Arrays) -> bool:
 def find_normalizer(
     model: SavedModel, is_needed: bool, fits: Callable[[VecNormalize], bool]
 ) -> tuple[Path, VecNormalize] | None:
-    """Return the model's own statistics, from its folder or one below, and refuse to guess.
+    """Return the model's statistics from its folder, one below or the one above. Never guess.
 
     `fits` tells whether statistics have the shape of the model's observations.
     """
-    candidates: dict[Path, VecNormalize] = {}
-    doubtful: list[Path] = []
-    for path in _nearby(model.path.parent):
-        try:
-            candidates[path] = read_normalizer(path)
-        except Exception:  # damaged, or a subclass whose code only the user may ask to run
-            doubtful.append(path)
-    candidates = {path: each for path, each in candidates.items() if fits(each)}
-
+    folder = model.path.parent
+    candidates, doubtful = _read_all([*folder.glob("*"), *folder.glob("*/*")], fits)
     found = [path for path, each in candidates.items() if _belongs(model, path, each)]
     if not found:
-        found, unclaimed = _by_run(model, candidates, is_needed)
-        doubtful += unclaimed
+        # The folder above often holds other projects' files, so a file there counts only with
+        # proof, and is never a reason for doubt.
+        above, _ = _read_all(folder.resolve().parent.glob("*"), fits)
+        found = [path for path, each in above.items() if _gave_last_observations(model, each)]
+        if not found:
+            found, unclaimed = _by_run(model, candidates, is_needed)
+            doubtful += unclaimed
+        if not found:
+            found, _ = _by_run(model, above, is_needed=False)
+        candidates |= above
     if found and all(_are_equal(candidates[found[0]], candidates[path]) for path in found):
         log.warning("Using the VecNormalize statistics in %s.", found[0])
         return found[0], candidates[found[0]]
 
-    fix = "Give its file with --vec-normalize FILE, or play without by --vec-normalize none."
     if unsure := found or doubtful:
         raise zoo.ZooError(
             f"zoo cannot tell whether {model.path} was trained with the VecNormalize statistics in "
-            f"{' or '.join(map(str, unsure[:5]))}. {fix}"
+            f"{' or '.join(map(str, unsure[:5]))}. {FIX}"
         )
     if is_needed:
         raise zoo.ZooError(
-            f"{model.path} was trained under a VecNormalize, and its statistics are not in its "
-            f"folder or one below. {fix} That suits a model that normalised only rewards."
+            f"{model.path} was trained under a VecNormalize, and zoo found no statistics for it in "
+            f"its folder, one below or the one above. {FIX} The latter suits a model that "
+            "normalised only rewards."
         )
     return None
 
 
-def _nearby(folder: Path) -> Iterator[Path]:
-    for path in (*sorted(folder.glob("*")), *sorted(folder.glob("*/*.pkl"))):
-        has_usual_name = bool(USUAL_NAME.search(path.name))
-        with suppress(OSError):
-            if not (path.is_file() and (has_usual_name or path.suffix in (".pkl", ".pickle"))):
-                continue
-            with path.open("rb") as file:
-                start = file.read(128)  # enough for its class, and replay buffers are huge
-            if b"VecNormalize" in start or (has_usual_name and path.suffix == ".pkl"):
-                yield path
+def _read_all(
+    paths: Iterable[Path], fits: Callable[[VecNormalize], bool]
+) -> tuple[dict[Path, VecNormalize], list[Path]]:
+    """Return the statistics among `paths` that fit, and the VecNormalize files that do not load."""
+    normalizers, unreadable = {}, []
+    for path in sorted(filter(_may_hold_statistics, paths)):
+        try:
+            normalizers[path] = read_normalizer(path)
+        except Exception:  # damaged, or a subclass whose code only the user may ask to run
+            unreadable.append(path)
+    return {path: each for path, each in normalizers.items() if fits(each)}, unreadable
+
+
+def _may_hold_statistics(path: Path) -> bool:
+    """Judge a file by its first bytes, since `VecNormalize.save` takes any name."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            start = file.read(128)  # enough for its class, and replay buffers are huge
+    except OSError:
+        return False
+    if start.startswith(pickle.PROTO) and b"VecNormalize" in start:
+        return True
+    return path.suffix == ".pkl" and bool(USUAL_NAME.search(path.name))
 
 
 def _by_run(

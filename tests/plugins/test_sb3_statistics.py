@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 import stable_baselines3 as sb3
@@ -11,7 +12,7 @@ from gymnasium.wrappers import TransformObservation
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import zoo
 
@@ -51,10 +52,64 @@ def assert_plays_with(algorithm, model, statistics, **options):
 
 
 @both_families
-@pytest.mark.parametrize("file", ["vecnormalize.pkl", "stats.pkl", "model/vecnormalize.pkl"])
+@pytest.mark.parametrize("file", ["vecnormalize.pkl", "env_stats", "model/stats.bin"])
 def test_statistics_are_found_beside_the_model_or_one_folder_down(algorithm, file):
     train(algorithm, "model.zip", file)
     assert_plays_with(algorithm, "model.zip", file)
+
+
+@both_families
+def test_statistics_one_folder_up_are_used_if_they_belong_to_the_model_or_its_run(algorithm):
+    train(algorithm, "models/model.zip", "stats", callback=CheckpointCallback(10, "models"))
+    train(algorithm, "other.zip", "vecnormalize.pkl", seed=1)
+    assert_plays_with(algorithm, "models/model.zip", "stats")
+    assert_plays_with(algorithm, "models/rl_model_20_steps.zip", "stats")
+
+
+def test_unrelated_files_one_folder_up_and_source_code_cause_no_refusal():
+    train(sb3.SAC, "other.zip", "vecnormalize.pkl", seed=1)
+    Path("other.zip").unlink()
+    Path("vecnormalize_damaged.pkl").write_bytes(b"\x80")
+    Path("models").mkdir()
+    train(sb3.SAC, "models/model.zip")
+    Path("models/train.py").write_text("from stable_baselines3.common.vec_env import VecNormalize")
+    assert_plays_with(sb3.SAC, "models/model.zip", None)
+
+
+class Prices(gymnasium.Env):
+    """Its space is unbounded float32, so neither bounds nor types show a VecNormalize."""
+
+    observation_space, action_space = spaces.Box(-np.inf, np.inf, (3,)), spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.np_random.uniform(20, 70, 3).astype(np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        return self.np_random.uniform(20, 70, 3).astype(np.float32), 0.0, self.time == 8, False, {}
+
+
+@pytest.mark.parametrize("frames", [1, 2])
+def test_missing_statistics_are_noticed_on_an_unbounded_space(frames):
+    env = make_vec_env(Prices, seed=0)
+    env = VecNormalize(VecFrameStack(env, frames) if frames > 1 else env)
+    sb3.SAC("MlpPolicy", env, seed=0, buffer_size=100).learn(30).save("model.zip")
+    with pytest.raises(zoo.ZooError, match=r"looks standardised.*--vec-normalize none"):
+        zoo.load("model.zip", Prices, trust_pickle=True)
+    assert zoo.load("model.zip", Prices, trust_pickle=True, vec_normalize="none")
+
+
+@pytest.mark.parametrize("env", [Prices, "Pendulum-v1", "MountainCarContinuous-v0", "CartPole-v1"])
+def test_a_model_of_raw_observations_opens_whether_a_step_or_a_reset_came_last(env):
+    algorithm = sb3.DQN if env == "CartPole-v1" else sb3.TD3
+    options = {"buffer_size": 100, "policy_kwargs": {"net_arch": [8]}, "train_freq": 1}
+    vec_env = make_vec_env(env, seed=0)
+    model = algorithm("MlpPolicy", vec_env, learning_starts=10_000, seed=0, **options)
+    for steps in (5, 3, 192, 799):  # the totals 8, 200 and 999 each end an episode of one env
+        model.learn(steps, reset_num_timesteps=False).save("model.zip")
+        assert zoo.load("model.zip", env, trust_pickle=True)
 
 
 @both_families
