@@ -82,7 +82,7 @@ class RandomPlay:
         low, high = played.min(axis=0), played.max(axis=0)
         is_unexplored = _is_outside(before, low, high, RANGE_MARGIN).any(axis=1)
         margin = np.where(is_unexplored, 2 * RANGE_MARGIN, RANGE_MARGIN)[:, None]
-        needed = np.where(is_unexplored, 1 / 2, 1 / 4)
+        needed = np.where(is_unexplored, 0.6, 0.25)  # the fraction of the features
         is_far = _is_outside(after, np.minimum(low, before), np.maximum(high, before), margin)
         is_no_step = (is_jump | is_far).mean(axis=1) >= needed
 
