@@ -1,4 +1,4 @@
-"""Stable-Baselines3 in both directions: its agents and files in zoo, and zoo's envs in it.
+"""Stable-Baselines3 support: SB3's agents and files in zoo, and zoo's envs and policies in SB3.
 
 `make_vec_env` and `as_base_policy` are public.
 """
@@ -9,7 +9,7 @@ import lazy_loader
 
 import zoo
 
-# `dir` stays as it is, as pluggy finds the hooks through it. __init__.pyi lists the public names.
+# Keep the default `__dir__`, which pluggy uses to find hooks. __init__.pyi lists the public names.
 __getattr__, _, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
@@ -22,9 +22,11 @@ def zoo_register_agents(register: Callable[..., None]) -> None:
 
 @zoo.hookimpl
 def zoo_register_policies(register: Callable[..., None]) -> None:
-    register("sb3-actor-critic", "zoo_sb3.policies:ActorCritic", summary="Of SB3's A2C and PPO")
+    summary = "The policy of SB3's A2C and PPO"
+    register("sb3-actor-critic", "zoo_sb3.policies:ActorCritic", summary=summary)
     for name in ("DQN", "DDPG", "TD3", "SAC"):
-        register(f"sb3-{name.lower()}", f"zoo_sb3.policies:{name}", summary=f"Of SB3's {name}")
+        summary = f"The policy of SB3's {name}"
+        register(f"sb3-{name.lower()}", f"zoo_sb3.policies:{name}", summary=summary)
 
 
 @zoo.hookimpl

@@ -1,4 +1,4 @@
-"""SB3's own algorithms as agents. Each iteration is one call of their `learn`."""
+"""SB3's algorithms as zoo agents. Each iteration calls the algorithm's `learn` once."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -26,30 +26,32 @@ NOT_ARGUMENTS = {*policies.Architecture.model_fields, "schedule", "normalize_rew
 
 
 class ChannelsFirst(VectorAsVecEnv):
+    """The run's env as a `VecEnv` whose images have their channels first."""
+
     def __init__(self, setup: zoo.Setup) -> None:
         super().__init__(cast(VectorEnv, setup.env))
-        self._own = self.observation_space
-        self.observation_space = channels_first_space(self._own)
+        self._env_space = self.observation_space
+        self.observation_space = channels_first_space(self._env_space)
 
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, ended, infos = super().step_wait()
         for index in np.flatnonzero(ended):
             last = infos[index]["terminal_observation"]
-            infos[index]["terminal_observation"] = channels_first(self._own, last)
-        return channels_first(self._own, observations), rewards, ended, infos
+            infos[index]["terminal_observation"] = channels_first(self._env_space, last)
+        return channels_first(self._env_space, observations), rewards, ended, infos
 
 
-class Wrapped(zoo.Agent):
-    """SB3 draws on the global generators, which the core seeds and saves."""
+class SB3Agent(zoo.Agent):
+    """Runs an SB3 algorithm. SB3 uses the global RNGs, which the core seeds and saves."""
 
     ranges: ClassVar[Mapping[str, str]] = {
         "learning_rate": "3e-5..3e-3:log",
         "gamma": "0.9,0.95,0.98,0.99,0.995,0.999",
     }
     algorithm: ClassVar[type[BaseAlgorithm]]
-    policy_class: ClassVar[type[policies.Stored]]
+    policy_class: ClassVar[type[policies.RebuildablePolicy]]
     actions: ClassVar[tuple[type[Space[Any]], ...]]
-    policy: policies.Stored
+    policy: policies.RebuildablePolicy
 
     def __init__(self, setup: zoo.Setup, settings: declared.Shared) -> None:
         self.setup, env = setup, setup.env
@@ -77,10 +79,10 @@ class Wrapped(zoo.Agent):
         # SB3 would measure its schedules against each `learn` call, and not against the run.
         vars(self.model)["_update_current_progress_remaining"] = lambda *steps: None
         self.policy.network = self.model.policy
-        self._require_room()
+        self._require_memory()
 
-    def _require_room(self) -> None:
-        """SB3's buffers take their memory only as they fill, so nothing large exists yet."""
+    def _require_memory(self) -> None:
+        """Refuse a run that would not fit. SB3's buffers take memory only as they fill."""
         model, env = self.model, self.setup.env
         buffer = getattr(model, "replay_buffer", None) or model.rollout_buffer
         columns = [each for value in vars(buffer).values() for each in _arrays(value)]
@@ -88,23 +90,23 @@ class Wrapped(zoo.Agent):
         rows = min(getattr(model, "batch_size", rows), rows)
         observation = deepcopy(model.observation_space).sample()
         learning = training_bytes(model.policy, lambda: model.policy.predict(observation), rows)
-        needed = sum(column.nbytes for column in columns) + 2 * learning  # with its critics
+        needed = sum(column.nbytes for column in columns) + 2 * learning  # twice, for the critics
         require_memory(needed, "Training with this buffer, rollout and batch size")
 
     def _vec_env(self, settings: declared.Shared) -> VecEnv:
         env, moments = ChannelsFirst(self.setup), self.policy.moments
         if not (moments or settings.normalize_rewards):
             return env
-        keyed = isinstance(env.observation_space, spaces.Dict)
+        is_dict = isinstance(env.observation_space, spaces.Dict)
         normalizer = VecNormalize(
             env,
             norm_obs=bool(moments),
-            norm_obs_keys=list(moments) if keyed else None,
+            norm_obs_keys=list(moments) if is_dict else None,
             norm_reward=settings.normalize_rewards,
             gamma=settings.gamma,
         )
-        shared: Any = moments if keyed or not moments else moments[""]
-        normalizer.obs_rms = shared
+        obs_rms: Any = moments if is_dict or not moments else moments[""]
+        normalizer.obs_rms = obs_rms
         return normalizer
 
     def iterate(self, progress: float) -> Mapping[str, float]:
@@ -120,7 +122,7 @@ class Wrapped(zoo.Agent):
         return {
             name.partition("/")[2]: value
             for name, value in model.logger.name_to_value.items()
-            if name != "train/explained_variance"  # NaN for equal returns, which is no divergence
+            if name != "train/explained_variance"  # NaN for equal returns, even in a sound run
         }
 
     def state_dict(self) -> dict[str, Any]:
@@ -142,31 +144,31 @@ def _arrays(value: object) -> list[np.ndarray[Any, Any]]:
     return [part for part in parts if isinstance(part, np.ndarray)]
 
 
-class A2C(Wrapped):
+class A2C(SB3Agent):
     Settings, algorithm, policy_class = declared.A2C, sb3.A2C, policies.ActorCritic
     actions = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
 
 
-class PPO(Wrapped):
+class PPO(SB3Agent):
     Settings, algorithm, policy_class = declared.PPO, sb3.PPO, policies.ActorCritic
     actions = A2C.actions
 
 
-class DQN(Wrapped):
+class DQN(SB3Agent):
     Settings, algorithm, policy_class = declared.DQN, sb3.DQN, policies.DQN
     actions = (spaces.Discrete,)
 
 
-class DDPG(Wrapped):
+class DDPG(SB3Agent):
     Settings, algorithm, policy_class = declared.DDPG, sb3.DDPG, policies.DDPG
     actions = (spaces.Box,)
 
 
-class TD3(Wrapped):
+class TD3(SB3Agent):
     Settings, algorithm, policy_class = declared.TD3, sb3.TD3, policies.TD3
     actions = (spaces.Box,)
 
 
-class SAC(Wrapped):
+class SAC(SB3Agent):
     Settings, algorithm, policy_class = declared.SAC, sb3.SAC, policies.SAC
     actions = (spaces.Box,)

@@ -11,11 +11,11 @@ import zoo
 
 
 def as_base_policy(policy: zoo.Policy) -> BasePolicy:
-    """For code that insists on that class. It acts as `policy` does, and cannot be trained."""
-    return Wrapped(policy)
+    """Return an SB3 `BasePolicy` that acts as `policy` does. It cannot be trained."""
+    return BasePolicyAdapter(policy)
 
 
-class Wrapped(BasePolicy):
+class BasePolicyAdapter(BasePolicy):
     def __init__(self, policy: zoo.Policy) -> None:
         super().__init__(policy.observation_space, policy.action_space, normalize_images=False)
         self.policy = policy

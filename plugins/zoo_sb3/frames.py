@@ -1,4 +1,4 @@
-"""Takes an env's observations apart into the frames that zoo stacked them from."""
+"""Splits an env's observations into the frames that zoo stacked them from."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -25,13 +25,13 @@ class Frames:
     @classmethod
     def stacked_by(cls, env: gymnasium.Env[Any, Any]) -> Self | None:
         """Return the frames of an env that stacks Boxes, which are all that SB3 can stack."""
-        whole, layer = env.observation_space, env
+        env_space, layer = env.observation_space, env
         while isinstance(layer, gymnasium.Wrapper):
             if isinstance(layer, FrameStackObservation):
                 frame, stacked = layer.env.observation_space, layer.observation_space
                 if not all(isinstance(part, spaces.Box) for part in parts(frame).values()):
                     return None
-                if whole not in (stacked, spaces.flatten_space(stacked)):
+                if env_space not in (stacked, spaces.flatten_space(stacked)):
                     return None
                 if isinstance(frame, spaces.Dict):  # stacking may sort the keys
                     frame = spaces.Dict([(key, frame[key]) for key in parts(stacked)])
@@ -40,12 +40,14 @@ class Frames:
                 padding = by_key(layer.padding_value)
                 return cls(frame, layer.stack_size, padding, _starts_with(layer.env, padding))
             layer = layer.env
-        if "frame_stack" in env.metadata and isinstance(whole, spaces.Box):  # as Atari does
-            low, high = whole.low[0], whole.high[0]
-            if whole.dtype == np.uint8 and low.ndim == 2:  # SB3's grey images have one channel
+        if "frame_stack" in env.metadata and isinstance(
+            env_space, spaces.Box
+        ):  # as the Atari envs do
+            low, high = env_space.low[0], env_space.high[0]
+            if env_space.dtype == np.uint8 and low.ndim == 2:  # SB3's grey images have one channel
                 low, high = low[..., None], high[..., None]
             frame = spaces.Box(low, high, dtype=low.dtype.type)
-            return cls(frame, whole.shape[0], {"": np.zeros_like(low)})
+            return cls(frame, env_space.shape[0], {"": np.zeros_like(low)})
         return None
 
     def split(self, observations: Any) -> Arrays:

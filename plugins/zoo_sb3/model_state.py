@@ -1,4 +1,4 @@
-"""All that an SB3 model needs to carry on, beside its policy, as arrays and numbers."""
+"""Saves and loads an SB3 model's training state, apart from its policy, as arrays and numbers."""
 
 from typing import Any
 
@@ -48,6 +48,8 @@ def _columns(replay: Any) -> dict[str, NDArray[Any]]:
     columns: dict[str, NDArray[Any]] = {}
     for name in COLUMNS:
         column = getattr(replay, name)
-        is_array = isinstance(column, np.ndarray)
-        columns |= {name: column} if is_array else {f"{name}.{k}": v for k, v in column.items()}
+        if isinstance(column, np.ndarray):
+            columns[name] = column
+        else:
+            columns |= {f"{name}.{key}": array for key, array in column.items()}
     return columns

@@ -15,7 +15,7 @@ from zoo_sb3.frames import Frames
 from zoo_sb3.network import load_network
 from zoo_sb3.normalizer import load_normalizer
 from zoo_sb3.normalizer_search import find_normalizer, require_raw_observations, was_normalized
-from zoo_sb3.policies import Acting
+from zoo_sb3.policies import SB3Policy
 from zoo_sb3.preprocessing import Preprocessing, frame_count, preprocessing_for
 from zoo_sb3.saved_model import SavedModel
 
@@ -24,8 +24,8 @@ log = logging.getLogger("zoo")
 NO_STATISTICS = Path("none")
 
 
-class Imported(Acting):
-    """An SB3 network behind the preprocessing that its wrappers did."""
+class ImportedPolicy(SB3Policy):
+    """An SB3 network, with the preprocessing that its wrappers applied in training."""
 
     def __init__(
         self,
@@ -43,13 +43,14 @@ class Imported(Acting):
             return actions
         return actions.astype(self.action_space.dtype)
 
-    def _shown(self, observations: Any) -> Any:
+    def _network_input(self, observations: Any) -> Any:
         return self.preprocessing(observations)
 
 
 def import_model(
     path: Path, env: gymnasium.Env[Any, Any] | None, trust_pickle: bool, statistics: Path | None
 ) -> zoo.Policy:
+    """Return the policy in a model.zip. `statistics` is the value of --vec-normalize."""
     model = SavedModel.read(path)
     if not trust_pickle:
         raise zoo.ZooError(
@@ -62,39 +63,41 @@ def import_model(
     assert unchanged is not None
     if env is None:
         preprocessing = _with_statistics(unchanged, model, statistics, None)
-        return Imported(space, network.action_space, network, preprocessing)
+        return ImportedPolicy(space, network.action_space, network, preprocessing)
 
     # SB3's AtariWrapper presses FIRE for each life, so its policies never learn to.
-    needs = {"auto_fire": True} if env.metadata.get("auto_fire") is False else {}
+    env_settings = {"auto_fire": True} if env.metadata.get("auto_fire") is False else {}
     stacked = Frames.stacked_by(env)
     actions = _action_space(network.action_space, env.action_space)
-    fitting = preprocessing_for(env.observation_space, stacked, space)
-    if fitting and actions is not None:
-        preprocessing = _with_statistics(fitting, model, statistics, env)
-        policy = Imported(env.observation_space, actions, network, preprocessing)
-        vars(policy)["env_settings"] = needs
+    matching = preprocessing_for(env.observation_space, stacked, space)
+    if matching and actions is not None:
+        preprocessing = _with_statistics(matching, model, statistics, env)
+        policy = ImportedPolicy(env.observation_space, actions, network, preprocessing)
+        vars(policy)["env_settings"] = env_settings
         return policy
 
     # This policy never plays: zoo opens the file again with its `env_settings`, or reports how
     # the spaces differ.
-    misfit = Imported(
-        env.observation_space if fitting else space, network.action_space, network, unchanged
+    placeholder = ImportedPolicy(
+        env.observation_space if matching else space, network.action_space, network, unchanged
     )
     frame = stacked.space if stacked else env.observation_space
     if actions is not None and (count := frame_count(frame, space)):
         log.warning("%s was trained with env.frame_stack=%d.", path, count)
-        vars(misfit)["env_settings"] = needs | {"frame_stack": count}
-    return misfit
+        vars(placeholder)["env_settings"] = env_settings | {"frame_stack": count}
+    return placeholder
 
 
-def _action_space(saved: Space[Any], given: Space[Any]) -> Space[Any] | None:
+def _action_space(saved: Space[Any], env_space: Space[Any]) -> Space[Any] | None:
     """Return the policy's action space, or None if the env's differs in more than precision."""
-    if str(saved) == str(given):
+    if str(saved) == str(env_space):
         return saved
-    if isinstance(saved, spaces.Box) and isinstance(given, spaces.Box):
-        is_alike = saved.shape == given.shape and saved.low.dtype.kind == given.low.dtype.kind
-        if is_alike and np.allclose([saved.low, saved.high], [given.low, given.high]):
-            return given
+    if isinstance(saved, spaces.Box) and isinstance(env_space, spaces.Box):
+        is_alike = (
+            saved.shape == env_space.shape and saved.low.dtype.kind == env_space.low.dtype.kind
+        )
+        if is_alike and np.allclose([saved.low, saved.high], [env_space.low, env_space.high]):
+            return env_space
     return None
 
 
@@ -104,6 +107,7 @@ def _with_statistics(
     statistics: Path | None,
     env: gymnasium.Env[Any, Any] | None,
 ) -> Preprocessing:
+    """Add the VecNormalize statistics that the user named, or else those that zoo finds."""
     has_env = env is not None
     if statistics == NO_STATISTICS and not statistics.is_file():
         return preprocessing
@@ -128,8 +132,8 @@ def _with_statistics(
         statistics, normalizer = found
     if normalized := preprocessing.with_normalizer(normalizer):
         return normalized
-    fix = "" if has_env else " If they are of single frames, name the env as well."
+    fix = "" if has_env else " If they are for single frames, name the env as well."
     raise zoo.ZooError(
-        f"The statistics in {statistics} are of other observations than the model's. Give those "
-        f"that were saved with it.{fix}"
+        f"The statistics in {statistics} do not fit the model's observations. Give the file "
+        f"that was saved with it.{fix}"
     )

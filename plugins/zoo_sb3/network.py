@@ -16,19 +16,19 @@ from zoo_sb3.saved_model import SavedModel
 Parameters = dict[str, torch.Tensor]
 
 PACKAGES = {"sb3_contrib": "sb3-contrib", "sbx": "sbx-rl"}  # where pip's name is not the module's
-# By the package that the policy's class, or a base of it, comes from.
+# Policies that zoo cannot play, by the package of the policy's class or of one of its bases.
 UNPLAYABLE = {
     "sb3_contrib.common.maskable": (
         "a MaskablePPO policy. zoo passes no action masks, so it would play illegal actions"
     ),
-    "sb3_contrib.common.recurrent": "a recurrent policy, and zoo plays none",
+    "sb3_contrib.common.recurrent": "a recurrent policy, which zoo cannot play",
 }
 
 
 def load_network(model: SavedModel) -> BasePolicy:
     """Return the policy alone, so the algorithm's schedules and buffers need not load."""
     try:
-        # The zip names the module in plain text, which spares installing it only to be refused.
+        # The zip names the module in plain text, so nobody installs it only to be refused.
         _refuse_unplayable(model, [model.attributes["policy_class"].get("__module__", "")])
         policy_class = _unpickled(model, "policy_class")
         _refuse_unplayable(model, [base.__module__ for base in policy_class.__mro__])
@@ -82,7 +82,7 @@ def _unpickled(model: SavedModel, name: str) -> Any:
 
 
 def _space(model: SavedModel, name: str) -> Space[Any]:
-    """Read as records, Gym's spaces need neither Gym nor the NumPy of their random state."""
+    """Return a saved space. Reading it as records needs neither Gym nor the NumPy that wrote it."""
     try:
         return as_space(read_records(model.pickled(name) or b""))
     except Exception:  # such as a subclass that was pickled with its code
@@ -119,10 +119,10 @@ def _unshared(net_arch: list[Any], parameters: Parameters) -> tuple[dict[str, An
     return separate | branches, converted
 
 
-def _renamed(parameters: Parameters, wanted: set[str]) -> Parameters:
-    """Return the parameters under today's names, two kinds of which came with SB3 1.7."""
+def _renamed(parameters: Parameters, expected_keys: set[str]) -> Parameters:
+    """Return the parameters under their current names. SB3 1.7 changed two kinds of names."""
     renamed = dict(parameters)
-    for key in wanted - set(parameters):
+    for key in expected_keys - set(parameters):
         if key.startswith(("pi_features_extractor.", "vf_features_extractor.")):
             if (shared := key.partition("_")[2]) in parameters:
                 renamed[key] = parameters[shared]

@@ -14,7 +14,7 @@ from zoo_sb3.spaces import by_key, from_keys
 
 
 def read_normalizer(path: Path) -> VecNormalize:
-    """Rebuild a plain VecNormalize from its arrays and settings. This runs none of its code."""
+    """Rebuild a plain VecNormalize from its arrays and settings. No code in the file runs."""
     saved = read_records(path.read_bytes())
     if (type(saved).__module__, type(saved).__name__) != (VecNormalize.__module__, "VecNormalize"):
         raise ValueError(f"it holds a {type(saved).__name__}")

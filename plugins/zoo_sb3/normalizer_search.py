@@ -1,7 +1,7 @@
 """Finds the VecNormalize file that belongs to a model.zip.
 
-The zip does not name it, and a folder can hold the files of many runs. But both files keep the last
-observations of training, which tells whether they belong together.
+The zip does not name it, and a folder can hold the files of many runs. Both files keep the last
+observations of training, which show whether they belong together.
 """
 
 import logging
@@ -33,7 +33,7 @@ FIX = "Give its file with --vec-normalize FILE, or play without it with --vec-no
 
 
 def was_normalized(model: SavedModel, space: Space[Any] | None) -> bool | None:
-    """Return whether the model may have had its observations normalised, or None for no sign.
+    """Return whether the model may have seen normalised observations, or None if nothing shows it.
 
     `space` holds the raw observations, if it is known.
     """
@@ -73,7 +73,10 @@ def require_raw_observations(
 
 
 def _are_raw(last: Arrays, original: Arrays) -> bool:
-    """Normalised observations are floats, unless a frame stack of integers has rounded them."""
+    """Return True if `last` was not normalised.
+
+    Normalised observations are floats, unless a frame stack of integers has rounded them.
+    """
     return all(
         np.array_equal(array, original[key])
         or array.dtype == np.uint8
@@ -104,7 +107,7 @@ def find_normalizer(
         # The folder above often holds other projects' files, so a file there counts only with
         # proof, and is never a reason for doubt.
         above, _ = _read_all(folder.resolve().parent.glob("*"), fits)
-        found = [path for path, each in above.items() if _gave_last_observations(model, each)]
+        found = [path for path, each in above.items() if _produced_last_observations(model, each)]
         if not found:
             found, unclaimed = _by_run(model, candidates, is_needed)
             doubtful += unclaimed
@@ -181,7 +184,10 @@ def _by_run(
 
 
 def _is_at_step(path: Path, normalizer: VecNormalize, steps: int | None) -> bool:
-    """A checkpoint's file is left out, as its name says which model it is for."""
+    """Return True if the file was saved after `steps` steps.
+
+    A checkpoint's file never counts, because its name says which model it is for.
+    """
     return round(normalizer.ret_rms.count) == steps and not CHECKPOINT.fullmatch(path.stem)
 
 
@@ -194,7 +200,7 @@ def _models_in(folder: Path) -> list[SavedModel]:
 
 
 def _belongs(model: SavedModel, path: Path, normalizer: VecNormalize) -> bool:
-    if _gave_last_observations(model, normalizer):
+    if _produced_last_observations(model, normalizer):
         return True
     if checkpoint := CHECKPOINT.fullmatch(path.stem):
         owner = path.with_name(f"{checkpoint[1]}_{checkpoint[2]}.zip")
@@ -204,20 +210,20 @@ def _belongs(model: SavedModel, path: Path, normalizer: VecNormalize) -> bool:
 
 
 def _can_be_matched(model: SavedModel) -> bool:
-    """Return True if the model's own file is sure to pass `_gave_last_observations`."""
+    """Return True if the model's own file is sure to pass `_produced_last_observations`."""
     if model.last_observations is None or model.is_ars:
         return False
     return model.is_off_policy or model.has_finished
 
 
-def _gave_last_observations(model: SavedModel, normalizer: VecNormalize) -> bool:
+def _produced_last_observations(model: SavedModel, normalizer: VecNormalize) -> bool:
     """Return True if this normaliser turns a raw batch into the one that the model saw last."""
     last, original = model.last_observations, model.original_observations
     if last is None or original is None:
         return False
     # Statistics of other observations, or a file from before the first reset, raise these.
     with suppress(LookupError, TypeError, ValueError, AssertionError):
-        if _holds(last, by_key(normalizer.normalize_obs(normalizer.old_obs))):
+        if _contains(last, by_key(normalizer.normalize_obs(normalizer.old_obs))):
             return True
     if model.is_off_policy:
         with suppress(LookupError, TypeError, ValueError, AssertionError):
@@ -228,8 +234,8 @@ def _gave_last_observations(model: SavedModel, normalizer: VecNormalize) -> bool
     return False
 
 
-def _holds(last: Arrays, batch: Arrays) -> bool:
-    """Later wrappers may have stacked or transposed `batch`, which leaves its values alone."""
+def _contains(last: Arrays, batch: Arrays) -> bool:
+    """Return True if `last` has the values of `batch`, which may be stacked or transposed there."""
     for key, array in last.items():
         values = batch[key].astype(array.dtype).astype(np.float32)
         if array.shape == values.shape:
@@ -246,6 +252,7 @@ def _maps(normalizer: VecNormalize, raw: Arrays, normalized: Arrays) -> bool:
 
 
 def _before_last_batch(normalizer: VecNormalize) -> VecNormalize:
+    """Return a copy of `normalizer` with the statistics from before its last update."""
     earlier = VecNormalize.__new__(VecNormalize)
     vars(earlier).update(deepcopy(vars(normalizer)))
     for key, moments in observation_moments(earlier).items():
@@ -257,8 +264,9 @@ def _before_last_batch(normalizer: VecNormalize) -> VecNormalize:
 
 
 def _are_equal(first: VecNormalize, second: VecNormalize) -> bool:
-    ours, theirs = observation_moments(first), observation_moments(second)
-    return ours.keys() == theirs.keys() and all(
-        np.array_equal(each.mean, theirs[key].mean) and np.array_equal(each.var, theirs[key].var)
-        for key, each in ours.items()
+    first_moments, second_moments = observation_moments(first), observation_moments(second)
+    return first_moments.keys() == second_moments.keys() and all(
+        np.array_equal(each.mean, second_moments[key].mean)
+        and np.array_equal(each.var, second_moments[key].var)
+        for key, each in first_moments.items()
     )

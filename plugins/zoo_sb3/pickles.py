@@ -6,7 +6,7 @@ from typing import Any
 
 from gymnasium import Space, spaces
 
-# All that it takes to rebuild arrays and dicts of them. NumPy 2 renamed `numpy.core`.
+# The only globals that a pickle may call. They rebuild arrays and dicts of arrays.
 BUILDERS = {
     ("_codecs", "encode"),
     ("collections", "OrderedDict"),
@@ -19,7 +19,7 @@ BUILDERS = {
 
 
 class Record:
-    """Stands in for a pickled object: it has the attributes, and none of the code."""
+    """A stand-in for a pickled object, with its attributes and none of its code."""
 
     def __init__(self, *arguments: object) -> None:
         pass
@@ -31,7 +31,7 @@ class Record:
 
 class RecordUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        current = module.replace("numpy.core.", "numpy._core.")
+        current = module.replace("numpy.core.", "numpy._core.")  # NumPy 2 renamed it
         if (current, name) in BUILDERS:
             return super().find_class(current, name)
         return type(name, (Record,), {"__module__": module})

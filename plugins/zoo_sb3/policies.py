@@ -28,28 +28,28 @@ class Architecture(zoo.Settings):
     hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field([64, 64], max_length=16)
     """The width of each dense layer: SB3's net_arch."""
     activation: Literal["relu", "tanh", "silu"] = "relu"
-    """What follows each dense layer."""
+    """The activation function after each dense layer."""
     normalize_observations: bool = False
     """Whether VecNormalize standardises vectors. The weights keep its statistics."""
 
 
-class Acting(zoo.Policy):
-    """Acts with an SB3 `network`, which sees observations after `normalize`."""
+class SB3Policy(zoo.Policy):
+    """A policy that passes observations through `normalize` and then an SB3 `network`."""
 
     network: BasePolicy
     normalize: Callable[[Any], Any]
 
     def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
-        shown = self._shown(observations)
+        inputs = self._network_input(observations)
         if deterministic:
-            return self.network.predict(shown, deterministic=True)[0]
+            return self.network.predict(inputs, deterministic=True)[0]
         device = self.network.device
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             torch.manual_seed(self.rng.integers(2**63))  # SB3 samples with the global generator
             actor: Any = getattr(self.network, "actor", self.network)
             if getattr(actor, "use_sde", False):
-                actor.reset_noise(len(next(iter(by_key(shown).values()))))
-            return self.network.predict(shown, deterministic=False)[0]
+                actor.reset_noise(len(next(iter(by_key(inputs).values()))))
+            return self.network.predict(inputs, deterministic=False)[0]
 
     @torch.no_grad()
     def probabilities(self, observations: Any) -> NDArray[Any] | None:
@@ -59,17 +59,21 @@ class Acting(zoo.Policy):
             and isinstance(self.action_space, spaces.Discrete)
         ):
             return None
-        chosen: Any = network.get_distribution(network.obs_to_tensor(self._shown(observations))[0])
-        return np.asarray(chosen.distribution.probs.cpu())
+        distribution: Any = network.get_distribution(
+            network.obs_to_tensor(self._network_input(observations))[0]
+        )
+        return np.asarray(distribution.distribution.probs.cpu())
 
     @torch.no_grad()
     def scores(self, observations: Any) -> NDArray[Any] | None:
         network = self.network
         if not isinstance(network, DQNPolicy):
             return super().scores(observations)
-        return np.asarray(network.q_net(network.obs_to_tensor(self._shown(observations))[0]).cpu())
+        return np.asarray(
+            network.q_net(network.obs_to_tensor(self._network_input(observations))[0]).cpu()
+        )
 
-    def _shown(self, observations: Any) -> Any:
+    def _network_input(self, observations: Any) -> Any:
         return self.normalize(channels_first(self.observation_space, observations))
 
 
@@ -81,8 +85,8 @@ def load_moments(moments: RunningMeanStd, state: Mapping[str, Any]) -> None:
     moments.mean, moments.var, moments.count = state["mean"], state["var"], state["count"]
 
 
-class Stored(Acting):
-    """Is rebuilt from its settings and arrays alone, so it needs no pickle."""
+class RebuildablePolicy(SB3Policy):
+    """An SB3 policy that is rebuilt from its settings and arrays, so it needs no pickle."""
 
     algorithm: ClassVar[type[BaseAlgorithm]]
     fixed_arguments: ClassVar[Mapping[str, Any]] = {}
@@ -90,35 +94,35 @@ class Stored(Acting):
     def __init__(
         self, observation_space: Space[Any], action_space: Space[Any], **config: Any
     ) -> None:
-        shape = Architecture(**config)
-        super().__init__(observation_space, action_space, **shape.model_dump())
+        architecture = Architecture(**config)
+        super().__init__(observation_space, action_space, **architecture.model_dump())
         self.alias = "CnnPolicy" if suits_cnn(observation_space) else "MlpPolicy"
         if isinstance(observation_space, spaces.Dict):
             self.alias = "MultiInputPolicy"
         self.arguments = {
-            "net_arch": shape.hidden,
-            "activation_fn": ACTIVATIONS[shape.activation],
+            "net_arch": architecture.hidden,
+            "activation_fn": ACTIVATIONS[architecture.activation],
             **self.fixed_arguments,
         }
         build: Any = self.algorithm.policy_aliases[self.alias]
-        seen = channels_first_space(observation_space)
-        self.network = build(seen, action_space, lambda remaining: 0.0, **self.arguments)
+        input_space = channels_first_space(observation_space)
+        self.network = build(input_space, action_space, lambda remaining: 0.0, **self.arguments)
         self.moments = {
             key: RunningMeanStd(shape=part.shape)
-            for key, part in parts(seen).items()
-            if shape.normalize_observations
+            for key, part in parts(input_space).items()
+            if architecture.normalize_observations
             and isinstance(part, spaces.Box)
             and not is_image_space(part)
         }
-        self.normalize = self._standardised
+        self.normalize = self._standardize
 
-    def _standardised(self, observations: Any) -> Any:
-        """What `VecNormalize` does at its defaults."""
-        shown = by_key(observations)
+    def _standardize(self, observations: Any) -> Any:
+        """Standardise and clip observations, as `VecNormalize` does with its defaults."""
+        inputs = by_key(observations)
         for key, moments in self.moments.items():
-            scores = (shown[key] - moments.mean) / np.sqrt(moments.var + 1e-8)
-            shown[key] = scores.clip(-10, 10).astype(np.float32)
-        return shown if isinstance(observations, Mapping) else shown[""]
+            z_scores = (inputs[key] - moments.mean) / np.sqrt(moments.var + 1e-8)
+            inputs[key] = z_scores.clip(-10, 10).astype(np.float32)
+        return inputs if isinstance(observations, Mapping) else inputs[""]
 
     def state_dict(self) -> dict[str, Any]:
         moments = {key: moments_state(each) for key, each in self.moments.items()}
@@ -130,22 +134,22 @@ class Stored(Acting):
             load_moments(moments, state["moments"][key])
 
 
-class ActorCritic(Stored):
+class ActorCritic(RebuildablePolicy):
     kind, algorithm = "sb3-actor-critic", sb3.PPO
 
 
-class DQN(Stored):
+class DQN(RebuildablePolicy):
     kind, algorithm = "sb3-dqn", sb3.DQN
 
 
-class DDPG(Stored):
+class DDPG(RebuildablePolicy):
     kind, algorithm = "sb3-ddpg", sb3.DDPG
     fixed_arguments = MappingProxyType({"n_critics": 1})
 
 
-class TD3(Stored):
+class TD3(RebuildablePolicy):
     kind, algorithm = "sb3-td3", sb3.TD3
 
 
-class SAC(Stored):
+class SAC(RebuildablePolicy):
     kind, algorithm = "sb3-sac", sb3.SAC

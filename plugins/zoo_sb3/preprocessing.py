@@ -1,4 +1,4 @@
-"""Does to an env's frames what VecTransposeImage, VecFrameStack and VecNormalize did in training.
+"""Repeats the preprocessing that VecTransposeImage, VecFrameStack and VecNormalize did in training.
 
 A model.zip does not record those wrappers. Their order follows from the shapes of the env's frames,
 of the network's input and of the statistics.
@@ -28,7 +28,7 @@ class Layout:
     """How the frames of one part of an observation make up the network's input."""
 
     transposed: bool = False  # whether an image's channels move to the front
-    axis: int = -1  # of a frame, after that, along which frames are concatenated
+    axis: int = -1  # the axis of a transposed frame along which frames are concatenated
 
     def transpose(self, array: NDArray[Any]) -> NDArray[Any]:
         return np.moveaxis(array, -1, -3) if self.transposed else array
@@ -37,17 +37,17 @@ class Layout:
         return np.moveaxis(array, -3, -1) if self.transposed else array
 
     def join(self, frames: NDArray[Any]) -> NDArray[Any]:
-        """From (batch, count, *frame) to a batch of stacks."""
+        """Concatenate frames of shape (batch, count, *frame) into a batch of stacks."""
         if frames.shape[1] == 1:
             return frames[:, 0]
         return np.concatenate(list(frames.swapaxes(0, 1)), axis=1 if self.axis == 0 else -1)
 
 
-def _layout(frame: Space[Any], count: int, wanted: Space[Any]) -> Layout | None:
-    if not (isinstance(frame, spaces.Box) and isinstance(wanted, spaces.Box)):
-        return Layout() if count == 1 and _alike(frame, wanted) else None
+def _layout(frame: Space[Any], count: int, target: Space[Any]) -> Layout | None:
+    if not (isinstance(frame, spaces.Box) and isinstance(target, spaces.Box)):
+        return Layout() if count == 1 and _alike(frame, target) else None
     is_bytes = frame.dtype == np.uint8
-    if is_bytes != (wanted.dtype == np.uint8) and not _is_normalized_image(frame, wanted):
+    if is_bytes != (target.dtype == np.uint8) and not _is_normalized_image(frame, target):
         return None
     if count > 1 and not frame.shape:
         return None
@@ -55,7 +55,7 @@ def _layout(frame: Space[Any], count: int, wanted: Space[Any]) -> Layout | None:
     transpositions = (False, True) if is_image_space(frame) else (False,)
     for transposed, axis in product(transpositions, (-1, 0)):
         layout = Layout(transposed, axis)
-        if layout.join(layout.transpose(frames)).shape[1:] == wanted.shape:
+        if layout.join(layout.transpose(frames)).shape[1:] == target.shape:
             return layout
     return None
 
@@ -64,16 +64,16 @@ def _alike(first: Space[Any], second: Space[Any]) -> bool:
     return first == second or str(first) == str(second)
 
 
-def _is_normalized_image(frame: Space[Any], wanted: Space[Any]) -> bool:
-    """VecNormalize gives images a space of floats, from -clip_obs to clip_obs."""
-    if not (is_image_space(frame) and isinstance(wanted, spaces.Box)):
+def _is_normalized_image(frame: Space[Any], target: Space[Any]) -> bool:
+    """Return True if `target` is what VecNormalize makes of an image: floats within ±clip_obs."""
+    if not (is_image_space(frame) and isinstance(target, spaces.Box)):
         return False
-    return wanted.dtype == np.float32 and bool(np.all(wanted.low == -wanted.high))
+    return target.dtype == np.float32 and bool(np.all(target.low == -target.high))
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Call it with a batch of the env's observations to get the network's input."""
+    """A callable that turns a batch of the env's observations into the network's input."""
 
     frames: Frames
     network_space: Space[Any]
@@ -84,19 +84,19 @@ class Preprocessing:
 
     @classmethod
     def between(cls, frames: Frames, network_space: Space[Any]) -> Self | None:
-        """Return None if SB3's wrappers cannot make the network's input of these frames."""
-        given, wanted = parts(frames.space), parts(network_space)
-        if given.keys() != wanted.keys():
+        """Return the preprocessing, or None if no SB3 wrappers give the network's input."""
+        frame_parts, target = parts(frames.space), parts(network_space)
+        if frame_parts.keys() != target.keys():
             return None
         layouts = {
             key: layout
-            for key in wanted
-            if (layout := _layout(given[key], frames.count, wanted[key]))
+            for key in target
+            if (layout := _layout(frame_parts[key], frames.count, target[key]))
         }
-        return cls(frames, network_space, layouts) if len(layouts) == len(wanted) else None
+        return cls(frames, network_space, layouts) if len(layouts) == len(target) else None
 
     def with_normalizer(self, normalizer: VecNormalize) -> Self | None:
-        """Return None if the statistics fit the observations at no stage."""
+        """Return a copy that applies `normalizer`, or None if its shapes fit at no stage."""
         shapes = {key: each.mean.shape for key, each in observation_moments(normalizer).items()}
         if not shapes:
             return self
@@ -121,18 +121,18 @@ class Preprocessing:
         return array.shape if transposed else layout.transpose_back(array).shape
 
     def has_normalized_images(self) -> bool:
-        given, wanted = parts(self.frames.space), parts(self.network_space)
-        return any(_is_normalized_image(given[key], wanted[key]) for key in wanted)
+        frame_parts, target = parts(self.frames.space), parts(self.network_space)
+        return any(_is_normalized_image(frame_parts[key], target[key]) for key in target)
 
     def has_stack_bounds(self) -> bool:
         """Return True if the network's bounds are those that VecFrameStack gives these frames."""
         for key, layout in self.layouts.items():
-            frame, wanted = parts(self.frames.space)[key], parts(self.network_space)[key]
-            if not (isinstance(frame, spaces.Box) and isinstance(wanted, spaces.Box)):
+            frame, target = parts(self.frames.space)[key], parts(self.network_space)[key]
+            if not (isinstance(frame, spaces.Box) and isinstance(target, spaces.Box)):
                 return False
-            if _is_normalized_image(frame, wanted):
+            if _is_normalized_image(frame, target):
                 continue
-            for bound, saved in ((frame.low, wanted.low), (frame.high, wanted.high)):
+            for bound, saved in ((frame.low, target.low), (frame.high, target.high)):
                 repeated = np.repeat(layout.transpose(bound), self.frames.count, layout.axis)
                 both = np.array([repeated, saved], float).clip(-UNBOUNDED, UNBOUNDED)
                 if not np.allclose(both[0], both[1]):
@@ -145,8 +145,8 @@ class Preprocessing:
         frames = {key: layout.transpose(frames[key]) for key, layout in self.layouts.items()}
         if self.normalizes_frames:
             # VecFrameStack keeps frames in the type of its space, even where that rounds them.
-            wanted = parts(self.network_space)
-            frames = {k: v.astype(wanted[k].dtype) for k, v in self._normalize(frames).items()}
+            target = parts(self.network_space)
+            frames = {k: v.astype(target[k].dtype) for k, v in self._normalize(frames).items()}
         if is_padding.any():  # SB3 pads with zeros, whatever the bounds and the statistics are
             frames = {key: array.copy() for key, array in frames.items()}
             for array in frames.values():
@@ -167,13 +167,13 @@ class Preprocessing:
 def preprocessing_for(
     observation_space: Space[Any], stacked: Frames | None, network_space: Space[Any]
 ) -> Preprocessing | None:
-    """Return the way from an env's observations to the network's input, if there is one."""
-    whole = Preprocessing.between(Frames(observation_space), network_space)
+    """Return the preprocessing from an env's observations to the network's input, if any fits."""
+    unstacked = Preprocessing.between(Frames(observation_space), network_space)
     restacked = stacked and Preprocessing.between(stacked, network_space)
-    if whole and restacked and observation_space == network_space:
+    if unstacked and restacked and observation_space == network_space:
         # The model may have been trained on this very stack, with its own padding.
-        return restacked if restacked.has_stack_bounds() else whole
-    return restacked or whole
+        return restacked if restacked.has_stack_bounds() else unstacked
+    return restacked or unstacked
 
 
 def frame_count(frame: Space[Any], network_space: Space[Any]) -> int | None:

@@ -1,4 +1,4 @@
-"""What a model.zip says of its model, and of how that was trained."""
+"""Reads what a model.zip records about its model and its training."""
 
 import base64
 import json
@@ -20,7 +20,7 @@ Arrays = dict[str, NDArray[Any]]  # a batch of observations, by key
 
 @dataclass(frozen=True)
 class SavedModel:
-    """Nothing here runs the zip's pickles."""
+    """The attributes in a model.zip. No method runs the zip's pickles."""
 
     path: Path
     attributes: dict[str, Any]  # the algorithm's, with the pickled ones still as text
@@ -55,12 +55,12 @@ class SavedModel:
 
     @property
     def has_finished(self) -> bool:
-        """False if it was saved during `learn`, as callbacks do."""
+        """False if the model was saved during `learn`, as by a callback."""
         return bool(self.attributes.get("_current_progress_remaining", 1) <= 0)
 
     @cached_property
     def last_observations(self) -> Arrays | None:
-        """The last batch that the policy was given. Loading it with an env clears that."""
+        """The last batch that the policy was given. Loading a model with an env clears it."""
         return self._observations("_last_obs")
 
     @cached_property

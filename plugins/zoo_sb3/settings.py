@@ -7,8 +7,8 @@ from pydantic import Field
 import zoo
 from zoo_sb3.policies import Architecture
 
-Norm = Annotated[float, Field(gt=0, description="Longer gradients are scaled down to this norm.")]
-Batch = Annotated[zoo.Count, Field(ge=1, description="Rows in each gradient step.")]
+Norm = Annotated[float, Field(gt=0, description="Gradients are clipped to this norm.")]
+Batch = Annotated[zoo.Count, Field(ge=1, description="The number of samples in a minibatch.")]
 
 
 class Shared(Architecture):
@@ -17,16 +17,16 @@ class Shared(Architecture):
     schedule: Literal["constant", "linear"] = "constant"
     """Whether the learning rate falls to 0 over the step budget."""
     gamma: float = Field(0.99, ge=0, le=1)
-    """The discount."""
+    """The discount factor."""
     normalize_rewards: bool = False
     """Whether VecNormalize scales the rewards."""
 
 
 class OnPolicy(Shared, defaults={"activation": "tanh"}):
     n_steps: zoo.Count = Field(5, ge=1)
-    """Steps of each env in one rollout."""
+    """The number of steps that each env takes in one rollout."""
     gae_lambda: float = Field(1.0, ge=0, le=1)
-    """How far advantages trust rewards."""
+    """GAE's lambda: 0 gives one-step TD advantages, and 1 gives Monte Carlo ones."""
     normalize_advantage: bool = False
     """Whether a batch's advantages are standardised."""
     ent_coef: float = Field(0.0, ge=0)
@@ -38,7 +38,7 @@ class OnPolicy(Shared, defaults={"activation": "tanh"}):
 
 class A2C(OnPolicy, defaults={"learning_rate": 7e-4}):
     use_rms_prop: bool = True
-    """Whether the optimiser is RMSprop, and not Adam."""
+    """Whether to use RMSprop instead of Adam."""
 
 
 class PPO(
@@ -52,29 +52,29 @@ class PPO(
 ):
     batch_size: Batch = 64
     n_epochs: int = Field(10, ge=1)
-    """Passes over each rollout."""
+    """The number of passes over each rollout."""
     clip_range: float = Field(0.2, gt=0)
-    """How far from 1 an action's new probability over its old one still earns anything."""
+    """The surrogate objective clips the probability ratio to within this distance of 1."""
     clip_range_vf: float | None = Field(None, gt=0)
-    """How far a value may move in one update, if there is to be a limit."""
+    """The clip range for a value's change in one update, or null for no clipping."""
     target_kl: float | None = Field(None, gt=0)
-    """The divergence from the old policy at which an update stops early, if any."""
+    """The KL divergence from the old policy that stops an update early, or null for no limit."""
 
 
 class OffPolicy(Shared):
     buffer_size: zoo.Count = Field(1_000_000, ge=1, le=10**8)
-    """Steps that the replay buffer holds. Checkpoints hold the filled part."""
+    """The replay buffer's capacity in steps. Checkpoints hold the filled part."""
     learning_starts: zoo.Count = Field(100, ge=0)
-    """Steps of random actions before the first update."""
+    """The number of steps with random actions before the first update."""
     batch_size: Batch = 256
     tau: float = Field(0.005, gt=0, le=1)
-    """How far a target moves in one update."""
+    """The Polyak coefficient: how far a target network moves in one update."""
     train_freq: zoo.Count = Field(1, ge=1)
-    """Steps of each env between updates."""
+    """The number of steps that each env takes between updates."""
     gradient_steps: int = Field(1, ge=-1)
-    """Gradient steps in each update, or -1 for one per env step."""
+    """The number of gradient steps in each update, or -1 for one per env step."""
     n_steps: int = Field(1, ge=1)
-    """Rewards that are summed before the critic takes over."""
+    """The number of rewards in an n-step return, before it bootstraps from the critic."""
 
 
 class DQN(
@@ -82,33 +82,33 @@ class DQN(
 ):
     max_grad_norm: Norm = 10.0
     target_update_interval: zoo.Count = Field(10_000, ge=1)
-    """Env steps between updates of the target network."""
+    """The number of env steps between updates of the target network."""
     exploration_fraction: float = Field(0.1, gt=0, le=1)
-    """The share of the step budget over which epsilon falls."""
+    """The fraction of the step budget over which epsilon falls."""
     exploration_initial_eps: float = Field(1.0, ge=0, le=1)
-    """The chance of a random action at the start."""
+    """The probability of a random action at the start."""
     exploration_final_eps: float = Field(0.05, ge=0, le=1)
-    """The chance of a random action at the end."""
+    """The probability of a random action at the end."""
 
 
 class DDPG(OffPolicy, defaults={"hidden": [400, 300]}):
     noise_std: float = Field(0.1, ge=0)
-    """The deviation of Gaussian action noise, where the bounds are -1 and 1."""
+    """The standard deviation of Gaussian action noise, with actions scaled to [-1, 1]."""
 
 
 class TD3(DDPG):
     policy_delay: int = Field(2, ge=1)
-    """Updates of the critics for each one of the actor."""
+    """The number of critic updates for each actor update."""
     target_policy_noise: float = Field(0.2, ge=0)
-    """The deviation of the noise that smooths the target's action."""
+    """The standard deviation of the smoothing noise on the target policy's action."""
     target_noise_clip: float = Field(0.5, ge=0)
-    """The limit of that noise."""
+    """The smoothing noise is clipped to this magnitude."""
 
 
 class SAC(OffPolicy, defaults={"hidden": [256, 256], "learning_rate": 3e-4}):
     ent_coef: Annotated[float, Field(ge=0)] | Literal["auto"] = "auto"
     """The weight of the entropy bonus, or auto to learn it."""
     target_entropy: float | Literal["auto"] = "auto"
-    """The entropy that a learned weight aims for."""
+    """The entropy that a learned `ent_coef` aims for."""
     target_update_interval: int = Field(1, ge=1)
-    """Gradient steps between updates of the target networks."""
+    """The number of gradient steps between updates of the target networks."""

@@ -1,4 +1,4 @@
-"""Which spaces SB3 can learn on, and pictures in the channel order that it wants."""
+"""Checks which spaces SB3 supports, and puts images in the channel order that it expects."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,21 +8,21 @@ from gymnasium import Space, spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from torch import nn
 
-SMALLEST_PICTURE = 36  # the least that the kernels of SB3's NatureCNN fit
+MIN_IMAGE_SIZE = 36  # the smallest side that the kernels of SB3's NatureCNN fit
 
 
 def parts(space: Space[Any]) -> dict[str, Space[Any]]:
-    """A Dict's spaces, or any other space under the key ""."""
+    """Return a Dict's spaces, or any other space under the key ""."""
     return dict(space.spaces) if isinstance(space, spaces.Dict) else {"": space}
 
 
 def by_key(observations: Any) -> dict[str, Any]:
-    """A Dict observation's arrays, or any other observation under the key ""."""
+    """Return a Dict observation's arrays, or any other observation under the key ""."""
     return dict(observations) if isinstance(observations, Mapping) else {"": observations}
 
 
 def from_keys(arrays: dict[str, Any]) -> Any:
-    """The inverse of `by_key`."""
+    """Undo `by_key`."""
     return arrays[""] if set(arrays) == {""} else arrays
 
 
@@ -31,7 +31,7 @@ def _channels_last(space: Space[Any]) -> bool:
 
 
 def channels_first(space: Space[Any], value: Any) -> Any:
-    """One observation of `space`, or a batch, with each picture's channels first."""
+    """Return one observation of `space`, or a batch, with each image's channels first."""
     if isinstance(space, spaces.Dict):
         return {key: channels_first(part, value[key]) for key, part in space.items()}
     return np.moveaxis(value, -1, -3) if _channels_last(space) else value
@@ -47,19 +47,20 @@ def channels_first_space(space: Space[Any]) -> Space[Any]:
 
 def suits_cnn(space: Space[Any]) -> bool:
     shape = channels_first_space(space).shape or ()
-    return is_image_space(space) and min(shape[1:]) >= SMALLEST_PICTURE
+    return is_image_space(space) and min(shape[1:]) >= MIN_IMAGE_SIZE
 
 
 def objection(observations: Space[Any], actions: Space[Any]) -> str | None:
+    """Return why SB3 cannot learn on these spaces, or None if it can."""
     for part in (*parts(observations).values(), actions):
         if isinstance(part, spaces.Dict | spaces.Tuple):
-            return "SB3 takes no Tuple spaces, and no Dict but as the whole observation"
+            return "SB3 takes no Tuple spaces, and a Dict only as the whole observation"
         if np.any(getattr(part, "start", 0)):
             return "SB3 needs discrete spaces that start at 0"
         if isinstance(part, spaces.MultiDiscrete) and part.nvec.ndim > 1:
             return "SB3 needs MultiDiscrete spaces with one axis"
         if isinstance(observations, spaces.Dict) and is_image_space(part) and not suits_cnn(part):
-            return f"SB3 needs pictures in a Dict to be at least {SMALLEST_PICTURE} pixels wide"
+            return f"SB3 needs images in a Dict to be at least {MIN_IMAGE_SIZE} pixels wide"
         if isinstance(part, spaces.Box) and not part.shape:
             return "SB3 needs a Box to have at least one axis"
     if any("." in key or hasattr(nn.ModuleDict(), key) for key in parts(observations)):

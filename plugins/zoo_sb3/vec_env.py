@@ -24,7 +24,7 @@ def make_vec_env(
     seed: int | None = None,
     **settings: Any,
 ) -> VecEnv:
-    """What `zoo.make_vec` gives, for SB3. It reports episodes as SB3's `Monitor` does.
+    """Return `zoo.make_vec`'s env as an SB3 `VecEnv` that reports episodes as `Monitor` does.
 
     As from SB3's `make_atari_env`, `episode` holds the raw score of a whole game, and a lost life
     is a done that has no `episode`.
@@ -35,7 +35,7 @@ def make_vec_env(
 
 
 class VectorAsVecEnv(VecEnv):
-    """`vector` has same-step autoreset, which is SB3's way too."""
+    """Adapts a Gymnasium vector env, which must use same-step autoreset as SB3 does."""
 
     def __init__(self, vector: VectorEnv) -> None:
         self.vector, self._started = vector, perf_counter()
@@ -50,7 +50,7 @@ class VectorAsVecEnv(VecEnv):
             raise zoo.ZooError("These envs reset together, so give them all the same options.")
         seeds: Any = self._seeds
         observations, info = self.vector.reset(seed=seeds, options=self._options[0] or None)
-        self.reset_infos = _deal(info, [{} for _ in range(self.num_envs)])
+        self.reset_infos = _split_info(info, [{} for _ in range(self.num_envs)])
         self._returns[:] = self._lengths[:] = 0
         self._reset_seeds()
         self._reset_options()
@@ -65,11 +65,11 @@ class VectorAsVecEnv(VecEnv):
         self._lengths += 1
         ended, info = terminated | truncated, dict(info)
         last_observations, last_info = info.pop("final_obs", ()), info.pop("final_info", {})
-        infos = _deal(info, [{"TimeLimit.truncated": False} for _ in range(self.num_envs)])
+        infos = _split_info(info, [{"TimeLimit.truncated": False} for _ in range(self.num_envs)])
         if indices := np.flatnonzero(ended).tolist():
             if "raw_return" in last_info:  # the score, where rewards are clipped or shaped
-                given = ended & last_info.get("_raw_return", True)
-                self._returns[given] = np.ravel(last_info["raw_return"])[given]
+                has_score = ended & last_info.get("_raw_return", True)
+                self._returns[has_score] = np.ravel(last_info["raw_return"])[has_score]
             # SB3 wants the ended episode's info in `infos`, and the new one's set aside.
             for index in indices:
                 del infos[index]["TimeLimit.truncated"]
@@ -83,7 +83,7 @@ class VectorAsVecEnv(VecEnv):
                         "t": perf_counter() - self._started,
                     },
                 }
-            _deal({key: item for key, item in last_info.items() if key != "episode"}, infos)
+            _split_info({key: item for key, item in last_info.items() if key != "episode"}, infos)
             self._returns[ended] = self._lengths[ended] = 0
         if "life_lost" in info:
             lost = np.asarray(info["life_lost"], bool) & ~ended
@@ -99,21 +99,23 @@ class VectorAsVecEnv(VecEnv):
         return self.vector.render() or [None] * self.num_envs
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        core: Any = self.vector.unwrapped
-        if hasattr(core, "call") and attr_name != "render_mode":
-            if not all(core.call("has_wrapper_attr", attr_name)):  # an error would end a worker
+        unwrapped: Any = self.vector.unwrapped
+        if hasattr(unwrapped, "call") and attr_name != "render_mode":
+            if not all(
+                unwrapped.call("has_wrapper_attr", attr_name)
+            ):  # an error would end a worker
                 raise AttributeError(f"These envs have no attribute '{attr_name}'.")
-            values = core.call("get_wrapper_attr", attr_name)
+            values = unwrapped.call("get_wrapper_attr", attr_name)
             return [values[index] for index in self._get_indices(indices)]
-        value = getattr(core, f"single_{attr_name}", None) or getattr(core, attr_name)
+        value = getattr(unwrapped, f"single_{attr_name}", None) or getattr(unwrapped, attr_name)
         return [value for _ in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        core = self._all_envs(indices)
-        if hasattr(core, "set_attr"):
-            core.set_attr(attr_name, [value] * self.num_envs)
-        elif hasattr(core, attr_name):
-            setattr(core, attr_name, value)
+        unwrapped = self._all_envs(indices)
+        if hasattr(unwrapped, "set_attr"):
+            unwrapped.set_attr(attr_name, [value] * self.num_envs)
+        elif hasattr(unwrapped, attr_name):
+            setattr(unwrapped, attr_name, value)
         else:
             raise zoo.ZooError(
                 f"This batched env has no attribute '{attr_name}'. Give settings to make_vec_env."
@@ -122,10 +124,10 @@ class VectorAsVecEnv(VecEnv):
     def env_method(
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
     ) -> list[Any]:
-        core = self._all_envs(indices)
-        if hasattr(core, "call"):
-            return list(core.call(method_name, *args, **kwargs))
-        return [getattr(core, method_name)(*args, **kwargs)] * self.num_envs
+        unwrapped = self._all_envs(indices)
+        if hasattr(unwrapped, "call"):
+            return list(unwrapped.call(method_name, *args, **kwargs))
+        return [getattr(unwrapped, method_name)(*args, **kwargs)] * self.num_envs
 
     def _all_envs(self, indices: VecEnvIndices) -> Any:
         if sorted(self._get_indices(indices)) != list(range(self.num_envs)):
@@ -133,7 +135,7 @@ class VectorAsVecEnv(VecEnv):
         return self.vector.unwrapped
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
-        """`evaluate_policy` asks for a `Monitor`, whose job this class does."""
+        """Claim a `Monitor`, which `evaluate_policy` asks for and whose job this class does."""
         return [wrapper_class is Monitor for _ in self._get_indices(indices)]
 
 
@@ -145,13 +147,13 @@ def _row(batch: Any, index: int) -> Any:
     return batch[index]
 
 
-def _deal(info: Mapping[str, Any], infos: list[Info]) -> list[Info]:
-    """Hand out Gymnasium's dict of arrays, where "_key" tells which envs have "key"."""
+def _split_info(info: Mapping[str, Any], infos: list[Info]) -> list[Info]:
+    """Copy Gymnasium's batched info into `infos`. Its "_key" tells which envs have "key"."""
     for key, values in info.items():
         if (mask := info.get(f"_{key}")) is None:
             continue
         if isinstance(values, Mapping):
-            values = _deal(values, [{} for _ in infos])
+            values = _split_info(values, [{} for _ in infos])
         elif values.ndim == 1:
             values = values.tolist()
         for index in np.flatnonzero(mask).tolist():

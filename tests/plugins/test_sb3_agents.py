@@ -12,7 +12,7 @@ from zoo.testing.probe import Probe
 
 TINY = {"agent.hidden": [16], "run.evaluations": 0, "run.threads": 1, "agent.learning_rate": 1e-2}
 REPLAY = {"agent.batch_size": 32, "agent.learning_starts": 50, "agent.buffer_size": 150}
-OWN = {
+AGENT_SETTINGS = {
     "sb3-a2c": {},
     "sb3-ppo": {"agent.n_steps": 8, "agent.batch_size": 16},
     "sb3-dqn": REPLAY | {"agent.train_freq": 1, "agent.target_update_interval": 20},
@@ -24,11 +24,11 @@ CONTINUOUS = ("sb3-ddpg", "sb3-td3", "sb3-sac")
 
 
 def train(agent, env, steps, settings=None, **arguments):
-    settings = TINY | OWN[agent] | (settings or {})
+    settings = TINY | AGENT_SETTINGS[agent] | (settings or {})
     return zoo.train(agent, env, steps=steps, settings=settings, progress=False, **arguments)
 
 
-@pytest.mark.parametrize("agent", OWN)
+@pytest.mark.parametrize("agent", AGENT_SETTINGS)
 def test_each_learns_and_its_stored_weights_show_it(agent):
     """The best single action, whatever the cue, pays 0.5."""
     env = toys.cue(actions="Box" if agent in CONTINUOUS else "Discrete")
@@ -39,14 +39,14 @@ def test_each_learns_and_its_stored_weights_show_it(agent):
 @pytest.mark.parametrize(
     "observations", ["channels last", "channels first", "small picture", "Dict"]
 )
-def test_it_learns_from_pictures(observations):
+def test_it_learns_from_images(observations):
     env = toys.cue(observations)
     settings = {"agent.learning_rate": 1e-3, "agent.normalize_observations": True}
     run = train("sb3-ppo", env, 320, settings | {"agent.n_epochs": 4})["run"]
     assert zoo.evaluate(env, run)["metrics"]["return"]["mean"] == 1
 
 
-@pytest.mark.parametrize("agent", OWN)
+@pytest.mark.parametrize("agent", AGENT_SETTINGS)
 def test_resuming_is_exact_with_normalisers_a_schedule_and_a_wrapped_replay(agent, stop_at):
     env = partial(Probe, agent in CONTINUOUS)
     settings = {"agent.normalize_observations": True, "agent.normalize_rewards": True}
@@ -89,7 +89,7 @@ def test_a_new_run_starts_from_its_weights_and_another_algorithms_are_refused():
         (
             "sb3-dqn",
             "Pendulum-v1",
-            "needs Discrete actions. These can: a2c, ppo, sil, ddpg, td3",
+            "needs Discrete actions. These can: a2c, ppo, ddpg, td3, .*sb3-sac",
         ),
         ("sb3-sac", "snake", "needs Box actions. These can: .*sb3-dqn"),
         ("sb3-ppo", "Blackjack-v1", "no Tuple spaces.* These can: a2c, ppo"),

@@ -105,7 +105,7 @@ def _spaces(env):
 
 @pytest.mark.parametrize("agent", ["a2c", "sb3-a2c"])
 @pytest.mark.parametrize("observations", ["channels last", "Dict"])
-def test_a_policy_takes_pictures_that_sb3_has_turned(agent, observations):
+def test_a_policy_takes_images_that_sb3_has_transposed(agent, observations):
     env = toys.cue(observations)
     settings = {"run.evaluations": 0, "run.envs": 1, "agent.hidden": [8]}
     policy = zoo.load(zoo.train(agent, env, steps=1, settings=settings)["run"])

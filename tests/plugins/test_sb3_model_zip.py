@@ -120,8 +120,8 @@ def test_a_cnn_from_before_sb3_1_7_shares_its_one_feature_extractor():
     model.save("model.zip", exclude=["get_parameters"])
     images = np.stack(env().observations)
     expected = model.policy.get_distribution(model.policy.obs_to_tensor(images)[0])
-    shown = zoo.load("model.zip", env, trust_pickle=True).probabilities(images)
-    np.testing.assert_allclose(shown, expected.distribution.probs.detach(), atol=1e-6)
+    probabilities = zoo.load("model.zip", env, trust_pickle=True).probabilities(images)
+    np.testing.assert_allclose(probabilities, expected.distribution.probs.detach(), atol=1e-6)
 
 
 def test_a_model_that_needs_action_masks_or_memory_is_refused(command):
@@ -143,15 +143,15 @@ def test_a_missing_package_is_named(monkeypatch):
         zoo.load(OLD / "tqc.zip", trust_pickle=True)
 
 
-def test_a_model_of_turned_pictures_plays_on_the_plain_env():
+def test_a_model_of_transposed_images_plays_on_the_plain_env():
     env = toys.cue("channels last")
     model = sb3.A2C("CnnPolicy", env())
     model.save("model.zip")
     assert zoo.evaluate(env, "model.zip", trust_pickle=True, episodes=4)["episodes"] == 4
-    pictures = np.stack(env().observations)
-    expected = model.policy.get_distribution(model.policy.obs_to_tensor(pictures)[0])
-    shown = zoo.load("model.zip", env, trust_pickle=True).probabilities(pictures)
-    np.testing.assert_allclose(shown, expected.distribution.probs.detach(), atol=1e-6)
+    images = np.stack(env().observations)
+    expected = model.policy.get_distribution(model.policy.obs_to_tensor(images)[0])
+    probabilities = zoo.load("model.zip", env, trust_pickle=True).probabilities(images)
+    np.testing.assert_allclose(probabilities, expected.distribution.probs.detach(), atol=1e-6)
 
 
 @pytest.mark.parametrize("kind", ["Box", "channels last", "channels first"])
@@ -164,16 +164,16 @@ def test_a_model_of_stacked_frames_sees_what_it_saw_in_sb3(kind):
     def env():
         return Endless(*toys.OBSERVATIONS[kind], *toys.ACTIONS["Discrete"])
 
-    theirs = VecFrameStack(make_vec_env(env, seed=0), 4)
-    model = sb3.A2C("MlpPolicy" if kind == "Box" else "CnnPolicy", theirs, seed=0)
+    sb3_env = VecFrameStack(make_vec_env(env, seed=0), 4)
+    model = sb3.A2C("MlpPolicy" if kind == "Box" else "CnnPolicy", sb3_env, seed=0)
     model.save("model.zip")
     policy, recipe = policy_and_env(
         "model.zip", env, {"frame_stack": 4}, Importer(trust_pickle=True)
     )
     ours = recipe.make()
-    ours.reset(seed=0), theirs.reset()
-    seen = model.policy.obs_to_tensor(theirs.step([0])[0])[0]
-    expected = model.policy.get_distribution(seen).distribution.probs.detach()
+    ours.reset(seed=0), sb3_env.reset()
+    inputs = model.policy.obs_to_tensor(sb3_env.step([0])[0])[0]
+    expected = model.policy.get_distribution(inputs).distribution.probs.detach()
     np.testing.assert_allclose(policy.probabilities(ours.step(0)[0][None]), expected, atol=1e-7)
 
 
@@ -211,7 +211,9 @@ def test_each_wrong_file_is_named(command, model_zip, small_run):
     Path("cut.zip").write_bytes(Path(model_zip).read_bytes()[:500])
     zipfile.ZipFile("empty.zip", "w").close()
     assert "do not fit Acrobot-v1" in message("Acrobot-v1", model_zip)
-    assert "other observations" in message("CartPole-v1", model_zip, "--vec-normalize=other.pkl")
+    assert "do not fit the model's observations" in message(
+        "CartPole-v1", model_zip, "--vec-normalize=other.pkl"
+    )
     assert "no VecNormalize" in message("CartPole-v1", model_zip, "--vec-normalize=list.pkl")
     assert "gone.pkl does not load" in message("CartPole-v1", model_zip, "--vec-normalize=gone.pkl")
     assert "hold their statistics" in message("snake", small_run, "--vec-normalize=other.pkl")

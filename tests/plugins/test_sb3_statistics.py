@@ -44,10 +44,12 @@ def load(model, **options):
 
 
 def assert_plays_with(algorithm, model, statistics, **options):
-    shown = OBSERVATIONS
+    observations = OBSERVATIONS
     if statistics:
-        shown = VecNormalize.load(statistics, make_vec_env("Pendulum-v1")).normalize_obs(shown)
-    expected = algorithm.load(model).predict(shown, deterministic=True)[0]
+        observations = VecNormalize.load(statistics, make_vec_env("Pendulum-v1")).normalize_obs(
+            observations
+        )
+    expected = algorithm.load(model).predict(observations, deterministic=True)[0]
     np.testing.assert_array_equal(load(model, **options).predict(OBSERVATIONS)[0], expected)
 
 
