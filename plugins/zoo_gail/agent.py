@@ -15,15 +15,15 @@ from zoo_actor_critic import A2C, PPO
 from zoo_gail.batches import Batches
 from zoo_gail.critic import critic_loss
 from zoo_gail.rewards import CriticRewards, Scorer
-from zoo_gail.sequences import Flattener, demonstrations, joined
+from zoo_gail.sequences import Flattener, concatenate, demonstrations
 from zoo_gail.settings import CriticSettings, GAILSettings
 from zoo_gail.survival import Survival
 
-MOST_FEATURES = 4096
+MAX_FEATURES = 4096
 
 
 class GAIL(zoo.Agent):
-    """An unchanged on-policy agent plays for the critic's reward, and then the critic learns."""
+    """Each iteration trains PPO or A2C on the critic's rewards, and then updates the critic."""
 
     Settings = GAILSettings
     needs_data = True
@@ -33,16 +33,19 @@ class GAIL(zoo.Agent):
         if data is None:
             raise zoo.ZooError("GAIL needs `setup.data`.")
         flatten = Flattener(env.single_observation_space, env.single_action_space)
-        if max(settings.augment_features, default=0) >= flatten.observed:
-            raise zoo.ZooError(f"agent.augment_features are indices below {flatten.observed} here.")
-        if max(settings.augment_actions or [0]) >= (entries := flatten.size - flatten.observed):
-            raise zoo.ZooError(f"agent.augment_actions are indices below {entries} here.")
+        for name, indices, size in (
+            ("augment_features", settings.augment_features, flatten.observation_size),
+            ("augment_actions", settings.augment_actions, flatten.size - flatten.observation_size),
+        ):
+            if max(indices or [0]) >= size:
+                raise zoo.ZooError(f"agent.{name} are indices below {size} here.")
         longest = int(data.lengths.max())
-        length = (
-            1 if settings.batches == "rows" else min(settings.sequence_length or longest, longest)
-        )
+        if settings.batches == "rows":
+            length = 1
+        else:
+            length = min(settings.sequence_length or longest, longest)
         expert = demonstrations(data, flatten, length)
-        self.batches = Batches(expert, flatten.observed, settings, setup.rng)
+        self.batches = Batches(expert, flatten.observation_size, settings, setup.rng)
         self.scorer = Scorer(env.num_envs, length, flatten.size, settings)
         self.survival = Survival(data.terminations)
         self.optimizer = Descent((self.scorer.critic.parameters(), settings.critic_rate))
@@ -59,18 +62,20 @@ class GAIL(zoo.Agent):
 
     def iterate(self, progress: float) -> Mapping[str, float]:
         learner_metrics, settings = dict(self.learner.iterate(progress)), self.settings
-        played, self.scorer.closed = joined(self.scorer.closed), []
-        if not len(played.rows):
+        rollout, self.scorer.closed = concatenate(self.scorer.closed), []
+        if not len(rollout.rows):
             return learner_metrics
         critic = self.scorer.critic.train()
         for epoch in range(settings.critic_epochs):
-            for expert, policy in self.batches.epoch(played, store=not epoch):
-                given = expert, policy, torch.rand(len(expert.rows)), settings.gradient_penalty
-                loss, gap = critic_loss(lambda rows: critic(rows)[0], *given)
+            for expert, policy in self.batches.epoch(rollout, store=not epoch):
+                mix = torch.rand(len(expert.rows))
+                loss, gap = critic_loss(
+                    lambda rows: critic(rows)[0], expert, policy, mix, settings.gradient_penalty
+                )
                 self.optimizer.step(loss, rl.linear(1, 0, progress))
                 self.metrics.add({"critic_loss": loss, "critic_gap": gap})
-        normalised = self.batches.normalised(played.rows)
-        self.survival.mean_score = self.scorer.mean_score(normalised, played.valid)
+        normalized = self.batches.normalize(rollout.rows)
+        self.survival.mean_score = self.scorer.mean_score(normalized, rollout.valid)
         return learner_metrics | self.metrics.pop()
 
     def upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
@@ -83,12 +88,12 @@ class GAIL(zoo.Agent):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        if not self._env.has_snapshots:  # its episodes have begun anew
+        if not self._env.has_snapshots:  # the env's episodes have restarted
             self.scorer.open.filled.zero_()
             self.scorer.state.zero_()
 
     @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
-        if spaces.flatdim(env.observation_space) > MOST_FEATURES:
-            return f"its critic takes flat observations of at most {MOST_FEATURES:,} numbers"
+        if spaces.flatdim(env.observation_space) > MAX_FEATURES:
+            return f"its critic takes flat observations of at most {MAX_FEATURES:,} numbers"
         return PPO.objection(env)

@@ -1,4 +1,4 @@
-"""The critic's batches, each with as much from the expert as from the policy."""
+"""Builds the critic's batches, each with as many expert samples as policy samples."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,82 +7,87 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from zoo_gail.sequences import Sequences, joined
+from zoo_gail.sequences import Indices, Sequences, concatenate
 from zoo_gail.settings import CriticSettings
 
-LEAST_DEVIATION = 1e-2  # a feature that the expert holds still would otherwise swamp the rest
+MIN_STD = 1e-2  # or a feature that is constant in the demonstrations would swamp the rest
 
 
 class Batches:
-    """It never changes the tensors that it is given."""
+    """Samples, augments and normalises batches. It never changes the tensors that it is given."""
 
     def __init__(
-        self, expert: Sequences, observed: int, settings: CriticSettings, rng: np.random.Generator
+        self,
+        expert: Sequences,
+        observation_size: int,
+        settings: CriticSettings,
+        rng: np.random.Generator,
     ) -> None:
-        """The first `observed` features are an observation's."""
+        """The first `observation_size` features of a row are the observation's."""
         self._expert, self._settings, self._rng = expert, settings, rng
         self._size = max(
             1, round(settings.critic_batch_size / expert.valid.sum(1).float().mean().item())
         )
-        self._order = np.zeros(0, np.int64)  # what is left of this pass over the expert
+        self._order = np.zeros(0, np.int64)  # the rest of the current pass over the expert's data
         self._memory: list[Sequences] = []
-        actions = [observed + index for index in settings.augment_actions or ()]
+        actions = [observation_size + index for index in settings.augment_actions or ()]
         self._augmented = [*settings.augment_features, *actions]
         rows = expert.rows[expert.valid]
-        wanted = [settings.critic_normalize_observations, settings.critic_normalize_actions]
-        scaled = torch.tensor(wanted)[(torch.arange(rows.shape[1]) >= observed).long()]
+        scaled = torch.full((rows.shape[1],), settings.critic_normalize_actions)
+        scaled[:observation_size] = settings.critic_normalize_observations
         self._mean = torch.where(scaled, rows.mean(0), 0)
-        self._deviation = torch.where(
-            scaled, rows.std(0, correction=0).clamp(min=LEAST_DEVIATION), 1
-        )
+        self._std = torch.where(scaled, rows.std(0, correction=0).clamp(min=MIN_STD), 1)
 
-    def normalised(self, rows: Tensor) -> Tensor:
-        return (rows - self._mean) / self._deviation
+    def normalize(self, rows: Tensor) -> Tensor:
+        """Standardise rows of shape [..., feature] with the demonstrations' statistics."""
+        return (rows - self._mean) / self._std
 
-    def epoch(self, played: Sequences, store: bool = True) -> Iterator[tuple[Sequences, Sequences]]:
-        """Pairs of an expert's and a policy's batch, until there were as many as `played` holds.
+    def epoch(
+        self, rollout: Sequences, store: bool = True
+    ) -> Iterator[tuple[Sequences, Sequences]]:
+        """Yield pairs of an expert batch and a policy batch, as many sequences as `rollout` has.
 
-        With a replay memory, the policy's come from that, which `played` joins if `store`.
+        With a replay memory, the policy batches come from it. `store` adds `rollout` to it first.
         """
-        count, depth = len(played.rows), self._settings.replay_rollouts
-        if store and depth:
-            self._memory = [*self._memory, played][-depth:]
-        source = joined(self._memory) if self._memory else played
+        count, capacity = len(rollout.rows), self._settings.replay_rollouts
+        if store and capacity:
+            self._memory = [*self._memory, rollout][-capacity:]
+        source = concatenate(self._memory) if self._memory else rollout
         order = self._rng.permutation(len(source.rows))[:count]
         for start in range(0, len(order), self._size):
-            chosen = self._topped_up(
-                order[start : start + self._size], self._size, len(source.rows)
-            )
-            expert = self._prepared(self._next_of_expert(), True)
-            policy = self._prepared(source.take(chosen), self._settings.augment_policy)
+            indices = self._fill_up(order[start : start + self._size], self._size, len(source.rows))
+            expert = self._prepare(self._next_expert_batch(), True)
+            policy = self._prepare(source.take(indices), self._settings.augment_policy)
             if self._settings.batches == "flat_recurrent":
-                expert, policy = self._evened(expert.flattened(), policy.flattened())
+                expert, policy = self._equalize(expert.flattened(), policy.flattened())
             yield expert, policy
 
-    def _topped_up(self, chosen: Any, size: int, among: int) -> Any:
-        return np.append(chosen, self._rng.integers(among, size=size - len(chosen)))
+    def _fill_up(self, indices: Indices, size: int, population: int) -> Indices:
+        """Pad `indices` to `size` with random ones below `population`."""
+        return np.append(indices, self._rng.integers(population, size=size - len(indices)))
 
-    def _evened(self, *sides: Sequences) -> list[Sequences]:
+    def _equalize(self, *sides: Sequences) -> list[Sequences]:
+        """Fill up the shorter side with random repeats of its own sequences."""
         counts = [len(side.rows) for side in sides]
-        chosen = (self._topped_up(np.arange(count), max(counts), count) for count in counts)
-        return [side.take(rows) for side, rows in zip(sides, chosen, strict=True)]
+        indices = (self._fill_up(np.arange(count), max(counts), count) for count in counts)
+        return [side.take(rows) for side, rows in zip(sides, indices, strict=True)]
 
-    def _next_of_expert(self) -> Sequences:
+    def _next_expert_batch(self) -> Sequences:
         while len(self._order) < self._size:
             self._order = np.append(self._order, self._rng.permutation(len(self._expert.rows)))
-        chosen, self._order = np.split(self._order, [self._size])
-        return self._expert.take(chosen)
+        indices, self._order = np.split(self._order, [self._size])
+        return self._expert.take(indices)
 
-    def _prepared(self, batch: Sequences, augment: bool) -> Sequences:
+    def _prepare(self, batch: Sequences, augment: bool) -> Sequences:
         settings, (rows, valid) = self._settings, batch
         if augment and (features := self._augmented):
-            shape, reach = (*valid.shape, len(features)), settings.augment_scale
-            scales = self._rng.uniform(1 - reach, 1 + reach, (shape[0], 1, shape[2]))
+            shape, max_change = (*valid.shape, len(features)), settings.augment_scale
+            scales = self._rng.uniform(1 - max_change, 1 + max_change, (shape[0], 1, shape[2]))
             noise = self._rng.normal(0, settings.augment_noise, shape)
             rows[..., features] = torch.from_numpy(
                 rows[..., features].numpy() * scales + noise
             ).float()
-        return Sequences(self.normalised(rows) * valid[..., None], valid)
+        return Sequences(self.normalize(rows) * valid[..., None], valid)
 
     def state_dict(self) -> dict[str, Any]:
         return {"order": self._order, "memory": [tuple(each) for each in self._memory]}

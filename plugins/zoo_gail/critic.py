@@ -11,7 +11,7 @@ from zoo_gail.settings import CriticSettings
 
 
 class Critic(nn.Module):
-    """Scores each row of [sequence, time, feature]. If recurrent, it knows the rows before too."""
+    """Scores state-action rows. A recurrent critic also sees the earlier rows of a sequence."""
 
     def __init__(self, features: int, settings: CriticSettings) -> None:
         super().__init__()
@@ -24,7 +24,7 @@ class Critic(nn.Module):
         self.layers.append(nn.Linear(widths[-1], 1))
 
     def forward(self, rows: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
-        """The scores, and the state from which a recurrent critic carries on."""
+        """Map [sequence, time, feature] to scores [sequence, time], and the next GRU state."""
         if self.memory:
             rows, state = self.memory(rows, state)
         return self.layers(rows)[..., 0], state
@@ -33,10 +33,12 @@ class Critic(nn.Module):
 def critic_loss(
     f: Callable[[Tensor], Tensor], expert: Sequences, policy: Sequences, mix: Tensor, weight: float
 ) -> tuple[Tensor, Tensor]:
-    """mean f(policy) - mean f(expert) + weight * mean (|grad f(x)| - 1)^2, and the gap alone.
+    """Return the critic's loss, and the gap mean f(expert) - mean f(policy), both scalars.
 
-    x is `mix` of an expert's row and the rest of a policy's, where both are valid. Padding comes
-    last in a sequence, so it has no say in any valid score.
+    loss = weight * mean (|grad f(x)| - 1)^2 - gap
+
+    x interpolates from the policy's rows to the expert's by `mix`, [sequence], where both are
+    valid. Padding comes last in a sequence, so it does not affect any valid score.
     """
     gap = f(expert.rows)[expert.valid].mean() - f(policy.rows)[policy.valid].mean()
     both = expert.valid & policy.valid

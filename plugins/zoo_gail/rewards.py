@@ -15,7 +15,7 @@ from zoo_gail.sequences import Flattener, OpenSequences, Sequences
 from zoo_gail.settings import CriticSettings
 from zoo_gail.survival import Survival
 
-LEAST_SPREAD = 0.05  # of scores, or a new critic's near-constant ones would be blown up
+MIN_SCORE_STD = 0.05  # or a new critic's near-constant scores would be scaled up hugely
 
 
 class Scorer(nn.Module):
@@ -31,26 +31,31 @@ class Scorer(nn.Module):
         self.register_buffer("state", torch.zeros(1, envs, settings.critic_hidden[0]))
 
     @torch.no_grad()
-    def forward(self, rows: Tensor, normalised: Tensor, ended: Tensor) -> Tensor:
-        """f with dropout off, over its running deviation."""
-        scores, state = self.critic.eval()(normalised[:, None], self.state)
-        done, closed = self.open.add(rows, ended)
-        self.closed.append(done)
+    def forward(self, rows: Tensor, normalized: Tensor, ended: Tensor) -> Tensor:
+        """Return rewards [env]: the scores with dropout off, divided by their running std.
+
+        `rows` and `normalized` are [env, feature], and `ended` is [env].
+        """
+        scores, state = self.critic.eval()(normalized[:, None], self.state)
+        finished, closed = self.open.add(rows, ended)
+        self.closed.append(finished)
         self.state.copy_(state * ~closed[:, None])
         self.scores.update(scores[:, 0])
-        rewards: Tensor = scores[:, 0] / self.deviation()
+        rewards: Tensor = scores[:, 0] / self.score_std()
         return rewards
 
-    def deviation(self) -> Tensor:
-        return self.scores.variance.sqrt() + LEAST_SPREAD
+    def score_std(self) -> Tensor:
+        return self.scores.variance.sqrt() + MIN_SCORE_STD
 
     @torch.no_grad()
-    def mean_score(self, normalised: Tensor, valid: Tensor) -> float:
+    def mean_score(self, normalized: Tensor, valid: Tensor) -> float:
         """Return the mean of f, with dropout off, over [sequence, time, feature] where valid."""
-        return float(self.critic.eval()(normalised)[0][valid].mean())
+        return float(self.critic.eval()(normalized)[0][valid].mean())
 
 
 class CriticRewards(rl.RolloutCallback):
+    """A rollout callback that overwrites each step's rewards with the critic's."""
+
     def __init__(
         self,
         setup: zoo.Setup,
@@ -69,8 +74,8 @@ class CriticRewards(rl.RolloutCallback):
     def after_step(
         self, rewards: NDArray[Any], terminated: NDArray[Any], ended: NDArray[Any]
     ) -> None:
-        normalised = self._batches.normalised(self._rows)
-        scores = self._scorer(self._rows, normalised, torch.as_tensor(ended)).numpy()
+        normalized = self._batches.normalize(self._rows)
+        scores = self._scorer(self._rows, normalized, torch.as_tensor(ended)).numpy()
         self._survival.record(terminated)
-        shift = self._survival.shift(float(self._scorer.deviation()))
+        shift = self._survival.shift(float(self._scorer.score_std()))
         rewards[:] = scores + shift + self._env_reward_coef * rewards

@@ -1,4 +1,4 @@
-"""Steps as sequences of one length. A single step is a sequence of length 1."""
+"""Stores steps as padded sequences of equal length. A single step is a sequence of length 1."""
 
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import zoo
 from zoo.nn import Inputs
 
 Array = NDArray[Any]
+Indices = NDArray[np.int64]
 
 
 class Sequences(NamedTuple):
@@ -20,28 +21,28 @@ class Sequences(NamedTuple):
     valid: Tensor
     """[sequence, time], false for padding."""
 
-    def take(self, chosen: Any) -> "Sequences":
-        return Sequences(self.rows[chosen], self.valid[chosen])
+    def take(self, indices: Indices | list[int]) -> "Sequences":
+        return Sequences(self.rows[indices], self.valid[indices])
 
     def flattened(self) -> "Sequences":
-        """Each valid row as a sequence of its own."""
+        """Return each valid row as a sequence of its own."""
         return Sequences(self.rows[self.valid][:, None], self.valid[self.valid][:, None])
 
 
-def joined(parts: "list[Sequences]") -> Sequences:
+def concatenate(parts: "list[Sequences]") -> Sequences:
     return Sequences(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
 
 class Flattener:
-    """From batches of observations and actions to rows."""
+    """Flattens batches of observations and actions into rows of shape [batch, feature]."""
 
     def __init__(self, observations: Space[Any], actions: Space[Any]) -> None:
         self._inputs, self._actions = (Inputs(observations), Inputs(actions)), actions
-        self.observed = spaces.flatdim(observations)  # how many features come first
-        self.size = self.observed + spaces.flatdim(actions)
+        self.observation_size = spaces.flatdim(observations)
+        self.size = self.observation_size + spaces.flatdim(actions)
 
     def __call__(self, observations: Any, actions: Array) -> Tensor:
-        if isinstance(self._actions, spaces.Box):  # as the env got them
+        if isinstance(self._actions, spaces.Box):  # the env received them clipped
             actions = actions.clip(self._actions.low, self._actions.high)
         pairs = zip(self._inputs, (observations, actions), strict=True)
         parts = [part for inputs, batch in pairs for part in inputs(inputs.tensors(batch)).values()]
@@ -49,19 +50,18 @@ class Flattener:
 
 
 def demonstrations(data: zoo.Dataset, flatten: Flattener, length: int) -> Sequences:
-    places = data.times % length
-    numbers = np.cumsum(places == 0) - 1
-    rows = torch.zeros(numbers[-1] + 1, length, flatten.size)
+    """Cut the episodes of `data` into padded sequences of `length` steps."""
+    positions = data.times % length
+    sequence_ids = np.cumsum(positions == 0) - 1
+    rows = torch.zeros(sequence_ids[-1] + 1, length, flatten.size)
     valid = torch.zeros(rows.shape[:2], dtype=torch.bool)
-    rows[numbers, places], valid[numbers, places] = (
-        flatten(data.observed(data.rows), data.actions),
-        True,
-    )
+    rows[sequence_ids, positions] = flatten(data.observed(data.rows), data.actions)
+    valid[sequence_ids, positions] = True
     return Sequences(rows, valid)
 
 
 class OpenSequences(nn.Module):
-    """Each env's sequence so far. One closes when it is full or its episode ends."""
+    """Holds each env's unfinished sequence, which closes when it is full or its episode ends."""
 
     rows: Tensor
     filled: Tensor
@@ -72,11 +72,11 @@ class OpenSequences(nn.Module):
         self.register_buffer("filled", torch.zeros(envs, dtype=torch.int64))
 
     def add(self, rows: Tensor, ended: Tensor) -> tuple[Sequences, Tensor]:
-        """Those that this step closes, and in which envs."""
+        """Append `rows`, [env, feature]. Return the sequences that close, and a mask [env]."""
         self.rows[torch.arange(len(rows)), self.filled] = rows
         self.filled += 1
         closed = ended | (self.filled == self.rows.shape[1])
         valid = torch.arange(self.rows.shape[1]) < self.filled[closed, None]
-        done = Sequences(self.rows[closed] * valid[..., None], valid)
+        finished = Sequences(self.rows[closed] * valid[..., None], valid)
         self.filled[closed] = 0
-        return done, closed
+        return finished, closed

@@ -1,4 +1,4 @@
-"""What staying alive is worth.
+"""A survival bonus that replaces the arbitrary offset of the critic's scores.
 
 The critic's loss leaves the offset of its scores free. Where episodes terminate, that offset would
 pay for ending them or for dragging them out, whatever the expert does (Kostrikov et al., 2019).
@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-MEMORY = 2000  # about how many of the policy's latest steps its termination rate is over
-LARGEST_BONUS = 2.0  # in deviations of the critic's scores
+WINDOW = 2000  # the policy's termination rate averages over about this many recent steps
+MAX_BONUS = 2.0  # in standard deviations of the critic's scores
 
 
 def survival_bonus(policy_rate: float, expert_rate: float) -> float:
     """Return each step's bonus: positive if the policy terminates more often than the expert."""
-    return LARGEST_BONUS * (policy_rate - expert_rate) / (policy_rate + expert_rate)
+    return MAX_BONUS * (policy_rate - expert_rate) / (policy_rate + expert_rate)
 
 
 class Survival:
@@ -28,16 +28,16 @@ class Survival:
         """The critic's mean score of the policy's latest steps."""
 
     def record(self, terminated: NDArray[np.bool_]) -> None:
-        decay = (1 - 1 / MEMORY) ** len(terminated)
+        decay = (1 - 1 / WINDOW) ** len(terminated)
         self._terminations = decay * self._terminations + int(terminated.sum())
         self._steps = decay * self._steps + len(terminated)
 
-    def shift(self, deviation: float) -> float:
-        """Return what to add to scores that were divided by `deviation`."""
+    def shift(self, score_std: float) -> float:
+        """Return what to add to scores that were divided by `score_std`."""
         if not (self._terminations or self._expert_rate):
             return 0.0  # with no terminations, an offset favours no policy
         bonus = survival_bonus(self._terminations / self._steps, self._expert_rate)
-        return bonus - self.mean_score / deviation
+        return bonus - self.mean_score / score_std
 
     def state_dict(self) -> dict[str, Any]:
         return {"terminations": self._terminations, "steps": self._steps, "mean": self.mean_score}

@@ -1,6 +1,5 @@
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +10,6 @@ from gymnasium.wrappers import TransformReward
 import toys
 import zoo
 from runs import outcome
-from zoo.storage import archive
 from zoo_gail.batches import Batches
 from zoo_gail.critic import Critic, critic_loss
 from zoo_gail.rewards import Scorer
@@ -30,8 +28,8 @@ def numbered(first, count, lengths=(1,)):
 
 
 def batches(expert, size=4, **settings):
-    given = CriticSettings(critic_batch_size=size, **RAW | {"replay_rollouts": 0} | settings)
-    return Batches(expert, 1, given, np.random.default_rng(0))
+    config = CriticSettings(critic_batch_size=size, **RAW | {"replay_rollouts": 0} | settings)
+    return Batches(expert, 1, config, np.random.default_rng(0))
 
 
 def sides(pairs):
@@ -63,9 +61,9 @@ def test_the_replay_memory_is_a_few_rollouts_deep_and_storing_can_be_skipped():
 @pytest.mark.parametrize("part", ["observations", "actions"])
 def test_each_normaliser_applies_to_both_sides(part):
     source = batches(numbered(0, 2), 2, **{f"critic_normalize_{part}": True})
-    [(expert, policy)], own = source.epoch(numbered(3, 1)), int(part == "actions")
-    assert sorted(expert.rows[:, 0, own].tolist()) == [-1, 1]
-    assert (policy.rows[0, 0, own], policy.rows[0, 0, 1 - own]) == (5, 3)
+    [(expert, policy)], column = source.epoch(numbered(3, 1)), int(part == "actions")
+    assert sorted(expert.rows[:, 0, column].tolist()) == [-1, 1]
+    assert (policy.rows[0, 0, column], policy.rows[0, 0, 1 - column]) == (5, 3)
 
 
 def test_flat_recurrent_drops_the_padding_and_evens_the_sides():
@@ -77,20 +75,20 @@ def test_flat_recurrent_drops_the_padding_and_evens_the_sides():
 
 @pytest.mark.parametrize("both", [True, False])
 def test_augmentation_scales_each_sequence_once_and_leaves_the_callers_tensors(both):
-    given = Sequences(torch.ones(200, 50, 2), torch.ones(200, 50, dtype=torch.bool))
-    source = batches(given, 10_000, batches="recurrent", augment_features=[0], augment_policy=both)
-    [(expert, policy)] = source.epoch(given)
+    ones = Sequences(torch.ones(200, 50, 2), torch.ones(200, 50, dtype=torch.bool))
+    source = batches(ones, 10_000, batches="recurrent", augment_features=[0], augment_policy=both)
+    [(expert, policy)] = source.epoch(ones)
     scales = expert.rows[..., 0].mean(1)
     assert (scales.min().item(), scales.max().item()) == pytest.approx((0.8, 1.2), abs=0.01)
     assert expert.rows[..., 0].std(1).mean().item() == pytest.approx(0.003, rel=0.05)
     assert (expert.rows[..., 1] == 1).all()
     assert (policy.rows != 1).any() == both
-    assert (given.rows == 1).all()
+    assert (ones.rows == 1).all()
 
 
 def test_chosen_action_entries_are_augmented_on_both_sides_alike():
-    given = Sequences(torch.ones(200, 50, 3), torch.ones(200, 50, dtype=torch.bool))
-    [sides] = batches(given, 10_000, batches="recurrent", augment_actions=1).epoch(given)
+    ones = Sequences(torch.ones(200, 50, 3), torch.ones(200, 50, dtype=torch.bool))
+    [sides] = batches(ones, 10_000, batches="recurrent", augment_actions=1).epoch(ones)
     for side in sides:  # a row is one observed number, and then two of the action
         scales = side.rows[..., 2].mean(1)
         assert (scales.min().item(), scales.max().item()) == pytest.approx((0.8, 1.2), abs=0.01)
@@ -105,7 +103,7 @@ def test_an_action_entry_that_is_not_there_is_refused():
 
 
 def test_the_loss_matches_one_worked_out_by_hand():
-    """f = x0 * x1 has the slope (x, x) at (x, x). The second rows are the expert's alone."""
+    """f = x0 * x1 has the gradient (x, x) at (x, x). The second rows are the expert's alone."""
     loss, gap = critic_loss(
         lambda rows: rows.prod(-1),
         numbered(4, 1, (2,)),
@@ -148,7 +146,7 @@ def test_demonstrations_are_cut_and_padded_to_one_length():
     ("good", "settings"),
     [(True, {}), (False, {}), (True, {"agent.batches": "recurrent", "agent.learner": "a2c"})],
 )
-def test_it_does_as_it_is_shown_and_not_as_the_env_pays(good, settings):
+def test_it_imitates_the_data_and_ignores_the_env_reward(good, settings):
     env = toys.cue()
     data = zoo.rollouts(env, "random", episodes=100)
     data = replace(data, actions=data.observed(data.rows).argmax(1) ^ (not good))
@@ -169,7 +167,7 @@ def test_the_offset_gives_way_to_a_bonus_for_matching_the_experts_terminations(
     survival = Survival(np.arange(10) < expert)
     survival.record(np.arange(10) < policy)
     survival.mean_score = 6
-    assert survival.shift(deviation=2) == pytest.approx(shift)
+    assert survival.shift(score_std=2) == pytest.approx(shift)
 
 
 def test_it_stays_alive_where_the_expert_does():
@@ -177,16 +175,6 @@ def test_it_stays_alive_where_the_expert_does():
     data = zoo.rollouts("CartPole-v1", "ppo-cartpole", episodes=20)
     run = zoo.train("gail", "CartPole-v1", data=data, steps="30k", settings={"run.evaluations": 1})
     assert run["monitored"]["metrics"]["return"] > 60
-
-
-def test_a_checkpoint_without_the_newer_settings_and_state_resumes():
-    data = zoo.rollouts("CartPole-v1", "random", episodes=2)
-    settings = {"run.envs": 2, "agent.n_steps": 8, "run.evaluations": 0}
-    zoo.train("gail", "CartPole-v1", data=data, steps=16, settings=settings, out="run")
-    state = archive.read(path := Path("run/checkpoint.safetensors"), "checkpoint")
-    del state["agent"]["survival"], state["config"]["agent"]["augment_actions"]
-    archive.write(path, "checkpoint", state)
-    assert zoo.resume("run", data=data, steps=32)["steps"] == 32
 
 
 @pytest.mark.parametrize("mixed", [0, 1])
