@@ -1,4 +1,4 @@
-"""Learning from logged play. Prints Markdown tables. What `--out` already holds is used again."""
+"""Benchmarks offline RL and GAIL, and prints Markdown tables. It reuses the runs in `--out`."""
 
 import argparse
 import shutil
@@ -9,24 +9,24 @@ from pathlib import Path
 
 import side_by_side as bench
 
-EPISODES = {"snake": 200}  # in an evaluation, where that is not 100
+EPISODES = {"snake": 200}  # evaluation episodes, for envs that do not use 100
 
 
-def trained(out: Path, *words: object) -> Path:
+def trained(out: Path, *flags: object) -> Path:
     if not (out / "curve.png").exists():
-        bench.zoo("train", *words, "--out", out)
+        bench.zoo("train", *flags, "--out", out)
     return out
 
 
-def logged(out: Path, env: str, *words: object) -> Path:
+def logged(out: Path, env: str, *flags: object) -> Path:
     if not out.exists():
-        bench.zoo("collect", env, *words, "--out", out)
+        bench.zoo("collect", env, *flags, "--out", out)
     return out
 
 
-def score(env: str, weights: object, *words: object) -> float:
-    given = "--weights", weights, "--episodes", EPISODES.get(env, 100), "--seed", 1000, *words
-    metrics = bench.zoo("eval", env, *given)["metrics"]
+def score(env: str, weights: object, *flags: object) -> float:
+    arguments = "--weights", weights, "--episodes", EPISODES.get(env, 100), "--seed", 1000, *flags
+    metrics = bench.zoo("eval", env, *arguments)["metrics"]
     return metrics.get("length", metrics["return"])["mean"]
 
 
@@ -39,12 +39,12 @@ def learners(
     episodes: int,
     *agents: str,
 ) -> None:
-    """Each seed has a dataset of its own. Two runs train at once, and an agent may have flags."""
+    """Print a row for each agent, which may include flags. Each seed gets its own dataset."""
     name, behavior = f"{env}-{Path(str(teacher)).name}", ("--head", head) if head else ()
 
     def data(seed: int) -> Path:
-        given = "--weights", teacher, *behavior, "--episodes", episodes, "--seed", seed
-        return logged(folder / f"data-{name}-{head.replace(':', '')}-{seed}", env, *given)
+        arguments = "--weights", teacher, *behavior, "--episodes", episodes, "--seed", seed
+        return logged(folder / f"data-{name}-{head.replace(':', '')}-{seed}", env, *arguments)
 
     def trial(agent: str, seed: int) -> tuple[float, float]:
         first, *flags = agent.split()
@@ -54,14 +54,16 @@ def learners(
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(data, seeds))
-        logger, results = (
-            score(env, teacher, *behavior),
-            pool.map(lambda job: trial(*job), product(agents, seeds)),
-        )
+        behavior_score = score(env, teacher, *behavior)
+        results = pool.map(lambda job: trial(*job), product(agents, seeds))
         for agent in agents:
             scores, seconds = zip(*(next(results) for _ in seeds), strict=True)
             source = f"{episodes} episodes of `{Path(str(teacher)).name}` {head}".strip()
-            cells = f"{logger:.0f}", f"`{agent}`", ", ".join(f"{each:.0f}" for each in scores)
+            cells = (
+                f"{behavior_score:.0f}",
+                f"`{agent}`",
+                ", ".join(f"{each:.0f}" for each in scores),
+            )
             bench.row(env, source, *cells, f"{max(seconds):.0f} s")
 
 
@@ -86,44 +88,44 @@ def gail(folder: Path, seeds: list[int]) -> None:
 
 
 def ranking(folder: Path, seeds: list[int]) -> None:
-    """Nine candidates on 10 steps of 6x6 snake, whose truth is 4,000 episodes each."""
+    """Rank nine candidates on 10 steps of 6x6 snake, against 4,000 true episodes of each."""
 
     def trial(seed: int) -> dict:
-        given = "--weights=greedy", "--head=epsilon:0.5", "--episodes=4000", "--datasets=2"
+        arguments = "--weights=greedy", "--head=epsilon:0.5", "--episodes=4000", "--datasets=2"
         small = "--set=env.size=6", "--set=env.time_limit=10"
-        data = logged(folder / f"short-{seed}", "snake", *given, *small, "--seed", seed)
+        data = logged(folder / f"short-{seed}", "snake", *arguments, *small, "--seed", seed)
         grid = [f"--agent={agent}" for agent in ("bc", "bcq", "cql")]
         grid += [f"--head={head}" for head in ("epsilon:0.1", "epsilon:0.6", "softmax:0.5")]
         out = folder / f"candidates-{seed}"
         grid += ["--dataset-id=0", "--steps=3k", "--holdout=0"]
         bench.zoo("candidates", data, *grid, "--seed", seed, "--out", out)
-        given = "--candidates", out, "--truth", "--episodes=4000", "--seed", seed
-        return bench.zoo("ope", data, "--dataset-id=1", *given)["estimators"]
+        arguments = "--candidates", out, "--truth", "--episodes=4000", "--seed", seed
+        return bench.zoo("ope", data, "--dataset-id=1", *arguments)["estimators"]
 
     with ThreadPoolExecutor(2) as pool:
         results = list(pool.map(trial, seeds))
     bench.header("Estimator", "Spearman", "Root of the squared error", "Regret@1")
     for name in results[0]:
-        figures = [
+        metrics = [
             (r[name]["spearman"], r[name]["squared_error"] ** 0.5, r[name]["regret"]["1"])
             for r in results
         ]
         bench.row(
-            name, *(", ".join(f"{x:.2f}" for x in column) for column in zip(*figures, strict=True))
+            name, *(", ".join(f"{x:.2f}" for x in column) for column in zip(*metrics, strict=True))
         )
 
 
 def scaling(folder: Path, seeds: list[int]) -> None:
-    """Whole commands on random Pendulum play, with a fixed and small number of updates."""
+    """Time whole commands on random Pendulum play, with a small, fixed number of updates."""
     rows: dict[str, list[str]] = {}
     for episodes in (500, 5000):
         data, out = folder / f"scale-{episodes}", folder / f"scale-{episodes}-candidates"
-        for name, *words in (
+        for name, *flags in (
             ("collect", "Pendulum-v1", "--weights=random", "--episodes", episodes, "--out", data),
             ("candidates", data, "--agent=td3bc", "--head=gaussian:1", "--steps=200", "--out", out),
             ("ope", data, "--candidates", out, "--steps=200"),
         ):
-            run = bench.zoo(name, *words)
+            run = bench.zoo(name, *flags)
             rows.setdefault(name, []).append(f"{run['wall']:.0f} s, {max(run['memory']):.0f} MB")
         shutil.rmtree(data)
         shutil.rmtree(out)

@@ -1,4 +1,4 @@
-"""`collect`."""
+"""The `collect` function, which logs a policy's or a person's episodes as datasets."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -29,9 +29,9 @@ class Options(zoo.Settings):
 
 
 def derived_seed(seed: int, *names: object) -> int:
-    """One of its own for each list of names, whatever else a call asks for."""
-    words = [seed, *(crc32(str(name).encode()) for name in names)]
-    return int(np.random.SeedSequence(words).generate_state(1)[0])
+    """Return a seed that depends only on `seed` and `names`, and not on the rest of a command."""
+    entropy = [seed, *(crc32(str(name).encode()) for name in names)]
+    return int(np.random.SeedSequence(entropy).generate_state(1)[0])
 
 
 @takes_imports
@@ -58,38 +58,41 @@ def collect(
     """
     seed = secrets.randbelow(2**31) if seed is None else seed
     options = validate(Options, {"episodes": episodes, "datasets": datasets, "seed": seed})
-    folder, players = (
-        user_path(out),
-        list(product(several(weights) or [None], several(heads) or [None])),
-    )
+    folder = user_path(out)
+    behaviors = list(product(several(weights) or [None], several(heads) or [None]))
     if not (several(weights) or human):
         raise zoo.ZooError("Say who plays: --weights W, or --human.")
-    shared: dict[str, Any] = {"human": human, "opponent": opponent, "settings": settings}
-    shared |= {"trust_pickle": trust_pickle, **importer_options}
-    names = [HUMAN if human else _behavior(*player) for player in players]
+    rollout_options: dict[str, Any] = {"human": human, "opponent": opponent, "settings": settings}
+    rollout_options |= {"trust_pickle": trust_pickle, **importer_options}
+    names = [HUMAN if human else _behavior(*behavior) for behavior in behaviors]
     require_distinct(names, "behaviour policy", "Drop one, or rename its file or folder.")
 
-    def place(name: str, number: int) -> Path:
+    def dataset_path(name: str, number: int) -> Path:
         return folder / f"{slug(name)}-v{number}"
 
     # A person's games cannot be played again, so they take the next ids that are free.
-    free = (number for number in count() if not (human and place(HUMAN, number).exists()))
+    free = (number for number in count() if not (human and dataset_path(HUMAN, number).exists()))
     ids = [next(free) for _ in range(options.datasets)]
-    if taken := [p for p in (place(*each) for each in product(names, ids)) if p.exists()]:
+    if taken := [p for p in (dataset_path(*each) for each in product(names, ids)) if p.exists()]:
         raise zoo.ZooError(f"{taken[0]} exists, and no dataset is overwritten. Change --out.")
     minari_files.minari()
-    for who, head in [] if human else players:  # a mistake shows before anything is written
-        trial = zoo.rollouts(env, who, head=head, episodes=1, max_steps=1, **shared)
-        minari_files.require_storable(trial.observation_space)
+    # Play one step first, so that a mistake shows before anything is written.
     if human:
-        given: dict[str, Any] = {
-            "opponent": opponent,
-            "settings": settings,
-            "trust_pickle": trust_pickle,
-        }
-        trial = zoo.rollouts(env, "random", episodes=1, max_steps=1, **given)
+        trial = zoo.rollouts(
+            env,
+            "random",
+            episodes=1,
+            max_steps=1,
+            opponent=opponent,
+            settings=settings,
+            trust_pickle=trust_pickle,
+        )
         minari_files.require_storable(trial.observation_space)
-    try:  # before a person plays for nothing
+    else:
+        for policy, head in behaviors:
+            trial = zoo.rollouts(env, policy, head=head, episodes=1, max_steps=1, **rollout_options)
+            minari_files.require_storable(trial.observation_space)
+    try:  # check that the folder can be created before a person plays for nothing
         if not folder.is_dir():
             folder.mkdir(parents=True)
             folder.rmdir()
@@ -97,17 +100,23 @@ def collect(
         raise zoo.ZooError(f"Cannot create {folder}: {error.strerror}. Change --out.") from error
 
     written = []
-    for (name, (who, head)), number in product(zip(names, players, strict=True), ids):
-        own: dict[str, Any] = {"episodes": options.episodes, "max_steps": max_steps}
-        own["seed"] = derived_seed(options.seed, name, number)
-        data = zoo.rollouts(env, who, head=head, **own, **shared)
+    for (name, (policy, head)), number in product(zip(names, behaviors, strict=True), ids):
+        data = zoo.rollouts(
+            env,
+            policy,
+            head=head,
+            episodes=options.episodes,
+            max_steps=max_steps,
+            seed=derived_seed(options.seed, name, number),
+            **rollout_options,
+        )
         data = replace(data, behavior=name, id=number, seed=options.seed)
-        minari_files.write(data, place(name, number))
+        minari_files.write(data, dataset_path(name, number))
         written.append(
             {
                 "behavior": name,
                 "dataset_id": number,
-                "path": str(place(name, number)),
+                "path": str(dataset_path(name, number)),
                 "episodes": len(data.lengths),
                 "steps": len(data),
                 "return": float(data.rewards.sum() / len(data.lengths)),
@@ -120,7 +129,7 @@ def collect(
 
 
 def _behavior(weights: Any, head: str | None) -> str:
-    """The name of a run, a file or a policy, and then that of the head."""
+    """Return a behaviour policy's name: that of its run, file or policy, and then its head's."""
     if isinstance(weights, zoo.Policy):
         name = weights.kind or type(weights).__name__
     else:
@@ -131,6 +140,6 @@ def _behavior(weights: Any, head: str | None) -> str:
     if not head:
         return name
     kind, colon, value = "".join(head.split()).casefold().partition(":")
-    with suppress(ValueError):  # the head will say what is wrong
+    with suppress(ValueError):  # the head itself reports a bad value
         value = f"{float(value):.12g}"
     return f"{name}_{kind}{colon}{value}"

@@ -1,4 +1,4 @@
-"""`zoo collect`, `zoo candidates` and `zoo ope`."""
+"""The commands `zoo collect`, `zoo candidates` and `zoo ope`."""
 
 import shlex
 from collections import defaultdict
@@ -22,10 +22,10 @@ from zoo.commands import (
 
 seed_option = click.option("--seed", type=int, metavar="S", default=0, show_default=True)
 behavior_option = click.option(
-    "--behavior", metavar="NAME", multiple=True, help="Only this behaviour policy's datasets."
+    "--behavior", metavar="NAME", multiple=True, help="Use only this behaviour policy's data."
 )
 id_option = click.option(
-    "--dataset-id", metavar="N", type=int, multiple=True, help="Only the datasets with this id."
+    "--dataset-id", metavar="N", type=int, multiple=True, help="Use only datasets with this id."
 )
 
 
@@ -38,23 +38,35 @@ def _show_datasets(result: dict[str, Any]) -> None:
     echo(f"Collected with --seed {result['seed']}.")
     if not all(dataset["probabilities"] for dataset in result["datasets"]):
         echo(
-            "Some have no action probabilities, so `zoo ope` has only DM for them. A policy "
-            "under a stochastic --head logs those."
+            "Some datasets have no action probabilities, so `zoo ope` has only DM for them. To log "
+            "probabilities, use a stochastic --head."
         )
 
 
 @click.command(cls=WithImporterOptions)
 @click.argument("env")
-@click.option("--weights", metavar="W", multiple=True, help="Who plays. May be repeated.")
+@click.option(
+    "--weights", metavar="W", multiple=True, help="The policy that plays. May be repeated."
+)
 @click.option("--human", is_flag=True, help="Play it yourself.")
 @click.option(
-    "--head", "heads", metavar="H", multiple=True, help="Such as epsilon:0.3. May be repeated."
+    "--head",
+    "heads",
+    metavar="H",
+    multiple=True,
+    help="A head, such as epsilon:0.3. May be repeated.",
 )
-@click.option("--episodes", metavar="N", required=True, help="In each dataset.")
-@click.option("--datasets", metavar="N", default="1", help="For each W under each H.  [default: 1]")
-@click.option("--seed", type=int, metavar="S", help="[default: a new one, which is recorded]")
-@click.option("--out", metavar="DIR", required=True, help="It then serves as a DATASET or --data.")
-@click.option("--opponent", metavar="W", help="Who plays the other side of a two-player game.")
+@click.option("--episodes", metavar="N", required=True, help="Episodes in each dataset.")
+@click.option(
+    "--datasets", metavar="N", default="1", help="Datasets for each W under each H.  [default: 1]"
+)
+@click.option(
+    "--seed", type=int, metavar="S", help="The seed.  [default: a new one, which is recorded]"
+)
+@click.option(
+    "--out", metavar="DIR", required=True, help="The folder to write, for use as DATASET or --data."
+)
+@click.option("--opponent", metavar="W", help="The opponent in a two-player game.")
 @click.option("--max-steps", metavar="N", help="Cut episodes off after N steps.")
 @set_option
 @click.option(
@@ -73,8 +85,8 @@ def _show_candidates(result: dict[str, Any]) -> None:
         ("behaviour policy", "id", "candidate", "weights"),
         [[row[k] for k in keys] for row in result["candidates"]],
     )
-    words = shlex.quote(result["out"]) + import_flags(result["imports"])
-    echo("Rank them with:", f"  zoo ope DATASET --candidates {words}")
+    arguments = shlex.quote(result["out"]) + import_flags(result["imports"])
+    echo("Rank them with:", f"  zoo ope DATASET --candidates {arguments}")
 
 
 @click.command()
@@ -93,7 +105,7 @@ def _show_candidates(result: dict[str, Any]) -> None:
     metavar="H",
     multiple=True,
     default=["greedy"],
-    help="May be repeated.  [default: greedy]",
+    help="A head to apply to each fit. May be repeated.  [default: greedy]",
 )
 @behavior_option
 @id_option
@@ -101,11 +113,16 @@ def _show_candidates(result: dict[str, Any]) -> None:
 @click.option(
     "--holdout",
     type=float,
-    metavar="SHARE",
-    help="Of each dataset's episodes, kept for `zoo ope`. 0 fits on all.  [default: 0.2]",
+    metavar="FRACTION",
+    help="The fraction of episodes to keep for `zoo ope`, or 0 to fit on all.  [default: 0.2]",
 )
 @seed_option
-@click.option("--out", metavar="DIR", required=True, help="Finished fits in it are skipped.")
+@click.option(
+    "--out",
+    metavar="DIR",
+    required=True,
+    help="The folder to write. Finished fits in it are skipped.",
+)
 @set_option
 @import_option
 @reports(_show_candidates)
@@ -121,7 +138,8 @@ def _show_ranking(result: dict[str, Any]) -> None:
     from zoo_offline.evaluation.drawing import labels
 
     rows, notes = result["candidates"], defaultdict(list)
-    names, truth = list(rows[0]["estimates"]), ["truth"] * ("estimators" in result)
+    names = list(rows[0]["estimates"])
+    truth = ["truth"] if "estimators" in result else []
     echo(
         f"Return over {result['horizon']:,} steps with gamma {result['gamma']:g}, ranked by "
         f"{result['ranked_by']}. The logged return is "
@@ -139,23 +157,23 @@ def _show_ranking(result: dict[str, Any]) -> None:
             notes[note].append(label)
     table(("candidate", *names, *truth, "effective episodes"), cells)
     if truth:
-        tops = list(max((each["regret"] for each in result["estimators"].values()), key=len))
+        top_ks = list(max((each["regret"] for each in result["estimators"].values()), key=len))
         echo("")
         table(
-            ("estimator", "squared error", "Spearman", *(f"regret@{k}" for k in tops)),
+            ("estimator", "squared error", "Spearman", *(f"regret@{k}" for k in top_ks)),
             [
                 (
                     name,
                     _short(s["squared_error"]),
                     _short(s["spearman"]),
-                    *(_short(s["regret"].get(k)) for k in tops),
+                    *(_short(s["regret"].get(k)) for k in top_ks),
                 )
                 for name, s in result["estimators"].items()
             ],
         )
     lines = [
-        f"{note}: {'all' if len(who) == len(rows) else ', '.join(who)}."
-        for note, who in notes.items()
+        f"{note}: {'all' if len(labels_with_note) == len(rows) else ', '.join(labels_with_note)}."
+        for note, labels_with_note in notes.items()
     ]
     table(("",), [[line] for line in ["", *lines, *(f"Warning: {w}." for w in result["warnings"])]])
     echo(f"Drawn to {result['plot']}, with intervals.")
@@ -174,17 +192,29 @@ def _short(value: float | None) -> str:
 @click.option("--truth", is_flag=True, help="Also play each candidate, and score the estimators.")
 @click.option("--env", metavar="ENV", help="Where to play for --truth.  [default: the data's env]")
 @set_option
-@click.option("--episodes", metavar="N", default="200", show_default=True, help="For --truth.")
+@click.option(
+    "--episodes",
+    metavar="N",
+    default="200",
+    show_default=True,
+    help="Episodes to play for --truth.",
+)
 @click.option("--by", metavar="NAME", help="The estimator that ranks.  [default: SNDR, or else DM]")
 @behavior_option
 @id_option
 @click.option(
-    "--steps", metavar="N", default="5000", show_default=True, help="Of fitted Q evaluation."
+    "--steps",
+    metavar="N",
+    default="5000",
+    show_default=True,
+    help="Updates of fitted Q evaluation.",
 )
 @seed_option
-@click.option("--out", metavar="FILE", help="The plot.  [default: ope.png among the candidates]")
+@click.option(
+    "--out", metavar="FILE", help="Where to save the plot.  [default: ope.png among the candidates]"
+)
 @import_option
 @reports(_show_ranking)
 def ope(out: str | None, **arguments: Any) -> dict[str, Any]:
-    """Rank candidates by seven estimates of their return, from DATASET's unseen episodes."""
+    """Rank candidates by seven estimates of their return, from DATASET's held-out episodes."""
     return zoo_offline.ope(out=out or Path(arguments["candidates"], "ope.png"), **arguments)

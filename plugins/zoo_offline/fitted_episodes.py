@@ -1,4 +1,4 @@
-"""Which episodes a fit has seen, and how to find them again in any dataset.
+"""Records which episodes a fit was trained on, and finds them again in any dataset.
 
 On a small task, independent episodes are often equal. So an equal episode counts as the same one
 only with evidence: the same dataset or seed, or a match that chance does not explain.
@@ -18,7 +18,7 @@ from scipy.special import bdtrc
 import zoo
 
 Mask = NDArray[np.bool_]
-CHANCE = 1e-4  # a match that is less likely than this is no coincidence
+SIGNIFICANCE = 1e-4  # a match that is less likely than this is no coincidence
 MANY_OBSERVATIONS = 20
 
 
@@ -40,22 +40,22 @@ class TrainingData(BaseModel):
 
 
 def origin(data: zoo.Dataset) -> str | None:
-    """Return all that the random streams of `zoo collect` came from, if it logged `data`."""
+    """Return the names and seed that `zoo collect` seeded `data` with, or None for other data."""
     return None if data.seed is None else f"{data.behavior}, id {data.id}, seed {data.seed}"
 
 
 def hashes(data: zoo.Dataset) -> list[str]:
     """Return a hash of each episode, which key order and precision beyond float32 do not change."""
     observations, actions = list(_arrays(data.observations)), list(_arrays(data.actions))
-    found, ends = [], data.lengths.cumsum()
+    digests, ends = [], data.lengths.cumsum()
     for number, (start, end) in enumerate(zip(ends - data.lengths, ends, strict=True)):
         columns = [each[start + number : end + number + 1] for each in observations]
         total = hashlib.sha256()
         # Rewards are left out: an episode whose rewards were relabelled is still the same one.
         for column in columns + [each[start:end] for each in actions]:
             total.update(np.ascontiguousarray(column, np.float32).data)
-        found.append(total.hexdigest()[:16])
-    return found
+        digests.append(total.hexdigest()[:16])
+    return digests
 
 
 def _arrays(batch: Any) -> Iterator[NDArray[Any]]:
@@ -70,7 +70,7 @@ def _arrays(batch: Any) -> Iterator[NDArray[Any]]:
 
 def fitted_on(data: zoo.Dataset, sources: Sequence[TrainingData]) -> Mask:
     """Return a mask of the episodes in `data` that any fit on `sources` has seen."""
-    ours, mask = hashes(data), np.zeros(len(data.lengths), bool)
+    episodes, mask = hashes(data), np.zeros(len(data.lengths), bool)
     for source in _merged(sources):
         fitted = np.ones(len(source.episodes), bool)
         fitted[np.isin(np.arange(len(fitted)), source.held_out)] = False
@@ -78,14 +78,16 @@ def fitted_on(data: zoo.Dataset, sources: Sequence[TrainingData]) -> Mask:
         if data.digest == source.digest and (not known or origin(data) == source.origin):
             mask |= fitted
             continue
-        places = _aligned(ours, source.episodes)
-        mask |= (places >= 0) & fitted[places]
-        if (known and origin(data) == source.origin) or _share_rare_episodes(data, ours, source):
-            fitted[places[places >= 0]] = False
-            left = Counter(np.array(source.episodes)[fitted].tolist())
-            for index in np.flatnonzero((places < 0) & ~mask):
-                if left[ours[index]] > 0:
-                    left[ours[index]] -= 1
+        matches = _aligned(episodes, source.episodes)
+        mask |= (matches >= 0) & fitted[matches]
+        if (known and origin(data) == source.origin) or _share_rare_episodes(
+            data, episodes, source
+        ):
+            fitted[matches[matches >= 0]] = False
+            unmatched = Counter(np.array(source.episodes)[fitted].tolist())
+            for index in np.flatnonzero((matches < 0) & ~mask):
+                if unmatched[episodes[index]] > 0:
+                    unmatched[episodes[index]] -= 1
                     mask[index] = True
     return mask
 
@@ -100,26 +102,34 @@ def _merged(sources: Sequence[TrainingData]) -> list[TrainingData]:
     return list(merged.values())
 
 
-def _aligned(ours: Sequence[str], theirs: Sequence[str]) -> NDArray[np.int64]:
-    """Return each episode's index in `theirs`, or -1, going by runs too long to match by chance.
+def _aligned(episodes: Sequence[str], source_episodes: Sequence[str]) -> NDArray[np.int64]:
+    """Return each episode's index in `source_episodes`, or -1 for no match.
 
+    Only runs of episodes that are too long to match by chance count.
     This finds a slice or a concatenation of a dataset however common its single episodes are.
     """
-    counts = [(Counter(each), len(each)) for each in (ours, theirs)]
-    surprise = {h: -math.log(max(n[h] / total for n, total in counts)) for h in {*ours, *theirs}}
-    needed = math.log(len(ours) * len(theirs) / CHANCE)
-    starts = {key: start for start, key in _runs(theirs, surprise, needed)}
-    places = np.full(len(ours), -1)
-    for start, key in _runs(ours, surprise, needed):
-        if key not in starts or places[start] >= 0:
+    counts = [(Counter(each), len(each)) for each in (episodes, source_episodes)]
+    surprise = {
+        h: -math.log(max(n[h] / total for n, total in counts))
+        for h in {*episodes, *source_episodes}
+    }
+    needed = math.log(len(episodes) * len(source_episodes) / SIGNIFICANCE)
+    starts = {key: start for start, key in _runs(source_episodes, surprise, needed)}
+    matches = np.full(len(episodes), -1)
+    for start, key in _runs(episodes, surprise, needed):
+        if key not in starts or matches[start] >= 0:
             continue
         for step, first in ((1, start), (-1, start - 1)):
             i, j = first, first + starts[key] - start
-            while 0 <= i < len(ours) and 0 <= j < len(theirs) and ours[i] == theirs[j]:
-                if places[i] >= 0:
+            while (
+                0 <= i < len(episodes)
+                and 0 <= j < len(source_episodes)
+                and episodes[i] == source_episodes[j]
+            ):
+                if matches[i] >= 0:
                     break
-                places[i], i, j = j, i + step, j + step
-    return places
+                matches[i], i, j = j, i + step, j + step
+    return matches
 
 
 def _runs(
@@ -127,7 +137,8 @@ def _runs(
 ) -> Iterator[tuple[int, int]]:
     """Yield each start, with a hash of the shortest run from there that has the `needed` surprise.
 
-    A repeat of the episode before is no surprise, as a deterministic policy logs just that.
+    An episode's surprise is minus the log of its frequency. A repeat of the previous episode adds
+    none, because a deterministic policy logs nothing but repeats.
     """
     is_new = [i == 0 or episode != episodes[i - 1] for i, episode in enumerate(episodes)]
     totals = np.cumsum(
@@ -139,27 +150,30 @@ def _runs(
             yield start, hash(tuple(episodes[start:end]))
 
 
-def _share_rare_episodes(data: zoo.Dataset, ours: Sequence[str], source: TrainingData) -> bool:
+def _share_rare_episodes(data: zoo.Dataset, episodes: Sequence[str], source: TrainingData) -> bool:
     """Return True if more episodes match, in any order, than in two independent samples."""
-    mine, theirs = Counter(ours), Counter(source.episodes)
-    if not (shared := mine.keys() & theirs.keys()):
+    counts, source_counts = Counter(episodes), Counter(source.episodes)
+    if not (shared := counts.keys() & source_counts.keys()):
         return False
-    # No episode ever repeats, in a task with room for them to differ.
-    if len(mine) == len(ours) and len(theirs) == len(source.episodes) and _is_varied(data):
+    # A match is no accident if neither dataset repeats an episode and the task has many states.
+    has_repeats = len(counts) < len(episodes) or len(source_counts) < len(source.episodes)
+    if not has_repeats and _is_varied(data):
         return True
-    # The behaviour policy would hardly take the same actions twice.
+    # Nor is it one if the behaviour policy is very unlikely to take those actions twice.
     if data.log_probabilities is not None and data.actions.dtype.kind != "f":
         likelihoods = np.bincount(data.episodes, data.log_probabilities)
-        least = min(each for each, h in zip(likelihoods, ours, strict=True) if h in shared)
-        if least < math.log(CHANCE / (len(ours) * len(source.episodes))):
+        lowest = min(each for each, h in zip(likelihoods, episodes, strict=True) if h in shared)
+        if lowest < math.log(SIGNIFICANCE / (len(episodes) * len(source.episodes))):
             return True
-    # An episode that comes up twice in all has its copies on either side, each by chance.
-    rare = [h for h in mine | theirs if mine[h] + theirs[h] <= 2]
-    pairs = [h for h in rare if mine[h] + theirs[h] == 2]
+    # In independent samples, each copy of an episode that occurs twice falls in either dataset at
+    # random. A binomial test tells whether too many pairs are split between the two.
+    totals = counts + source_counts
+    rare = [h for h, total in totals.items() if total <= 2]
+    pairs = [h for h in rare if totals[h] == 2]
     if not (split := sum(h in shared for h in pairs)):
         return False
-    share = sum(mine[h] for h in rare) / (len(rare) + len(pairs))
-    return bool(bdtrc(split - 1, len(pairs), 2 * share * (1 - share)) < CHANCE)
+    fraction = sum(counts[h] for h in rare) / (len(rare) + len(pairs))
+    return bool(bdtrc(split - 1, len(pairs), 2 * fraction * (1 - fraction)) < SIGNIFICANCE)
 
 
 def _is_varied(data: zoo.Dataset) -> bool:

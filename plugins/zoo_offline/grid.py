@@ -1,6 +1,5 @@
-"""Candidates: each algorithm fitted on each dataset, under each head."""
+"""Builds candidate policies: each algorithm fitted on each dataset, under each head."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -14,6 +13,7 @@ import zoo
 from zoo.commands import (
     Imports,
     agent_class,
+    echo,
     inside,
     needed_imports,
     several,
@@ -42,10 +42,10 @@ def candidates(
     imports: Imports = (),
     **options: Any,
 ) -> dict[str, Any]:
-    """`fit`, whose options it takes, and then `apply_heads` to those fits."""
+    """Run `fit`, with any of its options, and then `apply_heads` on the resulting fits."""
     jobs, heads = _plan(data, agents, user_path(out), **options), several(heads)
     for job in jobs:
-        _headed(_Blank(job.data.observation_space, job.data.action_space), heads)
+        _with_heads(_PlaceholderPolicy(job.data.observation_space, job.data.action_space), heads)
     fits = _run(jobs, user_path(out), options.get("progress", True))
     return fits | _apply(user_path(out), [job.fit for job in jobs], heads)
 
@@ -58,7 +58,7 @@ def fit(
 
     An agent is NAME or LABEL=NAME. The options are `behavior` and `dataset_id`, which select
     datasets, `steps`, `seed`, `progress`, and `settings` such as `{"agent.batch_size": 64}` for
-    all and `{"LABEL.alpha": 5}` for one. `holdout` is the share of each dataset's episodes that
+    all and `{"LABEL.alpha": 5}` for one. `holdout` is the fraction of each dataset's episodes that
     is kept for `ope`: by default 0.2, or what a fit that is already in `out` has.
     """
     jobs = _plan(data, agents, user_path(out), **options)
@@ -102,44 +102,46 @@ def _plan(
     settings: Mapping[str, Any] | None = None,
     progress: bool = True,
 ) -> list[Job]:
-    """Every argument is checked here, before the first fit."""
+    """Return a job for each fit. This checks every argument before the first fit starts."""
     algorithms = _algorithms(several(agents), settings or {})
     if seed < 0:
         raise zoo.ZooError(f"--seed is 0 or more, and not {seed}.")
     if holdout is not None and not 0 <= holdout < 1:
-        raise zoo.ZooError(f"--holdout is a share from 0 to below 1, such as 0.2, not {holdout}.")
+        raise zoo.ZooError(
+            f"--holdout is a fraction from 0 to below 1, such as 0.2, not {holdout}."
+        )
     if any(key.casefold() == "run.holdout" for key in settings or {}):
-        raise zoo.ZooError("Give the share to hold out with --holdout, in place of run.holdout.")
+        raise zoo.ZooError("Give the fraction to hold out with --holdout, in place of run.holdout.")
     Manifest.read_or_new(out)
     datasets = selected(zoo.Dataset.read(*several(data)), behavior, dataset_id)
     names = [f"{each.behavior}, id {each.id}" for each in datasets]
-    require_distinct(names, "dataset", "Give one of them, or fit each to an --out of its own.")
+    require_distinct(names, "dataset", "Give one of them, or fit each to its own --out.")
     jobs = []
-    for dataset, (label, agent, own) in product(datasets, algorithms):
+    for dataset, (label, agent, fit_settings) in product(datasets, algorithms):
         entry = Fit(behavior=dataset.behavior, id=dataset.id, algorithm=label)
         stored = entry.holdout(out)
-        share = next(each for each in (holdout, stored, HOLDOUT) if each is not None)
-        if stored not in (None, share):
+        fraction = next(each for each in (holdout, stored, HOLDOUT) if each is not None)
+        if stored not in (None, fraction):
             raise zoo.ZooError(
                 f"{out / entry.run} was fitted with --holdout {stored:g}. Keep that, or change "
                 "the label or --out."
             )
         arguments: dict[str, Any] = {"data": dataset, "steps": steps}
-        arguments["settings"] = own | {"run.holdout": share or None}
+        arguments["settings"] = fit_settings | {"run.holdout": fraction or None}
         arguments["seed"] = derived_seed(seed, dataset.behavior, dataset.id, label)
         try:
             config = zoo.train(agent, dry_run=True, **arguments)
         except zoo.ZooError as error:
             raise zoo.ZooError(f"For {label}: {error}") from error
         _require_same(inside(out, entry.run), entry.config(out), config)
-        jobs.append(Job(entry, agent, dataset, arguments, config["run"]["device"], share))
+        jobs.append(Job(entry, agent, dataset, arguments, config["run"]["device"], fraction))
     return jobs
 
 
 def _algorithms(
     agents: Sequence[str], settings: Mapping[str, Any]
 ) -> list[tuple[str, str, dict[str, Any]]]:
-    """The label, the agent and the settings of each."""
+    """Return the label, the agent's name and the settings for each of `agents`."""
     if not agents:
         raise zoo.ZooError("Name at least one --agent, such as bc.")
     named = [
@@ -148,11 +150,11 @@ def _algorithms(
     ]
     labels = [label for label, _ in named]
     require_distinct(labels, "algorithm", "Give each a label, as in --agent strict=cql.")
-    shared, own = {}, {label: dict[str, Any]() for label in labels}
+    shared, per_label = {}, {label: dict[str, Any]() for label in labels}
     for key, value in settings.items():
         section, _, name = key.partition(".")
-        if section.casefold() in own:
-            own[section.casefold()][f"agent.{name}"] = value
+        if section.casefold() in per_label:
+            per_label[section.casefold()][f"agent.{name}"] = value
         elif section.casefold() in SECTIONS:
             shared[key] = value
         else:
@@ -169,15 +171,15 @@ def _algorithms(
             raise zoo.ZooError(
                 f"{agent} needs an env to play in. Use an offline agent, such as bc."
             )
-    return [(label, agent, shared | own[label]) for label, agent in named]
+    return [(label, agent, shared | per_label[label]) for label, agent in named]
 
 
 def _require_same(run: Path, stored: Mapping[str, Any], config: Mapping[str, Any]) -> None:
-    """A fit that is there already has to be the one that is asked for."""
+    """Refuse to reuse an existing fit whose agent, data or settings differ from `config`."""
     if not stored:
         return
-    wanted = [("about", "agent"), ("about", "data_sha256"), ("run", "steps"), ("run", "seed")]
-    for table, key in wanted + [("agent", key) for key in stored["agent"]]:
+    keys = [("about", "agent"), ("about", "data_sha256"), ("run", "steps"), ("run", "seed")]
+    for table, key in keys + [("agent", key) for key in stored["agent"]]:
         if stored[table][key] != config[table].get(key):
             what = "data" if key == "data_sha256" else f"{table}.{key}".removeprefix("about.")
             raise zoo.ZooError(f"{run} was fitted with other {what}. Change the label or --out.")
@@ -187,19 +189,19 @@ def _run(jobs: Sequence[Job], out: Path, progress: bool) -> dict[str, Any]:
     rows = []
     Manifest.add(out)
     for number, job in enumerate(jobs, 1):
-        run, there = out / job.fit.run, Manifest.read(out).fits
-        skipped = job.fit in there and (run / "last.safetensors").is_file()
+        run, finished = out / job.fit.run, Manifest.read(out).fits
+        skipped = job.fit in finished and (run / "last.safetensors").is_file()
         if progress:
             state = "is done" if skipped else "is being fitted"
-            print(f"{number}/{len(jobs)}: {job.fit} {state}", file=sys.stderr)
+            echo(f"{number}/{len(jobs)}: {job.fit} {state}", err=True)
         try:
             if not skipped and (run / "checkpoint.safetensors").is_file():
                 zoo.resume(run, data=job.data, device=job.device, progress=progress)
             elif not skipped:
                 zoo.train(job.agent, out=run, progress=progress, **job.arguments)
         except KeyboardInterrupt as stop:
-            vars(stop).pop("result", None)  # that of one run, and not of this command
-            print("Stopped. The same command carries on from here.", file=sys.stderr)
+            vars(stop).pop("result", None)  # the result is one run's, and not this command's
+            echo("Stopped. The same command carries on from here.", err=True)
             raise
         episodes = TrainingData.of(job.data, job.holdout)
         Manifest.add(out, fits=[(job.fit, episodes)])
@@ -208,8 +210,8 @@ def _run(jobs: Sequence[Job], out: Path, progress: bool) -> dict[str, Any]:
     return {"out": str(out), "fits": rows}
 
 
-class _Blank(zoo.Policy):
-    """Stands in for a fit that is yet to come, so that heads can say whether they would suit it."""
+class _PlaceholderPolicy(zoo.Policy):
+    """Stands in for a policy before it is fitted, so that unsuitable heads are refused early."""
 
     def act(self, observations: Any, deterministic: bool) -> Any:
         return np.array([self.action_space.sample()])
@@ -219,25 +221,25 @@ class _Blank(zoo.Policy):
         return np.zeros((1, space.n)) if isinstance(space, spaces.Discrete) else None
 
 
-def _headed(policy: zoo.Policy, heads: Sequence[str]) -> list[zoo.Head]:
+def _with_heads(policy: zoo.Policy, heads: Sequence[str]) -> list[zoo.Head]:
     if not heads:
         raise zoo.ZooError("Name at least one --head, such as greedy.")
-    made = [zoo.Head.on(policy, head) for head in heads]
-    require_distinct([head.name for head in made], "head", "Drop one.")
-    return made
+    headed = [zoo.Head.on(policy, head) for head in heads]
+    require_distinct([head.name for head in headed], "head", "Drop one.")
+    return headed
 
 
 def _apply(out: Path, fits: Sequence[Fit], heads: Sequence[str]) -> dict[str, Any]:
     if not fits:
         raise zoo.ZooError(f"{out} holds no finished fit. Run `zoo candidates` to its end.")
-    made = [
+    headed = [
         (Candidate(**dict(fit), head=head.name), head)
         for fit in fits
-        for head in _headed(zoo.load(out / fit.run / "last.safetensors"), heads)
+        for head in _with_heads(zoo.load(out / fit.run / "last.safetensors"), heads)
     ]
-    for candidate, policy in made:
+    for candidate, policy in headed:
         zoo.save(policy, inside(out, candidate.file))
-    Manifest.add(out, candidates=[candidate for candidate, _ in made])
-    rows = [each.described() | {"weights": str(out / each.file)} for each, _ in made]
-    imports = needed_imports(head.policy.kind for _, head in made)
+    Manifest.add(out, candidates=[candidate for candidate, _ in headed])
+    rows = [each.described() | {"weights": str(out / each.file)} for each, _ in headed]
+    imports = needed_imports(head.policy.kind for _, head in headed)
     return {"out": str(out), "candidates": rows, "imports": imports}

@@ -12,28 +12,28 @@ from gymnasium import Space, spaces
 from minari.dataset.minari_storage import is_image_space
 from PIL import Image
 
-MOST_PACKED = 1100  # times, which is just beyond what gzip can do
+MAX_COMPRESSION = 1100  # a ratio just beyond what gzip can reach
 SPARE_BYTES = 2**24
 
 
 def require_plain(path: Path, encoded: Mapping[str, Space[Any]]) -> None:
-    """Raises `ValueError`. `encoded` has the spaces of the columns that keep pictures as JPEG."""
+    """Raise `ValueError` for an unsafe file. `encoded` has the spaces of its JPEG columns."""
     if not path.is_file():
         raise ValueError(f"it has no file {path.name}")
-    most = MOST_PACKED * path.stat().st_size + SPARE_BYTES
+    limit = MAX_COMPRESSION * path.stat().st_size + SPARE_BYTES
     with h5py.File(path) as file:
-        pictures = (
+        images = (
             size
             for episode in file.values()
             for name, space in encoded.items()
-            for size in _picture_bytes(episode[name], space)
+            for size in _image_bytes(episode[name], space)
         )
-        if any(total > most for total in accumulate(chain(_column_bytes(file), pictures))):
+        if any(total > limit for total in accumulate(chain(_column_bytes(file), images))):
             raise ValueError("it declares far more than it holds")
 
 
 def _column_bytes(file: h5py.File) -> Iterator[int]:
-    """HDF5 fills in rows that were never written, at no cost to the file."""
+    """Yield each column's size once read. Rows that were never written take no space on disk."""
     links: list[tuple[str, object]] = []
     file.visititems_links(lambda *link: links.append(link))
     for name, link in links:
@@ -48,15 +48,15 @@ def _column_bytes(file: h5py.File) -> Iterator[int]:
                 yield from map(len, column)
 
 
-def _picture_bytes(column: Any, space: Space[Any]) -> Iterator[int]:
-    """By their headers, as Minari decodes a picture before anyone looks at its size."""
+def _image_bytes(column: Any, space: Space[Any]) -> Iterator[int]:
+    """Yield each image's decoded size from its header, since Minari decodes without a check."""
     if isinstance(space, spaces.Dict):
         for key, part in space.items():
-            yield from _picture_bytes(column[key], part)
+            yield from _image_bytes(column[key], part)
     elif isinstance(space, spaces.Tuple):
         for index, part in enumerate(space.spaces):
-            yield from _picture_bytes(column[f"_index_{index}"], part)
+            yield from _image_bytes(column[f"_index_{index}"], part)
     elif is_image_space(space):
         for row in column[()]:
-            with Image.open(BytesIO(row)) as picture:
-                yield math.prod(picture.size) * len(picture.getbands())
+            with Image.open(BytesIO(row)) as image:
+                yield math.prod(image.size) * len(image.getbands())

@@ -1,4 +1,4 @@
-"""candidates.json, which lists a folder's finished fits, their episodes and its candidates."""
+"""Reads and writes candidates.json: a folder's finished fits, their episodes and its candidates."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +16,7 @@ NAME, FORMAT = "candidates.json", 2
 
 
 class Fit(BaseModel):
-    """Paths follow from the names, so the file cannot point outside its folder."""
+    """One algorithm on one dataset. Paths derive from the names, so they stay in the folder."""
 
     behavior: str
     id: int = Field(ge=0)
@@ -30,16 +30,16 @@ class Fit(BaseModel):
         return Path(slug(self.behavior), str(self.id), "fits", slug(self.algorithm))
 
     def config(self, folder: Path) -> dict[str, Any]:
-        """The tables of its run's config.toml, or none if `folder` lacks that run."""
+        """Return the tables of its run's config.toml, or {} if `folder` lacks that run."""
         file = folder / self.run / "config.toml"
         return read_toml(file) if file.is_file() else {}
 
     def holdout(self, folder: Path) -> float | None:
-        """Return the share that its run holds out, or None if `folder` lacks that run."""
+        """Return the fraction that its run holds out, or None if `folder` lacks that run."""
         if not (config := self.config(folder)):
             return None
-        share = config.get("run", {}).get("holdout")
-        return float(share) if isinstance(share, int | float) else 0.0
+        fraction = config.get("run", {}).get("holdout")
+        return float(fraction) if isinstance(fraction, int | float) else 0.0
 
     def described(self) -> dict[str, Any]:
         return {"behavior": self.behavior, "dataset_id": self.id, "algorithm": self.algorithm}
@@ -93,18 +93,18 @@ class Manifest(BaseModel):
         fits: Sequence[tuple[Fit, TrainingData]] = (),
         candidates: Sequence[Candidate] = (),
     ) -> None:
-        """Several processes may fill one folder, each with fits of its own."""
+        """Add entries under a file lock, since several processes may fill one folder."""
         try:
-            held = FileLock(folder / ".lock").acquire()
+            lock = FileLock(folder / ".lock").acquire()
         except OSError as error:
             raise zoo.ZooError(f"Cannot write in {folder}: {error}. Change --out.") from error
-        with held, replacing(folder / NAME) as partial:
-            now = cls.read_or_new(folder)
-            now.format = FORMAT
+        with lock, replacing(folder / NAME) as partial:
+            manifest = cls.read_or_new(folder)
+            manifest.format = FORMAT
             for fit, data in fits:
-                now._add_fit(fit, data)
-            now.candidates += [each for each in candidates if each not in now.candidates]
-            partial.write_text(now.model_dump_json(indent=1), encoding="utf-8")
+                manifest._add_fit(fit, data)
+            manifest.candidates += [each for each in candidates if each not in manifest.candidates]
+            partial.write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
 
     def _add_fit(self, fit: Fit, data: TrainingData) -> None:
         """Fits on the same episodes share one entry of `training_data`."""
@@ -113,11 +113,8 @@ class Manifest(BaseModel):
         run, entry = fit.run.as_posix(), data.model_copy(update={"fits": []})
         for each in self.training_data:
             each.fits = [other for other in each.fits if other != run]
-            if (each.digest, each.origin, each.held_out) == (
-                data.digest,
-                data.origin,
-                data.held_out,
-            ):
+            is_same_data = (each.digest, each.origin) == (data.digest, data.origin)
+            if is_same_data and each.held_out == data.held_out:
                 entry, each.fits = each.model_copy(), []
         entry.fits = [*entry.fits, run]
         self.training_data = [each for each in [*self.training_data, entry] if each.fits]

@@ -1,4 +1,4 @@
-"""Datasets on disk, in Minari's layout: FOLDER/data/metadata.json beside main_data.hdf5."""
+"""Reads and writes datasets in Minari's layout: FOLDER/data/metadata.json and main_data.hdf5."""
 
 import json
 import re
@@ -41,6 +41,7 @@ class Origin(BaseModel):
 
 
 def minari(module: str = "") -> Any:
+    """Import Minari or one of its modules, or say how to install it."""
     try:
         import_module("h5py")
         return import_module(f"minari.{module}".strip("."))
@@ -56,7 +57,7 @@ def _storage() -> Any:
 
 
 def read(source: Path) -> list[zoo.Dataset]:
-    """Every dataset in or under a folder, or under an id in Minari's local store."""
+    """Read every dataset in or under a folder, or under an id in Minari's local store."""
     if source.is_file() and (source.parent / METADATA).is_file():
         source = source.parent
     if not source.exists() and re.fullmatch(r"[-\w/]+", source.as_posix()) and not source.anchor:
@@ -72,7 +73,7 @@ def read(source: Path) -> list[zoo.Dataset]:
 
 def _read_one(folder: Path) -> zoo.Dataset:
     storage = _storage()
-    from zoo_offline.hdf5_limits import require_plain  # by now h5py is known to be there
+    from zoo_offline.hdf5_limits import require_plain  # by now h5py is known to be installed
 
     try:
         if not (folder / METADATA).is_file():  # a pipe or a device may never end
@@ -88,18 +89,20 @@ def _read_one(folder: Path) -> zoo.Dataset:
                 "Write its episodes anew with `minari.create_dataset_from_buffers`."
             )
         origin, opened = _origin(metadata, folder), storage.read(folder)
-        given = {"observations": opened.observation_space, "actions": opened.action_space}
-        require_plain(folder / EPISODES, given if metadata.get("jpeg_encoding", True) else {})
+        columns = {"observations": opened.observation_space, "actions": opened.action_space}
+        require_plain(folder / EPISODES, columns if metadata.get("jpeg_encoding", True) else {})
         episodes = list(opened.get_episodes(range(metadata["total_episodes"])))
         if not episodes:
             raise zoo.ZooError(f"The dataset {folder} is empty. Collect it again.")
         lengths = [len(episode["rewards"]) for episode in episodes]
         logged: Any = [(episode["infos"] or {}).get(LOG_PROBABILITY) for episode in episodes]
-        known = all(column is not None for column in logged)
-        number = spaces.Box(-np.inf, np.inf, ())
+        has_probabilities = all(column is not None for column in logged)
+        scalar = spaces.Box(-np.inf, np.inf, ())
 
-        def column(name: str, space: Space[Any], more: int = 0) -> Any:
-            return _joined(space, [e.pop(name) for e in episodes], [n + more for n in lengths])
+        def column(name: str, space: Space[Any], extra_rows: int = 0) -> Any:
+            return _concatenate(
+                space, [e.pop(name) for e in episodes], [n + extra_rows for n in lengths]
+            )
 
         actions, action_space = column("actions", opened.action_space), opened.action_space
         if "zoo" in metadata and isinstance(action_space, spaces.Discrete):
@@ -111,10 +114,14 @@ def _read_one(folder: Path) -> zoo.Dataset:
             action_space,
             observations=column("observations", opened.observation_space, 1),
             actions=actions,
-            rewards=column("rewards", number).astype(float),
-            terminations=column("terminations", number).astype(bool),
+            rewards=column("rewards", scalar).astype(float),
+            terminations=column("terminations", scalar).astype(bool),
             lengths=np.array(lengths),
-            log_probabilities=_joined(number, [c[1:] for c in logged], lengths) if known else None,
+            log_probabilities=(
+                _concatenate(scalar, [c[1:] for c in logged], lengths)
+                if has_probabilities
+                else None
+            ),
             sources=(str(folder),),
             **origin.model_dump(exclude={"format"}),
         )
@@ -141,16 +148,18 @@ def _origin(metadata: dict[str, Any], folder: Path) -> Origin:
 
 def _settings(spec: dict[str, Any]) -> dict[str, Any]:
     """Return the env settings under which the id in an `EnvSpec` is the env that it describes."""
-    usual = gymnasium.registry.get(spec["id"])
-    # As JSON has them, so that a registered tuple is not replaced by the list that it became.
-    defaults = json.loads(json.dumps(usual.kwargs, default=repr, skipkeys=True)) if usual else {}
+    registered = gymnasium.registry.get(spec["id"])
+    # Compare in JSON form, so that a registered tuple is not replaced by the list that it became.
+    defaults = (
+        json.loads(json.dumps(registered.kwargs, default=repr, skipkeys=True)) if registered else {}
+    )
     settings = {
         key: value
         for key, value in (spec.get("kwargs") or {}).items()
         if key != "render_mode" and (key, value) not in defaults.items()
     }
     limit = spec.get("max_episode_steps")
-    if usual is None or limit != usual.max_episode_steps:
+    if registered is None or limit != registered.max_episode_steps:
         settings.setdefault("time_limit", limit or 0)
     wrappers = [
         {"entry_point": wrapper["entry_point"], "kwargs": wrapper.get("kwargs")}
@@ -165,14 +174,18 @@ def _is_passive(wrapper: str) -> bool:
     return package in ("minari", "zoo") or (package == "gymnasium" and name in PASSIVE_WRAPPERS)
 
 
-def _joined(space: Space[Any], episodes: list[Any], rows: list[int]) -> Any:
+def _concatenate(space: Space[Any], episodes: list[Any], rows: list[int]) -> Any:
     if isinstance(space, spaces.Dict):
-        return {k: _joined(part, [e[k] for e in episodes], rows) for k, part in space.items()}
+        return {k: _concatenate(part, [e[k] for e in episodes], rows) for k, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(_joined(s, [e[i] for e in episodes], rows) for i, s in enumerate(space.spaces))
-    for number, (episode, due) in enumerate(zip(episodes, rows, strict=True)):
-        if len(episode) != due:
-            raise ValueError(f"episode {number} has a column of {len(episode)} rows, and not {due}")
+        return tuple(
+            _concatenate(s, [e[i] for e in episodes], rows) for i, s in enumerate(space.spaces)
+        )
+    for number, (episode, expected) in enumerate(zip(episodes, rows, strict=True)):
+        if len(episode) != expected:
+            raise ValueError(
+                f"episode {number} has a column of {len(episode)} rows, and not {expected}"
+            )
     return np.concatenate(episodes)
 
 
@@ -193,8 +206,8 @@ def require_storable(space: Space[Any]) -> None:
 
 
 def write(data: zoo.Dataset, folder: Path) -> None:
-    """`folder` appears only once it is whole. Its name is the dataset's Minari id."""
-    partial = folder.absolute().with_name(f".partial-{folder.name}")  # Minari takes no other path
+    """Write `data` to `folder` atomically. The folder's name is the dataset's Minari id."""
+    partial = folder.absolute().with_name(f".partial-{folder.name}")  # Minari needs it absolute
     buffer = minari("data_collector")
     origin = Origin(
         behavior=data.behavior,
@@ -207,21 +220,29 @@ def write(data: zoo.Dataset, folder: Path) -> None:
 
     def episode(number: int) -> Any:
         steps = slice(starts[number], starts[number] + data.lengths[number])
-        ended, known = data.terminations[steps], data.log_probabilities
+        ended, log_probabilities = data.terminations[steps], data.log_probabilities
+        infos = {}
+        if log_probabilities is not None:  # infos have a row for the reset too
+            infos[LOG_PROBABILITY] = np.r_[0.0, log_probabilities[steps]]
         return buffer.EpisodeBuffer(
             observations=data.observed(slice(steps.start + number, steps.stop + number + 1)),
             actions=data.actions[steps],
             rewards=data.rewards[steps],
             terminations=ended,
             truncations=(np.arange(len(ended)) == len(ended) - 1) & ~ended,
-            infos={} if known is None else {LOG_PROBABILITY: np.r_[0.0, known[steps]]},
+            infos=infos,
         )
 
     try:
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)
-        given = data.observation_space, data.action_space, _spec(data)
-        storage = _storage().new(partial / "data", *given, jpeg_encoding=False)
+        storage = _storage().new(
+            partial / "data",
+            data.observation_space,
+            data.action_space,
+            _spec(data),
+            jpeg_encoding=False,
+        )
         names = {"dataset_id": folder.name, "algorithm_name": data.behavior}
         versions = {"minari_version": minari().__version__, "zoo": origin.model_dump(mode="json")}
         storage.update_metadata(names | versions)
@@ -240,7 +261,7 @@ def write(data: zoo.Dataset, folder: Path) -> None:
 
 
 def _spec(data: zoo.Dataset) -> EnvSpec | None:
-    """What Minari's `recover_environment` builds: zoo's env, unless Gymnasium's own will do."""
+    """Return the spec for Minari's `recover_environment`: zoo's env, unless Gymnasium's will do."""
     module, _, env_id = data.env.rpartition(":")
     spec = gymnasium.registry.get(env_id)
     if spec and isinstance(spec.entry_point, str) and not data.env_settings:

@@ -46,8 +46,8 @@ def test_episodes_keep_their_last_observation_and_how_they_ended(settings, last)
 
 
 def test_rollouts_are_the_episodes_that_eval_scores():
-    given = {"head": "epsilon:0.2", "episodes": 300, "seed": 3}
-    data, scores = zoo.rollouts("snake", **given), zoo.evaluate("snake", **given)["metrics"]
+    options = {"head": "epsilon:0.2", "episodes": 300, "seed": 3}
+    data, scores = zoo.rollouts("snake", **options), zoo.evaluate("snake", **options)["metrics"]
     assert data.rewards.sum() / 300 == pytest.approx(scores["return"]["mean"])
     greedy = zoo.load("a2c-snake").act(data.observed(data.rows), True) == data.actions
     assert np.exp(data.log_probabilities) == pytest.approx(0.8 * greedy + 0.2 / 3)
@@ -110,8 +110,8 @@ def test_minaris_dataset_brings_its_envs_arguments():
     columns = {"rewards": [0], "terminations": [False], "truncations": [True]}
     episode = EpisodeBuffer(observations=np.array([0, 1]), actions=np.array([2]), **columns)
     minari.create_dataset_from_buffers("firm-v0", [episode], env)
-    own = zoo.train("bc", "FrozenLake-v1", data="firm-v0", dry_run=True)["env"]
-    assert own == {"is_slippery": False, "time_limit": 7}
+    settings = zoo.train("bc", "FrozenLake-v1", data="firm-v0", dry_run=True)["env"]
+    assert settings == {"is_slippery": False, "time_limit": 7}
 
 
 def test_the_truth_is_played_against_the_logged_opponent_unless_another_is_set(plug):
@@ -180,16 +180,16 @@ def test_a_faulty_dataset_is_refused_before_any_training(command, folder, damage
 
 
 @pytest.mark.parametrize("side", [32, 2000])
-def test_jpeg_pictures_open_unless_they_unpack_to_far_more_than_the_file(side):
-    seen = spaces.Dict(view=spaces.Box(0, 255, (32, 32, 3), np.uint8))
-    storage = MinariStorage.new(Path("data").absolute(), seen, spaces.Discrete(2))
+def test_jpeg_images_open_unless_they_unpack_to_far_more_than_the_file(side):
+    space = spaces.Dict(view=spaces.Box(0, 255, (32, 32, 3), np.uint8))
+    storage = MinariStorage.new(Path("data").absolute(), space, spaces.Discrete(2))
     steps = {"actions": [0] * 9, "rewards": [0.0] * 9, "terminations": [False] * 9}
-    pictures = {"view": np.zeros((10, 32, 32, 3), np.uint8)}
-    storage.update_episodes([EpisodeBuffer(observations=pictures, truncations=[0] * 9, **steps)])
-    Image.new("RGB", (side, side), "white").save(picture := BytesIO(), "JPEG")
+    images = {"view": np.zeros((10, 32, 32, 3), np.uint8)}
+    storage.update_episodes([EpisodeBuffer(observations=images, truncations=[0] * 9, **steps)])
+    Image.new("RGB", (side, side), "white").save(image := BytesIO(), "JPEG")
     with h5py.File("data/main_data.hdf5", "a") as file:
         del file["episode_0/observations/view"]
-        rows = np.tile(np.frombuffer(picture.getvalue(), np.uint8), (10, 1))
+        rows = np.tile(np.frombuffer(image.getvalue(), np.uint8), (10, 1))
         file.create_dataset("episode_0/observations/view", data=rows, compression="gzip")
     if side == 32:
         assert (zoo.Dataset.read("data")[0].observations["view"] == 255).all()
@@ -202,7 +202,7 @@ def test_opening_a_dataset_imports_nothing_that_it_names(command, folder):
     spec = json.loads(gymnasium.spec("CartPole-v1").to_json()) | {"entry_point": "this:Env"}
     edit(folder, env_spec=json.dumps(spec | {"id": "this:Env"}), zoo="")
     command("candidates", "data", "--agent=bc", "--steps=1", "--out=c")
-    assert "needs --env" in command("ope", "data", "--candidates=c", "--truth", code=2)
+    assert "--import this" in command("ope", "data", "--candidates=c", "--truth", code=2)
     edit(folder, action_space="")
     assert "does not record its spaces" in command("train", "bc", "--data=data", code=2)
     assert "this" not in sys.modules

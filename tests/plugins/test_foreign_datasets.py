@@ -186,11 +186,13 @@ def test_each_key_keeps_its_values_whatever_their_order():
 def test_gail_and_starting_weights_read_the_keys_in_their_own_order():
     env, flipped = keyed("position", "goal"), keyed("goal", "position")
     data = zoo.rollouts(flipped, "random", episodes=100)
-    shown = data.observed(data.rows)["z"]["goal"][:, 0].astype(int)
+    expert_actions = data.observed(data.rows)["z"]["goal"][:, 0].astype(int)
     settings = {"run.envs": 16, "agent.n_steps": 4, "agent.critic_batch_size": 32}
     settings |= {"agent.critic_rate": 1e-2, "agent.gamma": 0, "agent.ent_coef": 0.1}
     settings |= {"agent.gradient_penalty": 1}
-    run = zoo.train("gail", env, data=replace(data, actions=shown), steps=3000, settings=settings)
+    run = zoo.train(
+        "gail", env, data=replace(data, actions=expert_actions), steps=3000, settings=settings
+    )
     assert score(env, run["run"]) == 1
 
     still = {"agent.learning_rate": 1e-9, "run.envs": 2, "agent.n_steps": 4}

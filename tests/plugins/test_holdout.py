@@ -36,18 +36,18 @@ def test_collect_draws_a_new_seed_that_repeats_it(command):
 
 
 def test_ope_uses_just_the_episodes_that_the_fit_never_saw(command, monkeypatch):
-    given, init = [], DatasetSampler.__init__
+    datasets, init = [], DatasetSampler.__init__
     monkeypatch.setattr(
         DatasetSampler,
         "__init__",
-        lambda self, setup, *rest: given.append(setup.data) or init(self, setup, *rest),
+        lambda self, setup, *rest: datasets.append(setup.data) or init(self, setup, *rest),
     )
     collect(episodes=20, out="d")
     candidates("d", out="c")
     [whole], result = zoo.Dataset.read("d"), ope("d", "c", gamma=1)
-    assert (len(given[-1].lengths), result["episodes"], result["left_out"]) == (16, 4, 16)
+    assert (len(datasets[-1].lengths), result["episodes"], result["left_out"]) == (16, 4, 16)
     # CartPole pays 1 for each step.
-    assert result["logged"]["value"] * 4 == pytest.approx(len(whole) - len(given[-1]))
+    assert result["logged"]["value"] * 4 == pytest.approx(len(whole) - len(datasets[-1]))
     assert "fitted on them: 16 more" in command("ope", "d", "--candidates=c", "--steps=1")
 
 
@@ -59,7 +59,7 @@ def test_with_no_holdout_only_other_data_will_do(command):
     assert counts("d", "c") == (5, 5)
     assert command(*words, "--json")["fits"][0]["skipped"]
     assert "was fitted with --holdout 0" in command(*words, "--holdout=0.5", code=2)
-    assert "share from 0 to below 1" in command(*words, "--holdout=1", code=2)
+    assert "fraction from 0 to below 1" in command(*words, "--holdout=1", code=2)
 
 
 def test_the_record_outlives_the_runs_and_covers_every_fit():
@@ -72,7 +72,7 @@ def test_the_record_outlives_the_runs_and_covers_every_fit():
     assert counts(["d", "copy"], "c") == (2 + 5, 8 + 5)
 
 
-def test_a_fit_reruns_and_resumes_on_the_same_share():
+def test_a_fit_reruns_and_resumes_on_the_same_split():
     collect(episodes=10, out="d")
     run = zoo_offline.fit("d", "bc", steps=10, out="c")["fits"][0]["run"]
     zoo.train("bc", config=f"{run}/config.toml", out="again")

@@ -38,9 +38,9 @@ def agent_with(name, q, **settings):
         if network:
             network.head.weight.data.zero_()
             network.head.bias.data = torch.tensor(row, dtype=torch.float32)
-    seen = {"vector": torch.zeros(2, 2)}
+    observations = {"vector": torch.zeros(2, 2)}
     return agent, rl.Transitions(
-        seen, torch.tensor([0, 2]), torch.ones(2), torch.tensor([0.5, 0]), seen
+        observations, torch.tensor([0, 2]), torch.ones(2), torch.tensor([0.5, 0]), observations
     )
 
 
@@ -84,21 +84,23 @@ def test_it_learns_a_good_policy_from_random_play(agent, observations, actions, 
 def test_bc_learns_the_logged_actions_whatever_they_paid(actions, start):
     env, (space, right) = toys.cue(actions=actions), toys.ACTIONS[actions]
     data = zoo.rollouts(env, "random", episodes=50)
-    shown = np.asarray(right, space.dtype)[data.observed(data.rows).argmax(1)]
-    run = zoo.train("bc", env, data=replace(data, actions=shown), steps=400, settings=QUICK)
+    expert_actions = np.asarray(right, space.dtype)[data.observed(data.rows).argmax(1)]
+    run = zoo.train(
+        "bc", env, data=replace(data, actions=expert_actions), steps=400, settings=QUICK
+    )
     assert run["monitored"]["metrics"]["return"] >= 1 - start
 
 
 def test_cql_finds_a_delayed_reward_and_the_data_brings_its_env_settings():
     settings = {"env.map": "K.S.DT\n", "env.horizon": 12, "env.key_reward": 0}
     data = zoo.rollouts("keydoor", "random", episodes=5000, settings=settings)
-    given = QUICK | {
+    options = QUICK | {
         "agent.gamma": 0.9,
         "agent.alpha": 0.01,
         "agent.tau": 0.1,
         "agent.batch_size": 256,
     }
-    run = zoo.train("cql", "keydoor", data=data, steps=1500, settings=given)
+    run = zoo.train("cql", "keydoor", data=data, steps=1500, settings=options)
     assert (run["monitored"]["metrics"]["return"], data.rewards.sum() < 1000) == (6, True)
 
 
@@ -156,8 +158,8 @@ GRID = "--agent=bc", "--agent=strict=cql", "--head=greedy", "--head=epsilon:0.10
 
 @pytest.fixture
 def two_by_two():
-    given = {"heads": ["epsilon:0.5", "epsilon:1"], "settings": {"env.size": 6}}
-    zoo_offline.collect("snake", "greedy", episodes=2, datasets=2, out="data", **given)
+    options = {"heads": ["epsilon:0.5", "epsilon:1"], "settings": {"env.size": 6}}
+    zoo_offline.collect("snake", "greedy", episodes=2, datasets=2, out="data", **options)
 
 
 def test_candidates_are_algorithm_major_under_each_dataset_and_are_weights(command, two_by_two):

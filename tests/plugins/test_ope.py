@@ -111,8 +111,8 @@ def test_a_behaviour_policy_without_support_and_a_small_sample_are_warned_of():
     data = zoo.rollouts(Ladder, climber("greedy"), episodes=5, max_steps=4)
     found = estimate(data, climber("epsilon:0.2"), 1, 1, 0)
     few, support = found["warnings"]
-    given = [name for name, each in found["estimates"].items() if each["value"] is not None]
-    assert given == ["DM", "DR", "SNDR"]
+    defined = [name for name, each in found["estimates"].items() if each["value"] is not None]
+    assert defined == ["DM", "DR", "SNDR"]
     assert "effective sample" in few
     assert "never does" in support
     assert estimate(data, climber("greedy"), 1, 1, 0)["warnings"] == [few]
@@ -173,8 +173,8 @@ def test_the_command_ranks_draws_and_scores(command, plug):
     plug(env={"ladder": Ladder})
     settings = {"env.time_limit": 3}
     zoo_offline.collect("ladder", "random", episodes=600, settings=settings, seed=0, out="d")
-    heads, given = ["epsilon:1", "greedy", "epsilon:0.5"], {"agent.learning_rate": 0.01}
-    zoo_offline.candidates("d", "cql", heads, out="c", steps=200, holdout=0.5, settings=given)
+    heads, learning = ["epsilon:1", "greedy", "epsilon:0.5"], {"agent.learning_rate": 0.01}
+    zoo_offline.candidates("d", "cql", heads, out="c", steps=200, holdout=0.5, settings=learning)
     words = "ope", "d", "--candidates=c", "--truth", "--gamma=1", "--steps=200"
     result = command(*words, "--json")
     assert [row["head"] for row in result["candidates"]] == ["greedy", "epsilon:0.5", "epsilon:1"]
@@ -207,3 +207,18 @@ def test_a_newer_or_damaged_list_of_candidates_is_named(text, message):
     Path("candidates.json").write_text(text)
     with pytest.raises(zoo.ZooError, match=message):
         zoo_offline.apply_heads(".", "greedy")
+
+
+def test_an_env_and_an_agent_from_a_users_modules_work_with_import(command, monkeypatch):
+    Path("my_cloner.py").write_text(
+        "from zoo_offline.agents.cloning import BC\n\n\nclass Cloner(BC):\n    pass\n"
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    command("collect", "habits:Walk", "--weights=random", "--episodes=20", "--out=d")
+    fit = "candidates", "d", "--agent=mine=my_cloner:Cloner", "--steps=2", "--out=c"
+    assert "--import habits" in command(*fit, "--import=habits")
+    rank = "ope", "d", "--candidates=c", "--steps=2", "--gamma=1", "--episodes=2"
+    assert "--import habits" in command(*rank, "--truth", code=2)
+    [row] = command(*rank, "--truth", "--import=habits", "--json")["candidates"]
+    assert (row["name"], row["truth"]["value"]) == ("mine_greedy", 4)  # Walk pays 1 for 4 steps
+    assert command(*rank, "--json")["candidates"]  # estimates alone need neither module

@@ -1,4 +1,4 @@
-"""Behaviour cloning: the policy learns to give the logged action."""
+"""Behaviour cloning: the policy learns to predict the logged action."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,11 +20,11 @@ class BC(zoo.Agent):
     policy: Clone
 
     def __init__(self, setup: zoo.Setup, settings: OfflineSettings) -> None:
-        env, shape = setup.env, settings.model_dump(include=set(Architecture.model_fields))
-        self.policy = Clone(env.single_observation_space, env.single_action_space, **shape)
+        env, architecture = setup.env, settings.model_dump(include=set(Architecture.model_fields))
+        self.policy = Clone(env.single_observation_space, env.single_action_space, **architecture)
         self.sampler = DatasetSampler(setup, self.policy.inputs, settings.batch_size)
         actor = self.policy.actor.to(setup.device)
-        self.sampler.require_room(actor, actor)
+        self.sampler.require_memory(actor, actor)
         self.optimizer = Descent((actor.parameters(), settings.learning_rate))
 
     def iterate(self, progress: float) -> Mapping[str, float]:

@@ -23,26 +23,32 @@ class Architecture(Layers, defaults={"normalize_observations": True}):
 
 
 class Critic(Network):
-    def __init__(self, shapes: Mapping[str, tuple[int, ...]], actions: int, shape: Layers) -> None:
-        """A named network is for observations alone, so one vector with its action has none."""
-        plain = shape.model_copy(update={"network": "mlp"})
-        super().__init__(shapes, 1, plain if set(shapes) == {"vector"} else shape, actions)
+    def __init__(
+        self, shapes: Mapping[str, tuple[int, ...]], actions: int, architecture: Layers
+    ) -> None:
+        """Use an MLP for a single vector, since a named network takes no action as input."""
+        mlp = architecture.model_copy(update={"network": "mlp"})
+        super().__init__(shapes, 1, mlp if set(shapes) == {"vector"} else architecture, actions)
 
 
 class Clone(zoo.Policy):
-    """The actor gives logits, or continuous actions on a scale where the bounds are -1 and 1."""
+    """The policy of BC and TD3+BC. Its actor outputs logits, or actions before tanh."""
 
     kind = "clone"
 
     def __init__(
         self, observation_space: Space[Any], action_space: Any, critic: bool = False, **config: Any
     ) -> None:
-        shape = Architecture(**config)
-        super().__init__(observation_space, action_space, **shape.model_dump(), critic=critic)
-        self.inputs = Inputs(observation_space, shape.normalize_observations)
+        architecture = Architecture(**config)
+        super().__init__(
+            observation_space, action_space, **architecture.model_dump(), critic=critic
+        )
+        self.inputs = Inputs(observation_space, architecture.normalize_observations)
         shapes, size = self.inputs.shapes, spaces.flatdim(action_space)
-        self.actor = Network(shapes, size, shape)
-        self.critics = nn.ModuleList(Critic(shapes, size, shape) for _ in range(2 if critic else 0))
+        self.actor = Network(shapes, size, architecture)
+        self.critics = nn.ModuleList(
+            Critic(shapes, size, architecture) for _ in range(2 if critic else 0)
+        )
 
     @torch.no_grad()
     def _outputs(self, observations: Any) -> Array:
@@ -66,10 +72,10 @@ class Clone(zoo.Policy):
 
 
 class QValues(zoo.Policy):
-    """Takes the action of the highest Q value, however it is asked to act.
+    """A greedy policy over Q values, whether or not it is asked to be deterministic.
 
-    With a `threshold`, it only looks at actions to which its clone of the behaviour policy gives
-    that share of the likeliest one's probability.
+    With a `threshold`, it allows only the actions whose probability under its clone of the
+    behaviour policy is at least that fraction of the likeliest action's.
     """
 
     kind = "q-values"
@@ -78,15 +84,17 @@ class QValues(zoo.Policy):
     def __init__(
         self, observation_space: Space[Any], action_space: Any, threshold: float = 0, **config: Any
     ) -> None:
-        shape = Architecture(**config)
-        super().__init__(observation_space, action_space, **shape.model_dump(), threshold=threshold)
-        self.inputs = Inputs(observation_space, shape.normalize_observations)
-        layout = self.inputs.shapes, int(action_space.n), shape
+        architecture = Architecture(**config)
+        super().__init__(
+            observation_space, action_space, **architecture.model_dump(), threshold=threshold
+        )
+        self.inputs = Inputs(observation_space, architecture.normalize_observations)
+        layout = self.inputs.shapes, int(action_space.n), architecture
         self.q, self.threshold = Network(*layout), threshold
         self.clone = Network(*layout) if threshold else None
 
     def allowed_values(self, inputs: Parts) -> Tensor:
-        """Q values, with minus infinity for the actions that are ruled out."""
+        """Return Q values, [row, action], with minus infinity for ruled-out actions."""
         values: Tensor = self.q(inputs)
         if not self.clone:
             return values

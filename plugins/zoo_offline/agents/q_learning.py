@@ -27,12 +27,12 @@ class DoubleDQN(zoo.Agent):
 
     def __init__(self, setup: zoo.Setup, settings: ValueSettings) -> None:
         env, self.settings = setup.env, settings
-        shape = settings.model_dump(include={*Architecture.model_fields, "threshold"})
-        self.policy = QValues(env.single_observation_space, env.single_action_space, **shape)
+        architecture = settings.model_dump(include={*Architecture.model_fields, "threshold"})
+        self.policy = QValues(env.single_observation_space, env.single_action_space, **architecture)
         self.sampler = DatasetSampler(setup, self.policy.inputs, settings.batch_size)
         networks = torch.nn.ModuleList(filter(None, (self.policy.q, self.policy.clone)))
         self.optimizer = Descent((networks.to(setup.device).parameters(), settings.learning_rate))
-        self.sampler.require_room(networks, self.policy.allowed_values)
+        self.sampler.require_memory(networks, self.policy.allowed_values)
         self.target = Target(self.policy.q)
 
     def iterate(self, progress: float) -> Mapping[str, float]:
@@ -64,14 +64,14 @@ class DoubleDQN(zoo.Agent):
 
     @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
-        return (
-            None if isinstance(env.action_space, spaces.Discrete) else "it needs Discrete actions"
-        )
+        if isinstance(env.action_space, spaces.Discrete):
+            return None
+        return "it needs Discrete actions"
 
 
 class BCQSettings(ValueSettings):
     threshold: float = Field(0.3, gt=0, le=1)
-    """An action is allowed if its cloned probability is at least this share of the likeliest."""
+    """An action is allowed if its cloned probability is at least this fraction of the likeliest."""
 
 
 class BCQ(DoubleDQN):
@@ -79,8 +79,8 @@ class BCQ(DoubleDQN):
 
     def regularizer(self, batch: rl.Transitions, q_values: Tensor) -> Tensor:
         """Return the cross-entropy of the network that clones the behaviour policy."""
-        clone: Any = self.policy.clone
-        return functional.cross_entropy(clone(batch.observations), batch.actions)
+        assert self.policy.clone is not None  # BCQ's threshold is above 0
+        return functional.cross_entropy(self.policy.clone(batch.observations), batch.actions)
 
 
 class CQLSettings(ValueSettings):

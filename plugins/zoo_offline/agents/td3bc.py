@@ -18,17 +18,20 @@ from zoo_offline.agents.transitions import DatasetSampler, ValueSettings, state_
 
 class TD3BCSettings(ValueSettings):
     alpha: float = Field(2.5, ge=0)
-    """The weight of the critic's value, over its mean size, against the cloning term."""
+    """The weight of Q, divided by its mean magnitude, against the behaviour cloning term."""
     policy_delay: int = Field(2, ge=1)
-    """Updates of the critics for each one of the actor and the targets."""
+    """The number of critic updates for each update of the actor and the target networks."""
     target_policy_noise: float = Field(0.2, ge=0)
-    """The deviation of the noise that smooths the target's action, for bounds of -1 and 1."""
+    """The standard deviation of the smoothing noise on the target action, scaled to [-1, 1]."""
     target_noise_clip: float = Field(0.5, ge=0)
-    """The limit of that noise."""
+    """The smoothing noise is clipped to this magnitude."""
 
 
 def actor_loss(values: Tensor, actions: Tensor, logged: Tensor, alpha: float) -> Tensor:
-    """-alpha * mean Q / mean |Q| + mean (a - logged)^2, with no gradient through |Q|."""
+    """Return -alpha * mean Q / mean |Q| + mean (a - logged)^2, with no gradient through |Q|.
+
+    `values` is [row, 1], and `actions` and `logged` are [row, action dimension].
+    """
     scale = values.detach().abs().mean().clamp(min=1e-8)
     return functional.mse_loss(actions, logged) - alpha * values.mean() / scale
 
@@ -40,11 +43,15 @@ class TD3BC(zoo.Agent):
 
     def __init__(self, setup: zoo.Setup, settings: TD3BCSettings) -> None:
         env, self.settings, self._env = setup.env, settings, setup.env
-        shape = settings.model_dump(include=set(Architecture.model_fields)) | {"critic": True}
-        self.policy = policy = Clone(env.single_observation_space, env.single_action_space, **shape)
+        architecture = settings.model_dump(include=set(Architecture.model_fields)) | {
+            "critic": True
+        }
+        self.policy = policy = Clone(
+            env.single_observation_space, env.single_action_space, **architecture
+        )
         self.sampler = DatasetSampler(setup, policy.inputs, settings.batch_size)
         networks = nn.ModuleList([policy.actor, *policy.critics]).to(setup.device)
-        self.sampler.require_room(
+        self.sampler.require_memory(
             networks, lambda row: [critic(row, policy.actor(row)) for critic in policy.critics]
         )
         self.targets = Target(networks)

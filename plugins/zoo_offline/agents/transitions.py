@@ -1,4 +1,4 @@
-"""Random batches of a dataset's steps."""
+"""The settings that the offline agents share, and their sampler of transitions."""
 
 from collections.abc import Callable, Mapping
 
@@ -13,21 +13,21 @@ from zoo import rl
 from zoo.nn import Bounds, Inputs, require_memory, training_bytes
 from zoo_offline.agents.policies import Architecture
 
-CHUNK = 512  # the most rows that a normaliser takes in whole
+CHUNK = 512  # a normaliser subsamples batches with more rows than this
 
 
 class OfflineSettings(Architecture):
     learning_rate: float = Field(1e-3, gt=0)
     """The learning rate at the start. It falls to 0 over the budget."""
     batch_size: zoo.Count = Field(256, ge=1, le=2**20)
-    """Rows in each update."""
+    """The number of transitions in each update."""
 
 
 class ValueSettings(OfflineSettings):
     gamma: float = Field(0.99, ge=0, le=1)
-    """The discount."""
+    """The discount factor."""
     tau: float = Field(0.01, gt=0, le=1)
-    """How far the target networks move in one update."""
+    """The Polyak coefficient: how far the target networks move in one update."""
 
 
 def fit_normalizer(inputs: Inputs, data: zoo.Dataset) -> None:
@@ -51,7 +51,7 @@ class DatasetSampler:
         fit_normalizer(inputs, setup.data)
         inputs.to(setup.device)
 
-    def require_room(
+    def require_memory(
         self, networks: nn.Module, forward: Callable[[Mapping[str, Tensor]], object]
     ) -> None:
         """Refuse a batch size at which `forward`, a pass through `networks`, would not fit."""
@@ -61,7 +61,7 @@ class DatasetSampler:
         require_memory(needed, f"Training with agent.batch_size={size}", self._device)
 
     def sample(self, gamma: float | None = None) -> rl.Transitions:
-        """With no `gamma` the next observations are left out, which saves time."""
+        """Return a random batch. With no `gamma` it has no next observations, which saves time."""
         data, space = self._data, self._data.action_space
         steps = self._rng.integers(len(data), size=self._batch_size)
         if isinstance(space, spaces.Box):
@@ -79,8 +79,8 @@ class DatasetSampler:
 
     def _observations(self, rows: object) -> Mapping[str, Tensor]:
         tensors = self._inputs.tensors(self._data.observed(rows), self._device)
-        ready: Mapping[str, Tensor] = self._inputs(tensors)
-        return ready
+        normalized: Mapping[str, Tensor] = self._inputs(tensors)
+        return normalized
 
 
 def state_from_format_1(state: dict[str, object]) -> dict[str, object]:

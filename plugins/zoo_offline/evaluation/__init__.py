@@ -1,1 +1,1 @@
-"""Off-policy evaluation: what a candidate would score, from another policy's episodes."""
+"""Off-policy evaluation: estimates a candidate's return from another policy's episodes."""

@@ -15,13 +15,13 @@ from zoo.nn import Descent, Inputs, Layers, Network, Target
 from zoo_offline.agents.transitions import fit_normalizer
 
 Array = NDArray[Any]
-BATCH, RATE, TAU = 256, 2e-3, 0.1
-DRAWS = 8  # of the candidate's actions in each state, where they cannot all be listed
+BATCH_SIZE, LEARNING_RATE, TAU = 256, 2e-3, 0.1
+ACTION_SAMPLES = 8  # drawn from the candidate in each state, unless actions are Discrete
 CHUNK = 4096
 
 
 def in_chunks(function: Callable[[Array], Any], indices: Array) -> Array:
-    """`function` over many rows, in bounded memory."""
+    """Apply `function` to `indices` a chunk at a time, which bounds the memory."""
     return np.concatenate([function(indices[i : i + CHUNK]) for i in range(0, len(indices), CHUNK)])
 
 
@@ -35,96 +35,111 @@ class FittedQ:
     def __init__(self, data: zoo.Dataset, candidate: zoo.Policy, gamma: float) -> None:
         self._data, self._gamma, self._horizon = data, gamma, int(data.lengths.max())
         left = np.append(np.cumsum(gamma ** np.arange(self._horizon))[::-1], 0)
-        self._left = torch.tensor(left, dtype=torch.float32)
-        self._unit = float(np.abs(data.rewards).max()) or 1.0
-        self._least, self._most = min(data.rewards.min(), 0), max(data.rewards.max(), 0)
+        self._steps_left = torch.tensor(left, dtype=torch.float32)
+        self._reward_scale = float(np.abs(data.rewards).max()) or 1.0
+        self._min_reward, self._max_reward = min(data.rewards.min(), 0), max(data.rewards.max(), 0)
         self._inputs, space = Inputs(data.observation_space, normalize=True), data.action_space
         fit_normalizer(self._inputs, data)
 
         rows, self._actions = np.arange(len(data) + len(data.lengths)), Inputs(space)
-        self._listed = isinstance(space, spaces.Discrete)
+        self._is_discrete = isinstance(space, spaces.Discrete)
 
-        def plan(some: Array) -> Any:
-            seen = data.observed(some)
-            if self._listed:
-                return candidate.probabilities(seen)
-            return np.stack([candidate.act(seen, False) for _ in range(DRAWS)], axis=1)
+        def query_candidate(chunk: Array) -> Any:
+            observations = data.observed(chunk)
+            if self._is_discrete:
+                return candidate.probabilities(observations)
+            return np.stack(
+                [candidate.act(observations, False) for _ in range(ACTION_SAMPLES)], axis=1
+            )
 
-        self._plans = in_chunks(plan, rows)  # for each observation, probabilities or draws
+        # For each observation, the action probabilities if Discrete, and else sampled actions.
+        self._candidate_outputs = in_chunks(query_candidate, rows)
         size = spaces.flatdim(space)
-        outputs, extra = (size, 2) if self._listed else (1, 2 + size)
+        outputs, extra = (size, 2) if self._is_discrete else (1, 2 + size)
         self._network = Network(self._inputs.shapes, outputs, Layers(hidden=[64, 64]), extra)
-        torch.nn.init.constant_(self._network.head.bias, data.rewards.mean() / self._unit)
+        torch.nn.init.constant_(self._network.head.bias, data.rewards.mean() / self._reward_scale)
 
     def fit(self, updates: int, rng: np.random.Generator) -> None:
         data, target = self._data, Target(self._network)
-        descent = Descent((self._network.parameters(), RATE))
+        optimizer = Descent((self._network.parameters(), LEARNING_RATE))
         for update in range(updates):
-            steps = rng.integers(len(data), size=BATCH)
+            steps = rng.integers(len(data), size=BATCH_SIZE)
             with torch.no_grad():
-                draw = [int(rng.integers(DRAWS))]
-                ahead = self._v(target.network, data.rows[steps] + 1, data.times[steps] + 1, draw)
-                goes_on = torch.as_tensor(~data.terminations[steps])
-                returns = (
-                    torch.as_tensor(data.rewards[steps]).float() + self._gamma * goes_on * ahead
+                sample = [int(rng.integers(ACTION_SAMPLES))]
+                next_values = self._v(
+                    target.network, data.rows[steps] + 1, data.times[steps] + 1, sample
                 )
-            errors = (self._q(steps) - returns) / self._unit
-            descent.step(errors.square().mean(), 1 - update / updates)
+                not_terminal = torch.as_tensor(~data.terminations[steps])
+                returns = (
+                    torch.as_tensor(data.rewards[steps]).float()
+                    + self._gamma * not_terminal * next_values
+                )
+            errors = (self._q(steps) - returns) / self._reward_scale
+            optimizer.step(errors.square().mean(), 1 - update / updates)
             target.follow(TAU)
 
     @torch.no_grad()
     def values(self) -> tuple[Array, Array]:
-        """Q of each logged step, and V of its state under the candidate."""
-        data, steps, draws = self._data, np.arange(len(self._data)), list(range(DRAWS))
-        v = in_chunks(lambda s: self._v(self._network, data.rows[s], data.times[s], draws), steps)
+        """Return Q of each logged step and V of its state under the candidate, both [step]."""
+        data, steps, samples = self._data, np.arange(len(self._data)), list(range(ACTION_SAMPLES))
+        v = in_chunks(lambda s: self._v(self._network, data.rows[s], data.times[s], samples), steps)
         return in_chunks(self._q, steps).astype(float), v.astype(float)
 
     @torch.no_grad()
     def values_after(self, steps: Array) -> Array:
         """Return V of the state that each of these steps led to."""
-        data, draws = self._data, list(range(DRAWS))
+        data, samples = self._data, list(range(ACTION_SAMPLES))
         return in_chunks(
-            lambda s: self._v(self._network, data.rows[s] + 1, data.times[s] + 1, draws), steps
+            lambda s: self._v(self._network, data.rows[s] + 1, data.times[s] + 1, samples), steps
         ).astype(float)
 
     def _q(self, steps: Array) -> Tensor:
+        """Return Q of the logged action at each of `steps`, [step]."""
         data, space = self._data, self._data.action_space
-        given, actions = (self._network, data.rows[steps], data.times[steps]), data.actions[steps]
+        rows, times, actions = data.rows[steps], data.times[steps], data.actions[steps]
         if isinstance(space, spaces.Discrete):
-            chosen = torch.as_tensor(actions - space.start, dtype=torch.int64)
-            return self._outputs(*given).gather(1, chosen[:, None])[:, 0]
-        return self._outputs(*given, actions)[:, 0]
+            indices = torch.as_tensor(actions - space.start, dtype=torch.int64)
+            return self._outputs(self._network, rows, times).gather(1, indices[:, None])[:, 0]
+        return self._outputs(self._network, rows, times, actions)[:, 0]
 
-    def _v(self, network: Network, rows: Array, times: Array, draws: list[int]) -> Tensor:
-        plans = self._plans[rows]
-        if self._listed:
-            values = (self._outputs(network, rows, times) * torch.as_tensor(plans).float()).sum(1)
+    def _v(self, network: Network, rows: Array, times: Array, samples: list[int]) -> Tensor:
+        """Return V under the candidate, [row]. `samples` selects among the sampled actions."""
+        candidate_outputs = self._candidate_outputs[rows]
+        if self._is_discrete:
+            values = (
+                self._outputs(network, rows, times) * torch.as_tensor(candidate_outputs).float()
+            ).sum(1)
         else:
-            each = [self._outputs(network, rows, times, plans[:, draw]) for draw in draws]
+            each = [
+                self._outputs(network, rows, times, candidate_outputs[:, sample])
+                for sample in samples
+            ]
             values = torch.cat(each, 1).mean(1)
         # No return lies beyond these, and bootstrapping off the data could run away without them.
-        return values.clamp(self._least * self._left[times], self._most * self._left[times])
+        return values.clamp(
+            self._min_reward * self._steps_left[times], self._max_reward * self._steps_left[times]
+        )
 
     def _outputs(self, network: Network, rows: Array, times: Array, actions: Any = None) -> Tensor:
-        left = self._left[times][:, None]
+        """Return Q as [row, action] for Discrete actions, or as [row, 1] for `actions`."""
+        left = self._steps_left[times][:, None]
         extra = [
             torch.as_tensor(2 * times[:, None] / self._horizon - 1).float(),
             1 / left.clamp(min=1),
         ]
         if actions is not None:
             space = self._data.action_space
-            given = (
-                actions.clip(space.low, space.high) if isinstance(space, spaces.Box) else actions
-            )
-            extra += [part.flatten(1).float() for part in self._actions.tensors(given).values()]
+            if isinstance(space, spaces.Box):
+                actions = actions.clip(space.low, space.high)
+            extra += [part.flatten(1).float() for part in self._actions.tensors(actions).values()]
         inputs = self._inputs(self._inputs.tensors(self._data.observed(rows)))
         outputs: Tensor = network(inputs, *extra)
-        return self._unit * left * outputs
+        return self._reward_scale * left * outputs
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """torch on one thread, which suits these sizes, and as it was afterwards."""
+    """Seed torch and use one thread, which suits these sizes. Restore both afterwards."""
     threads = torch.get_num_threads()
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)

@@ -1,7 +1,6 @@
-"""`ope`."""
+"""The `ope` function, which ranks candidates by off-policy estimates of their return."""
 
 import math
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from scipy.special import stdtrit
 import zoo
 from zoo.commands import (
     Imports,
+    echo,
     env_from_file,
     figure_path,
     several,
@@ -31,8 +31,8 @@ from zoo_offline.manifest import Manifest
 from zoo_offline.names import selected
 
 RESAMPLES = 500
-FEW_EPISODES = 10  # effective ones, below which importance sampling says little
-UNMODELLED = "TIS", "PDIS", "SNTIS", "SNPDIS"  # these know nothing of actions that were not logged
+FEW_EPISODES = 10  # below this effective sample size, importance sampling says little
+MODEL_FREE = "TIS", "PDIS", "SNTIS", "SNPDIS"  # these know nothing of actions that were not logged
 
 
 class Options(zoo.Settings):
@@ -65,11 +65,21 @@ def ope(
     """Estimate each candidate's return from the selected datasets, best first.
 
     Episodes that any candidate was fitted on are left out.
-    `steps` are those of fitted Q evaluation. With `truth`, each also plays `episodes` on `env`,
-    by default the data's, with the data's settings under `settings`. `out` is a picture to draw.
+    `steps` is the number of updates of fitted Q evaluation. With `truth`, each candidate also plays
+    `episodes` on `env`. That is by default the data's env, whose settings `settings` overrides.
+    `out` is the file for a plot.
     """
-    given = {"gamma": gamma, "steps": steps, "episodes": episodes, "seed": seed}
-    options, folder = validate(Options, given | {"by": (by or "").upper()}), user_path(candidates)
+    options = validate(
+        Options,
+        {
+            "gamma": gamma,
+            "steps": steps,
+            "episodes": episodes,
+            "seed": seed,
+            "by": (by or "").upper(),
+        },
+    )
+    folder = user_path(candidates)
     if by and options.by not in NAMES:
         raise zoo.ZooError(f"There is no estimator '{by}'. Choose from: {', '.join(NAMES)}.")
     plot = None if out is None else figure_path(out)
@@ -80,20 +90,20 @@ def ope(
     policies = [_load(folder / entry.file, datasets) for entry in entries]
     usable = unseen(datasets, folder, manifest)
     logged, horizon = usable.data, int(usable.data.lengths.max())
-    played = {"env": _env(env, logged), "max_steps": horizon, "seed": options.seed} if truth else {}
+    truth_options: dict[str, Any] = {}
     if truth:
-        is_own = env is None or (isinstance(env, str) and logged.is_from(env))
-        own_settings = logged.env_settings if is_own else {}
-        played["settings"] = {f"env.{k}": v for k, v in own_settings.items()} | dict(settings or {})
-        zoo.rollouts(weights=policies[0], episodes=1, **played)
+        truth_options = {"env": _env(env, logged), "max_steps": horizon, "seed": options.seed}
+        is_logged_env = env is None or (isinstance(env, str) and logged.is_from(env))
+        env_settings = logged.env_settings if is_logged_env else {}
+        truth_options["settings"] = {f"env.{k}": v for k, v in env_settings.items()} | dict(
+            settings or {}
+        )
+        zoo.rollouts(weights=policies[0], episodes=1, **truth_options)  # fail before the slow part
 
     rows: list[dict[str, Any]] = []
     for number, (entry, policy) in enumerate(zip(entries, policies, strict=True), 1):
         if progress:
-            print(
-                f"{number}/{len(entries)}: {entry.name}, fitted on {entry.behavior}",
-                file=sys.stderr,
-            )
+            echo(f"{number}/{len(entries)}: {entry.name}, fitted on {entry.behavior}", err=True)
         row: dict[str, Any] = entry.described() | {"weights": str(folder / entry.file)}
         row |= estimate(
             logged,
@@ -107,19 +117,15 @@ def ope(
                 "its episodes are not on record and its data is gone, so none could be left out"
             )
         if truth:
-            own = zoo.rollouts(weights=policy, episodes=options.episodes, **played)
-            row["truth"] = _mean_return(own, options.gamma)
+            rollouts = zoo.rollouts(weights=policy, episodes=options.episodes, **truth_options)
+            row["truth"] = _mean_return(rollouts, options.gamma)
         rows.append(row)
 
-    ranked_by = options.by or _trusted(rows)
+    ranked_by = options.by or _default_estimator(rows)
     if all(row["estimates"][ranked_by]["value"] is None for row in rows):
-        print(f"No candidate has a {ranked_by}, so DM ranks them.", file=sys.stderr)
+        echo(f"No candidate has a {ranked_by}, so DM ranks them.", err=True)
         ranked_by = "DM"
-    rows.sort(
-        key=lambda row: (
-            -(v if (v := row["estimates"][ranked_by]["value"]) is not None else -math.inf)
-        )
-    )
+    rows = _ranked(rows, ranked_by)
     result: dict[str, Any] = {
         "gamma": options.gamma,
         "horizon": horizon,
@@ -136,6 +142,16 @@ def ope(
     return result | {"plot": plot and str(drawing.draw(result, plot))}
 
 
+def _ranked(rows: list[dict[str, Any]], estimator: str) -> list[dict[str, Any]]:
+    """Return the rows by falling estimate, followed by those that have none."""
+
+    def value(row: dict[str, Any]) -> Any:
+        return row["estimates"][estimator]["value"]
+
+    estimated = sorted((row for row in rows if value(row) is not None), key=value, reverse=True)
+    return estimated + [row for row in rows if value(row) is None]
+
+
 def _load(file: Path, datasets: list[zoo.Dataset]) -> zoo.Policy:
     policy = zoo.load(file)
     for data in datasets:
@@ -145,16 +161,16 @@ def _load(file: Path, datasets: list[zoo.Dataset]) -> zoo.Policy:
     return policy
 
 
-def _env(given: Any, data: zoo.Dataset) -> Any:
-    if given is None and data.env in ("unknown", "<factory>"):
+def _env(env: Any, data: zoo.Dataset) -> Any:
+    if env is None and data.env in ("unknown", "<factory>"):
         raise zoo.ZooError("--truth needs --env here, as the data does not name its env.")
-    return env_from_file(data.env) if given is None else given
+    return env_from_file(data.env) if env is None else env
 
 
 def estimate(
     data: zoo.Dataset, policy: zoo.Policy, gamma: float, updates: int, seed: int
 ) -> dict[str, Any]:
-    """One candidate's estimates, their effective sample size, and what speaks against them."""
+    """Return one candidate's estimates, their effective sample size, and warnings about them."""
     policy.rng, rng = np.random.default_rng(seed).spawn(2)
     with seeded(seed):
         fitted = FittedQ(data, policy, gamma)
@@ -163,26 +179,23 @@ def estimate(
         rewards = data.rewards.astype(float)
         if len(cut := _cut_steps(data)):  # the value of the rest stands in for its rewards
             rewards[cut] += gamma * fitted.values_after(cut)
-        log_ratios, lacking = _log_ratios(data, policy)
+        log_ratios, no_ratios_reason = _log_ratios(data, policy)
     estimators = Estimators(Steps(data.episodes, data.times, rewards, q, v, log_ratios), gamma)
-    found, effective = (
-        with_intervals(estimators, len(data.lengths), RESAMPLES, rng),
-        estimators.effective_episodes(),
-    )
-    reason = lacking or (
-        "it would have played none of the logged episodes"
-        if effective == 0
-        else "its weights overflow"
-    )
-    estimates = {}
+    results = with_intervals(estimators, len(data.lengths), RESAMPLES, rng)
+    effective = estimators.effective_episodes()
+    if no_ratios_reason:
+        reason = no_ratios_reason
+    elif effective == 0:
+        reason = "it would have played none of the logged episodes"
+    else:
+        reason = "its weights overflow"
+    estimates: dict[str, dict[str, Any]] = {}
     for name in NAMES:
-        value, interval = found.get(name, (math.nan, None))
-        undefined = {"value": None, "ci95": None, "reason": reason}
-        estimates[name] = (
-            {"value": value, "ci95": interval, "reason": None}
-            if math.isfinite(value)
-            else undefined
-        )
+        if name in results and math.isfinite(results[name][0]):
+            value, interval = results[name]
+            estimates[name] = {"value": value, "ci95": interval, "reason": None}
+        else:
+            estimates[name] = {"value": None, "ci95": None, "reason": reason}
     warnings = []
     if effective is not None and effective < FEW_EPISODES:
         warnings.append(
@@ -191,32 +204,35 @@ def estimate(
     if log_ratios is not None and _lacks_support(log_ratios):
         unsupported = "it takes actions that the behaviour policy seldom or never does"
         warnings.append(f"{unsupported}, whose values the fitted Q has to guess")
-        for name in UNMODELLED:
+        for name in MODEL_FREE:
             estimates[name] = {"value": None, "ci95": None, "reason": unsupported}
     return {"estimates": estimates, "effective_sample_size": effective, "warnings": warnings}
 
 
-def _log_ratios(data: zoo.Dataset, policy: zoo.Policy) -> tuple[Any, str | None]:
-    """log(pi / b) for each step, or else why there is none."""
+def _log_ratios(data: zoo.Dataset, policy: zoo.Policy) -> tuple[Array | None, str | None]:
+    """Return log(pi / b) for each step, or None and the reason why it is not known."""
 
-    def own(steps: Any) -> Any:
+    def log_probabilities(steps: Array) -> Any:
         return policy.log_probabilities(data.observed(data.rows[steps]), data.actions[steps])
 
     if data.log_probabilities is None:
         return None, "the data has no action probabilities"
-    if own(np.arange(1)) is None:
+    if log_probabilities(np.arange(1)) is None:
         return None, "a deterministic policy with continuous actions has no density"
-    return in_chunks(own, np.arange(len(data))) - data.log_probabilities, None
+    return in_chunks(log_probabilities, np.arange(len(data))) - data.log_probabilities, None
 
 
-def _lacks_support(log_ratios: Any) -> bool:
-    """The mean of pi / b is the share of pi's probability that lies where b has any."""
+def _lacks_support(log_ratios: Array) -> bool:
+    """Return True if the mean of pi / b is clearly below 1.
+
+    That mean is the fraction of pi's probability that lies within the support of b.
+    """
     ratios = np.exp(log_ratios.clip(max=300))
     return bool(ratios.mean() + 4 * ratios.std() / math.sqrt(len(ratios)) < 1 - 1e-6)
 
 
-def _trusted(rows: list[dict[str, Any]]) -> str:
-    """SNDR if every candidate has enough effective episodes for it, and otherwise DM."""
+def _default_estimator(rows: list[dict[str, Any]]) -> str:
+    """Return SNDR if every candidate has enough effective episodes for it, and otherwise DM."""
     enough = all((row["effective_sample_size"] or 0) >= FEW_EPISODES for row in rows)
     return "SNDR" if enough else "DM"
 
@@ -235,6 +251,9 @@ def _data_warnings(data: zoo.Dataset) -> list[str]:
 
 def _mean_return(data: zoo.Dataset, gamma: float) -> dict[str, Any]:
     returns = np.bincount(data.episodes, gamma**data.times * data.rewards)
-    freedom = max(len(returns) - 1, 1)
-    mean, reach = returns.mean(), stdtrit(freedom, 0.975) * returns.std() / math.sqrt(freedom)
-    return {"value": float(mean), "ci95": [float(mean - reach), float(mean + reach)]}
+    degrees_of_freedom = max(len(returns) - 1, 1)
+    mean, half_width = (
+        returns.mean(),
+        stdtrit(degrees_of_freedom, 0.975) * returns.std() / math.sqrt(degrees_of_freedom),
+    )
+    return {"value": float(mean), "ci95": [float(mean - half_width), float(mean + half_width)]}

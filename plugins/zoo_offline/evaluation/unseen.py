@@ -1,4 +1,4 @@
-"""The episodes that candidates are judged on: those that none of them was fitted on."""
+"""Selects the episodes for evaluation: those that no candidate was fitted on."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -53,24 +53,24 @@ def unseen(datasets: Sequence[zoo.Dataset], folder: Path, manifest: Manifest) ->
 
 
 def _without_copies(datasets: Sequence[zoo.Dataset]) -> list[zoo.Dataset]:
-    """A copy adds nothing, and would make the intervals look narrower than they are."""
+    """Drop duplicate datasets, which would make the intervals look narrower than they are."""
     return list({(each.digest, origin(each)): each for each in datasets}.values())
 
 
 def _recovered(fit: Fit, folder: Path, datasets: Sequence[zoo.Dataset]) -> TrainingData | None:
-    """A manifest of format 1 lists no episodes, but the fit's run knows its data's checksum."""
+    """Find a fit's data by the checksum in its run, as a manifest of format 1 lists no episodes."""
     config = fit.config(folder)
     about, holdout = config.get("about", {}), fit.holdout(folder) or 0
     known = list(datasets)
     if all(each.digest != about.get("data_sha256") for each in known):
-        with suppress(zoo.ZooError):  # it may be gone
+        with suppress(zoo.ZooError):  # the data may be gone
             known = zoo.Dataset.read(*about.get("data", ()))
     same = (each for each in known if each.digest == about.get("data_sha256"))
     return next((TrainingData.of(each, holdout) for each in same), None)
 
 
 def _with_endings(data: zoo.Dataset) -> zoo.Dataset:
-    """Mark as ended the episodes that the env itself truncated early: they have no more to earn.
+    """Mark the episodes that the env itself truncated early as terminated: no rewards follow.
 
     `zoo collect` cuts episodes only at one length for all, and where a person quits.
     """
