@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces, wrappers
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv, VectorWrapper
+from numpy import ndarray  # `np.ndarray` takes a slow lookup, in every step
 
 from zoo.envs.contract import (
     LARGEST,
@@ -33,11 +34,13 @@ from zoo.protocols.capabilities import (
 )
 
 # What `gymnasium.make` adds. These change no value, but fail on an env that breaks the contract.
-TRANSPARENT = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker
+TRANSPARENT = wrappers.TimeLimit, wrappers.OrderEnforcing
 
 
 def checked(name: str, env: Env) -> Env:
     """Put the boundary around `env`, beneath the wrappers that `gymnasium.make` added."""
+    if type(env) is wrappers.PassiveEnvChecker:  # the boundary takes its place
+        return checked(name, env.env)
     if isinstance(env, gymnasium.Wrapper) and type(env) in TRANSPARENT:
         env.env = checked(name, env.env)
         return env
@@ -119,7 +122,7 @@ class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._seed(seed)
         try:
             observation, info = self._reset(seed, options)
-            return self._convert(observation), self._info(info)
+            return self._convert(observation), self._info(info) if info else {}
         except ContractError as error:
             raise _broken(self._name, "reset", error) from error
 
@@ -137,11 +140,11 @@ class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
         # This runs for every step of every env, so values that are right take no further call.
         self._steps += 1
         try:
-            result = self.env.step(action.copy() if type(action) is np.ndarray else action)
+            result = self.env.step(action.copy() if type(action) is ndarray else action)
             if type(result) is not tuple or len(result) != 5:
                 result = unpack_step(result)
             observation, reward, terminated, truncated, info = result
-            if type(reward) is not float or not -LARGEST <= reward <= LARGEST:
+            if type(reward) is not float or not abs(reward) <= LARGEST:
                 reward = as_reward(reward)
             if type(terminated) is not bool or type(truncated) is not bool:
                 terminated = as_flag(terminated, "terminated")

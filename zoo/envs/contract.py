@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
+from numpy import ndarray  # `np.ndarray` takes a slow lookup, in every step
 from numpy.typing import NDArray
 
 from zoo.envs.global_rng import seeded_entropy
@@ -67,10 +68,10 @@ class Reset:
             if "values to unpack (expected 2" in str(error):  # in the env's own wrapper
                 raise ContractError(OLD_RESET) from error
             raise
-        is_pair = isinstance(result, tuple | list) and len(result) == 2
-        if not (is_pair and (result[1] is None or isinstance(result[1], dict | Mapping))):
-            raise ContractError(OLD_RESET)
-        return result[0], dict(result[1] or {})
+        match result:
+            case (observation, {} | None as info):
+                return observation, dict(info or {})
+        raise ContractError(OLD_RESET)
 
 
 def unpack_step(result: Any) -> tuple[Any, ...]:
@@ -97,7 +98,7 @@ def as_flag(value: Any, name: str) -> bool:
 
 
 def as_info(value: Any) -> dict[Any, Any]:
-    if not isinstance(value, Mapping | None):
+    if type(value) is not dict and not isinstance(value, Mapping | None):
         raise ContractError(f"the info is {_shown(value)}, and has to be a dict")
     return dict(value or {})
 
@@ -158,10 +159,9 @@ def _convert_tuple(
 def _convert_short_vector(
     dtype: object, shape: object, space: Space[Any], what: str, value: Any
 ) -> NDArray[Any]:
-    is_right = type(value) is np.ndarray and value.dtype is dtype and value.shape == shape
-    if is_right and -LARGEST <= sum(value.tolist()) <= LARGEST:
-        copy: NDArray[Any] = value.copy()
-        return copy
+    is_right = type(value) is ndarray and value.dtype is dtype and value.shape == shape
+    if is_right and abs(sum(value.tolist(), 0.0)) <= LARGEST:
+        return value.copy()  # type: ignore[no-any-return]
     return _cast(value, space, what)
 
 
