@@ -1,4 +1,4 @@
-"""Brief runs, what a run left, and agents outside a run."""
+"""Helpers that train short runs, read their files, and build agents outside a run."""
 
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ SMALL |= {"learning_starts": 16, "buffer_size": 100, "critic_hidden": [8], "n_ep
 
 
 def brief_run(agent, device):
-    """An env that any agent of this name takes, and the arguments of 96 steps on it."""
+    """Return an env that this agent supports, and the arguments for 96 steps on it."""
     kind = zoo.lookup("agent", agent)
     env = partial(Probe, continuous=bool(kind.objection(Probe(continuous=False))))
     settings = {f"agent.{k}": v for k, v in SMALL.items() if k in kind.Settings.model_fields}
@@ -27,9 +27,13 @@ def brief_run(agent, device):
 
 
 def outcome(run):
-    """All that a run leaves, apart from the clock."""
+    """Return a run's log, without times, and its weights files."""
     rows = [{**row, "seconds": None} for row in read_metrics(Path(run))]
     return rows, *(Path(run, f"{name}.safetensors").read_bytes() for name in ("best", "last"))
+
+
+def logged(run, kind):
+    return [row for row in read_metrics(Path(run)) if row["kind"] == kind]
 
 
 def agent_on(name, env, envs=1, env_settings=None, **settings):
@@ -40,10 +44,10 @@ def agent_on(name, env, envs=1, env_settings=None, **settings):
     return kind(setup, kind.Settings(**settings))
 
 
-def best_return(agent, env, goal, stage=25_000, most=300_000):
-    """Trains in stages until it reaches `goal`. How soon that is hangs on luck and on rounding."""
-    settings = {"run.evaluations": most // stage, "run.eval_episodes": 1}
+def best_return(agent, env, goal, stage=25_000, max_steps=300_000):
+    """Train in stages until the return reaches `goal`. The time depends on seed and rounding."""
+    settings = {"run.evaluations": max_steps // stage, "run.eval_episodes": 1}
     run = zoo.train(agent, env, steps=stage, settings=settings, progress=False)
-    while run["best"]["metrics"]["return"] < goal and run["steps"] < most:
+    while run["best"]["metrics"]["return"] < goal and run["steps"] < max_steps:
         run = zoo.resume(run["run"], steps=run["steps"] + stage, progress=False)
     return run["best"]["metrics"]["return"]

@@ -1,4 +1,4 @@
-"""Trains until SIGKILL strikes in the middle of something. Importing it warms a fork server."""
+"""Trains until it sends itself SIGKILL mid-operation. Importing it warms up a fork server."""
 
 import os
 import signal
@@ -42,19 +42,19 @@ EVENTS = {
 }
 
 
-def train(event, fatal, agent, env, given):
-    """Starts or resumes the run "broken", and dies the `fatal`th time that `event` happens."""
-    owner, name, last_act = EVENTS[event]
-    usual, calls = getattr(owner, name), count(1)
+def train(event, fatal_call, agent, env, options):
+    """Start or resume the run "broken", and die at the `fatal_call`th `event`."""
+    owner, name, before_kill = EVENTS[event]
+    original, calls = getattr(owner, name), count(1)
 
     def call(*arguments):
-        if next(calls) < fatal:
-            return usual(*arguments)
-        last_act(*arguments)
+        if next(calls) < fatal_call:
+            return original(*arguments)
+        before_kill(*arguments)
         return os.kill(os.getpid(), signal.SIGKILL)
 
     setattr(owner, name, call)
     if is_run(Path("broken")):
-        zoo.resume("broken", env=env, data=given["data"], progress=False)
+        zoo.resume("broken", env=env, data=options["data"], progress=False)
     else:
-        zoo.train(agent, env, out="broken", checkpoint_every=0, **given)
+        zoo.train(agent, env, out="broken", checkpoint_every=0, **options)

@@ -36,8 +36,8 @@ class Noisy(Clock):
     def step(self, action):
         print("chatter")
         observation, _, terminated, truncated, info = super().step(action)
-        luck = np.random.rand() * random.random() * torch.rand(()).item()  # noqa: NPY002
-        return observation, action * luck, terminated, truncated, info
+        noise = np.random.rand() * random.random() * torch.rand(()).item()  # noqa: NPY002
+        return observation, action * noise, terminated, truncated, info
 
     def snapshot(self):
         return {"now": self.now}
@@ -112,15 +112,18 @@ class Cue(gymnasium.Env):
         return self.observations[self.cue], float(reward), True, False, {}
 
 
-def _picture(shape, bright):
-    picture = np.zeros(shape, np.uint8)
-    picture.flat[: picture.size // 2] = 255 * bright
-    picture.flat[picture.size // 2 :] = 255 * (not bright)
-    return picture
+def _image(shape, bright):
+    image = np.zeros(shape, np.uint8)
+    half = image.size // 2
+    if bright:
+        image.flat[:half] = 255
+    else:
+        image.flat[half:] = 255
+    return image
 
 
-def _pictures(*shape):
-    return spaces.Box(0, 255, shape, np.uint8), [_picture(shape, bright) for bright in (0, 1)]
+def _images(*shape):
+    return spaces.Box(0, 255, shape, np.uint8), [_image(shape, bright) for bright in (0, 1)]
 
 
 # For `Cue`: a space, and two values in it.
@@ -131,12 +134,12 @@ OBSERVATIONS = {
     "MultiDiscrete": (spaces.MultiDiscrete([2, 3], start=[5, 0]), np.array([[5, 2], [6, 2]])),
     "MultiBinary": (spaces.MultiBinary([2, 2]), np.int8([[[0, 1], [1, 1]], [[0, 1], [1, 0]]])),
     "Tuple": (spaces.Tuple([spaces.Discrete(2), spaces.Discrete(2)]), [(0, 0), (0, 1)]),
-    "channels last": _pictures(36, 40, 3),
-    "channels first": _pictures(3, 36, 40),
-    "small picture": _pictures(5, 6, 1),
+    "channels last": _images(36, 40, 3),
+    "channels first": _images(3, 36, 40),
+    "small image": _images(5, 6, 1),
     "Dict": (
-        spaces.Dict(picture=_pictures(36, 36, 1)[0], vector=spaces.Box(0, 1, (1,))),
-        [{"picture": p, "vector": np.float32([0.5])} for p in _pictures(36, 36, 1)[1]],
+        spaces.Dict(image=_images(36, 36, 1)[0], vector=spaces.Box(0, 1, (1,))),
+        [{"image": p, "vector": np.float32([0.5])} for p in _images(36, 36, 1)[1]],
     ),
     "odd keys": (
         spaces.Dict({"a.b": spaces.Discrete(2), "keys": spaces.Discrete(2)}),
@@ -161,7 +164,7 @@ ACTIONS = {
 
 
 def cue(observations="Box", actions="Discrete"):
-    """A factory of `Cue` envs."""
+    """Return a factory of `Cue` envs."""
     return lambda: Cue(*OBSERVATIONS[observations], *ACTIONS[actions])
 
 

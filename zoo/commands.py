@@ -1,4 +1,4 @@
-"""What a plugin's commands are built from, so that they behave as zoo's own do."""
+"""Public building blocks that make a plugin's commands behave like the built-in ones."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def agent_class(name: str) -> Any:
 
 
 env_from_file = EnvConfig.from_file
-"""Turns an env's name from a file into an `env` argument that imports only what the user named."""
+"""Turn an env's name from a file into an `env` argument that imports only what the user named."""
 
 __all__ = [
     "Imports",

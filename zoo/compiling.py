@@ -1,4 +1,4 @@
-"""Compiling a function with numba, with a disk cache that is never out of date.
+"""Compiles functions with numba, with a disk cache that is never out of date.
 
 numba freezes into a kernel the globals that it reads and the functions that it calls, but its own
 cache watches only the file that defines the kernel. This one is keyed on all that is frozen.
@@ -24,12 +24,12 @@ from numba.core.typing.templates import builtin_registry
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# numba has its own version of their functions, and drops its cache when it is upgraded.
+# These need no hash: numba reimplements their functions, and drops its cache when it is upgraded.
 LIBRARIES = {"numba", "numpy", *sys.stdlib_module_names}
 
 
 def compiled(**options: Any) -> Callable[[Function], Function]:
-    """`numba.njit`, with the machine code kept on disk for the next start.
+    """Compile a function with `numba.njit`, and cache the machine code on disk.
 
     It compiles again when a constant that it reads or a function that it calls has changed, in
     any file. numba keeps the code beside the source, or else in the user's cache folder. If it
@@ -52,15 +52,15 @@ class KernelCache(FunctionCache):
     def __init__(self, kernel: Dispatcher) -> None:
         super().__init__(kernel.py_func)  # type: ignore[no-untyped-call]
         self._kernel = kernel
-        self._digests: set[str] = set()  # those with which this process has compiled or loaded it
+        self._digests: set[str] = set()  # fingerprints that this process compiled or loaded
 
-    def _index_key(self, sig: Any, codegen: Any) -> tuple[Any, ...]:
+    def _index_key(self, sig: object, codegen: Any) -> tuple[object, ...]:
         digest = Fingerprint(self._kernel).digest
         self._digests.add(digest)
         return sig, codegen.magic_tuple(), digest
 
-    def save_overload(self, sig: Any, data: Any) -> None:
-        """Save nothing that links a kernel which froze other values, as under a test's patch."""
+    def save_overload(self, sig: object, data: object) -> None:
+        """Save the kernel, unless it links one that froze other values, as under a test's patch."""
         caches = [kernel._cache for kernel in Fingerprint(self._kernel).kernels]
         if not any(isinstance(each, KernelCache) and each._is_outdated() for each in caches):
             super().save_overload(sig, data)  # type: ignore[no-untyped-call]
@@ -70,7 +70,7 @@ class KernelCache(FunctionCache):
 
 
 class Fingerprint:
-    """A hash of a kernel's code and of all that it reaches, which is the same in every process."""
+    """A hash of a kernel's code and everything it uses, which is the same in every process."""
 
     def __init__(self, kernel: Dispatcher) -> None:
         self.kernels: list[Any] = []
@@ -79,17 +79,17 @@ class Fingerprint:
         self._add(kernel, ())
         self.digest = self._hash.hexdigest()
 
-    def _write(self, *facts: object) -> None:
-        self._hash.update(repr(facts).encode())
+    def _write(self, *values: object) -> None:
+        self._hash.update(repr(values).encode())
 
     def _is_new(self, key: object) -> bool:
-        """Functions and modules can refer to each other, so a second visit only points back."""
+        """Record a visit, and return True if it is the first. Code can refer to itself."""
         is_new = key not in self._visited
         self._write(self._visited.setdefault(key, len(self._visited)))
         return is_new
 
-    def _add(self, value: Any, names: tuple[str, ...]) -> None:
-        """`names` are those in the code that reads `value`, and so the attributes it may read."""
+    def _add(self, value: object, names: tuple[str, ...]) -> None:
+        """Hash `value`. `names` are the names in the code that reads it, to select attributes."""
         self._write(type(value).__name__)
         match value:
             case Enum():
@@ -117,11 +117,11 @@ class Fingerprint:
                     self._add([getattr(value, name, None) for name in names], names)
             case _ if callable(value):
                 self._add_callable(value)
-            case _:  # a type that an extension has taught numba
+            case _:  # a type that a numba extension adds
                 with suppress(pickle.PicklingError, AttributeError, TypeError, ValueError):
                     self._hash.update(pickle.dumps(value))
 
-    def _add_callable(self, value: Any) -> None:
+    def _add_callable(self, value: object) -> None:
         if not self._is_new(id(value)):
             return
         module = getattr(value, "__module__", None) or ""

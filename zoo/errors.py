@@ -1,4 +1,4 @@
-"""Mistakes that a user can fix."""
+"""Errors that a user can fix."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -10,11 +10,11 @@ class ZooError(Exception):
 
 
 class StorageError(ZooError):
-    """The disk or the folder stands in a run's way, and its settings are not to blame."""
+    """A full disk, a missing permission or a locked folder. The settings are not the cause."""
 
 
 def suggest(name: str, known: Iterable[str], otherwise: str = "") -> str:
-    """The sentence that follows an unknown name: its nearest match, or else what there is."""
+    """Return advice for an unknown name: its nearest match, `otherwise`, or all known names."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
     if nearest := get_close_matches(name.casefold(), by_folded, n=1):
         return f"Did you mean '{by_folded[nearest[0]]}'?"

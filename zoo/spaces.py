@@ -1,4 +1,4 @@
-"""Questions about spaces, and about values in them."""
+"""Functions that inspect Gymnasium spaces, and batches of their values."""
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
@@ -9,11 +9,11 @@ from gymnasium import Space, spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 Family = Literal["discrete", "continuous", "image"]
-SMALLEST_PICTURE = 36  # the least that the Nature CNN's kernels fit
+MIN_IMAGE_SIZE = 36  # the smallest side that the Nature CNN's kernels fit
 
 
 def leaves(space: Space[Any], value: Any = None) -> Iterator[tuple[Space[Any], Any]]:
-    """Each space inside Tuples and Dicts, with its part of `value`."""
+    """Yield each space inside Tuples and Dicts, with its part of `value`."""
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         yield space, value
         return
@@ -26,7 +26,7 @@ def batch_size(space: Space[Any], batch: Any) -> int:
 
 
 def channels_last(shape: Sequence[int]) -> bool:
-    """The channel axis is taken to be the shorter end of the last three."""
+    """Return True for a (..., H, W, C) shape. The channel axis is taken to be the shorter end."""
     return len(shape) >= 3 and shape[-1] < shape[-3]
 
 
@@ -35,7 +35,7 @@ def height_width(shape: Sequence[int]) -> Sequence[int]:
 
 
 class Grid(spaces.Box):
-    """A Box that is convolved although it looks like a table, as its network was built that way."""
+    """A Box that looks like a table but is convolved, because its stored network convolved it."""
 
 
 def is_grid(space: Space[Any]) -> bool:
@@ -45,10 +45,10 @@ def is_grid(space: Space[Any]) -> bool:
 
 
 def _is_large(space: Space[Any]) -> bool:
-    return min(height_width(space.shape or ())) >= SMALLEST_PICTURE
+    return min(height_width(space.shape or ())) >= MIN_IMAGE_SIZE
 
 
-def _reach(space: spaces.Box) -> float:
+def _largest_bound(space: spaces.Box) -> float:
     return float(np.abs(np.array([space.low, space.high], float)).max())
 
 
@@ -62,7 +62,7 @@ def is_table(space: Space[Any]) -> bool:
     if _is_large(space) and len(space.shape) > 2:
         return False
     may_be_pixels = _is_large(space) or np.dtype(space.dtype).kind != "f"
-    return _reach(space) > (255 if may_be_pixels else 1)
+    return _largest_bound(space) > (255 if may_be_pixels else 1)
 
 
 def is_convolved(space: Space[Any]) -> bool:
@@ -72,7 +72,7 @@ def is_convolved(space: Space[Any]) -> bool:
 def has_unscaled_grid(space: Space[Any]) -> bool:
     """Return True if convolutions would get numbers beyond 1. Bytes are scaled down anyway."""
     boxes = (leaf for leaf, _ in leaves(space) if isinstance(leaf, spaces.Box))
-    return any(is_convolved(box) and box.dtype != np.uint8 and _reach(box) > 1 for box in boxes)
+    return any(is_convolved(b) and b.dtype != np.uint8 and _largest_bound(b) > 1 for b in boxes)
 
 
 def tables_as_grids(space: Space[Any]) -> Space[Any]:
@@ -103,27 +103,27 @@ def marked_like(stored: Space[Any], space: Space[Any]) -> Space[Any]:
 
 
 def family(observation_space: Space[Any], action_space: Space[Any]) -> Family:
-    """Which fallback preset suits these spaces."""
+    """Return the family of these spaces, which selects the fallback preset."""
     if any(is_convolved(leaf) and _is_large(leaf) for leaf, _ in leaves(observation_space)):
         return "image"
     return "continuous" if isinstance(action_space, spaces.Box) else "discrete"
 
 
 def stack(space: Space[Any], values: Sequence[Any]) -> Any:
-    """Single values of a space as one batch."""
+    """Stack single values of a space into one batch."""
     batch: Any = create_empty_array(space, len(values))
     return concatenate(space, values, batch)
 
 
 def select(batch: Any, rows: Any) -> Any:
-    """Some rows of a batch of any space."""
+    """Return the chosen rows of a batch of any space."""
     if isinstance(batch, dict):
         return {key: select(part, rows) for key, part in batch.items()}
     return tuple(select(part, rows) for part in batch) if isinstance(batch, tuple) else batch[rows]
 
 
 def join(batches: Sequence[Any]) -> Any:
-    """Batches of any one space, end to end."""
+    """Concatenate batches of the same space."""
     first = batches[0]
     if isinstance(first, dict):
         return {key: join([batch[key] for batch in batches]) for key in first}
@@ -133,12 +133,12 @@ def join(batches: Sequence[Any]) -> Any:
 
 
 def layout(space: Space[Any]) -> str:
-    """What has to match for a network to fit: a space without bounds, precision or key order."""
+    """Describe what must match for a network to fit, without bounds, precision or key order."""
     match space:
         case spaces.Discrete():
             return str(spaces.Discrete(space.n, start=space.start))
         case spaces.Box():
-            return f"Box{space.shape}" + (" of bytes" if space.dtype == np.uint8 else "")
+            return f"Box{space.shape} of bytes" if space.dtype == np.uint8 else f"Box{space.shape}"
         case spaces.Tuple():
             return f"Tuple({', '.join(map(layout, space.spaces))})"
         case spaces.Dict():
@@ -148,7 +148,7 @@ def layout(space: Space[Any]) -> str:
 
 
 def random_actions(space: Space[Any], count: int) -> list[Any]:
-    """The same ones each time. The space's own generator is left as it is."""
+    """Return the same random actions on every call, without changing the space's generator."""
     space = deepcopy(space)
     space.seed(0)
     return [space.sample() for _ in range(count)]

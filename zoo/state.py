@@ -7,7 +7,7 @@ State = dict[str, Any]
 
 
 class Stateful:
-    """By default an object's state is that of each attribute with a `state_dict` of its own.
+    """Saves and loads each attribute that has a `state_dict` method.
 
     That covers networks, optimisers, buffers and policies. Extend both methods to add more.
     """

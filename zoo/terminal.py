@@ -1,11 +1,11 @@
-"""Text for a terminal. Names come from users and their files, and have to stay plain text."""
+"""Prints to a terminal. Names come from users and their files, so they stay plain text."""
 
 import click
 from rich.console import Console
 
 
 def printable(text: str) -> str:
-    """Escape the characters that would steer a terminal."""
+    """Escape control characters."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 

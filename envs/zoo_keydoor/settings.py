@@ -37,7 +37,7 @@ class KeyDoorSettings(zoo.Settings):
             path = user_path(value)
             try:
                 if not S_ISREG((status := path.stat()).st_mode) or status.st_size > MAX_FILE_BYTES:
-                    raise ValueError("that is no small text file")
+                    raise ValueError("it is too large or not a regular file, so give a small one")
                 value = path.read_text(encoding="utf-8-sig")
             except OSError as error:
                 names = ", ".join(maps.BUILT_IN)

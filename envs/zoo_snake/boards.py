@@ -105,4 +105,4 @@ def unpack(snapshots: Any, size: int) -> tuple[NDArray[Any], rules.Grid]:
             and (body.sum(axis=(1, 2)) == games["length"]).all()
         ):
             return games, grids
-    raise zoo.ZooError(f"That is no snapshot of a {size}x{size} snake board.")
+    raise zoo.ZooError(f"The data is not a snapshot of a {size}x{size} snake board.")

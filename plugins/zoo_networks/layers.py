@@ -44,7 +44,7 @@ def _conv_stack(
     activation: type[nn.Module],
 ) -> nn.Sequential:
     if len(shape) != 3:
-        raise zoo.ZooError("A CNN needs pictures or boards. Use agent.network=mlp.")
+        raise zoo.ZooError("A CNN needs images or boards. Use agent.network=mlp.")
     channels, convolutions = shape[0], nn.Sequential()
     for width, kernel, stride, padding in layers:
         convolutions.extend(

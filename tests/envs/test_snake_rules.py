@@ -179,7 +179,7 @@ def test_a_snapshot_brings_back_the_same_future_and_only_where_asked():
 
 
 def test_a_snapshot_of_another_board_is_refused():
-    with pytest.raises(zoo.ZooError, match="no snapshot of a 10x10"):
+    with pytest.raises(zoo.ZooError, match="not a snapshot of a 10x10"):
         zoo.make("snake").restore(zoo.make("snake", size=6).snapshot())
 
 

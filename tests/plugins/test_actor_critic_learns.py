@@ -52,7 +52,7 @@ def test_it_learns_each_kind_of_action(agent, actions):
         ("Pendulum-v1", "continuous"),
         (toys.cue("channels first", "Box"), "image"),
         (toys.cue("Dict"), "image"),
-        (toys.cue("small picture"), "discrete"),
+        (toys.cue("small image"), "discrete"),
     ],
 )
 @pytest.mark.parametrize("agent", ["a2c", "ppo"])

@@ -97,7 +97,7 @@ def test_the_count_bonus_falls_with_the_root_of_the_visits_and_is_in_no_stored_r
 
 
 def test_each_pixel_is_standardised_and_a_still_one_becomes_zero():
-    inputs = Inputs(spaces.Box(0, 255, (4, 4), np.uint8), pictures=True)
+    inputs = Inputs(spaces.Box(0, 255, (4, 4), np.uint8), per_pixel=True)
     images = np.full((2, 4, 4), 51, np.uint8)
     images[:, 1, 2] = 0, 255
     inputs.update(parts := inputs.tensors(images))

@@ -145,7 +145,7 @@ def test_ddpg_learns_pendulum():
     [
         ("td3", "Box", "lopsided Box", {}),
         ("ddpg", "Tuple", "Box", {"agent.buffer": "prioritized", "agent.noise": "gaussian"}),
-        ("ddpg", "small picture", "Box", {"agent.learning_rate": 1e-4}),
+        ("ddpg", "small image", "Box", {"agent.learning_rate": 1e-4}),
     ],
 )
 def test_it_learns_on_other_spaces(agent, observations, actions, settings):

@@ -69,7 +69,7 @@ def test_td3bc_weighs_the_value_by_its_mean_size():
     [
         ("bcq", "Box", "Discrete from -3", 1),
         ("cql", "nested", "Discrete from -3", 1),
-        ("cql", "small picture", "Discrete", 1),
+        ("cql", "small image", "Discrete", 1),
         ("td3bc", "Discrete", "lopsided Box", 0.75),
     ],
 )

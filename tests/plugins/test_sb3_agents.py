@@ -36,9 +36,7 @@ def test_each_learns_and_its_stored_weights_show_it(agent):
     assert zoo.evaluate(env, run)["metrics"]["return"]["mean"] > 0.75
 
 
-@pytest.mark.parametrize(
-    "observations", ["channels last", "channels first", "small picture", "Dict"]
-)
+@pytest.mark.parametrize("observations", ["channels last", "channels first", "small image", "Dict"])
 def test_it_learns_from_images(observations):
     env = toys.cue(observations)
     settings = {"agent.learning_rate": 1e-3, "agent.normalize_observations": True}

@@ -81,22 +81,22 @@ def test_an_info_may_hold_anything_in_a_worker_too():
     ],
 )
 def test_every_command_names_a_broken_contract_and_its_step(command, fault, message):
-    env, given = "habits:Faulty", ("--set", f"env.fault={fault}")
+    env, options = "habits:Faulty", ("--set", f"env.fault={fault}")
     for words in (
         ("train", "ppo", env),
         ("train", "sb3-dqn", env),
         ("eval", env, "--weights", "random"),
         ("collect", env, "--weights", "random", "--episodes", 1, "--out", "data"),
     ):
-        said = command(*words, *given, code=2)
-        assert (message in said, "in step 3 of an episode" in said) == (True, True), said
+        output = command(*words, *options, code=2)
+        assert (message in output, "in step 3 of an episode" in output) == (True, True), output
     assert not Path("data").exists()
-    assert "FAILED" in command("check", env, *given, code=1)
+    assert "FAILED" in command("check", env, *options, code=1)
 
 
 def test_a_worker_passes_on_the_cause(command):
-    given = "--set", "env.fault=nan reward", "--set", "run.workers=true", "--set", "run.envs=1"
-    assert "the reward is nan" in command("train", "a2c", "habits:Faulty", *given, code=2)
+    options = "--set", "env.fault=nan reward", "--set", "run.workers=true", "--set", "run.envs=1"
+    assert "the reward is nan" in command("train", "a2c", "habits:Faulty", *options, code=2)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_what_cannot_be_converted_is_refused(env, message):
         (spaces.Box(0, 9, (1,), np.int64), [0.5], None),
     ],
 )
-def test_a_value_is_converted_only_if_that_keeps_it(space, value, converted):
+def test_a_value_is_converted_only_without_loss(space, value, converted):
     if converted is None:
         with pytest.raises(ContractError):
             converter(space)(value)
@@ -134,8 +134,8 @@ def test_a_value_is_converted_only_if_that_keeps_it(space, value, converted):
 
 def test_a_seed_decides_what_an_env_draws_from_the_global_generators():
     def played(seed):
-        score = zoo.evaluate(habits.GlobalLuck, "random", episodes=4, seed=seed)["metrics"]
-        data = zoo.rollouts(habits.GlobalLuck, "random", episodes=4, seed=seed)
+        score = zoo.evaluate(habits.GlobalRandomness, "random", episodes=4, seed=seed)["metrics"]
+        data = zoo.rollouts(habits.GlobalRandomness, "random", episodes=4, seed=seed)
         return score["return"]["mean"], data.rewards.sum()
 
     before = random.getstate()
@@ -144,17 +144,17 @@ def test_a_seed_decides_what_an_env_draws_from_the_global_generators():
     random.random(), np.random.rand()  # noqa: NPY002
     assert played(0) == first
     assert not set(played(1)) & set(first)
-    check("habits:GlobalLuck")
+    check("habits:GlobalRandomness")
 
 
-def test_training_with_workers_repeats_on_such_an_env():
+def test_training_with_workers_repeats_on_an_env_that_uses_the_global_generators():
     settings = {"run.workers": True, "run.envs": 1, "run.evaluations": 0}
-    first, second = (train("habits:GlobalLuck", settings)["run"] for _ in range(2))
+    first, second = (train("habits:GlobalRandomness", settings)["run"] for _ in range(2))
     assert outcome(first) == outcome(second)
 
 
 @pytest.mark.parametrize("wrap", [lambda env: env, gymnasium.wrappers.RecordEpisodeStatistics])
-def test_a_factory_that_gives_one_object_again_is_refused(wrap):
+def test_a_factory_that_returns_the_same_object_twice_is_refused(wrap):
     env = gymnasium.make("CartPole-v1")
     with pytest.raises(zoo.ZooError, match="the same env object twice"):
         zoo.evaluate(lambda: wrap(env), "ppo-cartpole")
@@ -166,7 +166,7 @@ def test_a_factory_without_arguments_can_be_watched():
     assert (played["metrics"]["return"]["mean"], played["cut"]) == (3, 1)
 
 
-@pytest.mark.parametrize("kind", ["numpy", "python", "own", "built", "constant"])
+@pytest.mark.parametrize("kind", ["numpy", "python", "default_rng", "built", "constant"])
 def test_an_env_that_seeds_generators_itself_repeats_with_a_seed_and_differs_with_another(kind):
     first, again, other = (
         zoo.evaluate(partial(habits.Reseeds, kind), "random", episodes=48, seed=seed)["metrics"]

@@ -32,7 +32,7 @@ def test_help_and_lists_import_neither_torch_nor_numba(words):
         ("train a2c snake --set size=8", "env.size"),
         ("train a2c snake --set env.size", "KEY=VALUE"),
         ("train a2c snake --set agent.buffer=rolout", "Did you mean 'rollout'?"),
-        ("train a2c snake --set agent.network=cnn", "needs pictures or boards"),
+        ("train a2c snake --set agent.network=cnn", "needs images or boards"),
         ("train a2c snake --steps lots", "whole count"),
         ("train a2c snake --time soon", "a duration"),
         ("train a2c snake --seed -1", "greater than or equal to 0"),
@@ -69,7 +69,7 @@ def test_debug_shows_the_traceback(process):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "message"),
+    ("corrupt", "message"),
     [
         (lambda good: b"", "damaged"),
         (lambda good: good[:-100], "damaged"),
@@ -79,8 +79,8 @@ def test_debug_shows_the_traceback(process):
         (lambda good: good.replace(b'format\\": 2', b'format\\": 9'), "Upgrade zoo"),
     ],
 )
-def test_damaged_or_foreign_weights_are_named(command, small_run, spoil, message):
-    Path("w.safetensors").write_bytes(spoil((small_run / "best.safetensors").read_bytes()))
+def test_damaged_or_foreign_weights_are_named(command, small_run, corrupt, message):
+    Path("w.safetensors").write_bytes(corrupt((small_run / "best.safetensors").read_bytes()))
     for words in (["eval", "snake", "--weights"], ["train", "a2c", "snake", "--weights"], ["info"]):
         assert message in command(*words, "w.safetensors", code=2)
     assert not Path("runs").exists()
@@ -109,7 +109,7 @@ def test_json_is_alone_on_stdout_even_when_an_env_prints(process):
     assert "chatter" in err
 
 
-def test_bare_weights_and_none_are_the_shipped_ones(command):
+def test_a_bare_or_missing_weights_flag_selects_the_shipped_weights(command):
     words = ["eval", "snake", "--episodes", 2, "--max-steps", 50, "--json"]
     named = command(*words, "--weights", "a2c-snake")
     assert command(*words) == command(*words, "--weights") == named
@@ -117,7 +117,7 @@ def test_bare_weights_and_none_are_the_shipped_ones(command):
 
 
 @pytest.mark.parametrize("mode", ["deterministic", "stochastic"])
-def test_eval_says_how_it_acted(command, small_run, mode):
+def test_eval_prints_the_action_mode(command, small_run, mode):
     assert mode in command("eval", "snake", "--weights", small_run, f"--{mode}")
 
 
@@ -139,5 +139,5 @@ def test_info_describes_names_runs_and_files(command, small_run):
     assert "two players" in command("info", "soccer", "--json")["capabilities"]  # not its network
     assert "zoo train a2c snake" in command("info", "a2c-snake")
     for path in (small_run, small_run / "last.safetensors"):
-        described = command("info", path, "--json")
-        assert (described["steps"], described["settings"]["env.size"]) == (2048, 6)
+        info = command("info", path, "--json")
+        assert (info["steps"], info["settings"]["env.size"]) == (2048, 6)

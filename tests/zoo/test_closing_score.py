@@ -1,6 +1,4 @@
-"""The score that a run ends with, its way of acting, and the limit on its episodes."""
-
-from pathlib import Path
+"""The closing score of a run, its action mode, and the step limit of its episodes."""
 
 import gymnasium
 import pytest
@@ -8,15 +6,11 @@ import pytest
 import habits
 import toys
 import zoo
-from zoo.storage.metrics_log import read_metrics
+from runs import logged
 from zoo.training.selection import episode_limit
 
 
-def rows(run, kind):
-    return [row for row in read_metrics(Path(run)) if row["kind"] == kind]
-
-
-def test_the_closing_score_is_not_that_of_the_luckiest_evaluation(command):
+def test_the_closing_score_is_not_biased_by_the_choice_of_weights(command):
     settings = {"run.eval_episodes": 2, "run.envs": 16, "agent.n_steps": 64}
     result = zoo.train("a2c", "habits:Lottery", steps="40k", out="run", settings=settings)
     score = result["score"]
@@ -32,9 +26,9 @@ def test_the_closing_score_is_not_that_of_the_luckiest_evaluation(command):
 
 
 def test_the_command_ends_with_an_interval_and_a_next_step_that_works(command):
-    said = command("train", "a2c", "habits:Lottery", "--steps", 256, "--out", "run")
-    assert "95% interval" in said
-    assert said.endswith("zoo eval habits:Lottery --weights run\n")
+    output = command("train", "a2c", "habits:Lottery", "--steps", 256, "--out", "run")
+    assert "95% interval" in output
+    assert output.endswith("zoo eval habits:Lottery --weights run\n")
     assert "zoo play CartPole-v1" in command("train", "a2c", "CartPole-v1", "--steps", 1)
 
 
@@ -42,7 +36,7 @@ def test_the_command_ends_with_an_interval_and_a_next_step_that_works(command):
     ("env", "asked", "recorded"),
     [(habits.Alternate, None, False), (habits.Alternate, True, True), (habits.Walk, None, True)],
 )
-def test_the_weights_record_the_better_way_of_acting(env, asked, recorded):
+def test_the_weights_record_the_better_action_mode(env, asked, recorded):
     zoo.train("ppo", env, steps=2048, out="run", settings={"run.deterministic": asked})
     for name in ("best", "last"):
         assert zoo.load(f"run/{name}.safetensors").deterministic is recorded
@@ -59,7 +53,7 @@ def test_evaluations_last_as_long_as_the_episodes_of_training(command):
     settings = {"run.envs": 1, "run.eval_episodes": 1, "run.evaluations": 2}
     settings |= {"agent.n_steps": 1024, "agent.hidden": [], "run.deterministic": True}
     result = zoo.train("a2c", "habits:Marathon", steps=11_000, out="run", settings=settings)
-    early, late = rows("run", "evaluation")
+    early, late = logged("run", "evaluation")
     assert (early["cut"], early["metrics"]["return"]) == (1, 0)
     assert (late["cut"], late["metrics"]["return"]) == (0, 7)
     assert result["best"]["metrics"]["return"] == 7

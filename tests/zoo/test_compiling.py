@@ -7,7 +7,7 @@ import zoo_snake
 
 
 def test_snake_plays_where_no_cache_can_be_written(monkeypatch):
-    """A file in a folder's place refuses even root, whom no permission stops."""
+    """Put files where the cache folders go, since permissions would not stop root."""
     Path("zoo_snake").mkdir()
     for source in Path(zoo_snake.__file__).parent.glob("*.py"):
         Path("zoo_snake", source.name).write_bytes(source.read_bytes())
@@ -17,8 +17,9 @@ def test_snake_plays_where_no_cache_can_be_written(monkeypatch):
     for name in ("HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"):
         monkeypatch.setenv(name, str(Path("home").absolute()))
     code = "import zoo, zoo_snake; print(zoo_snake.__file__, zoo.make('snake').reset()[1])"
-    said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert said.stdout == f"{Path('zoo_snake/__init__.py').absolute()} {{'length': 3}}\n"
+    words = [sys.executable, "-c", code]
+    result = subprocess.run(words, capture_output=True, text=True, check=True)
+    assert result.stdout == f"{Path('zoo_snake/__init__.py').absolute()} {{'length': 3}}\n"
 
 
 CONSTANTS = """
@@ -113,10 +114,10 @@ kernels = [closing_over(constants.calls_deeper)]
 
 
 def python(code):
-    """Without bytecode files, which Python takes for fresh after an edit in the same second."""
-    said = subprocess.run([sys.executable, "-B", "-c", code], capture_output=True, text=True)
-    assert said.returncode == 0, said.stderr
-    return json.loads(said.stdout)
+    """Run `code` without bytecode files, which miss an edit in the same second."""
+    result = subprocess.run([sys.executable, "-B", "-c", code], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
 
 
 def test_kernels_follow_edits_to_other_files_and_otherwise_load_from_the_cache():

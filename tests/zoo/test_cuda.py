@@ -28,11 +28,11 @@ RUNS = [
 
 @pytest.mark.parametrize("agent", [entry.name for entry in registry().entries("agent")])
 def test_each_agent_resumes_exactly_and_moves_between_devices(agent, stop_at):
-    env, given = brief_run(agent, "cuda")
-    resume = partial(zoo.resume, env=env, data=given["data"])
-    zoo.train(agent, env, out="whole", **given)
+    env, options = brief_run(agent, "cuda")
+    resume = partial(zoo.resume, env=env, data=options["data"])
+    zoo.train(agent, env, out="whole", **options)
     with stop_at(40):
-        assert zoo.train(agent, env, out="broken", time="1h", **given)["steps"] < 96
+        assert zoo.train(agent, env, out="broken", time="1h", **options)["steps"] < 96
     resume("broken")
     assert outcome("broken") == outcome("whole")
     assert resume("whole", steps=192, device="cpu")["steps"] == 192
@@ -40,7 +40,7 @@ def test_each_agent_resumes_exactly_and_moves_between_devices(agent, stop_at):
 
 
 @pytest.mark.parametrize(("agent", "env", "settings"), RUNS)
-def test_it_resumes_exactly_and_goes_on_without_the_gpu(agent, env, settings, stop_at):
+def test_a_run_resumes_exactly_and_continues_on_the_cpu(agent, env, settings, stop_at):
     settings = {"run.envs": 4, "run.evaluations": 2, "run.eval_episodes": 2, **settings}
     train = partial(zoo.train, agent, env, steps=1024, settings=settings, device="cuda")
     train(out="whole")
@@ -61,7 +61,7 @@ def test_it_resumes_exactly_and_goes_on_without_the_gpu(agent, env, settings, st
         ("a2c", toys.cue("Dict"), "8k", 0.9),
     ],
 )
-def test_it_learns_and_its_weights_play_on_the_cpu(agent, env, steps, least):
+def test_an_agent_learns_on_the_gpu_and_plays_on_the_cpu(agent, env, steps, least):
     run = zoo.train(agent, env, steps=steps, device="cuda")["run"]
     assert zoo.evaluate(env, run, episodes=32)["metrics"]["return"]["mean"] > least
 

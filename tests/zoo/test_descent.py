@@ -11,27 +11,27 @@ from zoo_networks.dense import Dense
 
 def test_it_steps_as_torchs_adam_does_and_leaves_unused_and_frozen_parameters():
     torch.manual_seed(0)
-    ours = nn.ModuleList([nn.Linear(3, 2), nn.Linear(1, 1)])
-    ours[0].bias.requires_grad_(False)
-    theirs, rows = deepcopy(ours), torch.randn(5, 3)
-    descent = Descent((ours.parameters(), 0.2), eps=0.01)
-    adam = torch.optim.Adam(theirs.parameters(), 0.1, eps=0.01)
+    network = nn.ModuleList([nn.Linear(3, 2), nn.Linear(1, 1)])
+    network[0].bias.requires_grad_(False)
+    reference, rows = deepcopy(network), torch.randn(5, 3)
+    descent = Descent((network.parameters(), 0.2), eps=0.01)
+    adam = torch.optim.Adam(reference.parameters(), 0.1, eps=0.01)
     for _ in range(4):
-        descent.step(ours[0](rows).square().sum(), lr_scale=0.5)
+        descent.step(network[0](rows).square().sum(), lr_scale=0.5)
         adam.zero_grad()
-        theirs[0](rows).square().sum().backward()
+        reference[0](rows).square().sum().backward()
         adam.step()
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    torch.testing.assert_close(network.state_dict(), reference.state_dict())
 
 
-def test_each_group_has_its_rate_and_long_gradients_are_cut():
+def test_each_group_has_its_rate_and_the_gradient_norm_is_clipped():
     first, second = (torch.zeros(1, requires_grad=True) for _ in range(2))
     descent = Descent(([first], 1), ([second], 10), max_grad_norm=1, optimizer=torch.optim.SGD)
     assert descent.step(3 * first + 4 * second).item() == 5
     assert (first.item(), second.item()) == pytest.approx((-0.6, -8))
 
 
-def test_it_applies_gradients_that_were_worked_out_elsewhere():
+def test_it_applies_gradients_that_were_computed_elsewhere():
     weight = torch.ones(1, requires_grad=True)
     weight.grad = torch.tensor([3.0])
     Descent(([weight], 0.2), optimizer=torch.optim.SGD).apply(lr_scale=0.5)
@@ -48,14 +48,14 @@ def test_averages_that_would_overrun_a_fused_kernel_are_refused(optimizer):
 def test_averages_that_were_stored_in_another_memory_order_give_the_same_step():
     torch.manual_seed(0)
     first = nn.Conv2d(3, 2, 2, bias=False).to(memory_format=torch.channels_last)
-    pictures, descent = torch.randn(4, 3, 5, 5), Descent((first.parameters(), 0.1))
-    descent.step(first(pictures).square().sum())
+    images, descent = torch.randn(4, 3, 5, 5), Descent((first.parameters(), 0.1))
+    descent.step(first(images).square().sum())
     second = deepcopy(first)
     resumed = Descent((second.parameters(), 0.1))
     averages = descent.state_dict()[0].items()
     resumed.load_state_dict({0: {name: value.contiguous().clone() for name, value in averages}})
-    descent.step(first(pictures).square().sum())
-    resumed.step(second(pictures).square().sum())
+    descent.step(first(images).square().sum())
+    resumed.step(second(images).square().sum())
     assert torch.equal(first.weight, second.weight)
 
 

@@ -10,14 +10,14 @@ from gymnasium import spaces
 
 import toys
 import zoo
+from runs import logged
 from zoo.policies.evaluation import summarise
-from zoo.storage.metrics_log import read_metrics
 from zoo.training.curve import Curve
 
 
-def test_each_env_plays_a_fixed_share_so_short_episodes_get_no_favour():
-    made = count()
-    result = zoo.evaluate(lambda: toys.Clock(1 + next(made) % 2 * 98), "random", episodes=32)
+def test_each_env_plays_a_fixed_count_so_short_episodes_are_not_favoured():
+    counter = count()
+    result = zoo.evaluate(lambda: toys.Clock(1 + next(counter) % 2 * 98), "random", episodes=32)
     assert result["metrics"]["steps"]["mean"] == 50
 
 
@@ -28,9 +28,9 @@ def test_an_endless_env_does_not_hang(max_steps, steps):
 
 
 def test_a_summary_matches_tables_of_student_and_wilson():
-    figures = summarise(np.array([2, 4, np.nan, 6.0]))
-    assert (figures["mean"], figures["std"], figures["count"]) == (4, 2, 3)
-    assert figures["ci95"] == pytest.approx([4 - 4.9683, 4 + 4.9683], abs=1e-4)
+    summary = summarise(np.array([2, 4, np.nan, 6.0]))
+    assert (summary["mean"], summary["std"], summary["count"]) == (4, 2, 3)
+    assert summary["ci95"] == pytest.approx([4 - 4.9683, 4 + 4.9683], abs=1e-4)
     assert summarise(np.ones(10))["ci95"] == pytest.approx([0.7225, 1], abs=1e-4)
 
 
@@ -48,7 +48,7 @@ def test_a_short_last_point_is_divided_by_its_own_count():
 
 def test_the_best_weights_are_those_of_the_best_evaluation(train_small, command):
     train_small("run", 20_480, {"run.evaluations": 10})
-    rows = [row for row in read_metrics(Path("run")) if row["kind"] == "evaluation"]
+    rows = logged("run", "evaluation")
     best = max(rows, key=lambda row: (row["metrics"]["return"], row["steps"]))
     assert len(rows) == 10
     assert command("info", "run/best.safetensors", "--json")["steps"] == best["steps"]
@@ -56,15 +56,14 @@ def test_the_best_weights_are_those_of_the_best_evaluation(train_small, command)
 
 def test_evaluating_does_not_change_what_is_learned(train_small, small_run):
     train_small("run", settings={"run.evaluations": 0})
-    ours, theirs = (zoo.load(Path(run, "last.safetensors")) for run in ("run", small_run))
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
+    unevaluated, evaluated = (zoo.load(Path(run, "last.safetensors")) for run in ("run", small_run))
+    torch.testing.assert_close(unevaluated.state_dict(), evaluated.state_dict(), rtol=0, atol=0)
 
 
 def test_weights_carry_their_normaliser_and_wrappers_into_a_fresh_process(process):
     settings = {"agent.normalize_observations": True, "env.frame_stack": 2, "env.g": 3.0}
-    zoo.train(
-        "a2c", "Pendulum-v1", steps=2000, out="run", settings=settings | {"run.evaluations": 0}
-    )
+    settings["run.evaluations"] = 0
+    zoo.train("a2c", "Pendulum-v1", steps=2000, out="run", settings=settings)
     policy = zoo.load("run")
     assert policy.network.inputs.moments.count >= 1000
     assert (policy.make_env().unwrapped.g, policy.observation_space.shape) == (3, (6,))
@@ -117,8 +116,11 @@ def test_a_policy_plays_on_one_thread_and_leaves_torch_as_it_was(function, monke
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(2)
     step = toys.Clock.step
-    monkeypatch.setattr(
-        toys.Clock, "step", lambda *given: during.append(torch.get_num_threads()) or step(*given)
-    )
+
+    def recording_step(env, action):
+        during.append(torch.get_num_threads())
+        return step(env, action)
+
+    monkeypatch.setattr(toys.Clock, "step", recording_step)
     function(toys.Clock, "random", episodes=1, max_steps=3)
     assert (during, torch.get_num_threads()) == ([1, 1, 1], 2)

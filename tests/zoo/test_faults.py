@@ -1,4 +1,4 @@
-"""Kills, full disks, envs that raise and workers that die: none of them loses a run."""
+"""A run survives kills, full disks, envs that raise and workers that die."""
 
 import errno
 import json
@@ -22,14 +22,14 @@ from zoo.plugins.registry import registry
 from zoo.storage import archive, metrics_log
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
-EACH = "--checkpoint-every=0", "--set=run.evaluations=0", "--set=run.envs=2"
+SAVE_ALWAYS = "--checkpoint-every=0", "--set=run.evaluations=0", "--set=run.envs=2"
 
 
 @posix
 @pytest.mark.parametrize("agent", [entry.name for entry in registry().entries("agent")])
 def test_kills_at_random_moments_leave_a_run_that_ends_as_an_unbroken_one(agent):
-    env, given = brief_run(agent, "cpu")
-    zoo.train(agent, env, out="whole", **given)
+    env, options = brief_run(agent, "cpu")
+    zoo.train(agent, env, out="whole", **options)
 
     # A process that forks from a warm one starts in no time.
     context, rng = multiprocessing.get_context("forkserver"), random.Random(agent)
@@ -41,29 +41,29 @@ def test_kills_at_random_moments_leave_a_run_that_ends_as_an_unbroken_one(agent)
         ("rename", rng.randint(5, 12)),
         ("row", rng.randint(2, 5)),
     ):
-        child = context.Process(target=sudden_death.train, args=(event, count, agent, env, given))
+        child = context.Process(target=sudden_death.train, args=(event, count, agent, env, options))
         child.start()
         child.join()
         assert child.exitcode == -signal.SIGKILL
-    zoo.resume("broken", env=env, data=given["data"], progress=False)
+    zoo.resume("broken", env=env, data=options["data"], progress=False)
     assert outcome("broken") == outcome("whole")
     broken, whole = ({file.name for file in Path(run).iterdir()} for run in ("broken", "whole"))
     assert broken - {"curve.png"} == whole  # only the child processes draw one
 
 
 @pytest.mark.parametrize("writes", [6, 7, 8], ids=["checkpoint", "last", "best"])
-def test_a_full_disk_is_named_and_the_run_goes_on_later(command, monkeypatch, writes):
-    words = "train", "a2c", "snake", "--steps=160", "--set=env.size=4", *EACH
+def test_a_full_disk_is_reported_and_the_run_resumes_later(command, monkeypatch, writes):
+    words = "train", "a2c", "snake", "--steps=160", "--set=env.size=4", *SAVE_ALWAYS
     command(*words, "--out=whole")
-    write, room = archive.safetensors.numpy.save_file, iter(range(writes, -99, -1))
+    write, writes_left = archive.safetensors.numpy.save_file, iter(range(writes, -99, -1))
 
-    def filling(*arguments):
-        if next(room) <= 0:
+    def write_until_full(*arguments):
+        if next(writes_left) <= 0:
             raise OSError(errno.ENOSPC, "No space left on device")
         write(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(archive.safetensors.numpy, "save_file", filling)
+        patch.setattr(archive.safetensors.numpy, "save_file", write_until_full)
         output = command(*words, "--out=run", code=2)
     steps = command("info", "run", "--json")["steps"]
     assert "No space left on device" in output
@@ -73,7 +73,7 @@ def test_a_full_disk_is_named_and_the_run_goes_on_later(command, monkeypatch, wr
 
 
 @posix
-def test_a_row_that_was_written_in_part_is_an_error_and_no_torn_line():
+def test_a_partly_written_row_raises_and_is_not_read_back():
     import resource
 
     log, limits = metrics_log.MetricsLog(Path()), resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -115,7 +115,7 @@ def test_a_library_that_meets_a_full_disk_leaves_one_line_and_no_broken_file(
 
 
 def test_an_env_that_raises_is_quoted_and_the_checkpoint_stays(command):
-    words = "train", "a2c", "toys:Fragile", "--set=env.fault=raise", "--out=run", *EACH
+    words = "train", "a2c", "toys:Fragile", "--set=env.fault=raise", "--out=run", *SAVE_ALWAYS
     output = command(*words, code=1)
     assert "RuntimeError: it broke" in output
     assert "run keeps its checkpoint from step 96." in output  # three rollouts of 2 x 16
@@ -133,15 +133,15 @@ def test_a_worker_that_dies_ends_the_run_and_leaves_no_process():
 
 @posix
 def test_ctrl_c_saves_the_run_and_leaves_no_process(process):
-    words = "train", "a2c", "FrozenLake-v1", "--set=run.workers=true", *EACH, "--out=run", "--json"
-    child = process(*words, start_new_session=True)
+    words = "train", "a2c", "FrozenLake-v1", "--set=run.workers=true", *SAVE_ALWAYS, "--out=run"
+    child = process(*words, "--json", start_new_session=True)
     while not (Path("run/metrics.jsonl").exists() and metrics_log.read_metrics(Path("run"))):
         assert child.poll() is None, child.communicate()
         time.sleep(0.02)
-    family = psutil.Process(child.pid).children(recursive=True)
+    children = psutil.Process(child.pid).children(recursive=True)
     os.killpg(child.pid, signal.SIGINT)  # as a terminal does
     out, err = child.communicate()  # it returns once no process holds the pipes
     assert (child.returncode, json.loads(out)["status"]) == (130, "interrupted")
     assert "Traceback" not in err
-    assert len(family) >= 2
-    assert all(p.status() == psutil.STATUS_ZOMBIE for p in psutil.wait_procs(family, 1)[1])
+    assert len(children) >= 2
+    assert all(p.status() == psutil.STATUS_ZOMBIE for p in psutil.wait_procs(children, 1)[1])

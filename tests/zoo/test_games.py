@@ -59,12 +59,12 @@ def test_the_single_and_the_batched_env_play_the_same_games(workers):
     for actions in np.random.default_rng(0).uniform(-1, 1, (200, 2, 4)).astype(np.float32):
         observations, rewards, _, _, info = batch.step(actions)
         for index, env in enumerate(singles):
-            seen, reward, terminated, truncated, last = env.step(actions[index])
+            observation, reward, terminated, truncated, last = env.step(actions[index])
             if terminated or truncated:
-                np.testing.assert_array_equal(info["final_obs"][index], seen)
+                np.testing.assert_array_equal(info["final_obs"][index], observation)
                 assert info["final_info"]["loss"][index] == last["loss"]
-                seen, endings = env.reset()[0], endings + 1
-            np.testing.assert_array_equal(observations[index], seen)
+                observation, endings = env.reset()[0], endings + 1
+            np.testing.assert_array_equal(observations[index], observation)
             assert rewards[index] == reward
     batch.close()
     assert endings > 2
@@ -161,11 +161,12 @@ def test_a_run_and_its_weights_outlive_the_opponents_file(soccer_run, stop_at, p
         ({"north": False, "south": False}, "draw"),
     ],
 )
-def test_a_player_that_does_not_say_wins_by_its_return(says, winner):
+def test_a_player_that_reports_no_outcome_wins_by_its_return(says, winner):
     class Says(toys.Bidding):
         def step(self, actions):
-            seen, _, *endings, _ = super().step(actions)
-            return seen, {"north": 0, "south": 1}, *endings, {k: {"win": says[k]} for k in says}
+            observations, _, *endings, _ = super().step(actions)
+            infos = {player: {"win": won} for player, won in says.items()}
+            return observations, {"north": 0, "south": 1}, *endings, infos
 
     assert zoo.evaluate(Says, "random", episodes=2)["metrics"][winner]["mean"] == 1
 
@@ -240,7 +241,7 @@ def test_elo_by_hand():
     assert elo(np.array([[0, 10, 100], [1, 0, 10], [1, 1, 0]])) == pytest.approx([400, 0, -400])
 
 
-def test_the_interval_is_that_of_a_binomial_share_and_a_sweep_stays_finite():
+def test_the_interval_is_that_of_a_binomial_proportion_and_stays_finite_with_no_losses():
     """Half of 400 games is 0.5 +- 0.049, which is +-34 between the two, and +-17 for each."""
     rng, none = np.random.default_rng(0), np.zeros((2, 2))
     assert ratings(200 * (1 - np.eye(2)), none, rng)[1][0] == pytest.approx([-17, 17], abs=2.5)

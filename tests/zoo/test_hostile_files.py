@@ -1,4 +1,4 @@
-"""Files that a stranger made up, with checksums that match."""
+"""Crafted files whose checksums match."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ import zoo
 from runs import brief_run, outcome
 from zoo.storage import archive
 
-VAST = [8192] * 16  # a billion parameters
+HUGE = [8192] * 16  # a billion parameters
 
 
 def edit(path, kind, change):
@@ -25,8 +25,8 @@ def discrete(n):
     return {"type": "Discrete", "n": n, "start": 0, "dtype": "int64"}
 
 
-def averages(**given):
-    return lambda tree: tree["agent"]["descent"][1].update(given)
+def averages(**tensors):
+    return lambda tree: tree["agent"]["descent"][1].update(tensors)
 
 
 def numpy_at(word):
@@ -35,22 +35,22 @@ def numpy_at(word):
 
 
 def numpy_as_a_dict(tree):
-    """numpy takes this form too, in which item 2 is not the position."""
-    own = {"key": np.ones(624, np.uint32), "pos": 625}
-    tree["generators"]["numpy"] = {2: 0, "bit_generator": "MT19937", "state": own}
+    """Store numpy's state in its dict form, in which item 2 is not the position."""
+    state = {"key": np.ones(624, np.uint32), "pos": 625}
+    tree["generators"]["numpy"] = {2: 0, "bit_generator": "MT19937", "state": state}
 
 
-def headed(tree):
-    inner = {"policy": tree["policy"], "config": tree["config"] | {"hidden": VAST}}
+def with_a_huge_head(tree):
+    inner = {"policy": tree["policy"], "config": tree["config"] | {"hidden": HUGE}}
     tree.update(policy="head", config={"head": "greedy", **inner})
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda tree: tree["config"].update(hidden=VAST), "far larger than"),
-        (lambda tree: tree.update(policy="sb3-dqn", config={"hidden": VAST}), "far larger than"),
-        (headed, "far larger than"),
+        (lambda tree: tree["config"].update(hidden=HUGE), "far larger than"),
+        (lambda tree: tree.update(policy="sb3-dqn", config={"hidden": HUGE}), "far larger than"),
+        (with_a_huge_head, "far larger than"),
         (lambda tree: tree.update(observation_space=discrete(10**7)), "far larger than"),
         (lambda tree: tree.update(action_space=discrete(10**12)), "at most 16,777,216"),
         (lambda tree: tree.update(action_space={"type": "MultiBinary", "n": [9999] * 3}), "most"),
@@ -62,14 +62,14 @@ def headed(tree):
         (lambda tree: tree.pop("steps"), "damaged"),
     ],
 )
-def test_made_up_weights_are_refused(small_run, change, message):
+def test_crafted_weights_are_refused(small_run, change, message):
     shutil.copy(small_run / "best.safetensors", "w")
     edit("w", "weights", change)
     with pytest.raises(zoo.ZooError, match=message):
         zoo.evaluate(weights="w")
 
 
-def test_a_name_in_a_file_cannot_steer_the_terminal(command, small_run):
+def test_a_name_in_a_file_cannot_send_control_characters(command, small_run):
     shutil.copy(small_run / "best.safetensors", "w")
     edit("w", "weights", lambda tree: tree.update(policy="\x1b]0;mine\x07"))
     assert r"'\x1b]0;mine\x07'" in command("eval", "snake", "--weights", "w", code=2)
@@ -78,7 +78,7 @@ def test_a_name_in_a_file_cannot_steer_the_terminal(command, small_run):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda tree: tree["config"]["agent"].update(hidden=VAST), "far larger than"),
+        (lambda tree: tree["config"]["agent"].update(hidden=HUGE), "far larger than"),
         (lambda tree: tree["config"]["run"].update(envs=10**9), "less than or equal to 65536"),
         (lambda tree: tree["config"]["run"].update(envs=9999, workers=True), "at most 256"),
         (lambda tree: tree["config"]["run"].update(eval_episodes=10**11), "equal to 1000000"),
@@ -86,7 +86,7 @@ def test_a_name_in_a_file_cannot_steer_the_terminal(command, small_run):
         (lambda tree: tree["config"]["about"].update(agent="os:system"), "Unknown agent"),
         (
             lambda tree: tree["env"].update(envs=np.ones((16, 184), np.uint8)),
-            "settings. That is no snapshot",
+            "settings. The data is not",
         ),
         (lambda tree: tree["env"].update(steps=-(10**12)), "at step -1000000000000"),
         (averages(exp_avg=torch.zeros(1)), "exp_avg has the shape (1,), not"),
@@ -100,7 +100,7 @@ def test_a_name_in_a_file_cannot_steer_the_terminal(command, small_run):
         (lambda tree: tree.clear(), "does not hold"),
     ],
 )
-def test_a_made_up_checkpoint_is_refused_and_changes_nothing(command, small_run, change, message):
+def test_a_crafted_checkpoint_is_refused_and_changes_nothing(command, small_run, change, message):
     shutil.copytree(small_run, "run")
     Path("run/config.toml").unlink()
     edit("run/checkpoint.safetensors", "checkpoint", change)
@@ -110,9 +110,9 @@ def test_a_made_up_checkpoint_is_refused_and_changes_nothing(command, small_run,
 
 
 def test_a_checkpoint_sets_nothing_on_an_sb3_model_but_its_counters():
-    env, given = brief_run("sb3-a2c", "cpu")
+    env, arguments = brief_run("sb3-a2c", "cpu")
     for run in ("plain", "edited"):
-        zoo.train("sb3-a2c", env, out=run, **given)
+        zoo.train("sb3-a2c", env, out=run, **arguments)
     edit(
         "edited/checkpoint.safetensors",
         "checkpoint",
@@ -136,7 +136,7 @@ def test_a_walker_off_the_map_is_refused(row):
         (lambda good: good.replace(b'format\\": 2', b'format\\": 9', 1), "Upgrade zoo"),
     ],
 )
-def test_a_cut_or_newer_checkpoint_is_named(command, small_run, spoil, message):
+def test_a_truncated_or_newer_checkpoint_is_named(command, small_run, spoil, message):
     file = Path(shutil.copytree(small_run, "run"), "checkpoint.safetensors")
     file.write_bytes(spoil(file.read_bytes()))
     for words in (["resume", "run"], ["info", "run"]):
@@ -197,7 +197,7 @@ class TestPathsThatLeadElsewhere:
 
     def test_a_map_that_never_ends_is_not_read(self):
         os.mkfifo("pipe")
-        with pytest.raises(zoo.ZooError, match="no small text file"):
+        with pytest.raises(zoo.ZooError, match="not a regular file"):
             zoo.make("keydoor", map="pipe")
 
 

@@ -34,7 +34,7 @@ def test_activations_and_the_optimisers_state_count():
         ("td3", {"agent.batch_size": "1M", "agent.hidden": [512, 512]}, "agent.batch_size"),
     ],
 )
-def test_what_cannot_fit_is_refused_with_the_setting_to_blame(agent, settings, cause):
+def test_what_cannot_fit_is_refused_and_names_the_setting(agent, settings, cause):
     with pytest.raises(zoo.ZooError, match=f"{cause}.* GB, and this machine can spare 6.0 GB"):
         zoo.train(agent, "Pendulum-v1", settings=settings)
     assert not Path("runs").exists()

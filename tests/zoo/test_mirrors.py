@@ -18,23 +18,13 @@ def soccer_state(**entries):
 
 
 def test_soccer_negates_the_entries_of_the_hockey_layout():
-    assert np.flatnonzero(SOCCER.observations(np.ones(18)) < 0).tolist() == [
-        1,
-        2,
-        4,
-        5,
-        7,
-        8,
-        10,
-        11,
-        13,
-        15,
-    ]
+    negated = np.flatnonzero(SOCCER.observations(np.ones(18)) < 0)
+    assert negated.tolist() == [1, 2, 4, 5, 7, 8, 10, 11, 13, 15]
     assert SOCCER.actions(np.ones(4)).tolist() == [1, -1, -1, 1]
 
 
 @pytest.mark.parametrize("kind", [np.array, torch.tensor])
-def test_own_y_decides_and_at_zero_the_next_mirrored_entry(kind):
+def test_the_players_y_decides_and_at_zero_the_next_mirrored_entry(kind):
     states = [
         soccer_state(_1=-1, _2=5),
         soccer_state(_0=-3, _1=1, _2=-5),
@@ -52,12 +42,8 @@ def test_own_y_decides_and_at_zero_the_next_mirrored_entry(kind):
         [0, 0, pytest.approx(0.1)],
         [0, 0, 0],
     ]
-    assert SOCCER.actions(kind(np.ones((2, 1, 2, 4))), flips)[..., 1].flatten().tolist() == [
-        -1,
-        1,
-        -1,
-        1,
-    ]
+    actions = SOCCER.actions(kind(np.ones((2, 1, 2, 4))), flips)
+    assert actions[..., 1].flatten().tolist() == [-1, 1, -1, 1]
 
 
 def test_declared_entries_decide_first_and_discrete_actions_swap():
@@ -85,15 +71,15 @@ def test_a_canonical_policy_is_symmetric_also_when_loaded(agent, env, settings):
     settings |= {"run.envs": 4, "run.evaluations": 0, "agent.normalize_observations": True}
     settings |= {"agent.network": "mlp"}
     policy = zoo.load(zoo.train(agent, env, steps=64, settings=settings, progress=False)["run"])
-    given = {key[4:]: value for key, value in settings.items() if key.startswith("env.")}
-    mirror = EnvConfig(env, given).resolve().describe().mirror
+    env_settings = {key[4:]: value for key, value in settings.items() if key.startswith("env.")}
+    mirror = EnvConfig(env, env_settings).resolve().describe().mirror
     states = np.random.default_rng(0).normal(size=(200, *policy.observation_space.shape))
     states = states.astype(np.float32)
     states[:100, -17] = 0
     actions, mirrored = (policy.predict(s)[0] for s in (states, mirror.observations(states)))
     np.testing.assert_array_equal(mirrored, mirror.actions(actions))
-    if (chances := policy.probabilities(states)) is not None:
-        np.testing.assert_array_equal(chances.argmax(1), actions)
+    if (probabilities := policy.probabilities(states)) is not None:
+        np.testing.assert_array_equal(probabilities.argmax(1), actions)
     else:
         assert actions[:, 1].std() > 0
 
@@ -108,26 +94,22 @@ class OneSided(Env):
         self.mirror = zoo.Mirror(
             observation_signs=-1, action_signs=-1, action_order=[1, 0] if discrete else None
         )
-        self.seen = np.float32([side])
+        self.observation = np.float32([side])
 
     def reset(self, *, seed=None, options=None):
-        return self.seen, {}
+        return self.observation, {}
 
     def step(self, action):
         push = action[0] if np.ndim(action) else 2 * action - 1
-        return self.seen, float(push * self.seen[0]), True, False, {}
+        return self.observation, float(push * self.observation[0]), True, False, {}
 
 
 @pytest.mark.parametrize("mode", ["canonical", "augment"])
 @pytest.mark.parametrize(("agent", "discrete"), [("ddpg", False), ("a2c", True), ("ppo", False)])
 def test_what_is_learned_on_one_side_holds_on_the_other(agent, discrete, mode):
     settings = {"env.discrete": discrete, "env.side": -1, "agent.mirror": mode, "agent.hidden": [8]}
-    settings |= {
-        "run.envs": 8,
-        "run.evaluations": 0,
-        "agent.learning_rate": 0.02,
-        "agent.n_steps": 4,
-    }
+    settings |= {"run.envs": 8, "run.evaluations": 0}
+    settings |= {"agent.learning_rate": 0.02, "agent.n_steps": 4}
     run = zoo.train(agent, OneSided, steps=4800, settings=settings, progress=False)["run"]
     for side in (-1, 1):
         result = zoo.evaluate(OneSided, run, settings={"env.side": side})

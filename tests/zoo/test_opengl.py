@@ -55,8 +55,8 @@ def stand_in(monkeypatch):
 
 
 def finish(child):
-    said = child.communicate()[1]
-    return child.returncode, said
+    stderr = child.communicate()[1]
+    return child.returncode, stderr
 
 
 @pytest.mark.usefixtures("stand_in")
@@ -74,8 +74,8 @@ def test_it_records_through_the_users_backend_or_the_first_that_works(
 ):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    code, said = finish(process(*PLAY))
-    assert code == 0, said
+    code, stderr = finish(process(*PLAY))
+    assert code == 0, stderr
     assert Path("tried").read_text().split()[-1] == used
 
 
@@ -84,17 +84,17 @@ def test_with_no_opengl_it_evaluates_and_drawing_names_the_remedy(process, monke
     monkeypatch.setenv("WORKING", "")
     assert finish(process("eval", "robot:Robot", "--weights=random", "--episodes=1"))[0] == 0
     assert not Path("tried").exists()
-    code, said = finish(process(*PLAY))
+    code, stderr = finish(process(*PLAY))
     assert code == 2
-    assert "apt install libosmesa6" in said
+    assert "apt install libosmesa6" in stderr
 
 
 @pytest.mark.skipif(not find_spec("mujoco"), reason="needs MuJoCo")
 def test_hopper_is_recorded_with_no_display(process, monkeypatch):
     for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL"):
         monkeypatch.delenv(name, raising=False)
-    code, said = finish(process("play", "Hopper-v5", "--weights=random", "--record=a.gif"))
-    if "neither EGL nor OSMesa works" in said:
+    code, stderr = finish(process("play", "Hopper-v5", "--weights=random", "--record=a.gif"))
+    if "neither EGL nor OSMesa works" in stderr:
         pytest.skip("needs EGL or OSMesa")
-    assert code == 0, said
+    assert code == 0, stderr
     assert len(Image.open("a.gif").crop((0, 0, 300, 300)).getcolors()) > 20

@@ -19,7 +19,7 @@ def test_bounds_scale_finite_axes_and_leave_the_others():
 
 
 @pytest.mark.parametrize("shapes", [{"vector": (3,)}, {"grid0": (1, 5, 5), "vector": (3,)}])
-def test_a_network_starts_near_zero_and_heeds_an_action(shapes):
+def test_a_network_starts_near_zero_and_depends_on_the_action(shapes):
     torch.manual_seed(0)
     inputs = {name: torch.ones(2, *shape) for name, shape in shapes.items()}
     values = Network(shapes, 1, Layers(), extra=1)(inputs, torch.tensor([[0.0], [1.0]]))
@@ -28,11 +28,11 @@ def test_a_network_starts_near_zero_and_heeds_an_action(shapes):
     assert values.abs().max() < 0.1
 
 
-def test_a_target_follows_by_a_share_and_catches_up():
-    leader = torch.nn.Linear(1, 1)
-    torch.nn.init.zeros_(leader.bias)
-    target = Target(leader)
-    torch.nn.init.constant_(leader.bias, 8)
+def test_a_target_follows_by_a_fraction_and_catches_up():
+    online = torch.nn.Linear(1, 1)
+    torch.nn.init.zeros_(online.bias)
+    target = Target(online)
+    torch.nn.init.constant_(online.bias, 8)
     target.follow(0.25)
     assert target.network.bias.item() == 2
     target.catch_up()
@@ -50,5 +50,5 @@ def test_a_target_follows_by_a_share_and_catches_up():
 )
 def test_a_batched_env_is_seeded_as_gymnasiums_vector_envs_are(seed, mask, seeds):
     env = zoo.BatchedEnv(3, [spaces.Discrete(2)] * 2, {})
-    which, given = env.to_reset(seed, mask and {"reset_mask": mask})
-    assert (which.tolist(), given) == (mask or [True] * 3, seeds)
+    reset, env_seeds = env.to_reset(seed, {"reset_mask": mask} if mask else None)
+    assert (reset.tolist(), env_seeds) == (mask or [True] * 3, seeds)

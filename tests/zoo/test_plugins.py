@@ -26,7 +26,7 @@ GOOD = {
 
 @pytest.fixture
 def installed(tmp_path, monkeypatch):
-    """Lays out a package as pip does, for this test's processes."""
+    """Install a package as pip does, for this test's subprocesses."""
 
     def install(package, code):
         module = package.replace("-", "_")
@@ -103,7 +103,7 @@ def test_a_target_that_is_no_agent_names_its_package(plug, command):
     [
         ("clock", {"summary": None}, "summary of 'clock' has to be text"),
         ("clock", {"scripted": None}, "`scripted` of 'clock' has to be a dict"),
-        ("lunarlander-v3", {}, "which Gymnasium keeps"),
+        ("lunarlander-v3", {}, "which belongs to Gymnasium"),
     ],
 )
 def test_a_faulty_entry_is_named_and_left_out(plug, command, name, extra, problem):
@@ -165,24 +165,24 @@ def test_a_catalogs_missing_file_and_misspelt_setting_are_traced_to_it(plug, com
     assert "preset" not in command("train", "a2c", "snake", "--set=agent.gamma=2", code=2)
 
 
-def test_listeners_hear_a_run_in_order_and_cannot_disturb_it(plug):
+def test_run_hooks_are_called_in_order_and_cannot_change_the_run(plug):
     def failing(row):
         toys.np.random.rand()
         raise OSError("the server is down")
 
     settings = {"env.time_limit": 5, "run.envs": 2, "run.evaluations": 1, "agent.n_steps": 8}
     zoo.train("a2c", toys.Noisy, steps=32, out="alone", settings=settings)
-    heard = []
+    calls = []
     plug(zoo_run_metrics=failing)
     plug(
-        zoo_run_started=lambda config, steps: heard.append((config["about"]["agent"], steps)),
-        zoo_run_metrics=lambda row: heard.append((row["kind"], row["steps"])),
-        zoo_run_checkpointed=lambda run, steps: heard.append((run.name, steps)),
-        zoo_run_ended=lambda status=None: heard.append(status),
+        zoo_run_started=lambda config, steps: calls.append((config["about"]["agent"], steps)),
+        zoo_run_metrics=lambda row: calls.append((row["kind"], row["steps"])),
+        zoo_run_checkpointed=lambda run, steps: calls.append((run.name, steps)),
+        zoo_run_ended=lambda status=None: calls.append(status),
     )
     zoo.train("a2c", toys.Noisy, steps=32, out="run", settings=settings)
     updates = [("update", 16), ("update", 32), ("evaluation", 32)]
-    assert heard == [("a2c", 0), *updates, ("run", 32), ("episodes", 32), ("score", 32), "finished"]
+    assert calls == [("a2c", 0), *updates, ("run", 32), ("episodes", 32), ("score", 32), "finished"]
     assert outcome("run") == outcome("alone")
 
 

@@ -16,7 +16,7 @@ def start_from(weights, out):
     return Path(out, "config.toml").absolute()
 
 
-def test_a_rerun_starts_from_the_same_weights_wherever_it_is_typed(monkeypatch, tmp_path):
+def test_a_rerun_finds_the_starting_weights_from_any_directory(monkeypatch, tmp_path):
     start_from("ppo-cartpole", "first")
     start_from("first", "second")
     Path("elsewhere").mkdir()
@@ -38,7 +38,7 @@ def test_starting_weights_that_changed_or_are_gone_are_named():
     assert zoo.train("ppo", "CartPole-v1", config=config, weights="second")["steps"] == 16
 
 
-def test_a_sweep_does_not_drop_the_starting_weights_in_silence():
+def test_a_sweep_refuses_a_config_with_starting_weights():
     config = start_from("ppo-cartpole", "first")
     with pytest.raises(zoo.ZooError, match="these runs start from scratch"):
         zoo.sweep("ppo", "CartPole-v1", config=config, out="sweep")

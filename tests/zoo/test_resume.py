@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import toys
 import zoo
-from runs import outcome
+from runs import logged, outcome
 from zoo.cli.main import cli
 from zoo.storage.metrics_log import read_metrics
 from zoo.training import loop
@@ -81,11 +81,10 @@ def test_an_env_without_snapshots_restarts_its_episodes_and_says_so(process):
     assert json.loads(out)["steps"] == 4096
 
 
-def test_a_larger_budget_carries_on_in_one_log(small_run):
+def test_a_larger_budget_continues_the_same_log(small_run):
     shutil.copytree(small_run, "moved")
     zoo.resume("moved", steps="4096")
-    updates = [row["steps"] for row in read_metrics(Path("moved")) if row["kind"] == "update"]
-    assert updates == list(range(128, 4097, 128))
+    assert [row["steps"] for row in logged("moved", "update")] == list(range(128, 4097, 128))
     with pytest.raises(zoo.ZooError, match="new total"):
         zoo.resume("moved", steps=1000)
 
@@ -133,10 +132,10 @@ def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint():
 def test_slow_checkpoints_are_spaced_out_to_a_fiftieth_of_the_time(
     monkeypatch, plug, step_takes, save_takes, saved_at
 ):
-    """After slow iterations they come as often as that allows, whatever was asked for."""
+    """After slow iterations, only that ratio spaces them, and checkpoint_every is ignored."""
     clock, saves, write, step = [0.0], [], loop.archive.write, toys.Clock.step
 
-    def taking(seconds, function):
+    def slow_down(seconds, function):
         def slowed(*arguments):
             clock[0] += seconds(*arguments)
             return function(*arguments)
@@ -144,8 +143,8 @@ def test_slow_checkpoints_are_spaced_out_to_a_fiftieth_of_the_time(
         return slowed
 
     monkeypatch.setattr(loop, "perf_counter", lambda: round(clock[0], 6))
-    monkeypatch.setattr(toys.Clock, "step", taking(lambda *_: step_takes, step))
-    checkpoint = taking(lambda path, kind, *_: save_takes * (kind == "checkpoint"), write)
+    monkeypatch.setattr(toys.Clock, "step", slow_down(lambda *_: step_takes, step))
+    checkpoint = slow_down(lambda path, kind, *_: save_takes if kind == "checkpoint" else 0, write)
     monkeypatch.setattr(loop.archive, "write", checkpoint)
     plug(zoo_run_checkpointed=lambda steps: saves.append(steps))
     settings = {"run.envs": 1, "agent.n_steps": 10, "run.evaluations": 0}
@@ -170,8 +169,7 @@ def test_a_log_that_was_cut_keeps_its_whole_rows_and_the_gap_is_named(small_run,
     log.write_bytes(first + second[:20])
     zoo.resume("run", steps=2304)
     assert "have a gap" in caplog.text
-    updates = [row["steps"] for row in read_metrics(Path("run")) if row["kind"] == "update"]
-    assert updates == [128, 2176, 2304]
+    assert [row["steps"] for row in logged("run", "update")] == [128, 2176, 2304]
 
 
 @pytest.mark.parametrize("line", [b"?", b"{}", b"[1]", b"\xff\x80"])

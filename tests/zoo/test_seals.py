@@ -47,7 +47,7 @@ def test_a_users_own_run_resumes_wherever_it_is_moved(command, key_file):
 
 
 @pytest.mark.parametrize("workers", [False, True])
-def test_a_strangers_run_is_refused_before_the_env_sees_a_snapshot(command, monkeypatch, workers):
+def test_another_users_run_is_refused_before_the_env_sees_a_snapshot(command, monkeypatch, workers):
     train(**{"run.workers": workers})
     monkeypatch.setenv("ZOO_SEAL_KEY", "someone else")
     before = files("run")
@@ -111,7 +111,7 @@ def test_with_no_place_for_a_key_it_says_so_and_still_trains(command, key_file, 
     key_file.parents[1].touch()
     train()
     assert caplog.text.count(f"No key can be kept in {key_file}") == 1
-    seals._passing_key.cache_clear()  # as in the next process
+    seals._temporary_key.cache_clear()  # as in the next process
     assert "--trust-snapshots" in command(*RESUME, code=2)
 
 

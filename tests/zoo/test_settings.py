@@ -12,12 +12,12 @@ from zoo.training.machine import torch_tuned
 
 
 @pytest.mark.parametrize("text", ["200000", "200_000", "2e5", "200k", "200K", "0.2M", " 2E+5 "])
-def test_counts(text):
+def test_a_count_is_parsed_in_every_notation(text):
     assert parse_count(text) == 200_000
 
 
 @pytest.mark.parametrize("text", ["", "1.5", "-3", "2 lakh", "1e999", "nan", "200,000"])
-def test_what_is_no_count_is_refused(text):
+def test_a_malformed_count_is_refused(text):
     with pytest.raises(ValueError, match="whole count"):
         parse_count(text)
 
@@ -25,7 +25,7 @@ def test_what_is_no_count_is_refused(text):
 @pytest.mark.parametrize(
     ("text", "seconds"), [("90", 90), ("30s", 30), ("10m", 600), ("1h30m", 5400), ("0.5 min", 30)]
 )
-def test_durations(text, seconds):
+def test_a_duration_is_parsed_as_seconds(text, seconds):
     assert parse_duration(text) == seconds
 
 
@@ -44,11 +44,11 @@ def test_durations(text, seconds):
         ("__import__('os')", "__import__('os')"),
     ],
 )
-def test_values_are_data(text, value):
+def test_a_value_is_parsed_and_never_evaluated(text, value):
     assert parse_value(text) == value
 
 
-def test_settings_apply_weakest_first(command):
+def test_flags_override_the_config_file_and_the_preset(command):
     Path("mine.toml").write_text("[agent]\ngamma = 0.5\nn_steps = 2\n[run]\nsteps = '1k'\nseed = 1")
     sets = ["--set", "agent.n_steps=3", "--set", "run.evaluations=0", "--set", "run.seed=2"]
     command("train", "a2c", "snake", "--config", "mine.toml", *sets, "--seed", 3, "--out", "run")
@@ -129,15 +129,15 @@ def test_a_subclass_changes_a_default_and_keeps_its_limits_and_its_help():
         rate: float = Field(0.1, gt=0)
         """How far to step."""
 
-    class Bold(Base, defaults={"rate": 0.5}):
+    class Child(Base, defaults={"rate": 0.5}):
         pass
 
-    class Heir(Bold):
+    class Grandchild(Child):
         pass
 
-    assert (Base().rate, Bold().rate, Heir().rate) == (0.1, 0.5, 0.5)
+    assert (Base().rate, Child().rate, Grandchild().rate) == (0.1, 0.5, 0.5)
     with pytest.raises(zoo.ZooError, match=r"rate \(How far to step\) cannot be 0"):
-        validate(Heir, {"rate": 0})
+        validate(Grandchild, {"rate": 0})
 
 
 def test_a_changed_default_is_read_and_checked_as_a_given_value_is():

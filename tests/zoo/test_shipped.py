@@ -11,7 +11,7 @@ from zoo.policies.weights import Weights
 SHIPPED = {weights.name: weights for weights in catalog().shipped(None)}
 
 
-def test_all_are_small_and_as_the_catalog_records_them():
+def test_shipped_weights_are_small_and_match_the_catalog():
     assert sum(weights.file.stat().st_size for weights in SHIPPED.values()) < 15e6
     for weights in SHIPPED.values():
         assert weights.sha256 == hashlib.sha256(weights.file.read_bytes()).hexdigest()
@@ -31,15 +31,14 @@ def test_the_list_shows_scores_and_steps(command):
 
 @pytest.fixture
 def ship(plug):
-    """Ships a copy of CartPole's weights, which score 500, with these lines in the catalog."""
+    """Ship a copy of CartPole's weights, which score 500, with these lines in the catalog."""
 
     def add(*lines):
         shutil.copy(SHIPPED["ppo-cartpole"].file, "copy.safetensors")
         head = "[[weights]]", 'name = "copy"', 'env = "CartPole-v1"', 'file = "copy.safetensors"'
-        Path("catalog.toml").write_text("\n".join([*head, "episodes = 2", *lines]))
-        plug(
-            zoo_register_catalogs=lambda register: register("copy", Path("catalog.toml").absolute())
-        )
+        path = Path("catalog.toml").absolute()
+        path.write_text("\n".join([*head, "episodes = 2", *lines]))
+        plug(zoo_register_catalogs=lambda register: register("copy", path))
 
     return add
 
@@ -57,20 +56,18 @@ def test_a_wrong_record_is_named_and_exits_1(command, ship, lines, fault):
     assert fault in command("verify", "Copy", code=1)
 
 
-def test_a_damaged_file_is_a_fault_of_its_own_row(command, ship):
+def test_a_damaged_file_fails_only_its_row(command, ship):
     ship("score = 500")
     Path("copy.safetensors").write_bytes(b"damaged")
-    *_, damaged, sound = command("verify", "copy", "ppo-cartpole", code=1).splitlines()
+    *_, damaged, intact = command("verify", "copy", "ppo-cartpole", code=1).splitlines()
     assert "copy.safetensors" in damaged
-    assert sound.endswith("ok")
+    assert intact.endswith("ok")
 
 
 def test_default_weights_come_before_higher_scores(ship):
     ship("score = 1", "default = true")
-    assert [weights.name for weights in catalog().shipped("CartPole-v1")] == [
-        "copy",
-        "ppo-cartpole",
-    ]
+    names = [weights.name for weights in catalog().shipped("CartPole-v1")]
+    assert names == ["copy", "ppo-cartpole"]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A run stops although its env is slow. Work that is waited for would take hours here."""
+"""A run stops promptly even if its env is slow. Waiting for these envs would take hours."""
 
 import signal
 import time
@@ -39,12 +39,12 @@ def test_a_step_that_hangs_is_abandoned_at_the_time_limit(caplog):
     settings |= {"run.episodes_per_point": 1, "agent.n_steps": 64}
     result = zoo.train("a2c", hanging, steps=64, time=0.1, out="run", settings=settings)
     assert (result["status"], result["steps"], read_metrics(Path("run"))) == ("out of time", 0, [])
-    assert "stands at its checkpoint from step 0" in caplog.text
+    assert "is back at its checkpoint from step 0" in caplog.text
     assert zoo.resume("run", env=habits.Walk)["steps"] == 64
 
 
 class Hangs(habits.Walk):
-    """It has snapshots, and while it is `armed` an evaluation gets Ctrl-C and hangs."""
+    """An env with snapshots. While it is `armed`, an evaluation raises Ctrl-C and hangs."""
 
     armed = False
 
@@ -69,7 +69,7 @@ class Hangs(habits.Walk):
 
 
 @pytest.mark.parametrize("evaluations", [1, 2], ids=["the last", "one halfway"])
-def test_an_abandoned_evaluation_is_made_up_for_on_resuming(monkeypatch, evaluations):
+def test_an_abandoned_evaluation_is_repeated_on_resuming(monkeypatch, evaluations):
     settings = SMALL | {"run.evaluations": evaluations}
     zoo.train("a2c", Hangs, steps=32, out="whole", settings=settings)
     with monkeypatch.context() as patch:
@@ -85,8 +85,8 @@ def test_an_abandoned_evaluation_is_made_up_for_on_resuming(monkeypatch, evaluat
 @pytest.mark.parametrize("workers", [False, True])
 def test_ctrl_c_gets_through_an_env_that_hangs(process, workers):
     settings = f"env.seconds={HOURS}", "env.after=60", "run.envs=1", f"run.workers={workers}"
-    given = [word for each in settings for word in ("--set", each)]
-    child = process("train", "a2c", "habits:Sleepy", "--out", "run", *given)
+    flags = [word for each in settings for word in ("--set", each)]
+    child = process("train", "a2c", "habits:Sleepy", "--out", "run", *flags)
     assert "Training a2c" in child.stderr.readline()
     child.send_signal(signal.SIGINT)
     out, _ = child.communicate()

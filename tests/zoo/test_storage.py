@@ -29,10 +29,10 @@ def stored(tree):
 def test_a_tree_comes_back_with_its_types():
     plain = {"a": (1, [2.5, None]), "keys": {3: "x", "$array": True}, "huge": 2**100}
     arrays = {"n": np.arange(6).reshape(2, 3).T, "t": torch.ones(()), "s": np.float32(0.1)}
-    back = stored(plain | arrays)
-    assert {key: back[key] for key in plain} == plain
-    assert [type(back[key]) for key in arrays] == [np.ndarray, torch.Tensor, np.float32]
-    assert back["n"].tolist() == [[0, 3], [1, 4], [2, 5]]
+    restored = stored(plain | arrays)
+    assert {key: restored[key] for key in plain} == plain
+    assert [type(restored[key]) for key in arrays] == [np.ndarray, torch.Tensor, np.float32]
+    assert restored["n"].tolist() == [[0, 3], [1, 4], [2, 5]]
 
 
 def test_an_object_is_refused_by_name_rather_than_pickled():
@@ -46,11 +46,11 @@ def test_spaces_come_back_equal():
         a=spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiBinary([2, 2])]),
         m=spaces.MultiDiscrete([2, 3], start=[1, 0]),
     )
-    back = space_from_data(stored(space_to_data(space)))
-    assert (back, list(back)) == (space, list(space))
+    restored = space_from_data(stored(space_to_data(space)))
+    assert (restored, list(restored)) == (space, list(space))
 
 
-def test_a_failed_write_leaves_the_old_file_and_no_scrap():
+def test_a_failed_write_leaves_only_the_old_file():
     Path("file").write_text("old")
 
     def fail():
@@ -96,12 +96,12 @@ def test_datasets_and_candidates_of_every_format_still_open(fixture):
 
 
 @pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("study-*")), ids=lambda path: path.name)
-def test_studies_of_every_format_keep_their_scores_and_go_on(fixture):
+def test_studies_of_every_format_keep_their_scores_and_resume(fixture):
     shutil.copytree(fixture, "kept")
     expected = json.loads(Path("kept/expected.json").read_text())
     assert [run["metrics"] for run in zoo.report("kept")["runs"]] == expected["metrics"]
-    given = expected["arguments"] | {"config": "kept/config.toml", "out": "kept"}
-    first, second = zoo.tune(**given, trials=2)["trials"]
+    arguments = expected["arguments"] | {"config": "kept/config.toml", "out": "kept"}
+    first, second = zoo.tune(**arguments, trials=2)["trials"]
     assert (first, second["status"]) == (expected["trial"], "finished")
 
 
@@ -113,9 +113,9 @@ def test_runs_of_every_format_still_act_score_resume_and_rerun(run):
     policy = zoo.load("run/last.safetensors")
     observation, _ = policy.make_env().reset(seed=0)
     np.testing.assert_allclose(observation, expected["observation"], atol=1e-6)
-    shown = policy.probabilities(observation[None])
-    acted = policy.predict(observation, deterministic=True)[0] if shown is None else shown[0]
-    np.testing.assert_allclose(acted, expected["output"], atol=1e-5)
+    probs = policy.probabilities(observation[None])
+    output = policy.predict(observation, deterministic=True)[0] if probs is None else probs[0]
+    np.testing.assert_allclose(output, expected["output"], atol=1e-5)
     if "return" in expected:
         score = zoo.evaluate(weights="run", episodes=4)["metrics"]["return"]["mean"]
         assert score == pytest.approx(expected["return"], rel=0.01)

@@ -91,15 +91,11 @@ def test_a_network_of_format_1_keeps_its_convolutions_and_its_raw_inputs(name):
     shutil.copytree(Path(__file__).parents[1] / "fixtures/grids-1" / name, "old")
     expected = json.loads(Path("old/expected.json").read_text())
     observation = np.float32(expected["observation"])[None]
-    np.testing.assert_allclose(
-        zoo.load("old").probabilities(observation)[0], expected["output"], atol=1e-5
-    )
-
     frozen = BRIEF | {"agent.learning_rate": 1e-12}
     zoo.train("a2c", "habits:Quotes", steps=8, out="next", weights="old", settings=frozen)
-    np.testing.assert_allclose(
-        zoo.load("next").probabilities(observation)[0], expected["output"], atol=1e-5
-    )
+    for run in ("old", "next"):
+        probabilities = zoo.load(run).probabilities(observation)[0]
+        np.testing.assert_allclose(probabilities, expected["output"], atol=1e-5)
     for steps in (128, 192):
         assert zoo.resume("old", steps=steps, env="habits:Quotes")["steps"] == steps
     assert shapes("old") == {"grid0": (1, 6, 4)}

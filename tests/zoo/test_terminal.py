@@ -49,17 +49,17 @@ def test_a_pipe_gets_plain_lines_whatever_its_encoding(process, monkeypatch):
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 @pytest.mark.parametrize("words", [("list", "weights"), ("train", "a2c", "snake", *QUICK)])
 def test_a_narrow_terminal_under_no_color_gets_no_colour_and_no_overflow(words):
-    ours, theirs = os.openpty()
+    reader, writer = os.openpty()
     variables = os.environ | {"NO_COLOR": "1", "TERM": "xterm-256color", "COLUMNS": "40"}
-    streams = {"stdout": theirs, "stderr": theirs}
+    streams = {"stdout": writer, "stderr": writer}
     with subprocess.Popen([sys.executable, "-m", "zoo", *words], env=variables, **streams) as child:
-        os.close(theirs)
+        os.close(writer)
         shown = b""
         try:
-            while piece := os.read(ours, 4096):
+            while piece := os.read(reader, 4096):
                 shown += piece
         except OSError:  # the terminal has closed
-            os.close(ours)
+            os.close(reader)
     assert child.returncode == 0
     assert not COLOUR.search(shown.decode())
     lines = re.split(r"[\r\n]+", re.sub(r"\x1b\[[\d;?]*[A-Za-z]", "", shown.decode()))
@@ -92,9 +92,9 @@ def test_a_table_loses_no_character(capsys, monkeypatch, width):
     for count in [1, 2, 3, 5, 8] * 10:
         header, *rows = [[cell() for _ in range(count)] for _ in range(4)]
         lines = shown(capsys, monkeypatch, width, header, rows)
-        given, out = " ".join(chain(header, *rows)).split(), " ".join(lines).split()
+        cells, out = " ".join(chain(header, *rows)).split(), " ".join(lines).split()
         assert all(cell_len(line) <= width for line in lines)
-        assert Counter("".join(given)) <= Counter("".join(out))
+        assert Counter("".join(cells)) <= Counter("".join(out))
 
 
 def test_without_minari_its_install_command_is_named(command, monkeypatch):
@@ -105,5 +105,5 @@ def test_without_minari_its_install_command_is_named(command, monkeypatch):
 
 def test_a_name_that_looks_like_an_emoji_code_is_printed_as_it_is(command):
     Path("masked.py").write_text("from toys import Clock as Pick\n", encoding="utf-8")
-    said = command("train", "a2c", "masked:Pick", "--steps=8", "--set=run.evaluations=0")
-    assert "Training a2c on masked:Pick: 8 steps" in said
+    output = command("train", "a2c", "masked:Pick", "--steps=8", "--set=run.evaluations=0")
+    assert "Training a2c on masked:Pick: 8 steps" in output

@@ -8,9 +8,8 @@ import pytest
 import habits
 import variants
 import zoo
-from runs import outcome
+from runs import logged, outcome
 from zoo.storage import archive
-from zoo.storage.metrics_log import read_metrics
 
 BRIEF = {"run.envs": 2, "agent.n_steps": 8, "run.evaluations": 1, "run.eval_episodes": 1}
 SETS = [f"--set={key}={value}" for key, value in BRIEF.items()]
@@ -20,19 +19,19 @@ def train(agent, env="CartPole-v1", **arguments):
     return zoo.train(agent, env, steps=32, settings=BRIEF, progress=False, **arguments)
 
 
-def suggested(said):
-    """The words of the last command that zoo printed."""
-    return shlex.split(said.splitlines()[-1])[1:]
+def suggested(output):
+    """Return the arguments of the last command that zoo printed."""
+    return shlex.split(output.splitlines()[-1])[1:]
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "snake", "FrozenLake-v1"])
 def test_a_subclass_has_its_parents_preset(env):
-    ours, theirs = (zoo.train(agent, env, dry_run=True) for agent in (variants.Same, "ppo"))
-    assert ours["about"]["agent"] == "variants:Same"
-    assert [ours[key] for key in ("agent", "run")] == [theirs[key] for key in ("agent", "run")]
+    child, parent = (zoo.train(agent, env, dry_run=True) for agent in (variants.Same, "ppo"))
+    assert child["about"]["agent"] == "variants:Same"
+    assert [child[key] for key in ("agent", "run")] == [parent[key] for key in ("agent", "run")]
 
 
-def test_its_own_defaults_come_before_an_inherited_preset():
+def test_the_defaults_of_a_subclass_override_an_inherited_preset():
     settings = zoo.train("variants:Patient", "CartPole-v1", dry_run=True)["agent"]
     assert (settings["gamma"], settings["n_epochs"], settings["extra"]) == (0.5, 3, 1)
 
@@ -46,8 +45,7 @@ def test_built_in_subclasses_keep_their_own_presets():
 def test_an_unchanged_subclass_learns_what_its_parent_does_and_an_override_counts():
     runs = [train(agent)["run"] for agent in ("ppo", variants.Same, "variants:Frozen")]
     assert outcome(runs[0])[0] == outcome(runs[1])[0]
-    updates = [row for row in read_metrics(Path(runs[2])) if row["kind"] == "update"]
-    assert {row["metrics"]["policy_loss"] for row in updates} == {0}
+    assert {row["metrics"]["policy_loss"] for row in logged(runs[2], "update")} == {0}
 
 
 def test_a_variant_plays_as_it_is_and_resumes_once_its_module_is_named(command):
@@ -68,18 +66,18 @@ def test_a_class_that_no_module_holds_is_passed_again():
 
 
 def test_a_variants_own_policy_class_is_never_taken_for_its_parent(command):
-    said = command("train", "variants:OwnPolicy", "habits:Walk", "--steps=16", *SETS, "--out=run")
+    output = command("train", "variants:OwnPolicy", "habits:Walk", "--steps=16", *SETS, "--out=run")
     with pytest.raises(zoo.ZooError, match="The policy 'variants:Contrary' is code from a module"):
         zoo.load("run")
     assert zoo.load("run", imports="variants").predict([0])[0] == 1
-    assert command(*suggested(said), "--json")["episodes"] == 100
+    assert command(*suggested(output), "--json")["episodes"] == 100
 
 
-def test_the_command_that_carries_on_has_the_flags_that_it_needs(command, stop_at):
+def test_the_suggested_resume_command_has_the_import_flags(command, stop_at):
     with stop_at(16):
         words = "train", "variants:Same", "habits:Walk", "--steps=32", "--time=1h", "--out=run"
-        said = command(*words, *SETS)
-    assert "  zoo resume run --import variants --import habits\n" in said
+        output = command(*words, *SETS)
+    assert "  zoo resume run --import variants --import habits\n" in output
     assert command("resume", "run", "--import=variants", "--import=habits", "--json")["steps"] == 32
 
 
@@ -126,12 +124,11 @@ def test_import_registers_a_modules_gymnasium_ids(process):
 
 def test_a_sweep_and_its_report_take_variants_and_envs_from_modules(command):
     words = "sweep", "--agent=variants:OwnPolicy", "--env=habits:Walk", "--seeds=1", "--out=sweep"
-    said = command(*words, "--steps=16", *SETS)
-    [line] = [line for line in said.splitlines() if "zoo report" in line]
+    output = command(*words, "--steps=16", *SETS)
+    [line] = [line for line in output.splitlines() if "zoo report" in line]
     report = command(*shlex.split(line)[1:], "--episodes=3", "--json")
-    assert [(run["method"], run["metrics"]["return"]) for run in report["runs"]] == [
-        ("variants:OwnPolicy", 4)
-    ]
+    [run] = report["runs"]
+    assert (run["method"], run["metrics"]["return"]) == ("variants:OwnPolicy", 4)
     assert "add --import" in command("report", "sweep", "--episodes=3", code=2)
 
 

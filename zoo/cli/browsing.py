@@ -7,13 +7,13 @@ import click
 
 import zoo
 from zoo.cli.options import compare_option, import_option, reports
-from zoo.cli.text import metrics_line, table
+from zoo.cli.text import table
 from zoo.plugins.listing import KINDS, listing
 from zoo.settings.parsing import typed
 from zoo.terminal import counted, echo, number
 
 OVERVIEW = ("agents", "envs", "buffers", "weights")
-FAMILY = 8
+MAX_FAMILY_ROWS = 8
 COLUMNS = {
     "weights": ("name", "env", "score", "steps", "summary"),
     "presets": ("name", "agent", "env", "summary"),
@@ -21,13 +21,13 @@ COLUMNS = {
 }
 
 
-def _folded(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """One row for a large family such as atari/*, which would swamp the overview."""
+def _collapse_families(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Replace a large family such as atari/* by one row, to keep the overview short."""
     families: dict[str, list[dict[str, Any]]] = {}
     for row in rows:
         families.setdefault(row["name"].partition("/")[0], []).append(row)
     for name, members in families.items():
-        if len(members) > FAMILY:
+        if len(members) > MAX_FAMILY_ROWS:
             summary = f"{len(members)} of them: see `zoo list {members[0]['kind']}`"
             members[:] = [members[0] | {"name": f"{name}/*", "summary": summary}]
     return [row for members in families.values() for row in members]
@@ -36,15 +36,17 @@ def _folded(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 def _cell(row: dict[str, Any], key: str) -> str:
     if isinstance(value := row.get(key), int | float):
         return number(value)
-    return value or "any" * (key == "env")
+    return value or ("any" if key == "env" else "")
 
 
 def _show_list(found: list[dict[str, Any]]) -> None:
     for index, kind in enumerate(dict.fromkeys(row["kind"] for row in found)):
         columns = COLUMNS.get(kind, ("name", "plugin", "summary"))
         rows = [row for row in found if row["kind"] == kind]
-        rows = _folded(rows) if len(rows) < len(found) else rows
-        click.echo("\n" * bool(index), nl=False)
+        if len(rows) < len(found):
+            rows = _collapse_families(rows)
+        if index:
+            click.echo()
         table((kind, *columns[1:]), [[_cell(row, key) for key in columns] for row in rows])
     for row in found:
         for problem in row.get("problems", ()):
@@ -60,10 +62,10 @@ def list_(kind: str | None) -> list[dict[str, Any]]:
     return [row for one in ([kind] if kind else OVERVIEW) for row in listing(one)]
 
 
-def _show_info(described: dict[str, Any]) -> None:
-    facts = {key: value for key, value in described.items() if value not in (None, "", [], {})}
+def _show_info(description: dict[str, Any]) -> None:
+    facts = {key: value for key, value in description.items() if value not in (None, "", [], {})}
     settings = facts.pop("settings", {})
-    table(("", ""), [(key.replace("_", " "), _in_words(value)) for key, value in facts.items()])
+    table(("", ""), [(key.replace("_", " "), _format_value(value)) for key, value in facts.items()])
     if settings:
         click.echo()
     if isinstance(settings, list):
@@ -73,12 +75,11 @@ def _show_info(described: dict[str, Any]) -> None:
         table(("setting", "value"), [(name, typed(value)) for name, value in settings.items()])
 
 
-def _in_words(value: Any) -> str:
+def _format_value(value: Any) -> str:
     if isinstance(value, Mapping):
         if "metrics" in value:
-            return ", ".join(
-                filter(None, [f"step {value['steps']:,}", metrics_line(value["metrics"])])
-            )
+            metrics = [f"{name} {number(mean)}" for name, mean in value["metrics"].items()]
+            return ", ".join([f"step {value['steps']:,}", *metrics])
         return ", ".join(f"{key} {item}" for key, item in value.items())
     return ", ".join(value) if isinstance(value, list) else typed(value)
 
@@ -107,7 +108,7 @@ def info(name: str, imports: tuple[str, ...]) -> dict[str, Any]:
 def plot(runs: tuple[str, ...], **options: Any) -> dict[str, Any]:
     """Draw the learning curves of all runs in or under these folders.
 
-    Runs that differ in their seed alone are drawn as their mean, with its 95% interval.
+    Runs that differ only in their seed are drawn as their mean, with its 95% interval.
     """
     return {"plot": str(zoo.plot(*runs, **options))}
 
@@ -115,7 +116,7 @@ def plot(runs: tuple[str, ...], **options: Any) -> dict[str, Any]:
 @click.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 @click.option("--out", metavar="DIR", required=True, help="Where the PNG, PDF and CSV files go.")
-@click.option("--only", metavar="NAME", multiple=True, help="One from `zoo list analyses`.")
+@click.option("--only", metavar="NAME", multiple=True, help="A name from `zoo list analyses`.")
 @click.option("--intervals", metavar="N", type=int, help="Draw N intervals, not running totals.")
 @reports(lambda result: echo(f"Wrote {counted(len(result['files']), 'file')} to {result['out']}"))
 def analyze(runs: tuple[str, ...], **options: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What `zoo info` says about a name, a run or a weights file."""
+"""Describes a name, a run or a weights file for `zoo info`."""
 
 import inspect
 from contextlib import suppress
@@ -14,6 +14,7 @@ from zoo.errors import ZooError, suggest
 from zoo.plugins.catalog import catalog
 from zoo.plugins.imports import Imports, note, takes_imports
 from zoo.plugins.registry import Entry, registry
+from zoo.policies.locating import shipped_by_name
 from zoo.policies.weights import Weights
 from zoo.protocols.capabilities import metric_names
 from zoo.settings.env import env_settings_class
@@ -27,24 +28,20 @@ from zoo.training.checkpoints import read_checkpoint
 from zoo.training.config import run_settings_class
 from zoo.training.presets import lineage
 
-KINDS = ("agent", "env", "buffer", "pool", "head", "network", "policy")  # first with a name wins
+KINDS = ("agent", "env", "buffer", "pool", "head", "network", "policy")  # in order of precedence
 
 
 @takes_imports
 def describe(name: str, *, imports: Imports = ()) -> dict[str, Any]:
-    path = user_path(name)
-    shipped = {weights.name.casefold(): weights for weights in catalog().shipped(None)}
+    path, shipped = user_path(name), shipped_by_name()
     with archive.blaming(path):
         if run_folder.is_run(path):
             return _run(path)
         if path.is_file():
             return _run(path.parent) if path.name == run_folder.CHECKPOINT else _weights(path)
     if name == "run":
-        return {
-            "kind": "settings",
-            "name": "run",
-            "settings": _declared(run_settings_class(), "run"),
-        }
+        settings = _setting_rows(run_settings_class(), "run")
+        return {"kind": "settings", "name": "run", "settings": settings}
     if found := shipped.get(name.casefold()):
         recorded = found.model_dump(include={"summary", "score", "command", "sha256"})
         return _weights(found.file) | recorded
@@ -60,8 +57,8 @@ def describe(name: str, *, imports: Imports = ()) -> dict[str, Any]:
         run_folder.require_run(path)
     known = [*shipped, *gymnasium.registry, *map(str, path.parent.glob("*"))]
     known += [entry.name for kind in KINDS for entry in registry().entries(kind)]
-    advice = suggest(name, known, "`zoo list` shows the names that there are.")
-    raise ZooError(f"'{name}' is no agent, env, run folder or weights file. {advice}")
+    advice = suggest(name, known, "`zoo list` shows what is installed.")
+    raise ZooError(f"'{name}' is not an agent, env, run folder or weights file. {advice}")
 
 
 def _registered(entry: Entry) -> dict[str, Any]:
@@ -72,13 +69,12 @@ def _registered(entry: Entry) -> dict[str, Any]:
         "package": f"{entry.plugin.package} {entry.plugin.version}",
         "summary": entry.summary or (inspect.getdoc(entry.load()) or "").partition("\n")[0],
     }
-    presets = catalog().presets
     if entry.kind == "agent":
         owners = [each.name.casefold() for each in lineage(entry)]
-        own = [p for p in presets if p.agent.casefold() in owners]
-        facts |= {"presets": [f"{p.name} ({p.env})" if p.env else p.name for p in own]}
+        inherited = [p for p in catalog().presets if p.agent.casefold() in owners]
+        facts |= {"presets": [f"{p.name} ({p.env})" if p.env else p.name for p in inherited]}
         ranges = {f"agent.{key}": span for key, span in entry.load().ranges.items()}
-        return facts | {"ranges": ranges, "settings": _declared(entry.load().Settings, "agent")}
+        return facts | {"ranges": ranges, "settings": _setting_rows(entry.load().Settings, "agent")}
     return facts | _env(entry) if entry.kind == "env" else facts
 
 
@@ -87,7 +83,7 @@ def _env(entry: Entry) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     if not any(field.is_required() for field in model.model_fields.values()):
         env = EnvConfig(entry.name).resolve().describe()
-        offers = {
+        capabilities = {
             "two players": env.two_player,
             "batched": entry.vector,
             "snapshots": env.has_snapshots,
@@ -98,28 +94,27 @@ def _env(entry: Entry) -> dict[str, Any]:
         facts = {
             "observations": layout(env.observation_space),
             "actions": str(env.action_space),
-            "capabilities": [name for name, offered in offers.items() if offered],
+            "capabilities": [name for name, present in capabilities.items() if present],
             "metrics": list(metric_names(env.metadata)),
         }
     shipped = [weights.name for weights in catalog().shipped(entry.name)]
     policies = [*shipped, *entry.scripted, "random"]
-    settings = _declared(model, "env")
+    settings = _setting_rows(model, "env")
     if facts and "two players" not in facts["capabilities"]:
         settings = [row for row in settings if row["name"] != "env.opponent" or row["default"]]
     return facts | {"weights": policies, "settings": settings}
 
 
-def _declared(model: type[BaseModel], section: str) -> list[dict[str, Any]]:
+def _setting_rows(model: type[BaseModel], section: str) -> list[dict[str, Any]]:
     rows = []
     for name, field in model.model_fields.items():
-        default = (
-            "(required)" if field.is_required() else field.get_default(call_default_factory=True)
-        )
-        meaning = " ".join((field.description or "").split())
+        required = field.is_required()
+        default = "(required)" if required else field.get_default(call_default_factory=True)
+        help_text = " ".join((field.description or "").split())
         if get_origin(field.annotation) is Literal:
-            meaning += f" One of: {', '.join(map(str, get_args(field.annotation)))}."
-        shown = to_jsonable_python(default, fallback=repr, inf_nan_mode="strings")
-        rows.append({"name": f"{section}.{name}", "default": shown, "help": meaning.strip()})
+            help_text += f" One of: {', '.join(map(str, get_args(field.annotation)))}."
+        as_json = to_jsonable_python(default, fallback=repr, inf_nan_mode="strings")
+        rows.append({"name": f"{section}.{name}", "default": as_json, "help": help_text.strip()})
     return rows
 
 
@@ -127,10 +122,10 @@ def _run(folder: Path) -> dict[str, Any]:
     state = read_checkpoint(folder / run_folder.CHECKPOINT)
     config, steps, best = state["config"], state["env"]["steps"], state["best"]
     scores = []
-    with suppress(ZooError):  # a run resumes without its log, and so can be described without
+    with suppress(ZooError):  # a run with a damaged or missing log can still be described
         scores = [row for row in read_metrics(folder) if row["kind"] == "score"]
     finished = steps >= config["run"]["steps"] and not state["evaluation_due"]
-    if scores:  # the closing score, and never the lucky evaluation that picked the weights
+    if scores:  # the evaluation that picked the weights is biased, so show the closing score
         best = {"steps": scores[-1]["weights_steps"], "metrics": scores[-1]["metrics"]}
     elif best:
         best = {"steps": best["steps"], "metrics": {}}

@@ -8,40 +8,33 @@ from typing import Any
 import click
 
 import zoo
-from zoo.cli.options import (
-    compare_option,
-    import_flags,
-    import_option,
-    pairs,
-    reports,
-    set_option,
-    together,
-)
+from zoo.cli import options
+from zoo.cli.options import import_flags, import_option, pairs, reports, set_option
 from zoo.cli.text import table
 from zoo.settings.parsing import parse_values, typed
 from zoo.terminal import echo, number
 
-shared_options = together(
-    click.option("--out", metavar="DIR", required=True, help="Run again, it carries on there."),
+shared_options = options.together(
+    click.option("--out", metavar="DIR", required=True, help="The folder to start or resume."),
     click.option("--seed", type=int, metavar="S", help="The first seed.  [default: 0]"),
     click.option("--steps", metavar="N", help="The budget of each run."),
-    click.option("--preset", metavar="NAME", help="One from `zoo list presets`, or none."),
+    options.preset_option,
     click.option("--config", metavar="FILE", help="Settings in TOML, as for `zoo train`."),
     set_option,
     import_option,
-    click.option("--data", metavar="DATASET", multiple=True, help="Logged play to learn from."),
+    options.data_option,
     click.option("--jobs", type=int, metavar="N", help="Runs at once.  [default: all that fit]"),
     click.option("--cpus", type=int, metavar="N", help="Cores for each run.  [default: 1]"),
     click.option("--ray", metavar="ADDRESS", help="Train on this Ray cluster."),
-    click.option("--gpus", type=float, metavar="G", help="With --ray, a run's share of a GPU."),
+    click.option("--gpus", type=float, metavar="G", help="GPUs per run on Ray, such as 0.5."),
 )
 
 
-def _given(arguments: dict[str, Any]) -> dict[str, Any]:
+def _without_none(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if value is not None}
 
 
-def _tally(rows: Sequence[dict[str, Any]]) -> str:
+def _count_statuses(rows: Sequence[dict[str, Any]]) -> str:
     return ", ".join(f"{n} {status}" for status, n in Counter(r["status"] for r in rows).items())
 
 
@@ -52,14 +45,12 @@ def _show_sweep(result: dict[str, Any]) -> None:
             echo(f"{run['run']} failed. {run['error']}")
     before = sum(run["skipped"] for run in runs)
     earlier = f" {before} had finished before." if before else ""
-    echo(f"Runs: {_tally(runs)}.{earlier}")
+    echo(f"Runs: {_count_statuses(runs)}.{earlier}")
     if any(run["status"] != "finished" for run in runs):
         echo("The same command, without any --dry-run, trains what is left.")
     if any(run["status"] == "finished" for run in runs):
-        echo(
-            "Compare them with:",
-            f"  zoo report {shlex.quote(result['out'])} --out report.html{flags}",
-        )
+        out = shlex.quote(result["out"])
+        echo("Compare them with:", f"  zoo report {out} --out report.html{flags}")
 
 
 @click.command()
@@ -78,18 +69,18 @@ def sweep(**arguments: Any) -> dict[str, Any]:
     """Train agents on envs over seeds and a grid of settings.
 
     FILE is TOML with the keys agents, envs, seeds, seed, steps, preset, config and data, and the
-    tables [settings] and [grid]. Flags win over it.
+    tables [settings] and [grid]. Flags override it.
     """
-    return zoo.sweep(**_given(arguments))
+    return zoo.sweep(**_without_none(arguments))
 
 
 def _show_tune(result: dict[str, Any]) -> None:
-    echo(f"Trials: {_tally(result['trials']) or 'none'}.")
-    own = {f"trial-{row['trial']}": row["score"] for row in result["trials"]}
+    echo(f"Trials: {_count_statuses(result['trials']) or 'none'}.")
+    search_scores = {f"trial-{row['trial']}": row["score"] for row in result["trials"]}
     rows = [
         (
             row["name"],
-            number(own.get(row["name"])),
+            number(search_scores.get(row["name"])),
             number(row["mean"]) or "failed",
             ", ".join(number(score) or "failed" for score in row["scores"]),
             " ".join(f"{key}={_rounded(value)}" for key, value in row["settings"].items()),
@@ -100,11 +91,12 @@ def _show_tune(result: dict[str, Any]) -> None:
         table((result["metric"], "in the search", "on fresh seeds", "by seed", "settings"), rows)
     if result["best"]:
         words = ["zoo", "train", result["agent"], result["env"], "--config", result["config"]]
-        words += [word for place in result["data"] for word in ("--data", place)]
-        verdict = "No trial beat the untuned settings" if result["best"] == "untuned" else ""
+        words += [word for path in result["data"] for word in ("--data", path)]
+        verdict = f"{result['best']} is best"
+        if result["best"] == "untuned":
+            verdict = "No trial beat the untuned settings"
         echo(
-            f"{verdict or result['best'] + ' is best'}. Use them with:",
-            f"  {shlex.join(words)}{import_flags(result['imports'])}",
+            f"{verdict}. Use them with:", f"  {shlex.join(words)}{import_flags(result['imports'])}"
         )
     elif causes := [row["error"] for row in result["trials"] if row["error"]]:
         echo(f"The first failure: {causes[0]}")
@@ -117,9 +109,7 @@ def _rounded(value: Any) -> str:
 @click.command()
 @click.argument("agent")
 @click.argument("env")
-@click.option(
-    "--trials", type=int, metavar="N", required=True, help="How many the study is to have."
-)
+@click.option("--trials", type=int, metavar="N", required=True, help="The total number of trials.")
 @click.option(
     "--range", "ranges", multiple=True, metavar="KEY=RANGE", callback=pairs(str),
     help="0..0.1, 1e-4..1e-2:log or 8,16,32. May be repeated.  [default: see `zoo info AGENT`]",
@@ -131,7 +121,7 @@ def _rounded(value: Any) -> str:
 @reports(_show_tune, lambda result: not result["best"])
 def tune(**arguments: Any) -> dict[str, Any]:
     """Search for the settings with which AGENT learns ENV best."""
-    return zoo.tune(**_given(arguments))
+    return zoo.tune(**_without_none(arguments))
 
 
 def _with_interval(score: dict[str, Any] | None) -> str:
@@ -160,11 +150,11 @@ def _show_report(result: dict[str, Any]) -> None:
 @click.option("--out", metavar="FILE", multiple=True, help="An .html or .csv file, or one of each.")
 @click.option("--metric", metavar="NAME", help="What to compare.  [default: return]")
 @click.option("--episodes", metavar="N", help="Episodes in a final score.  [default: 100]")
-@compare_option
+@options.compare_option
 @set_option
 @import_option
 @click.option("--clips/--no-clips", default=True, help="Whether the page shows the best policies.")
 @reports(_show_report)
-def report(runs: tuple[str, ...], **options: Any) -> dict[str, Any]:
+def report(runs: tuple[str, ...], **arguments: Any) -> dict[str, Any]:
     """Compare all runs in or under each DIR."""
-    return zoo.report(*runs, **_given(options))
+    return zoo.report(*runs, **_without_none(arguments))

@@ -1,4 +1,4 @@
-"""The `zoo` command: its subcommands, and how mistakes and signals end it."""
+"""The `zoo` command: its subcommands, and the exit codes for errors and signals."""
 
 import gc
 import io
@@ -17,13 +17,13 @@ from zoo.plugins.registry import DISTRIBUTION, OWN_COMMANDS, registry
 from zoo.terminal import echo
 
 
-class Messages(logging.Handler):
+class StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         echo(record.getMessage(), err=True)
 
 
 class Zoo(click.Group):
-    """The built-in commands, and then those of plugins."""
+    """A group that looks up built-in commands first, and then those of plugins."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
@@ -55,10 +55,10 @@ class Zoo(click.Group):
         except Exception as error:
             if ctx.meta.get(DEBUG):
                 raise
-            mistake = isinstance(error, ZooError)
-            cause = str(error) if mistake else f"{one_line(error)}. Add --debug to see where."
+            is_user_error = isinstance(error, ZooError)
+            cause = str(error) if is_user_error else f"{one_line(error)}. Add --debug to see where."
             echo(*f"Error: {cause}".split("\n"), *getattr(error, "__notes__", ()), err=True)
-            ctx.exit(2 if mistake else 1)
+            ctx.exit(2 if is_user_error else 1)
 
 
 @click.group(cls=Zoo, context_settings={"help_option_names": ["-h", "--help"]})
@@ -95,7 +95,7 @@ OWN_COMMANDS.update(cli.commands)
 
 
 class Terminated(KeyboardInterrupt):
-    """SIGTERM ends a command as Ctrl-C does, so that it closes its files."""
+    """Raised on SIGTERM, so that a command closes its files as it does on Ctrl-C."""
 
     signal = int(signal.SIGTERM)
 
@@ -107,9 +107,9 @@ def _terminate(number: int, frame: object) -> None:
 def main() -> None:
     gc.set_threshold(50_000)  # at its default of 700, collecting takes a fifth of the start-up
     signal.signal(signal.SIGTERM, _terminate)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a name's letters
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe may be unable to encode some names
         sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     logger = logging.getLogger("zoo")
-    logger.handlers, logger.propagate = [Messages()], False
+    logger.handlers, logger.propagate = [StderrHandler()], False
     cli(sys.argv[1:], prog_name="zoo")

@@ -1,4 +1,4 @@
-"""Options that several commands share, and the one way in which commands report."""
+"""Options that several commands share, and the decorator that prints their results."""
 
 import json
 import os
@@ -19,31 +19,31 @@ DEBUG = "zoo.debug"
 Function = Callable[..., Any]
 
 
-def _note_debug(ctx: click.Context, option: click.Parameter, wanted: bool) -> None:
+def _store_debug(ctx: click.Context, option: click.Parameter, wanted: bool) -> None:
     ctx.meta[DEBUG] = wanted or ctx.meta.get(DEBUG)
 
 
 def pairs(parse: Callable[[str], Any]) -> Function:
-    """The callback of an option that repeats KEY=VALUE."""
+    """Return the callback for a repeatable KEY=VALUE option."""
 
-    def read(ctx: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, Any]:
-        if wrong := [pair for pair in given if "=" not in pair]:
+    def read(ctx: click.Context, option: click.Parameter, texts: Sequence[str]) -> dict[str, Any]:
+        if wrong := [pair for pair in texts if "=" not in pair]:
             raise ZooError(
                 f"{option.opts[0]} takes {option.metavar} with no spaces, such as env.size=8, not "
                 f"'{wrong[0]}'."
             )
-        return {key: parse(text) for key, _, text in (pair.partition("=") for pair in given)}
+        return {key: parse(text) for key, _, text in (pair.partition("=") for pair in texts)}
 
     return read
 
 
 def together(*options: Function) -> Function:
-    """Several options as one decorator, in this order."""
+    """Combine several options into one decorator, in this order."""
     return lambda command: reduce(lambda inner, option: option(inner), options[::-1], command)
 
 
 debug_option = click.option(
-    "--debug", is_flag=True, is_eager=True, expose_value=False, callback=_note_debug,
+    "--debug", is_flag=True, is_eager=True, expose_value=False, callback=_store_debug,
     help="Show the traceback of an error.",
 )  # fmt: skip
 set_option = click.option(
@@ -54,9 +54,11 @@ import_option = click.option(
     "--import", "imports", multiple=True, metavar="MODULE",
     help="Import a module, and let files name agents and envs from it. May be repeated.",
 )  # fmt: skip
+preset_option = click.option("--preset", metavar="NAME", help="One of `zoo list presets`, or none.")
+data_option = click.option("--data", metavar="DATASET", multiple=True, help="Data to learn from.")
 compare_option = click.option(
     "--compare", multiple=True, metavar="env.KEY",
-    help="Treat runs that differ in this env setting as rivals on one task. May be repeated.",
+    help="Treat runs that differ in this env setting as methods on one task. May be repeated.",
 )  # fmt: skip
 
 
@@ -65,14 +67,14 @@ def import_flags(imports: Sequence[str]) -> str:
 
 
 class WithImporterOptions(click.Command):
-    """A command that takes weights, and so the options that importers register."""
+    """A command that takes weights, and adds the options that importers register."""
 
     @cached_property
     def _importer_options(self) -> list[click.Parameter]:
         options = dict(entry.option for entry in registry().entries("importer") if entry.option)
         return [
-            click.Option([f"--{name.replace('_', '-')}"], metavar="FILE", help=meaning)
-            for name, meaning in options.items()
+            click.Option([f"--{name.replace('_', '-')}"], metavar="FILE", help=text)
+            for name, text in options.items()
         ]
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
@@ -83,9 +85,9 @@ class WithImporterOptions(click.Command):
 def reports(
     show: Callable[[Any], None], failed: Callable[[Any], bool] = lambda result: False
 ) -> Callable[[Function], Function]:
-    """Adds --json and --debug to a command that returns a JSON value, which `show` puts in words.
+    """Add --json and --debug to a command that returns a JSON value, which `show` prints as text.
 
-    A run that a signal stopped still has its result printed. A `failed` result exits with 1.
+    The result of a run that a signal stopped is printed too. If `failed(result)`, exit with 1.
     """
 
     def decorate(command: Function) -> Function:
@@ -93,7 +95,7 @@ def reports(
         def reporting(as_json: bool, **arguments: Any) -> None:
             report = _print_json if as_json else show
             try:
-                with _stdout_kept_clear():
+                with _stdout_to_stderr():
                     result = command(**arguments)
             except KeyboardInterrupt as stop:
                 if hasattr(stop, "result"):
@@ -116,8 +118,8 @@ def _print_json(value: Any) -> None:
 
 
 @contextmanager
-def _stdout_kept_clear() -> Iterator[None]:
-    """Sends to stderr what plugins print, also from compiled code and from worker processes."""
+def _stdout_to_stderr() -> Iterator[None]:
+    """Redirect stdout to stderr, for Python code, compiled code and worker processes alike."""
     saved = os.dup(1)
     with suppress(OSError):
         os.dup2(2, 1)

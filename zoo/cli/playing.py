@@ -14,30 +14,26 @@ seed_option = click.option("--seed", type=int, metavar="S", default=0, show_defa
 trust_option = click.option(
     "--trust-pickle", is_flag=True, help="Open another library's weights, and run any code in them."
 )
+weights_option = click.option(
+    "--weights", metavar="[W]", is_flag=False, flag_value="",
+    callback=lambda ctx, option, value: value or None,
+    help="A weights file, a run folder, or a name from `zoo list weights`.  "
+    "[default: the best shipped for ENV]",
+)  # fmt: skip
+opponent_option = click.option(
+    "--opponent", metavar="W",
+    help="Who plays the other side of a two-player game.  [default: its best scripted player]",
+)  # fmt: skip
+mode_option = click.option(
+    "--deterministic/--stochastic", default=None,
+    help="Take the likeliest action, or sample one.  [default: stored in the weights]",
+)  # fmt: skip
 player_options = together(
     click.argument("env"),
-    click.option(
-        "--weights",
-        metavar="[W]",
-        is_flag=False,
-        flag_value="",
-        callback=lambda ctx, option, value: value or None,
-        help="A weights file, a run folder, or a name from `zoo list weights`.  "
-        "[default: the best shipped for ENV]",
-    ),
-    click.option(
-        "--opponent",
-        metavar="W",
-        help="Who plays the other side of a two-player game.  [default: its best scripted player]",
-    ),
-    click.option(
-        "--head", metavar="H", help="Act under one of `zoo list heads`, such as epsilon:0.1."
-    ),
-    click.option(
-        "--deterministic/--stochastic",
-        default=None,
-        help="Take the likeliest action, or sample one.  [default: as the weights say]",
-    ),
+    weights_option,
+    opponent_option,
+    click.option("--head", metavar="H", help="One of `zoo list heads`, such as epsilon:0.1."),
+    mode_option,
     click.option("--max-steps", metavar="N", help="Cut episodes off after N steps."),
     set_option,
     trust_option,
@@ -46,14 +42,14 @@ player_options = together(
 
 
 def _show(result: dict[str, Any]) -> None:
-    echo(f"{result['env']}: {how_played(result)}, seed {result['seed']}")
+    echo(f"{result['env']}: {describe_play(result)}, seed {result['seed']}")
     show_metrics(result)
     if result.get("recording"):
         echo(f"Recorded to {result['recording']}")
 
 
-def how_played(result: dict[str, Any]) -> str:
-    """Return words such as "100 episodes against strong, deterministic"."""
+def describe_play(result: dict[str, Any]) -> str:
+    """Return text such as "100 episodes against strong, deterministic"."""
     mode = {True: "deterministic", False: "stochastic", None: "by hand"}[result["deterministic"]]
     if result.get("head") and not result["deterministic"]:
         mode = result["head"]
@@ -70,8 +66,8 @@ def show_metrics(result: dict[str, Any]) -> None:
     if rows:
         columns = 4 if result["episodes"] > 1 else 2
         table(("", "mean", "std", "95% interval")[:columns], [row[:columns] for row in rows])
-    if lacking := [name for name, m in result["metrics"].items() if rows and not m["count"]]:
-        echo(f"No episode's last info had {', '.join(lacking)}.")
+    if missing := [name for name, m in result["metrics"].items() if rows and not m["count"]]:
+        echo(f"No episode's last info had {', '.join(missing)}.")
     if result["cut"]:
         echo(
             f"The limit of {result['max_steps']:,} steps cut {counted(result['cut'], 'episode')} "
@@ -86,7 +82,7 @@ def show_metrics(result: dict[str, Any]) -> None:
 @click.option("--human", is_flag=True, help="Play it yourself.")
 @click.option("--record", metavar="FILE", help="Write a .gif or an .mp4. This needs no display.")
 @click.option("--episodes", metavar="N", help="[default: until you quit, or 1 in a recording]")
-@click.option("--fps", type=float, metavar="F", help="Steps a second.  [default: the env's own]")
+@click.option("--fps", type=float, metavar="F", help="Steps per second.  [default: the env's]")
 @click.option("--seed", type=int, metavar="S", help="[default: a new one each time]")
 @reports(_show)
 def play(**arguments: Any) -> dict[str, Any]:
@@ -121,9 +117,9 @@ def _show_verified(rows: list[dict[str, Any]]) -> None:
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @reports(_show_verified, failed=lambda rows: any(row["faults"] for row in rows))
 def verify(names: tuple[str, ...]) -> list[dict[str, Any]]:
-    """Check shipped weights, or all of them, against their recorded scores and checksums.
+    """Check shipped weights against their recorded scores and checksums.
 
-    A difference exits with 1.
+    With no NAME, check all of them. Exit with 1 if any differs.
     """
     from zoo.policies import verifying
 
@@ -148,7 +144,7 @@ def _show_tournament(result: dict[str, Any]) -> None:
 @click.command()
 @click.argument("env")
 @click.argument("weights", metavar="W...", nargs=-1, required=True)
-@click.option("--episodes", metavar="N", default="200", show_default=True, help="For each pair.")
+@click.option("--episodes", metavar="N", default="200", show_default=True, help="Games per pair.")
 @seed_option
 @click.option("--out", metavar="FILE", help="The heat map.  [default: a new .png in runs/]")
 @set_option

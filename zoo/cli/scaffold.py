@@ -1,4 +1,4 @@
-"""The package that `zoo new` writes, from the files in templates/."""
+"""Writes the package for `zoo new`, from the files in templates/."""
 
 import re
 from importlib.util import find_spec
@@ -11,7 +11,7 @@ from zoo.plugins.registry import DISTRIBUTION, registry
 from zoo.storage.files import replacing, user_path
 
 TEMPLATES = Path(__file__).with_name("templates")
-TRIALS = {
+TRAIN_COMMANDS = {
     "env": "zoo train ppo {} --steps 20k",
     "agent": "zoo train {} CartPole-v1",
     "buffer": "zoo train ppo CartPole-v1 --set agent.buffer={}",
@@ -29,11 +29,11 @@ def write(name: str, kind: str, out: str | None) -> dict[str, Any]:
     if registry().find(kind, name) or find_spec(module) or package == DISTRIBUTION:
         raise ZooError(f"An installed package already uses the name '{name}'. Choose another.")
     folder = user_path(out or name)
-    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ZooError(f"{folder} exists and is not an empty folder. Choose another --out.")
 
     values = {"name": name, "kind": kind, "package": package, "module": module}
-    values |= {"Name": "".join(map(str.title, words)), "train": TRIALS[kind].format(name)}
+    values |= {"Name": "".join(map(str.title, words)), "train": TRAIN_COMMANDS[kind].format(name)}
     files = {
         "pyproject.toml": "pyproject",
         "README.md": "readme",
@@ -45,7 +45,7 @@ def write(name: str, kind: str, out: str | None) -> dict[str, Any]:
         text = Template((TEMPLATES / f"{template}.txt").read_text(encoding="utf-8"))
         with replacing(folder / path) as partial:
             partial.write_text(text.substitute(values), encoding="utf-8")
-    # pip would take a bare name for one to download.
+    # Without "./", pip would try to download a package of that name.
     shown = str(folder) if folder.is_absolute() else f"./{folder}"
-    described = {key: values[key] for key in ("name", "kind", "package", "train")}
-    return {**described, "folder": shown, "files": list(files)}
+    summary = {key: values[key] for key in ("name", "kind", "package", "train")}
+    return {**summary, "folder": shown, "files": list(files)}

@@ -1,19 +1,15 @@
-"""Metrics and tables for a terminal."""
+"""Prints tables to a terminal or a pipe."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import click
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from zoo.terminal import number, printable
+from zoo.terminal import printable
 
 PIPE_WIDTH = 10_000  # in a pipe no line is wrapped, so that grep finds whole rows
-
-
-def metrics_line(metrics: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {number(value)}" for name, value in metrics.items())
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

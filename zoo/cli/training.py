@@ -6,8 +6,15 @@ from typing import Any
 import click
 
 import zoo
-from zoo.cli.options import import_flags, import_option, reports, set_option
-from zoo.cli.playing import how_played, show_metrics
+from zoo.cli.options import (
+    data_option,
+    import_flags,
+    import_option,
+    preset_option,
+    reports,
+    set_option,
+)
+from zoo.cli.playing import describe_play, show_metrics
 from zoo.terminal import counted, echo
 
 time_option = click.option(
@@ -27,19 +34,16 @@ def _show(result: dict[str, Any]) -> None:
     )
     if score := result["score"]:
         which = f"best weights, from step {score['steps']:,}," if result["best"] else "last weights"
-        echo(f"The {which} on new seeds: {how_played(score)}")
+        echo(f"The {which} on new seeds: {describe_play(score)}")
         show_metrics(score)
     elif result["status"] == "out of time":
-        echo("It has no closing score, which needs run.evaluations and has to be quick here.")
+        echo("There is no closing score: run.evaluations is 0, or scoring took too long.")
     if result["status"] != "finished":
         echo("Carry on with:", f"  zoo resume {folder}{import_flags(result['imports'])}")
-    words = f"{env} --weights {folder}{import_flags(result['weights_imports'])}"
-    if not result["steps"]:
-        return
-    if result["can_draw"]:
-        echo("Watch it with:", f"  zoo play {words}")
-    else:
-        echo("Score it with:", f"  zoo eval {words}")
+    if result["steps"]:
+        verb, command = ("Watch", "play") if result["can_draw"] else ("Score", "eval")
+        flags = import_flags(result["weights_imports"])
+        echo(f"{verb} it with:", f"  zoo {command} {env} --weights {folder}{flags}")
 
 
 @click.command()
@@ -47,13 +51,13 @@ def _show(result: dict[str, Any]) -> None:
 @click.argument("env", required=False)
 @click.option("--steps", metavar="N", help="The budget in env steps, such as 200k or 1.5M.")
 @time_option
-@click.option("--seed", type=int, metavar="S", help="Drives every random stream.  [default: 0]")
+@click.option("--seed", type=int, metavar="S", help="The random seed.  [default: 0]")
 @click.option("--out", metavar="DIR", help="The run folder.  [default: a new one in runs/]")
-@click.option("--preset", metavar="NAME", help="One from `zoo list presets`, or none.")
+@preset_option
 @click.option("--config", metavar="FILE", help="Settings in TOML, such as a run's config.toml.")
 @set_option
 @click.option("--weights", metavar="W", help="Start from this network, critic included.")
-@click.option("--data", metavar="DATASET", multiple=True, help="Logged play to learn from.")
+@data_option
 @click.option("--checkpoint-every", metavar="30s", help="The time between checkpoints.")
 @device_option
 @import_option
@@ -66,7 +70,7 @@ def train(**arguments: Any) -> dict[str, Any]:
     Gymnasium id, or module:Class. Settings apply in this order, the last one winning:
     defaults, preset, --config, --set, and the flags for single settings.
 
-    An offline agent's steps are updates. It only needs ENV to be scored as it learns.
+    An offline agent's steps are updates. It needs ENV only for evaluations.
     """
     return zoo.train(**arguments)
 
@@ -75,17 +79,17 @@ def train(**arguments: Any) -> dict[str, Any]:
 @click.argument("run")
 @click.option("--steps", metavar="N", help="A new total, over which the schedules stretch.")
 @time_option
-@click.option("--env", metavar="ENV", help="The run's env again, under another of its names.")
+@click.option("--env", metavar="ENV", help="Another name for the run's env.")
 @device_option
-@click.option("--data", metavar="DATASET", multiple=True, help="Its data again, if that moved.")
+@click.option("--data", metavar="DATASET", multiple=True, help="The run's data, if it has moved.")
 @click.option(
     "--trust-snapshots",
     is_flag=True,
-    help="Load emulator states that were saved elsewhere. Made-up ones could run any code.",
+    help="Load emulator states that were saved elsewhere. Forged ones could run any code.",
 )
 @import_option
 @render_option
 @reports(_show)
 def resume(**arguments: Any) -> dict[str, Any]:
-    """Carry on from the last checkpoint of RUN."""
+    """Continue RUN from its last checkpoint."""
     return zoo.resume(**arguments)

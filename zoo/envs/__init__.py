@@ -1,1 +1,1 @@
-"""Building environments, and what they may offer beyond Gymnasium's interface."""
+"""Builds, checks, wraps and vectorises environments."""

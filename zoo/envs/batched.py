@@ -1,4 +1,4 @@
-"""What every natively batched env has to do, whatever its game."""
+"""The base class of natively batched envs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -23,23 +23,23 @@ class BatchedEnv(VectorEnv[Any, Any, NDArray[Any]]):
         metadata: Mapping[str, Any],
         render_mode: str | None = None,
     ) -> None:
-        """`spaces` are those of one env's observations and actions."""
+        """Take the observation space and the action space of a single env as `spaces`."""
         self.num_envs, self.render_mode = num_envs, render_mode
         self.single_observation_space, self.single_action_space = spaces
         self.observation_space, self.action_space = (batch_space(one, num_envs) for one in spaces)
         self.metadata = {**metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
 
     def to_reset(self, seed: Any, options: Info | None) -> tuple[Mask, dict[int, int]]:
-        """Which envs these arguments of `reset` are for, and the seeds of those that get one."""
-        which = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs)), bool)
+        """Return the mask of the envs that `reset` has to reset, and their seeds by index."""
+        mask = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs)), bool)
         if seed is None:
-            return which, {}
+            return mask, {}
         seeds = range(seed, seed + self.num_envs) if isinstance(seed, int | np.integer) else seed
-        pairs = enumerate(zip(which, seeds, strict=True))
-        return which, {i: own for i, (chosen, own) in pairs if chosen and own is not None}
+        pairs = enumerate(zip(mask, seeds, strict=True))
+        return mask, {i: each for i, (reset, each) in pairs if reset and each is not None}
 
     def final_info(self, ended: Mask, last: Any, **results: NDArray[Any]) -> Info:
-        """The entries of a step's info that tell of the episodes that it `ended`.
+        """Return the entries of a step's info that describe the episodes that `ended`.
 
         `last` has one observation for each of those, as `observations[ended]` has for an array.
         Each result has a value for every env.

@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from zoo.envs.building import Seat, build_env, refuse_opponent
 from zoo.envs.checked import CheckedVector
 from zoo.envs.global_rng import seeded_globals
-from zoo.envs.joint import is_two_player
+from zoo.envs.joint import is_two_player, player_spaces
 from zoo.envs.recorded_wrappers import Wrapped
 from zoo.envs.snapshots import Env
 from zoo.envs.vectors import vectorised
@@ -41,7 +41,7 @@ class EnvBuilder:
     applied_by_zoo: Collection[str]
     """The names of the settings that are in `wrapping`, and not in `arguments`."""
     seat: Seat = field(default=_no_opponent, kw_only=True)
-    """Gives the opponent in a two-player game. `zoo.policies.opponents` passes it in."""
+    """Loads the opponent in a two-player game. `zoo.policies.opponents` passes it in."""
 
     @property
     def scripted(self) -> Mapping[str, Any]:
@@ -49,13 +49,15 @@ class EnvBuilder:
 
     @property
     def opponent(self) -> Any:
-        """Who is to have the second seat. By default that is the last scripted player."""
+        """The opponent to load. The default is the last scripted policy."""
         return self.wrapping.opponent or ["random", *self.scripted][-1]
 
     def recorded_settings(self) -> dict[str, Any]:
-        """Return the settings that weights record, which leave out whom they played against."""
-        left_out = {"opponent"}.intersection(self.applied_by_zoo)
-        return {key: value for key, value in self.settings.items() if key not in left_out}
+        """Return the settings that a weights file records, which leave out the opponent."""
+        settings = dict(self.settings)
+        if "opponent" in self.applied_by_zoo:
+            settings.pop("opponent", None)
+        return settings
 
     def with_time_limit(self, steps: int) -> Self:
         if "time_limit" in self.applied_by_zoo:
@@ -68,12 +70,12 @@ class EnvBuilder:
         return self._build(render_mode, self.seat)()
 
     def _build(self, render_mode: str | None, seat: Seat | None) -> Callable[[], Env]:
-        given = self.name, self.target, self.arguments, self.wrapping
-        return partial(build_env, *given, render_mode, seat)
+        resolved = self.name, self.target, self.arguments, self.wrapping
+        return partial(build_env, *resolved, render_mode, seat)
 
     @contextmanager
     def probe(self) -> Iterator[tuple["EnvDescription", Env]]:
-        """Build the env once, and give its description with the env that it was read from."""
+        """Build the env once, and yield its description and the env itself."""
         with seeded_globals(), self._build(None, RandomPolicy)() as env:
             inner = env.unwrapped
             resolved = {each.name: getattr(self, each.name) for each in fields(EnvBuilder)}
@@ -96,7 +98,7 @@ class EnvBuilder:
 
     @property
     def is_batched(self) -> bool:
-        """True if the env's own vector form can serve. zoo's wrappers need single envs."""
+        """True if the env's native vector form can be used. zoo's wrappers need single envs."""
         is_wrapped = self.wrapping.time_limit or self.wrapping.frame_stack > 1
         is_wrapped = is_wrapped or isinstance(self.target, Wrapped)
         return bool(self.entry and self.entry.vector and not is_wrapped)
@@ -104,7 +106,7 @@ class EnvBuilder:
     def make_vec(
         self, n: int, workers: bool = False, render_mode: str | None = None, snapshots: bool = False
     ) -> VectorEnv:
-        """With `snapshots`, single envs stand in for a vector form that has none."""
+        """Build `n` envs. With `snapshots`, a vector form that has none is not used."""
         if n < 1:
             raise ZooError(f"A vector env needs at least one env, not {n}.")
         vector = self._batched(n, render_mode) if self.is_batched and not workers else None
@@ -122,8 +124,8 @@ class EnvBuilder:
         if not is_two_player(vector):
             refuse_opponent(self.name, self.wrapping)
         elif not stacks_frames:
-            pairs: Any = vector.single_observation_space, vector.single_action_space
-            return VectorVersus(vector, self.seat(pairs[0][0], pairs[1][0]))
+            spaces = player_spaces(vector.single_observation_space, vector.single_action_space)
+            return VectorVersus(vector, self.seat(*spaces))
         return vector
 
     def _batched(self, n: int, render_mode: str | None) -> VectorEnv:
@@ -137,7 +139,7 @@ class EnvBuilder:
                 f"The vector form of '{self.name}' must reset in the step that ends an episode, "
                 "and declare it: metadata['autoreset_mode'] = AutoresetMode.SAME_STEP."
             )
-        # zoo's own are held to the contract by their tests, and are too fast to copy for nothing.
+        # Built-in envs skip the check: their tests cover the contract, and its copies are slow.
         is_built_in = entry.plugin.package == DISTRIBUTION
         return batched if is_built_in else CheckedVector(self.name, batched)
 
@@ -168,7 +170,7 @@ class EnvDescription(EnvBuilder):
 
 
 def _time_limit(env: Env) -> int | None:
-    limits = [env.spec and env.spec.max_episode_steps]
+    limits = [env.spec.max_episode_steps] if env.spec else []
     while isinstance(env, Wrapper):
         if isinstance(env, wrappers.TimeLimit):
             limits.append(env._max_episode_steps)

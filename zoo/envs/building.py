@@ -1,4 +1,4 @@
-"""Builds one env, and wraps it as the settings that all envs share ask for."""
+"""Builds one env, and applies the wrappers that its settings ask for."""
 
 from collections.abc import Callable, Mapping
 from itertools import count
@@ -11,7 +11,7 @@ from gymnasium.spaces import Box
 from zoo.envs.checked import checked
 from zoo.envs.contract import takes
 from zoo.envs.global_rng import seeded_entropy
-from zoo.envs.joint import Joint
+from zoo.envs.joint import Joint, player_spaces
 from zoo.envs.opengl import allow_headless_mujoco
 from zoo.envs.snapshots import Env, WithSnapshots, can_snapshot
 from zoo.envs.versus import Versus
@@ -21,14 +21,14 @@ from zoo.protocols.policy import Policy
 from zoo.settings.env import WrapperSettings
 from zoo.spaces import is_grid, leaves
 
-Seat = Callable[[Space[Any], Space[Any]], Policy]  # gives the opponent for one player's spaces
+Seat = Callable[[Space[Any], Space[Any]], Policy]  # loads the opponent for one player's spaces
 
 _builds = count()
 
 
 def refuse_opponent(name: str, wrapping: WrapperSettings) -> None:
     if wrapping.opponent is not None:
-        raise ZooError(f"{name} has one player, and so no opponent. Drop that.")
+        raise ZooError(f"{name} has one player, so it takes no opponent. Leave the opponent out.")
 
 
 def build_env(
@@ -39,7 +39,7 @@ def build_env(
     render_mode: str | None,
     seat: Seat | None,
 ) -> Env:
-    """With no `seat`, a two-player game stays a joint env."""
+    """Build and wrap the env. If `seat` is None, a two-player game stays a joint env."""
     env = _construct(name, target, arguments, render_mode)
     if isinstance(env, gymnasium.Env):
         refuse_opponent(name, wrapping)
@@ -50,8 +50,8 @@ def build_env(
         env = wrappers.TimeLimit(env, wrapping.time_limit) if wrapping.time_limit else env
     else:
         env = checked(name, Joint(name, env, wrapping.time_limit))
-        pairs: Any = env.observation_space, env.action_space
-        env = Versus(env, seat(pairs[0][0], pairs[1][0])) if seat else env
+        if seat:
+            env = Versus(env, seat(*player_spaces(env.observation_space, env.action_space)))
     if wrapping.frame_stack > 1:
         has_grids = any(is_grid(leaf) for leaf, _ in leaves(env.observation_space))
         env = wrappers.FrameStackObservation(env, wrapping.frame_stack, padding_type="zero")
@@ -65,7 +65,7 @@ def build_env(
 def _construct(
     name: str, target: Callable[..., Env], settings: Mapping[str, Any], render_mode: str | None
 ) -> Any:
-    """Return a new Gymnasium or PettingZoo env. One that takes no render mode is told it after."""
+    """Return a new Gymnasium or PettingZoo env, with its `render_mode` set."""
     build = next(_builds)
     try:
         if render_mode and takes(target, "render_mode"):
@@ -89,22 +89,22 @@ def _construct(
     identity, first_build = getattr(inner, "_zoo_build", (None, 0))
     if identity == id(inner) and first_build < build:
         raise ZooError(
-            f"{name} gave the same env object twice, and zoo plays many at once. Have it build a "
-            "new one in each call, as in `lambda: gymnasium.make(...)`."
+            f"{name} returned the same env object twice, and zoo plays many at once. Build a new "
+            "one in each call, as in `lambda: gymnasium.make(...)`."
         )
     inner._zoo_build = id(inner), build
     return env
 
 
-def _require_env(name: str, env: Any) -> None:
+def _require_env(name: str, env: object) -> None:
     if isinstance(env, gymnasium.Env) or hasattr(env, "possible_agents"):
         return
     if any(base.__module__ == "gym.core" for base in type(env).__mro__):
         raise ZooError(
-            f"'{name}' gave an env of the old Gym API. Derive it from gymnasium.Env, or wrap it "
-            "in shimmy's GymV21CompatibilityV0 or GymV26CompatibilityV0."
+            f"'{name}' returned an env of the old Gym API. Derive it from gymnasium.Env, or wrap "
+            "it in shimmy's GymV21CompatibilityV0 or GymV26CompatibilityV0."
         )
     raise ZooError(
-        f"'{name}' gave a {type(env).__name__}. It must give a gymnasium.Env, or a PettingZoo "
-        "ParallelEnv with two players."
+        f"'{name}' returned a {type(env).__name__}. It must return a gymnasium.Env, or a "
+        "PettingZoo ParallelEnv with two players."
     )

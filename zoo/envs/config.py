@@ -21,7 +21,7 @@ FACTORY = "<factory>"  # stands for the name of an env that Python code supplied
 
 @dataclass(frozen=True)
 class EnvConfig:
-    """Settings are layered onto it, and then `resolve` checks them. The env need not exist yet."""
+    """An env's name and unchecked settings, which `resolve` checks. The env need not exist yet."""
 
     name: str
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -77,13 +77,13 @@ class EnvConfig:
         return self.entry.scripted if self.entry else {}
 
     def resolve(self) -> EnvBuilder:
-        """Check the settings, and spell out their defaults where the env declares them."""
+        """Check the settings, and fill in the defaults that the env declares."""
         target: Any = self.entry.load() if self.entry else self.factory
         model, applied_by_zoo = env_settings_class(target)
-        given, recorded = dict(self.settings), None
+        values, recorded = dict(self.settings), None
         if recorded_wrappers.SETTING not in model.model_fields:
-            recorded = given.pop(recorded_wrappers.SETTING, None)
-        checked = validate(model, given, "env.")
+            recorded = values.pop(recorded_wrappers.SETTING, None)
+        checked = validate(model, values, "env.")
         settings = checked.model_dump(exclude_unset=not hasattr(target, "Settings"))
         if "opponent" in applied_by_zoo and settings.get("opponent", "") is None:
             del settings["opponent"]  # most envs have no use for it

@@ -17,7 +17,7 @@ MT_WORDS = 624  # in the state of numpy's global generator
 
 
 def seed_globals(seed: int) -> None:
-    if seed >= 2**32:  # which numpy's does not take
+    if seed >= 2**32:  # numpy's global generator takes only 32 bits
         seed = int(np.random.SeedSequence(seed).generate_state(1)[0])
     random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002
@@ -39,7 +39,7 @@ def set_global_states(states: State) -> None:
     version, words, gauss = states["python"]
     random.setstate((version, tuple(words.tolist()), gauss))
     name, key, position, *spare = states["numpy"]
-    if not 0 <= position <= MT_WORDS:  # numpy reads wherever it points
+    if not 0 <= position <= MT_WORDS:  # numpy would read out of bounds
         raise ValueError(f"a generator is at word {position}")
     np.random.set_state((name, key, position, *spare))  # noqa: NPY002
     if states["torch"] is not None and (torch := sys.modules.get("torch")):
@@ -59,7 +59,7 @@ def seeded_globals(seed: int | None = None) -> Iterator[None]:
 
 
 class _SeededEntropy:
-    """Inside it, a generator that is given no seed gets one from the global generators.
+    """A context in which a generator that gets no seed is seeded from the global generators.
 
     Many envs call `default_rng(seed)` or `np.random.seed(seed)` in every reset, or make a generator
     when they are built. With no seed, those would ask the operating system, and never repeat.

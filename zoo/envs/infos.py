@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Collected = dict[Any, dict[int, Any]]  # by key, and then by the index of the env
 
 NUMERIC = int, float, np.number, np.bool_, np.ndarray
-DEEPEST = 8  # levels of dicts, of which one may hold itself
+MAX_DEPTH = 8  # of nested dicts, since a dict may contain itself
 
 
 def collect(collected: Collected, info: dict[Any, Any], index: int) -> Collected:
@@ -29,7 +29,7 @@ def merge(collected: Collected, count: int, depth: int = 0) -> dict[str, Any]:
             continue  # that is the name of another key's mask
         if key == "final_obs":
             merged[key] = _objects(values, count)
-        elif depth < DEEPEST and all(isinstance(value, dict) for value in values.values()):
+        elif depth < MAX_DEPTH and all(isinstance(value, dict) for value in values.values()):
             inner: Collected = {}
             for index, value in values.items():
                 collect(inner, value, index)

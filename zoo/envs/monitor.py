@@ -18,11 +18,11 @@ from zoo.protocols.capabilities import LIFE_LOST, RAW_RETURN, VectorSnapshots, m
 from zoo.spaces import is_convolved, select, stack
 from zoo.state import State
 
-# A row of figures for each episode, with a column for each metric and NaN where one is missing.
+# The shape is (episodes, metrics), with NaN where an episode does not report a metric.
 Episodes = NDArray[np.float64]
 
 
-def metric_values(column: Any, envs: Any, name: str) -> Any:
+def _metric_values(column: Any, envs: NDArray[np.intp], name: str) -> Any:
     """Return one metric of these envs as numbers, from its column in their last infos."""
     values: Any = [column] if isinstance(column, dict) else column[envs]
     is_numeric = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
@@ -41,8 +41,10 @@ def metric_value(value: Any, name: str) -> float:
 class Monitor(VectorWrapper):
     """The vector env that agents and evaluations step. It starts out reset."""
 
+    env: Any  # a `VectorEnv`, which may also have `snapshot` and `restore`
+
     def __init__(self, env: VectorEnv, seed: int, space: Space[Any] | None = None) -> None:
-        """`space` is the env's observation space as a network has to see it, if that differs."""
+        """Reset `env`. `space` overrides the observation space that networks are built for."""
         super().__init__(env)
         if space is not None:
             self.single_observation_space = space
@@ -70,44 +72,42 @@ class Monitor(VectorWrapper):
         self._lengths += 1
         ended = np.flatnonzero(terminated | truncated)
         if len(ended):
-            whole = ~self._branched[ended]
+            unbranched = ~self._branched[ended]
             self._branched[ended] = False
-            self.on_episodes(ended[whole], self._close_episodes(ended)[whole])
+            self.on_episodes(ended[unbranched], self._close_episodes(ended)[unbranched])
         if LIFE_LOST in self._info:
             terminated = terminated | self._end_lives(self._info[LIFE_LOST])
         self.on_step()
         return self.observation, rewards, terminated, truncated, self._info
 
     def _end_lives(self, lost: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """To an agent these look like episodes that ended, and whose next start where they did."""
+        """Record the current observation as the final one of each env that lost a life."""
         for index in np.flatnonzero(lost):
             final = self._info.setdefault("final_obs", np.empty(self.num_envs, object))
             final[index] = deepcopy(select(self.observation, index))
             self._info["_final_obs"] = self._info.get("_final_obs", False) | lost
         return lost
 
-    def final_observations(self, which: NDArray[np.bool_]) -> Any:
-        """The true last observations, as a batch, of chosen envs whose episodes just ended."""
-        return stack(self.single_observation_space, list(self._info["final_obs"][which]))
+    def final_observations(self, mask: NDArray[np.bool_]) -> Any:
+        """Return the last observations of the masked envs, whose episodes just ended."""
+        return stack(self.single_observation_space, list(self._info["final_obs"][mask]))
 
     def snapshots(self) -> list[bytes]:
-        """Where each env is now, for `branch`. Frames that `metadata` declares are left out."""
-        env: Any = self.env
-        return each_to_bytes(env.snapshot(), "frame_stack" in self.metadata)
+        """Return each env's state for `branch`, without the frames that `metadata` declares."""
+        return each_to_bytes(self.env.snapshot(), "frame_stack" in self.metadata)
 
     def branch(
         self, index: int, snapshot: bytes, frames: Any = None, seed: int | None = None
     ) -> None:
-        """Put one env where any env once was. The episode that follows is not reported.
+        """Restore one env to a snapshot of any env. The episode that follows is not reported.
 
         If the env stacks frames, `frames` is the observation there. With a `seed` it draws new
         random numbers, and otherwise those that it drew then.
         """
-        env: Any = self.env
-        self.observation = env.restore([from_bytes(snapshot, frames)], [index])
+        self.observation = self.env.restore([from_bytes(snapshot, frames)], [index])
         self._branched[index] = True
         if seed is not None:
-            reseed(env, index, seed)
+            reseed(self.env, index, seed)
 
     def _close_episodes(self, ended: NDArray[np.intp]) -> Episodes:
         rows = np.full((len(ended), len(self.metrics)), np.nan)
@@ -118,31 +118,30 @@ class Monitor(VectorWrapper):
         final = self._info.get("final_info", {})
         for column, name in ((0, RAW_RETURN), *enumerate(self.metrics[2:], 2)):
             if name in final:
-                given = final[f"_{name}"][ended] if f"_{name}" in final else slice(None)
-                rows[given, column] = metric_values(final[name], ended[given], name)
+                reported = final[f"_{name}"][ended] if f"_{name}" in final else slice(None)
+                rows[reported, column] = _metric_values(final[name], ended[reported], name)
         return rows
 
     # Not `state_dict`, or an agent that keeps its env as an attribute would save it again.
     def save(self) -> State:
         state: State = {"steps": self.steps}
-        env: Any = self.env
         if self.has_snapshots:
-            state |= {"envs": env.snapshot(), "open": np.stack([self._returns, self._lengths])}
+            state["envs"] = self.env.snapshot()
+            state["open"] = np.stack([self._returns, self._lengths])
             state["branched"] = self._branched
             if isinstance(self.unwrapped, Workers):
-                state["workers"] = self.unwrapped.generator_states()
+                state["workers"] = list(self.unwrapped.call("global_states"))
         return state
 
     def load(self, state: State, seed: int) -> bool:
-        """Carry on from `save`, or from new episodes without snapshots. Tells if it is exact."""
+        """Restore the state from `save`, or reset without snapshots. Return True if exact."""
         self.steps = state["steps"]
-        env: Any = self.env
         if "envs" in state and self.has_snapshots:
-            self.observation = env.restore(state["envs"])
+            self.observation = self.env.restore(state["envs"])
             self._returns, self._lengths = state["open"]
             self._branched = state["branched"]
             if "workers" in state and isinstance(self.unwrapped, Workers):
-                self.unwrapped.load_generator_states(state["workers"])
+                self.unwrapped.set_attr("global_states", list(state["workers"]))
             return True
         if self.steps:
             self.reset(seed=seed)

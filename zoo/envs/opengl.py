@@ -40,14 +40,14 @@ def _new_context(glfw_context: type, *arguments: int, **keywords: int) -> object
 
 
 def _has_display() -> bool:
-    """Ask GLFW, since DISPLAY can name a server that is gone."""
+    """Return True if GLFW finds a display. DISPLAY can name a server that is gone."""
     with warnings.catch_warnings(action="ignore"):
         return bool(import_module("glfw").init())
 
 
 @cache
 def _working_backend() -> str | None:
-    """Try each in a new process: a broken driver can crash, and PyOpenGL binds only once."""
+    """Try each backend in a new process, as a driver can crash and PyOpenGL binds only once."""
     path = os.pathsep.join(filter(None, sys.path))
     for backend in BACKENDS:
         try:
@@ -74,4 +74,4 @@ class MissingContext:
         )
 
     def free(self) -> None:
-        """There is nothing to free."""
+        """Do nothing, as this context holds no resources."""

@@ -12,7 +12,7 @@ from zoo.envs.snapshots import Env
 from zoo.errors import ZooError
 
 SETTING = "recorded_wrappers"
-# Those of Gymnasium's that their arguments describe in full. Others hold functions or statistics.
+# Gymnasium's wrappers that their arguments fully describe. Others hold functions or statistics.
 REBUILT = {
     "AtariPreprocessing",
     "ClipAction",
@@ -62,7 +62,7 @@ class Wrapped:
         env = self.target(**settings)
         present = [each.entry_point for each in env.spec.additional_wrappers] if env.spec else []
         for wrapper in wrappers:
-            if wrapper.entry_point in present:  # the env's id brings it along
+            if wrapper.entry_point in present:  # the env's id already applies it
                 present.remove(wrapper.entry_point)
             else:
                 env = self._wrap(env, wrapper)

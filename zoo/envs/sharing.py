@@ -15,21 +15,20 @@ from zoo.errors import ZooError
 from zoo.spaces import random_actions
 
 STEPS, OTHER_STEPS = 8, 6  # the other copy takes several for each one
-SLOW = 1.0  # seconds that the test may take, after which it gives up
+TIMEOUT = 1.0  # seconds that the test may take, after which it gives up
 KNOWN_PACKAGES = ("ale_py.", "gymnasium.envs.")
 
 
 def shares_state(env: EnvDescription) -> bool:
     """Return True if a seeded episode repeats, but not while another copy plays beside it."""
-    if env.module.startswith(KNOWN_PACKAGES) or (
-        env.entry and env.entry.vector
-    ):  # made for batches
+    has_vector_form = env.entry and env.entry.vector
+    if has_vector_form or env.module.startswith(KNOWN_PACKAGES):
         return False
     with seeded_globals(0), env.make() as first, env.make() as second:
-        deadline = perf_counter() + SLOW
+        deadline = perf_counter() + TIMEOUT
         try:
             alone, again, beside = (_trace(first, each, deadline) for each in (None, None, second))
-        except Exception:  # it is too slow, or has a fault that shows once it is really played
+        except Exception:  # it is too slow, or has a fault that the real run will report
             return False
     return data_equivalence(alone, again) and not data_equivalence(alone, beside)
 

@@ -10,8 +10,8 @@ from zoo.storage import archive
 FRAMES = "frames"  # where the snapshot of an env that stacks frames keeps them
 
 
-def to_bytes(snapshot: Any, stacked: bool) -> bytes:
-    """A line of JSON, and then its arrays. If `stacked`, the frames are left out."""
+def _to_bytes(snapshot: Any, stacked: bool) -> bytes:
+    """Encode a snapshot as a line of JSON and then its arrays, without frames if `stacked`."""
     if stacked and isinstance(snapshot, dict) and FRAMES in snapshot:
         snapshot = snapshot | {FRAMES: None}
     arrays: archive.Arrays = {}
@@ -22,11 +22,11 @@ def to_bytes(snapshot: Any, stacked: bool) -> bytes:
 
 
 def each_to_bytes(snapshots: Any, stacked: bool) -> list[bytes]:
-    """The rows of one array share their line of JSON, which takes far longer than their bytes."""
+    """Encode each snapshot. The rows of one array share their JSON, which is the slow part."""
     if isinstance(snapshots, np.ndarray) and snapshots.ndim > 1 and snapshots.dtype.kind in "uif":
-        head = to_bytes(snapshots[0], stacked).partition(b"\n")[0] + b"\n"
+        head = _to_bytes(snapshots[0], stacked).partition(b"\n")[0] + b"\n"
         return [head + row.tobytes() for row in snapshots]
-    return [to_bytes(snapshot, stacked) for snapshot in snapshots]
+    return [_to_bytes(snapshot, stacked) for snapshot in snapshots]
 
 
 def from_bytes(saved: bytes, frames: Any) -> Any:

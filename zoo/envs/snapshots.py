@@ -30,31 +30,31 @@ def can_snapshot(env: Env) -> bool:
     return isinstance(env, Snapshots)
 
 
-def _take(env: Any) -> Any:
+def _snapshot(env: Any) -> Any:
     match env:
         case Snapshots():
             return env.snapshot()
         case wrappers.TimeLimit():
-            return {"env": _take(env.env), "steps": env._elapsed_steps}
+            return {"env": _snapshot(env.env), "steps": env._elapsed_steps}
         case wrappers.FrameStackObservation():
-            return {"env": _take(env.env), "frames": deepcopy(list(env.obs_queue))}
-    return _take(env.env)
+            return {"env": _snapshot(env.env), "frames": deepcopy(list(env.obs_queue))}
+    return _snapshot(env.env)
 
 
-def _put(env: Any, snapshot: Any) -> Any:
+def _restore(env: Any, snapshot: Any) -> Any:
     match env:
         case Snapshots():
             return env.restore(snapshot)
         case wrappers.TimeLimit():
             env._elapsed_steps = snapshot["steps"]
-            return _put(env.env, snapshot["env"])
+            return _restore(env.env, snapshot["env"])
         case wrappers.FrameStackObservation():
-            _put(env.env, snapshot["env"])
+            _restore(env.env, snapshot["env"])
             env.obs_queue.extend(deepcopy(snapshot["frames"]))
             return stack(env.env.observation_space, snapshot["frames"])
         case wrappers.FlattenObservation():
-            return env.observation(_put(env.env, snapshot))
-    return _put(env.env, snapshot)
+            return env.observation(_restore(env.env, snapshot))
+    return _restore(env.env, snapshot)
 
 
 class WithSnapshots(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordConstructorArgs):
@@ -66,23 +66,23 @@ class WithSnapshots(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.Recor
         self.wanted: Any = None
 
     def snapshot(self) -> Any:
-        return _take(self.env)
+        return _snapshot(self.env)
 
     def restore(self, snapshot: Any) -> Any:
-        return _put(self.env, snapshot)
+        return _restore(self.env, snapshot)
 
     def restore_wanted(self) -> Any:
-        """A vector env can set a value for each of its envs, but calls them all alike."""
+        """Restore `wanted`. A vector env can set a value per env, but cannot pass one in a call."""
         return self.restore(self.wanted)
 
     def reseed_wanted(self) -> None:
-        """An env with a generator other than Gymnasium's `np_random` has `reseed(seed)`."""
-        game: Any = getattr(self.unwrapped, "game", None)  # that of two players
-        own = getattr(self.unwrapped, "reseed", None) or getattr(game, "reseed", None)
+        """Seed `np_random` with `wanted`, and call `reseed(seed)` if the env has that method."""
+        game: Any = getattr(self.unwrapped, "game", None)  # a two-player game's PettingZoo env
+        reseed_env = getattr(self.unwrapped, "reseed", None) or getattr(game, "reseed", None)
         if self.wanted is not None:
             self.unwrapped.np_random = np.random.default_rng(self.wanted)
-            if own:
-                own(self.wanted)
+            if reseed_env:
+                reseed_env(self.wanted)
 
 
 class VectorWithSnapshots(VectorWrapper):
@@ -107,7 +107,7 @@ class VectorWithSnapshots(VectorWrapper):
 
 
 def reseed(vector: Any, index: int, seed: int) -> None:
-    """Give one env other luck from here on. One that offers no way to is left as it is."""
+    """Reseed one env of a vector env, or do nothing if the vector env has no `reseed`."""
     while not hasattr(vector, "reseed") and isinstance(vector, VectorWrapper):
         vector = vector.env
     if hasattr(vector, "reseed"):

@@ -1,4 +1,4 @@
-"""Single envs as a vector env, in this process or each in one of its own."""
+"""Vectorises single envs, either in this process or each in a worker process."""
 
 from collections.abc import Callable
 from functools import partial
@@ -51,9 +51,8 @@ class InProcess(SyncVectorEnv):
             observation_mode=(batch_space(space, n), space),
             autoreset_mode=AutoresetMode.SAME_STEP,
         )
-        self._is_array = (
-            not isinstance(space, spaces.Dict | spaces.Tuple) and space.shape is not None
-        )
+        is_nested = isinstance(space, spaces.Dict | spaces.Tuple)
+        self._is_array = not is_nested and space.shape is not None
 
     _add_info = staticmethod(infos.collect)  # type: ignore[assignment]
 
@@ -74,7 +73,7 @@ class InProcess(SyncVectorEnv):
                 infos.collect(collected, info, index)
             results.append((observation, reward, terminated, truncated))
         observations, rewards, terminations, truncations = zip(*results, strict=True)
-        self._env_obs = list(observations)  # which a reset of only some envs starts from
+        self._env_obs = list(observations)  # Gymnasium's partial reset reads this
         return (
             np.array(observations, space.dtype) if self._is_array else stack(space, observations),
             np.array(rewards, np.float64),

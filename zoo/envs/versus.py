@@ -1,4 +1,4 @@
-"""The first player's side of a joint env, with a policy in the second seat."""
+"""The first player's view of a joint env, with a policy as the opponent."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -11,13 +11,14 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
+from zoo.envs.joint import player_spaces
 from zoo.protocols.capabilities import Keyboard, Snapshots, VectorSnapshots
 from zoo.protocols.policy import Policy
 from zoo.spaces import stack
 
 
 class Opponents(Protocol):
-    """Who sits in the second seat of each game of a batch."""
+    """The opponents in the games of a batch."""
 
     def act(self, observations: Any, rng: np.random.Generator) -> Any: ...
 
@@ -25,7 +26,7 @@ class Opponents(Protocol):
 
 
 class Fixed:
-    """One policy in every game. It acts as its weights say, and draws from the env's generator."""
+    """The same opponent in every game. It samples, if at all, from the env's generator."""
 
     def __init__(self, policy: Policy) -> None:
         self.policy = copy(policy)  # it may be playing the first side too, with its own generator
@@ -38,19 +39,19 @@ class Fixed:
         pass
 
 
-def _own_stream(seed: Any) -> np.random.Generator:
-    """A generator that has nothing in common with the game's, which gets the same seed."""
+def _opponent_rng(seed: Any) -> np.random.Generator:
+    """Return a generator that is independent of the game's, which gets the same seed."""
     return np.random.default_rng([2, *np.ravel(seed).tolist()])
 
 
 class Versus(gymnasium.Env[Any, Any]):
-    """It offers what the game offers: pictures, a keyboard, snapshots and a mirror."""
+    """One game against an opponent. It keeps the game's rendering, keys, snapshots and mirror."""
 
     def __init__(self, joint: Any, opponent: Policy) -> None:
-        """`joint` is a `Joint` env, within its checked boundary."""
+        """Take `joint`, a `Joint` env inside its checked boundary."""
         self._joint, self._opponent, self.game = joint, Fixed(opponent), joint.game
-        pairs: Any = joint.observation_space, joint.action_space
-        self.observation_space, self.action_space = (pair[0] for pair in pairs)
+        self.observation_space = joint.observation_space[0]
+        self.action_space = joint.action_space[0]
         self.metadata, self.render_mode = joint.metadata, joint.render_mode
         if isinstance(self.game, Keyboard):
             self.controls, self.action_for_keys = self.game.controls, self.game.action_for_keys
@@ -64,13 +65,14 @@ class Versus(gymnasium.Env[Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
-            self.np_random = _own_stream(seed)
-        (observation, self._theirs), info = self._joint.reset(seed=seed, options=options)
+            self.np_random = _opponent_rng(seed)
+        (observation, self._opponent_obs), info = self._joint.reset(seed=seed, options=options)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        reply = self._opponent.act(stack(self.observation_space, [self._theirs]), self.np_random)
-        (observation, self._theirs), *rest = self._joint.step((action, reply[0]))
+        batch = stack(self.observation_space, [self._opponent_obs])
+        reply = self._opponent.act(batch, self.np_random)
+        (observation, self._opponent_obs), *rest = self._joint.step((action, reply[0]))
         return observation, *rest
 
     def render(self) -> Any:
@@ -84,33 +86,35 @@ class Versus(gymnasium.Env[Any, Any]):
 
     def _restore(self, snapshot: Any) -> Any:
         self.np_random.bit_generator.state = snapshot["rng"]
-        observation, self._theirs = self._joint.restore(snapshot)
+        observation, self._opponent_obs = self._joint.restore(snapshot)
         return observation
 
 
 class VectorVersus(VectorWrapper):
-    """Self-play replaces `opponents`."""
+    """A batch of games against `opponents`, which self-play replaces."""
+
+    env: Any  # a joint `VectorEnv`, which may also have `snapshot` and `restore`
 
     def __init__(self, joint: VectorEnv, opponent: Policy) -> None:
         super().__init__(joint)
         self.opponents: Opponents = Fixed(opponent)
         self._rng = np.random.default_rng()
-        pairs: Any = joint.single_observation_space, joint.single_action_space
-        self.single_observation_space, self.single_action_space = (pair[0] for pair in pairs)
-        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
-        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        spaces = player_spaces(joint.single_observation_space, joint.single_action_space)
+        self.single_observation_space, self.single_action_space = spaces
+        self.observation_space, self.action_space = (batch_space(s, self.num_envs) for s in spaces)
         if isinstance(joint, VectorSnapshots):
             self.snapshot, self.restore = self._snapshot, self._restore
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None and None not in np.ravel(seed):
-            self._rng = _own_stream(seed)
-        (observations, self._theirs), info = self.env.reset(seed=seed, options=options)
+            self._rng = _opponent_rng(seed)
+        (observations, self._opponent_obs), info = self.env.reset(seed=seed, options=options)
         return observations, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        both = actions, self.opponents.act(self._theirs, self._rng)
-        (observations, self._theirs), rewards, terminated, truncated, info = self.env.step(both)
+        both = actions, self.opponents.act(self._opponent_obs, self._rng)
+        pair, rewards, terminated, truncated, info = self.env.step(both)
+        observations, self._opponent_obs = pair
         if len(games := np.flatnonzero(terminated | truncated)):
             for game in games:
                 info["final_obs"][game] = info["final_obs"][game][0]
@@ -118,13 +122,12 @@ class VectorVersus(VectorWrapper):
         return observations, rewards, terminated, truncated, info
 
     def _snapshot(self) -> list[Any]:
-        joint: Any = self.env
-        return [(game, self._rng.bit_generator.state) for game in joint.snapshot()]
+        return [(game, self._rng.bit_generator.state) for game in self.env.snapshot()]
 
     def _restore(self, snapshots: Any, indices: Sequence[int] | None = None) -> Any:
-        """The opponents share one generator, which goes back only if all the games do."""
-        joint: Any = self.env
+        """Restore games. The opponents' shared generator is restored only with all of them."""
         if indices is None:
             self._rng.bit_generator.state = snapshots[0][1]
-        observations, self._theirs = joint.restore([game for game, _ in snapshots], indices)
+        games = [game for game, _ in snapshots]
+        observations, self._opponent_obs = self.env.restore(games, indices)
         return observations

@@ -4,7 +4,7 @@ import os
 import pickle
 import signal
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -20,16 +20,16 @@ from zoo.envs.snapshots import Env
 from zoo.errors import ZooError
 from zoo.state import State
 
-MOST_WORKERS = 256
+MAX_WORKERS = 256
 
 
 class Workers(AsyncVectorEnv):
-    """Gymnasium's, with same-step autoreset, zoo's merge of infos and seeded global generators."""
+    """`AsyncVectorEnv` with same-step autoreset, zoo's merge of infos and seeded global RNGs."""
 
     def __init__(self, build: Callable[[], Env], n: int) -> None:
-        if n > MOST_WORKERS:
+        if n > MAX_WORKERS:
             raise ZooError(
-                f"run.workers starts at most {MOST_WORKERS} processes, and run.envs is {n:,} "
+                f"run.workers starts at most {MAX_WORKERS} processes, and run.envs is {n:,} "
                 "here. Lower that with --set run.envs=N."
             )
         with seeded_globals():  # an env may draw while it is built, before any reset seeds it
@@ -48,25 +48,19 @@ class Workers(AsyncVectorEnv):
         return *results, infos.merge(collected, self.num_envs)
 
     def reset(self, **arguments: Any) -> Any:
-        with self._naming_deaths():
+        with self._reporting_deaths():
             return super().reset(**arguments)
 
     def step(self, actions: Any) -> Any:
-        with self._naming_deaths():
+        with self._reporting_deaths():
             return super().step(actions)
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        with self._naming_deaths():
+        with self._reporting_deaths():
             return super().call(name, *args, **kwargs)
 
-    def generator_states(self) -> list[State]:
-        return list(self.call("global_states"))
-
-    def load_generator_states(self, states: Sequence[State]) -> None:
-        self.set_attr("global_states", list(states))
-
     @contextmanager
-    def _naming_deaths(self) -> Iterator[None]:
+    def _reporting_deaths(self) -> Iterator[None]:
         try:
             yield
         except (EOFError, ConnectionError) as error:
@@ -75,8 +69,8 @@ class Workers(AsyncVectorEnv):
             self.close(terminate=True)
             raise ChildProcessError("an env's worker process died") from error
 
-    def _raise_if_errors(self, successes: Any) -> None:
-        """Gymnasium warns with each worker's traceback. Here it is the cause of the error."""
+    def _raise_if_errors(self, successes: list[bool] | tuple[bool]) -> None:
+        """Attach the workers' tracebacks to the error as its cause. Gymnasium only warns."""
         if all(successes):
             return
         with warnings.catch_warnings(record=True) as logged:
@@ -87,10 +81,10 @@ class Workers(AsyncVectorEnv):
                 raise error from ChildProcessError("\n".join(str(w.message) for w in logged))
 
     def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
-        """Gymnasium's own waits for ever when it closes after a worker's death."""
-        whole = all(process.is_alive() for process in self.processes)
+        """Terminate the workers if one has died or is busy, as Gymnasium would wait for ever."""
+        all_alive = all(process.is_alive() for process in self.processes)
         waiting, self._state = self._state != AsyncState.DEFAULT, AsyncState.DEFAULT
-        super().close_extras(timeout, terminate or waiting or not whole)
+        super().close_extras(timeout, terminate or waiting or not all_alive)
 
 
 def _in_worker(build: Callable[[], Env], main_process: int, seed: int) -> Env:
@@ -128,7 +122,7 @@ def _sendable(info: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in info.items() if _survives_pickling(value)}
 
 
-def _survives_pickling(value: Any) -> bool:
+def _survives_pickling(value: object) -> bool:
     if isinstance(value, int | float | str | np.generic):
         return True
     try:

@@ -10,7 +10,7 @@ from rich.table import Column
 from zoo.experiments.jobs import Job
 from zoo.experiments.process import Event
 from zoo.terminal import printable, progress_console
-from zoo.training.progress import short
+from zoo.training.progress import abbreviate
 
 MOST_BARS = 12
 
@@ -64,7 +64,7 @@ class Board:
             if job.folder not in self._running:
                 self._running[job.folder] = self._bars.add_task(self._name(job), total=1, text="")
             self._shares[job.folder] = share = min(1, event["steps"] / job.steps)
-            text = f"{short(event['steps'])}/{short(job.steps)}"
+            text = f"{abbreviate(event['steps'])}/{abbreviate(job.steps)}"
             visible = job.folder in list(self._running)[:MOST_BARS]
             self._bars.update(
                 self._running[job.folder], completed=share, text=text, visible=visible

@@ -10,7 +10,7 @@ from zoo.errors import ZooError
 from zoo.settings.model import Settings, validate
 from zoo.settings.sections import Sections, merge, sections
 from zoo.training.config import read_config, run_settings_class
-from zoo.training.machine import settle_hardware
+from zoo.training.machine import resolve_hardware
 
 
 class Resources(Settings):
@@ -43,5 +43,5 @@ class Resources(Settings):
             raise ZooError("On a cluster a run cannot take every core. Give a number with --cpus.")
         if self.ray:
             given["run"]["device"] = "cuda" if self.gpus else "cpu"
-        given["run"]["threads"] = run.threads if self.ray else settle_hardware(run).threads
+        given["run"]["threads"] = run.threads if self.ray else resolve_hardware(run).threads
         return given

@@ -1,4 +1,4 @@
-"""Continuous actions on the scale on which networks give them."""
+"""Converts continuous actions between an env's bounds and a network's scale."""
 
 from typing import Any
 
@@ -14,28 +14,30 @@ def _finite(space: spaces.Box) -> NDArray[np.bool_]:
 
 
 class Bounds:
-    """A choice is a flat action on a scale where the bounds are -1 and 1, if those are finite."""
+    """Scales actions to flat vectors in -1..1. Axes without finite bounds are not scaled."""
 
     def __init__(self, space: spaces.Box) -> None:
         self._space = space
         finite = _finite(space)
         low, high = np.where(finite, space.low, -1.0), np.where(finite, space.high, 1.0)
-        self._centre, self._reach = low / 2 + high / 2, high / 2 - low / 2
+        self._centre, self._half_range = low / 2 + high / 2, high / 2 - low / 2
 
-    def for_env(self, choices: NDArray[Any]) -> NDArray[Any]:
+    def for_env(self, scaled: NDArray[Any]) -> NDArray[Any]:
+        """Turn (batch, size) scaled actions into (batch, *shape) actions within the bounds."""
         space = self._space
-        actions = self._centre + self._reach * choices.reshape(len(choices), *space.shape)
+        actions = self._centre + self._half_range * scaled.reshape(len(scaled), *space.shape)
         if np.dtype(space.dtype).kind != "f":
             actions = actions.round()
         return np.asarray(actions.clip(space.low, space.high), space.dtype)
 
     def from_env(self, actions: NDArray[Any]) -> NDArray[Any]:
-        choices = (actions - self._centre) / np.where(self._reach, self._reach, 1)
-        return np.reshape(choices, (len(actions), -1))
+        """Turn (batch, *shape) actions into (batch, size) scaled actions."""
+        scaled = (actions - self._centre) / np.where(self._half_range, self._half_range, 1)
+        return np.reshape(scaled, (len(actions), -1))
 
     @staticmethod
     def objection(space: Space[Any]) -> str | None:
-        """Why an actor that ends in tanh cannot reach all of this space, if so."""
+        """Return why an actor that ends in tanh cannot cover this space, or None."""
         if isinstance(space, spaces.Box) and "float" in str(space.dtype) and _finite(space).all():
             return None
         return "it needs continuous actions: a Box of floats with finite bounds"

@@ -12,7 +12,7 @@ ACTIVATIONS: dict[str, type[nn.Module]] = {"relu": nn.ReLU, "tanh": nn.Tanh, "si
 
 
 class Features(nn.Module):
-    """Turns what `Inputs` gives into `size` features.
+    """Turns the output of `Inputs` into features of shape (batch, size).
 
     With the network "auto" a vector goes through "mlp" and a grid through "cnn". A named network
     takes the grids if there are any, and otherwise the vector.

@@ -1,4 +1,4 @@
-"""From observations of any supported space to the tensors that networks take."""
+"""Turns observations of any supported space into the tensors that networks take."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -14,9 +14,9 @@ from zoo.errors import ZooError
 from zoo.spaces import channels_last, height_width, is_convolved, leaves
 
 VECTOR = "vector"
-SAMPLE = 512  # rows of a larger batch that the normaliser looks at: more only cost time
-PICTURE_SAMPLE = 64
-STILL_PIXEL = 1e-3  # added to the variance, which is 0 wherever nothing has moved yet
+# The normalisers subsample a larger batch to about this many rows, since more only cost time.
+VECTOR_SAMPLE, IMAGE_SAMPLE = 512, 64
+PIXEL_EPSILON = 1e-3  # added to the variance, which is 0 for a pixel that has not changed yet
 
 
 class RunningMoments(nn.Module):
@@ -34,28 +34,28 @@ class RunningMoments(nn.Module):
 
     def update(self, rows: Tensor) -> None:
         self.count += len(rows)
-        share, mean = len(rows) / self.count, rows.mean(0)
+        weight, mean = len(rows) / self.count, rows.mean(0)
         shift, variance = mean - self.mean, (rows - mean).square().mean(0)
-        self.variance.lerp_(variance, share).add_(share * (1 - share) * shift.square())
-        self.mean.add_(share * shift)
+        self.variance.lerp_(variance, weight).add_(weight * (1 - weight) * shift.square())
+        self.mean.add_(weight * shift)
 
     def forward(self, rows: Tensor) -> Tensor:
-        """Standard scores, clipped to 10 either way."""
+        """Standardise rows of shape (..., *shape), and clip them to -10..10."""
         return (rows - self.mean).mul_((self.variance + 1e-8).rsqrt_()).clamp_(-10, 10)
 
 
 class Inputs(nn.Module):
     """Sorts an observation into parts: one flat "vector", and "grid0" and so on for convolutions.
 
-    `tensors` gives the parts as they are best stored, with pictures still as bytes. Calling the
-    module turns those into floats, with channels first. Discrete values become one-hot, and
-    tables join the vector.
+    `tensors` returns the parts in their storage form, with images still as bytes. Calling the
+    module turns them into floats: (batch, width) and (batch, channels, height, width). Discrete
+    values become one-hot, and tables join the vector.
     """
 
-    def __init__(self, space: Space[Any], normalize: bool = False, pictures: bool = False) -> None:
-        """With `normalize` it standardises each entry of the vector and each channel of a grid.
+    def __init__(self, space: Space[Any], normalize: bool = False, per_pixel: bool = False) -> None:
+        """Standardise each vector entry and each grid channel if `normalize` is true.
 
-        With `pictures` it standardises each pixel of a grid instead.
+        With `per_pixel`, standardise each pixel of a grid instead of each channel.
         """
         super().__init__()
         self.space = space
@@ -65,28 +65,29 @@ class Inputs(nn.Module):
             name: (math.prod(shape) // math.prod(height_width(shape)), *height_width(shape))
             for name, shape in self._grids.items()
         }
-        if width := sum(
-            spaces.flatdim(leaf) for leaf, _ in leaves(space) if not is_convolved(leaf)
-        ):
+        width = sum(spaces.flatdim(leaf) for leaf, _ in leaves(space) if not is_convolved(leaf))
+        if width:
             self.shapes[VECTOR] = (width,)
         self.moments = RunningMoments(width) if normalize and width else None
-        chosen = self._grids if pictures else ()
-        self.pixels = nn.ModuleDict({name: RunningMoments(*self.shapes[name]) for name in chosen})
-        chosen = self._grids if normalize and not pictures else ()
-        self.channels = nn.ModuleDict({n: RunningMoments(self.shapes[n][0]) for n in chosen})
+        self.pixels, self.channels = nn.ModuleDict(), nn.ModuleDict()
+        for name in self._grids:
+            if per_pixel:
+                self.pixels[name] = RunningMoments(*self.shapes[name])
+            elif normalize:
+                self.channels[name] = RunningMoments(self.shapes[name][0])
 
     @property
     def normalizes(self) -> bool:
         return bool(self.moments or self.pixels or self.channels)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
-        """A network from format 1 learned on grids as they were, and has to keep getting those."""
+        """Drop the channel normalisers for a format-1 network, which learned on raw grids."""
         if not any(key.startswith(f"{prefix}channels.") for key in state_dict):
             self.channels.clear()
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def tensors(self, observations: Any, device: torch.device | str = "cpu") -> dict[str, Tensor]:
-        """The parts of a batch of observations. They may share its memory."""
+        """Split a batch of observations into its parts, which may share its memory."""
         parts: dict[str, NDArray[Any]] = {}
         columns = []
         for leaf, value in leaves(self.space, observations):
@@ -103,14 +104,14 @@ class Inputs(nn.Module):
         """Add these observations to the normaliser's statistics, if there is one."""
         if self.moments:
             rows = parts[VECTOR]
-            self.moments.update(rows[:: len(rows) // SAMPLE + 1])
+            self.moments.update(rows[:: len(rows) // VECTOR_SAMPLE + 1])
         for name, moments in _items(self.pixels):
             moments.update(self._sample(name, parts[name]))
         for name, moments in _items(self.channels):
             moments.update(self._sample(name, parts[name]).movedim(1, -1).flatten(0, 2))
 
     def _sample(self, name: str, rows: Tensor) -> Tensor:
-        return self._grid(name, rows[:: len(rows) // PICTURE_SAMPLE + 1])
+        return self._grid(name, rows[:: len(rows) // IMAGE_SAMPLE + 1])
 
     def _grid(self, name: str, stored: Tensor) -> Tensor:
         grid = stored.movedim(-1, -3) if channels_last(self._grids[name]) else stored
@@ -122,8 +123,9 @@ class Inputs(nn.Module):
     def forward(self, parts: Mapping[str, Tensor]) -> dict[str, Tensor]:
         ready = {name: self._grid(name, parts[name]) for name in self._grids}
         for name, moments in _items(self.pixels):
-            scale = (moments.variance + STILL_PIXEL).rsqrt_()
-            ready[name] = torch.addcmul(_like(-moments.mean * scale), ready[name], _like(scale))
+            scale = (moments.variance + PIXEL_EPSILON).rsqrt_()
+            shift = _channels_last(-moments.mean * scale)
+            ready[name] = torch.addcmul(shift, ready[name], _channels_last(scale))
         for name, moments in _items(self.channels):
             ready[name] = moments(ready[name].movedim(1, -1)).movedim(-1, 1)
         if VECTOR in self.shapes:
@@ -135,8 +137,8 @@ def _items(modules: nn.ModuleDict) -> Iterable[tuple[str, RunningMoments]]:
     return cast(Iterable[tuple[str, RunningMoments]], modules.items())
 
 
-def _like(grid: Tensor) -> Tensor:
-    """Laid out as a batch of grids is, which lets the arithmetic run straight through memory."""
+def _channels_last(grid: Tensor) -> Tensor:
+    """Return (C, H, W) as (1, C, H, W) in a batch's memory layout, for faster arithmetic."""
     return grid[None].contiguous(memory_format=torch.channels_last)
 
 
@@ -147,9 +149,9 @@ def _flat(space: Space[Any], values: NDArray[Any]) -> NDArray[np.float32]:
         indices = values.astype(np.int64) - np.ravel(space.start)
         if ((indices < 0) | (indices >= sizes)).any():
             raise ZooError(f"An observation lies outside its space, {space}. Widen that space.")
-        hot = np.zeros((len(values), sizes.sum()), np.float32)
-        np.put_along_axis(hot, indices + (sizes.cumsum() - sizes).astype(np.int64), 1, axis=1)
-        return hot
+        one_hot = np.zeros((len(values), sizes.sum()), np.float32)
+        np.put_along_axis(one_hot, indices + (sizes.cumsum() - sizes).astype(np.int64), 1, axis=1)
+        return one_hot
     if isinstance(space, spaces.Box) and space.dtype == np.uint8:
         return np.asarray(values / np.float32(255))
     return np.ascontiguousarray(values, np.float32)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import psutil
 import torch
@@ -20,16 +19,16 @@ COPIES, SPARE_PARAMETERS = 8, 2**22
 
 
 def require_memory(needed: float, what: str, device: torch.device | str = "cpu") -> None:
-    """Raise a `ZooError` that names `what`, unless the device can spare that many bytes."""
+    """Raise a `ZooError` that names `what`, unless the device has `needed` bytes to spare."""
     if torch.device(device).type == "cuda":
-        there, place = float(torch.cuda.mem_get_info(device)[1]), "the GPU"
+        available, place = float(torch.cuda.mem_get_info(device)[1]), "the GPU"
     else:
         total = psutil.virtual_memory().total
-        there, place = max(total - RESERVE, total / 2), "this machine"
-    if needed > there:
+        available, place = max(total - RESERVE, total / 2), "this machine"
+    if needed > available:
         raise ZooError(
-            f"{what} takes {needed / 1e9:,.1f} GB, and {place} can spare {there / 1e9:,.1f} GB. "
-            "Make it smaller."
+            f"{what} takes {needed / 1e9:,.1f} GB, and {place} can spare "
+            f"{available / 1e9:,.1f} GB. Make it smaller."
         )
 
 
@@ -57,20 +56,20 @@ def training_bytes(network: torch.nn.Module, forward: Callable[[], object], rows
 
 
 @contextmanager
-def no_larger_than(state: Any) -> Iterator[None]:
-    """Stops the building of networks that `state`, from a file, is far too small to fill.
+def no_larger_than(state: object) -> Iterator[None]:
+    """Refuse to build networks that are far larger than `state`, which is from a file.
 
     torch registers a parameter before it writes to it, and untouched memory costs nothing.
     """
     arrays: archive.Arrays = {}
     archive.pack(state, arrays)
     stored = sum({array.ctypes.data: array.size for array in arrays.values()}.values())
-    left = COPIES * stored + SPARE_PARAMETERS
+    remaining = COPIES * stored + SPARE_PARAMETERS
 
     def count(module: torch.nn.Module, name: str, parameter: torch.Tensor) -> None:
-        nonlocal left
-        left -= 0 if is_lazy(parameter) else parameter.numel()  # a lazy one has no size yet
-        if left < 0:
+        nonlocal remaining
+        remaining -= 0 if is_lazy(parameter) else parameter.numel()  # a lazy one has no size yet
+        if remaining < 0:
             raise ValueError(f"it describes a network far larger than its {stored:,} numbers")
 
     with register_module_parameter_registration_hook(count):

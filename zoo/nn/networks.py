@@ -23,15 +23,15 @@ class Layers(Settings):
     hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field([64, 64], max_length=16)
     """The width of each dense layer."""
     activation: Literal["relu", "tanh", "silu"] = "relu"
-    """What follows each dense layer."""
+    """The activation after each dense layer."""
     normalize_observations: bool = False
     """Whether inputs are standardised by running statistics, and grids channel by channel."""
 
 
 class Network(nn.Module):
-    """From what `Inputs` gives, and `extra` more numbers such as an action, to `outputs`.
+    """Maps the output of `Inputs`, plus (batch, extra) such as actions, to (batch, outputs).
 
-    Those numbers join a vector at the input, and a picture after the convolutions. The outputs
+    The extra numbers join a vector at the input, and an image after the convolutions. The outputs
     start near 0, as in Lillicrap et al. (2016).
     """
 
@@ -57,21 +57,21 @@ class Network(nn.Module):
 
 
 class Target(Generic[M]):
-    """Its `network` is a copy that trails the one that learns. Checkpoints hold it."""
+    """Holds a target network: a copy that trails the online network. Checkpoints include it."""
 
-    def __init__(self, leader: M) -> None:
-        self._leader, self.network = leader, deepcopy(leader).requires_grad_(False)
-        self._lagging: list[Tensor] = list(self.network.parameters())
-        self._leading: list[Tensor] = list(leader.parameters())
+    def __init__(self, online: M) -> None:
+        self._online, self.network = online, deepcopy(online).requires_grad_(False)
+        self._target_parameters: list[Tensor] = list(self.network.parameters())
+        self._online_parameters: list[Tensor] = list(online.parameters())
 
     @torch.no_grad()
     def follow(self, tau: float) -> None:
-        """Move the target's parameters the fraction `tau` of the way to the learner's."""
-        torch._foreach_lerp_(self._lagging, self._leading, tau)
+        """Move the target's parameters the fraction `tau` of the way to the online ones."""
+        torch._foreach_lerp_(self._target_parameters, self._online_parameters, tau)
 
     def catch_up(self) -> None:
-        """For the first update: by then a run has loaded any weights that it starts from."""
-        self.load_state_dict(self._leader.state_dict())
+        """Copy the online network. Call it at the first update, after initial weights load."""
+        self.load_state_dict(self._online.state_dict())
 
     def state_dict(self) -> dict[str, Any]:
         return self.network.state_dict()

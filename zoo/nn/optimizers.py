@@ -9,13 +9,12 @@ Groups = list[dict[str, Any]]
 
 ONE = torch.ones(())  # a plain number would be converted anew for each parameter
 MOMENTUM = 0.9
-NARROW = 8  # rows or columns, up to which a layer has too few directions to even out
+NARROW = 8  # rows or columns, up to which a layer is too narrow to orthogonalise
 QUINTIC = 3.4445, -4.7750, 2.0315  # steep at 0, so that five rounds lift small values to about 1
 
 
 class Adam:
-    """torch's fused kernel without its wrapper, which takes far longer on a small network
-    and seconds to import."""
+    """Calls torch's fused Adam kernel directly, as torch's wrapper is slow to run and to import."""
 
     def __init__(self, groups: Groups, eps: float) -> None:
         self.param_groups, self._eps = groups, eps
@@ -24,9 +23,9 @@ class Adam:
     @torch.no_grad()
     def step(self) -> None:
         for group in self.param_groups:
-            if not (used := [p for p in group["params"] if self._takes(p)]):
+            if not (used := [p for p in group["params"] if self._uses_adam(p)]):
                 continue
-            states = [self.state.get(p) or self._start(p) for p in used]
+            states = [self.state.get(p) or self._init_state(p) for p in used]
             means, squares, steps = (
                 [state[name] for state in states] for name in ("exp_avg", "exp_avg_sq", "step")
             )
@@ -45,10 +44,10 @@ class Adam:
                 maximize=False,
             )
 
-    def _takes(self, parameter: Tensor) -> bool:
+    def _uses_adam(self, parameter: Tensor) -> bool:
         return parameter.grad is not None
 
-    def _start(self, parameter: Tensor) -> dict[str, Tensor]:
+    def _init_state(self, parameter: Tensor) -> dict[str, Tensor]:
         self.state[parameter] = {
             "step": torch.zeros((), device=parameter.device),
             "exp_avg": torch.zeros_like(parameter),
@@ -79,8 +78,8 @@ class Muon(Adam):
                 size = 0.2 * max(step.shape) ** 0.5
                 weights.sub_(step.reshape(weights.shape), alpha=group["lr"] * size)
 
-    def _takes(self, parameter: Tensor) -> bool:
-        return super()._takes(parameter) and not _is_wide(parameter)
+    def _uses_adam(self, parameter: Tensor) -> bool:
+        return super()._uses_adam(parameter) and not _is_wide(parameter)
 
 
 def _is_wide(weights: Tensor) -> bool:
@@ -88,7 +87,7 @@ def _is_wide(weights: Tensor) -> bool:
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """About U V', where the matrix is U S V', by Newton-Schulz iteration."""
+    """Approximate U V' for a (rows, columns) matrix U S V', by Newton-Schulz iteration."""
     tall = len(matrix) > matrix.shape[1]
     x = matrix.T if tall else matrix
     x = x / (x.norm() + 1e-12)

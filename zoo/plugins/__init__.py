@@ -1,1 +1,1 @@
-"""How agents, environments and the rest are found: hooks, the registry and the catalog."""
+"""Finds agents, environments and other plugins: the hooks, the registry and the catalog."""

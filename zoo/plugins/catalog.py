@@ -29,7 +29,7 @@ class Preset(BaseModel):
 
 
 class Shipped(BaseModel):
-    """Weights that come with a package. An env plays its `default` ones, or its highest score."""
+    """Weights that come with a package. An env plays the `default` ones, or else the best."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -37,7 +37,7 @@ class Shipped(BaseModel):
     env: str
     file: Path  # relative to the catalog
     score: float  # mean return
-    episodes: PositiveInt = 100  # that the score is from
+    episodes: PositiveInt = 100  # over which the score was measured
     default: bool = False
     steps: int | None = None
     sha256: str = ""
@@ -52,10 +52,10 @@ class Catalog:
     weights: list[Shipped] = field(default_factory=list)
 
     def read(self, path: Path, plugin: str) -> list[str]:
-        """Add all that can be used, and say what could not."""
+        """Add the file's usable presets and weights, and return a message for each fault."""
         tables = read_toml(path)
         if unknown := set(tables) - {"preset", "weights", "gymnasium"}:
-            raise ZooError(f"Its tables are [[preset]] and [[weights]], not '{unknown.pop()}'.")
+            raise ZooError(f"'{unknown.pop()}' is unknown. Use [[preset]] and [[weights]] tables.")
         presets = [
             validate(Preset, {**row, "plugin": plugin})
             for shared in tables.get("preset", [])
@@ -70,19 +70,19 @@ class Catalog:
             shipped.file = path.parent / shipped.file
         self.weights += [w for w in weights if _key(w) not in taken and w.file.is_file()]
         missing = [str(w.file) for w in weights if not w.file.is_file()]
-        faults = {"files are missing": missing, "names are taken": repeated}
-        return [f"These {k}, and were left out: {', '.join(v)}." for k, v in faults.items() if v]
+        faults = {"These files are missing": missing, "These names are taken": repeated}
+        return [f"{fault}, and were left out: {', '.join(v)}." for fault, v in faults.items() if v]
 
     def preset(
         self, agent: str, env: str, family: Family | None, name: str | None
     ) -> Preset | None:
-        """The named preset, or else the env's default, or else the fallback for its spaces.
+        """Return the named preset, or else the env's default, or else its spaces' fallback.
 
-        With no `family`, a preset for any will do.
+        If `family` is None, presets of every family match.
         """
-        ranks = [env.casefold(), f"{env.casefold().rpartition('/')[0]}/*", ""]
-        own = [preset for preset in self.presets if _same(preset.agent, agent)]
-        fitting = [p for rank in ranks for p in own if _same(p.env or "", rank)]
+        patterns = [env.casefold(), f"{env.casefold().rpartition('/')[0]}/*", ""]
+        for_agent = [preset for preset in self.presets if _same(preset.agent, agent)]
+        fitting = [p for pattern in patterns for p in for_agent if _same(p.env or "", pattern)]
         if name is None:
             suited = (p for p in fitting if family is None or p.spaces in (None, family))
             return next((preset for preset in suited if preset.default), None)
@@ -94,13 +94,13 @@ class Catalog:
         raise ZooError(f"{agent} has no preset '{name}' for {env}. {advice}")
 
     def shipped(self, env: str | None) -> list[Shipped]:
-        """The weights for one env, or for all, with each env's default first."""
+        """Return the weights for one env, or for all, with each env's default first."""
         fitting = (w for w in self.weights if env is None or _same(w.env, env))
         return sorted(fitting, key=lambda w: (w.env.casefold(), not w.default, -w.score))
 
 
 def _for_each_agent(row: Any) -> list[Any]:
-    """A preset may name a list of agents."""
+    """Expand a preset that names a list of agents into one row for each."""
     agents = row.get("agent") if isinstance(row, dict) else None
     return [{**row, "agent": agent} for agent in agents] if isinstance(agents, list) else [row]
 

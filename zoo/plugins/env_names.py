@@ -19,7 +19,7 @@ def find_env(name: str) -> Entry:
 
 
 def recorded_entry(name: str) -> Entry:
-    """Like `find_env`, for a name that may be from another library, where it is no alias."""
+    """Return the entry for a name from a file, where a Gymnasium id overrides an alias."""
     entry = find_env(name)
     if entry.alias is not None and name in gymnasium.registry:
         return registry().get("env", f"gymnasium:{name}")
@@ -76,10 +76,10 @@ def differing_settings(name: str, first: Mapping[str, Any], second: Mapping[str,
         with suppress(ZooError):  # the env need not be installed
             fields = env_settings_class(recorded_entry(name).load())[0].model_fields
             defaults = {key: field.default for key, field in fields.items()}
-    ours, theirs = (_plain({**defaults, **each}) for each in (first, second))
-    return [key for key in {**first, **second} if ours.get(key) != theirs.get(key)]
+    first_values, second_values = (_as_stored({**defaults, **each}) for each in (first, second))
+    return [key for key in {**first, **second} if first_values.get(key) != second_values.get(key)]
 
 
-def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Files turn tuples into lists."""
+def _as_stored(settings: Mapping[str, object]) -> dict[str, object]:
+    """Turn tuples into lists, as storing the settings in a file does."""
     return {key: list(v) if isinstance(v, tuple) else v for key, v in settings.items()}

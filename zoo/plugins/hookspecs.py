@@ -59,16 +59,17 @@ def zoo_register_heads(register: Register) -> None:
 
 @hookspec
 def zoo_register_readers(register: Register) -> None:
-    """Open datasets: `target(path)` gives a list of `zoo.Dataset`, empty if it knows none there."""
+    """Add dataset readers. `target(path)` returns the `zoo.Dataset`s there, in a list."""
 
 
 @hookspec
 def zoo_register_importers(register: Register) -> None:
-    """Open other libraries' weights. The name is a file suffix, and the target gives a `Policy`.
+    """Add importers of other libraries' weights. The name is a file suffix.
 
-    It is called as `target(path, env, trust_pickle, statistics)`: the env to be played or None,
-    whether the user gave --trust-pickle, and the path of a file that goes with the weights or None.
-    With `option=(name, help)`, `register` adds the flag and the keyword argument for that file.
+    `target(path, env, trust_pickle, statistics)` returns a `Policy`. Its other arguments are the
+    env to be played or None, whether the user gave --trust-pickle, and the path of a file that goes
+    with the weights or None. With `option=(name, help)`, `register` adds the flag and the keyword
+    argument for that file.
     """
 
 
@@ -89,28 +90,28 @@ def zoo_register_catalogs(register: Register) -> None:
 
 @hookspec
 def zoo_find_env(name: str, register: Register) -> None:
-    """Last call for a name that is not registered: register it now if it is yours.
+    """Register `name` now if it is one of your envs. This is called for unregistered names.
 
-    `name` may come from a stranger's file, so never import it, unless it holds a colon: the core
+    `name` may come from an untrusted file, so never import it, unless it holds a colon: the core
     passes those on only when the user has named their package.
     """
 
 
 @hookspec
 def zoo_run_started(run: Path, config: Mapping[str, Any], steps: int) -> None:
-    """A run starts, or resumes from `steps`. `config` is the content of its config.toml."""
+    """Handle a run's start, or its resumption at `steps`. `config` holds its config.toml."""
 
 
 @hookspec
 def zoo_run_metrics(run: Path, row: Mapping[str, Any]) -> None:
-    """A row was added to the run's metrics.jsonl."""
+    """Handle a row that was added to the run's metrics.jsonl."""
 
 
 @hookspec
 def zoo_run_checkpointed(run: Path, steps: int) -> None:
-    """A checkpoint and the weights files were written."""
+    """Handle a checkpoint, after it and the weights files are written."""
 
 
 @hookspec
 def zoo_run_ended(run: Path, status: str) -> None:
-    """The run stopped: `status` is "finished", "out of time", "interrupted" or "failed"."""
+    """Handle a run's end. `status` is "finished", "out of time", "interrupted" or "failed"."""

@@ -21,7 +21,7 @@ Imports = str | type | Sequence[str | type]
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# By `module` or `module:Name`, with the class itself where the user passed one.
+# The keys are `module` or `module:Name`. A value is the class itself, if the user passed one.
 _named: ContextVar[dict[str, type | None] | None] = ContextVar("named", default=None)
 
 
@@ -31,7 +31,7 @@ def named() -> Mapping[str, type | None]:
 
 @contextmanager
 def importing(imports: Imports) -> Iterator[None]:
-    """Import these modules. Inside, they count as named, as does all that `note` is given."""
+    """Import these modules. They and every name passed to `note` count as named in the block."""
     token = _named.set(dict(named()))
     try:
         for each in several(imports):
@@ -55,15 +55,15 @@ def takes_imports(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
-def note(given: str | type) -> str:
+def note(target: str | type) -> str:
     """Record a name that the user typed or a class that they passed, and return its name."""
-    name = given if isinstance(given, str) else qualified_name(given)
+    name = target if isinstance(target, str) else _qualified_name(target)
     if (scope := _named.get()) is not None:
-        scope[name] = scope.get(name) if isinstance(given, str) else given
+        scope[name] = scope.get(name) if isinstance(target, str) else target
     return name
 
 
-def qualified_name(cls: type) -> str:
+def _qualified_name(cls: type) -> str:
     module = _script_name() if cls.__module__ == "__main__" else cls.__module__
     return f"{module}:{cls.__name__}"
 
@@ -112,7 +112,7 @@ def attribute(name: str) -> object:
 
 
 def needed_imports(names: Iterable[str]) -> list[str]:
-    """Return what --import has to be given for these names to resolve in another command."""
+    """Return the --import values that another command needs to resolve these names."""
     needed = [name for name in named() if ":" not in name]
     for name in (name for name in names if ":" in name and package(name) in map(package, named())):
         is_function = callable(found := attribute(name)) and not isinstance(found, type)

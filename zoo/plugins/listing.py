@@ -1,4 +1,4 @@
-"""What is installed, as plain rows. Nothing here imports what the rows name."""
+"""Lists what is installed, as plain rows, without importing what the rows name."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ KINDS = (*REGISTERED, "presets", "weights", "plugins")
 
 
 def listing(kind: str) -> list[dict[str, Any]]:
-    """Each row has at least a kind, a name, a plugin and a summary."""
+    """Return the rows for `kind`. Each has at least a kind, a name, a plugin and a summary."""
     kind = kind.casefold()
     kind = PLURALS.get(kind) or (f"{kind}s" if f"{kind}s" in KINDS else kind)
     if kind not in KINDS:
@@ -23,8 +23,10 @@ def listing(kind: str) -> list[dict[str, Any]]:
         ]
     elif kind == "presets":
         rows = [preset.model_dump(mode="json") for preset in catalog().presets]
+    elif kind == "weights":
+        rows = _weights()
     else:
-        rows = _weights() if kind == "weights" else _plugins()
+        rows = _plugins()
     return [{"kind": kind, **row} for row in rows]
 
 
@@ -35,13 +37,13 @@ def _weights() -> list[dict[str, Any]]:
         for entry in registry().entries("env")
         for name in entry.scripted
     ]
-    chance = {"name": "random", "plugin": "zoo", "env": None, "summary": "Uniformly random actions"}
-    return [*shipped, *scripted, chance]
+    random = {"name": "random", "plugin": "zoo", "env": None, "summary": "Uniformly random actions"}
+    return [*shipped, *scripted, random]
 
 
 def _plugins() -> list[dict[str, Any]]:
     registry().load_all()
-    catalog()
+    catalog()  # reading the catalogs reports their faults
     return [
         {
             "name": plugin.name,

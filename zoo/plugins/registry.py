@@ -56,19 +56,19 @@ class Plugin:
 
 @dataclass(frozen=True)
 class Entry:
-    """One registered thing. Its target is imported only when it is used."""
+    """One registered name. Its target is imported only when it is used."""
 
     kind: str
     plugin: Plugin
     name: str
     target: Any
     summary: str = ""
-    vector: Any = None
+    vector: str | Callable[..., object] | None = None
     scripted: Mapping[str, Any] = field(default_factory=dict)
     alias: Mapping[str, Any] | None = None  # settings, with which it stands for the env `target`
     option: tuple[str, str] | None = None  # an importer's argument: its name and its help
 
-    def load(self, target: Any = None) -> Any:
+    def load(self, target: object = None) -> Any:
         """Import this entry's target, or another of its import strings."""
         target = target or self.target
         try:
@@ -81,7 +81,7 @@ class Entry:
 
 
 class Registry:
-    """A failing plugin is reported with its package's name, and the others keep working."""
+    """The plugins and their entries. A failing plugin is reported, and the others keep working."""
 
     def __init__(self, points: Iterable[EntryPoint], disabled: Iterable[str] = ()) -> None:
         self.plugins: list[Plugin] = []
@@ -89,11 +89,11 @@ class Registry:
         self._manager.add_hookspecs(hookspecs)
         self._owners: dict[object, Plugin] = {}
         self._entries: dict[str, dict[str, Entry]] = {}
-        off = {_spelling(name) for name in disabled}
-        # Built-ins load first, so that a stranger can never take over one of their names.
+        off = {_normalized(name) for name in disabled}
+        # Built-ins load first, so that a third party can never take over one of their names.
         for point in sorted(points, key=lambda p: (_package(p) != DISTRIBUTION, p.name)):
             plugin = Plugin(point.name, _package(point), point.dist.version if point.dist else "")
-            plugin.disabled = bool(off & {_spelling(plugin.name), _spelling(plugin.package)})
+            plugin.disabled = bool(off & {_normalized(plugin.name), _normalized(plugin.package)})
             self.plugins.append(plugin)
             if not plugin.disabled:
                 self.add(plugin, point.load)
@@ -121,9 +121,9 @@ class Registry:
             plugin.report(f"defines {unmarked} without @zoo.hookimpl, so it is never called.")
 
     def call(self, hook: str, kind: str = "", **arguments: Any) -> None:
-        """Call a hook on each plugin apart, with a `register` for things of `kind`.
+        """Call a hook on each plugin separately, with a `register` for entries of `kind`.
 
-        The order is that of loading, as pluggy's `trylast` would put a stranger before a built-in.
+        The order is that of loading, as pluggy's `trylast` could put a third party first.
         """
         impls, loaded = getattr(self._manager.hook, hook).get_hookimpls(), list(self._owners)
         for impl in sorted(impls, key=lambda impl: loaded.index(impl.plugin)):
@@ -140,24 +140,24 @@ class Registry:
                 plugin.report(f"failed in {hook} ({one_line(error)}).")
 
     def _register(
-        self, kind: str, plugin: Plugin, name: str, target: Any, summary: str = "", **extra: Any
+        self, kind: str, plugin: Plugin, name: str, target: object, summary: str = "", **extra: Any
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise TypeError(f"register takes the {kind}'s name first, as text, and got {name!r}")
         if kind == "command" and name.casefold() in OWN_COMMANDS:
-            plugin.report(f"reuses the command name '{name}', which zoo keeps.")
+            plugin.report(f"reuses the command name '{name}', which belongs to zoo.")
             return
         if not isinstance(summary, str):
             raise TypeError(f"the summary of '{name}' has to be text, and is {summary!r}")
         if not isinstance(extra.get("scripted", {}), Mapping):
             raise TypeError(f"`scripted` of '{name}' has to be a dict from names to policies")
-        if kind == "env" and plugin.package != DISTRIBUTION and _is_gymnasiums(name):
-            plugin.report(f"reuses the env name '{name}', which Gymnasium keeps.")
+        if kind == "env" and plugin.package != DISTRIBUTION and _is_gymnasium_env(name):
+            plugin.report(f"reuses the env name '{name}', which belongs to Gymnasium.")
             return
         entry = Entry(kind, plugin, name, target, summary, **extra)
         holder = self._entries[kind].setdefault(name.casefold(), entry)
         if holder is not entry:
-            plugin.report(f"reuses the {kind} name '{name}', which the {holder.plugin} keeps.")
+            plugin.report(f"reuses the {kind} name '{name}' of the {holder.plugin}.")
 
     def entries(self, kind: str) -> list[Entry]:
         if kind not in PLURALS:
@@ -168,32 +168,32 @@ class Registry:
         return [entry for entry in self._entries[kind].values() if entry.alias is None]
 
     def load_all(self) -> None:
-        """Call every registering hook, since a hook can only fail once it is called."""
+        """Call every `zoo_register_*` hook, so that all faults are reported."""
         for kind in PLURALS:
             self.entries(kind)
 
     def find(self, kind: str, name: str) -> Entry | None:
-        """The entry of that name in any letter case, if there is one."""
+        """Return the entry with this name in any letter case, or None."""
         self.entries(kind)
         if kind in ("agent", "policy") and ":" in name:
             imports.require_named(kind, name, imports.named())
             found = imports.attribute(name)
-            is_right = isinstance(found, type) and getattr(found, "plugin_kind", None) == kind
+            is_of_kind = isinstance(found, type) and getattr(found, "plugin_kind", None) == kind
             module = name.partition(":")[0]
-            return Entry(kind, Plugin(module, module, ""), name, found) if is_right else None
+            return Entry(kind, Plugin(module, module, ""), name, found) if is_of_kind else None
         if kind == "env":
             self.call("zoo_find_env", kind, name=name)
         return self._entries[kind].get(name.casefold())
 
     def entry_of(self, kind: str, cls: type) -> Entry | None:
-        """Return the entry that registers this very class, without importing other plugins."""
+        """Return the entry that registers exactly this class, without importing other plugins."""
         for entry in self.entries(kind):
-            if entry.target is cls or (_may_be(entry.target, cls) and entry.load() is cls):
+            if entry.target is cls or (_may_name(entry.target, cls) and entry.load() is cls):
                 return entry
         return None
 
     def get(self, kind: str, name: str, also: Iterable[str] = ()) -> Entry:
-        """Like `find`, but an unknown name is an error with the nearest match, here or `also`."""
+        """Return the entry, or raise an error that suggests the nearest name here or in `also`."""
         if entry := self.find(kind, name):
             return entry
         if kind in ("agent", "policy") and ":" in name:
@@ -201,7 +201,7 @@ class Registry:
             raise ZooError(f"{module} has no subclass of zoo.{kind.title()} called '{rest}'.")
         known = [*also, *(entry.name for entry in self.entries(kind))]
         in_family = [k for k in known if "/" in k and _bare(k.partition("/")[2]) == _bare(name)]
-        fallback = f"`zoo list {PLURALS[kind]}` shows what there is."
+        fallback = f"`zoo list {PLURALS[kind]}` shows the known names."
         if kind == "env" and re.search(r"-v\d+$", name):
             fallback += " If a package registers it, add --import PACKAGE."
         advice = f"Did you mean '{in_family[0]}'?" if in_family else suggest(name, known, fallback)
@@ -210,12 +210,15 @@ class Registry:
         raise ZooError(f"Unknown {kind} '{name}'. {advice}")
 
 
-def _may_be(target: object, cls: type) -> bool:
-    is_near = isinstance(target, str) and imports.package(target) == imports.package(cls.__module__)
-    return is_near and str(target).endswith(cls.__name__)
+def _may_name(target: object, cls: type) -> bool:
+    """Return True if `target` is an import string with the package and the name of `cls`."""
+    if not isinstance(target, str):
+        return False
+    same_package = imports.package(target) == imports.package(cls.__module__)
+    return same_package and target.endswith(cls.__name__)
 
 
-def _is_gymnasiums(name: str) -> bool:
+def _is_gymnasium_env(name: str) -> bool:
     return any(
         spec.id.casefold() == name.casefold() and str(spec.entry_point).startswith("gymnasium.")
         for spec in gymnasium.registry.values()
@@ -227,10 +230,10 @@ def _package(point: EntryPoint) -> str:
 
 
 def _bare(name: str) -> str:
-    return _spelling(name).replace("-", "")
+    return _normalized(name).replace("-", "")
 
 
-def _spelling(name: str) -> str:
+def _normalized(name: str) -> str:
     return name.strip().casefold().replace("_", "-")
 
 
@@ -240,5 +243,5 @@ def registry() -> Registry:
 
 
 def lookup(kind: str, name: str) -> Any:
-    """The class registered as `name`, such as `lookup("buffer", "rollout")`."""
+    """Return the class registered as `name`, as in `lookup("buffer", "rollout")`."""
     return registry().get(kind, name).load()

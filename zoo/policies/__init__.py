@@ -1,1 +1,1 @@
-"""Policies: what they are, how they are saved and found, and how they are scored."""
+"""Saves, finds, loads and evaluates policies."""

@@ -1,4 +1,4 @@
-"""Scoring a policy over many episodes."""
+"""Evaluates a policy over many episodes."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -54,32 +54,48 @@ def evaluate(
     trust_pickle: bool = False,
     **importer_options: StrPath | None,
 ) -> dict[str, Any]:
-    """Play `episodes` and give what `zoo eval --json` prints."""
+    """Play `episodes` and return what `zoo eval --json` prints."""
     options = validate(Options, {"episodes": episodes, "seed": seed, "max_steps": max_steps})
     importer = Importer(trust_pickle, importer_options)
     changes = env_section(settings) | importer.opponent_setting(opponent)
-    policy, described = policy_and_env(weights, env, changes, importer, head)
-    described = one_at_a_time_if_shared(described, options.episodes)
-    limited, limit = bounded(described, options.max_steps, policy._episode_limit)
-    mode = policy.deterministic if deterministic is None else deterministic
-    names, rows = play_episodes(policy, limited, options.episodes, options.seed, mode)
-    at_limit = count_lasting(rows, limit)
+    policy, description = policy_and_env(weights, env, changes, importer, head)
+    description = one_at_a_time_if_shared(description, options.episodes)
+    if deterministic is None:
+        deterministic = policy.deterministic
     return {
-        "env": described.name,
-        "opponent": opponent_label(described, opponent),
-        "episodes": len(rows),
-        "deterministic": mode,
+        "env": description.name,
+        "opponent": opponent_label(description, opponent),
         "head": policy.name if isinstance(policy, Head) else None,
+        **score_policy(policy, description, options, deterministic),
+    }
+
+
+def score_policy(
+    policy: Policy,
+    env: EnvDescription,
+    options: Options,
+    deterministic: bool,
+    workers: bool = False,
+    on_step: Callable[[], None] = lambda: None,
+) -> dict[str, Any]:
+    """Play episodes under a step limit, and return a summary of each metric."""
+    limited, limit = bounded(env, options.max_steps, policy._episode_limit)
+    names, rows = play_episodes(
+        policy, limited, options.episodes, options.seed, deterministic, workers, on_step
+    )
+    return {
+        "episodes": len(rows),
+        "deterministic": deterministic,
         "seed": options.seed,
         "max_steps": limit,
-        "at_max_steps": at_limit,
-        "cut": 0 if limited is described else at_limit,
+        "at_max_steps": count_at_limit(rows, limit),
+        "cut": 0 if limited is env else count_at_limit(rows, limit),
         "metrics": summaries(names, rows),
     }
 
 
 def final_seed(run_seed: int) -> int:
-    """Return the seed of episodes that played no part in a run's training or choice of weights."""
+    """Return an evaluation seed that neither training nor the choice of weights has used."""
     return FINAL_SEEDS + run_seed % 2**62
 
 
@@ -89,7 +105,7 @@ def bounded(
     """Return an env whose episodes are sure to end, and its step limit if it has one.
 
     `fallback` is the limit for an env that might never end an episode. If no limit had to be
-    added, the env is the very one that was given.
+    added, the result is `env` itself.
     """
     if not (env.time_limit or max_steps or env.metadata.get("episodes_end")):
         max_steps = fallback
@@ -98,8 +114,7 @@ def bounded(
     return env, env.time_limit
 
 
-def count_lasting(rows: Episodes, limit: int | None) -> int:
-    """Count the episodes that lasted to `limit` steps."""
+def count_at_limit(rows: Episodes, limit: int | None) -> int:
     return int((rows[:, 1] == limit).sum())
 
 
@@ -108,10 +123,12 @@ def report_cut(count: int, limit: int | None) -> None:
         log.warning("The limit of %s steps cut %s short.", f"{limit:,}", counted(count, "episode"))
 
 
-def shares(env: EnvDescription, episodes: int, workers: bool = False) -> NDArray[np.int64]:
-    """How many episodes each env plays. Taking the first ones to end would favour short ones."""
-    most = 256 if env.is_batched and not workers else 16
-    n = 1 if env.one_at_a_time else min(episodes, most)
+def episodes_per_env(
+    env: EnvDescription, episodes: int, workers: bool = False
+) -> NDArray[np.int64]:
+    """Give each env a fixed count of episodes. Taking the first to end would favour short ones."""
+    max_envs = 256 if env.is_batched and not workers else 16
+    n = 1 if env.one_at_a_time else min(episodes, max_envs)
     return (episodes + np.arange(n)) // n
 
 
@@ -124,8 +141,8 @@ def play_episodes(
     workers: bool = False,
     on_step: Callable[[], None] = lambda: None,
 ) -> tuple[Sequence[str], Episodes]:
-    """The metrics' names and a row for each episode."""
-    n = len(remaining := shares(env, episodes, workers))
+    """Return the names of the metrics, and their values with shape (episodes, metrics)."""
+    n = len(remaining := episodes_per_env(env, episodes, workers))
     played: list[Episodes] = []
 
     def keep(envs: NDArray[np.intp], rows: Episodes) -> None:
@@ -133,7 +150,7 @@ def play_episodes(
         remaining[envs[wanted]] -= 1
         played.append(rows[wanted])
 
-    # Env i is seeded with the env seed plus i, so seeds 0 and 1 as they are would share most games.
+    # Env i gets the env seed plus i, so using `seed` directly would make 0 and 1 share most games.
     policy.rng = np.random.default_rng(seed)
     env_seed = int(policy.rng.integers(2**30))
     with seeded_globals(env_seed), closing(env.make_vec(n, workers)) as vector, one_thread():
@@ -150,12 +167,12 @@ def summaries(names: Sequence[str], rows: Episodes) -> dict[str, dict[str, Any]]
 
 
 def summarise(values: NDArray[np.float64], may_be_rate: bool = True) -> dict[str, Any]:
-    """Mean, sample deviation and 95% interval of the mean, over the episodes that have a value.
+    """Return the mean, sample deviation and 95% interval of the values that are not NaN.
 
-    The interval is Student's, or Wilson's for zeros and ones, where a clean sweep proves less than
-    a deviation of 0 suggests.
+    The interval is Student's. For zeros and ones it is Wilson's, which has a width even if all
+    values are equal.
     """
-    from scipy.special import ndtri, stdtrit  # slow to import, and `play` has a window to open
+    from scipy.special import ndtri, stdtrit  # importing it would delay the window of `play`
 
     values = values[~np.isnan(values)]
     n = len(values)
@@ -164,8 +181,8 @@ def summarise(values: NDArray[np.float64], may_be_rate: bool = True) -> dict[str
     mean, std = float(values.mean()), float(values.std(ddof=1))
     if may_be_rate and np.isin(values, (0, 1)).all():
         k = ndtri(0.975) ** 2 / n
-        centre, reach = (mean + k / 2) / (1 + k), np.sqrt(k * (mean - mean**2 + k / 4)) / (1 + k)
-        interval = np.clip([centre - reach, centre + reach], 0, 1).round(12)
+        centre, radius = (mean + k / 2) / (1 + k), np.sqrt(k * (mean - mean**2 + k / 4)) / (1 + k)
+        interval = np.clip([centre - radius, centre + radius], 0, 1).round(12)
     else:
         interval = mean + np.array([-1, 1]) * stdtrit(n - 1, 0.975) * std / np.sqrt(n)
     return {"mean": mean, "std": std, "ci95": interval.tolist(), "count": n}

@@ -16,12 +16,12 @@ from zoo.spaces import batch_size, stack
 
 
 class Head(Policy):
-    """Subclasses write `draw` and `log_probabilities`. `Head.on` builds one by its name."""
+    """The base of all heads. A subclass implements `draw` and `log_probabilities`."""
 
     kind = "head"
     deterministic = False
     parameter: ClassVar[str] = ""
-    """What the number in NAME:VALUE is, or nothing if it takes none."""
+    """The meaning of VALUE in NAME:VALUE, or "" if the head takes no value."""
 
     def __init__(self, policy: Policy, name: str, value: float) -> None:
         label = f"{name}:{value:.12g}" if self.parameter else name
@@ -31,45 +31,44 @@ class Head(Policy):
 
     @staticmethod
     def on(policy: Policy, head: str) -> "Head":
-        """`policy` under a head such as "epsilon:0.1", which replaces any head that it has."""
+        """Wrap `policy` in a head such as "epsilon:0.1", which replaces any head that it has."""
         name, colon, text = (part.strip() for part in head.partition(":"))
         entry = registry().get("head", name)
-        kind: type[Head] = entry.load()
-        if colon and not kind.parameter:
+        head_class: type[Head] = entry.load()
+        if colon and not head_class.parameter:
             raise ZooError(f"The head {entry.name} takes no value. Drop ':{text}'.")
-        try:
-            value = float(text) if kind.parameter else 0.0
-        except ValueError:
-            value = math.nan
-        if not math.isfinite(value):
+        value = _finite_number(text) if head_class.parameter else 0.0
+        if value is None:
             raise ZooError(
                 f"The head '{head}' needs a number after a colon, as in {entry.name}:0.1. That is "
-                f"{kind.parameter}."
+                f"{head_class.parameter}."
             )
-        made = kind(policy.policy if isinstance(policy, Head) else policy, entry.name, value)
-        made._env_config, made._make_env = policy._env_config, policy._make_env
-        made._origin, made._episode_limit = policy._origin, policy._episode_limit
-        if objection := made.objection():
+        wrapped = head_class(
+            policy.policy if isinstance(policy, Head) else policy, entry.name, value
+        )
+        wrapped._env_config, wrapped._make_env = policy._env_config, policy._make_env
+        wrapped._origin, wrapped._episode_limit = policy._origin, policy._episode_limit
+        if objection := wrapped.objection():
             raise ZooError(f"The head '{head}' does not fit: {objection}. See `zoo list heads`.")
         space = deepcopy(policy.observation_space)
         space.seed(0)
-        made.draw(stack(space, [space.sample()]))  # whatever it lacks shows now, and not in play
-        return made
+        wrapped.draw(stack(space, [space.sample()]))  # an unsuitable policy fails here, not in play
+        return wrapped
 
     def objection(self) -> str | None:
-        """Why it cannot serve this action space with this value, if so."""
+        """Return the reason why this action space or this value is unsupported, or None."""
         return None
 
     @abstractmethod
     def draw(self, observations: Any) -> NDArray[Any]:
-        """Actions sampled with `self.rng`. Continuous ones may lie beyond their bounds."""
+        """Sample a batch of actions with `self.rng`. Continuous ones may exceed their bounds."""
 
     @abstractmethod
     def log_probabilities(self, observations: Any, actions: NDArray[Any]) -> NDArray[Any] | None:
-        """One joint log-probability or log-density for each action as drawn, if there is one."""
+        """Return the log-probability or log-density of each drawn action, (batch,), or None."""
 
     def greedy(self, observations: Any) -> NDArray[Any]:
-        """The wrapped policy's likeliest actions."""
+        """Return the wrapped policy's deterministic actions."""
         before = self.policy.rng.bit_generator.state
         actions = np.asarray(self.policy.act(observations, deterministic=True))
         if self.policy.rng.bit_generator.state != before:
@@ -88,20 +87,27 @@ class Head(Policy):
         if not isinstance(space, spaces.Discrete):
             return None
         count = batch_size(self.observation_space, observations)
-        each = (np.full(count, space.start + action) for action in range(space.n))
-        columns: Any = [self.log_probabilities(observations, actions) for actions in each]
+        batches = (np.full(count, space.start + action) for action in range(space.n))
+        columns: Any = [self.log_probabilities(observations, actions) for actions in batches]
         return np.asarray(np.exp(np.stack(columns, axis=1)))
 
 
+def _finite_number(text: str) -> float | None:
+    try:
+        return float(text) if math.isfinite(float(text)) else None
+    except ValueError:
+        return None
+
+
 def within_bounds(space: Space[Any], actions: NDArray[Any]) -> NDArray[Any]:
-    """What an env is given for actions as they were drawn."""
+    """Clip continuous actions to the bounds of the space."""
     return actions.clip(space.low, space.high) if isinstance(space, spaces.Box) else actions
 
 
-def rebuilt(
+def rebuild_head(
     observations: Space[Any], actions: Space[Any], head: str, policy: str, config: dict[str, Any]
 ) -> Head:
-    """A head from a weights file, around the policy that the file names."""
+    """Build a head and its wrapped policy from the config in a weights file."""
     inner: Policy = lookup("policy", policy)(observations, actions, **config)
     vars(inner)["kind"] = policy
     return Head.on(inner, head)

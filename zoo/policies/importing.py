@@ -17,7 +17,7 @@ from zoo.storage.files import StrPath, user_path
 
 @dataclass(frozen=True)
 class Importer:
-    """What the user said about such weights. `options` are those that importers register."""
+    """The user's flags for other libraries' weights. Importers register the `options`."""
 
     trust_pickle: bool = False
     options: Mapping[str, StrPath | None] = field(default_factory=dict)
@@ -27,18 +27,18 @@ class Importer:
         if unknown := [name for name in self.options if name not in known]:
             raise TypeError(f"unexpected keyword argument '{unknown[0]}'")
 
-    def takes(self, path: Path) -> bool:
+    def can_open(self, path: Path) -> bool:
         return bool(registry().find("importer", path.suffix))
 
     def refuse_options(self) -> None:
-        if given := [name for name, value in self.options.items() if value is not None]:
-            flag = given[0].replace("_", "-")
-            raise ZooError(f"--{flag} is for another library's weights. zoo's hold all they need.")
+        if names_set := [name for name, value in self.options.items() if value is not None]:
+            flag = names_set[0].replace("_", "-")
+            raise ZooError(f"--{flag} only applies to weights from another library. Drop it.")
 
     def open(
         self, path: Path, config: EnvConfig | None
     ) -> tuple[Policy, EnvConfig | None, EnvDescription | None]:
-        """Return the policy, and the env with any settings that the file calls for."""
+        """Return the policy, and the env with any settings that the file requires."""
         if config is None:
             return self._import(path, None), None, None
         with config.resolve().probe() as (description, env):
@@ -54,8 +54,8 @@ class Importer:
         return policy
 
     def opponent_setting(self, weights: WeightsLike) -> dict[str, Any]:
-        """Return the env setting for `--opponent`, if that is given."""
+        """Return `--opponent` as an env setting, or no settings if `weights` is None."""
         is_file = isinstance(weights, str | PathLike) and user_path(weights).is_file()
-        if is_file and self.takes(path := user_path(str(weights))):
+        if is_file and self.can_open(path := user_path(str(weights))):
             weights = Importer(self.trust_pickle)._import(path, None)
         return {} if weights is None else {"opponent": weights}

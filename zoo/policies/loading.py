@@ -1,4 +1,4 @@
-"""From what a user gives as weights to a policy and the env that it is to play."""
+"""Resolves the weights that a user names to a policy and its env."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -21,7 +21,7 @@ from zoo.protocols.policy import Policy
 from zoo.spaces import layout
 from zoo.storage.files import StrPath
 
-# The env's description is there only if finding the policy took building the env.
+# The description is None unless the env had to be built to find the policy.
 Found = tuple[Policy, EnvConfig | None, EnvDescription | None]
 
 
@@ -40,9 +40,9 @@ def load(
     `trust_pickle` and the importers' options, such as `vec_normalize`, are for the files of other
     libraries.
     """
-    policy, config, described = _find(weights, env, {}, Importer(trust_pickle, importer_options))
+    policy, config, description = _find(weights, env, {}, Importer(trust_pickle, importer_options))
     if env is not None and config is not None:
-        check_fit(policy, described or describe(config))
+        check_fit(policy, description or describe(config))
     if config:
         policy._env_config, policy._make_env = config, partial(make, config)
     return policy
@@ -55,12 +55,12 @@ def policy_and_env(
     importer: Importer,
     head: str | None = None,
 ) -> tuple[Policy, EnvDescription]:
-    """Return a policy and its env, which has the policy's own settings under `env_settings`."""
-    policy, config, described = _find(weights, env, env_settings, importer)
+    """Return a policy and its env. `env_settings` override the settings stored with the policy."""
+    policy, config, description = _find(weights, env, env_settings, importer)
     if config is None:
-        raise ZooError("This policy knows no env. Name the one to play it on.")
-    check_fit(policy, described := described or describe(config))
-    return policy if head is None else Head.on(policy, head), described
+        raise ZooError("This policy does not record an env. Name the env to play it on.")
+    check_fit(policy, description := description or describe(config))
+    return policy if head is None else Head.on(policy, head), description
 
 
 def check_fit(policy: Policy, env: EnvDescription) -> None:
@@ -70,24 +70,24 @@ def check_fit(policy: Policy, env: EnvDescription) -> None:
 def _find(
     weights: WeightsLike, env: EnvLike | None, overrides: Mapping[str, Any], importer: Importer
 ) -> Found:
-    asked = None if env is None else EnvConfig.of(env)
-    wanted = asked and asked.updated(overrides)
+    requested = None if env is None else EnvConfig.of(env)
+    overridden = requested.updated(overrides) if requested else None
     if isinstance(weights, Policy):
         policy, trained_on = weights, weights._env_config
-    elif wanted and (script := script_class(weights, wanted)):
+    elif overridden and (script := script_class(weights, overridden)):
         importer.refuse_options()
-        return _scripted(script, policy_name(weights), wanted)
-    elif importer.takes(path := locate(weights, asked)):
-        policy, config, described = importer.open(path, wanted)
-        return policy, config, described and with_opponent(described)
+        return _scripted(script, policy_name(weights), overridden)
+    elif importer.can_open(path := locate(weights, requested)):
+        policy, config, description = importer.open(path, overridden)
+        return policy, config, with_opponent(description) if description else None
     else:
         stored = Weights.read(path)
         policy, trained_on = stored.build(), stored.env_config()
     importer.refuse_options()
-    config = asked or trained_on
-    if asked and trained_on:
-        config = inherit(as_recorded(asked, trained_on, policy.observation_space), trained_on)
-    return policy, config and config.updated(overrides), None
+    config = requested or trained_on
+    if requested and trained_on:
+        config = inherit(as_recorded(requested, trained_on, policy.observation_space), trained_on)
+    return policy, config.updated(overrides) if config else None, None
 
 
 def _scripted(script: type[Policy], name: str, config: EnvConfig) -> Found:
@@ -98,23 +98,27 @@ def _scripted(script: type[Policy], name: str, config: EnvConfig) -> Found:
     return script(env.observation_space, env.action_space), config, env
 
 
-def inherit(asked: EnvConfig, trained: EnvConfig) -> EnvConfig:
-    """Return `asked`, with the settings that a policy was trained with, as far as they apply."""
-    same = same_env(asked.name, trained.name)
+def inherit(requested: EnvConfig, trained: EnvConfig) -> EnvConfig:
+    """Add the training settings to `requested`. Only frame_stack carries over to another env."""
+    same = same_env(requested.name, trained.name)
     kept = {key: v for key, v in trained.settings.items() if same or key == "frame_stack"}
-    return asked.updated(kept | dict(asked.settings))
+    return requested.updated(kept | dict(requested.settings))
 
 
-def as_recorded(asked: EnvConfig, recorded: EnvConfig, observations: Space[Any]) -> EnvConfig:
-    """Return Gymnasium's env in place of zoo's, if the user's alias is the id that a file records.
+def as_recorded(requested: EnvConfig, recorded: EnvConfig, observations: Space[Any]) -> EnvConfig:
+    """Return Gymnasium's env instead of zoo's, if the user's alias is the id that a file records.
 
-    ALE/Pong-v5 usually stands for atari/pong. It still does if only that has these `observations`.
+    ALE/Pong-v5 usually means atari/pong. It still does if only atari/pong has these `observations`.
     """
-    theirs = EnvConfig(gymnasium_id(asked.alias))
-    if theirs.name not in gymnasium.registry or not same_env(theirs.name, recorded.name):
-        return asked
+    gymnasium_env = EnvConfig(gymnasium_id(requested.alias))
+    if gymnasium_env.name not in gymnasium.registry or not same_env(
+        gymnasium_env.name, recorded.name
+    ):
+        return requested
 
-    def shows_them(config: EnvConfig) -> bool:
+    def has_layout(config: EnvConfig) -> bool:
         return layout(describe(config).observation_space) == layout(observations)
 
-    return asked if shows_them(asked) and not shows_them(inherit(theirs, recorded)) else theirs
+    if has_layout(requested) and not has_layout(inherit(gymnasium_env, recorded)):
+        return requested
+    return gymnasium_env

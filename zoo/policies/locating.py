@@ -1,4 +1,4 @@
-"""Finds the file or the scripted policy that a user's name for weights stands for."""
+"""Resolves a name or a path to a weights file or a scripted policy."""
 
 from pathlib import Path
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from zoo.envs.builder import EnvBuilder
 from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError, suggest
-from zoo.plugins.catalog import catalog
+from zoo.plugins.catalog import Shipped, catalog
 from zoo.protocols.policy import Policy, RandomPolicy
 from zoo.storage.files import StrPath, user_path
 from zoo.storage.run_folder import BEST, is_run
@@ -15,10 +15,14 @@ WeightsLike = StrPath | Policy | None
 
 
 def policy_name(weights: StrPath | None) -> str:
-    """Return `weights` as a policy's name, or "" if a file or a run goes by it."""
+    """Return `weights` as a policy's name, or "" if it is the path of a file or a run."""
     if not isinstance(weights, str) or user_path(weights).is_file() or is_run(user_path(weights)):
         return ""
     return weights.casefold()
+
+
+def shipped_by_name() -> dict[str, Shipped]:
+    return {weights.name.casefold(): weights for weights in catalog().shipped(None)}
 
 
 def scripts_of(env: EnvConfig | EnvBuilder) -> dict[str, Any]:
@@ -33,7 +37,7 @@ def script_class(weights: StrPath | None, env: EnvConfig | EnvBuilder) -> type[P
 
 
 def locate(weights: StrPath | None, env: EnvConfig | EnvBuilder | None) -> Path:
-    """The weights file that a path, a run folder or a shipped name stands for."""
+    """Return the weights file for a path, a run folder or the name of shipped weights."""
     if weights is None:
         if env is None:
             raise ZooError("Give weights, or an env whose shipped weights you want.")
@@ -43,9 +47,9 @@ def locate(weights: StrPath | None, env: EnvConfig | EnvBuilder | None) -> Path:
             f"No weights ship for {env.name}. Train some with `zoo train AGENT {env.name}`, "
             f"or give --weights one of: {', '.join(scripts_of(env))}."
         )
-    shipped = {weights.name.casefold(): weights.file for weights in catalog().shipped(None)}
-    if file := shipped.get(policy_name(weights)):
-        return file
+    shipped = shipped_by_name()
+    if record := shipped.get(policy_name(weights)):
+        return record.file
     path = user_path(weights)
     if path.is_dir() and not (path / BEST).exists():
         fix = f"`zoo resume {path}` writes it again" if is_run(path) else "Give a run folder"
@@ -53,16 +57,16 @@ def locate(weights: StrPath | None, env: EnvConfig | EnvBuilder | None) -> Path:
     if path.exists():
         return path / BEST if path.is_dir() else path
     scripts = scripts_of(env) if env else {}
-    neighbours = [str(other) for other in path.parent.glob("*")]
-    hint = "Check the path, or see `zoo list weights`." + ("" if env else " Scripts need an env.")
-    advice = suggest(str(weights), {*shipped, *scripts, *neighbours} - {str(weights)}, hint)
     if policy_name(weights) in scripts:
         raise ZooError(f"'{weights}' is a scripted policy, and has no network. Give a run folder.")
+    known = {*shipped, *scripts, *map(str, path.parent.glob("*"))} - {str(weights)}
+    hint = "Check the path, or see `zoo list weights`."
+    advice = suggest(str(weights), known, hint if env else f"{hint} Scripts need an env.")
     raise ZooError(f"There is no weights file, run folder or policy called '{weights}'. {advice}")
 
 
 def label(weights: WeightsLike) -> str:
-    """Return what to call a policy in a report."""
+    """Return the policy's name for a report."""
     if isinstance(weights, Policy):
         return weights.kind or type(weights).__name__
     return "shipped weights" if weights is None else str(weights)

@@ -1,4 +1,4 @@
-"""Gives a two-player env its opponent, and so builds envs as users get them."""
+"""Builds envs for users, which includes giving a two-player env its opponent."""
 
 from dataclasses import replace
 from functools import partial
@@ -35,7 +35,7 @@ def make_vec(
 ) -> VectorEnv:
     """Return `n` envs with same-step autoreset, each in a process of its own if `workers`.
 
-    With `snapshots` it is a `zoo.VectorSnapshots`, even where that rules out the fastest form.
+    With `snapshots` it is a `zoo.VectorSnapshots`, even if a faster form of the env exists.
     """
     builder = with_opponent(EnvConfig.of(env, settings).resolve())
     return builder.make_vec(n, workers, render_mode, snapshots)
@@ -46,14 +46,14 @@ def describe(config: EnvConfig) -> EnvDescription:
 
 
 def with_opponent(env: Builder, opponent: WeightsLike = None) -> Builder:
-    """Return the env with `opponent` in any second seat, or else the one that it asks for."""
+    """Return the env with `opponent` as its second player. The default is env.opponent."""
     return replace(env, seat=partial(load_opponent, opponent or env.opponent, env))
 
 
 def load_opponent(
     weights: object, env: EnvBuilder, observations: Space[Any], actions: Space[Any]
 ) -> Policy:
-    """Return the policy for a seat with these spaces. Its weights' env settings play no part."""
+    """Return the opponent for these spaces. The env settings in its weights are ignored."""
     if isinstance(weights, Policy):
         policy = weights
     elif not isinstance(weights, str | PathLike):
@@ -69,11 +69,11 @@ def load_opponent(
 
 def stored_opponent(env: EnvBuilder) -> Weights | None:
     """Return the weights behind env.opponent, if it names a file, a run or shipped weights."""
-    given = env.wrapping.opponent
-    if not isinstance(given, str | PathLike) or script_class(given, env):
+    opponent = env.wrapping.opponent
+    if not isinstance(opponent, str | PathLike) or script_class(opponent, env):
         return None
-    return Weights.read(locate(given, env))
+    return Weights.read(locate(opponent, env))
 
 
-def opponent_label(env: EnvDescription, given: WeightsLike = None) -> str | None:
-    return label(given or env.opponent) if env.two_player else None
+def opponent_label(env: EnvDescription, opponent: WeightsLike = None) -> str | None:
+    return label(opponent or env.opponent) if env.two_player else None

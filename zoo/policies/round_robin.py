@@ -9,7 +9,7 @@ import numpy as np
 from zoo.envs.builder import EnvDescription
 from zoo.envs.joint import OUTCOMES
 from zoo.envs.sharing import one_at_a_time_if_shared
-from zoo.policies.evaluation import bounded, count_lasting, play_episodes, report_cut
+from zoo.policies.evaluation import bounded, count_at_limit, play_episodes, report_cut
 from zoo.policies.opponents import with_opponent
 from zoo.policies.ratings import ratings
 from zoo.protocols.policy import Policy
@@ -29,7 +29,7 @@ def round_robin(
         won, drawn, lost = (int(rows[:, names.index(name)].sum()) for name in OUTCOMES)
         wins[[i, j], [j, i]] += won, lost
         draws[[i, j], [j, i]] += drawn
-        cut += 0 if limited is game else count_lasting(rows, limit)
+        cut += 0 if limited is game else count_at_limit(rows, limit)
     report_cut(cut, limit)
 
     rated, intervals = ratings(wins, draws, np.random.default_rng(seed))

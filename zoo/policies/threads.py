@@ -1,4 +1,4 @@
-"""How many of torch's threads a policy plays with."""
+"""Limits torch to one thread while a policy plays."""
 
 import sys
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Threads spin while they wait for each other, so on a busy machine two are far slower."""
+    """Use one thread. Torch's threads busy-wait, so on a loaded machine two are far slower."""
     with ExitStack() as stack:
         if torch := sys.modules.get("torch"):  # a scripted policy plays without it
             stack.callback(torch.set_num_threads, torch.get_num_threads())

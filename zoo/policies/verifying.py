@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from zoo.errors import ZooError, suggest
-from zoo.plugins.catalog import Shipped, catalog
+from zoo.plugins.catalog import Shipped
 from zoo.policies.evaluation import evaluate
+from zoo.policies.locating import shipped_by_name
 from zoo.policies.weights import Weights
 
 
 def verify(names: Sequence[str] = ()) -> list[dict[str, Any]]:
-    """A row for each of these shipped weights, or for all, with the `faults` that were found."""
-    shipped = {weights.name.casefold(): weights for weights in catalog().shipped(None)}
+    """Check the named shipped weights, or all. Return a row for each, with its `faults`."""
+    shipped = shipped_by_name()
     for name in names:
         if name.casefold() not in shipped:
             advice = suggest(name, shipped, "See `zoo list weights`.")
@@ -34,13 +35,13 @@ def _verified(record: Shipped) -> dict[str, Any]:
             faults.append("The score differs.")
     except ZooError as error:
         faults.append(str(error))
-    facts = record.model_dump(include={"name", "env", "episodes"})
-    return facts | {"recorded": record.score, "score": score, "faults": faults}
+    row = record.model_dump(include={"name", "env", "episodes"})
+    return row | {"recorded": record.score, "score": score, "faults": faults}
 
 
 def agrees(recorded: float, score: float, std: float, episodes: int) -> bool:
-    """Within three standard errors of a difference, or 1%.
+    """Return True if the scores differ by at most three standard errors, or 1%.
 
-    Another processor rounds differently, and so plays other games from the same seeds.
+    Another processor rounds differently, so the same seeds give different episodes.
     """
     return abs(score - recorded) <= max(3 * std * math.sqrt(2 / episodes), abs(recorded) / 100)

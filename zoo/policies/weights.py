@@ -1,4 +1,4 @@
-"""The weights file: a policy's arrays, and all that it takes to use them."""
+"""The weights file, which holds a policy's arrays and everything needed to rebuild it."""
 
 from copy import deepcopy
 from functools import cache
@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError, one_line
 from zoo.plugins.registry import DISTRIBUTION, lookup, registry
-from zoo.policies.heads import Head, rebuilt
+from zoo.policies.heads import Head, rebuild_head
 from zoo.protocols.policy import ENDLESS_LIMIT, Policy
 from zoo.spaces import layout
 from zoo.storage import archive
@@ -26,7 +26,7 @@ def versions() -> dict[str, str]:
 
 
 class Weights(BaseModel):
-    """It holds no time or path, so that equal runs write equal files."""
+    """The content of a weights file. It has no time or path, so equal runs write equal files."""
 
     policy: str
     config: dict[str, Any]
@@ -52,7 +52,7 @@ class Weights(BaseModel):
         steps: int,
         seed: int,
     ) -> Self:
-        """A copy of the policy as it is now."""
+        """Return a copy of the policy's current state."""
         return cls(
             policy=policy.kind,
             config=policy.config,
@@ -93,11 +93,13 @@ class Weights(BaseModel):
     def build(self) -> Policy:
         from zoo.nn.memory import no_larger_than  # scripted policies play without torch
 
-        kind: Any = rebuilt if self.policy == Head.kind else lookup("policy", self.policy)
+        factory: Any = rebuild_head if self.policy == Head.kind else lookup("policy", self.policy)
         try:
-            both = space_from_data(self.observation_space), space_from_data(self.action_space)
+            observations, actions = map(
+                space_from_data, (self.observation_space, self.action_space)
+            )
             with no_larger_than(self.state):
-                policy: Policy = kind(*both, **self.config)
+                policy: Policy = factory(observations, actions, **self.config)
             policy.load_state_dict(self.state)
         except ZooError:
             raise
@@ -114,7 +116,7 @@ class Weights(BaseModel):
 
 
 def save(policy: Policy, path: StrPath) -> Path:
-    """Write a policy from `zoo.load`, with any head that it has got since, as a weights file."""
+    """Write a policy from `zoo.load`, including any head added since, as a weights file."""
     inner = policy.policy if isinstance(policy, Head) else policy
     config: EnvConfig | None = policy._env_config
     if not (config and (":" in inner.kind or registry().find("policy", inner.kind))):
@@ -133,18 +135,18 @@ def require_fit(
     actions: Space[Any],
     subject: str = "These weights",
 ) -> None:
-    for what, ours, theirs in (
+    for role, expected, actual in (
         ("observations", layout(policy.observation_space), layout(observations)),
-        ("actions", _described(policy.action_space), _described(actions)),
+        ("actions", _action_layout(policy.action_space), _action_layout(actions)),
     ):
-        if ours != theirs:
+        if expected != actual:
             raise ZooError(
-                f"{subject} do not fit {env}: their {what} are {ours}, and the env's are {theirs}. "
-                "Use the env and settings that they were trained with. For zoo's own weights, "
-                "`zoo info` shows those."
+                f"{subject} do not fit {env}: their {role} are {expected}, and the env's are "
+                f"{actual}. Use the env and settings that they were trained with. For zoo's own "
+                "weights, `zoo info` shows those."
             )
 
 
-def _described(actions: Space[Any]) -> str:
-    """Datasets do not keep a discrete space's integer type, so that is left out."""
+def _action_layout(actions: Space[Any]) -> str:
+    """Describe an action space. A Discrete's dtype is left out, because datasets do not keep it."""
     return layout(actions) if isinstance(actions, spaces.Discrete) else str(actions)

@@ -1,9 +1,9 @@
-"""What an agent and a buffer have to be."""
+"""The interfaces of agents and buffers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import gymnasium
 import numpy as np
@@ -15,6 +15,9 @@ from zoo.protocols.mirror import Mirror
 from zoo.protocols.policy import Policy
 from zoo.settings import model
 from zoo.state import State, Stateful
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Rows = dict[str, Any]  # columns by name: tensors with equally many rows
 
@@ -36,7 +39,7 @@ class TrainingEnv(Protocol):
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]: ...
 
-    def final_observations(self, which: NDArray[np.bool_]) -> Any: ...
+    def final_observations(self, mask: NDArray[np.bool_]) -> Any: ...
 
     def snapshots(self) -> list[bytes]: ...
 
@@ -47,7 +50,7 @@ class TrainingEnv(Protocol):
 
 @dataclass(frozen=True)
 class Setup:
-    """What the core hands an agent. It seeds and saves all of this, and the global generators."""
+    """What the core passes to an agent. The core seeds and saves it, and the global generators."""
 
     env: TrainingEnv
     """For an `offline` agent it has only the two spaces, and `steps`, which counts updates."""
@@ -56,12 +59,12 @@ class Setup:
     mirror: Mirror | None = None
     """The symmetry that the env declares, if any."""
     data: Dataset | None = None
-    """The logged play behind --data, for an agent that `needs_data`."""
+    """The dataset from --data, for an agent that `needs_data`."""
 
     def mirroring(self, mode: str) -> dict[str, Any]:
-        """Settle an agent's `mirror` setting: auto, canonical, augment or off.
+        """Resolve an agent's `mirror` setting: auto, canonical, augment or off.
 
-        Gives what its policy has to record: the mode as "mirror", and as "symmetry" the mirror's
+        Return what its policy has to record: the mode as "mirror", and as "symmetry" the mirror's
         data if the policy cannot act without it.
         """
         if mode == "auto":
@@ -81,25 +84,25 @@ class Agent(Stateful, ABC):
     plugin_kind: ClassVar[str] = "agent"
     Settings: ClassVar[type[model.Settings]] = model.Settings
     needs_snapshots: ClassVar[bool] = False
-    """Whether it calls `env.snapshots` and `env.branch`. It is refused an env without them."""
+    """True if the agent calls `env.snapshots` and `env.branch`. Envs without them are refused."""
     needs_data: ClassVar[bool] = False
-    """Whether it learns from `setup.data`. Its result is then its last weights, as picking the
-    best would tell it the true reward."""
+    """True if the agent learns from `setup.data`. Its result is then its last weights, because
+    selecting the best ones would leak the true reward."""
     offline: ClassVar[bool] = False
-    """Whether it learns from that alone. Its env then has only spaces, and an update is a step."""
+    """True if it learns only from data. Its env then has only spaces, and each update is a step."""
     ranges: ClassVar[Mapping[str, str]] = {}
     """What `zoo tune` searches, by setting: "0..0.1", "1e-4..1e-2:log" or "8,16,32"."""
     policy: Policy
 
     @abstractmethod
     def __init__(self, setup: Setup, settings: Any) -> None:
-        """Build `self.policy` and all else. `settings` is an instance of `Settings`."""
+        """Build the agent, including `self.policy`. `settings` is an instance of `Settings`."""
 
     @abstractmethod
     def iterate(self, progress: float) -> Mapping[str, float]:
-        """Step the env, update the policy, and give figures to log.
+        """Step the env, update the policy, and return metrics to log.
 
-        `progress` is the share of the step budget used so far. Schedules follow it alone.
+        `progress` is the fraction of the step budget used so far. Schedules depend only on it.
         """
 
     def upgrade_state(self, state: State, version: int) -> State:
@@ -108,7 +111,7 @@ class Agent(Stateful, ABC):
 
     @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
-        """Why this agent cannot train on `env`, such as "it needs discrete actions", if so."""
+        """Return why it cannot train on `env`, such as "it needs discrete actions", or None."""
         return None
 
 
@@ -125,16 +128,16 @@ class Buffer(ABC):
 
     @abstractmethod
     def sample(self, size: int) -> Rows:
-        """`size` of the stored rows, where `size` is at most `len(self)`."""
+        """Return `size` of the stored rows, where `size` is at most `len(self)`."""
 
-    def prioritize(self, priorities: Any) -> None:  # noqa: B027
-        """Take a tensor of positive priorities for the rows of the last sample, or ignore it.
+    def prioritize(self, priorities: "Tensor") -> None:  # noqa: B027
+        """Set the positive priorities, of shape (size,), of the last sample's rows, or ignore them.
 
-        A buffer that heeds them adds the column "chances" to its samples: that of drawing each row.
+        A prioritised buffer adds the column "chances" to samples: each row's sampling probability.
         """
 
     def least_chance(self) -> float | None:
-        """The smallest chance of any stored row, if the buffer keeps track of it."""
+        """Return the smallest sampling probability of any stored row, or None if not tracked."""
         return None
 
     @abstractmethod
@@ -145,4 +148,4 @@ class Buffer(ABC):
 
     @abstractmethod
     def load_state_dict(self, state: State) -> None:
-        """Tensors come back from a checkpoint on the CPU."""
+        """Restore the buffer. Tensors from a checkpoint are on the CPU."""

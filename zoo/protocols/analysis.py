@@ -13,7 +13,7 @@ class Analysis:
 
     title: str
     unit: str | Callable[[Mapping[str, Any]], str]
-    """Or a function that gives it from a run's settings, by their dotted names."""
+    """The unit, or a function that returns it from a run's settings, keyed by dotted names."""
     curves: Mapping[str, tuple[Counters, Counters]]
     """The numerator and the denominator of each curve, by its name."""
     needs: str
@@ -22,4 +22,4 @@ class Analysis:
     unit_settings: Sequence[str] = ()
     """The settings that decide what the unit means."""
     marks: Sequence[float] = ()
-    """If given, it is a table of the values at these fractions of a run."""
+    """If set, the analysis is a table of the values at these fractions of a run."""

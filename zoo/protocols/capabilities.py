@@ -1,9 +1,9 @@
-"""What an environment may also offer. Code asks for these, never for an env's name.
+"""Optional capabilities of an environment. Code checks for these, never for an env's name.
 
-A `Mirror` is one more. An env whose rewards are shaped or clipped may put the true return into an
-episode's last `info` as "raw_return", which zoo then reports. One with several lives may set
-"life_lost" in a step's `info`: agents then see a termination, while the game goes on and is
-reported whole. Six are keys of `env.metadata`:
+An env may declare a `Mirror`. If its rewards are shaped or clipped, it may put the true return into
+an episode's last `info` as "raw_return", which zoo then reports. If it has several lives, it may
+set "life_lost" in a step's `info`: agents then see a termination, while the game goes on and is
+reported as one episode. These capabilities are keys of `env.metadata`:
 
 - "episode_metrics": names of numbers in an episode's last `info`. The first is its headline.
 - "action_names": a label for each discrete action.
@@ -11,7 +11,7 @@ reported whole. Six are keys of `env.metadata`:
 - "episodes_end": true if every episode ends by itself, so that evaluation needs no step limit.
 - "frame_stack": k, if an observation is the last k frames along its first axis, newest last.
   Buffers then store each frame once, and leave out the "frames" of a dict snapshot.
-- "unchecked_snapshots": true if `restore` hands a snapshot to native code that believes it. Only
+- "unchecked_snapshots": true if `restore` passes a snapshot to native code unvalidated. Only
   the user's own runs, and those that the user trusts, are then resumed.
 """
 
@@ -23,30 +23,30 @@ UNCHECKED_SNAPSHOTS = "unchecked_snapshots"
 
 
 def metric_names(metadata: Mapping[str, Any]) -> Sequence[str]:
-    """What zoo reports of each episode of an env."""
+    """Return the names of the metrics that zoo reports for each episode of an env."""
     return "return", "steps", *metadata.get("episode_metrics", ())
 
 
 @runtime_checkable
 class Snapshots(Protocol):
-    """An env that can go back in time, which makes resuming exact."""
+    """An env that can save and restore its state, which makes resuming exact."""
 
     def snapshot(self) -> Any:
-        """A copy of all that decides the future, generator included, as arrays and JSON values."""
+        """Return a copy of the whole state, including the RNG, as arrays and JSON values."""
 
     def restore(self, snapshot: Any) -> Any:
-        """Go back to `snapshot`, leaving it unchanged, and give the observation there."""
+        """Restore `snapshot` without changing it, and return the observation in that state."""
 
 
 @runtime_checkable
 class VectorSnapshots(Protocol):
-    """The same for a `VectorEnv`."""
+    """A `VectorEnv` that can save and restore the state of each of its envs."""
 
     def snapshot(self) -> Any:
-        """A list, or an array, with one snapshot for each env."""
+        """Return a list, or an array, with one snapshot for each env."""
 
     def restore(self, snapshots: Any, indices: Sequence[int] | None = None) -> Any:
-        """Restore the envs at `indices`, or all. Gives the observations of all."""
+        """Restore the envs at `indices`, or all of them, and return every env's observation."""
 
 
 @runtime_checkable
@@ -56,4 +56,4 @@ class Keyboard(Protocol):
     controls: str  # a few words for the window, such as "arrows steer"
 
     def action_for_keys(self, keys: Sequence[str]) -> Any:
-        """The action for the keys that are down, by their pygame names, the newest first."""
+        """Return the action for the pressed keys, which are pygame names with the newest first."""

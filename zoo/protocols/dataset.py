@@ -22,20 +22,20 @@ UNKNOWN = "unknown"
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Episodes end to end. Building one checks it, and raises `ZooError` if it is faulty."""
+    """Concatenated episodes. The constructor checks them, and raises `ZooError` on a fault."""
 
     observation_space: Space[Any]
     action_space: Space[Any]
     observations: Any = field(repr=False)
     """A batch with T + 1 rows for an episode of T steps."""
     actions: Array = field(repr=False)
-    """As they were drawn, so continuous ones may lie beyond their bounds."""
+    """The actions as sampled, so continuous ones may lie beyond their bounds."""
     rewards: Array = field(repr=False)
     terminations: Array = field(repr=False)
-    """For each step. An episode whose last step is no termination was truncated."""
+    """A flag for each step. An episode whose last flag is false was truncated."""
     lengths: Array = field(repr=False)
     log_probabilities: Array | None = field(default=None, repr=False)
-    """Of each action under the behaviour policy, if known."""
+    """The log-probability of each action under the behaviour policy, if known."""
     behavior: str = UNKNOWN
     id: int = 0
     env: str = UNKNOWN
@@ -91,29 +91,27 @@ class Dataset:
         return np.asarray(np.arange(len(self)) + self.episodes)
 
     def observed(self, rows: Any) -> Any:
-        """Those rows of `observations`, whatever their space."""
+        """Return these rows of `observations`, for any space."""
         return select(self.observations, rows)
 
     @cached_property
     def digest(self) -> str:
         """A checksum of the episodes."""
-        seen = (values for _, values in leaves(self.observation_space, self.observations))
+        observations = (values for _, values in leaves(self.observation_space, self.observations))
         total = hashlib.sha256()
-        for array in (*seen, self.actions, self.rewards, self.terminations, self.lengths):
+        for array in (*observations, self.actions, self.rewards, self.terminations, self.lengths):
             total.update(np.ascontiguousarray(array).data)
         return total.hexdigest()
 
-    def held_out(self, share: float) -> Array:
-        """Return a mask of that share of the episodes, which depends on the digest alone.
+    def held_out(self, fraction: float) -> Array:
+        """Return a mask that selects this fraction of the episodes, based only on the digest.
 
-        It has at least one episode if `share` is above 0, unless that would leave none.
+        It has at least one episode if `fraction` is above 0, unless that would leave none.
         """
         total = len(self.lengths)
-        count = min(max(round(share * total), 1), total - 1) if share else 0
+        count = min(max(round(fraction * total), 1), total - 1) if fraction else 0
         draws = [hashlib.sha256(f"{self.digest} {i}".encode()).digest() for i in range(total)]
-        mask = np.zeros(total, bool)
-        mask[sorted(range(total), key=draws.__getitem__)[:count]] = True
-        return mask
+        return np.isin(np.arange(total), sorted(range(total), key=draws.__getitem__)[:count])
 
     def select(self, episodes: Array) -> "Dataset":
         """Return the episodes at which the mask `episodes` is true."""
@@ -136,32 +134,32 @@ class Dataset:
         return same_env(self.env, env)
 
     def env_conflict(self, other: "Dataset", ignored: Collection[str] = ()) -> str | None:
-        """Say how its env differs from that of `other`, apart from the settings `ignored`."""
+        """Describe how its env differs from that of `other`, apart from `ignored` settings."""
         if UNKNOWN in (self.env, other.env):
             return None
-        theirs = ", ".join(other.sources) or "the first"
+        other_name = ", ".join(other.sources) or "the first"
         if not self.is_from(other.env):
-            return f"{self} was logged on {self.env}, and {theirs} on {other.env}"
+            return f"{self} was logged on {self.env}, and {other_name} on {other.env}"
         keys = differing_settings(self.env, self.env_settings, other.env_settings)
         if named := [f"env.{key}" for key in keys if key not in ignored]:
-            return f"{self} and {theirs} were logged with different {', '.join(named)}"
+            return f"{self} and {other_name} were logged with different {', '.join(named)}"
         return None
 
     def require_spaces(self, observations: Space[Any], actions: Space[Any], other: str) -> None:
-        """Refuse it unless it has the spaces of `other`, which the message names."""
-        for what, ours, theirs in (
+        """Raise `ZooError` unless the dataset has these spaces. `other` names their owner."""
+        for what, actual, expected in (
             ("observations", layout(self.observation_space), layout(observations)),
-            ("actions", _actions(self.action_space), _actions(actions)),
+            ("actions", _action_layout(self.action_space), _action_layout(actions)),
         ):
-            if ours != theirs:
+            if actual != expected:
                 raise ZooError(
-                    f"{self} does not fit {other}: its {what} are {ours}, and not {theirs}. It "
+                    f"{self} does not fit {other}: its {what} are {actual}, and not {expected}. It "
                     f"was logged on {self.env}."
                 )
 
     @staticmethod
     def read(*sources: "StrPath | Dataset") -> "list[Dataset]":
-        """Each dataset in these folders, at any depth, or under these ids."""
+        """Return every dataset in these folders, at any depth, or with these ids."""
         found: list[Dataset] = []
         for source in sources:
             found += [source] if isinstance(source, Dataset) else _read(source)
@@ -183,12 +181,12 @@ class Dataset:
         if len(datasets) == 1:
             return first
         names = ["observations", "actions", "rewards", "terminations", "lengths"]
-        known = all(each.log_probabilities is not None for each in datasets)
+        if all(each.log_probabilities is not None for each in datasets):
+            names.append("log_probabilities")
         columns: dict[str, Any] = {"log_probabilities": None}
-        for name in names + ["log_probabilities"] * known:
-            columns[name] = join([getattr(each, name) for each in datasets])
-        filed = all(each.sources for each in datasets)
-        sources = tuple(source for each in datasets for source in each.sources if filed)
+        columns |= {name: join([getattr(each, name) for each in datasets]) for name in names}
+        all_from_files = all(each.sources for each in datasets)
+        sources = tuple(source for each in datasets for source in each.sources if all_from_files)
         return replace(first, **columns, sources=sources, seed=None)
 
 
@@ -203,21 +201,19 @@ def _read(source: StrPath) -> list[Dataset]:
     raise ZooError(f"{source} {cause}. Give the --out of `zoo collect`, or a Minari dataset.")
 
 
-def _actions(space: Space[Any]) -> str:
-    """Files keep neither a discrete space's integer type nor the last digits of bounds."""
+def _action_layout(space: Space[Any]) -> str:
+    """Describe an action space without what files lose: integer types and bounds' last digits."""
     if isinstance(space, spaces.Box):
         return f"Box{space.shape} from {space.low.astype('f4')} to {space.high.astype('f4')}"
-    if isinstance(space, spaces.Discrete):
-        return layout(space)
-    return str(space)
+    return layout(space) if isinstance(space, spaces.Discrete) else str(space)
 
 
-def _fault(space: Space[Any], values: Any, rows: int) -> str | None:
+def _fault(space: Space[Any], values: object, rows: int) -> str | None:
     shape = (rows, *(space.shape or ()))
     if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
         return "are not numbers"
     if values.shape != shape:
-        return f"have the shape {values.shape}, where {shape} is due"
+        return f"have the shape {values.shape}, instead of {shape}"
     if not np.isfinite([values.min(), values.max()]).all():
         return "hold NaN or infinity"
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):

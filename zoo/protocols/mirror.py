@@ -39,7 +39,7 @@ class Mirror:
         return _either(where, _like(actions, self.action_order)[actions], actions)
 
     def flips(self, observations: Any) -> Any:
-        """Which observations have to be mirrored to be canonical."""
+        """Return a mask of the observations that have to be mirrored to be canonical."""
         observations = _array(observations)
         first = np.ravel(self.deciding).tolist()
         if first and (lead := self._lead(observations, first[0])).all():
@@ -50,25 +50,25 @@ class Mirror:
         return ((leads < 0) & ((leads != 0).cumsum(-1) == 1)).any(-1)
 
     def _lead(self, observations: Any, entry: int) -> Any:
-        """By how much one entry exceeds that of the mirrored vector."""
+        """Return by how much one entry exceeds the same entry of the mirrored vector."""
         order, signs = self.observation_order, np.ravel(self.observation_signs)
         partner = entry if order is None else np.ravel(order)[entry]
         sign = signs[entry % len(signs)].item()
         return observations[..., entry] - sign * observations[..., partner]
 
     def as_data(self) -> dict[str, Any]:
-        """Plain lists, which a weights file can hold and `Mirror(**data)` takes."""
+        """Return the mirror as lists, which a weights file can hold and `Mirror(**data)` takes."""
         names = [field.name for field in fields(self) if field.name != "snapshot"]
         return {name: np.asarray(getattr(self, name)).tolist() for name in names}
 
 
 def stacked(mirror: Mirror, frames: int, width: int) -> Mirror:
-    """The mirror of `frames` observations in a row, of which the newest, the last, decides."""
-    own = np.arange(width) if mirror.observation_order is None else mirror.observation_order
+    """Return the mirror of `frames` concatenated observations, with the newest deciding."""
+    order = np.arange(width) if mirror.observation_order is None else mirror.observation_order
     newest_first = np.array([*np.ravel(mirror.deciding), *range(width)]) + (frames - 1) * width
     return Mirror(
         observation_signs=np.tile(np.broadcast_to(mirror.observation_signs, width), frames),
-        observation_order=np.add.outer(width * np.arange(frames), own).ravel(),
+        observation_order=np.add.outer(width * np.arange(frames), order).ravel(),
         action_signs=mirror.action_signs,
         action_order=mirror.action_order,
         deciding=newest_first,

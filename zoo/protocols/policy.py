@@ -1,4 +1,4 @@
-"""A policy acts. It holds all its preprocessing, and needs no agent to load."""
+"""The policy interface. A policy holds all its preprocessing, and loads without an agent."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -18,7 +18,7 @@ ENDLESS_LIMIT = 10_000  # steps, for an env that might never end an episode
 
 
 class Policy(Stateful, ABC):
-    """Subclasses write `act`.
+    """Maps observations to actions. Subclasses implement `act`.
 
     To be stored, one also sets `kind` to its registered name. It is then rebuilt as
     `cls(observation_space, action_space, **config)`, followed by `load_state_dict`.
@@ -43,24 +43,24 @@ class Policy(Stateful, ABC):
 
     @abstractmethod
     def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
-        """A batch of actions for a batch of observations, sampled with `self.rng` if at all."""
+        """Return a batch of actions for a batch of observations. Any sampling uses `self.rng`."""
 
     def probabilities(self, observations: Any) -> NDArray[Any] | None:
-        """For a Discrete action space, a row of probabilities for each observation, if known."""
+        """Return the probabilities of Discrete actions as (batch, actions), or None."""
         return None
 
     def scores(self, observations: Any) -> NDArray[Any] | None:
-        """For Discrete actions, a row of logits or Q values for each observation, if known."""
-        known = self.probabilities(observations)
+        """Return the logits or Q values of Discrete actions as (batch, actions), or None."""
+        probabilities = self.probabilities(observations)
         with np.errstate(divide="ignore"):
-            return None if known is None else np.log(known, dtype=float)
+            return None if probabilities is None else np.log(probabilities, dtype=float)
 
     def log_probabilities(self, observations: Any, actions: NDArray[Any]) -> NDArray[Any] | None:
-        """How likely sampling is to give each of these actions, if known."""
-        known = self.probabilities(observations)
-        if known is None or not isinstance(self.action_space, spaces.Discrete):
+        """Return the log-probability of sampling each action, as (batch,), or None."""
+        probabilities = self.probabilities(observations)
+        if probabilities is None or not isinstance(self.action_space, spaces.Discrete):
             return None
-        chosen = known[np.arange(len(known)), actions - self.action_space.start]
+        chosen = probabilities[np.arange(len(probabilities)), actions - self.action_space.start]
         with np.errstate(divide="ignore"):
             return np.asarray(np.log(chosen, dtype=float))
 
@@ -71,7 +71,7 @@ class Policy(Stateful, ABC):
         episode_start: Any = None,
         deterministic: bool | None = None,
     ) -> tuple[NDArray[Any], Any]:
-        """Stable-Baselines3's `predict`, for one observation or a batch: gives (action, state)."""
+        """Return (action, state) for one observation or a batch, as Stable-Baselines3 does."""
         try:
             batch = _batched(self.observation_space, observation)
             leaf, first = next(leaves(self.observation_space, observation))
@@ -84,9 +84,9 @@ class Policy(Stateful, ABC):
         return (actions if np.ndim(first) > len(leaf.shape or ()) else actions[0]), state
 
     def make_env(self, render_mode: str | None = None, **settings: Any) -> gymnasium.Env[Any, Any]:
-        """The env that this policy was trained on, with any changes in `settings`."""
+        """Build the env that this policy was trained on, with any changes in `settings`."""
         if self._make_env is None:
-            raise ZooError("This policy knows no env. Get it from zoo.load, or use zoo.make.")
+            raise ZooError("This policy records no env. Load it with zoo.load, or use zoo.make.")
         return self._make_env(render_mode=render_mode, **settings)
 
 
@@ -99,7 +99,7 @@ def _batched(space: Space[Any], value: Any) -> Any:
     if array.ndim == len(shape):
         array = array[None]
     if len(shape) == 3 and channels_last(shape) and array.shape[1:] == (shape[2], *shape[:2]):
-        array = array.transpose(0, 2, 3, 1)  # as SB3's VecTransposeImage hands pictures over
+        array = array.transpose(0, 2, 3, 1)  # as SB3's VecTransposeImage passes images
     if array.shape[1:] != shape:
         raise ValueError(f"got the shape {np.shape(value)}")
     return np.asarray(array, space.dtype)
@@ -114,7 +114,7 @@ class RandomPolicy(Policy):
         count, space = batch_size(self.observation_space, observations), self.action_space
         if isinstance(space, spaces.Discrete):
             return np.asarray(space.start + self.rng.integers(space.n, size=count), space.dtype)
-        if isinstance(space, spaces.Box) and space.is_bounded() and "float" in str(space.dtype):
+        if isinstance(space, spaces.Box) and _is_uniform(space):
             drawn = self.rng.uniform(space.low, space.high, (count, *space.shape))
             return np.asarray(drawn, space.dtype)
         space = deepcopy(space)
@@ -129,13 +129,17 @@ class RandomPolicy(Policy):
         return np.full((count, n), 1 / n)
 
     def log_probabilities(self, observations: Any, actions: NDArray[Any]) -> NDArray[Any] | None:
-        space = self.action_space
-        if isinstance(space, spaces.Box):
-            uniform = space.is_bounded() and "float" in str(space.dtype)
-            sizes = space.high.astype(float) - space.low if uniform else None
-        else:
-            sizes = np.full(space.shape or (), 2) if isinstance(space, spaces.MultiBinary) else None
-            sizes = getattr(space, "nvec", sizes)
-        if sizes is None:
-            return super().log_probabilities(observations, actions)
+        match self.action_space:
+            case spaces.Box() as box if _is_uniform(box):
+                sizes = box.high.astype(float) - box.low
+            case spaces.MultiBinary(shape=shape):
+                sizes = np.full(shape, 2)
+            case spaces.MultiDiscrete(nvec=nvec):
+                sizes = nvec
+            case _:
+                return super().log_probabilities(observations, actions)
         return np.full(len(actions), -np.log(sizes).sum())
+
+
+def _is_uniform(box: spaces.Box) -> bool:
+    return box.is_bounded() and "float" in str(box.dtype)

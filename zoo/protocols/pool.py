@@ -15,11 +15,11 @@ COPY = "self@"  # names a copy of the learner, followed by the step at which it 
 
 
 class Pool(ABC):
-    """Keeps the books, and subclasses write `pick`. A payoff says how badly the learner did.
+    """Tracks each opponent's payoff: how badly the learner did. Subclasses implement `pick`.
 
-    The arrays have an entry for each of `names`, oldest first. `counts` and `sums` are of games and
-    their payoffs, where each new outcome scales the earlier ones by `gamma` and only the latest
-    `window` count, unless that is 0. `playing` are the games under way. `rng` belongs to the run.
+    The arrays have an entry for each of `names`, oldest first. `counts` holds the games and
+    `sums` their payoffs. Each new outcome scales the earlier ones by `gamma`, and only the latest
+    `window` count, unless that is 0. `playing` counts the games under way. The run saves `rng`.
     """
 
     Settings: ClassVar[type[model.Settings]] = model.Settings
@@ -36,10 +36,10 @@ class Pool(ABC):
 
     @abstractmethod
     def pick(self) -> int:
-        """The index of the next opponent. There is at least one."""
+        """Return the index of the next opponent. The pool is not empty."""
 
     def means(self) -> NDArray[np.float64]:
-        """Each mean payoff, which is that of a draw while nothing is known."""
+        """Return each opponent's mean payoff, or 0.5, as for a draw, before its first game."""
         unknown = np.full(len(self.names), 0.5)
         return np.asarray(np.divide(self.sums, self.counts, out=unknown, where=self.counts > 0))
 
@@ -52,14 +52,14 @@ class Pool(ABC):
         self.names.remove(name)
 
     def choose(self) -> str:
-        """The opponent for a game that starts now."""
+        """Return the opponent for a game that starts now."""
         if not self.names:
             raise ZooError("The pool is empty. Add an opponent before choosing one.")
         self.playing[index := self.pick()] += 1
         return self.names[index]
 
     def report(self, name: str, payoff: float) -> None:
-        """Book the outcome of a game. Its opponent may have left the pool since."""
+        """Record the outcome of a game. Its opponent may have left the pool since."""
         if not 0 <= payoff <= 1:
             raise ZooError(f"A payoff lies between 0 and 1, and this one is {payoff}.")
         if name not in self.names:
@@ -71,16 +71,16 @@ class Pool(ABC):
         self.counts[index] += 1
         self.sums[index] += payoff
         if self._recent and len(self._recent) == self._recent.maxlen:
-            self._forget(*self._recent.popleft(), spared=name)
+            self._forget(*self._recent.popleft(), incoming=name)
         self._recent.append((name, payoff))
 
-    def _forget(self, name: str, payoff: float, spared: str) -> None:
+    def _forget(self, name: str, payoff: float, incoming: str) -> None:
         if name in self.names:
             index, weight = self.names.index(name), self.gamma ** (len(self._recent) + 1)
             self.counts[index] -= weight
             self.sums[index] -= weight * payoff
-            if name != spared and all(name != other for other, _ in self._recent):
-                self.counts[index] = self.sums[index] = 0  # and not what rounding left
+            if name != incoming and all(name != other for other, _ in self._recent):
+                self.counts[index] = self.sums[index] = 0  # remove rounding errors
 
     def _table(self) -> NDArray[np.float64]:
         return np.stack([self.counts, self.sums, self.playing])

@@ -1,4 +1,4 @@
-"""An env's settings: its own, and those of the wrappers that zoo adds."""
+"""An env's settings: those that it declares, and those of the wrappers that zoo adds."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +16,7 @@ class WrapperSettings(Settings):
     frame_stack: int = Field(default=1, ge=1, le=64)
     """How many of the latest observations the policy sees at once, with zeros before the first."""
     opponent: Any = None
-    """Who plays the other side of a two-player game: anything that --weights takes."""
+    """The opponent in a two-player game: anything that --weights takes."""
 
 
 def env_settings_class(target: Callable[..., Any]) -> tuple[type[Settings], set[str]]:

@@ -1,4 +1,4 @@
-"""How settings are declared and checked."""
+"""Declares and validates settings."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -46,8 +46,8 @@ class Settings(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
-        """Match choices in any letter case, and take a lone number for a list of one."""
+    def _normalize(cls, value: Any, info: ValidationInfo) -> Any:
+        """Match choices in any letter case, and accept a single number as a list of one."""
         annotation = cls.model_fields[str(info.field_name)].annotation
         if get_origin(annotation) is Literal:
             choices = {str(choice).casefold(): choice for choice in get_args(annotation)}
@@ -60,7 +60,7 @@ class Settings(BaseModel):
 
 
 def _is_number(annotation: Any) -> bool:
-    """Whether it is int or float, perhaps constrained, optional or in a list, and never bool."""
+    """Return True for int or float, also if constrained, optional or in a list."""
     if get_origin(annotation) is Annotated:
         return _is_number(get_args(annotation)[0])
     members = [member for member in get_args(annotation) if member is not type(None)]
@@ -73,7 +73,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 def settings_class(target: Callable[..., Any]) -> type[Settings]:
-    """The `Settings` that an agent or env declares, or else one made from its arguments."""
+    """Return the `Settings` that an agent or env declares, or derive one from its signature."""
     declared: type[Settings] | None = getattr(target, "Settings", None)
     if declared is not None:
         return declared
@@ -91,7 +91,7 @@ def settings_class(target: Callable[..., Any]) -> type[Settings]:
 
 
 def extended(base: type[Settings], fields: Mapping[str, Any], **config: Any) -> type[Settings]:
-    """A subclass with more fields. It has no source, which pydantic would be slow to look for."""
+    """Return a subclass with more fields, without pydantic's slow search for its source."""
     config["use_attribute_docstrings"] = False
     return create_model(base.__name__, __base__=base, __cls_kwargs__=config, **fields)
 
@@ -100,7 +100,7 @@ S = TypeVar("S", bound=BaseModel)
 
 
 def validate(model: type[S], values: Mapping[str, Any], prefix: str = "") -> S:
-    """Check `values`, naming each wrong one as the user would type it: `prefix` plus its key."""
+    """Validate `values`. An error names each wrong setting as `prefix` plus its key."""
     try:
         return model.model_validate(dict(values))
     except ValidationError as error:
@@ -120,6 +120,5 @@ def _explain(model: type[BaseModel], problem: Mapping[str, Any], prefix: str) ->
         return f"The setting {prefix}{key} has no default. Give it with --set {prefix}{key}=VALUE."
     field = model.model_fields.get(key)
     meaning = f" ({field.description.rstrip('.')})" if field and field.description else ""
-    return (
-        f"{prefix}{key}{meaning} cannot be {problem['input']!r}: {message[0].lower()}{message[1:]}."
-    )
+    reason = message[0].lower() + message[1:]
+    return f"{prefix}{key}{meaning} cannot be {problem['input']!r}: {reason}."

@@ -1,4 +1,4 @@
-"""Values as people type them."""
+"""Parses and formats values as users type them."""
 
 import json
 import re
@@ -12,8 +12,8 @@ from typing import Any
 NULL = "null"  # TOML has no None, so settings spell it this way
 
 
-def parse_count(value: Any) -> Any:
-    """200000, 200_000, 2e5, 200k or 1.5M as an integer."""
+def parse_count(value: object) -> object:
+    """Parse 200000, 200_000, 2e5, 200k or 1.5M as an integer."""
     if not isinstance(value, str):
         return value
     if match := re.fullmatch(r"(\d[\d_]*\.?\d*(?:e\+?\d{1,2})?)\s*([kmb]?)", value.strip().lower()):
@@ -23,8 +23,8 @@ def parse_count(value: Any) -> Any:
     raise ValueError("expected a whole count such as 200000, 2e5, 200k or 1.5M")
 
 
-def parse_duration(value: Any) -> Any:
-    """90, 30s, 10m, 2h or 1h30m as seconds."""
+def parse_duration(value: object) -> object:
+    """Parse 90, 30s, 10m, 2h or 1h30m as seconds."""
     if not isinstance(value, str):
         return value
     number = r"(\d+(?:\.\d*)?|\.\d+)"
@@ -37,7 +37,7 @@ def parse_duration(value: Any) -> Any:
 
 
 def parse_value(text: str) -> Any:
-    """The value in KEY=VALUE: TOML if it is TOML, else a list if it has commas, else text."""
+    """Parse the value in KEY=VALUE as TOML, or else as a list if it has commas, or else as text."""
     text = text.strip()
     words = {"true": True, "false": False, NULL: None}
     if text.lower() in words:
@@ -51,7 +51,7 @@ def parse_value(text: str) -> Any:
 
 
 def parse_values(text: str) -> list[Any]:
-    """The values in A,B,C. One that is a list has brackets, as in [64],[64,64]."""
+    """Parse the values in A,B,C. A value that is a list has brackets, as in [64],[64,64]."""
     parts = [""]
     for piece in re.findall("\"[^\"]*\"|'[^']*'|.", text, re.DOTALL):
         if piece == "," and sum(map(parts[-1].count, "[({")) <= sum(map(parts[-1].count, "])}")):
@@ -61,14 +61,15 @@ def parse_values(text: str) -> list[Any]:
     return [parse_value(part) for part in parts if part.strip()]
 
 
-def typed(value: Any) -> str:
-    """A setting's value as one would type it."""
-    if value is None or isinstance(value, str):
-        return NULL if value is None else value
-    return json.dumps(value, default=str, ensure_ascii=False)
+def typed(value: object) -> str:
+    """Format a setting's value as a user would type it."""
+    if value is None:
+        return NULL
+    return value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)
 
 
-def several(given: Any) -> list[Any]:
-    """A list, from none, one or many."""
-    one = isinstance(given, str | PathLike | Mapping) or not isinstance(given, Iterable)
-    return [] if given is None else [given] if one else list(given)
+def several(value: object) -> list[Any]:
+    """Turn None, a single value or an iterable into a list."""
+    if isinstance(value, Iterable) and not isinstance(value, str | PathLike | Mapping):
+        return list(value)
+    return [] if value is None else [value]

@@ -10,7 +10,7 @@ SECTIONS = ("agent", "env", "run")
 
 
 def sections(settings: Mapping[str, Any] | None) -> Sections:
-    """Both `{"env.size": 8}` and `{"env": {"size": 8}}` as the latter, with every section."""
+    """Group `{"env.size": 8}` or `{"env": {"size": 8}}` by section. All three are present."""
     result: Sections = {name: {} for name in SECTIONS}
     for key, value in (settings or {}).items():
         section, _, name = key.strip().partition(".")
@@ -26,18 +26,18 @@ def sections(settings: Mapping[str, Any] | None) -> Sections:
 
 
 def dotted(settings: Sections) -> dict[str, Any]:
-    """The other way round: with keys such as "env.size"."""
-    return {f"{name}.{key}": value for name, own in settings.items() for key, value in own.items()}
+    """Flatten sections into keys such as "env.size"."""
+    return {f"{name}.{key}": value for name in settings for key, value in settings[name].items()}
 
 
 def env_section(settings: Mapping[str, Any] | None) -> dict[str, Any]:
-    """The env's settings, for a command that trains nothing."""
-    given = sections(settings)
-    if unused := [f"{section}.{key}" for section in ("agent", "run") for key in given[section]]:
-        raise ZooError(f"{unused[0]} only applies to training. Here, set env.* alone.")
-    return given["env"]
+    """Return the env's settings and refuse all others, for a command that does not train."""
+    grouped = sections(settings)
+    if unused := [f"{section}.{key}" for section in ("agent", "run") for key in grouped[section]]:
+        raise ZooError(f"{unused[0]} only applies to training. This command takes only env.*.")
+    return grouped["env"]
 
 
 def merge(layers: Sequence[Sections]) -> Sections:
-    """Return the layers as one, in which the last to name a setting wins."""
+    """Merge layers of settings. A later layer overrides an earlier one."""
     return {name: {k: v for layer in layers for k, v in layer[name].items()} for name in SECTIONS}

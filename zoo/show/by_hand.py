@@ -13,7 +13,7 @@ from zoo.errors import ZooError
 from zoo.policies.evaluation import Options, bounded
 from zoo.policies.locating import WeightsLike
 from zoo.policies.opponents import describe, opponent_label
-from zoo.policies.rollouts import Logbook
+from zoo.policies.rollouts import EpisodeRecorder
 from zoo.protocols.dataset import Dataset
 from zoo.show.game import Game
 from zoo.show.panel import Panel
@@ -23,7 +23,10 @@ from zoo.spaces import stack
 
 def record_human(env: EnvDescription, options: Options) -> Dataset:
     """Return what a person plays. The episode in which they quit is kept, as a truncated one."""
-    book, played = Logbook(), bounded(env, options.max_steps)[0] if options.max_steps else env
+    book, played = (
+        EpisodeRecorder(),
+        bounded(env, options.max_steps)[0] if options.max_steps else env,
+    )
     with seeded_globals(options.seed), closing(Game(played, None, False, options.seed)) as game:
         spaces = game.env.observation_space, game.env.action_space
 

@@ -13,7 +13,7 @@ from pydantic import Field
 from zoo.envs.config import EnvLike
 from zoo.envs.global_rng import seeded_globals
 from zoo.plugins.imports import Imports, takes_imports
-from zoo.policies.evaluation import bounded, count_lasting, summaries
+from zoo.policies.evaluation import bounded, count_at_limit, summaries
 from zoo.policies.heads import Head
 from zoo.policies.importing import Importer
 from zoo.policies.loading import policy_and_env
@@ -115,7 +115,7 @@ def play(
         "seed": seed,
         "recording": path and str(path),
         "max_steps": limit,
-        "cut": 0 if described is unlimited else count_lasting(rows, limit),
+        "cut": 0 if described is unlimited else count_at_limit(rows, limit),
         "metrics": summaries(game.metrics, rows),
     }
 

@@ -1,1 +1,1 @@
-"""What zoo stores: arrays plus versioned JSON, never a pickle."""
+"""File formats. zoo stores arrays plus versioned JSON, and never a pickle."""

@@ -23,7 +23,7 @@ from zoo.storage.files import replacing
 from zoo.storage.seals import seal
 
 FORMAT = 2
-# What code raises when the data that it is given has another form than it expects.
+# The exceptions that code raises on data with an unexpected structure.
 MALFORMED = ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
 Arrays = dict[str, NDArray[Any]]
 
@@ -75,7 +75,7 @@ def read(path: Path, kind: str) -> dict[str, Any]:
 
 
 def has_own_seal(path: Path) -> bool:
-    """Whether this user wrote a file, of which `read` has verified the checksum."""
+    """Return True if this user's key sealed the file. Call `read` first, to verify its checksum."""
     with safe_open(path, "numpy") as file:
         header = json.loads(file.metadata()["zoo"])
     return bool(header.get("seal") == seal(header["sha256"]))
@@ -83,7 +83,7 @@ def has_own_seal(path: Path) -> bool:
 
 @contextmanager
 def blaming(path: Path) -> Iterator[None]:
-    """For code that takes the file's tree apart. Anyone can give an edited file its checksum."""
+    """Report errors from using a file's tree as faults of that file. Checksums can be forged."""
     try:
         yield
     except MALFORMED as error:
@@ -100,8 +100,8 @@ def check_format(path: Path, version: int) -> None:
         )
 
 
-def pack(value: Any, arrays: Arrays, name: str = "") -> Any:
-    """`value` as JSON, with its arrays moved into `arrays` under their dotted paths."""
+def pack(value: object, arrays: Arrays, name: str = "") -> Any:
+    """Return `value` as JSON, and move its arrays into `arrays` under their dotted paths."""
     torch = sys.modules.get("torch")  # there can be no tensor unless someone imported torch
     if torch and isinstance(value, torch.Tensor):
         return {"$tensor": pack(value.detach().cpu().numpy(), arrays, name)["$array"]}
@@ -155,7 +155,7 @@ def numeric_dtype(name: str) -> np.dtype[Any]:
     return dtype
 
 
-def _digest(content: Any, arrays: Arrays) -> str:
+def _digest(content: object, arrays: Arrays) -> str:
     digest = hashlib.sha256(json.dumps(content).encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype.name} {array.shape}".encode())

@@ -1,4 +1,4 @@
-"""Saving matplotlib figures."""
+"""Saves matplotlib figures."""
 
 import warnings
 from io import BytesIO
@@ -15,7 +15,7 @@ FORMATS = (".png", ".pdf", ".svg")
 
 
 def figure_path(name: StrPath) -> Path:
-    """Where a user wants a figure, which is to be checked before the work that it shows."""
+    """Check a figure's file name and return its path. Call it before any slow work."""
     path = user_path(name)
     if path.suffix.lower() not in FORMATS:
         raise ZooError(f"Cannot draw {path}. Name a file that ends in {', '.join(FORMATS)}.")
@@ -23,10 +23,10 @@ def figure_path(name: StrPath) -> Path:
 
 
 def save_figure(figure: "Figure", path: Path) -> Path:
-    drawn = BytesIO()  # matplotlib's PDF writer hides a full disk behind an error of its own
+    buffer = BytesIO()  # matplotlib's PDF writer hides a full disk behind an error of its own
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # a box in a name says as much
-        figure.savefig(drawn, dpi=120, format=path.suffix[1:].lower())
+        warnings.filterwarnings("ignore", "Glyph")  # the figure shows a missing glyph as a box
+        figure.savefig(buffer, dpi=120, format=path.suffix[1:].lower())
     with replacing(path) as partial:
-        partial.write_bytes(drawn.getbuffer())
+        partial.write_bytes(buffer.getbuffer())
     return path

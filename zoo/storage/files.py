@@ -1,4 +1,4 @@
-"""Reading and writing whole files."""
+"""Reads and writes whole files."""
 
 import os
 import re
@@ -25,7 +25,7 @@ def user_path(path: StrPath) -> Path:
 
 
 def inside(folder: Path, relative: StrPath) -> Path:
-    """A place to write under `folder`, which may be a stranger's and hold links."""
+    """Return `folder / relative`, and refuse it if a link leads out of `folder`."""
     path = folder / relative
     if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
         raise ZooError(f"A link leads {path} out of {folder}. Replace the link by a copy.")
@@ -33,7 +33,7 @@ def inside(folder: Path, relative: StrPath) -> Path:
 
 
 def next_free(name: str, suffix: str) -> Path:
-    """The first of runs/NAME-1, runs/NAME-2 and so on, with this suffix, that does not exist."""
+    """Return the first of runs/NAME-1, runs/NAME-2 and so on, plus `suffix`, that is unused."""
     paths = (Path("runs", f"{slug(name)}-{number}{suffix}") for number in count(1))
     return next(path for path in paths if not path.exists())
 
@@ -43,13 +43,13 @@ def slug(name: str) -> str:
 
 
 def fingerprint(text: str) -> str:
-    """Eight hex digits, which keep apart names that had to be shortened."""
+    """Return a hash of eight hex digits, which keeps shortened names distinct."""
     return f"{crc32(text.encode()):08x}"
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """A full disk or a missing permission is the user's to fix."""
+    """Turn an `OSError`, such as a full disk or a missing permission, into a `StorageError`."""
     try:
         yield
     except OSError as error:
@@ -60,7 +60,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary name to write to, which replaces `path` only once it is whole and on disk."""
+    """Yield a temporary path, which replaces `path` once it is completely written to disk."""
     partial = path.with_name(PARTIAL + path.name)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -75,9 +75,9 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_csv(table: Any, path: Path) -> None:
-    """Names in a pandas table are users' own, and a spreadsheet must not take them for formulas."""
+    """Write a table as CSV, and escape text that a spreadsheet would run as a formula."""
 
-    def as_text(cell: Any) -> Any:
+    def as_text(cell: object) -> object:
         return re.sub(r"^(?=[=+@\s-])", "'", cell) if isinstance(cell, str) else cell
 
     with replacing(path) as partial:

@@ -1,4 +1,4 @@
-"""metrics.jsonl. A checkpoint notes its size, and resuming cuts off what came after."""
+"""Reads and writes metrics.jsonl. Resuming truncates it to the size that the checkpoint records."""
 
 import json
 import logging
@@ -30,13 +30,13 @@ class MetricsLog:
             self._file.flush()
 
     def sync(self) -> int:
-        """Put every row on disk, and give the size."""
+        """Flush every row to disk, and return the file's size."""
         with writing(self._path):
             os.fsync(self._file.fileno())
         return os.fstat(self._file.fileno()).st_size
 
     def close(self) -> None:
-        with suppress(OSError):  # `append` has told of it
+        with suppress(OSError):  # `append` has already reported it
             self._file.close()
 
 
@@ -46,7 +46,7 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
 
 
 def cut_back(folder: Path, size: int) -> int:
-    """Keep the whole rows within `size`, and give their size.
+    """Truncate the log to the complete rows within `size` bytes, and return its new size.
 
     Sizes count the log as zoo wrote it, and git or an editor may have changed its line ends since.
     """
@@ -54,7 +54,7 @@ def cut_back(folder: Path, size: int) -> int:
     if (path := folder / METRICS).exists():
         kept = _read(path).removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")[:size]
         kept = kept[: kept.rfind(b"\n") + 1]
-        list(_rows(kept, path))  # damage shows now, and not when training has ended
+        list(_rows(kept, path))  # report damage now, and not when training has ended
         with replacing(path) as partial:
             partial.write_bytes(kept)
     if len(kept) < size:
@@ -70,13 +70,13 @@ def _read(path: Path) -> bytes:
 
 
 def _rows(content: bytes, path: Path) -> Iterator[dict[str, Any]]:
-    """What follows the last newline is a row that is still being written."""
+    """Parse the complete rows. Text after the last newline is a row that is still being written."""
     for number, line in enumerate(content.split(b"\n")[:-1], 1):
         if not line.strip():
             continue
         try:
             if not (isinstance(row := json.loads(line), dict) and row.keys() >= COLUMNS):
-                raise ValueError("it is no row")
+                raise ValueError("the line is not a row of metrics")
         except (ValueError, RecursionError) as error:
             raise ZooError(
                 f"{path} is damaged in line {number}. Get a fresh copy. A run also resumes "

@@ -30,13 +30,13 @@ def require_run(path: Path) -> None:
     if not is_run(path):
         cause = "is not a run folder" if path.exists() else "does not exist"
         inner = next((each for each in sorted(path.glob("*")) if is_run(each)), None)
-        such = f", such as {inner}" if inner else ""
-        raise ZooError(f"{path} {cause}. Give the folder that `zoo train` printed{such}.")
+        example = f", such as {inner}" if inner else ""
+        raise ZooError(f"{path} {cause}. Give the folder that `zoo train` printed{example}.")
     require_plain(path)
 
 
 def require_plain(path: Path) -> None:
-    """Reading a pipe, or a link to a device, may never end."""
+    """Refuse a folder that holds a pipe or a device, since reading one may never end."""
     for file in path.glob("*"):
         if file.is_fifo() or file.is_char_device() or file.is_block_device():
             raise ZooError(f"{file} is a pipe or a device, and not a file. Get a fresh copy.")
@@ -47,19 +47,19 @@ def require_unused(path: Path) -> None:
         raise ZooError(
             f"{path} already holds a run. Continue it with `zoo resume`, or choose another --out."
         )
-    if path.is_file() or not all(file.name == LOCK or _is_scrap(file) for file in path.glob("*")):
+    if path.is_file() or not all(file.name == LOCK or _is_partial(file) for file in path.glob("*")):
         raise ZooError(f"{path} exists and is not an empty folder. Choose another --out.")
 
 
-def _is_scrap(file: Path) -> bool:
-    """What a kill leaves of a file that was being written. The second kind is safetensors'."""
+def _is_partial(file: Path) -> bool:
+    """Return True for a file that a killed process was writing. safetensors writes .tmp files."""
     return file.name.startswith(PARTIAL) or bool(re.fullmatch(r"\.tmp\w{6}", file.name))
 
 
 def prepare(path: Path) -> None:
-    """Make a locked run folder fit to write in."""
+    """Delete partial files from a locked run folder, and refuse it if it holds links."""
     for file in path.iterdir():
-        if _is_scrap(file) and file.is_file():
+        if _is_partial(file) and file.is_file():
             file.unlink()
         elif file.is_symlink():
             raise StorageError(
@@ -84,16 +84,15 @@ def create(path: Path, numbered: bool) -> Path:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """The operating system holds the lock, so a killed process leaves none behind."""
+    """Lock a run folder. The operating system releases the lock if the process is killed."""
     lock = FileLock(path / LOCK, blocking=False)
     try:
         lock.acquire()
     except Timeout as error:
         raise StorageError(f"Another process is training in {path}. Stop it, or wait.") from error
     except OSError as error:
-        raise StorageError(
-            f"Cannot write in {path}: {error.strerror}. Use another place."
-        ) from error
+        message = f"Cannot write in {path}: {error.strerror}. Use another place."
+        raise StorageError(message) from error
     try:
         yield
     finally:

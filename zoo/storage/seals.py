@@ -1,4 +1,4 @@
-"""Tells the files that this user wrote from those of strangers, by a key that no run holds."""
+"""Signs files with a key that is stored outside runs, to recognise those that this user wrote."""
 
 import hmac
 import json
@@ -20,15 +20,15 @@ log = logging.getLogger("zoo")
 
 
 def key() -> str:
-    """It is made on first use."""
+    """Return the user's key, and create it on first use."""
     try:
         return os.environ.get(KEY_VARIABLE, "").strip() or _read() or _create()
     except (OSError, UnicodeDecodeError, ZooError) as error:
-        return _passing_key(str(error.__cause__ or error))
+        return _temporary_key(str(error.__cause__ or error))
 
 
 def key_file() -> Path:
-    """click's folder is relative if XDG_CONFIG_HOME is empty, and must never be the current one."""
+    """Return the key's absolute path. click's folder is relative if XDG_CONFIG_HOME is empty."""
     return Path.home() / ".config" / click.get_app_dir("zoo") / "seal-key"
 
 
@@ -58,7 +58,7 @@ def _read() -> str:
 
 
 def _create() -> str:
-    """The runs of a sweep start together, and all have to end up with the same key."""
+    """Create the key under a lock, since the runs of a sweep start together and must share it."""
     key_file().parent.mkdir(parents=True, exist_ok=True)
     with FileLock(key_file().with_suffix(".lock")):
         if not _read():
@@ -69,8 +69,8 @@ def _create() -> str:
 
 
 @cache
-def _passing_key(cause: str) -> str:
-    """For this process alone, since the lack of a key is no reason not to train."""
+def _temporary_key(cause: str) -> str:
+    """Return a key for this process only, so that training works without a stored one."""
     log.warning(
         "No key can be kept in %s (%s), so your own runs will need --trust-snapshots to resume. "
         "To avoid that, set %s to a secret of yours.",

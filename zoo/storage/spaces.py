@@ -1,4 +1,4 @@
-"""Gymnasium spaces as plain data."""
+"""Converts Gymnasium spaces to and from plain data."""
 
 from typing import Any
 
@@ -9,24 +9,24 @@ from zoo.errors import ZooError
 from zoo.spaces import is_table, tables_as_grids
 from zoo.storage.archive import numeric_dtype
 
-MOST_NUMBERS = 2**24  # in a flat value, where a discrete one is one-hot
+MAX_FLAT_SIZE = 2**24  # numbers in one flattened value, with discrete parts one-hot
 
 
 def space_to_data(space: Space[Any]) -> dict[str, Any]:
-    _require_small(data := _described(space))
+    _require_small(data := _to_data(space))
     return data
 
 
 def space_from_data(data: dict[str, Any]) -> Space[Any]:
     _require_small(data)
-    return _built(data)
+    return _from_data(data)
 
 
 def _require_small(data: dict[str, Any]) -> None:
-    if (size := _size(data)) > MOST_NUMBERS:
+    if (size := _size(data)) > MAX_FLAT_SIZE:
         raise ZooError(
             f"A space here has {size:,.0f} numbers in each value, counting discrete ones as one-hot"
-            f" vectors, and zoo takes at most {MOST_NUMBERS:,}. Use a smaller one."
+            f" vectors, and zoo takes at most {MAX_FLAT_SIZE:,}. Use a smaller one."
         )
 
 
@@ -43,7 +43,7 @@ def _size(data: dict[str, Any]) -> float:
     return float(np.abs(np.prod(data["n"], dtype=float)))
 
 
-def _described(space: Space[Any]) -> dict[str, Any]:
+def _to_data(space: Space[Any]) -> dict[str, Any]:
     match space:
         case spaces.Box():
             box = {"type": "Box", "low": space.low, "high": space.high}
@@ -56,9 +56,9 @@ def _described(space: Space[Any]) -> dict[str, Any]:
         case spaces.MultiBinary():
             return {"type": "MultiBinary", "n": space.n}
         case spaces.Tuple():
-            return {"type": "Tuple", "spaces": [_described(part) for part in space.spaces]}
+            return {"type": "Tuple", "spaces": [_to_data(part) for part in space.spaces]}
         case spaces.Dict():
-            return {"type": "Dict", "spaces": {k: _described(v) for k, v in space.items()}}
+            return {"type": "Dict", "spaces": {k: _to_data(v) for k, v in space.items()}}
     raise ZooError(
         f"zoo has no support for {type(space).__name__} spaces. Write a function that wraps the "
         "env so that it uses Box, Discrete, MultiDiscrete, MultiBinary, Tuple and Dict, and give "
@@ -66,11 +66,11 @@ def _described(space: Space[Any]) -> dict[str, Any]:
     )
 
 
-def _built(data: dict[str, Any]) -> Space[Any]:
+def _from_data(data: dict[str, Any]) -> Space[Any]:
     match data["type"]:
         case "Box":
             box = spaces.Box(data["low"], data["high"], data["low"].shape, data["low"].dtype)
-            return box if data.get("table") else tables_as_grids(box)  # format 1 knew no tables
+            return box if data.get("table") else tables_as_grids(box)  # format 1 has no tables
         case "Discrete":
             dtype = numeric_dtype(data["dtype"]).type
             return spaces.Discrete(data["n"], start=data["start"], dtype=dtype)
@@ -79,7 +79,7 @@ def _built(data: dict[str, Any]) -> Space[Any]:
         case "MultiBinary":
             return spaces.MultiBinary(data["n"])
         case "Tuple":
-            return spaces.Tuple(_built(part) for part in data["spaces"])
+            return spaces.Tuple(_from_data(part) for part in data["spaces"])
         case "Dict":
-            return spaces.Dict([(k, _built(v)) for k, v in data["spaces"].items()])
+            return spaces.Dict([(k, _from_data(v)) for k, v in data["spaces"].items()])
     raise ValueError(f"unknown space type {data['type']!r}")

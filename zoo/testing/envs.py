@@ -25,7 +25,7 @@ from zoo.testing.batches import check_batch
 from zoo.testing.findings import Fault, Finding, Skip, attempts, difference, require, stored
 from zoo.testing.mirrors import check_mirror
 from zoo.testing.traces import STEPS, episodes, play, start, where
-from zoo.training.agents import able_agents
+from zoo.training.agents import compatible_agents
 
 
 def env_findings(builder: EnvBuilder) -> Iterator[Finding]:
@@ -78,7 +78,10 @@ def _spaces(builder: EnvBuilder) -> str:
         space_to_data(space)
         space_to_data(env.action_space)
         if isinstance(env.action_space, spaces.Dict | spaces.Tuple):
-            require(able_agents(env), f"No installed agent acts in {env.action_space}. Flatten it.")
+            require(
+                compatible_agents(env),
+                f"No installed agent acts in {env.action_space}. Flatten it.",
+            )
     for number, step in enumerate(episodes(builder)):
         for leaf, value in leaves(space, step["observation"]):
             if not leaf.contains(value):

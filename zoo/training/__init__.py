@@ -1,1 +1,1 @@
-"""The run loop, which no agent repeats: budget, evaluation, metrics, checkpoints and signals."""
+"""The run loop that all agents share: budget, evaluation, metrics, checkpoints and signals."""

@@ -14,17 +14,15 @@ AgentLike = str | type[Agent]
 
 
 class Mismatch(ZooError):
-    """An agent that cannot train on an env, with no setting to blame."""
+    """Raised when an agent cannot train on an env, whatever the settings."""
 
 
 def agent_entry(agent: AgentLike) -> Entry:
-    """Return the entry for what a user gave: a registered name, `module:Class`, or a class."""
+    """Return the registry entry for a registered name, `module:Class`, or a class."""
     if isinstance(agent, str):
         return registry().get("agent", imports.note(agent) if ":" in agent else agent)
     if not (isinstance(agent, type) and issubclass(agent, Agent)):
-        raise ZooError(
-            f"An agent is given by name or as a subclass of zoo.Agent, not as {agent!r}."
-        )
+        raise ZooError(f"An agent has to be a name or a subclass of zoo.Agent, not {agent!r}.")
     return registry().entry_of("agent", agent) or registry().get("agent", imports.note(agent))
 
 
@@ -41,25 +39,25 @@ def _objection(agent: type[Agent], env: Any) -> str | None:
     return agent.objection(env)
 
 
-def able_agents(env: Any, like: Any = Agent) -> list[str]:
+def compatible_agents(env: Any, like: type[Agent] = Agent) -> list[str]:
     """Return the agents that can train on `env`, among those that use data as `like` does."""
-    able = []
+    names = []
     for entry in registry().entries("agent"):
-        with suppress(Exception):  # a broken one is no alternative
+        with suppress(Exception):  # a broken agent is not suggested
             other = agent_class(entry)
             is_alike = (other.needs_data, other.offline) == (like.needs_data, like.offline)
             if is_alike and not _objection(other, env):
-                able.append(entry.name)
-    return able
+                names.append(entry.name)
+    return names
 
 
 def check_pairing(agent: Entry, env_name: str, env: Any) -> None:
-    """`env` is a Gymnasium env, or the dataset of an offline run that has none."""
+    """Refuse an agent that cannot train on `env`, a Gymnasium env or an offline run's dataset."""
     space_to_data(env.observation_space)  # refuses spaces that no weights file could describe
     space_to_data(env.action_space)
-    asked = agent_class(agent)
-    if not (objection := _objection(asked, env)):
+    requested = agent_class(agent)
+    if not (objection := _objection(requested, env)):
         return
-    able = able_agents(env, like=asked)
-    fix = f"These can: {', '.join(able)}." if able else "No installed agent can."
+    names = compatible_agents(env, like=requested)
+    fix = f"These can: {', '.join(names)}." if names else "No installed agent can."
     raise Mismatch(f"{agent.name} cannot train on {env_name}: {objection}. {fix}")

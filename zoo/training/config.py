@@ -16,22 +16,22 @@ from zoo.settings.sections import Sections, sections
 from zoo.storage.archive import FORMAT, check_format
 from zoo.storage.files import read_toml, replacing
 
-DEFAULT_POOL, NO_POOL = "discounted-ucb", "none"
-# They say how a machine carries a run out, and not what the run is.
+NO_POOL = "none"
+# These settings choose how a run is executed, so they are ignored when runs are compared.
 INCIDENTAL = "run.device", "run.threads", "run.workers", "run.checkpoint_every"
 
 
 class RunSettings(Settings, extra="allow"):
-    """Its extras are the parameters of pools, which `run_settings_class` checks."""
+    """The run.* settings. Extra keys are pool parameters, which `run_settings_class` checks."""
 
     steps: Count = Field(200_000, ge=1)
     """The budget in env steps, over which schedules stretch."""
     seed: Seed = 0
-    """Drives every random stream."""
+    """The seed of every random stream."""
     envs: Count = Field(8, ge=1, le=65_536)
     """How many envs are stepped together."""
     workers: bool = False
-    """Whether each env runs in a process of its own, which pays off for slow ones."""
+    """Whether each env runs in a process of its own, which is faster for slow envs."""
     snapshots: bool = False
     """Whether to use a form of the env with snapshots, for exact resuming, even if it is slower."""
     device: str = "auto"
@@ -39,29 +39,29 @@ class RunSettings(Settings, extra="allow"):
     threads: int = Field(1, ge=0, le=1024)
     """Threads for torch, or 0 for one per core."""
     checkpoint_every: Duration = Field(30.0, ge=0)
-    """Time between checkpoints, or more if they would take over 2% of it. 0 saves every update."""
+    """Time between checkpoints, raised if saving would take over 2% of it. 0 saves every update."""
     evaluations: int = Field(10, ge=0)
     """How often the policy is scored on separate seeds, to choose the best weights."""
     eval_episodes: Count = Field(16, ge=1, le=1_000_000)
     """Episodes in each of those evaluations."""
     deterministic: bool | None = None
     """Whether the policy plays its likeliest action, in evaluations and by default afterwards.
-    Left out, each evaluation tries sampling too, and the weights record the better way."""
+    If unset, each evaluation also tries sampling, and the weights record the better mode."""
     episodes_per_point: Count = Field(100, ge=1)
     """Training episodes in each point of the learning curve."""
     holdout: float | None = Field(None, ge=0, lt=1)
-    """The share of the episodes in --data that the agent does not get to see."""
+    """The fraction of the episodes in --data that is held out from training."""
     pool: str | None = None
     """In a two-player game, a name from `zoo list pools`, or none to play env.opponent alone.
-    Left out, it is discounted-ucb unless env.opponent is given."""
+    If unset, it is discounted-ucb, or none if env.opponent is set."""
     pool_size: int = Field(12, ge=0, le=256)
-    """How many copies of the learner the pool holds. The easiest one makes room."""
+    """How many copies of the learner the pool holds. A new copy replaces the easiest one."""
     pool_every: Count = Field(0, ge=0)
     """Steps between copies, or 0 for a twentieth of the budget."""
     pool_margin: float | None = Field(None, gt=0, le=1)
-    """A copy also joins when wins minus losses reach this share against every opponent."""
+    """A copy is also added when win rate minus loss rate reaches this against every opponent."""
     pool_gamma: float = Field(0.99, gt=0, le=1)
-    """What each new outcome scales the earlier ones by."""
+    """The discount that each new outcome applies to the earlier ones."""
     pool_window: Count = Field(0, ge=0)
     """Tau: how many of the latest outcomes count, or 0 for all."""
 
@@ -77,16 +77,16 @@ def run_settings_class() -> type[RunSettings]:
 
 
 class About(BaseModel):
-    """What was run. `--config` reads past this table."""
+    """The [about] table, which records what was run. `--config` takes no settings from it."""
 
     format: int = FORMAT
     agent: str
     env: str
     preset: str = "none"
-    weights: str = ""  # what the run started from, as it was given
+    weights: str = ""  # the starting weights, as the user named them
     weights_file: str = ""
     weights_sha256: str = ""
-    data: list[str] = []  # where its datasets were
+    data: list[str] = []  # the paths of the run's datasets
     data_sha256: str = ""
     command: str = ""
     versions: dict[str, str] = {}
@@ -99,7 +99,7 @@ class Config(BaseModel):
     run: SerializeAsAny[RunSettings]
 
     def tables(self) -> dict[str, Any]:
-        """The content of config.toml."""
+        """Return the content of config.toml."""
         return {name: to_toml(table, name) for name, table in self.model_dump().items()}
 
     def write(self, path: Path) -> None:
@@ -108,21 +108,16 @@ class Config(BaseModel):
 
 
 def read_config(path: Path) -> tuple[dict[str, Any], Sections]:
-    """The [about] table, if any, and the settings in a run's or a user's file."""
+    """Return the [about] table, if any, and the settings in a run's or a user's file."""
     tables = read_toml(path)
     about = tables.pop("about", {})
     if not isinstance(about, dict) or not isinstance(about.get("format", FORMAT), int):
-        raise ZooError(f"The [about] table of {path} is not as zoo wrote it. Remove it.")
+        raise ZooError(f"The [about] table of {path} is damaged. Remove it.")
     check_format(path, about.get("format", FORMAT))
     try:
         return about, sections(from_toml(tables))
     except ZooError as error:
         raise ZooError(f"In {path}: {error}") from error
-
-
-def as_read(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Settings as they come back from config.toml, where tuples are lists."""
-    return dict(from_toml(to_toml(settings)))
 
 
 def to_toml(value: Any, key: str = "") -> Any:

@@ -1,4 +1,4 @@
-"""The dataset of a run: whether it needs one, which env it means, and what the agent gets of it."""
+"""Reads and checks a run's datasets, and works out which env they belong to."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -20,42 +20,42 @@ def _datasets(agent: Entry, data: DataLike | None) -> list[Dataset]:
     needed = agent_class(agent).needs_data
     if needed and not data:
         raise ZooError(
-            f"{agent.name} learns from logged play. Give --data a folder from `zoo collect`."
+            f"{agent.name} learns from a dataset. Give --data a folder from `zoo collect`."
         )
     if data and not needed:
-        raise ZooError(f"{agent.name} learns from its own play alone. Drop --data.")
+        raise ZooError(f"{agent.name} does not learn from a dataset. Drop --data.")
     return Dataset.read(*several(data)) if data else []
 
 
 def data_for(
-    agent: Entry, data: DataLike | None, env: EnvConfig | None, chosen: Collection[str]
+    agent: Entry, data: DataLike | None, env: EnvConfig | None, overridden: Collection[str]
 ) -> Dataset | None:
-    """Return the datasets as one. Where their envs differ, the user has to say which one counts.
+    """Return the datasets joined into one. If their envs differ, the user has to choose.
 
-    `env` is the env that the user named, and `chosen` has the env settings that they gave.
+    `env` is the env that the user named, and `overridden` has the env settings that they set.
     """
     if not (datasets := _datasets(agent, data)):
         return None
     joined = Dataset.join(datasets, across_envs=True)
-    deciding = [each for each in datasets if env is None or each.is_from(env.alias or env.name)]
-    if not deciding:
+    matching = [each for each in datasets if env is None or each.is_from(env.alias or env.name)]
+    if not matching:
         return joined
-    for other in deciding[1:]:
-        if conflict := other.env_conflict(deciding[0], chosen):
+    for other in matching[1:]:
+        if conflict := other.env_conflict(matching[0], overridden):
             raise ZooError(
-                f"{conflict}. To learn from both, say which counts: name the env, and give each "
+                f"{conflict}. To learn from both, name the env, and give each "
                 "setting that differs with --set."
             )
-    if deciding[0] is datasets[0]:
+    if matching[0] is datasets[0]:
         return joined
-    return replace(joined, env=deciding[0].env, env_settings=deciding[0].env_settings)
+    return replace(joined, env=matching[0].env, env_settings=matching[0].env_settings)
 
 
-def data_to_resume(agent: Entry, about: About, given: DataLike | None) -> Dataset | None:
+def data_to_resume(agent: Entry, about: About, paths: DataLike | None) -> Dataset | None:
     try:
-        datasets = _datasets(agent, given or about.data)
+        datasets = _datasets(agent, paths or about.data)
     except ZooError as error:
-        if given:
+        if paths:
             raise
         raise ZooError(f"{error} If the run's data has moved, give it with --data.") from error
     if not datasets:
@@ -68,7 +68,7 @@ def data_to_resume(agent: Entry, about: About, given: DataLike | None) -> Datase
 
 
 def recorded_env(env: EnvConfig, data: Dataset | None, start: Weights | None) -> EnvConfig:
-    """Return the env that the user's name means beside this data, or these starting weights."""
+    """Resolve the user's env name against the env that the data or the weights record."""
     if data is not None and same_env(env.alias, data.env):
         return as_recorded(env, EnvConfig(data.env, data.env_settings), data.observation_space)
     if start:

@@ -1,4 +1,4 @@
-"""All of a run's randomness, from its one seed."""
+"""Derives all of a run's random streams from its seed."""
 
 import numpy as np
 import torch

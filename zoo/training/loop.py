@@ -29,18 +29,18 @@ UPDATE_ROWS = 200  # how many iterations of a run have their losses logged
 OPPONENT_ROWS = 50
 SAVE_RATIO = 50  # training goes on for at least this many times as long as the last save took
 GRACE = 2.0  # seconds for which an iteration, an evaluation or the closing score may delay a stop
-SLOW = 0.5  # seconds, from which an iteration counts as slow
+SLOW = 0.5  # an iteration that takes more seconds than this counts as slow
 
 log = logging.getLogger("zoo")
 
 
 class Loop:
-    """Only checkpoints follow the clock. All else follows steps, and so repeats exactly."""
+    """The training loop. Only checkpoints depend on time, so all else repeats exactly."""
 
     def __init__(self, run: Run, folder: Path, log_size: int) -> None:
         self.run, self.folder = run, folder
         self.started = perf_counter() - run.seconds
-        self._iteration_took = self._evaluation_took = 0.0
+        self._iteration_seconds = self._evaluation_seconds = 0.0
         self._evaluated_at: int | None = None
         prepare(folder)
         # The checkpoint comes first: a folder with anything else in it can always be resumed.
@@ -53,16 +53,17 @@ class Loop:
     def train(
         self, time_limit: float | None, progress: Progress, on_end: Callable[[Path], object]
     ) -> dict[str, Any]:
-        """`on_end` is given the run's folder once all is logged."""
+        """Train and return the result. `on_end` is called with the folder once all is logged."""
         run, result = self.run, {"status": "failed"}
         self._emit("zoo_run_started", config=run.config.tables(), steps=run.env.steps)
         try:
-            with Watchdog(time_limit or math.inf) as self._watchdog:
+            with Watchdog(time_limit) as self._watchdog:
+                run.selection.on_step = self._watchdog.check
                 run.on_step.append(self._watchdog.check)
                 # With snapshots, a short rollout would spoil an exact resume.
                 if isinstance(run.env, Monitor) and not run.env.has_snapshots:
                     run.env.must_stop = partial(self._watchdog.is_delaying, SLOW)
-                ended = self._train_and_score(time_limit or math.inf, progress)
+                ended = self._train_and_score(time_limit, progress)
                 on_end(self.folder)
                 result = ended
         except Exception as error:
@@ -75,18 +76,18 @@ class Loop:
             raise Interrupted(self._watchdog.signal, result)
         return result
 
-    def _train_and_score(self, time_limit: float, progress: Progress) -> dict[str, Any]:
+    def _train_and_score(self, time_limit: float | None, progress: Progress) -> dict[str, Any]:
         try:
             with closing(self.log):
                 with progress, self._saving_if_the_env_breaks():
                     status = self._iterate_until(time_limit, progress)
                 self._checkpoint()
                 score = self._finish(status)
-            return self._result(status, self._standing(), score)
+            return self._result(status, self._summary(), score)
         except Abandoned:  # halfway through an iteration, where the agent cannot be saved
             cut_back(self.folder, self._saved_log_size)
             log.warning(
-                "An iteration was too slow to wait for, so the run stands at its checkpoint from "
+                "An iteration was too slow to wait for, so the run is back at its checkpoint from "
                 "step %s. Fewer run.envs or agent.n_steps make iterations shorter.",
                 f"{self._saved['steps']:,}",
             )
@@ -94,7 +95,7 @@ class Loop:
 
     @contextmanager
     def _saving_if_the_env_breaks(self) -> Iterator[None]:
-        """The agent is sound then, as the boundary passed nothing on. Episodes restart anyway."""
+        """Save on `BrokenEnv`. The agent is intact, because the bad values never reached it."""
         try:
             yield
         except BrokenEnv:
@@ -107,14 +108,12 @@ class Loop:
     def _stopped_status(self) -> str:
         return "out of time" if self._watchdog.signal is None else "interrupted"
 
-    def _iterate_until(self, time_limit: float, progress: Progress) -> str:
+    def _iterate_until(self, time_limit: float | None, progress: Progress) -> str:
         run = self.run
-        self._saved_at = perf_counter()
-        self.started, deadline = self._saved_at - run.seconds, self._saved_at + time_limit
+        self._saved_at = began = perf_counter()
+        self.started = began - run.seconds
         while run.env.steps < run.settings.steps or run.selection.due:
-            # Time is kept for the last evaluation and the closing score.
-            needed = self._iteration_took + min(2 * self._evaluation_took, time_limit / 4)
-            if self._watchdog.signal is not None or perf_counter() + needed >= deadline:
+            if self._watchdog.signal is not None or self._is_out_of_time(began, time_limit):
                 return self._stopped_status()
             if not run.selection.due:
                 if self._is_checkpoint_due():
@@ -127,47 +126,54 @@ class Loop:
             progress.update()
         return "finished"
 
+    def _is_out_of_time(self, began: float, time_limit: float | None) -> bool:
+        if not time_limit:
+            return False
+        # Time is reserved for the last evaluation and the closing score.
+        reserved = min(2 * self._evaluation_seconds, time_limit / 4)
+        return perf_counter() + self._iteration_seconds + reserved >= began + time_limit
+
     def _is_checkpoint_due(self) -> bool:
         every = self.run.settings.checkpoint_every
-        if self._iteration_took > SLOW:  # so that the next one can be abandoned at little cost
+        if self._iteration_seconds > SLOW:  # so that the next one can be abandoned at little cost
             every = min(every, SLOW)
         unsaved = perf_counter() - self._saved_at
-        return not every or unsaved >= max(every, SAVE_RATIO * self._save_took)
+        return not every or unsaved >= max(every, SAVE_RATIO * self._save_seconds)
 
     def _iterate(self) -> None:
         run, before, budget = self.run, self.run.env.steps, self.run.settings.steps
         began = perf_counter()
-        # Abandoning it loses all since the last checkpoint, so it is worth waiting for that long.
+        # Abandoning loses the time since the last checkpoint, so it is worth waiting that long.
         with self._watchdog.guard(max(GRACE, began - self._saved_at)):
             metrics = {k: float(v) for k, v in run.iterate(before / budget).items()}
-        self._iteration_took = perf_counter() - began
+        self._iteration_seconds = perf_counter() - began
         if run.env.steps == before:
             raise ZooError(f"{run.config.about.agent}.iterate took no step in `setup.env`.")
         for name, value in metrics.items():
             if not math.isfinite(value):
                 raise self._diverged(f"{name} is {value}")
 
-        def passed_one_of(marks: int) -> bool:
+        def crossed_mark(marks: int) -> bool:
             return min(run.env.steps, budget) * marks // budget > before * marks // budget
 
-        if passed_one_of(UPDATE_ROWS):
+        if crossed_mark(UPDATE_ROWS):
             self._record("update", {"metrics": metrics})
         if run.self_play:
             run.self_play.consider_copy(before, run.env.steps, self._finite_weights)
-            if passed_one_of(OPPONENT_ROWS):
+            if crossed_mark(OPPONENT_ROWS):
                 self._record("opponents", run.self_play.metrics())
-        run.selection.due = passed_one_of(run.settings.evaluations)
+        run.selection.due = crossed_mark(run.settings.evaluations)
 
     def _evaluate(self) -> None:
-        began = perf_counter()
-        self._finite_weights()
-        self._record(
-            "evaluation", self.run.evaluate(self._watchdog.guard(GRACE), self._watchdog.check)
-        )
-        self._evaluation_took, self._evaluated_at = perf_counter() - began, self.run.env.steps
+        run, began, weights = self.run, perf_counter(), self._finite_weights()
+        with run.keeping_rng(), self._watchdog.guard(GRACE):
+            evaluation, to_beat = run.selection.evaluate(run.agent.policy)
+        run.selection.keep_if_best(weights, evaluation, to_beat)
+        self._record("evaluation", evaluation.as_row())
+        self._evaluation_seconds, self._evaluated_at = perf_counter() - began, run.env.steps
 
     def _finish(self, status: str) -> dict[str, Any] | None:
-        """Return the closing score. A resume undoes all that happens here, which keeps it exact."""
+        """Return the closing score. Resuming discards these rows, which keeps it exact."""
         run = self.run
         for point in run.curve.remainder():
             self._record("episodes", point)
@@ -177,35 +183,39 @@ class Loop:
             if status == "out of time" and self._evaluated_at != run.env.steps:
                 self._evaluate()
                 self._write_weights(self._finite_weights())
-            affordable = run.env.steps if status == "finished" else 0
-            score = run.score(affordable, self._watchdog.guard(GRACE), self._watchdog.check)
+            assert run.description
+            weights = run.selection.best or run.selection.with_mode(run.weights())
+            steps = run.env.steps if status == "finished" else 0
+            with run.keeping_rng(), self._watchdog.guard(GRACE):
+                score = run.selection.score(weights, run.description, steps)
         except Abandoned:
             return None
         self._record("score", {"seconds": round(run.seconds, 3), **_as_row(score)})
         return score
 
-    def _standing(self) -> dict[str, Any]:
+    def _summary(self) -> dict[str, Any]:
         run, best = self.run, self.run.selection.best
         return {
             "steps": run.env.steps,
             "seconds": run.seconds,
             "steps_per_second": run.env.steps / run.seconds if run.seconds else 0.0,
-            "best": best and {"steps": best.steps},
+            "best": {"steps": best.steps} if best else None,
             "monitored": run.selection.monitored,
         }
 
     def _result(
-        self, status: str, standing: dict[str, Any], score: dict[str, Any] | None
+        self, status: str, summary: dict[str, Any], score: dict[str, Any] | None
     ) -> dict[str, Any]:
-        about, best, kind = self.run.config.about, standing["best"], self.run.agent.policy.kind
+        about, best, kind = self.run.config.about, summary["best"], self.run.agent.policy.kind
+        # The evaluation that picked the best weights is biased upwards, so it is not reported.
+        metrics = _as_row(score)["metrics"] if score else {}
         return {
             "run": str(self.folder),
             "agent": about.agent,
             "env": about.env,
             "status": status,
-            **standing,
-            # Not the metrics of the evaluation that picked them, which was also the luckiest.
-            "best": best and best | {"metrics": _as_row(score)["metrics"] if score else {}},
+            **summary,
+            "best": best | {"metrics": metrics} if best else None,
             "score": score,
             "can_draw": bool(self.run.description and self.run.description.can_draw),
             "imports": needed_imports([about.agent, about.env, kind]),
@@ -230,13 +240,13 @@ class Loop:
         began, last = perf_counter(), self._finite_weights()
         state = {**self.run.state_dict(), "log_size": log_size}
         archive.write(self.folder / CHECKPOINT, "checkpoint", state, self.run.needs_seal)
-        self._saved, self._saved_log_size = self._standing(), log_size
+        self._saved, self._saved_log_size = self._summary(), log_size
         self._write_weights(last)
         self._saved_at = perf_counter()
-        self._save_took = self._saved_at - began
+        self._save_seconds = self._saved_at - began
 
     def _write_weights(self, last: Weights) -> None:
-        last = self.run.selection.labelled(last)
+        last = self.run.selection.with_mode(last)
         last.write(self.folder / LAST)
         (self.run.selection.best or last).write(self.folder / BEST)
 
@@ -261,10 +271,10 @@ class Loop:
 
 
 def _as_row(score: Mapping[str, Any]) -> dict[str, Any]:
-    known = {name: each for name, each in score["metrics"].items() if each["count"]}
+    metrics = {name: stats for name, stats in score["metrics"].items() if stats["count"]}
     return {
         "weights_steps": score["steps"],
         **{key: score[key] for key in ("episodes", "deterministic", "cut")},
-        "metrics": {name: each["mean"] for name, each in known.items()},
-        "ci95": {name: each["ci95"] for name, each in known.items()},
+        "metrics": {name: stats["mean"] for name, stats in metrics.items()},
+        "ci95": {name: stats["ci95"] for name, stats in metrics.items()},
     }

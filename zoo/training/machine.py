@@ -10,8 +10,8 @@ from zoo.errors import ZooError
 from zoo.training.config import RunSettings
 
 
-def settle_hardware(run: RunSettings) -> RunSettings:
-    """Replace "auto" and 0 threads by what they mean here, as an exact resume needs the same."""
+def resolve_hardware(run: RunSettings) -> RunSettings:
+    """Replace "auto" and 0 threads by this machine's values, which an exact resume must reuse."""
     device = run.device.lower()
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -26,7 +26,7 @@ def settle_hardware(run: RunSettings) -> RunSettings:
 
 @contextmanager
 def torch_tuned(threads: int) -> Iterator[None]:
-    before = torch.get_num_threads(), torch.backends.cudnn.deterministic
+    old_threads, old_deterministic = torch.get_num_threads(), torch.backends.cudnn.deterministic
     torch.set_num_threads(threads)
     torch.backends.cudnn.deterministic = True
     # Adam's averages for dead units decay into denormal floats, which slow a CPU many times over.
@@ -38,5 +38,5 @@ def torch_tuned(threads: int) -> Iterator[None]:
         yield
     finally:
         torch.set_flush_denormal(False)
-        torch.set_num_threads(before[0])
-        torch.backends.cudnn.deterministic = before[1]
+        torch.set_num_threads(old_threads)
+        torch.backends.cudnn.deterministic = old_deterministic

@@ -1,4 +1,4 @@
-"""Opens a new run from what a user gave, or a stored one from its checkpoint."""
+"""Creates a new run from the user's arguments, or restores one from its checkpoint."""
 
 import logging
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ from zoo.policies.opponents import describe
 from zoo.policies.weights import Weights
 from zoo.protocols.dataset import DataLike
 from zoo.settings.model import validate
-from zoo.settings.sections import SECTIONS, Sections, merge, sections
+from zoo.settings.sections import Sections, dotted, merge, sections
 from zoo.spaces import marked_like, tables_as_grids
 from zoo.storage import archive, run_folder
 from zoo.storage.files import StrPath, user_path
@@ -26,9 +26,9 @@ from zoo.storage.seals import KEY_VARIABLE, key_file
 from zoo.storage.spaces import space_from_data
 from zoo.training.agents import AgentLike, agent_class, agent_entry
 from zoo.training.checkpoints import read_checkpoint
-from zoo.training.config import Config, RunSettings, as_read, read_config
+from zoo.training.config import Config, RunSettings, from_toml, read_config
 from zoo.training.data import data_for, data_to_resume, recorded_env
-from zoo.training.machine import settle_hardware, torch_tuned
+from zoo.training.machine import resolve_hardware, torch_tuned
 from zoo.training.planning import plan
 from zoo.training.rerun import StartingWeights, is_rerun, recorded_data, recorded_preset
 from zoo.training.run import Run, SpaceForNetwork
@@ -47,28 +47,29 @@ def new_run(
     data: DataLike | None,
 ) -> Run:
     """Plan and build a run, which stays open until `stack` closes. Nothing is written."""
-    entry, asked = agent_entry(agent), None if env is None else EnvConfig.of(env)
+    entry, requested = agent_entry(agent), None if env is None else EnvConfig.of(env)
     about, from_file = read_config(user_path(config_file)) if config_file else ({}, sections({}))
-    read = partial(data_for, entry, env=asked, chosen=from_file["env"] | settings["env"])
+    read = partial(data_for, entry, env=requested, overridden=from_file["env"] | settings["env"])
     if not data and about.get("data") and agent_class(entry).needs_data:
         dataset = recorded_data(about, config_file, read)
     else:
         dataset = read(data)
-    if asked is None and not agent_class(entry).offline:
+    if requested is None and not agent_class(entry).offline:
         raise ZooError(f"Name the env that {entry.name} is to train on. See `zoo list envs`.")
 
-    origin = None if weights is None else StartingWeights.of(weights, asked)
-    if is_rerun(about, entry, asked):
-        origin = origin or StartingWeights.recorded(about, config_file, asked)
+    origin = None if weights is None else StartingWeights.of(weights, requested)
+    if is_rerun(about, entry, requested):
+        origin = origin or StartingWeights.recorded(about, config_file, requested)
         preset = preset or recorded_preset(about, entry)
     start = Weights.read(origin.file) if origin else None
-    asked = asked and recorded_env(asked, dataset, start)
-    implied = sections({"env": asked.settings if asked else {}})  # by a name such as ALE/Pong-v5
+    if requested:
+        requested = recorded_env(requested, dataset, start)
+    implied = sections({"env": requested.settings if requested else {}})  # as by ALE/Pong-v5
     try:
-        given = merge([from_file, implied, settings])
-        config, description = plan(entry, asked, preset, given, start, dataset)
+        user_settings = merge([from_file, implied, settings])
+        config, description = plan(entry, requested, preset, user_settings, start, dataset)
     except ZooError as error:
-        if not about.get("agent") or is_rerun(about, entry, asked):
+        if not about.get("agent") or is_rerun(about, entry, requested):
             raise
         source = f"{config_file} is from a run of {about['agent']} on {about.get('env')}"
         raise ZooError(f"{source}, so keep only the tables that apply. {error}") from error
@@ -101,25 +102,25 @@ def stored_run(
     """Return the run in `folder` with these run.* `changes`, and the saved size of its log."""
     state = read_checkpoint(path := folder / run_folder.CHECKPOINT)
     with archive.blaming(path):
-        config, done = Config.model_validate(state["config"]), int(state["env"]["steps"])
-        if done < 0:
-            raise ValueError(f"it is at step {done}")
-        opponent = state["opponent"] and Weights.model_validate(state["opponent"])
+        config, steps_done = Config.model_validate(state["config"]), int(state["env"]["steps"])
+        if steps_done < 0:
+            raise ValueError(f"it is at step {steps_done}")
+        opponent = Weights.model_validate(state["opponent"]) if state["opponent"] else None
         log_size, evaluation_due = max(int(state["log_size"]), 0), state["evaluation_due"]
     _refuse_edits(folder / run_folder.CONFIG, config)
-    settings = settle_hardware(validate(RunSettings, {**dict(config.run), **changes}, "run."))
-    if settings.steps < done and settings.steps != config.run.steps:
-        raise ZooError(f"--steps is the new total, and {folder} is already at {done:,}.")
-    if settings.steps <= done and not evaluation_due:
+    settings = resolve_hardware(validate(RunSettings, {**dict(config.run), **changes}, "run."))
+    if settings.steps < steps_done and settings.steps != config.run.steps:
+        raise ZooError(f"--steps is the new total, and {folder} is already at {steps_done:,}.")
+    if settings.steps <= steps_done and not evaluation_due:
         log.warning("This run has used its budget. A larger --steps trains it further.")
     config.run = settings
 
-    asked = None if env is None else EnvConfig.of(env)  # it may name the agent's package too
+    requested = None if env is None else EnvConfig.of(env)  # it may name the agent's package too
     entry = registry().get("agent", config.about.agent)
     dataset, description = data_to_resume(entry, config.about, data), None
     with archive.blaming(path):
-        if asked or needs_env or settings.evaluations or not agent_class(entry).offline:
-            description = describe(_env_to_resume(config, asked))
+        if requested or needs_env or settings.evaluations or not agent_class(entry).offline:
+            description = describe(_env_to_resume(config, requested))
         space: SpaceForNetwork = tables_as_grids
         if state["observation_space"]:
             space = partial(marked_like, space_from_data(state["observation_space"]))
@@ -127,7 +128,12 @@ def stored_run(
         run = Run(config, entry, description, dataset, opponent, no_larger_than(state), space)
         stack.enter_context(closing(run))
         if run.needs_seal and not (trust_snapshots or archive.has_own_seal(path)):
-            raise _untrusted(folder, config.about.env)
+            raise StorageError(
+                f"{config.about.env} cannot check the snapshots in {folder}, so forged ones could "
+                f"run any code, and they were not saved with your key ({KEY_VARIABLE}, or else "
+                f"{key_file()}). If you trust their source, give that folder to "
+                "`zoo resume --trust-snapshots`. Its weights are safe with --weights."
+            )
         try:
             with no_larger_than(state):
                 run.load_state_dict(state)
@@ -136,41 +142,28 @@ def stored_run(
     return run, log_size
 
 
-def _env_to_resume(config: Config, asked: EnvConfig | None) -> EnvConfig:
-    if asked is None:
+def _env_to_resume(config: Config, requested: EnvConfig | None) -> EnvConfig:
+    if requested is None:
         return EnvConfig.from_file(config.about.env, config.env)
-    if same_env(asked.alias, config.about.env):  # the run is on Gymnasium's env of that id
-        asked = EnvConfig(gymnasium_id(asked.alias))
-    if not same_env(asked.name, config.about.env):
+    if same_env(requested.alias, config.about.env):  # the run is on Gymnasium's env of that id
+        requested = EnvConfig(gymnasium_id(requested.alias))
+    if not same_env(requested.name, config.about.env):
         raise ZooError(
-            f"This run is on {config.about.env}, not {asked.name}. To carry its network to "
+            f"This run is on {config.about.env}, not {requested.name}. To carry its network to "
             "another env, start a new run with --weights."
         )
-    return replace(asked, settings=config.env)
-
-
-def _untrusted(folder: Path, env: str) -> StorageError:
-    return StorageError(
-        f"{env} cannot check the snapshots in {folder}, so made-up ones could run any "
-        f"code, and they were not saved with your key ({KEY_VARIABLE}, or else {key_file()}). If "
-        "you trust their source, give that folder to `zoo resume --trust-snapshots`. Its weights "
-        "are safe with --weights."
-    )
+    return replace(requested, settings=config.env)
 
 
 def _refuse_edits(path: Path, config: Config) -> None:
-    """The checkpoint's settings are what counts, so an edit would silently do nothing."""
+    """Refuse an edited config.toml. It would be ignored, as the checkpoint's settings apply."""
     if not path.exists():
         return
-    written, used = read_config(path)[1], as_read(config.model_dump())
-    for section in SECTIONS:
-        for key, value in written[section].items():
-            # A kill during `resume --steps` or `--device` can leave these two behind.
-            if value != used[section].get(key) and (section, key) not in (
-                ("run", "steps"),
-                ("run", "device"),
-            ):
-                raise ZooError(
-                    f"{section}.{key} was edited in {path}, and a run keeps its settings. Undo "
-                    "that, or start a new run from this one with --config and --weights."
-                )
+    written, used = dotted(read_config(path)[1]), dotted(from_toml(config.tables()))
+    for key, value in written.items():
+        # A kill during `resume --steps` or `--device` can leave these two out of date.
+        if value != used.get(key) and key not in ("run.steps", "run.device"):
+            raise ZooError(
+                f"{key} was edited in {path}, and a run keeps its settings. Undo that, or start a "
+                "new run from this one with --config and --weights."
+            )

@@ -1,4 +1,4 @@
-"""Settles and checks everything about a new run, before any file is written."""
+"""Resolves and checks the settings of a new run, before any file is written."""
 
 import shlex
 import sys
@@ -28,17 +28,11 @@ from zoo.settings.model import Settings, validate
 from zoo.settings.sections import Sections, merge, sections
 from zoo.spaces import family, has_unscaled_grid, is_convolved, leaves, random_actions
 from zoo.training.agents import agent_class, check_pairing
-from zoo.training.config import (
-    DEFAULT_POOL,
-    NO_POOL,
-    About,
-    Config,
-    RunSettings,
-    run_settings_class,
-)
-from zoo.training.machine import settle_hardware
-from zoo.training.presets import blaming, find_preset, settings_of
+from zoo.training.config import NO_POOL, About, Config, RunSettings, run_settings_class
+from zoo.training.machine import resolve_hardware
+from zoo.training.presets import find_preset, naming_preset, settings_of
 
+DEFAULT_POOL = "discounted-ucb"
 NORMALIZERS = "normalize_observations", "normalize_pictures"
 
 
@@ -46,23 +40,23 @@ def plan(
     agent: Entry,
     env: EnvConfig | None,
     preset_name: str | None,
-    given: Sections,
+    chosen: Sections,
     start: Weights | None,
     data: Dataset | None = None,
 ) -> tuple[Config, EnvDescription | None]:
-    """Layer the settings, weakest first: defaults, preset, the data's, the weights', the user's.
+    """Merge the settings. Later ones win: defaults, preset, data, weights, and the user's `chosen`.
 
     An offline run may have no `env`. It then takes the name and the spaces of its data.
     """
-    kind = agent_class(agent)
-    logged_on = None if data is None else EnvConfig(data.env, data.env_settings)
-    named = env or logged_on
+    agent_type = agent_class(agent)
+    data_env = None if data is None else EnvConfig(data.env, data.env_settings)
+    named = env or data_env
     assert named
     inherited = sections({} if env else {"run.evaluations": 0})
-    for source in filter(None, (logged_on, start.env_config() if start else None)):
+    for source in filter(None, (data_env, start.env_config() if start else None)):
         inherited["env"] |= inherit(named, source).settings
     if start:
-        fields = kind.Settings.model_fields
+        fields = agent_type.Settings.model_fields
         inherited["agent"] = {key: v for key, v in start.config.items() if key in fields}
 
     with ExitStack() as stack:
@@ -75,36 +69,37 @@ def plan(
         # A fallback preset depends on the spaces, and so on the user's settings for the env. A
         # named or tuned preset may in turn hold settings that the env cannot be built without.
         tuned = find_preset(agent, named.name, None, preset_name)
-        first = merge([settings_of(tuned), inherited, given])["env"]
-        with blaming(tuned, given):
-            described, built = probe(first)
+        first = merge([settings_of(tuned), inherited, chosen])["env"]
+        with naming_preset(tuned, chosen):
+            description, built = probe(first)
         spaces = family(built.observation_space, built.action_space)
         preset = find_preset(agent, named.name, spaces, preset_name)
-        suited = sections({})
-        if issubclass(kind.Settings, Layers) and has_unscaled_grid(built.observation_space):
-            suited["agent"]["normalize_observations"] = True
-        merged = merge([suited, settings_of(preset), inherited, given])
+        defaults = sections({})
+        if issubclass(agent_type.Settings, Layers) and has_unscaled_grid(built.observation_space):
+            defaults["agent"]["normalize_observations"] = True
+        merged = merge([defaults, settings_of(preset), inherited, chosen])
 
-        with blaming(preset, given):
+        with naming_preset(preset, chosen):
             if merged["env"] != first:
                 stack.close()
-                described, built = probe(merged["env"])
+                description, built = probe(merged["env"])
             check_pairing(agent, named.name, built)
             if data is not None:
                 data.require_spaces(built.observation_space, built.action_space, named.name)
-            run = _run_settings(merged["run"], described, has_data=data is not None)
-            if described:
-                _try_a_step(named.name, built, given["env"])
-            settings = validate(kind.Settings, merged["agent"], "agent.")
+            run = _run_settings(merged["run"], description, has_data=data is not None)
+            if description:
+                _try_a_step(named.name, built, chosen["env"])
+            settings = validate(agent_type.Settings, merged["agent"], "agent.")
             if isinstance(settings, Layers) and not start:
-                settings = _raw_if_needed(settings, given["agent"])
-            _require_room(settings, built.observation_space)
+                settings = _raw_if_needed(settings, chosen["agent"])
+            _require_memory_for_layers(settings, built.observation_space)
 
-    described = described and with_opponent(described)
-    if described and not run.workers and (run.evaluations or not kind.offline):
-        require_unshared(described)
-    run = run.model_copy(update={"snapshots": run.snapshots or kind.needs_snapshots})
-    typed = Path(sys.argv[0]).stem == "zoo" or Path(sys.argv[0]).parent.name == "zoo"
+    if description:
+        description = with_opponent(description)
+        if not run.workers and (run.evaluations or not agent_type.offline):
+            require_unshared(description)
+    run = run.model_copy(update={"snapshots": run.snapshots or agent_type.needs_snapshots})
+    from_cli = Path(sys.argv[0]).stem == "zoo" or Path(sys.argv[0]).parent.name == "zoo"
     config = Config(
         about=About(
             agent=agent.name,
@@ -112,22 +107,22 @@ def plan(
             preset=preset.name if preset else "none",
             data=[] if data is None else list(data.sources),
             data_sha256="" if data is None else data.digest,
-            command=shlex.join(["zoo", *sys.argv[1:]]) if typed else "",
+            command=shlex.join(["zoo", *sys.argv[1:]]) if from_cli else "",
             versions=versions(),
         ),
         agent=settings.model_dump(),
-        env=dict(described.settings if described else merged["env"]),
-        run=settle_hardware(run),
+        env=dict(description.settings if description else merged["env"]),
+        run=resolve_hardware(run),
     )
     config.tables()  # refuses what config.toml could not hold
-    return config, described
+    return config, description
 
 
 def _run_settings(
-    given: Mapping[str, Any], env: EnvDescription | None, has_data: bool
+    chosen: Mapping[str, Any], env: EnvDescription | None, has_data: bool
 ) -> RunSettings:
     """Check the run.* settings, and name the pool of a two-player game."""
-    run = validate(run_settings_class(), given, "run.")
+    run = validate(run_settings_class(), chosen, "run.")
     if run.holdout and not has_data:
         raise ZooError("run.holdout holds out episodes of --data. Drop that setting.")
     if run.evaluations and not env:
@@ -148,35 +143,35 @@ def _run_settings(
     return run.model_copy(update={"pool": name if two_player else None})
 
 
-def _try_a_step(name: str, env: Env, given: Mapping[str, Any]) -> None:
-    """Many envs take any value for a setting, and only fail on it once they play."""
+def _try_a_step(name: str, env: Env, chosen: Mapping[str, Any]) -> None:
+    """Step the env once, because many envs accept a bad setting and only fail when they step."""
     try:
         env.reset(seed=0)
         env.step(random_actions(env.action_space, 1)[0])
     except ZooError:
         raise
     except Exception as error:
-        typed = ", ".join(f"env.{key}={value!r}" for key, value in given.items())
+        typed = ", ".join(f"env.{key}={value!r}" for key, value in chosen.items())
         fix = f"Check {typed}." if typed else "`zoo check` tells more about an env's faults."
         raise ZooError(f"{name} failed in its first step ({one_line(error)}). {fix}") from error
 
 
-def _raw_if_needed(settings: Layers, given: Mapping[str, Any]) -> Layers:
-    """Keep normalisation away from a network that reads the observations' own units."""
+def _raw_if_needed(settings: Layers, chosen: Mapping[str, Any]) -> Layers:
+    """Turn normalisation off for a network that needs raw observations."""
     entry = registry().find("network", settings.network)
     if not (entry and getattr(entry.load(), "needs_raw_observations", False)):
         return settings
     off = {key: False for key in NORMALIZERS if getattr(settings, key, False)}
-    if asked := [key for key in off if key in given]:
+    if explicit := [key for key in off if key in chosen]:
         raise ZooError(
             f"The network '{entry.name}' scales its inputs itself, and needs them as the env gives "
-            f"them. Drop the setting {asked[0]}, or add --set agent.network=auto."
+            f"them. Drop the setting {explicit[0]}, or add --set agent.network=auto."
         )
     return settings.model_copy(update=off)
 
 
-def _require_room(settings: Settings, observations: Space[Any]) -> None:
-    """Refuse dense layers that cannot fit before they are built, which alone can take minutes."""
+def _require_memory_for_layers(settings: Settings, observations: Space[Any]) -> None:
+    """Refuse dense layers that exceed the memory, before minutes are spent on building them."""
     hidden = getattr(settings, "hidden", None)
     if isinstance(hidden, list) and all(isinstance(width, int) for width in hidden):
         flat = [leaf for leaf, _ in leaves(observations) if not is_convolved(leaf)]

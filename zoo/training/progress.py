@@ -1,4 +1,4 @@
-"""Shows how a run is going: a live bar in a terminal, and a line now and then in a pipe."""
+"""Shows a run's progress: a live bar in a terminal, and a line every ten seconds in a pipe."""
 
 from datetime import timedelta
 from time import perf_counter
@@ -10,8 +10,8 @@ from zoo.terminal import printable, progress_console
 from zoo.training.run import Run
 
 
-def short(count: float) -> str:
-    """1,234,567 as 1.23M."""
+def abbreviate(count: float) -> str:
+    """Format 1,234,567 as 1.23M."""
     for unit, scale in (("M", 1e6), ("k", 1e3)):
         if count >= 0.9995 * scale:
             return f"{count / scale:.3g}{unit}"
@@ -20,7 +20,7 @@ def short(count: float) -> str:
 
 class Progress:
     def __init__(self, run: Run, time_limit: float | None, shown: bool) -> None:
-        self._run, self._time_limit = run, time_limit or float("inf")
+        self._run, self._time_limit = run, time_limit
         self._start = run.env.steps, run.seconds
         self._console = progress_console(shown)
         self._live = self._console.is_interactive or self._console.is_jupyter
@@ -39,7 +39,7 @@ class Progress:
     def __enter__(self) -> None:
         run, about = self._run, self._run.config.about
         heading = (
-            f"Training {about.agent} on {about.env}: {short(run.settings.steps)} steps, "
+            f"Training {about.agent} on {about.env}: {abbreviate(run.settings.steps)} steps, "
             f"preset {about.preset}, seed {run.settings.seed}, {run.settings.device}"
             + (f", from step {run.env.steps:,}" if run.env.steps else "")
         )
@@ -47,8 +47,8 @@ class Progress:
         if self._live:
             self._bar.start()
 
-    def update(self, now: bool = False) -> None:
-        if not now and perf_counter() - self._shown_at < (0.25 if self._live else 10):
+    def update(self, force: bool = False) -> None:
+        if not force and perf_counter() - self._shown_at < (0.25 if self._live else 10):
             return
         self._shown_at = perf_counter()
         if self._live:
@@ -60,21 +60,21 @@ class Progress:
     def _text(self) -> str:
         run = self._run
         steps, seconds = run.env.steps - self._start[0], run.seconds - self._start[1]
-        parts = [f"{short(run.env.steps)}/{short(run.settings.steps)}"]
+        parts = [f"{abbreviate(run.env.steps)}/{abbreviate(run.settings.steps)}"]
         if steps and seconds:
             to_go = (run.settings.steps - run.env.steps) * seconds / steps
-            left = timedelta(seconds=round(max(0, min(to_go, self._time_limit - seconds))))
-            parts += [f"{short(steps / seconds)} steps/s", f"{str(left).removeprefix('0:')} left"]
+            if self._time_limit:
+                to_go = min(to_go, self._time_limit - seconds)
+            left = timedelta(seconds=round(max(0, to_go)))
+            parts.append(f"{abbreviate(steps / seconds)} steps/s")
+            parts.append(f"{str(left).removeprefix('0:')} left")
         latest = run.curve.latest() or (run.selection.monitored or {}).get("metrics", {})
-        scores = ("return", *run.curve.names[2:3])
-        parts += [
-            f"{name} {latest[name]:.{1 if abs(latest[name]) > 1 else 2}f}"
-            for name in scores
-            if name in latest
-        ]
+        for name in ("return", *run.curve.names[2:3]):
+            if (value := latest.get(name)) is not None:
+                parts.append(f"{name} {value:.1f}" if abs(value) > 1 else f"{name} {value:.2f}")
         return printable("  ".join(parts))
 
     def __exit__(self, *error: object) -> None:
-        self.update(now=True)
+        self.update(force=True)
         if self._live:
             self._bar.stop()

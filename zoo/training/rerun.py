@@ -1,4 +1,4 @@
-"""What a run started from, as its config.toml records it and as a rerun finds it again."""
+"""Records a run's starting weights, data and preset, and finds them again for a rerun."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -35,9 +35,9 @@ class StartingWeights:
         if not (name := str(about.get("weights", ""))):
             return None
         fault = "cannot be found"
-        for place in filter(None, (about.get("weights_file"), name)):
+        for path in filter(None, (about.get("weights_file"), name)):
             with suppress(ZooError, OSError):
-                found = cls(name, locate(str(place), env))
+                found = cls(name, locate(str(path), env))
                 if about.get("weights_sha256") in (None, "", found.checksum()):
                     return found
                 fault = "have changed since"
@@ -56,11 +56,10 @@ class StartingWeights:
 
 
 def is_rerun(about: Mapping[str, Any], agent: Entry, env: EnvConfig | None) -> bool:
-    """Return True if a config.toml is from a run of this agent on this env, if one is named."""
-    names = [env.name, env.alias] if env else [str(about.get("env"))]
-    return about.get("agent") == agent.name and any(
-        same_env(str(about.get("env")), n) for n in names
-    )
+    """Return True if a config.toml is from a run of this agent, and of this env if one is named."""
+    recorded = str(about.get("env"))
+    is_same_env = env is None or same_env(recorded, env.name) or same_env(recorded, env.alias)
+    return about.get("agent") == agent.name and is_same_env
 
 
 def recorded_data(
@@ -80,7 +79,7 @@ def recorded_data(
 
 
 def recorded_preset(about: Mapping[str, Any], agent: Entry) -> str | None:
-    """Return the run's preset, if it is still there. Another one could add settings of its own."""
+    """Return the run's preset, if it still exists. A different one could add other settings."""
     with suppress(ZooError):
         name = str(about.get("preset"))
         find_preset(agent, str(about.get("env")), None, name)

@@ -1,4 +1,4 @@
-"""A run in memory: the agent, its env and its best weights so far, which a checkpoint holds."""
+"""A run in memory: the agent, its env and its best weights, which a checkpoint stores."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from gymnasium import Space
-from gymnasium.vector import VectorEnv
 
 from zoo.envs.builder import EnvDescription
 from zoo.envs.monitor import Monitor
@@ -16,7 +15,7 @@ from zoo.errors import ZooError
 from zoo.plugins import imports
 from zoo.plugins.registry import Entry, registry
 from zoo.policies.locating import WeightsLike
-from zoo.policies.opponents import load_opponent, opponent_label, stored_opponent, with_opponent
+from zoo.policies.opponents import load_opponent, stored_opponent, with_opponent
 from zoo.policies.weights import Weights
 from zoo.protocols.agent import Agent, Setup, TrainingEnv
 from zoo.protocols.capabilities import UNCHECKED_SNAPSHOTS, metric_names
@@ -40,7 +39,7 @@ log = logging.getLogger("zoo")
 
 @dataclass
 class Offline:
-    """What an offline agent gets as `setup.env`. Each of its iterations is one step."""
+    """The `setup.env` of an offline agent. Each iteration counts as one step."""
 
     single_observation_space: Space[Any]
     single_action_space: Space[Any]
@@ -48,7 +47,7 @@ class Offline:
 
 
 class Run:
-    """`description` is of the env to play on, which an offline run may lack."""
+    """An agent and its env. `description` is None for an offline run that has no env."""
 
     def __init__(
         self,
@@ -57,16 +56,17 @@ class Run:
         description: EnvDescription | None,
         data: Dataset | None = None,
         opponent: Weights | None = None,
-        limit: AbstractContextManager[None] | None = None,
+        memory_limit: AbstractContextManager[None] | None = None,
         space: SpaceForNetwork | None = None,
     ) -> None:
-        """Checkpoints hold `opponent`, the network behind env.opponent, whose file may change.
+        """Build the env, and then the agent within `memory_limit`.
 
-        The agent is built within `limit`. If it is to take on a stored network, `space` turns the
-        env's observation space into that network's.
+        `opponent` is the checkpoint's copy of env.opponent, whose file may have changed. If a
+        stored network will be loaded, `space` converts the env's observation space to that
+        network's.
         """
         self.config, self.settings, self.agent_class = config, config.run, agent_class(agent)
-        self._stored_opponent = opponent or (description and stored_opponent(description))
+        self._stored_opponent = opponent or (stored_opponent(description) if description else None)
         self._opponent: WeightsLike = description.opponent if description else None
         if description and self._stored_opponent:
             self._opponent = self._stored_opponent.build()
@@ -77,20 +77,21 @@ class Run:
         self.on_step: list[Callable[[], None]] = []
         self.env = self._open_env(space or self._space_for_network, data)
         try:
-            self.data = None if data is None else self._visible(data)
-            with limit or nullcontext():
+            self.data = None if data is None else self._training_data(data)
+            with memory_limit or nullcontext():
                 self.agent = self._build_agent()
             evaluated = [description] if description else []
-            if description and isinstance(self.env, Monitor) and self._plays_pool(self.env.env):
-                evaluated = self._start_self_play(description, cast(VectorVersus, self.env.env))
+            vector = self.env.env if isinstance(self.env, Monitor) else None
+            if description and isinstance(vector, VectorVersus) and self.settings.pool != NO_POOL:
+                evaluated = self._start_self_play(description, vector)
         except BaseException:
             self.close()
             raise
         metadata = self.env.metadata if isinstance(self.env, Monitor) else {}
         self.needs_seal = bool(metadata.get(UNCHECKED_SNAPSHOTS))
         self.curve = Curve(metric_names(metadata), self.settings.episodes_per_point)
-        seed, blind = self.generators.evaluation_seed, self.agent_class.needs_data
-        self.selection = Selection(self.settings, seed, evaluated, blind)
+        seed, ignore_rewards = self.generators.evaluation_seed, self.agent_class.needs_data
+        self.selection = Selection(self.settings, seed, evaluated, ignore_rewards)
 
     def _open_env(self, for_network: SpaceForNetwork, data: Dataset | None) -> Monitor | Offline:
         if data is not None and self.agent_class.offline:
@@ -108,11 +109,11 @@ class Run:
             raise
 
     def _space_for_network(self, space: Space[Any]) -> Space[Any]:
-        """A network that is asked for by name, such as cnn, gets tables in their own shape."""
+        """Keep tables in their own shape for a network that is chosen by name, such as cnn."""
         flat = str(self.config.agent.get("network", "auto")).casefold() in ("auto", "mlp")
         return space if flat else tables_as_grids(space)
 
-    def _visible(self, data: Dataset) -> Dataset:
+    def _training_data(self, data: Dataset) -> Dataset:
         """Return the episodes that are not held out, with their space as the network reads it."""
         if self.settings.holdout:
             data = data.select(~data.held_out(self.settings.holdout))
@@ -134,25 +135,20 @@ class Run:
                 f"The weights of {name} could not be loaded again: set `kind` on "
                 f"{type(policy).__name__} to its name in zoo_register_policies."
             )
-        # Its copies in self-play act like this, whichever way the evaluations choose.
+        # Self-play copies act in this mode, whichever mode the evaluations choose.
         policy.deterministic = self.settings.deterministic is not False
         policy.rng = self.generators.policy
         return agent
 
-    def _plays_pool(self, vector: VectorEnv) -> bool:
-        return isinstance(vector, VectorVersus) and self.settings.pool != NO_POOL
-
     def _start_self_play(self, env: EnvDescription, vector: VectorVersus) -> list[EnvDescription]:
-        """Fill the pool with the scripted players and env.opponent. Return an env against each."""
-        given = str(env.opponent)
-        names = {name.casefold(): name for name in [*env.scripted, given]}.values()
+        """Fill the pool with the scripted players and env.opponent. Return an env for each."""
+        default = str(env.opponent)
+        names = {name.casefold(): name for name in [*env.scripted, default]}.values()
         spaces = vector.single_observation_space, vector.single_action_space
-        fixed = {
-            name: load_opponent(self._opponent if name == given else name, env, *spaces)
-            for name in names
-        }
+        opponents = {name: self._opponent if name == default else name for name in names}
+        fixed = {name: load_opponent(each, env, *spaces) for name, each in opponents.items()}
         vector.opponents = self.self_play = SelfPlay(fixed, self.settings, self.generators.agent)
-        return [with_opponent(env, self._opponent if name == given else name) for name in names]
+        return [with_opponent(env, each) for each in opponents.values()]
 
     def iterate(self, progress: float) -> Mapping[str, float]:
         metrics = self.agent.iterate(progress) or {}
@@ -179,7 +175,7 @@ class Run:
 
     @contextmanager
     def keeping_rng(self) -> Iterator[None]:
-        """Whatever happens in here leaves the random streams of training as they were."""
+        """Restore the random state of training on exit."""
         before = self.generators.state_dict()
         try:
             yield
@@ -197,26 +193,6 @@ class Run:
         steps, seed = self.env.steps, self.settings.seed
         return Weights.of(policy, about.env, settings, about.agent, steps, seed)
 
-    def evaluate(
-        self, guard: AbstractContextManager[None], on_step: Callable[[], None]
-    ) -> dict[str, Any]:
-        """Evaluate the policy on seeds of its own, within `guard`, and keep it if it is best."""
-        weights = self.weights()
-        with self.keeping_rng(), guard:
-            evaluation, to_beat = self.selection.play(self.agent.policy, on_step)
-        self.selection.consider(weights, evaluation, to_beat)
-        return evaluation.as_row()
-
-    def score(
-        self, steps: int, guard: AbstractContextManager[None], on_step: Callable[[], None]
-    ) -> dict[str, Any]:
-        """Score the weights that the run ends with, on episodes that did not pick them."""
-        assert self.description
-        weights = self.selection.best or self.selection.labelled(self.weights())
-        with self.keeping_rng(), guard:
-            score = self.selection.score(weights, self.description, steps, on_step)
-        return score | {"opponent": opponent_label(self.description)}
-
     def state_dict(self) -> State:
         return {
             "format": FORMAT,
@@ -225,8 +201,8 @@ class Run:
             "env": self.env.save() if isinstance(self.env, Monitor) else {"steps": self.env.steps},
             "observation_space": space_to_data(self.env.single_observation_space),
             "generators": self.generators.state_dict(),
-            "self_play": self.self_play and self.self_play.state_dict(),
-            "opponent": self._stored_opponent and dict(self._stored_opponent),
+            "self_play": self.self_play.state_dict() if self.self_play else None,
+            "opponent": dict(self._stored_opponent) if self._stored_opponent else None,
             "curve": self.curve.state_dict(),
             "seconds": self.seconds,
             **self.selection.state_dict(),

@@ -1,4 +1,4 @@
-"""Fills the second seat of each training game from a pool, to which the learner's copies go."""
+"""Chooses each training game's opponent from a pool, and adds copies of the learner to it."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ from zoo.spaces import select
 from zoo.state import State
 from zoo.training.config import RunSettings
 
-EVIDENCE = 200  # games since the last copy, before a margin over the pool counts
+MIN_GAMES = 200  # run.pool_margin applies after this many games since the last copy
 
 
 class SelfPlay:
@@ -24,58 +24,61 @@ class SelfPlay:
         self, fixed: Mapping[str, Policy], run: RunSettings, rng: np.random.Generator
     ) -> None:
         self._run = run
-        pool_class, given = lookup("pool", str(run.pool)), dict(run)
-        keys = [key for key in pool_class.Settings.model_fields if f"pool_{key}" in given]
-        settings = {key: given[f"pool_{key}"] for key in keys}
+        pool_class, values = lookup("pool", str(run.pool)), dict(run)
+        keys = [key for key in pool_class.Settings.model_fields if f"pool_{key}" in values]
+        settings = {key: values[f"pool_{key}"] for key in keys}
         self.pool: Pool = pool_class(rng, gamma=run.pool_gamma, window=run.pool_window, **settings)
         self._players = {name: Fixed(policy) for name, policy in fixed.items()}
         self._copies: dict[str, Weights] = {}
         for name in fixed:
             self.pool.add(name)
-        self._seats = [self.pool.choose() for _ in range(run.envs)]
+        self._opponents = [self.pool.choose() for _ in range(run.envs)]
         self._games_since_copy = 0
-        self._played: Counter[str] = Counter()  # these two are since the last `metrics`
+        self._played: Counter[str] = Counter()  # both counters restart at each `metrics`
         self._won: Counter[str] = Counter()
 
     def act(self, observations: Any, rng: np.random.Generator) -> Any:
-        """Games that share an opponent share one forward pass."""
-        tables: dict[str, list[int]] = {}
-        for game, name in enumerate(self._seats):
-            tables.setdefault(name, []).append(game)
-        replies = [self._players[n].act(select(observations, g), rng) for n, g in tables.items()]
-        return np.concatenate(replies)[np.concatenate(list(tables.values())).argsort()]
+        """Return the opponents' actions, with one forward pass for each distinct opponent."""
+        games_of: dict[str, list[int]] = {}
+        for game, name in enumerate(self._opponents):
+            games_of.setdefault(name, []).append(game)
+        actions = [
+            self._players[name].act(select(observations, games), rng)
+            for name, games in games_of.items()
+        ]
+        return np.concatenate(actions)[np.concatenate(list(games_of.values())).argsort()]
 
     def ended(self, games: NDArray[np.intp], results: dict[str, Any]) -> None:
         for game in games:
-            name = self._seats[game]
+            name = self._opponents[game]
             self.pool.report(name, float(results["loss"][game] + results["draw"][game] / 2))
             self._played[name] += 1
             self._won[name] += int(results["win"][game])
-            self._seats[game] = self.pool.choose()
+            self._opponents[game] = self.pool.choose()
         self._games_since_copy += len(games)
 
     def consider_copy(self, before: int, steps: int, weights: Callable[[], Weights]) -> None:
-        """Add a copy if the steps have passed a mark, or the learner has the margin over all."""
+        """Add a copy every run.pool_every steps, or once the learner leads by run.pool_margin."""
         run, pool = self._run, self.pool
         every = run.pool_every or max(run.steps // 20, 1)
         lead = 1 - 2 * pool.means().max()  # wins minus losses, against the hardest opponent
-        ahead = self._games_since_copy >= EVIDENCE and lead >= (run.pool_margin or np.inf)
+        ahead = run.pool_margin and lead >= run.pool_margin and self._games_since_copy >= MIN_GAMES
         if not run.pool_size or not (ahead or steps // every > before // every):
             return
         members = [index for index, name in enumerate(pool.names) if name in self._copies]
         if len(members) >= run.pool_size:
             pool.remove(pool.names[min(members, key=pool.means().__getitem__)])
-        for name in set(self._copies) - {*pool.names, *self._seats}:  # its last games are over
+        for name in set(self._copies) - {*pool.names, *self._opponents}:  # its last games are over
             del self._copies[name], self._players[name]
-        self._admit(f"{COPY}{steps}", weights())
+        self._add_copy(f"{COPY}{steps}", weights())
         pool.add(f"{COPY}{steps}")
         self._games_since_copy = 0
 
-    def _admit(self, name: str, weights: Weights) -> None:
+    def _add_copy(self, name: str, weights: Weights) -> None:
         self._copies[name], self._players[name] = weights, Fixed(weights.build())
 
     def metrics(self) -> dict[str, Any]:
-        """Each opponent's share of the games since the last call, and how many of them were won."""
+        """Return each opponent's fraction of the games since the last call, and the win rate."""
         played, won = self._played, self._won
         self._played, self._won = Counter(), Counter()
         names = dict.fromkeys([*self.pool.names, *played]) if played else {}
@@ -87,7 +90,7 @@ class SelfPlay:
         return {
             "pool": self.pool.state_dict(),
             "copies": {name: dict(weights) for name, weights in self._copies.items()},
-            "seats": list(self._seats),
+            "seats": list(self._opponents),
             "games_since_copy": self._games_since_copy,
             "played": dict(self._played),
             "won": dict(self._won),
@@ -96,6 +99,6 @@ class SelfPlay:
     def load_state_dict(self, state: State) -> None:
         self.pool.load_state_dict(state["pool"])
         for name, weights in state["copies"].items():
-            self._admit(name, Weights.model_validate(weights))
-        self._seats, self._games_since_copy = state["seats"], state["games_since_copy"]
+            self._add_copy(name, Weights.model_validate(weights))
+        self._opponents, self._games_since_copy = state["seats"], state["games_since_copy"]
         self._played, self._won = Counter(state["played"]), Counter(state["won"])

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, which stop a run only where it can be saved."""
+"""Defers Ctrl-C and SIGTERM until the run can be saved."""
 
 import signal
 import threading
@@ -6,7 +6,7 @@ from typing import Any
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped the run or the runs, which are saved."""
+    """Raised after a signal has stopped one or more runs, and they have been saved."""
 
     def __init__(self, signal: int, result: dict[str, Any]) -> None:
         super().__init__(f"stopped and saved in {result.get('run') or result['out']}")
@@ -18,20 +18,19 @@ class Stop:
 
     def __init__(self) -> None:
         self.signal: int | None = None
-        self._before: dict[int, Any] = {}
+        self._old_handlers: dict[int, Any] = {}
 
     def __enter__(self) -> "Stop":
         if threading.current_thread() is threading.main_thread():
-            self._before = {
-                s: signal.signal(s, self._note) for s in (signal.SIGINT, signal.SIGTERM)
-            }
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._old_handlers[number] = signal.signal(number, self._handle)
         return self
 
-    def _note(self, number: int, frame: object) -> None:
+    def _handle(self, number: int, frame: object) -> None:
         if self.signal is not None:
             raise KeyboardInterrupt
         self.signal = number
 
     def __exit__(self, *error: object) -> None:
-        for number, handler in self._before.items():
+        for number, handler in self._old_handlers.items():
             signal.signal(number, handler)

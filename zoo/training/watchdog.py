@@ -1,6 +1,5 @@
-"""Breaks off work that would hold up a stop, such as a long rollout in a slow env."""
+"""Interrupts work that would delay a stop, such as a long rollout in a slow env."""
 
-import math
 import signal
 import threading
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ POLL = 0.1  # seconds
 
 
 class Abandoned(BaseException):
-    """Raised inside guarded work. It is no Exception, so that envs and agents let it pass."""
+    """Raised inside guarded work. It is not an Exception, so envs and agents do not catch it."""
 
 
 class Watchdog(Stop):
@@ -23,17 +22,17 @@ class Watchdog(Stop):
     Only the main thread can be interrupted. In any other, the work ends at its next `check`.
     """
 
-    def __init__(self, time_limit: float) -> None:
+    def __init__(self, time_limit: float | None) -> None:
         super().__init__()
-        self._deadline, self._signalled = monotonic() + time_limit, math.inf
-        self._guarded: tuple[float, float] | None = None  # since when, and with what grace
+        self._stop_at = monotonic() + time_limit if time_limit else None
+        self._guarded: tuple[float, float] | None = None  # start time and grace period
         self._interrupting, self._done = False, threading.Event()
         self._abandoning = False
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
     @contextmanager
     def guard(self, grace: float) -> Iterator[None]:
-        """Raise `Abandoned` in here, once it has held up a stop for `grace` seconds."""
+        """Raise `Abandoned` inside the block once it has delayed a stop by `grace` seconds."""
         try:
             self._guarded = monotonic(), grace
             yield
@@ -41,22 +40,19 @@ class Watchdog(Stop):
             self._guarded, self._abandoning = None, False
 
     def check(self) -> None:
-        """Raise `Abandoned` if it is due. This gets past an env that swallows every exception."""
+        """Raise `Abandoned` if it is due, even if the env swallowed an earlier one."""
         if self._abandoning or self._is_overdue():
             self._abandoning = False
             raise Abandoned
 
     def is_delaying(self, seconds: float) -> bool:
         """Return True if a stop is due, and the guarded work has gone on for that long."""
-        guarded, now = self._guarded, monotonic()
-        return bool(guarded and now > max(guarded[0] + seconds, self._stop_time()))
-
-    def _stop_time(self) -> float:
-        return min(self._deadline, self._signalled)
+        guarded, stop_at = self._guarded, self._stop_at
+        return bool(guarded and stop_at and monotonic() > max(guarded[0] + seconds, stop_at))
 
     def __enter__(self) -> Self:
         super().__enter__()
-        if self._before:
+        if self._old_handlers:
             self._thread.start()
         return self
 
@@ -67,10 +63,10 @@ class Watchdog(Stop):
         super().__exit__(*error)
 
     def _is_overdue(self) -> bool:
-        if (guarded := self._guarded) is None:
+        if (guarded := self._guarded) is None or self._stop_at is None:
             return False
         since, grace = guarded
-        return monotonic() > max(since, self._stop_time()) + grace
+        return monotonic() > max(since, self._stop_at) + grace
 
     def _watch(self) -> None:
         while not self._done.wait(POLL):
@@ -82,13 +78,14 @@ class Watchdog(Stop):
                 else:
                     signal.raise_signal(signal.SIGINT)
 
-    def _note(self, number: int, frame: object) -> None:
+    def _handle(self, number: int, frame: object) -> None:
         if self._interrupting and number == signal.SIGINT:
             self._interrupting = False
             if self._is_overdue():
-                # Tidying up is not interrupted again, unless the env swallowed this.
+                # Clean-up gets a new grace period, which only ends if the env swallows this.
                 self._guarded, self._abandoning = (monotonic(), 10 * POLL), True
                 raise Abandoned
         else:
-            super()._note(number, frame)
-            self._signalled = monotonic()
+            super()._handle(number, frame)
+            if self._stop_at is None or monotonic() < self._stop_at:
+                self._stop_at = monotonic()
