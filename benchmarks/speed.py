@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
-from itertools import product
 from pathlib import Path
 from time import perf_counter
 from unittest.mock import patch
@@ -19,7 +18,6 @@ from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_mlp
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecFrameStack
 from torch.utils.flop_counter import FlopCounterMode
-from zoo_ddpg.passes import Autograd, WrittenOut
 
 import side_by_side as bench
 import zoo
@@ -67,9 +65,9 @@ def in_a_run(agent: str, env: str, settings: dict, measure: Callable[[Advance], 
         raise Done(measure(advance))
 
     with patch.object(Loop, "_iterate_until", instead), tempfile.TemporaryDirectory() as out:
-        given = {"run.evaluations": 0, "run.device": "cpu", "run.steps": "100M", **settings}
+        arguments = {"run.evaluations": 0, "run.device": "cpu", "run.steps": "100M", **settings}
         try:
-            zoo.train(agent, env, settings=given, out=Path(out, "run"), progress=False)
+            zoo.train(agent, env, settings=arguments, out=Path(out, "run"), progress=False)
         except Done as done:
             return done.args[0]
 
@@ -85,23 +83,23 @@ class Trunk(BaseFeaturesExtractor):
         return self.layers(observations)
 
 
-def matched(agent: str, own: dict, envs: VecEnv):
+def matched(agent: str, settings: dict, envs: VecEnv):
     """An SB3 model with the same layers, batches and updates. It normalises nothing."""
     names = {
         "a2c": ("n_steps",),
         "ppo": ("n_steps", "batch_size", "n_epochs"),
         "ddpg": ("n_steps", "batch_size", "gradient_steps", "learning_starts"),
     }[agent]
-    kind, activation = "MlpPolicy", ACTIVATIONS[own["activation"]]
-    layers = {"net_arch": own["hidden"], "activation_fn": activation}
+    kind, activation = "MlpPolicy", ACTIVATIONS[settings["activation"]]
+    layers = {"net_arch": settings["hidden"], "activation_fn": activation}
     if len(envs.observation_space.shape) == 3:
         kind, layers = "CnnPolicy", {"optimizer_class": RMSpropTFLike}
-    elif own.get("shared_trunk"):
-        trunk = {"hidden": own["hidden"], "activation": activation}
+    elif settings.get("shared_trunk"):
+        trunk = {"hidden": settings["hidden"], "activation": activation}
         layers = {"features_extractor_class": Trunk, "features_extractor_kwargs": trunk}
         layers["net_arch"] = []
-    given = {name: own[name] for name in names}
-    return getattr(sb3, agent.upper())(kind, envs, policy_kwargs=layers, device="cpu", **given)
+    arguments = {name: settings[name] for name in names}
+    return getattr(sb3, agent.upper())(kind, envs, policy_kwargs=layers, device="cpu", **arguments)
 
 
 def usual_envs(env: str, count: int) -> list[VecEnv]:
@@ -137,7 +135,7 @@ def peak_flops() -> float:
 
 
 def profile(advance: Advance) -> tuple[dict[str, float], float]:
-    """Each part's share of the time, and the operations in matrix products for one step."""
+    """Each part's fraction of the time, and the operations in matrix products for one step."""
     spent: Counter[str] = Counter()
 
     def timed(part: str, method: Callable) -> Callable:
@@ -151,11 +149,8 @@ def profile(advance: Advance) -> tuple[dict[str, float], float]:
 
     parts = {
         "env": [(Monitor, "step")],
-        "forward": [(Features, "forward"), (WrittenOut, "forward")],
-        "backward": [
-            (torch.Tensor, "backward"),
-            *product((Autograd, WrittenOut), ("to_parameters", "to_actions")),
-        ],
+        "forward": [(Features, "forward")],
+        "backward": [(torch.Tensor, "backward")],
         "optimiser": [(Descent, "apply")],
     }
     with ExitStack() as stack:
@@ -173,9 +168,14 @@ def profile(advance: Advance) -> tuple[dict[str, float], float]:
     }, counter.get_total_flops() / steps
 
 
-def _compared(name: str, ours: list[float], theirs: list[float]) -> bench.Row:
-    ratios = [mine / rival for mine, rival in zip(ours, theirs, strict=True)]
-    return name, bench.spread(ours), bench.spread(theirs), bench.spread(ratios, "{:.1f}", "x")
+def _compared(name: str, zoo_rates: list[float], sb3_rates: list[float]) -> bench.Row:
+    ratios = [mine / rival for mine, rival in zip(zoo_rates, sb3_rates, strict=True)]
+    return (
+        name,
+        bench.spread(zoo_rates),
+        bench.spread(sb3_rates),
+        bench.spread(ratios, "{:.1f}", "x"),
+    )
 
 
 def rows(names=CASES) -> Iterator[bench.Row]:
@@ -184,27 +184,27 @@ def rows(names=CASES) -> Iterator[bench.Row]:
     for name in names:
         agent, env, settings = CASES[name]
         config = zoo.train(agent, env, settings=settings, dry_run=True)
-        own, count = config["agent"], config["run"]["envs"]
-        rivals = {
-            "steps/s": [matched(agent, own, envs) for envs in usual_envs(env, count)],
+        preset, count = config["agent"], config["run"]["envs"]
+        baselines = {
+            "steps/s": [matched(agent, preset, envs) for envs in usual_envs(env, count)],
             "steps/s, SB3 on zoo's `VecEnv`": [
-                matched(agent, own, zoo_sb3.make_vec_env(env, count))
+                matched(agent, preset, zoo_sb3.make_vec_env(env, count))
             ],
         }
         if name == "A2C on snake":
             defaults = sb3.A2C("MlpPolicy", usual_envs(env, 8)[0], device="cpu")
-            rivals["steps/s, SB3's defaults with 8 envs"] = [defaults]
-        measures = [at_its_best(models, 400) for models in rivals.values()]
+            baselines["steps/s, SB3's defaults with 8 envs"] = [defaults]
+        measures = [at_its_best(models, 400) for models in baselines.values()]
         turns = [
             [in_a_run(agent, env, settings, rate), *(measure() for measure in measures)]
             for _ in range(ROUNDS)
         ]
-        ours, *theirs = zip(*turns, strict=True)
-        for (label, models), speeds in zip(rivals.items(), theirs, strict=True):
-            yield _compared(f"{name}: {label}", ours, speeds)
+        zoo_rates, *sb3_rates = zip(*turns, strict=True)
+        for (label, models), speeds in zip(baselines.items(), sb3_rates, strict=True):
+            yield _compared(f"{name}: {label}", zoo_rates, speeds)
             for model in models:
                 model.get_env().close()
-        shares, flops = in_a_run(agent, env, settings, profile)
-        spent = ", ".join(f"{part} {share:.0%}" for part, share in shares.items())
-        reached = flops * statistics.median(ours) / peak
+        fractions, flops = in_a_run(agent, env, settings, profile)
+        spent = ", ".join(f"{part} {fraction:.0%}" for part, fraction in fractions.items())
+        reached = flops * statistics.median(zoo_rates) / peak
         yield f"{name}: its time", f"{spent}; {reached:.0%} of the matrix rate", "", ""

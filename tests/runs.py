@@ -44,10 +44,10 @@ def agent_on(name, env, envs=1, env_settings=None, **settings):
     return kind(setup, kind.Settings(**settings))
 
 
-def best_return(agent, env, goal, stage=25_000, max_steps=300_000):
+def best_return(agent, env, goal, stage=25_000, max_steps=300_000, imports=()):
     """Train in stages until the return reaches `goal`. The time depends on seed and rounding."""
     settings = {"run.evaluations": max_steps // stage, "run.eval_episodes": 1}
     run = zoo.train(agent, env, steps=stage, settings=settings, progress=False)
     while run["best"]["metrics"]["return"] < goal and run["steps"] < max_steps:
-        run = zoo.resume(run["run"], steps=run["steps"] + stage, progress=False)
+        run = zoo.resume(run["run"], steps=run["steps"] + stage, imports=imports, progress=False)
     return run["best"]["metrics"]["return"]

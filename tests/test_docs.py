@@ -4,11 +4,14 @@ import re
 import shlex
 from glob import glob
 from pathlib import Path
+from types import SimpleNamespace
 
 import pygame
 import pytest
+import torch
 
 import zoo
+from runs import best_return
 from zoo.plugins.catalog import catalog
 from zoo.plugins.registry import registry
 from zoo.training.agents import check_pairing
@@ -126,6 +129,24 @@ def test_the_plugin_guide_makes_a_package_that_passes_and_learns(pip_install, fi
     result = finished("train", "averager", "dial", "--steps", "2k")
     assert result["best"]["metrics"]["return"] == 1
     assert Path(result["run"], "status.txt").read_text() == "finished"
+
+
+def test_the_variant_on_the_rl_page_learns_and_its_commands_run(follow, monkeypatch):
+    Path("dual_clip.py").write_text(code("rl.md")[0])
+    monkeypatch.syspath_prepend(Path.cwd())
+    assert {group["method"] for group in follow("rl.md")["groups"]} == {"dual_clip:DualClip", "ppo"}
+    assert best_return("dual_clip:DualClip", "CartPole-v1", 400, imports="dual_clip") >= 400
+
+    variant = ran("rl.md")["DualClip"]
+    agent = SimpleNamespace(settings=variant.Settings())
+    log_probs, advantages = torch.tensor([10.0, 10.0]).log(), torch.tensor([-1.0, 1.0])
+    loss = variant.policy_loss(agent, {"log_probs": torch.zeros(2)}, log_probs, advantages)
+    assert loss.item() == pytest.approx((3 - 1.2) / 2)
+
+
+def test_the_rl_page_names_all_of_zoo_rl():
+    text = (ROOT / "docs/rl.md").read_text(encoding="utf-8")
+    assert set(zoo.rl.__all__) <= set(re.findall(r"`(?:rl\.)?(\w+)", text))
 
 
 def test_the_usage_page_runs():
