@@ -3,13 +3,16 @@ BIN := .venv/bin
 LOWEST := .venv/lowest
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-lowest lint bench
+.PHONY: demo quick test test-lowest lint bench
 
 # Train A2C on snake in a new folder under runs/, and watch the result.
 demo: .venv/installed
 	run=runs/demo-$$(date +%Y%m%d-%H%M%S) && \
 	$(BIN)/zoo train a2c snake --out $$run && \
 	$(BIN)/zoo play snake --weights $$run
+
+quick: .venv/installed
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 -m 'not slow'
 
 test: .venv/installed
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4

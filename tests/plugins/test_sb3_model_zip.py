@@ -216,7 +216,7 @@ def test_each_wrong_file_is_named(command, model_zip, small_run):
     )
     assert "no VecNormalize" in message("CartPole-v1", model_zip, "--vec-normalize=list.pkl")
     assert "gone.pkl does not load" in message("CartPole-v1", model_zip, "--vec-normalize=gone.pkl")
-    assert "--vec-normalize is for" in message("snake", small_run, "--vec-normalize=other.pkl")
+    assert "--vec-normalize only" in message("snake", small_run, "--vec-normalize=other.pkl")
     assert "cut.zip cannot be read" in message("CartPole-v1", "cut.zip")
     assert "not one that Stable-Baselines3 saved" in message("CartPole-v1", "empty.zip")
     rewrite(model_zip, policy_class=pickled(b"cmy_policies\nMine\n."))

@@ -26,7 +26,7 @@ def discrete(n):
 
 
 def averages(**tensors):
-    return lambda tree: tree["agent"]["descent"][1].update(tensors)
+    return lambda tree: tree["agent"]["optimizer"][1].update(tensors)
 
 
 def numpy_at(word):
@@ -54,7 +54,7 @@ def with_a_huge_head(tree):
         (lambda tree: tree.update(observation_space=discrete(10**7)), "far larger than"),
         (lambda tree: tree.update(action_space=discrete(10**12)), "at most 16,777,216"),
         (lambda tree: tree.update(action_space={"type": "MultiBinary", "n": [9999] * 3}), "most"),
-        (lambda tree: tree.update(policy="os:system"), "Unknown policy"),
+        (lambda tree: tree.update(policy="os:system"), "zoo imports nothing"),
         (lambda tree: tree["config"].update(network="os:system"), "Unknown network"),
         (lambda tree: tree.update(env="this:s"), "imports nothing"),
         (lambda tree: tree["env_settings"].update(size=10**6), "less than or equal to 64"),
@@ -83,7 +83,7 @@ def test_a_name_in_a_file_cannot_send_control_characters(command, small_run):
         (lambda tree: tree["config"]["run"].update(envs=9999, workers=True), "at most 256"),
         (lambda tree: tree["config"]["run"].update(eval_episodes=10**11), "equal to 1000000"),
         (lambda tree: tree["config"]["about"].update(env="this:s"), "imports nothing"),
-        (lambda tree: tree["config"]["about"].update(agent="os:system"), "Unknown agent"),
+        (lambda tree: tree["config"]["about"].update(agent="os:system"), "imports nothing"),
         (
             lambda tree: tree["env"].update(envs=np.ones((16, 184), np.uint8)),
             "settings. The data is not",

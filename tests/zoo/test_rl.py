@@ -183,9 +183,9 @@ def test_a_callback_overrides_actions_and_replaces_rewards():
 
 
 def test_a_part_of_a_rollout_keeps_its_own_rows_and_final_observations():
-    limits = iter([9, 2, 3])  # the first env is only looked at
+    limits = iter([2, 3])
     collector = collector_on(lambda: TimeLimit(toys.Clock(), next(limits)), envs=2)
     part = collector.collect(uniform, 4).of_envs(slice(1, 2))
     assert part.observations["vector"].ravel().tolist() == [0, 1, 2, 0]
-    valued = part.with_values(part.observations["vector"][:, 0], lambda seen: seen["vector"][:, 0])
+    valued = part.with_values(part.observations["vector"][:, 0], lambda rows: rows["vector"][:, 0])
     assert valued.next_values.ravel().tolist() == [1, 2, 3, 1]
