@@ -51,7 +51,7 @@ def test_help_and_lists_import_neither_torch_nor_numba(words):
         ("play snake --record game.avi", ".gif or .mp4"),
         ("play snake --fps 0", "fps"),
         ("play CartPole-v1 --human", "no keyboard controls"),
-        ("play toys:Clock --weights random", "draws no pictures"),
+        ("play toys:Clock --weights random", "renders no images"),
         ("plot nowhere --out x.png", "does not exist"),
         ("list agnets", "Did you mean 'agents'?"),
         ("info snaek", "Did you mean 'snake'?"),

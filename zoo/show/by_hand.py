@@ -1,4 +1,4 @@
-"""A person's play at the keyboard, kept as a dataset."""
+"""Records a person's play at the keyboard as a dataset."""
 
 from collections.abc import Mapping
 from contextlib import closing, suppress
@@ -22,36 +22,35 @@ from zoo.spaces import stack
 
 
 def record_human(env: EnvDescription, options: Options) -> Dataset:
-    """Return what a person plays. The episode in which they quit is kept, as a truncated one."""
-    book, played = (
-        EpisodeRecorder(),
-        bounded(env, options.max_steps)[0] if options.max_steps else env,
-    )
-    with seeded_globals(options.seed), closing(Game(played, None, False, options.seed)) as game:
-        spaces = game.env.observation_space, game.env.action_space
+    """Return the episodes that a person plays. If they quit one, it is kept as truncated."""
+    recorder = EpisodeRecorder()
+    limited = bounded(env, options.max_steps)[0] if options.max_steps else env
+    with seeded_globals(options.seed), closing(Game(limited, None, False, options.seed)) as game:
+        observation_space, action_space = game.env.observation_space, game.env.action_space
 
-        def keep(before: Any, action: Any, reward: float, terminated: bool) -> None:
+        def record_step(previous: Any, action: Any, reward: float, terminated: bool) -> None:
             episode = np.array([game.episode - 1])
             if game.steps == 1:
-                book.add(episode, observations=stack(spaces[0], [before]))
-            book.add(episode, observations=stack(spaces[0], [game.observation]))
+                recorder.add(episode, observations=stack(observation_space, [previous]))
+            recorder.add(episode, observations=stack(observation_space, [game.observation]))
             outcome = {"rewards": np.array([reward]), "terminations": np.array([terminated])}
-            book.add(episode, actions=stack(spaces[1], [action]), **outcome)
+            recorder.add(episode, actions=stack(action_space, [action]), **outcome)
 
-        game.on_step = keep
+        game.on_step = record_step
         with suppress(KeyboardInterrupt):
             panel = Panel(game, "you", opponent_label(env))
             Window(panel, game.fps, options.episodes).show()
-    return book.dataset(env)
+    return recorder.dataset(env)
 
 
 def env_for_human(
     env: EnvLike | None, weights: WeightsLike, head: str | None, env_settings: Mapping[str, Any]
 ) -> EnvDescription:
+    """Return the env for --human, or raise if the other arguments or the display rule it out."""
     if weights is not None or head is not None or env is None:
         raise ZooError(
-            "With --human it is you who plays. Name an env, and drop --weights and --head."
+            "With --human, you are the player. Name an env, and drop --weights and --head."
         )
-    described = describe(EnvConfig.of(env, env_settings))
+    description = describe(EnvConfig.of(env, env_settings))
     require_display("--human")
-    return described
+    return description

@@ -115,7 +115,7 @@ def _clip(group: Group, row: Row, changes: Row) -> dict[str, str]:
         ):
             with recording(path := Path(scratch, "clip.gif"), game.fps) as add:
                 for _ in range(CLIP_FRAMES):
-                    picture = Image.fromarray(game.picture())
+                    picture = Image.fromarray(game.render())
                     picture.thumbnail((CLIP_SIDE * 4 // 3, CLIP_SIDE))
                     add(np.asarray(picture))
                     if game.over:

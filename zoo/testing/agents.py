@@ -1,7 +1,7 @@
 """Checks of an agent and its policy, on a few iterations of real runs."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -37,62 +37,64 @@ from zoo.training.machine import torch_tuned
 from zoo.training.planning import plan
 from zoo.training.run import Run
 
-PATIENCE = 25_000  # steps that an agent may take before its first update
-SMALL = sections({"run": {"envs": 2, "device": "cpu"}})
+MAX_WARMUP_STEPS = 25_000  # steps that an agent may take before its first update
+SMALL_RUN = sections({"run": {"envs": 2, "device": "cpu"}})
 
 
-def agent_findings(entry: Entry, env: EnvLike | None, given: Sections) -> Iterator[Finding]:
+def agent_findings(entry: Entry, env: EnvLike | None, settings: Sections) -> Iterator[Finding]:
     yield (finding := attempt("class", lambda: agent_class(entry) and None))
     if finding["status"] == "failed":
         return
-    kind = agent_class(entry)
+    cls = agent_class(entry)
     probes = {" (discrete)": partial(Probe, False), " (continuous)": partial(Probe, True)}
-    envs: dict[str, Any] = {label: p for label, p in probes.items() if not kind.objection(p())}
+    envs: dict[str, Any] = {label: p for label, p in probes.items() if not cls.objection(p())}
     if env is None and not envs:
         raise ZooError(f"{entry.name} trains on neither built-in env. Name one with --env.")
     for label, each in (envs if env is None else {"": env}).items():
         data = None
-        if kind.needs_data:
-            data = rollouts(each, "random", episodes=8, settings={"env": given["env"]})
+        if cls.needs_data:
+            data = rollouts(each, "random", episodes=8, settings={"env": settings["env"]})
         config, description = plan(
-            entry, EnvConfig.of(each), None, merge([SMALL, given]), None, data
+            entry, EnvConfig.of(each), None, merge([SMALL_RUN, settings]), None, data
         )
         assert description
-        trial = Trial(config, entry, description, data)
-        checks = (trial.trains, trial.acts, trial.saves, trial.repeats, trial.resumes)
+        suite = AgentChecks(config, entry, description, data)
+        checks = (suite.trains, suite.acts, suite.saves, suite.repeats, suite.resumes)
         with torch_tuned(1):
             yield from attempts({check.__name__ + label: check for check in checks})
 
 
-class Trial:
-    """`trains` records one unbroken run, and the other checks compare with it."""
+class AgentChecks:
+    """The checks of an agent on one env.
+
+    `trains` records an uninterrupted run, and the other checks compare with it.
+    """
 
     def __init__(
         self, config: Config, agent: Entry, env: EnvDescription, data: Dataset | None
     ) -> None:
         self.config, self.agent, self.env, self.data = config, agent, env, data
 
-    @contextmanager
-    def _run(self) -> Iterator[Run]:
-        with closing(Run(self.config, self.agent, self.env, self.data)) as run:
-            yield run
+    def _run(self) -> closing[Run]:
+        return closing(Run(self.config, self.agent, self.env, self.data))
 
     @staticmethod
     def _iterate(run: Run, until: int) -> None:
         while (before := run.env.steps) < until:
-            metrics = run.iterate(min(before / (2 * PATIENCE), 0.9))
+            metrics = run.iterate(min(before / (2 * MAX_WARMUP_STEPS), 0.9))
             require(run.env.steps > before, "iterate took no step in `setup.env`.")
             for name, value in metrics.items():
                 require(np.isfinite(float(value)), f"iterate reported {value} for '{name}'.")
 
     def trains(self) -> None:
         with self._run() as run:
-            first = stored(run.agent.policy.state_dict())
-            while not difference(first, run.agent.policy.state_dict()):
+            initial = stored(run.agent.policy.state_dict())
+            while not difference(initial, run.agent.policy.state_dict()):
                 require(
-                    run.env.steps < PATIENCE,
-                    f"The policy's state is unchanged after {PATIENCE:,} steps. Its state_dict "
-                    "has to hold what it learns. If it starts later, change that with --set.",
+                    run.env.steps < MAX_WARMUP_STEPS,
+                    f"The policy's state is unchanged after {MAX_WARMUP_STEPS:,} steps. Its "
+                    "state_dict has to hold what it learns. If it starts later, change that "
+                    "with --set.",
                 )
                 self._iterate(run, run.env.steps + 50)
             self._iterate(run, run.env.steps + 50)
@@ -101,9 +103,7 @@ class Trial:
             self._iterate(run, run.env.steps + 50)
             self.steps, self.final = run.env.steps, stored(run.agent.state_dict())
             self.policy, self.weights = run.agent.policy, run.weights()
-            self.has_snapshots = getattr(
-                run.env, "has_snapshots", True
-            )  # an offline run needs none
+            self.has_snapshots = getattr(run.env, "has_snapshots", True)  # offline runs need none
         with self.env.make() as env:
             self.observations = [env.reset(seed=seed)[0] for seed in range(16)]
 
@@ -117,15 +117,12 @@ class Trial:
         for batch in (actions := self._actions(policy)):
             require(
                 len(batch) == len(self.observations) and all(a in space for a in batch),
-                f"act has to give an action of {space} for each observation, and gave "
+                f"act has to return an action of {space} for each observation, but returned "
                 f"{batch!r:.200}.",
             )
+        single, _ = policy.predict(self.observations[0], deterministic=True)
         require(
-            np.allclose(
-                policy.predict(self.observations[0], deterministic=True)[0],
-                actions[0][0],
-                atol=1e-4,
-            ),
+            np.allclose(single, actions[0][0], atol=1e-4),
             "The policy acts differently on one observation than on the same one in a batch.",
         )
         require(
@@ -141,7 +138,7 @@ class Trial:
             loaded = Weights.read(Path(folder, "weights")).build()
         require(
             not difference(self._actions(self.policy), self._actions(loaded)),
-            "Saved and loaded, the policy acts differently. Hand each setting that it needs to "
+            "Saved and loaded, the policy acts differently. Pass each setting that it needs to "
             "Policy.__init__, and keep all that it learns in its state_dict.",
         )
 
@@ -157,7 +154,7 @@ class Trial:
 
     def resumes(self) -> None:
         if self.final is None:
-            raise Skip("Its runs have to repeat first.")
+            raise Skip("Its runs have to be reproducible first.")
         if not self.has_snapshots:
             raise Skip(f"{self.env.name} has no snapshots, so no run on it resumes exactly.")
         with self._run() as run:
@@ -168,13 +165,13 @@ class Trial:
                 lost = [k for k, v in self.attributes.items() if difference(v, restored.get(k))]
                 missing = ", ".join(f"self.{name}" for name in lost) or "all that changes"
                 raise Fault(
-                    f"A resumed run differs from an unbroken one in '{found}'. Extend state_dict "
-                    f"and load_state_dict to cover {missing}."
+                    f"A resumed run differs from an uninterrupted one in '{found}'. Extend "
+                    f"state_dict and load_state_dict to cover {missing}."
                 )
 
 
 def _attributes(agent: Agent) -> dict[str, Any]:
-    """Copies of the agent's plain attributes, which its state leaves out by default."""
+    """Return copies of the agent's plain attributes, which its state leaves out by default."""
     copies = {}
     for name, value in vars(agent).items():
         with suppress(ZooError):

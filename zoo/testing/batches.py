@@ -1,4 +1,4 @@
-"""Checks of an env's own vector form."""
+"""Checks of the vector form that an env registers."""
 
 from contextlib import closing
 from copy import deepcopy
@@ -28,9 +28,9 @@ def _play_batch(vector: VectorEnv, steps: int) -> list[Any]:
     for actions in random_actions(vector.action_space, steps):
         *results, info = vector.step(actions)
         ended = results[2] | results[3]
-        finals = info.get("final_obs", [None] * vector.num_envs)
+        final_observations = info.get("final_obs", [None] * vector.num_envs)
         require(
-            all(finals[index] is not None for index in np.flatnonzero(ended)),
+            all(final_observations[index] is not None for index in np.flatnonzero(ended)),
             "When an episode ends, info['final_obs'] has to hold its last observation.",
         )
         trace.append(deepcopy(results))
@@ -48,7 +48,7 @@ def check_batch(builder: EnvBuilder) -> str:
         require(
             (a.single_observation_space, a.single_action_space)
             == (env.observation_space, env.action_space),
-            "The vector form has other spaces than the single env.",
+            "The vector form's spaces differ from the single env's.",
         )
         one, other = ((_start(v, 0), _play_batch(v, STEPS)) for v in (a, b))
         require(not difference(one, other), "Two vector envs with one seed play different games.")
@@ -57,30 +57,32 @@ def check_batch(builder: EnvBuilder) -> str:
             b.restore(stored(a.snapshot()))
             require(
                 not difference(_play_batch(a, 100), _play_batch(b, 100)),
-                "A restored vector env plays another future than the one that was saved.",
+                "A restored vector env continues differently from the one that was saved.",
             )
-        lacking = isinstance(env, Snapshots) and not isinstance(a, VectorSnapshots)
-    remarks = [_compare_forms(builder)]
-    if lacking:
-        remarks.insert(
-            0, "The vector form has no snapshots, so resuming exactly takes run.snapshots=true."
-        )
-    return " ".join(remarks).strip()
+        remark = ""
+        if isinstance(env, Snapshots) and not isinstance(a, VectorSnapshots):
+            remark = (
+                "The vector form has no snapshots, so an exact resume needs run.snapshots=true."
+            )
+    return f"{remark} {_compare_forms(builder)}".strip()
 
 
 def _compare_forms(builder: EnvBuilder) -> str:
-    """The two may use their seeds differently, so only what no seed changes has to be equal."""
+    """Compare the vector form with the single env, and return a remark if that is impossible.
+
+    The two may use their seeds differently, so only steps that no seed affects have to be equal.
+    """
     with builder.make() as env, closing(builder.make_vec(1)) as vector:
         actions = random_actions(env.action_space, 60)
-        plain = SyncVectorEnv([lambda: env], autoreset_mode=AutoresetMode.SAME_STEP)
+        reference = SyncVectorEnv([lambda: env], autoreset_mode=AutoresetMode.SAME_STEP)
         batches = [stack(env.action_space, [action]) for action in actions]
-        ours, *others = (_trace(plain, batches, seed) for seed in range(16))
-        theirs = _trace(vector, batches, 0)
-    for number, (one, other) in enumerate(zip(ours, theirs, strict=True)):
+        expected, *other_seeds = (_trace(reference, batches, seed) for seed in range(16))
+        actual = _trace(vector, batches, 0)
+    for number, (one, other) in enumerate(zip(expected, actual, strict=True)):
         if np.allclose(one, other, rtol=1e-4, atol=1e-4):
             continue
         require(
-            any(difference(ours[: number + 1], each[: number + 1]) for each in others),
+            any(difference(expected[: number + 1], each[: number + 1]) for each in other_seeds),
             f"With the same actions, the vector form and the single env differ at step {number}.",
         )
         return "It draws other random numbers than the single env, so the two were not compared."
@@ -88,7 +90,7 @@ def _compare_forms(builder: EnvBuilder) -> str:
 
 
 def _trace(vector: VectorEnv, batches: list[Any], seed: int) -> list[Any]:
-    """The start and each step, as one row of numbers."""
+    """Return the first observation and then each step as flat arrays."""
     flat = partial(flatten, vector.observation_space)
     steps = [np.array(flat(_start(vector, seed)))]
     for actions in batches:

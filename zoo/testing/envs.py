@@ -38,14 +38,14 @@ def env_findings(builder: EnvBuilder) -> Iterator[Finding]:
         "snapshots": _snapshots,
         "mirror": check_mirror,
         "batch": check_batch,
-        "pictures": _pictures,
+        "pictures": _rendering,
         "players": _players,
     }
     return attempts({name: partial(check, builder) for name, check in checks.items()})
 
 
 def _runs(builder: EnvBuilder) -> None:
-    """Play it alone, and then through the vector env that training steps."""
+    """Step the single env, and then the vector env that training uses."""
     episodes(builder)
     with closing(builder.make_vec(2)) as vector:
         env = Monitor(vector, 0)
@@ -55,13 +55,13 @@ def _runs(builder: EnvBuilder) -> None:
 
 
 def _future(env: Env) -> list[dict[str, Any]]:
-    """It crosses a reset however long the episodes are, as some envs draw nothing but the start."""
+    """Return a trace that always includes a reset, as some envs are random only at the start."""
     trace = play(env, 100)
     return [*trace, {"observation": env.reset()[0]}, *play(env, 10)]
 
 
 def _gymnasium(builder: EnvBuilder) -> str:
-    """Only remarks: it asks more of an env than zoo does, and other libraries may too."""
+    """Return the remarks of Gymnasium's checker, which is stricter than zoo. It never fails."""
     with builder.make() as env, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
@@ -99,11 +99,11 @@ def _seeding(builder: EnvBuilder) -> None:
     with builder.make() as env:
         start(env, 1)
         play(env, 37)
-        again = [{"observation": start(env, 0), "reward": 0}, *play(env)]
-    if found := difference(episodes(builder), again):
+        reused = [{"observation": start(env, 0), "reward": 0}, *play(env)]
+    if found := difference(episodes(builder), reused):
         raise Fault(
             f"With one seed, a used env and a new one differ in {where(found)}. Have reset "
-            "clear all that an episode changes."
+            "clear all state that an episode changes."
         )
 
 
@@ -112,48 +112,47 @@ def _metrics(builder: EnvBuilder) -> None:
         names = env.metadata.get("episode_metrics")
     if not names:
         raise Skip("It declares no episode_metrics.")
-    endings = [step["metrics"] for step in episodes(builder) if "metrics" in step]
-    if not endings:
+    final_metrics = [step["metrics"] for step in episodes(builder) if "metrics" in step]
+    if not final_metrics:
         raise Skip(f"No episode ended in {STEPS} random steps.")
-    require(any(endings), f"An episode's last info holds none of {', '.join(names)}.")
+    require(any(final_metrics), f"An episode's last info holds none of {', '.join(names)}.")
 
 
 def _snapshots(builder: EnvBuilder) -> None:
     with builder.make() as env, builder.make() as other:
         if not (isinstance(env, Snapshots) and isinstance(other, Snapshots)):
-            halves = [name for name in ("snapshot", "restore") if hasattr(env.unwrapped, name)]
-            require(len(halves) != 1, "It needs both snapshot and restore, and has only one.")
-            raise Skip("It has none, so a resumed run restarts its open episodes.")
-        for lead in (1, 7, 40):
-            start(env, lead)
-            last = play(env, lead)[-1]
-            snapshot, generators = env.snapshot(), global_states()  # a checkpoint holds both
+            methods = [name for name in ("snapshot", "restore") if hasattr(env.unwrapped, name)]
+            require(len(methods) != 1, "It needs both snapshot and restore, and has only one.")
+            raise Skip("It has no snapshots, so a resumed run restarts its open episodes.")
+        for warmup in (1, 7, 40):
+            start(env, warmup)
+            last = play(env, warmup)[-1]
+            observation = last.get("next start", last["observation"])
+            snapshot, rng_states = env.snapshot(), global_states()  # a checkpoint holds both
             saved, future = stored(snapshot), _future(env)
             require(
                 not difference(snapshot, saved),
-                "Playing on changed a snapshot that was already taken. Put copies in it.",
+                "Later steps changed a snapshot that was already taken. Put copies in it.",
             )
             other.reset(seed=99)
             for _ in range(2):
                 require(
-                    not difference(
-                        other.restore(saved), last.get("next start", last["observation"])
-                    ),
-                    "restore has to give the observation at the time of the snapshot.",
+                    not difference(other.restore(saved), observation),
+                    "restore has to return the observation at the time of the snapshot.",
                 )
-                set_global_states(generators)
+                set_global_states(rng_states)
                 if found := difference(future, _future(other)):
                     raise Fault(
                         f"After a restore, {where(found)} differs. A snapshot has to hold all "
-                        "that changes, also self.np_random.bit_generator.state."
+                        "state that changes, including self.np_random.bit_generator.state."
                     )
                 require(
                     not difference(snapshot, saved),
-                    "Playing on changed the snapshot that was restored. Have restore copy it.",
+                    "Later steps changed the snapshot that was restored. Have restore copy it.",
                 )
 
 
-def _pictures(builder: EnvBuilder) -> None:
+def _rendering(builder: EnvBuilder) -> None:
     from zoo.show.game import Game  # loads pygame
 
     env = builder.describe()
@@ -161,9 +160,9 @@ def _pictures(builder: EnvBuilder) -> None:
         raise Skip("It has no 'rgb_array' render mode, so `zoo play` cannot show it.")
     policy = RandomPolicy(env.observation_space, env.action_space)
     with closing(Game(env, policy, False, 0)) as game:
-        size = game.picture().shape
+        size = game.render().shape
         game.advance()
-        require(game.picture().shape == size, "Its pictures change size within an episode.")
+        require(game.render().shape == size, "Its images change size within an episode.")
 
 
 def _players(builder: EnvBuilder) -> None:
@@ -175,11 +174,11 @@ def _players(builder: EnvBuilder) -> None:
         for keys in ([], ["left"], ["up", "space"], ["f13"]) if keyboard else ():
             require(
                 keyboard and keyboard.action_for_keys(keys) in env.action_space,
-                f"action_for_keys({keys}) gives no action of {env.action_space}.",
+                f"action_for_keys({keys}) returns no action of {env.action_space}.",
             )
     for name in builder.scripted:
-        policy, its_env = policy_and_env(name, builder.name, {}, Importer())
-        with its_env.make() as env:
+        policy, description = policy_and_env(name, builder.name, {}, Importer())
+        with description.make() as env:
             observation, _ = env.reset(seed=0)
             for _ in range(50):
                 action, _ = policy.predict(observation)

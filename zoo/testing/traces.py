@@ -1,4 +1,4 @@
-"""Records of random play, for checks to compare."""
+"""Traces of random play, which the checks compare."""
 
 from copy import deepcopy
 from typing import Any
@@ -12,7 +12,7 @@ STEPS = 300
 
 
 def play(env: Env, steps: int = STEPS) -> list[dict[str, Any]]:
-    """The same random actions each time, from where the env stands and through its resets."""
+    """Return a trace of random steps from the current state, with the same actions each time."""
     trace = []
     for action in random_actions(env.action_space, steps):
         observation, reward, terminated, truncated, info = env.step(action)
@@ -27,19 +27,21 @@ def play(env: Env, steps: int = STEPS) -> list[dict[str, Any]]:
 
 
 def start(env: Env, seed: int) -> Any:
-    """Reset an env as training does, with the global generators seeded too."""
+    """Reset an env as training does, with the global RNGs seeded too."""
     seed_globals(seed)
     return env.reset(seed=seed)[0]
 
 
 def episodes(builder: EnvBuilder, seed: int = 0) -> list[dict[str, Any]]:
-    seed_globals(seed)  # an env may draw while it is built
+    """Return a trace of random play in a new env, starting with its first observation."""
+    seed_globals(seed)  # an env may use the global RNGs in its constructor
     with builder.make() as env:
-        played = [{"observation": start(env, seed), "reward": 0}]
-        played += play(env)
-    return played
+        trace = [{"observation": start(env, seed), "reward": 0}]
+        trace += play(env)
+    return trace
 
 
 def where(path: str) -> str:
-    step, what, *_ = [*path.split("."), "ending"]
-    return f"the {what} at step {step}"
+    """Describe a path into a trace, such as "3.reward", in words."""
+    step, field, *_ = [*path.split("."), "ending"]
+    return f"the {field} at step {step}"
