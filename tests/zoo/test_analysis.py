@@ -17,10 +17,10 @@ LIDER = SIL | {"used_old": 4, "refreshes": 8, "accepted": 2}
 LIDER |= {"new": 16, "old": 24, "new_accepted": 10, "old_accepted": 3}
 
 
-def run(name, rows, agent="lider", env="keydoor", how=None, **settings):
-    """A run folder whose counters, by step, are `rows`."""
+def run(name, rows, agent="lider", env="keydoor", run_settings=None, **settings):
+    """Write a run folder whose counters, by step, are `rows`."""
     Path(name).mkdir()
-    config = {"about": {"agent": agent, "env": env}, "agent": settings, "run": how or {}}
+    config = {"about": {"agent": agent, "env": env}, "agent": settings, "run": run_settings or {}}
     Path(name, "config.toml").write_text(tomli_w.dumps(config))
     with Path(name, "metrics.jsonl").open("w") as log:
         for steps, counts in rows.items():
@@ -51,16 +51,20 @@ def refreshes(pairs):
         ("total-used-return", [2.8]),
     ],
 )
-def test_each_formula_matches_counters_worked_out_by_hand(name, means):
+def test_each_formula_matches_its_worked_example(name, means):
     assert numbers(name, run("a", {100: LIDER}))["mean"].tolist() == pytest.approx(means)
     assert {path.stem for path in Path("out").iterdir()} == {f"keydoor-{name}"}
 
 
 def test_a_repeated_seed_counts_once_and_other_run_settings_make_another_method(caplog):
-    given = {"a": (1, 0, 8), "copy": (1, 0, 8), "b": (4, 1, 8), "wide": (9, 0, 16)}
+    specs = {"a": (1, 0, 8), "copy": (1, 0, 8), "b": (4, 1, 8), "wide": (9, 0, 16)}
     folders = [
-        run(name, refreshes({100: (won, 10)}), how={"seed": seed, "envs": envs, "steps": len(name)})
-        for name, (won, seed, envs) in given.items()
+        run(
+            name,
+            refreshes({100: (won, 10)}),
+            run_settings={"seed": seed, "envs": envs, "steps": len(name)},
+        )
+        for name, (won, seed, envs) in specs.items()
     ]
     table = numbers("refresh-success", *folders)
     means = dict(zip(table["method"], table["mean"], strict=True))
@@ -91,7 +95,7 @@ def test_the_table_is_read_at_2_50_and_100_per_cent_of_each_trial():
     assert found[["share_of_run", "mean"]].to_numpy().tolist() == [[0.02, 2], [0.5, 50], [1, 100]]
 
 
-def test_methods_are_told_apart_by_their_settings_and_envs_get_their_own_figures():
+def test_methods_are_split_by_settings_and_each_env_gets_separate_figures():
     runs = [
         run("a", {9: LIDER}, variant="lider"),
         run("b", {9: LIDER}, variant="lider"),
@@ -123,8 +127,8 @@ def test_a_name_from_a_run_stays_text_in_a_spreadsheet_and_a_figure():
 
 
 def test_a_run_without_the_counters_is_named(command, small_run):
-    words = "--out=out", "--only=total-batch-usage", "--json"
-    result = command("analyze", run("sil", {9: SIL}, "sil"), small_run, *words)
+    args = "--out=out", "--only=total-batch-usage", "--json"
+    result = command("analyze", run("sil", {9: SIL}, "sil"), small_run, *args)
     assert result["skipped"] == {str(small_run): ["total-batch-usage"]}
     assert str(small_run) in command("analyze", small_run, "--out=none", code=2)
     assert "logged in sil" in command("analyze", "sil", "--out=none", "--only=old-used", code=2)
@@ -132,7 +136,7 @@ def test_a_run_without_the_counters_is_named(command, small_run):
     assert not Path("none").exists()
 
 
-def test_real_runs_feed_all_eight(command):
+def test_real_runs_log_the_counters_of_all_eight_analyses(command):
     settings = {"run.evaluations": 0, "agent.sil_batch_size": 16, "agent.sil_updates": 1}
     runs = [zoo.train(a, "keydoor", steps=4000, settings=settings)["run"] for a in ("sil", "lider")]
     files = [Path(file) for file in command("analyze", *runs, "--out=out", "--json")["files"]]
@@ -149,7 +153,7 @@ def test_methods_of_unequal_length_share_their_intervals():
     assert found["steps"].tolist() == [100, 200, 300, 400, 100, 200]
 
 
-def test_it_finds_the_runs_under_a_folder_and_names_a_damaged_log(command):
+def test_analyze_finds_the_runs_under_a_folder_and_names_a_damaged_log(command):
     Path("sweep").mkdir()
     for seed, won in enumerate((2, 4)):
         run(f"sweep/seed-{seed}", refreshes({10: (won, 8)}))

@@ -31,7 +31,7 @@ def test_the_bootstrap_resamples_seeds_and_never_tasks():
     assert interquartile_mean(strata([0] * 4, [1] * 4)) == {"iqm": 0.5, "ci95": [0.5, 0.5]}
 
 
-def test_the_interval_covers_the_truth_about_as_often_as_it_says():
+def test_the_95_per_cent_interval_has_about_that_coverage():
     samples = np.random.default_rng(0).normal(size=(200, 20))
     ends = np.array([interquartile_mean([sample])["ci95"] for sample in samples])
     assert 0.89 < ((ends[:, 0] < 0) & (ends[:, 1] > 0)).mean() < 0.99
@@ -47,9 +47,9 @@ def test_the_probability_of_improvement_counts_a_tie_as_half():
 
 def test_a_mean_curve_has_students_interval_and_outlasts_one_short_run():
     x = np.array([0.0, 10])
-    at, mean, reach = mean_curve([(x, x), (x, x + 2), (x / 10, np.ones(2))], points=3)
+    at, mean, half_width = mean_curve([(x, x), (x, x + 2), (x / 10, np.ones(2))], points=3)
     assert (at.tolist(), mean.tolist()) == ([0, 5, 10], [1, 6, 11])
-    assert reach == pytest.approx([4.3027 / 3**0.5, 12.706, 12.706], abs=1e-3)
+    assert half_width == pytest.approx([4.3027 / 3**0.5, 12.706, 12.706], abs=1e-3)
 
 
 def test_the_mean_while_learning_weighs_each_point_by_its_steps():
@@ -60,12 +60,9 @@ def test_the_mean_while_learning_weighs_each_point_by_its_steps():
 def names(*runs, compare=()):
     records = [
         Record(
-            Path(),
-            {"agent": agent, "env": env, "preset": own.pop("preset", "x")},
-            sections(own),
-            {},
+            Path(), {"agent": agent, "env": env, "preset": s.pop("preset", "x")}, sections(s), {}
         )
-        for agent, env, own in runs
+        for agent, env, s in runs
     ]
     return [(g.task, g.method, len(g.records)) for g in grouped(records, compare)]
 
@@ -101,7 +98,7 @@ def test_an_env_setting_makes_another_task_unless_it_is_to_be_compared():
 
 @pytest.fixture
 def copy(small_run):
-    """A run of another name and seed, whose stored score is as given."""
+    """Return a function that copies the small run with another agent, seed and stored score."""
 
     def make(folder, agent="a2c", seed=0, score=None, size=6):
         shutil.copytree(small_run, folder)
@@ -119,8 +116,8 @@ def copy(small_run):
 def test_the_report_scores_groups_pairs_and_all_tasks(copy, command):
     scores = {("low", 6): [0, 1, 2, 3, 4], ("high", 6): [4, 5, 6, 7, 10]}
     scores |= {("low", 7): [100] * 5, ("high", 7): [300] * 5}
-    for (agent, size), own in scores.items():
-        for seed, score in enumerate(own):
+    for (agent, size), values in scores.items():
+        for seed, score in enumerate(values):
             copy(f"runs/{size}/{agent}/{seed}", agent, seed, score, size)
     result = command("report", "runs", "runs/6", "--json")
     assert [row["iqm"] for row in result["groups"]] == [6, 2, 300, 100]
@@ -140,7 +137,7 @@ def test_a_final_score_is_from_fresh_episodes_of_the_weights_that_are_there(copy
     assert (run["score_seed"], run["metrics"]["return"]) == (2**32, fresh)
 
 
-def test_runs_with_other_env_settings_meet_once_they_are_scored_alike(copy):
+def test_runs_with_different_env_settings_are_compared_once_scored_under_the_same(copy):
     copy("runs/a", size=6)
     copy("runs/b", "ppo", size=7)
     assert "compared with none" in zoo.report("runs", episodes=1)["warnings"][1]
@@ -152,7 +149,7 @@ def test_runs_with_other_env_settings_meet_once_they_are_scored_alike(copy):
     )
 
 
-def test_few_seeds_twins_and_damaged_runs_are_named(copy):
+def test_few_seeds_repeated_seeds_and_damaged_runs_are_named(copy):
     for folder, seed in (("a", 0), ("b", 0), ("c", 1), ("d", 2)):
         copy(f"runs/{folder}", seed=seed)
     Path("runs/c/best.safetensors").write_bytes(b"x")
@@ -184,7 +181,7 @@ def test_names_stay_text_in_a_page_that_loads_nothing(copy, command):
     page = Page("a b/report.html")
     assert hostile in page.text
     assert not {tag for tag, _ in page.tags} & {"script", "link", "a"}
-    sources = [own["src"].partition(";")[0] for _, own in page.tags if "src" in own]
+    sources = [attrs["src"].partition(";")[0] for _, attrs in page.tags if "src" in attrs]
     assert sources == ["data:image/svg+xml", "data:image/gif", "data:image/gif"]
     with Path("runs.CSV").open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
@@ -203,7 +200,7 @@ def test_a_plot_draws_each_group_once_against_time(copy, command):
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("args", "message"),
     [
         ("--out=a.pdf", "ends in .html or .csv"),
         ("--metric=lenght", "Did you mean 'length'"),
@@ -212,8 +209,8 @@ def test_a_plot_draws_each_group_once_against_time(copy, command):
         ("nowhere", "does not exist"),
     ],
 )
-def test_a_mistake_in_a_report_is_refused(command, small_run, words, message):
-    assert message in command("report", small_run, words, code=2)
+def test_a_mistake_in_a_report_is_refused(command, small_run, args, message):
+    assert message in command("report", small_run, args, code=2)
 
 
 def test_a_score_from_a_newer_zoo_is_named(copy):

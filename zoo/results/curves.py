@@ -1,4 +1,4 @@
-"""Learning curves."""
+"""Draws learning curves."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -21,11 +21,12 @@ from zoo.storage.files import StrPath
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from matplotlib.gridspec import SubplotSpec
 
 TITLES = {"steps": "steps per episode"}
-OPPONENT_TITLES = {"win": "win rate by opponent", "share": "share of games by opponent"}
+OPPONENT_TITLES = {"win": "win rate by opponent", "share": "fraction of games by opponent"}
 AXES = {"steps": STEPS, "time": SECONDS}
-MOST_POOLS = 4
+MAX_POOLS = 4
 Palette = Mapping[str, str]  # a colour for each method
 
 
@@ -38,8 +39,8 @@ def plot(
 ) -> Path:
     """Draw all runs in or under these folders against "steps" or "time", a panel for each metric.
 
-    Runs that differ in their seed alone give one mean with its 95% interval. Each task has its
-    own rows. A lone run with self-play gets two more panels, of its opponents.
+    Runs that differ only in their seed give one mean with its 95% interval. Each task has its
+    own rows. A single run with self-play gets two more panels, about its opponents.
     """
     from matplotlib.figure import Figure  # a bare Figure needs no backend and no display
 
@@ -53,7 +54,7 @@ def plot(
     tasks, palette = split(groups, lambda group: group.task), colours(groups)
     panels, columns = _layout(tasks, [name.casefold() for name in several(metric)])
     pools = [g for g in groups if len(g.records) == 1 and "opponents" in g.records[0].series]
-    pools = pools[:MOST_POOLS]
+    pools = pools[:MAX_POOLS]
 
     row = math.ceil(len(panels) / columns)
     size = 4.4 * max(columns, 1.5), 3.1 * (row + len(pools)) + 0.6
@@ -62,14 +63,15 @@ def plot(
     for index, (task, name) in enumerate(panels):
         if name:
             down, across = divmod(index, columns)
-            title = f"{task[0].task}\n" * (len(tasks) > 1) + TITLES.get(
-                name, name.replace("_", " ")
-            )
+            title = TITLES.get(name, name.replace("_", " "))
+            if len(tasks) > 1:
+                title = f"{task[0].task}\n{title}"
             axes = _panel(figure, grid[down, 2 * across : 2 * across + 2], title, column)
             _curves(axes, task, name, column, palette)
     for down, group in enumerate(pools, row):
         for half, (measure, title) in enumerate(OPPONENT_TITLES.items()):
-            title = f"{group.method}: " * (len(groups) > 1) + title
+            if len(groups) > 1:
+                title = f"{group.method}: {title}"
             axes = _panel(figure, grid[down, half * columns : (half + 1) * columns], title, column)
             _opponents(axes, group.records[0].series["opponents"], measure, column)
     _legend(figure, groups, palette)
@@ -79,24 +81,25 @@ def plot(
 def _layout(
     tasks: Sequence[list[Group]], wanted: Sequence[str]
 ) -> tuple[list[tuple[list[Group], str]], int]:
-    """The task and metric of each panel, and how many make a row. Blanks fill up a task's rows."""
+    """Return each panel's task and metric, and the column count. Blanks pad a task's last row."""
     logged = [
         list(dict.fromkeys(n for group in task for run in group.records for n in run.metrics()))
         for task in tasks
     ]
     known = {name for names in logged for name in names}
-    if strange := [name for name in wanted if name not in known]:
-        raise ZooError(f"These runs have no metric '{strange[0]}'. {suggest(strange[0], known)}")
+    if unknown := [name for name in wanted if name not in known]:
+        raise ZooError(f"These runs have no metric '{unknown[0]}'. {suggest(unknown[0], known)}")
     shown = [[n for n in names or ["return"] if n in wanted or not wanted] for names in logged]
-    most = max(map(len, shown))
-    across = most if most > 1 else sum(map(len, shown))
+    longest = max(map(len, shown))
+    across = longest if longest > 1 else sum(map(len, shown))
     columns = 2 if across == 4 else min(across, 3)
-    padded = [names + [""] * (-len(names) % columns) * (most > 1) for names in shown]
-    return [(t, name) for t, names in zip(tasks, padded, strict=True) for name in names], columns
+    if longest > 1:
+        shown = [names + [""] * (-len(names) % columns) for names in shown]
+    return [(t, name) for t, names in zip(tasks, shown, strict=True) for name in names], columns
 
 
 def task_figure(groups: Sequence[Group], metric: str, palette: Palette) -> "Figure":
-    """One metric on one task, against steps and against time."""
+    """Draw one metric on one task, against steps and against time."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(11, 3.6), layout="constrained")
@@ -117,7 +120,7 @@ def colours(groups: Sequence[Group]) -> Palette:
     return dict(zip(methods, map(colors.to_hex, shades), strict=True))
 
 
-def _panel(figure: "Figure", place: Any, title: str, x: int) -> "Axes":
+def _panel(figure: "Figure", place: "SubplotSpec", title: str, x: int) -> "Axes":
     from matplotlib.ticker import EngFormatter
 
     axes = figure.add_subplot(place)
@@ -131,8 +134,8 @@ def _panel(figure: "Figure", place: Any, title: str, x: int) -> "Axes":
 
 
 def _curves(axes: "Axes", groups: Sequence[Group], metric: str, x: int, palette: Palette) -> None:
-    """A line for training episodes, and rings for evaluations."""
-    played, ends = False, list[float]()
+    """Draw a line for the training episodes, and rings for the evaluations."""
+    played, extremes = False, list[float]()
     for group in groups:
         colour = palette[group.method]
         training, scores = (
@@ -140,32 +143,35 @@ def _curves(axes: "Axes", groups: Sequence[Group], metric: str, x: int, palette:
             for kind in ("episodes", "evaluation")
         )
         played |= any("episodes" in record.series for record in group.records)
-        ends += [end(points[:, VALUE]) for points in training + scores for end in (min, max)]
-        if len(lined := training or scores) > 1:
-            at, mean, reach = mean_curve([(points[:, x], points[:, VALUE]) for points in lined])
-            axes.plot(at, mean, color=colour, linewidth=1.5, marker="." * (len(at) < 2))
-            axes.fill_between(at, mean - reach, mean + reach, color=colour, alpha=0.18, lw=0)
+        extremes += [end(points[:, VALUE]) for points in training + scores for end in (min, max)]
+        if len(curves := training or scores) > 1:
+            at, mean, error = mean_curve([(points[:, x], points[:, VALUE]) for points in curves])
+            axes.plot(at, mean, color=colour, linewidth=1.5, marker="." if len(at) < 2 else "")
+            axes.fill_between(at, mean - error, mean + error, color=colour, alpha=0.18, lw=0)
         elif training:
             marker = "." if len(training[0]) < 30 else ""
             axes.plot(*training[0][:, [x, VALUE]].T, color=colour, linewidth=1.2, marker=marker)
         if scores:
-            count = sorted(map(len, scores))[(len(scores) - 1) // 2]  # as over half of them have
-            rings = np.array(
-                [np.mean([p[n] for p in scores if len(p) > n], axis=0) for n in range(count)]
+            count = sorted(map(len, scores))[
+                (len(scores) - 1) // 2
+            ]  # over half the runs have these
+            means = [np.mean([p[n] for p in scores if len(p) > n], axis=0) for n in range(count)]
+            axes.plot(
+                *np.array(means)[:, [x, VALUE]].T, "o", color=colour, mfc="white", markersize=5
             )
-            axes.plot(*rings[:, [x, VALUE]].T, "o", color=colour, mfc="white", markersize=5)
     if x == STEPS and not played:  # an offline agent's steps are updates
         axes.set_xlabel("steps")
-    if metric in OUTCOMES and all(0 <= end <= 1 for end in ends):
+    if metric in OUTCOMES and all(0 <= end <= 1 for end in extremes):
         axes.set_ylim(-0.03, 1.03)
-    elif ends and (margin := 0.05 * (max(ends) - min(ends))):  # few seeds give a vast interval
+    elif extremes and (margin := 0.05 * (max(extremes) - min(extremes))):
+        # Few seeds give a huge interval, which must not set the range of the axis.
         low, high = axes.get_ylim()
-        axes.set_ylim(max(low, min(ends) - margin), min(high, max(ends) + margin))
+        axes.set_ylim(max(low, min(extremes) - margin), min(high, max(extremes) + margin))
     axes.set_xlim(left=0)
 
 
 def _opponents(axes: "Axes", pool: Mapping[str, Points], measure: str, x: int) -> None:
-    """A bold line for each fixed opponent, and a thin one for each copy, the newest darkest."""
+    """Draw a bold line per fixed opponent, and a thin one per copy, with the newest darkest."""
     from matplotlib import colormaps
 
     names = [key.removeprefix("share/") for key in pool if key.startswith("share/")]
@@ -174,7 +180,7 @@ def _opponents(axes: "Axes", pool: Mapping[str, Points], measure: str, x: int) -
         style: dict[str, Any] = {"color": f"C{number + 1}", "lw": 2, "label": name, "zorder": 3}
         if name in copies:
             shade = colormaps["Blues"](0.3 + 0.7 * (copies.index(name) + 1) / len(copies))
-            style = {"color": shade, "lw": 0.9, "label": "own copies" * (name == copies[-1])}
+            style = {"color": shade, "lw": 0.9, "label": "own copies" if name == copies[-1] else ""}
         points = pool.get(f"{measure}/{name}", np.empty((0, 3)))
         axes.plot(points[:, x], points[:, VALUE], **style)
     axes.set_ylim(-0.03, 1.03)
@@ -189,10 +195,11 @@ def _legend(figure: "Figure", groups: Sequence[Group], palette: Palette) -> None
     from matplotlib.lines import Line2D
 
     handles, labels = [], []
-    for own in split(groups, lambda group: group.method):
-        method, counts = own[0].method, sorted({len(group.records) for group in own})
+    for of_method in split(groups, lambda group: group.method):
+        method, counts = of_method[0].method, sorted({len(group.records) for group in of_method})
         handles.append(Line2D([], [], color=palette[method]))
-        labels.append(method + f" ({' or '.join(map(str, counts))} runs)" * (counts[-1] > 1))
+        runs = " or ".join(map(str, counts))
+        labels.append(f"{method} ({runs} runs)" if counts[-1] > 1 else method)
     handles.append(Line2D([], [], ls="", marker="o", color="grey", markerfacecolor="white"))
     fitting = int(figure.get_figwidth() * 12 / (max(map(len, labels)) + 7))  # 12 letters an inch
     place: dict[str, Any] = {"loc": "outside upper center", "ncols": max(1, min(4, fitting))}

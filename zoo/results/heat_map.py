@@ -1,4 +1,4 @@
-"""Who beat whom in a tournament."""
+"""Draws the results of a tournament as a heat map."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +8,7 @@ import numpy as np
 
 from zoo.storage.figures import save_figure
 
-LONGEST = 32  # characters of a name, from its end
+MAX_NAME_LENGTH = 32  # a longer name keeps its end
 
 
 def heat_map(result: Mapping[str, Any], path: Path) -> Path:
@@ -16,28 +16,24 @@ def heat_map(result: Mapping[str, Any], path: Path) -> Path:
 
     wins, draws = (np.array(result[key]) / result["episodes"] for key in ("wins", "draws"))
     names = [player["name"] for player in result["players"]]
-    names = [name if len(name) <= LONGEST else "…" + name[-LONGEST:] for name in names]
+    names = [
+        name if len(name) <= MAX_NAME_LENGTH else "…" + name[-MAX_NAME_LENGTH:] for name in names
+    ]
     points = np.where(np.eye(len(names)), np.nan, wins + draws / 2)
 
-    side = 1.0 * len(names)
-    figure = Figure(
-        figsize=(side + 2.6 + 0.085 * max(map(len, names)), side + 1.6), layout="constrained"
-    )
+    size = len(names) + 2.6 + 0.085 * max(map(len, names)), len(names) + 1.6
+    figure = Figure(figsize=size, layout="constrained")
     axes = figure.add_subplot()
     image = axes.imshow(points, cmap="RdBu", vmin=0, vmax=1, aspect="auto")
     for i, j in np.argwhere(~np.isnan(points)):
-        text = " / ".join(f"{100 * share:.0f}" for share in (wins[i, j], draws[i, j], wins[j, i]))
+        text = " / ".join(f"{100 * rate:.0f}" for rate in (wins[i, j], draws[i, j], wins[j, i]))
         colour = "white" if abs(points[i, j] - 0.5) > 0.3 else "black"
         axes.text(j, i, text, ha="center", va="center", color=colour, fontsize=8)
     rated = [f"{n} ({p['rating']:+z.0f})" for n, p in zip(names, result["players"], strict=True)]
     axes.set_yticks(range(len(names)), rated, parse_math=False)
     axes.set_xticks(range(len(names)), names, parse_math=False, rotation=30, ha="right")
-    axes.set_title(
-        f"{result['env']}: % won / drawn / lost by the row\nof {result['episodes']:,} games a pair",
-        loc="left",
-        fontsize=11,
-        parse_math=False,
-    )
+    title = f"% won / drawn / lost by the row\nof {result['episodes']:,} games a pair"
+    axes.set_title(f"{result['env']}: {title}", loc="left", fontsize=11, parse_math=False)
     axes.spines[:].set_visible(False)
-    figure.colorbar(image, shrink=0.7, label="the row's share of the points")
+    figure.colorbar(image, shrink=0.7, label="the row's fraction of the points")
     return save_figure(figure, path)

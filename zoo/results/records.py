@@ -1,4 +1,4 @@
-"""What run folders say: their settings and their logs."""
+"""Finds run folders, and reads their settings and logs."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -33,10 +33,12 @@ class Record:
         found: dict[str, dict[str, list[Any]]] = {}
         try:
             for row in read_metrics(folder):
-                own = found.setdefault(row["kind"], {})
-                # An agent may log no figures, and its rows still tell how far it has come.
+                by_name = found.setdefault(row["kind"], {})
+                # An agent may log no metrics, but its rows still show its progress.
                 for name, value in (row["metrics"] or {"": 0}).items():
-                    own.setdefault(name, []).append((row["steps"], row.get("seconds", 0), value))
+                    by_name.setdefault(name, []).append(
+                        (row["steps"], row.get("seconds", 0), value)
+                    )
             series = {k: {n: np.array(p, float) for n, p in v.items()} for k, v in found.items()}
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise ZooError(f"{folder / METRICS} is damaged ({error}). Get a fresh copy.") from error
@@ -56,8 +58,8 @@ class Record:
         return self.settings["run"].get("seed")
 
     @cached_property
-    def reach(self) -> tuple[int, float]:
-        """The steps and seconds of the log's last row."""
+    def duration(self) -> tuple[int, float]:
+        """Return the steps and seconds of the log's last row."""
         ends = [points[-1, :VALUE] for kind in self.series.values() for points in kind.values()]
         steps, seconds = np.max([np.zeros(2), *ends], axis=0)
         return int(steps), float(seconds)
@@ -66,7 +68,7 @@ class Record:
         return self.series.get(kind, {}).get(metric, np.empty((0, 3)))
 
     def while_learning(self, metric: str) -> float | None:
-        """The learning curve's mean height. A point stands for the steps since the last one."""
+        """Return the learning curve's mean, weighting each point by the steps it covers."""
         points = self.points("episodes", metric)
         if not len(points):
             return None
@@ -77,24 +79,26 @@ class Record:
         return list(dict.fromkeys(filter(None, names)))
 
 
-def find(places: Iterable[StrPath]) -> list[Path]:
-    """Every run in or under these folders, once."""
+def find(roots: Iterable[StrPath]) -> list[Path]:
+    """Return every run in or under these folders, without duplicates."""
     found: dict[Path, Path] = {}
-    for place in map(user_path, places):
-        if not (runs := list(_under(place))):
-            cause = "holds no run" if place.exists() else "does not exist"
-            raise ZooError(f"{place} {cause}. Give run folders, or the --out of `zoo sweep`.")
+    for root in map(user_path, roots):
+        if not (runs := list(_runs_under(root))):
+            cause = "holds no run" if root.exists() else "does not exist"
+            raise ZooError(f"{root} {cause}. Give run folders, or the --out of `zoo sweep`.")
         found |= {run.resolve(): run for run in runs}
     if not found:
         raise ZooError("Give at least one folder of runs.")
     return list(found.values())
 
 
-def _under(place: Path) -> Iterator[Path]:
-    for folder, inner, files in os.walk(place):
-        if STUDY in files and TRIALS in inner:
-            inner.remove(TRIALS)  # the best of them were picked for their luck too
+def _runs_under(root: Path) -> Iterator[Path]:
+    for folder, subfolders, files in os.walk(root):
+        if STUDY in files and TRIALS in subfolders:
+            subfolders.remove(TRIALS)  # selection biases the best trials' scores
         if is_run(Path(folder)):
-            inner.clear()
+            subfolders.clear()
             yield Path(folder)
-        inner.sort(key=lambda name: (len(name), name) if name.startswith("seed-") else (0, name))
+        subfolders.sort(
+            key=lambda name: (len(name), name) if name.startswith("seed-") else (0, name)
+        )

@@ -1,4 +1,4 @@
-"""A run's final score: its best weights on episodes that did not pick them."""
+"""A run's final score: that of its best weights, on episodes that did not select them."""
 
 import hashlib
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ class _Version(BaseModel):
 class Score(BaseModel, allow_inf_nan=False):
     format: int = FORMAT
     weights_sha256: str
-    steps: int  # how far the run had come
+    steps: int  # the run's step count when it was scored
     episodes: int
     seed: int
     metrics: dict[str, float]
@@ -37,23 +37,23 @@ class Score(BaseModel, allow_inf_nan=False):
         steps: int,
         episodes: int = EPISODES,
     ) -> Self:
-        """`settings` are the run's. With no `env` it is the one that the weights name."""
+        """Evaluate a run, given its `settings`. `env` defaults to the one the weights name."""
         seed, checksum = final_seed(settings["run"]["seed"]), _checksum(folder)
-        own = {"env": settings["env"]}  # weights leave out whom they played against
-        played = evaluate(env, folder / BEST, episodes=episodes, seed=seed, settings=own)
-        means = {name: each["mean"] for name, each in played["metrics"].items() if each["count"]}
+        overrides = {"env": settings["env"]}  # weights do not store their opponent
+        result = evaluate(env, folder / BEST, episodes=episodes, seed=seed, settings=overrides)
+        means = {name: each["mean"] for name, each in result["metrics"].items() if each["count"]}
         return cls(
             weights_sha256=checksum,
             steps=steps,
             episodes=episodes,
             seed=seed,
             metrics=means,
-            cut=played["cut"],
+            cut=result["cut"],
         )
 
     @classmethod
     def stored(cls, folder: Path) -> Self | None:
-        """The one in the folder, if it is whole and of the weights that are there now."""
+        """Return the folder's score, or None if it is missing, damaged or for other weights."""
         try:
             text = (folder / SCORE).read_text(encoding="utf-8-sig")
             check_format(folder / SCORE, _Version.model_validate_json(text).format)

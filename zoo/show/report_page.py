@@ -1,4 +1,4 @@
-"""The report as one HTML page, which loads nothing from anywhere."""
+"""Renders the report as one self-contained HTML page."""
 
 import io
 import tempfile
@@ -30,25 +30,24 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CLIP_FRAMES, CLIP_SIDE = 300, 240
-MOST_PAIRED = 12  # methods in a table of probabilities: the best ones
+MAX_PAIRED = 12  # a table of probabilities shows this many of the best methods
 
 
 def page(result: Mapping[str, Any], groups: Sequence[Group], clips: bool) -> str:
     palette, tasks = colours(groups), []
-    for own in split(zip(groups, result["groups"], strict=True), lambda pair: pair[0].task):
-        own.sort(key=lambda pair: -pair[1]["iqm"])
-        rows, name = [row for _, row in own], own[0][0].task
-        drawn = task_figure([group for group, _ in own], result["metric"], palette)
+    for pairs in split(zip(groups, result["groups"], strict=True), lambda pair: pair[0].task):
+        pairs.sort(key=lambda pair: -pair[1]["iqm"])
+        rows, name = [row for _, row in pairs], pairs[0][0].task
+        figure = task_figure([group for group, _ in pairs], result["metric"], palette)
+        improvements = [each for each in result["improvement"] if each["tasks"] == [name]]
         tasks.append(
             {
                 "name": name,
-                "rows": _on_scale(rows),
-                "curves": _svg(drawn),
-                "chances": _chances(
-                    rows, [p for p in result["improvement"] if p["tasks"] == [name]]
-                ),
+                "rows": _with_marks(rows),
+                "curves": _svg(figure),
+                "pairwise": _pairwise(rows, improvements),
                 "keys": list(dict.fromkeys(key for row in rows for key in row["settings"])),
-                "clips": [_clip(*pair, result["env_settings"]) for pair in own] if clips else [],
+                "clips": [_clip(*pair, result["env_settings"]) for pair in pairs] if clips else [],
             }
         )
     overall = sorted(result["overall"], key=lambda row: -row["iqm"])
@@ -56,41 +55,39 @@ def page(result: Mapping[str, Any], groups: Sequence[Group], clips: bool) -> str
 
     templates = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     templates.filters |= {"number": number, "brief": brief}
-    template = templates.from_string(
-        Path(__file__).with_name("report_page.html").read_text("utf-8")
-    )
-    return template.render(
+    source = Path(__file__).with_name("report_page.html").read_text("utf-8")
+    return templates.from_string(source).render(
         result=result,
         tasks=tasks,
-        overall=_on_scale(overall) if overall else [],
-        chances=_chances(overall, across),
+        overall=_with_marks(overall) if overall else [],
+        pairwise=_pairwise(overall, across),
         palette=palette,
         resamples=RESAMPLES,
     )
 
 
-def _on_scale(rows: Sequence[Row]) -> list[Row]:
-    """With where the mark, the interval and the seeds lie on one axis, in per cent."""
+def _with_marks(rows: Sequence[Row]) -> list[Row]:
+    """Add to each row the positions of its IQM, interval and seeds on one axis, in per cent."""
     marks = [
         (row["iqm"], *(row["ci95"] or [row["iqm"]] * 2), *row.get("scores", ())) for row in rows
     ]
     low, span = min(map(min, marks)), np.ptp(np.concatenate(marks))
     return [
-        row | {"marks": [round(100 * (x - low) / span, 1) if span else 50 for x in own]}
-        for row, own in zip(rows, marks, strict=True)
+        row | {"marks": [round(100 * (x - low) / span, 1) if span else 50 for x in values]}
+        for row, values in zip(rows, marks, strict=True)
     ]
 
 
-def _chances(rows: Sequence[Row], pairs: Sequence[Row]) -> dict[str, dict[str, Any]]:
-    """For each method and each other one, the probability and its interval."""
-    names = [row["method"] for row in rows][:MOST_PAIRED]
+def _pairwise(rows: Sequence[Row], pairs: Sequence[Row]) -> dict[str, dict[str, Any]]:
+    """Return the probability of improvement and its interval for each pair of methods."""
+    names = [row["method"] for row in rows][:MAX_PAIRED]
     table: dict[str, dict[str, Any]] = {name: dict.fromkeys(names) for name in names}
     for each in pairs:
         if each["method"] in table and each["over"] in table:
-            chance, interval = each["probability"], each["ci95"]
-            table[each["method"]][each["over"]] = chance, interval
-            turned = interval and [1 - interval[1], 1 - interval[0]]
-            table[each["over"]][each["method"]] = 1 - chance, turned
+            probability, interval = each["probability"], each["ci95"]
+            table[each["method"]][each["over"]] = probability, interval
+            reverse = interval and [1 - interval[1], 1 - interval[0]]
+            table[each["over"]][each["method"]] = 1 - probability, reverse
     return table if len(table) > 1 else {}
 
 
@@ -99,14 +96,13 @@ def _svg(figure: "Figure") -> str:
     return f"data:image/svg+xml;base64,{b64encode(buffer.getvalue()).decode()}"
 
 
-def _clip(group: Group, row: Row, changes: Row) -> dict[str, str]:
-    """The start of an episode of the group's best run, or why there is none."""
+def _clip(group: Group, row: Row, env_settings: Row) -> dict[str, str]:
+    """Return a GIF of the start of an episode of the group's best run, or why there is none."""
     record = next(each for each in group.records if str(each.folder) == row["best_run"])
     seed, clip = final_seed(record.seed), {"method": group.method, "seed": record.seed}
     try:
-        policy, env = policy_and_env(
-            record.folder / BEST, None, record.settings["env"] | changes, Importer()
-        )
+        settings = record.settings["env"] | env_settings
+        policy, env = policy_and_env(record.folder / BEST, None, settings, Importer())
         policy.rng = np.random.default_rng(seed)
         with (
             seeded_globals(seed),
@@ -115,9 +111,9 @@ def _clip(group: Group, row: Row, changes: Row) -> dict[str, str]:
         ):
             with recording(path := Path(scratch, "clip.gif"), game.fps) as add:
                 for _ in range(CLIP_FRAMES):
-                    picture = Image.fromarray(game.render())
-                    picture.thumbnail((CLIP_SIDE * 4 // 3, CLIP_SIDE))
-                    add(np.asarray(picture))
+                    image = Image.fromarray(game.render())
+                    image.thumbnail((CLIP_SIDE * 4 // 3, CLIP_SIDE))
+                    add(np.asarray(image))
                     if game.over:
                         break
                     game.advance()

@@ -1,4 +1,4 @@
-"""`report`."""
+"""`report` scores runs, compares their methods, and writes a page or a table."""
 
 import logging
 import sys
@@ -43,19 +43,21 @@ def report(
     imports: Imports = (),
     progress: bool = True,
 ) -> dict[str, Any]:
-    """Compare all runs in or under these folders, and give what `zoo report --json` prints.
+    """Compare all runs in or under these folders, and return what `zoo report --json` prints.
 
     `out` is a page that ends in .html, a table of the runs that ends in .csv, or a list of them.
     """
     count, metric = validate(Options, {"episodes": episodes}, "--").episodes, metric.casefold()
-    files, changes = [user_path(file) for file in several(out)], env_section(settings)
-    if wrong := [f for f in files if f.suffix.lower() not in (".html", ".csv") or f.is_dir()]:
-        raise ZooError(f"Cannot write {wrong[0]}. Name a file that ends in .html or .csv.")
+    files, overrides = [user_path(file) for file in several(out)], env_section(settings)
+    if invalid := [f for f in files if f.suffix.lower() not in (".html", ".csv") or f.is_dir()]:
+        raise ZooError(f"Cannot write {invalid[0]}. Name a file that ends in .html or .csv.")
     left_out: dict[str, str] = {}
     records = list(_readable(find(runs), left_out))
-    # What is scored alike is one task, and how it was trained is then part of the method.
-    evened = [f"env.{key}" for key in changes if any(key in r.settings["env"] for r in records)]
-    groups = grouped(records, several(compare) + evened)
+    # Runs scored under the same settings are one task, and their training settings name the method.
+    overridden = [
+        f"env.{key}" for key in overrides if any(key in r.settings["env"] for r in records)
+    ]
+    groups = grouped(records, several(compare) + overridden)
     known = {name for record in records for name in record.metrics()} | {"return", "steps"}
     if metric not in known:
         raise ZooError(f"These runs have no metric '{metric}'. {suggest(metric, known)}")
@@ -66,7 +68,7 @@ def report(
     console = Console(stderr=True)
     for group, record in track(pairs, "Scoring", console=console, transient=True, disable=quiet):
         try:
-            rows[record.folder] = _row(group, record, metric, count, changes)
+            rows[record.folder] = _row(group, record, metric, count, overrides)
         except ZooError as error:
             left_out[str(record.folder)] = str(error)
     if not rows:
@@ -75,13 +77,15 @@ def report(
     groups = [replace(g, records=[r for r in g.records if r.folder in rows]) for g in groups]
     groups = [group for group in groups if group.records]
 
-    result = {"metric": metric, "episodes": count, "env_settings": changes}
+    result: dict[str, Any] = {"metric": metric, "episodes": count, "env_settings": overrides}
     result |= summarise(groups, rows, metric)
     result |= {"runs": list(rows.values()), "left_out": left_out, "files": list(map(str, files))}
-    warnings: Any = result["warnings"]
+    warnings: list[str] = result["warnings"]
     warnings += [f"{folder} is left out. {cause}" for folder, cause in left_out.items()]
-    if short := [row["run"] for row in rows.values() if not row["finished"]]:
-        warnings += [f"These runs stopped before their budget, and still count: {', '.join(short)}"]
+    if unfinished := [row["run"] for row in rows.values() if not row["finished"]]:
+        warnings += [
+            f"These runs stopped before their budget, and still count: {', '.join(unfinished)}"
+        ]
     if cut := [row["run"] for row in rows.values() if row["cut"]]:
         warnings += [f"A step limit cut episodes short in the scores of: {', '.join(cut)}"]
     for warning in warnings:
@@ -90,7 +94,7 @@ def report(
         if file.suffix.lower() == ".csv":
             write_csv(pd.json_normalize(list(rows.values())), file)
         else:
-            from zoo.show.report_page import page  # it draws, which takes a while to import
+            from zoo.show.report_page import page  # slow to import
 
             text = page(result, groups, clips)
             with replacing(file) as partial:
@@ -109,11 +113,11 @@ def _readable(folders: Sequence[Path], left_out: dict[str, str]) -> Iterator[Rec
             left_out[str(folder)] = str(error)
 
 
-def _row(group: Group, record: Record, metric: str, episodes: int, changes: Row) -> Row:
-    steps, seconds = record.reach
+def _row(group: Group, record: Record, metric: str, episodes: int, overrides: Row) -> Row:
+    steps, seconds = record.duration
     score = Score.stored(record.folder)
-    if not score or changes or score.episodes != episodes:
-        settings = record.settings | {"env": record.settings["env"] | changes}
+    if not score or overrides or score.episodes != episodes:
+        settings = record.settings | {"env": record.settings["env"] | overrides}
         score = Score.of(record.folder, None, settings, steps, episodes)
     if metric not in score.metrics:
         raise ZooError(f"None of its episodes has a {metric}.")

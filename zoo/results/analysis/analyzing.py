@@ -1,4 +1,4 @@
-"""`analyze`."""
+"""`analyze` writes the registered analyses of a set of runs."""
 
 import logging
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ from zoo.plugins.registry import registry
 from zoo.protocols.analysis import Analysis
 from zoo.results.analysis.drawing import draw
 from zoo.results.analysis.tables import table
-from zoo.results.analysis.trials import ALIKE, Trial, methods, varied
-from zoo.results.groups import independent
+from zoo.results.analysis.trials import MAY_DIFFER, Trial, methods, varied
+from zoo.results.groups import independent, split
 from zoo.results.records import Record, find
 from zoo.settings.model import Settings, validate
 from zoo.settings.parsing import several
@@ -32,22 +32,23 @@ def analyze(
 ) -> dict[str, Any]:
     """Write each analysis of each env to `out` as PNG, PDF and CSV, and list the files.
 
-    Curves are of running totals, or with `intervals` of what each of that many stretches added.
+    Curves show running totals. With `intervals`, they show the change over each of that many bins.
     """
     intervals = validate(Options, {"intervals": intervals}).intervals
     entries = [registry().get("analysis", name) for name in several(only)]
     analyses = {entry.name: entry.load() for entry in entries or registry().entries("analysis")}
     names = list(analyses)
     repeats: dict[str, str] = {}
-    trials = list(map(Trial.of, independent(map(Record.read, find(runs)), repeats, ALIKE)))
-    for folder, why in repeats.items():
-        log.warning("%s is left out. %s", folder, why)
+    trials = list(map(Trial.of, independent(map(Record.read, find(runs)), repeats, MAY_DIFFER)))
+    for folder, reason in repeats.items():
+        log.warning("%s is left out. %s", folder, reason)
     skipped = {
         str(trial.folder): lacking
         for trial in trials
         if (lacking := [name for name in names if analyses[name].needs not in trial.counters])
     }
-    if all(skipped.get(str(trial.folder)) == names for trial in trials):
+    usable = [trial for trial in trials if skipped.get(str(trial.folder)) != names]
+    if not usable:
         raise ZooError(
             f"No counters for {', '.join(names) if only else 'the analyses'} are logged in "
             f"{', '.join(skipped)}. `zoo list analyses` shows the plugin whose agents log them."
@@ -57,17 +58,14 @@ def analyze(
         log.warning("%s lacks the counters for %s, and is left out of them.", folder, what)
 
     files: list[Path] = []
-    counted = [trial for trial in trials if skipped.get(str(trial.folder)) != names]
-    for env in dict.fromkeys(trial.env for trial in counted):
-        own = [trial for trial in counted if trial.env == env]
-        unit_settings = [key for each in analyses.values() for key in each.unit_settings]
-        if mixed := [key for key in varied(own) if key in unit_settings]:
-            log.warning(
-                "The runs on %s differ in %s, and so in their units.", env, ", ".join(mixed)
-            )
+    unit_settings = [key for each in analyses.values() for key in each.unit_settings]
+    for on_env in split(usable, lambda trial: trial.env):
+        env = on_env[0].env
+        if mixed := ", ".join(key for key in varied(on_env) if key in unit_settings):
+            log.warning("The runs on %s differ in %s, and so in their units.", env, mixed)
         for name, analysis in analyses.items():
             stem = user_path(out) / f"{slug(env)}-{name}"
-            files += _write(analysis, own, unit_settings, intervals, stem)
+            files += _write(analysis, on_env, unit_settings, intervals, stem)
     return {"out": str(user_path(out)), "files": list(map(str, files)), "skipped": skipped}
 
 

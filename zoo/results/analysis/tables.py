@@ -1,4 +1,4 @@
-"""An analysis as a table: its ratios in each trial, and then their mean and deviation."""
+"""Computes an analysis's ratios in each trial, and their mean and standard deviation."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,19 +10,19 @@ from zoo.results.analysis.trials import Trial
 
 
 def ratios(analysis: Analysis, counters: pd.DataFrame) -> pd.DataFrame:
-    """A column for each curve, with NaN for 0 / 0."""
+    """Return a column for each curve, with NaN where the denominator is 0."""
     curves = {}
     for name, pair in analysis.curves.items():
-        above, below = (counters[list(names)].sum(axis=1, skipna=False) for names in pair)
-        curves[name] = analysis.scale * above / below.where(below != 0)
+        numerator, denominator = (counters[list(keys)].sum(axis=1, skipna=False) for keys in pair)
+        curves[name] = analysis.scale * numerator / denominator.where(denominator != 0)
     return pd.DataFrame(curves)
 
 
 def table(
     analysis: Analysis, methods: Mapping[str, Sequence[Trial]], intervals: int | None
 ) -> pd.DataFrame:
-    """Its columns are method, curve, steps or share_of_run, mean, std and trials."""
-    place, parts = "share_of_run" if analysis.marks else "steps", []
+    """Return a table of method, curve, steps or share_of_run, mean, std and trials."""
+    x, parts = "share_of_run" if analysis.marks else "steps", []
     longest = max(trial.counters.index[-1] for trials in methods.values() for trial in trials)
     for method, trials in methods.items():
         steps = np.unique(np.concatenate([trial.counters.index for trial in trials]))
@@ -35,7 +35,7 @@ def table(
             else:
                 counters = trial.at(steps).set_axis(steps)
                 counters = counters.diff().iloc[1:] if intervals else counters
-            values = ratios(analysis, counters).rename_axis(place).reset_index()
-            parts.append(values.melt(place, var_name="curve").assign(method=method))
-    grouped = pd.concat(parts).groupby(["method", "curve", place], sort=False)["value"]
+            values = ratios(analysis, counters).rename_axis(x).reset_index()
+            parts.append(values.melt(x, var_name="curve").assign(method=method))
+    grouped = pd.concat(parts).groupby(["method", "curve", x], sort=False)["value"]
     return grouped.agg(mean="mean", std="std", trials="count").reset_index()
