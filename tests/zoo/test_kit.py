@@ -54,7 +54,7 @@ class Unseeded(Plain):
         return observation, reward + (self.steps > 3) * np.random.default_rng().random(), *rest
 
 
-class Remembers(Plain):
+class KeepsStateAcrossResets(Plain):
     bonus = 0.0
 
     def step(self, action):
@@ -91,7 +91,7 @@ class Crashes(Plain):
 
 class ForgetsGenerator(Plain):
     def restore(self, snapshot):
-        self.place, self.steps, _ = snapshot
+        self.position, self.steps, _ = snapshot
         return self._observe()
 
 
@@ -122,7 +122,7 @@ class Corridor(gymnasium.Env):
         return np.float32([self.x])
 
 
-class Boasts(Plain):
+class DeclaresMissingMetric(Plain):
     metadata: ClassVar = {"render_modes": [], "episode_metrics": ["goals"]}
 
 
@@ -148,7 +148,7 @@ class ForgetsCounter(A2C):
         return super().iterate(1 - 1 / self.updates)
 
 
-class OwnGenerator(A2C):
+class UnseededGenerator(A2C):
     def __init__(self, setup, settings):
         super().__init__(replace(setup, rng=np.random.default_rng()), settings)
 
@@ -171,23 +171,23 @@ class LosesSetting(A2C):
         self.policy.__class__, self.policy.flipped = Leaky, True
 
 
-class Torn(RolloutBuffer):
+class MixesRows(RolloutBuffer):
     def sample(self, size):
         return {k: c[self.rng.integers(len(self), size=size)] for k, c in self._rows.items()}
 
 
-class Boundless(RolloutBuffer):
+class IgnoresCapacity(RolloutBuffer):
     def __init__(self, capacity, rng):
         super().__init__(10**6, rng)
 
 
 class GlobalDraws(RolloutBuffer):
     def sample(self, size):
-        places = torch.randint(len(self), (size,))
-        return {name: column[places] for name, column in self._rows.items()}
+        indices = torch.randint(len(self), (size,))
+        return {name: column[indices] for name, column in self._rows.items()}
 
 
-class ForgetsDeck(RolloutBuffer):
+class ForgetsSamplingOrder(RolloutBuffer):
     def load_state_dict(self, state):
         self._rows = state["rows"]
 
@@ -196,7 +196,7 @@ class ForgetsDeck(RolloutBuffer):
     ("kind", "target", "message"),
     [
         ("env", Unseeded, "seeding: .* differ in the reward at step"),
-        ("env", Remembers, "seeding: .* a used env and a new one"),
+        ("env", KeepsStateAcrossResets, "seeding: .* a used env and a new one"),
         ("env", Overflows, "runs: .* the observation holds -?inf"),
         ("env", OldApi, r"runs: .* reset did not return \(observation, info\)"),
         ("env", OldStep, "runs: .* step returned 4 values"),
@@ -205,19 +205,19 @@ class ForgetsDeck(RolloutBuffer):
         ("env", Corridor, "mirror: A step gave the reward"),
         ("env", Crashes, r"runs: ZeroDivisionError.*\(test_kit.py, line \d+, in step\)"),
         ("env", ForgetsGenerator, "snapshots: After a restore"),
-        ("env", Boasts, "metrics: .* none of goals"),
+        ("env", DeclaresMissingMetric, "metrics: .* none of goals"),
         ("env", WrongActions, "mirror: .* did not give the mirrored result"),
         ("env", WrongSigns, "mirror: .* does not show the mirrored observation"),
         ("env", "nowhere:Env", "import: .* No module named 'nowhere'"),
         ("agent", ForgetsCounter, "resumes .*: .* to cover self.updates"),
-        ("agent", OwnGenerator, "repeats .*: Two runs with one seed differ"),
+        ("agent", UnseededGenerator, "repeats .*: Two runs with one seed differ"),
         ("agent", Idle, "trains .*: iterate took no step"),
         ("agent", LosesSetting, "saves .*: Saved and loaded, the policy acts differently"),
         ("agent", dict, "class: .* subclass of zoo.Agent"),
-        ("buffer", Torn, "samples: A sampled row mixes"),
-        ("buffer", Boundless, "counts: After 73 rows at a capacity of 64, its length is 73"),
+        ("buffer", MixesRows, "samples: A sampled row mixes"),
+        ("buffer", IgnoresCapacity, "counts: After 73 rows at a capacity of 64, its length is 73"),
         ("buffer", GlobalDraws, "repeats: .* Use self.rng"),
-        ("buffer", ForgetsDeck, "resumes: Saved after 24 rows"),
+        ("buffer", ForgetsSamplingOrder, "resumes: Saved after 24 rows"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )

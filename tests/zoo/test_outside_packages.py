@@ -12,8 +12,8 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "zoo-catch"
 
 
 def passes_its_tests(*folders):
-    words = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *folders]
-    result = subprocess.run(words, capture_output=True, text=True)
+    args = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *folders]
+    result = subprocess.run(args, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
     return result.stdout
 

@@ -29,7 +29,7 @@ def gif_frames(path):
 
 @pytest.fixture
 def open_window(monkeypatch):
-    """Gives a window on snake, and a function that presses keys and lets time pass."""
+    """Yield a factory for a window on snake and a function that presses keys and passes time."""
     clock = [0.0]
     monkeypatch.setattr(window_module, "perf_counter", lambda: clock[0])
 
@@ -69,7 +69,9 @@ def test_a_paused_window_still_closes(open_window, how):
     press("p")
     if how == "close button":
         pygame.event.post(pygame.event.Event(pygame.QUIT))
-    press(*[how] * (how != "close button"))
+        press()
+    else:
+        press(how)
     assert not window.open
 
 

@@ -1,4 +1,4 @@
-"""`rollouts`: the episodes of a policy, or of a person at the keyboard, as a dataset."""
+"""`rollouts` records the episodes of a policy, or of a person at the keyboard, as a dataset."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -35,9 +35,9 @@ def rollouts(
     """Play as `zoo.evaluate` does, or with `human` in a window, and return every step."""
     options = validate(Options, {"episodes": episodes, "seed": seed, "max_steps": max_steps})
     importer = Importer(trust_pickle, importer_options)
-    changes = env_section(settings) | importer.opponent_setting(opponent)
+    env_settings = env_section(settings) | importer.opponent_setting(opponent)
     if human:
         from zoo.show.by_hand import env_for_human, record_human  # pygame loads only for a window
 
-        return record_human(env_for_human(env, weights, head, changes), options)
-    return record_episodes(*policy_and_env(weights, env, changes, importer, head), options)
+        return record_human(env_for_human(env, weights, head, env_settings), options)
+    return record_episodes(*policy_and_env(weights, env, env_settings, importer, head), options)

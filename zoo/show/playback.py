@@ -1,8 +1,8 @@
-"""`play`: a policy or a person in a window, or in a recording."""
+"""`play` shows a policy or a person playing, in a window or in a recording."""
 
 import logging
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
 from typing import Any
 
@@ -26,7 +26,7 @@ from zoo.settings.sections import env_section
 from zoo.show.by_hand import env_for_human
 from zoo.show.game import Game
 from zoo.show.panel import Panel
-from zoo.show.recording import Frame, check_name, recording
+from zoo.show.recording import check_name, recording
 from zoo.show.window import PAUSE_AT_END, Window, has_display
 from zoo.storage.files import StrPath, next_free, user_path
 
@@ -59,75 +59,69 @@ def play(
     trust_pickle: bool = False,
     **importer_options: StrPath | None,
 ) -> dict[str, Any]:
-    """Show a policy in a window or record it, and give what `zoo play --json` prints.
+    """Show a policy in a window or record it, and return what `zoo play --json` prints.
 
     A window plays until it is closed and a recording holds one episode, unless `episodes` says
     otherwise. With no display, the game is recorded to a new GIF in runs/.
     """
-    given = {"episodes": episodes, "fps": fps, "seed": seed, "max_steps": max_steps}
-    options = validate(Options, given)
+    flags = {"episodes": episodes, "fps": fps, "seed": seed, "max_steps": max_steps}
+    options = validate(Options, flags)
     seed = secrets.randbelow(10**6) if options.seed is None else options.seed
     path = None if record is None else user_path(record)
     if path:
         check_name(path)
     importer = Importer(trust_pickle, importer_options)
-    changes = env_section(settings) | importer.opponent_setting(opponent)
-    policy, described = (
-        (None, env_for_human(env, weights, head, changes))
-        if human
-        else policy_and_env(weights, env, changes, importer, head)
-    )
+    env_settings = env_section(settings) | importer.opponent_setting(opponent)
+    if human:
+        policy, description = None, env_for_human(env, weights, head, env_settings)
+    else:
+        policy, description = policy_and_env(weights, env, env_settings, importer, head)
     head = policy.name if isinstance(policy, Head) else None
     windowed = human or (path is None and has_display())
-    unlimited, limit = described, None
+    unlimited, limit = description, None
     if not windowed or options.max_steps:
         fallback = policy._episode_limit if policy else ENDLESS_LIMIT
-        described, limit = bounded(described, options.max_steps, fallback)
+        description, limit = bounded(description, options.max_steps, fallback)
     player, mode = "you", None
     if policy:
         policy.rng = np.random.default_rng(seed)
         mode = policy.deterministic if deterministic is None else deterministic
         player = f"{label(weights)}, {'deterministic' if mode else head or 'stochastic'}"
-    against = opponent_label(described, opponent)
+    opponent_name = opponent_label(description, opponent)
 
     with seeded_globals(seed), ExitStack() as stack, one_thread():
-        game = stack.enter_context(closing(Game(described, policy, bool(mode), seed)))
-        panel, pace = Panel(game, player, against), options.fps or game.fps
+        game = stack.enter_context(closing(Game(description, policy, bool(mode), seed)))
+        panel, frame_rate = Panel(game, player, opponent_name), options.fps or game.fps
         if not (windowed or path):
-            path = next_free(described.name, ".gif")
+            path = next_free(description.name, ".gif")
             log.warning("There is no display, so the game is being recorded.")
-        film = _filming(panel, pace, stack.enter_context(recording(path, pace)) if path else None)
+        add_frame = stack.enter_context(recording(path, frame_rate)) if path else None
+
+        def record_frame() -> None:
+            if add_frame:
+                surface = panel.draw()
+                pixels = np.frombuffer(pygame.image.tobytes(surface, "RGB"), np.uint8)
+                for _ in range(max(1, round(PAUSE_AT_END * frame_rate)) if game.over else 1):
+                    add_frame(pixels.reshape(surface.height, surface.width, 3))
+
         with suppress(KeyboardInterrupt):  # Ctrl-C ends the game, and keeps the recording
-            film()
+            record_frame()
             if windowed:
-                Window(panel, pace, options.episodes, film).show()
+                Window(panel, frame_rate, options.episodes, record_frame).show()
             while not windowed and len(game.finished) < (options.episodes or 1):
                 game.advance()
-                film()
+                record_frame()
 
     rows = np.reshape(game.finished, (-1, len(game.metrics)))
     return {
-        "env": described.name,
-        "opponent": against,
+        "env": description.name,
+        "opponent": opponent_name,
         "episodes": len(game.finished),
         "deterministic": mode,
         "head": head,
         "seed": seed,
         "recording": path and str(path),
         "max_steps": limit,
-        "cut": 0 if described is unlimited else count_at_limit(rows, limit),
+        "cut": 0 if description is unlimited else count_at_limit(rows, limit),
         "metrics": summaries(game.metrics, rows),
     }
-
-
-def _filming(panel: Panel, fps: float, add: Callable[[Frame], None] | None) -> Callable[[], None]:
-    """A function that adds the game as it stands to the recording, if there is one."""
-
-    def film() -> None:
-        if add:
-            surface = panel.draw()
-            pixels = np.frombuffer(pygame.image.tobytes(surface, "RGB"), np.uint8)
-            for _ in range(max(1, round(PAUSE_AT_END * fps)) if panel.game.over else 1):
-                add(pixels.reshape(surface.height, surface.width, 3))
-
-    return film

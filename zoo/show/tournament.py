@@ -1,4 +1,4 @@
-"""`tournament`: every policy against every other, with ratings and a heat map."""
+"""`tournament` plays every policy against every other, and reports ratings and a heat map."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -40,7 +40,7 @@ def tournament(
 ) -> dict[str, Any]:
     """Play `episodes` for each pair, and return what `zoo tournament --json` prints.
 
-    The env has its default settings under `settings`. A heat map is drawn to `out`, if given.
+    `settings` override the env's defaults. A heat map is drawn to `out`, if given.
     """
     options = validate(Options, {"episodes": episodes, "seed": seed})
     plot = None if out is None else figure_path(out)
@@ -51,9 +51,7 @@ def tournament(
         raise ZooError("A tournament needs at least two players. `zoo list weights` has some.")
     if "opponent" in game.settings:
         raise ZooError("In a tournament the players are each other's opponents. Drop env.opponent.")
-    opened = (Importer(trust_pickle).opponent_setting(each)["opponent"] for each in weights)
-    players = [
-        load_opponent(each, game, game.observation_space, game.action_space) for each in opened
-    ]
+    specs = (Importer(trust_pickle).opponent_setting(each)["opponent"] for each in weights)
+    players = [load_opponent(s, game, game.observation_space, game.action_space) for s in specs]
     result = round_robin(game, players, list(map(label, weights)), options.episodes, seed)
     return result | {"plot": plot and str(heat_map(result, plot))}

@@ -14,9 +14,9 @@ from zoo.show.window import Window, require_display
 
 
 class Watcher:
-    """Shows a policy between the steps of its training. Closing the window ends only the show.
+    """Shows a policy between its training steps. Closing the window does not stop training.
 
-    Inside `keeping_rng`, the game draws nothing from the random streams of the run.
+    The game steps inside `keeping_rng`, so it leaves the run's random state unchanged.
     """
 
     def __init__(

@@ -12,18 +12,18 @@ from zoo.errors import ZooError
 from zoo.show.panel import Panel
 
 REFRESH = 1 / 60
-PAUSE_AT_END = 1.0  # seconds for which the last picture of an episode stays
-FASTEST = 64
+PAUSE_AT_END = 1.0  # seconds for which the last frame of an episode stays
+MAX_SPEED = 64
 
 
 def has_display() -> bool:
-    """Without one SDL falls back on drawing to nowhere, which only counts if it was asked for."""
+    """Return True if a window can open. SDL's headless drivers count only if requested."""
     try:
         pygame.display.init()
     except pygame.error:
         return False
-    nowhere = pygame.display.get_driver() in ("dummy", "offscreen")
-    return not nowhere or bool(os.environ.get("SDL_VIDEODRIVER"))
+    headless = pygame.display.get_driver() in ("dummy", "offscreen")
+    return not headless or bool(os.environ.get("SDL_VIDEODRIVER"))
 
 
 def require_display(flag: str) -> None:
@@ -39,7 +39,7 @@ def _switches_windows(event: pygame.event.Event) -> bool:
 
 
 class Window:
-    """Call `update` often. It never waits, so training can go on between the calls."""
+    """A window on a game. Call `update` often: it never blocks, so training can continue."""
 
     def __init__(
         self,
@@ -53,17 +53,17 @@ class Window:
         self._human = self.game.policy is None
         self.paused, self.speed = self._human, 1.0  # a person starts the game with a key
         self._held: list[str] = []
-        self._tapped: deque[str] = deque(maxlen=3)  # two quick turns are two steps' worth
-        self._due = self._looked = perf_counter()
+        self._tapped: deque[str] = deque(maxlen=3)  # two quick key presses count for two steps
+        self._due = self._updated_at = perf_counter()
         self._stale = True
         self._screen = pygame.display.set_mode(panel.surface.size, pygame.RESIZABLE)
         pygame.display.set_caption(f"zoo: {self.game.name}")
 
     def is_due(self) -> bool:
-        return self.open and perf_counter() - self._looked >= REFRESH
+        return self.open and perf_counter() - self._updated_at >= REFRESH
 
     def show(self) -> None:
-        """Until the user closes it, or its episodes are over."""
+        """Run until the user closes the window or its episodes are over."""
         with closing(self):
             while self.open:
                 self.update()
@@ -73,12 +73,12 @@ class Window:
         for event in pygame.event.get():
             self._handle(event)
         now = perf_counter()
-        self._due = max(self._due, now - 0.1)  # what a slow machine missed is not made up for
+        self._due = max(self._due, now - 0.1)  # a slow machine drops its backlog
         while self.open and not self.paused and self._due <= now and perf_counter() < now + REFRESH:
             self._step()
         if self._stale:
             self._draw()
-        self._looked = perf_counter()
+        self._updated_at = perf_counter()
 
     def _step(self) -> None:
         if self.game.over and len(self.game.finished) == self._episodes:
@@ -106,7 +106,7 @@ class Window:
             self.paused = True
             self._step()
         elif key in ("+", "=", "[+]", "-", "[-]"):
-            self.speed = min(max(self.speed * (0.5 if "-" in key else 2), 1 / 16), FASTEST)
+            self.speed = min(max(self.speed * (0.5 if "-" in key else 2), 1 / 16), MAX_SPEED)
             self._due = perf_counter()
         elif key and self._human and not (self.paused and _switches_windows(event)):
             self._held.insert(0, key)
@@ -121,12 +121,12 @@ class Window:
         hints = ["P  pause      N  one step", "+ -  speed      Q  quit"]
         if self._human:
             hints.insert(0, getattr(self.game.env.unwrapped, "controls", ""))
-        picture = self.panel.draw("   ".join(notices), hints)
-        place = picture.get_rect().fit(self._screen.get_rect())
-        if place.size != picture.size:
-            picture = pygame.transform.smoothscale(picture, place.size)
-        self._screen.fill(picture.get_at((picture.width - 1, 0)))
-        self._screen.blit(picture, place)
+        image = self.panel.draw("   ".join(notices), hints)
+        area = image.get_rect().fit(self._screen.get_rect())
+        if area.size != image.size:
+            image = pygame.transform.smoothscale(image, area.size)
+        self._screen.fill(image.get_at((image.width - 1, 0)))
+        self._screen.blit(image, area)
         pygame.display.flip()
         self._stale = False
 

@@ -39,7 +39,7 @@ def _play_batch(vector: VectorEnv, steps: int) -> list[Any]:
 
 def check_batch(builder: EnvBuilder) -> str:
     if not builder.is_batched:
-        raise Skip("It has no vector form of its own.")
+        raise Skip("It has no native vector form.")
     with (
         builder.make() as env,
         closing(builder.make_vec(4)) as a,

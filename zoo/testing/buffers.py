@@ -13,34 +13,32 @@ from zoo.testing.findings import Finding, attempts, difference, require, stored
 CAPACITY = 64
 
 
-def buffer_findings(kind: type[Buffer]) -> Iterator[Finding]:
+def buffer_findings(cls: type[Buffer]) -> Iterator[Finding]:
     checks = {"counts": _counts, "samples": _samples, "repeats": _repeats, "resumes": _resumes}
-    return attempts({name: partial(check, kind) for name, check in checks.items()})
+    return attempts({name: partial(check, cls) for name, check in checks.items()})
 
 
 def _rows(numbers: Any) -> Rows:
-    """Each column follows from the row's number, so a torn row shows."""
+    """Return rows whose columns follow from their number, so that mixed-up columns show."""
     number = torch.as_tensor(numbers, dtype=torch.int64)
-    picture = (number % 251).to(torch.uint8)[:, None, None].repeat(1, 2, 3)
-    return {"number": number, "value": number / 8, "picture": picture}
+    image = (number % 251).to(torch.uint8)[:, None, None].repeat(1, 2, 3)
+    return {"number": number, "value": number / 8, "image": image}
 
 
-def _use(buffer: Buffer, start: int, stop: int) -> list[Rows]:
-    """Add 24 rows at a time, which the capacity is no multiple of, and sample in between."""
+def _fill_and_sample(buffer: Buffer, start: int, stop: int) -> list[Rows]:
+    """Add 24 rows at a time, which does not divide the capacity, and return samples."""
     samples = []
     for first in range(start, stop, 24):
-        samples += [stored(buffer.sample(5))] if len(buffer) >= 5 else []
+        if len(buffer) >= 5:
+            samples.append(stored(buffer.sample(5)))
         buffer.add(_rows(range(first, first + 24)))
         samples.append(stored(buffer.sample(min(8, len(buffer)))))
     return samples
 
 
-def _counts(kind: type[Buffer]) -> None:
-    require(
-        isinstance(kind, type) and issubclass(kind, Buffer),
-        "It has to be a subclass of zoo.Buffer.",
-    )
-    buffer, added = kind(CAPACITY, np.random.default_rng(0)), 0
+def _counts(cls: type[Buffer]) -> None:
+    require(isinstance(cls, type) and issubclass(cls, Buffer), "It has to subclass zoo.Buffer.")
+    buffer, added = cls(CAPACITY, np.random.default_rng(0)), 0
     for count in (0, 1, 24, 24, 24, 3 * CAPACITY):
         if count:
             buffer.add(_rows(range(added + 1, added + count + 1)))
@@ -51,8 +49,8 @@ def _counts(kind: type[Buffer]) -> None:
         )
 
 
-def _samples(kind: type[Buffer]) -> None:
-    buffer, added = kind(CAPACITY, np.random.default_rng(0)), 0
+def _samples(cls: type[Buffer]) -> None:
+    buffer, added = cls(CAPACITY, np.random.default_rng(0)), 0
     for count in (24, 24, 24, 24, 3 * CAPACITY):
         buffer.add(_rows(range(added + 1, added + count + 1)))
         added += count
@@ -60,10 +58,10 @@ def _samples(kind: type[Buffer]) -> None:
             sample = buffer.sample(size)
             require({*_rows([0])} <= {*sample}, "A sample lacks columns that were added.")
             numbers = sample["number"]
-            require(len(numbers) == size, f"sample({size}) gave {len(numbers)} rows.")
+            require(len(numbers) == size, f"sample({size}) returned {len(numbers)} rows.")
             require(
                 ((numbers >= 1) & (numbers <= added)).all(),
-                "A sample holds rows that were never added. Draw from the filled part alone.",
+                "A sample holds rows that were never added. Sample only from the filled part.",
             )
             for name, column in _rows(numbers).items():
                 require(
@@ -72,23 +70,23 @@ def _samples(kind: type[Buffer]) -> None:
                 )
                 require(
                     not difference(sample[name], column),
-                    "A sampled row mixes the columns of several. Use one index for them all.",
+                    "A sampled row mixes columns from several rows. Use one index for all columns.",
                 )
 
 
-def _repeats(kind: type[Buffer]) -> None:
-    a, b = (_use(kind(CAPACITY, np.random.default_rng(0)), 1, 120) for _ in range(2))
+def _repeats(cls: type[Buffer]) -> None:
+    a, b = (_fill_and_sample(cls(CAPACITY, np.random.default_rng(0)), 1, 120) for _ in range(2))
     require(not difference(a, b), "Two buffers with one seed sample differently. Use self.rng.")
 
 
-def _resumes(kind: type[Buffer]) -> None:
+def _resumes(cls: type[Buffer]) -> None:
     for filled in (0, 24, 96):
-        buffer, other = (kind(CAPACITY, np.random.default_rng(seed)) for seed in (0, 1))
-        _use(buffer, 1, filled)
+        buffer, other = (cls(CAPACITY, np.random.default_rng(seed)) for seed in (0, 1))
+        _fill_and_sample(buffer, 1, filled)
         other.load_state_dict(stored(buffer.state_dict()))
         other.rng.bit_generator.state = buffer.rng.bit_generator.state
         require(
-            not difference(_use(buffer, 500, 600), _use(other, 500, 600)),
+            not difference(_fill_and_sample(buffer, 500, 600), _fill_and_sample(other, 500, 600)),
             f"Saved after {filled} rows and loaded, it samples differently. Its state has to hold "
             "the rows, and any position or weights.",
         )

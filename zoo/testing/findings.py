@@ -1,4 +1,4 @@
-"""How a check reports, and the comparisons that checks share."""
+"""The result of a check, and the comparisons that several checks use."""
 
 import json
 import traceback
@@ -19,20 +19,20 @@ class Finding(TypedDict):
 
 
 class Fault(Exception):
-    """What is wrong, and how to mend it."""
+    """A check failed. The message says what is wrong and how to fix it."""
 
 
 class Skip(Exception):
-    """Why a check does not apply."""
+    """A check does not apply. The message says why."""
 
 
-def require(holds: object, otherwise: str) -> None:
-    if not holds:
-        raise Fault(otherwise)
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise Fault(message)
 
 
 def attempt(name: str, check: Callable[[], object]) -> Finding:
-    """A check may return a remark, which does not fail it."""
+    """Run a check and return its finding. A string that it returns is a remark, not a failure."""
     try:
         remark = check()
     except Skip as reason:
@@ -45,7 +45,7 @@ def attempt(name: str, check: Callable[[], object]) -> Finding:
 
 
 def attempts(checks: Mapping[str, Callable[[], object]]) -> Iterator[Finding]:
-    """If the first check fails, the others would only repeat its fault."""
+    """Run checks in order. Stop unless the first passes, as the rest would repeat its fault."""
     for index, (name, check) in enumerate(checks.items()):
         yield (finding := attempt(name, check))
         if index == 0 and finding["status"] != "passed":
@@ -53,23 +53,23 @@ def attempts(checks: Mapping[str, Callable[[], object]]) -> Iterator[Finding]:
 
 
 def _crash(error: Exception) -> str:
-    """Points at the plugin's line where there is one, rather than into a library."""
+    """Describe an exception, pointing at the plugin's line rather than a library's if possible."""
     frames = traceback.extract_tb(error.__traceback__)
     libraries = {"zoo", "gymnasium", "numpy", "torch"}
-    own = [f for f in frames if not libraries & set(Path(f.filename).parent.parts[-4:])]
-    frame = (own or frames)[-1]
+    plugin_frames = [f for f in frames if not libraries & set(Path(f.filename).parent.parts[-4:])]
+    frame = (plugin_frames or frames)[-1]
     return f"{one_line(error)} ({Path(frame.filename).name}, line {frame.lineno}, in {frame.name})"
 
 
 def stored(state: Any) -> Any:
-    """`state` as it comes back from a checkpoint."""
+    """Return `state` as it would be after saving and loading a checkpoint."""
     arrays: archive.Arrays = {}
     content = json.loads(json.dumps(archive.pack(state, arrays)))
     return archive.unpack(content, {name: array.copy() for name, array in arrays.items()})
 
 
 def difference(first: Any, second: Any, path: str = "") -> str | None:
-    """The dotted path to where two trees first differ, if they do."""
+    """Return the dotted path to the first difference between two trees, or None."""
     if isinstance(first, list | tuple) and isinstance(second, list | tuple):
         first, second = dict(enumerate(first)), dict(enumerate(second))
     if isinstance(first, Mapping) and isinstance(second, Mapping):

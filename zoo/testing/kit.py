@@ -1,4 +1,4 @@
-"""Finds what a name stands for, and runs the checks of its kind."""
+"""Looks up an env, agent or buffer by name, and runs the checks for its kind."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -47,10 +47,10 @@ def examine(
     *,
     imports: Imports = (),
 ) -> dict[str, Any]:
-    """What `zoo check --json` prints."""
+    """Run the checks, and return what `zoo check --json` prints."""
     entry = _entry(name, kind)
     if env is not None and entry.kind != "agent":
-        raise ZooError(f"--env names the env to try an agent on, and '{name}' is no agent.")
+        raise ZooError(f"--env names the env to try an agent on, and '{name}' is not an agent.")
     if settings and entry.kind == "buffer":
         raise ZooError("A buffer has no settings. Drop --set.")
     findings = [attempt("import", entry.load if entry.alias is None else lambda: None)]
@@ -68,9 +68,8 @@ def _findings(
     if entry.kind == "env":
         from zoo.testing.envs import env_findings
 
-        return env_findings(
-            with_opponent(EnvConfig.of(entry.name, env_section(settings)).resolve())
-        )
+        config = EnvConfig.of(entry.name, env_section(settings))
+        return env_findings(with_opponent(config.resolve()))
     if entry.kind == "agent":
         from zoo.testing.agents import agent_findings  # these two import torch
 
@@ -102,5 +101,5 @@ def _entry(name: str, kind: str | None) -> Entry:
     if not found:
         known = [*gymnasium.registry, *(e.name for each in KINDS for e in registry().entries(each))]
         advice = suggest(name, known, "Install its package, and see `zoo list plugins`.")
-        raise ZooError(f"'{name}' is no registered env, agent or buffer. {advice}")
+        raise ZooError(f"'{name}' is not a registered env, agent or buffer. {advice}")
     return found[0]

@@ -10,7 +10,7 @@ from zoo.protocols.mirror import Mirror
 from zoo.testing.findings import Fault, Skip, require
 from zoo.testing.traces import STEPS
 
-LUCK = 0.2  # the share of steps that may hold a random event, such as new food, and so not mirror
+MAX_MISMATCH_RATE = 0.2  # a step with a random event, such as new food, does not mirror
 
 
 def _close(a: Any, b: Any) -> bool:
@@ -22,7 +22,7 @@ def check_mirror(builder: EnvBuilder) -> None:
         env: Any = wrapped.unwrapped
         twin: Any = wrapped_twin.unwrapped
         if (mirror := getattr(env, "mirror", None)) is None:
-            raise Skip("It declares none.")
+            raise Skip("It declares no mirror.")
         require(isinstance(mirror, Mirror), "Its `mirror` attribute has to be a zoo.Mirror.")
         env.action_space.seed(0)
         observation, _ = env.reset(seed=0)
@@ -33,39 +33,35 @@ def check_mirror(builder: EnvBuilder) -> None:
         ):
             require(_close(reflect(reflect(values)), values), f"Mirroring {what} twice changes it.")
         if mirror.snapshot is None or not isinstance(env, Snapshots):
-            raise Skip(
-                "Only with snapshots and Mirror(snapshot=...) can a mirrored game be played."
-            )
+            raise Skip("Playing a mirrored game needs snapshots and Mirror(snapshot=...).")
         _play_both(env, twin, mirror, observation)
 
 
 def _play_both(env: Any, twin: Any, mirror: Any, observation: Any) -> None:
-    misses = 0
+    mismatches = 0
     for _ in range(STEPS):
-        shown, expected = (
-            twin.restore(mirror.snapshot(env.snapshot())),
-            mirror.observations(observation),
-        )
-        if not _close(shown, expected):
-            entries = np.flatnonzero(~np.isclose(shown, expected, rtol=1e-4, atol=1e-4))
+        actual = twin.restore(mirror.snapshot(env.snapshot()))
+        expected = mirror.observations(observation)
+        if not _close(actual, expected):
+            entries = np.flatnonzero(~np.isclose(actual, expected, rtol=1e-4, atol=1e-4))
             raise Fault(
                 "A mirrored state does not show the mirrored observation. Check the order and "
                 f"signs of the entries {entries[:8].tolist()}."
             )
         action = env.action_space.sample()
         observation, *outcome, _ = env.step(action)
-        shown, *mirrored_outcome, _ = twin.step(mirror.actions(action)[()])
-        alike = _close(shown, mirror.observations(observation))
-        misses += not alike
+        actual, *mirrored_outcome, _ = twin.step(mirror.actions(action)[()])
+        matches = _close(actual, mirror.observations(observation))
+        mismatches += not matches
         require(
-            not alike or _close(outcome, mirrored_outcome),
+            not matches or _close(outcome, mirrored_outcome),
             f"A step gave the reward, termination and truncation {outcome}, and its mirror image "
-            f"gave {mirrored_outcome}. The rules have to be even.",
+            f"gave {mirrored_outcome}. The rules have to be symmetric.",
         )
         if outcome[1] or outcome[2]:
             observation, _ = env.reset()
     require(
-        misses <= LUCK * STEPS,
-        f"In {misses} of {STEPS} steps, the mirrored action in the mirrored state did not give "
-        "the mirrored result. Check action_order and action_signs, and that the rules are even.",
+        mismatches <= MAX_MISMATCH_RATE * STEPS,
+        f"In {mismatches} of {STEPS} steps, the mirrored action in the mirrored state did not give "
+        "the mirrored result. Check action_order, action_signs and the symmetry of the rules.",
     )
