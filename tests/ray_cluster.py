@@ -1,4 +1,4 @@
-"""A sweep on a real Ray head and worker, of which the worker is killed. Prints what came of it.
+"""Runs a sweep on a real Ray head and worker, kills the worker, and prints the results as JSON.
 
 Ray looks up outside addresses as it starts, so this runs only where there is nothing but loopback.
 """
@@ -21,9 +21,9 @@ RAY = Path(sys.executable).with_name("ray")
 
 def node(*flags):
     shared = "--node-ip-address=127.0.0.1", "--object-store-memory=100000000"
-    words = [RAY, "start", "--block", "--disable-usage-stats", *shared, *flags]
-    own = os.environ | {"ZOO_SEAL_KEY": secrets.token_hex()}  # as on a machine of its own
-    started = psutil.Popen(words, stdout=subprocess.PIPE, text=True, cwd=scratch, env=own)
+    args = [RAY, "start", "--block", "--disable-usage-stats", *shared, *flags]
+    environment = os.environ | {"ZOO_SEAL_KEY": secrets.token_hex()}  # as on a separate machine
+    started = psutil.Popen(args, stdout=subprocess.PIPE, text=True, cwd=scratch, env=environment)
     assert any("Ray runtime started" in line for line in started.stdout)
     return started
 
@@ -43,19 +43,19 @@ def seal_keys(process):
     return keys
 
 
-def zoo(*words):
-    words = [sys.executable, "-m", "zoo", *words, "--ray", ADDRESS, "--json"]
+def zoo(*args):
+    args = [sys.executable, "-m", "zoo", *args, "--ray", ADDRESS, "--json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(words, **pipes)
+    return subprocess.Popen(args, **pipes)
 
 
 def ended(child):
     out, err = child.communicate()
-    return {"code": child.returncode, "json": out and json.loads(out), "said": err}
+    return {"code": child.returncode, "json": out and json.loads(out), "stderr": err}
 
 
 def scenario(sweep):
-    seen = {"early": ended(zoo(*sweep))}
+    results = {"early": ended(zoo(*sweep))}
     node(
         "--head",
         "--port=6399",
@@ -64,17 +64,17 @@ def scenario(sweep):
         f"--temp-dir={scratch}",
     )
     worker = node(f"--address={ADDRESS}", "--num-cpus=1")
-    seen["greedy"] = ended(zoo(*sweep, "--gpus=1"))
+    results["too large"] = ended(zoo(*sweep, "--gpus=1"))
     child, log = zoo(*sweep), Path("out/snake/a2c/seed-0/metrics.jsonl")
     while child.poll() is None and not (log.exists() and log.stat().st_size > 5000):
         time.sleep(0.02)
-    seen["keys on the node"] = seal_keys(worker)
+    results["keys on the node"] = seal_keys(worker)
     kill(worker)
-    seen["kept"] = log.read_text()
+    results["kept"] = log.read_text()
     node(f"--address={ADDRESS}", "--num-cpus=1")
-    seen["sweep"] = ended(child)
+    results["sweep"] = ended(child)
     tune = "tune a2c toys:Emulated --trials=1 --steps=256 --seeds=1 --range=agent.gamma=0.5,1"
-    return seen | {"tune": ended(zoo(*tune.split(), "--set=env.length=3", "--out=study"))}
+    return results | {"tune": ended(zoo(*tune.split(), "--set=env.length=3", "--out=study"))}
 
 
 if __name__ == "__main__":

@@ -19,12 +19,12 @@ SETTINGS |= {"run.checkpoint_every": 0}
 
 
 def namespace():
-    """The command that runs another with loopback alone, and ends all that it leaves behind."""
-    own = "--net", "--pid", "--kill-child", "--mount-proc"
-    for words in (["unshare", *own], ["unshare", "--map-root-user", *own]):
-        there = shutil.which("unshare") and shutil.which("ip")
-        if there and subprocess.run([*words, "true"], capture_output=True).returncode == 0:
-            return words
+    """Return a command prefix that allows only loopback, and kills leftover processes."""
+    flags = "--net", "--pid", "--kill-child", "--mount-proc"
+    for args in (["unshare", *flags], ["unshare", "--map-root-user", *flags]):
+        available = shutil.which("unshare") and shutil.which("ip")
+        if available and subprocess.run([*args, "true"], capture_output=True).returncode == 0:
+            return args
     return pytest.skip("Ray reaches out as it starts, and no network namespace can be made here")
 
 
@@ -32,30 +32,30 @@ def test_a_run_whose_node_is_killed_ends_with_the_weights_of_a_local_one(train_s
     sweep = ["sweep", "--agent=a2c", "--env=snake", "--seeds=1", "--steps=40k", "--out=out"]
     sweep += [f"--set={key}={value}" for key, value in SETTINGS.items()]
     with tempfile.TemporaryDirectory() as scratch:  # Ray's sockets need a short path
-        words = [*namespace(), sys.executable, SCRIPT, scratch, *sweep]
-        ran = subprocess.run(words, capture_output=True, text=True, timeout=900)
-    assert ran.returncode == 0, ran.stderr
-    seen = json.loads(ran.stdout)
+        args = [*namespace(), sys.executable, SCRIPT, scratch, *sweep]
+        completed = subprocess.run(args, capture_output=True, text=True, timeout=900)
+    assert completed.returncode == 0, completed.stderr
+    results = json.loads(completed.stdout)
 
-    assert seen["early"]["code"] == seen["greedy"]["code"] == 2
-    assert "Cannot join the Ray cluster" in seen["early"]["said"]
-    assert "No node of the cluster has" in seen["greedy"]["said"]
-    assert seen["sweep"]["code"] == 0, seen["sweep"]["said"]
-    assert "goes back to its checkpoint. Ray lost its worker" in seen["sweep"]["said"]
-    run = Path(seen["sweep"]["json"]["runs"][0]["run"])
+    assert results["early"]["code"] == results["too large"]["code"] == 2
+    assert "Cannot join the Ray cluster" in results["early"]["stderr"]
+    assert "No node of the cluster has" in results["too large"]["stderr"]
+    assert results["sweep"]["code"] == 0, results["sweep"]["stderr"]
+    assert "goes back to its checkpoint. Ray lost its worker" in results["sweep"]["stderr"]
+    run = Path(results["sweep"]["json"]["runs"][0]["run"])
     # The rows hold the clock, so a run that had started over would not begin with these.
-    assert (run / "metrics.jsonl").read_text().startswith(seen["kept"][:3000])
+    assert (run / "metrics.jsonl").read_text().startswith(results["kept"][:3000])
     assert outcome(run) == outcome(train_small("local", "40k")["run"])
     assert {"curve.png", "score.json", "config.toml"} < {file.name for file in run.iterdir()}
-    assert seen["tune"]["code"] == 0, seen["tune"]["said"]
-    assert seen["keys on the node"]
-    assert os.environ["ZOO_SEAL_KEY"] not in seen["keys on the node"]
+    assert results["tune"]["code"] == 0, results["tune"]["stderr"]
+    assert results["keys on the node"]
+    assert os.environ["ZOO_SEAL_KEY"] not in results["keys on the node"]
     assert zoo.resume("study/trials/trial-0", env="toys:Emulated", steps=512)["steps"] == 512
 
 
 @pytest.fixture
 def sent(monkeypatch):
-    """Puts actors in this process in place of Ray's, and lists the arguments that they get."""
+    """Replace Ray's actors with in-process ones, and return the arguments that they receive."""
     arguments = []
 
     def remote(function):
@@ -79,18 +79,18 @@ def sent(monkeypatch):
     return arguments
 
 
-def test_a_node_resumes_the_users_runs_alone_and_never_gets_the_users_key(sent, monkeypatch):
+def test_a_node_resumes_only_the_users_runs_and_never_gets_the_users_key(sent, monkeypatch):
     env = "toys:Emulated"
     run = {"envs": 2, "evaluations": 0, "device": "cpu", "seed": 0}
     settings = {"env": {"length": 3}, "run": run}
     for owner in ("stranger", "user"):
         monkeypatch.setenv("ZOO_SEAL_KEY", f"secret-of-{owner}")
         zoo.train("a2c", env, steps=64, out=owner, settings=settings, progress=False)
-    order = {"agent": "a2c", "env": env, "data": [], "settings": settings}
+    request = {"agent": "a2c", "env": env, "data": [], "settings": settings}
     worker, ends = cluster.Remote(1, 0), {}
     try:
         for owner in ("stranger", "user"):
-            worker.begin(order | {"out": owner})
+            worker.begin(request | {"out": owner})
             while owner not in ends:
                 if (events := worker.poll()) and events[-1]["kind"] == "end":
                     ends[owner] = events[-1]

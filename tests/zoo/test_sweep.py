@@ -39,62 +39,62 @@ def test_a_grid_is_split_at_the_commas_between_values(text, values):
     assert parse_values(text) == values
 
 
-def test_its_runs_are_those_of_train_and_a_second_call_skips_them(command, train_small):
-    words = "sweep", "--agent=A2C", "--env=snake", "--steps=2048", "--out=my out", *FLAGS
-    first = command(*words, "--seeds=2", "--json")["runs"]
+def test_a_sweeps_runs_equal_those_of_train_and_a_second_call_skips_them(command, train_small):
+    args = "sweep", "--agent=A2C", "--env=snake", "--steps=2048", "--out=my out", *FLAGS
+    first = command(*args, "--seeds=2", "--json")["runs"]
     assert [(run["status"], run["skipped"]) for run in first] == [("finished", False)] * 2
     assert outcome("my out/snake/a2c/seed-1") == outcome(train_small("alone", seed=1)["run"])
     fresh = zoo.evaluate("snake", "alone", seed=2**32 + 1)["metrics"]["return"]["mean"]
     assert first[1]["metrics"]["return"] == fresh
 
     stamp = Path(first[0]["run"], "checkpoint.safetensors").stat().st_mtime_ns
-    assert [run["skipped"] for run in command(*words, "--seeds=3", "--json")["runs"]] == [1, 1, 0]
+    assert [run["skipped"] for run in command(*args, "--seeds=3", "--json")["runs"]] == [1, 1, 0]
     assert Path(first[0]["run"], "checkpoint.safetensors").stat().st_mtime_ns == stamp
-    assert "run.steps = 2048" in command(*words, "--steps=4096", code=2)
+    assert "run.steps = 2048" in command(*args, "--steps=4096", code=2)
 
 
-def test_a_failed_run_is_reported_and_the_others_go_on(command):
-    words = "--agent=a2c", "--env=toys:Fragile", "--grid=env.fault=raise,exit,none", "--seeds=1"
-    said = command("sweep", *words, "--steps=1024", "--set=run.evaluations=0", "--out=out", code=1)
-    assert "env.fault=raise/seed-0 failed. RuntimeError: it broke" in said
-    assert "env.fault=exit/seed-0 failed. Its process ended with code 7" in said
-    assert "Runs: 2 failed, 1 finished." in said
+def test_a_failed_run_is_reported_and_the_others_continue(command):
+    args = "--agent=a2c", "--env=toys:Fragile", "--grid=env.fault=raise,exit,none", "--seeds=1"
+    output = command("sweep", *args, "--steps=1024", "--set=run.evaluations=0", "--out=out", code=1)
+    assert "env.fault=raise/seed-0 failed. RuntimeError: it broke" in output
+    assert "env.fault=exit/seed-0 failed. Its process ended with code 7" in output
+    assert "Runs: 2 failed, 1 finished." in output
     score = Score.stored(Path("out/toys-Fragile/a2c,env.fault=none/seed-0"))
     assert score.metrics["threads"] == 1
 
 
-def when(condition, child):
+def wait_until(condition, child):
     while not condition():
         assert child.poll() is None, child.communicate()
         time.sleep(0.02)
 
 
 def test_killed_workers_ctrl_c_and_a_killed_driver_leave_the_same_weights(process, train_small):
-    words = "sweep", "--agent=a2c", "--env=snake", "--seeds=1", "--steps=30k", "--out=out", "--json"
-    words += *FLAGS, "--set=run.checkpoint_every=0"
+    args = "sweep", "--agent=a2c", "--env=snake", "--seeds=1", "--steps=30k", "--out=out", "--json"
+    args += *FLAGS, "--set=run.checkpoint_every=0"
     log = Path("out/snake/a2c/seed-0/metrics.jsonl")
 
-    def grown(child):
+    def wait_for_progress(child):
         size = log.stat().st_size if log.exists() else 0
-        when(lambda: log.exists() and log.stat().st_size > size + 2000, child)
+        wait_until(lambda: log.exists() and log.stat().st_size > size + 2000, child)
         return psutil.Process(child.pid).children()
 
-    child = process(*words, start_new_session=True)
-    grown(child)[0].kill()
-    grown(child)[0].terminate()
-    workers = grown(child)
+    child = process(*args, start_new_session=True)
+    wait_for_progress(child)[0].kill()
+    wait_for_progress(child)[0].terminate()
+    workers = wait_for_progress(child)
     os.killpg(child.pid, signal.SIGINT)
     out, err = child.communicate()
     assert (child.returncode, json.loads(out)["runs"][0]["status"]) == (130, "unfinished")
     assert err.count("goes back to its checkpoint") == 2
     assert not workers[0].is_running()
 
-    workers = grown(child := process(*words))
+    workers = wait_for_progress(child := process(*args))
     child.kill()
     child.communicate()  # the pipes close when the worker has saved and left
     assert not log.with_name("score.json").exists()
 
-    assert process(*words).wait() == 0
+    assert process(*args).wait() == 0
     assert outcome(log.parent)[1:] == outcome(train_small("alone", "30k")["run"])[1:]
 
 
@@ -108,20 +108,20 @@ def test_pairings_that_cannot_work_are_listed_first(caplog):
     assert not Path("out").exists()
 
 
-def test_an_agent_goes_without_the_settings_of_the_others():
+def test_an_agent_ignores_settings_that_only_other_agents_take():
     result = planned(["a2c", "sil"], "keydoor", seeds=2, grid={"agent.sil_updates": [1, 2]})
     names = "a2c", "sil,sil_updates=1", "sil,sil_updates=2"
     assert folders(result) == [f"keydoor/{name}/seed-{n}" for n in (0, 1) for name in names]
 
 
-def test_values_that_look_alike_get_folders_of_their_own():
+def test_similar_values_get_distinct_folders():
     names = folders(planned("a2c", "toys:Fragile", grid={"env.fault": ["../a", "a", "a/", "A?"]}))
     assert len({name.casefold() for name in names}) == 4
     assert {name.count("/") for name in names} == {2}
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
-def test_a_file_says_what_flags_do_and_flags_win(command, encoding, newline):
+def test_a_file_is_equivalent_to_flags_and_flags_override_it(command, encoding, newline):
     Path("plans").mkdir()
     Path("plans/base.toml").write_text("[agent]\ngamma = 0.5")
     text = 'agents = "a2c"\nenvs = ["snake"]\nseeds = 9\nconfig = "base.toml"\n[grid]\n'
@@ -137,7 +137,7 @@ def test_a_file_says_what_flags_do_and_flags_win(command, encoding, newline):
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("args", "message"),
     [
         ("--agent=pppo", "Did you mean 'ppo'"),
         ("--env=snak", "Did you mean 'snake'"),
@@ -158,10 +158,10 @@ def test_a_file_says_what_flags_do_and_flags_win(command, encoding, newline):
         ("typo.toml", "Did you mean 'agents'"),
     ],
 )
-def test_a_mistake_is_refused_before_anything_starts(command, monkeypatch, words, message):
+def test_a_mistake_is_refused_before_anything_starts(command, monkeypatch, args, message):
     monkeypatch.setitem(sys.modules, "ray", None)
     Path("typo.toml").write_text('agent = "a2c"')
     monkeypatch.setenv("MINARI_DATASETS_PATH", "store")
-    words = "--agent=a2c", "--env=snake", *words.split(), "--out=out"
-    assert message in command("sweep", *words, code=2)
+    args = "--agent=a2c", "--env=snake", *args.split(), "--out=out"
+    assert message in command("sweep", *args, code=2)
     assert not Path("out").exists()

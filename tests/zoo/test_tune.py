@@ -15,11 +15,11 @@ from zoo.experiments.tuning import Subject
 from zoo.plugins.registry import registry
 from zoo.settings.sections import sections
 
-PAID = "--set=env.length=1", "--steps=512", "--set=run.evaluations=2", "--set=run.eval_episodes=1"
+QUICK = "--set=env.length=1", "--steps=512", "--set=run.evaluations=2", "--set=run.eval_episodes=1"
 
 
-def subject(agent="a2c", env="CartPole-v1", **given):
-    return Subject(agent, env, None, sections(given), [], "return", format=2)
+def subject(agent="a2c", env="CartPole-v1", **settings):
+    return Subject(agent, env, None, sections(settings), [], "return", format=2)
 
 
 @pytest.mark.parametrize(
@@ -41,13 +41,13 @@ def test_choices_may_be_lists():
 
 @pytest.mark.parametrize("agent", [entry.name for entry in registry().entries("agent")])
 def test_declared_ranges_are_valid_settings(agent):
-    kind = zoo.lookup("agent", agent)
-    assert kind.ranges or kind.needs_data
-    for key, spec in kind.ranges.items():
-        Range.of(key, spec, lambda key, value: getattr(kind.Settings(**{key: value}), key))
+    cls = zoo.lookup("agent", agent)
+    assert cls.ranges or cls.needs_data
+    for key, spec in cls.ranges.items():
+        Range.of(key, spec, lambda key, value: getattr(cls.Settings(**{key: value}), key))
 
 
-def test_a_setting_that_is_given_is_not_searched():
+def test_a_fixed_setting_is_not_searched():
     assert "agent.gamma" in subject().ranges(None)
     assert "agent.gamma" not in subject(**{"agent.gamma": 0.5}).ranges(None)
 
@@ -55,7 +55,7 @@ def test_a_setting_that_is_given_is_not_searched():
 SPACE = {"x": Range(FloatDistribution(0, 1))}
 
 
-def test_a_resumed_study_takes_up_open_trials_and_draws_new_values():
+def test_a_resumed_study_continues_open_trials_and_samples_new_values():
     (folder := Path("50% a?b#")).mkdir()
     with opened(folder, SPACE, 0, {}) as study:
         first, second = study.open_trials(2)
@@ -68,22 +68,22 @@ def test_a_resumed_study_takes_up_open_trials_and_draws_new_values():
     assert [path.name for path in Path().rglob("*.db")] == ["study.db"]
 
 
-def test_a_trial_under_the_median_is_poor_after_the_warm_up():
+def test_a_trial_below_the_median_is_pruned_after_the_warmup():
     with opened(Path(), SPACE, 0, {}) as study:
         for value, trial in enumerate(study.open_trials(5)):
             for percent in (20, 40, 100):
-                study.is_poor(trial, percent, value)
+                study.should_prune(trial, percent, value)
             study.finish(trial, value)
         poor, fair = study.open_trials(7)
-        assert [study.is_poor(poor, percent, 1.9) for percent in (20, 40)] == [False, True]
-        assert [study.is_poor(fair, percent, 2.1) for percent in (20, 40)] == [False, False]
+        assert [study.should_prune(poor, percent, 1.9) for percent in (20, 40)] == [False, True]
+        assert [study.should_prune(fair, percent, 2.1) for percent in (20, 40)] == [False, False]
 
 
-def test_it_finds_the_best_value_rechecks_it_and_writes_a_config(command, process):
+def test_tune_finds_the_best_value_rechecks_it_and_writes_a_config(command, process):
     """The env pays `env.reward` whatever the agent does, so the best trial is known."""
-    words = "tune", "a2c", "toys:Clock", *PAID, "--range=env.reward=0..10.0", "--out=study"
-    words += "--recheck=2", "--seeds=2", "--json"
-    child = process(*words, "--trials=12", "--steps=6k")
+    args = "tune", "a2c", "toys:Clock", *QUICK, "--range=env.reward=0..10.0", "--out=study"
+    args += "--recheck=2", "--seeds=2", "--json"
+    child = process(*args, "--trials=12", "--steps=6k")
     while not Path("study/trials/trial-2/config.toml").exists():
         assert child.poll() is None, child.communicate()
         time.sleep(0.02)
@@ -91,13 +91,16 @@ def test_it_finds_the_best_value_rechecks_it_and_writes_a_config(command, proces
     stopped = json.loads(child.communicate()[0])
     assert (child.returncode, stopped["best"]) == (130, None)
 
-    result = command(*words, "--trials=12", "--steps=6k")
+    result = command(*args, "--trials=12", "--steps=6k")
     trials = result["trials"]
     assert [t["settings"] for t in trials[:3]] == [t["settings"] for t in stopped["trials"][:3]]
     assert {trial["status"] for trial in trials} == {"finished", "pruned"}
     assert len(trials) == 12
-    most = max(trial["settings"]["env.reward"] for trial in trials)
-    assert [row["scores"] for row in result["rechecks"][:2]] == [[1, 1], pytest.approx([most] * 2)]
+    highest = max(trial["settings"]["env.reward"] for trial in trials)
+    assert [row["scores"] for row in result["rechecks"][:2]] == [
+        [1, 1],
+        pytest.approx([highest] * 2),
+    ]
     seeds = [
         {tomllib.loads(file.read_text())["run"]["seed"] for file in part.rglob("config.toml")}
         for part in (Path("study/trials"), Path("study/rechecks"))
@@ -105,37 +108,37 @@ def test_it_finds_the_best_value_rechecks_it_and_writes_a_config(command, proces
     assert len(seeds[0] | seeds[1]) == 12 + 2
     assert [group["seeds"] for group in zoo.report("study")["groups"]] == [2, 2, 2]
     config = zoo.train("a2c", "toys:Clock", config=result["config"], dry_run=True)
-    assert (config["env"]["reward"], config["run"]["steps"]) == (most, 6000)
+    assert (config["env"]["reward"], config["run"]["steps"]) == (highest, 6000)
 
-    assert "run.steps = 6000" in command(*words, "--trials=13", code=2)
+    assert "run.steps = 6000" in command(*args, "--trials=13", code=2)
     wider = "--trials=13", "--steps=6k", "--range=env.reward=0..20.0"
-    assert "the range of env.reward" in command(*words, *wider, code=2)
+    assert "the range of env.reward" in command(*args, *wider, code=2)
 
 
 @pytest.mark.parametrize("run", ["trials/trial-0", "rechecks/untuned/seed-100000"])
-def test_a_run_that_cannot_be_written_stops_the_study_and_goes_on_later(command, run):
-    words = "tune", "a2c", "toys:Clock", *PAID, "--range=env.reward=0..1", "--out=study"
-    words += "--trials=2", "--jobs=1", "--recheck=1", "--seeds=1"
+def test_a_run_that_cannot_be_written_stops_the_study_and_resumes_later(command, run):
+    args = "tune", "a2c", "toys:Clock", *QUICK, "--range=env.reward=0..1", "--out=study"
+    args += "--trials=2", "--jobs=1", "--recheck=1", "--seeds=1"
     (blocked := Path("study", run, ".partial-checkpoint.safetensors")).mkdir(parents=True)
-    output = command(*words, code=2)
+    output = command(*args, code=2)
     assert "Cannot write" in output
-    assert "the same command carries on" in output
+    assert "the same command resumes" in output
     assert Path("study/trials/trial-1").exists() == ("rechecks" in run)
     assert not Path("study/best.toml").exists()
     blocked.rmdir()
-    assert [row["status"] for row in command(*words, "--json")["trials"]] == ["finished"] * 2
+    assert [row["status"] for row in command(*args, "--json")["trials"]] == ["finished"] * 2
 
 
 def test_a_damaged_study_is_named_and_kept(command):
     Path("study").mkdir()
     Path("study/study.db").write_text("x" * 200)
-    words = "tune", "a2c", "CartPole-v1", "--trials=1", "--range=agent.gamma=0.5,1", "--out=study"
-    assert "not a database" in command(*words, code=2)
+    args = "tune", "a2c", "CartPole-v1", "--trials=1", "--range=agent.gamma=0.5,1", "--out=study"
+    assert "not a database" in command(*args, code=2)
     assert Path("study/study.db").read_text() == "x" * 200
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("args", "message"),
     [
         ("--range=agent.gama=0..1", "Did you mean 'agent.gamma'"),
         ("--range=agent.gamma=0..2", "cannot be 2"),
@@ -148,8 +151,8 @@ def test_a_damaged_study_is_named_and_kept(command):
         ("--trials=0", "--trials cannot be 0"),
     ],
 )
-def test_a_mistake_is_refused_before_any_trial(command, words, message):
-    assert message in command("tune", "a2c", "CartPole-v1", "--trials=1", words, "--out=s", code=2)
+def test_a_mistake_is_refused_before_any_trial(command, args, message):
+    assert message in command("tune", "a2c", "CartPole-v1", "--trials=1", args, "--out=s", code=2)
     assert not Path("s").exists()
 
 

@@ -24,10 +24,10 @@ def test_what_a_worker_imports_finds_an_empty_stdin_and_not_the_drivers_pipe():
     Path("reads_stdin.py").write_text(READS_STDIN)
     run = {"envs": 2, "evaluations": 0, "steps": 64, "seed": 0}
     settings = {"env": {"length": 3}, "run": run}
-    order = {"agent": "a2c", "env": "reads_stdin:Clock", "data": [], "settings": settings}
+    request = {"agent": "a2c", "env": "reads_stdin:Clock", "data": [], "settings": settings}
     worker, ends = process.Process(1), []
     try:
-        worker.begin(order | {"out": "run"})
+        worker.begin(request | {"out": "run"})
         while not ends:
             time.sleep(0.05)
             ends = [event for event in worker.poll() if event["kind"] == "end"]
@@ -36,11 +36,11 @@ def test_what_a_worker_imports_finds_an_empty_stdin_and_not_the_drivers_pipe():
     assert (ends[0]["status"], ends[0]["error"]) == ("finished", "")
 
 
-def test_on_windows_a_worker_gets_a_process_group_of_its_own(monkeypatch):
+def test_on_windows_a_worker_gets_a_new_process_group(monkeypatch):
     new_process_group, options = 0x200, {}  # the value in Windows' headers
 
-    def popen(words, **given):
-        options.update(given)
+    def popen(args, **keywords):
+        options.update(keywords)
         return SimpleNamespace(stdout=io.BytesIO(), wait=lambda: 0)
 
     monkeypatch.setattr(process, "sys", SimpleNamespace(platform="win32", path=[], executable=""))

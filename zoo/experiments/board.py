@@ -1,4 +1,4 @@
-"""One display for many runs: live bars in a terminal, and a line as each run ends."""
+"""Shows the progress of many runs: live bars in a terminal, and a line as each run ends."""
 
 from pathlib import Path
 from time import perf_counter
@@ -12,7 +12,7 @@ from zoo.experiments.process import Event
 from zoo.terminal import printable, progress_console
 from zoo.training.progress import abbreviate
 
-MOST_BARS = 12
+MAX_BARS = 12
 
 
 class Board:
@@ -33,23 +33,23 @@ class Board:
             transient=True,
             disable=not self._live,
         )
-        self._all = self._bars.add_task("all", text="")
+        self._overall = self._bars.add_task("all", text="")
         self._running: dict[Path, bars.TaskID] = {}
-        self._shares: dict[Path, float] = {}
+        self._fractions: dict[Path, float] = {}
         self._notes: set[str] = set()
         self._ended = self._total = 0
 
     def expect(self, count: int, text: str) -> None:
-        """This many more runs are to end."""
+        """Add `count` runs to the total, and log `text`."""
         self._total += count
-        self._bars.update(self._all, total=self._total)
-        self.say(text)
+        self._bars.update(self._overall, total=self._total)
+        self.log(text)
 
-    def say(self, text: str) -> None:
+    def log(self, text: str) -> None:
         self._console.print(printable(text), soft_wrap=True)
 
-    def tell(self, job: Job, text: str) -> None:
-        self.say(f"{self._name(job)} {text}")
+    def log_job(self, job: Job, text: str) -> None:
+        self.log(f"{self._name(job)} {text}")
 
     def _name(self, job: Job) -> str:
         return job.folder.relative_to(self._out).as_posix()
@@ -57,38 +57,37 @@ class Board:
     def show(self, job: Job, event: Event) -> None:
         if event["kind"] == "note" and event["text"] not in self._notes:
             self._notes.add(event["text"])
-            self.say(event["text"])
+            self.log(event["text"])
         elif event["kind"] == "end":
             self._end(job, event)
         elif "steps" in event:
             if job.folder not in self._running:
                 self._running[job.folder] = self._bars.add_task(self._name(job), total=1, text="")
-            self._shares[job.folder] = share = min(1, event["steps"] / job.steps)
+            self._fractions[job.folder] = fraction = min(1, event["steps"] / job.steps)
             text = f"{abbreviate(event['steps'])}/{abbreviate(job.steps)}"
-            visible = job.folder in list(self._running)[:MOST_BARS]
-            self._bars.update(
-                self._running[job.folder], completed=share, text=text, visible=visible
-            )
+            visible = job.folder in list(self._running)[:MAX_BARS]
+            bar = self._running[job.folder]
+            self._bars.update(bar, completed=fraction, text=text, visible=visible)
 
     def _end(self, job: Job, event: Event) -> None:
         self._ended += 1
-        self._shares[job.folder] = 1
+        self._fractions[job.folder] = 1
         if job.folder in self._running:
             self._bars.remove_task(self._running.pop(job.folder))
         score = job.score()
         detail = f"return {score.metrics['return']:.4g}" if score else event["error"]
         ending = f"{event['status']}: {detail}" if detail else event["status"]
-        self.say(f"{self._ended}/{self._total} {self._name(job)} {ending}")
+        self.log(f"{self._ended}/{self._total} {self._name(job)} {ending}")
 
     def refresh(self) -> None:
         if perf_counter() - self._shown_at < (0.25 if self._live else 60):
             return
-        self._shown_at, done = perf_counter(), sum(self._shares.values())
-        self._bars.update(self._all, completed=done, text=f"{self._ended}/{self._total} runs")
+        self._shown_at, done = perf_counter(), sum(self._fractions.values())
+        self._bars.update(self._overall, completed=done, text=f"{self._ended}/{self._total} runs")
         if self._live:
             self._bars.refresh()
         else:
-            self.say(f"{done / self._total:.0%} done, and {len(self._running)} running")
+            self.log(f"{done / self._total:.0%} done, and {len(self._running)} running")
 
     def __enter__(self) -> Self:
         if self._live:

@@ -1,4 +1,4 @@
-"""Workers on a Ray cluster. A run's files travel in messages, so no file system is shared."""
+"""Runs workers on a Ray cluster. Files are sent in messages, so nodes share no file system."""
 
 import logging
 import os
@@ -23,20 +23,20 @@ from zoo.storage.run_folder import BEST, CHECKPOINT, CONFIG, CURVE, LAST, METRIC
 
 Files = dict[str, bytes]
 # They are read in this order, so that the log reaches at least as far as the checkpoint.
-TRAVELLING = CHECKPOINT, METRICS, CONFIG, LAST, BEST, CURVE, SCORE
-POLL, PATIENCE = 0.25, 30  # seconds
+SYNCED_FILES = CHECKPOINT, METRICS, CONFIG, LAST, BEST, CURVE, SCORE
+POLL_INTERVAL, WAIT_NOTICE = 0.25, 30  # seconds
 
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
-    """A program that has called `ray.init` itself keeps its connection."""
+    """Connect to the cluster. A program that called `ray.init` itself keeps its connection."""
     if ray.is_initialized():
         yield
         return
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         if (head := urlsplit(address if "//" in address else f"//{address}")).port:
-            # Ray itself would go on trying for over ten minutes.
+            # Ray itself would keep retrying for over ten minutes.
             socket.create_connection((head.hostname, head.port), timeout=10).close()
         ray.init(address, logging_level=logging.ERROR)
     except Exception as error:
@@ -51,21 +51,25 @@ def connected(address: str) -> Iterator[None]:
 
 
 def capacity(cpus: int, gpus: float) -> int:
-    """How many runs fit on the nodes that there are now."""
+    """Return how many runs fit on the current nodes."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     needs = {"CPU": cpus} | ({"GPU": gpus} if gpus else {})
-    return sum(min(int(has.get(k, 0) / n + 1e-6) for k, n in needs.items()) for has in nodes)
+    return sum(min(int(node.get(k, 0) / n + 1e-6) for k, n in needs.items()) for node in nodes)
 
 
-def _gather(folder: Path) -> Files:
-    present = [name for name in TRAVELLING if (folder / name).exists()]
-    return {name: (folder / name).read_bytes() for name in present} if CHECKPOINT in present else {}
+def _read_files(folder: Path) -> Files:
+    if not (folder / CHECKPOINT).exists():
+        return {}
+    return {name: (folder / name).read_bytes() for name in SYNCED_FILES if (folder / name).exists()}
 
 
-def _place(files: Files, folder: Path) -> None:
-    """Cut short at any point, it leaves a folder that resumes, and has no score unless whole."""
+def _write_files(files: Files, folder: Path) -> None:
+    """Write a run's files in a safe order.
+
+    If interrupted, the folder still resumes, and has a score only if all other files are there.
+    """
     first = (METRICS, CHECKPOINT) if (folder / CHECKPOINT).exists() else ()
-    for name in dict.fromkeys([*first, *TRAVELLING]):
+    for name in dict.fromkeys([*first, *SYNCED_FILES]):
         if name in files:
             with replacing(folder / name) as partial:
                 partial.write_bytes(files[name])
@@ -78,34 +82,34 @@ def _resealed(files: Files, old_key: str | None = None, new_key: str | None = No
 
 
 class Host:
-    """The Ray actor: a worker process with a scratch folder, which seals with `key`."""
+    """The Ray actor: a worker process with a scratch folder. It seals checkpoints with `key`."""
 
     def __init__(self, threads: int, key: str) -> None:
         self._process, self._folder = Process(threads, {seals.KEY_VARIABLE: key}), Path()
 
-    def begin(self, order: dict[str, Any], files: Files) -> tuple[list[Event], Files]:
+    def begin(self, request: dict[str, Any], files: Files) -> tuple[list[Event], Files]:
         self._folder = Path(tempfile.mkdtemp(prefix="zoo-"))
-        _place(files, self._folder)
-        self._process.begin(order | {"out": str(self._folder)})
+        _write_files(files, self._folder)
+        self._process.begin(request | {"out": str(self._folder)})
         return [], {}
 
     def poll(self, stop: bool) -> tuple[list[Event], Files]:
         if stop:
             self._process.stop()
-        time.sleep(POLL)
+        time.sleep(POLL_INTERVAL)
         events = self._process.poll()
         kinds = {event["kind"] for event in events}
-        files = _gather(self._folder) if kinds & {"saved", "end"} else {}
+        files = _read_files(self._folder) if kinds & {"saved", "end"} else {}
         if "end" in kinds:
             shutil.rmtree(self._folder)
         return events, files
 
 
 class Remote:
-    """Stands where a `Process` does, and keeps the driver's folder as of the last checkpoint.
+    """A worker on the cluster, which copies its run's files to the driver at each checkpoint.
 
-    The user's seal key stays here. The actor gets a throwaway one, and a checkpoint changes from
-    one seal to the other on its way out and back, so that a run carries on anywhere.
+    The user's seal key stays on the driver. The actor gets a throwaway key, and a checkpoint is
+    resealed on its way out and back, so that a run can resume on any node.
     """
 
     def __init__(self, cpus: int, gpus: float) -> None:
@@ -114,13 +118,13 @@ class Remote:
         self._host = actor.remote(cpus, self._host_key)
         self._lock = ExitStack()
 
-    def begin(self, order: dict[str, Any]) -> None:
-        self._folder = run_folder.create(Path(order["out"]), numbered=False)
+    def begin(self, request: dict[str, Any]) -> None:
+        self._folder = run_folder.create(Path(request["out"]), numbered=False)
         self._lock.enter_context(run_folder.locked(self._folder))
         self._stop = self._started = False
-        self._note_at = time.monotonic() + PATIENCE
-        files = _resealed(_gather(self._folder), new_key=self._host_key)
-        self._answer = self._host.begin.remote(order, files)
+        self._note_at = time.monotonic() + WAIT_NOTICE
+        files = _resealed(_read_files(self._folder), new_key=self._host_key)
+        self._pending = self._host.begin.remote(request, files)
 
     def stop(self) -> None:
         self._stop = True
@@ -128,13 +132,13 @@ class Remote:
     def poll(self) -> list[Event]:
         events: list[Event] = []
         try:
-            if ray.wait([self._answer], timeout=0)[0]:
-                answer: tuple[list[Event], Files] = ray.get(self._answer)
+            if ray.wait([self._pending], timeout=0)[0]:
+                answer: tuple[list[Event], Files] = ray.get(self._pending)
                 events, files = answer
                 self._started = True
-                _place(_resealed(files, old_key=self._host_key), self._folder)
+                _write_files(_resealed(files, old_key=self._host_key), self._folder)
                 if not (events and events[-1]["kind"] == "end"):
-                    self._answer = self._host.poll.remote(self._stop)
+                    self._pending = self._host.poll.remote(self._stop)
                     return events
             elif self._stop and not self._started:  # it is still waiting for a node
                 ray.kill(self._host)
@@ -142,8 +146,8 @@ class Remote:
             elif not self._started and time.monotonic() > self._note_at:
                 return [{"kind": "note", "text": "A run is waiting for a node with room for it."}]
         except ray.exceptions.RayError as error:
-            said = " ".join(str(error).strip().splitlines()[-1].split())
-            events = [{"kind": "end", "status": "died", "error": f"Ray lost its worker: {said}"}]
+            cause = " ".join(str(error).strip().splitlines()[-1].split())
+            events = [{"kind": "end", "status": "died", "error": f"Ray lost its worker: {cause}"}]
         if events:
             self._lock.close()
         return events

@@ -1,4 +1,4 @@
-"""What a sweep asks for, from flags or a file, and the jobs that it comes to."""
+"""Reads a sweep's request from flags or a file, and expands it into jobs."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field
 from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError
 from zoo.experiments.jobs import Job
+from zoo.protocols.agent import Agent
 from zoo.settings.model import Count, Seed, Settings, validate
 from zoo.settings.parsing import several, typed
 from zoo.settings.sections import Sections, dotted, sections
@@ -19,9 +20,7 @@ from zoo.storage.files import fingerprint, read_toml, slug, user_path
 from zoo.training.agents import Mismatch, agent_class, agent_entry
 from zoo.training.config import INCIDENTAL, from_toml
 
-LONGEST_VALUE = 24  # in a folder's name
-
-
+MAX_VALUE_LENGTH = 24  # in a folder's name
 Names = Annotated[list[str], BeforeValidator(several)]
 
 
@@ -41,7 +40,7 @@ class Request(Settings):
 
     @classmethod
     def of(cls, file: Path | None, flags: Mapping[str, Any]) -> Self:
-        """Flags win over the file, in which paths start from the file's folder."""
+        """Merge the flags over the file. Paths in the file are relative to its folder."""
         values: dict[str, Any] = {}
         if file:
             tables = from_toml(read_toml(file))
@@ -52,30 +51,31 @@ class Request(Settings):
             values["config"] = stored.config and str(file.parent / user_path(stored.config))
             beside = {name: file.parent / user_path(name) for name in stored.data}
             values["data"] = [str(p) if p.exists() else name for name, p in beside.items()]
-        given = {key: value for key, value in flags.items() if value not in (None, (), [])}
-        request = validate(cls, values | given | _settled(values, given))
+        flags = {key: value for key, value in flags.items() if value not in (None, (), [])}
+        request = validate(cls, values | flags | _fixed_and_grid(values, flags))
         if not (request.agents and request.envs):
             raise ZooError("A sweep needs an --agent and an --env, or agents and envs in its file.")
         return request
 
 
-def _settled(file: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
-    """A setting is either fixed or in the grid, as the last of the two sources to name it says."""
+def _fixed_and_grid(file: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Split the settings into fixed ones and the grid. The flags override the file."""
     fixed: dict[str, Any] = {}
     grid: dict[str, Any] = {}
     for source in (file, flags):
-        own, varied = (dotted(sections(source.get(key))) for key in ("settings", "grid"))
-        own |= {"run.steps": source["steps"]} if source.get("steps") else {}
-        if both := sorted(own.keys() & varied.keys()):
+        single, varied = (dotted(sections(source.get(key))) for key in ("settings", "grid"))
+        if source.get("steps"):
+            single["run.steps"] = source["steps"]
+        if both := sorted(single.keys() & varied.keys()):
             raise ZooError(f"{both[0]} has both one value and a grid. Drop either.")
-        fixed = {key: value for key, value in fixed.items() if key not in varied} | own
-        grid = {key: values for key, values in grid.items() if key not in own} | varied
+        fixed = {key: value for key, value in fixed.items() if key not in varied} | single
+        grid = {key: values for key, values in grid.items() if key not in single} | varied
     return {"settings": fixed, "grid": grid}
 
 
 @dataclass
 class Cell:
-    """An agent on an env at one point of the grid. It has a job, or the reason why not."""
+    """An agent on an env at one point of the grid, with its job or the error that prevents it."""
 
     agent: str
     env: str
@@ -87,50 +87,50 @@ class Cell:
         values = "".join(f", {key}={typed(value)}" for key, value in self.point.items())
         return f"{self.agent} on {self.env}{values}"
 
-    def described(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Any]:
         return {"agent": self.agent, "env": self.env, "grid": self.point}
 
     @property
     def folder(self) -> Path:
-        """It follows from this cell alone, so that a sweep can grow."""
-        values = [f"{key}={_in_name(typed(value))}" for key, value in sorted(self.point.items())]
-        name = ",".join([_in_name(self.agent), *(each.removeprefix("agent.") for each in values)])
-        return Path(
-            slug(self.env), name if len(name) < 120 else f"{name[:110]}-{fingerprint(name)}"
-        )
+        """Return a path that depends only on this cell, so that a sweep can be extended."""
+        values = [f"{key}={_name_part(typed(value))}" for key, value in sorted(self.point.items())]
+        name = ",".join([_name_part(self.agent), *(each.removeprefix("agent.") for each in values)])
+        if len(name) >= 120:
+            name = f"{name[:110]}-{fingerprint(name)}"
+        return Path(slug(self.env), name)
 
 
-def _in_name(text: str) -> str:
-    plain = slug(text) == text and len(text) <= LONGEST_VALUE
-    return text if plain else f"{slug(text)[:LONGEST_VALUE]}-{fingerprint(text)}".lstrip("-")
+def _name_part(text: str) -> str:
+    plain = slug(text) == text and len(text) <= MAX_VALUE_LENGTH
+    return text if plain else f"{slug(text)[:MAX_VALUE_LENGTH]}-{fingerprint(text)}".lstrip("-")
 
 
-def cells(request: Request, given: Sections) -> list[Cell]:
-    """A pairing may be impossible, but a setting or value that works nowhere is a mistake."""
+def cells(request: Request, settings: Sections) -> list[Cell]:
+    """Return every cell. A pairing may be impossible, but a value that works nowhere raises."""
     grid = _checked_grid(request)
-    agents = dict.fromkeys(agent_entry(name).name for name in request.agents)
-    envs = {_spelled(name): None for name in request.envs}
-    made = [
+    agents = {entry.name: agent_class(entry) for entry in map(agent_entry, request.agents)}
+    envs = {_canonical_name(name): None for name in request.envs}
+    planned = [
         cell
         for env, agent in product(envs, agents)
-        for cell in _cells_of(agent, env, request, grid, given, list(agents))
+        for cell in _cells_of(agent, env, request, grid, settings, agents)
     ]
-    if not any(cell.job for cell in made):
-        raise ZooError(" ".join(dict.fromkeys(str(cell.error) for cell in made)))
+    if not any(cell.job for cell in planned):
+        raise ZooError(" ".join(dict.fromkeys(str(cell.error) for cell in planned)))
     for key, values in grid.items():
         for value in values:
-            own = [cell for cell in made if key in cell.point and cell.point[key] == value]
-            if not any(cell.job for cell in own):
-                raise ZooError(f"No run can have {key}={typed(value)}. {own[0].error}")
-    working = {name for cell in made if cell.job for name in (cell.agent, cell.env)}
-    for cell in made:
+            matching = [cell for cell in planned if key in cell.point and cell.point[key] == value]
+            if not any(cell.job for cell in matching):
+                raise ZooError(f"No run can have {key}={typed(value)}. {matching[0].error}")
+    working = {name for cell in planned if cell.job for name in (cell.agent, cell.env)}
+    for cell in planned:
         if not (isinstance(cell.error, Mismatch) or {cell.agent, cell.env} <= working):
             raise ZooError(f"{cell} cannot run. {cell.error}")
-    return made
+    return planned
 
 
-def _spelled(env: str) -> str:
-    """Its registered spelling, unless the name stands for settings too, as ALE/Pong-v5 does."""
+def _canonical_name(env: str) -> str:
+    """Return the registered name, unless `env` also implies settings, as ALE/Pong-v5 does."""
     config = EnvConfig.of(env)
     return env if config.settings else config.name
 
@@ -152,21 +152,20 @@ def _cells_of(
     env: str,
     request: Request,
     grid: Mapping[str, list[Any]],
-    given: Sections,
-    agents: list[str],
+    settings: Sections,
+    agents: Mapping[str, type[Agent]],
 ) -> Iterator[Cell]:
-    """An agent goes without the settings and the data that are meant for the others."""
-    kinds = {name: agent_class(agent_entry(name)) for name in agents}
-    known = {f"agent.{key}" for kind in kinds.values() for key in kind.Settings.model_fields}
-    foreign = known - {f"agent.{key}" for key in kinds[agent].Settings.model_fields}
-    takes_data = kinds[agent].needs_data or not any(kind.needs_data for kind in kinds.values())
-    own = {key: values for key, values in grid.items() if key not in foreign}
-    shared = {key: value for key, value in dotted(given).items() if key not in foreign}
-    for values in product(*own.values()):
-        cell = Cell(agent, env, dict(zip(own, values, strict=True)))
+    """Yield an agent's cells on an env, without the settings and data that only others take."""
+    known = {f"agent.{key}" for cls in agents.values() for key in cls.Settings.model_fields}
+    inapplicable = known - {f"agent.{key}" for key in agents[agent].Settings.model_fields}
+    takes_data = agents[agent].needs_data or not any(cls.needs_data for cls in agents.values())
+    data = request.data if takes_data else []
+    varied = {key: values for key, values in grid.items() if key not in inapplicable}
+    fixed = {key: value for key, value in dotted(settings).items() if key not in inapplicable}
+    for values in product(*varied.values()):
+        cell = Cell(agent, env, dict(zip(varied, values, strict=True)))
         try:
-            settings, data = sections(shared | cell.point), request.data if takes_data else []
-            cell.job = Job.planned(agent, env, request.preset, settings, data)
+            cell.job = Job.planned(agent, env, request.preset, sections(fixed | cell.point), data)
         except ZooError as error:
             cell.error = error
         yield cell

@@ -1,4 +1,4 @@
-"""A run that is yet to be trained: all of its settings, and its folder."""
+"""A job is a planned run: all of its settings, and its folder."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -20,7 +20,7 @@ from zoo.training.config import INCIDENTAL, from_toml, read_config
 
 @dataclass(frozen=True)
 class Job:
-    """Its settings are spelled out, so another machine needs neither our presets nor our files."""
+    """A run with every setting resolved, so another machine needs no presets or config files."""
 
     about: dict[str, Any]
     settings: Sections
@@ -30,9 +30,9 @@ class Job:
     def planned(
         cls, agent: str, env: str, preset: str | None, settings: Sections, data: Sequence[str]
     ) -> Self:
-        """Checked as `zoo train` checks a run, on the CPU, as the GPU may be on another machine."""
-        given: dict[str, Any] = {"preset": preset, "settings": settings, "data": data or None}
-        tables = from_toml(train(agent, env, device="cpu", dry_run=True, **given))
+        """Validate a run as `zoo train` does, on the CPU, as the GPU may be on another node."""
+        options: dict[str, Any] = {"preset": preset, "settings": settings, "data": data or None}
+        tables = from_toml(train(agent, env, device="cpu", dry_run=True, **options))
         about = tables.pop("about")
         tables["run"]["device"] = settings["run"].get("device", "auto")
         return cls(about, sections(tables))
@@ -44,7 +44,7 @@ class Job:
     def in_format(self, version: int) -> Self:
         """Return the job as a sweep or a study that began in that format has to run it."""
         run = self.settings["run"]
-        if version == 1 and run["deterministic"] is None:  # it tried only the likeliest action
+        if version == 1 and run["deterministic"] is None:  # format 1 evaluated greedily
             return replace(self, settings=self.settings | {"run": run | {"deterministic": True}})
         return self
 
@@ -53,12 +53,12 @@ class Job:
         return int(self.settings["run"]["steps"])
 
     def score(self) -> Score | None:
-        """A job is finished once it has this."""
+        """Return the final score, or None if the job is not finished."""
         score = Score.stored(self.folder)
         return score if score and score.steps >= self.steps else None
 
-    def require_place(self) -> None:
-        """What its folder holds already has to be this very run."""
+    def check_folder(self) -> None:
+        """Raise unless the folder is unused or holds this same run."""
         run_folder.require_plain(self.folder)
         if not run_folder.is_run(self.folder):
             run_folder.require_unused(self.folder)
@@ -69,8 +69,8 @@ class Job:
     def identity(self) -> dict[str, Any]:
         return identity(self.about, self.settings)
 
-    def order(self) -> dict[str, Any]:
-        """What a worker is told."""
+    def request(self) -> dict[str, Any]:
+        """Return the message that tells a worker to run this job."""
         about = {key: self.about[key] for key in ("agent", "env", "preset", "data")}
         about["imports"] = [name for name in imports.named() if ":" not in name]
         return {**about, "settings": self.settings, "out": str(self.folder.absolute())}
@@ -90,19 +90,20 @@ def first_format(out: Path) -> int:
     """Return the oldest format among the runs of a sweep or a study."""
     versions = [FORMAT]
     for path in (*out.glob(f"*/*/{CONFIG}"), *out.glob(f"*/*/*/{CONFIG}")):
-        with suppress(ZooError):  # `require_place` names what is wrong with it
-            versions += [read_config(path)[0].get("format", FORMAT)] if path.is_file() else []
+        with suppress(ZooError):  # `check_folder` reports the problem
+            if path.is_file():
+                versions.append(read_config(path)[0].get("format", FORMAT))
     return min(versions)
 
 
 def identity(about: Mapping[str, Any], settings: Sections) -> dict[str, Any]:
-    """What makes a run this one and no other."""
+    """Return the values that distinguish a run from any other."""
     named = {"agent": about.get("agent"), "env": about.get("env"), "data": about.get("data_sha256")}
-    own = {key: value for key, value in dotted(settings).items() if key not in INCIDENTAL}
-    # An env takes any keyword, so one more of them makes another run. An agent that has gained a
-    # setting since is still the same agent.
+    values = {key: value for key, value in dotted(settings).items() if key not in INCIDENTAL}
+    # An env takes any keyword, so an added one makes a different run. An agent that has gained a
+    # setting since the run started is still the same agent.
     env = {key: value for key, value in settings["env"].items() if value is not None}
-    return named | own | {"env settings": env}
+    return named | values | {"env settings": env}
 
 
 def require_same(folder: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:

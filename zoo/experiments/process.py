@@ -1,4 +1,4 @@
-"""A worker process, as its driver sees it."""
+"""The driver's handle on a worker process."""
 
 import json
 import os
@@ -14,18 +14,18 @@ import psutil
 
 Event = dict[str, Any]
 THREAD_POOLS = "OMP", "MKL", "OPENBLAS", "NUMBA"
-GRACE = 5  # seconds that an idle worker gets to exit
+EXIT_TIMEOUT = 5  # seconds that an idle worker gets to exit
 
 
-def _own_process_group() -> dict[str, Any]:
-    """Popen's arguments that keep Ctrl-C from a worker. The driver passes it on, once."""
+def _new_process_group() -> dict[str, Any]:
+    """Return Popen arguments that shield a worker from Ctrl-C. The driver forwards it once."""
     if sys.platform == "win32":
         return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
     return {"start_new_session": True}
 
 
 class Process:
-    """No call waits for the worker, except `close`."""
+    """A local worker process. Only `close` blocks."""
 
     def __init__(self, threads: int, variables: Mapping[str, str] | None = None) -> None:
         limits = {f"{pool}_NUM_THREADS": str(threads) for pool in THREAD_POOLS}
@@ -36,7 +36,7 @@ class Process:
             stdout=subprocess.PIPE,
             bufsize=0,
             env={**os.environ, **limits, **path, **(variables or {})},
-            **_own_process_group(),
+            **_new_process_group(),
         )
         self._events: SimpleQueue[Event] = SimpleQueue()
         self._busy = False
@@ -53,19 +53,19 @@ class Process:
 
     def _send(self, message: Any) -> None:
         assert self._child.stdin
-        with suppress(OSError):  # `poll` will tell of its death
+        with suppress(OSError):  # `poll` will report that it died
             self._child.stdin.write(json.dumps(message).encode() + b"\n")
 
-    def begin(self, order: dict[str, Any]) -> None:
+    def begin(self, request: dict[str, Any]) -> None:
         self._busy = True
-        self._send(order)
+        self._send(request)
 
     def stop(self) -> None:
-        """The run is saved, and then it ends."""
+        """Ask the worker to save its run and end the job."""
         self._send(None)
 
     def poll(self) -> list[Event]:
-        """What has happened since the last call, up to the end of the job."""
+        """Return the events since the last call, up to the end of the job."""
         events = []
         while self._busy and not self._events.empty():
             events.append(self._events.get())
@@ -76,7 +76,7 @@ class Process:
         assert self._child.stdin
         self._child.stdin.close()
         try:
-            self._child.wait(0 if self._busy else GRACE)
+            self._child.wait(0 if self._busy else EXIT_TIMEOUT)
         except subprocess.TimeoutExpired:
             with suppress(psutil.NoSuchProcess):
                 parent = psutil.Process(self._child.pid)

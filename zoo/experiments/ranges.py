@@ -23,14 +23,14 @@ class Range:
 
     @classmethod
     def of(cls, key: str, spec: Any, resolved: Callable[[str, Any], Any]) -> "Range":
-        """`resolved` gives a value as a run would take it, and refuses a wrong one."""
+        """Parse a range. `resolved` converts a value as a run would, and raises if invalid."""
         text = spec.replace(" ", "").lower() if isinstance(spec, str) else ""
         if span := re.fullmatch(r"([^,]+?)\.\.([^,:]+)(:log)?", text):
             low, high = (resolved(key, _number(key, end)) for end in span.group(1, 2))
             if not low < high or (span[3] and low <= 0):
                 raise ZooError(f"The range of {key} has to rise, and with :log to start above 0.")
-            whole = isinstance(low, int) and isinstance(high, int)
-            kind = IntDistribution if whole else FloatDistribution
+            integers = isinstance(low, int) and isinstance(high, int)
+            kind = IntDistribution if integers else FloatDistribution
             return cls(kind(low, high, log=bool(span[3])))
         choices = parse_values(spec) if isinstance(spec, str) else spec
         if not isinstance(choices, list | tuple) or len(choices) < 2:
@@ -38,13 +38,13 @@ class Range:
                 f"The range of {key} cannot be {spec!r}. Write it as 0..0.1, as 1e-4..1e-2:log, "
                 "or as choices such as 8,16,32. --set gives a single value."
             )
-        # A study holds only plain choices, and a list of layers is not one.
+        # A study stores only scalar choices, and a list of layers is not one.
         return cls(CategoricalDistribution([json.dumps(resolved(key, each)) for each in choices]))
 
-    def value(self, drawn: Any) -> Any:
+    def value(self, sampled: Any) -> Any:
         if isinstance(self.distribution, CategoricalDistribution):
-            return json.loads(drawn)
-        return drawn
+            return json.loads(sampled)
+        return sampled
 
 
 def _number(key: str, text: str) -> float:

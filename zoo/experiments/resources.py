@@ -1,4 +1,4 @@
-"""What the runs of a sweep or a study may use."""
+"""The cores, GPUs and cluster that the runs of a sweep or a study may use."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,7 +22,7 @@ class Resources(Settings):
     def layered(
         self, config: Path | None, settings: Mapping[str, Any] | None, steps: int | str | None
     ) -> Sections:
-        """The settings that the user gave, with the threads and device of one run."""
+        """Merge the config file, settings and flags, and add a run's threads and device."""
         flags = {"run.steps": steps, "run.threads": self.cpus}
         about, from_file = read_config(config) if config else ({}, sections({}))
         if about.get("weights"):
@@ -30,18 +30,14 @@ class Resources(Settings):
                 f"{config} is from a run that started from the weights '{about['weights']}', and "
                 "these runs start from scratch. Remove its [about] table to use its settings alone."
             )
-        layers = [
-            from_file,
-            sections(settings),
-            sections({k: v for k, v in flags.items() if v is not None}),
-        ]
-        given = merge(layers)
-        run = validate(run_settings_class(), given["run"], "run.")
+        overrides = sections({key: value for key, value in flags.items() if value is not None})
+        merged = merge([from_file, sections(settings), overrides])
+        run = validate(run_settings_class(), merged["run"], "run.")
         if self.gpus and not self.ray:
             raise ZooError("--gpus is what a run asks of Ray. Here, use --set run.device=cuda.")
         if self.ray and not run.threads:
             raise ZooError("On a cluster a run cannot take every core. Give a number with --cpus.")
         if self.ray:
-            given["run"]["device"] = "cuda" if self.gpus else "cpu"
-        given["run"]["threads"] = run.threads if self.ray else resolve_hardware(run).threads
-        return given
+            merged["run"]["device"] = "cuda" if self.gpus else "cpu"
+        merged["run"]["threads"] = run.threads if self.ray else resolve_hardware(run).threads
+        return merged

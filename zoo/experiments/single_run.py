@@ -1,4 +1,4 @@
-"""`train` and `resume`."""
+"""`train` starts a run, and `resume` continues one."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
@@ -58,10 +58,10 @@ def train(
     time_limit = validate(Limit, {"time": time}).time
     if out is not None:
         run_folder.require_unused(user_path(out))
-    flags = _given(steps=steps, seed=seed, checkpoint_every=checkpoint_every, device=device)
-    given = merge([sections(settings), sections({"run": flags})])
+    flags = _without_none(steps=steps, seed=seed, checkpoint_every=checkpoint_every, device=device)
+    overrides = merge([sections(settings), sections({"run": flags})])
     with ExitStack() as stack:
-        run = new_run(stack, agent, env, given, preset, config, weights, data)
+        run = new_run(stack, agent, env, overrides, preset, config, weights, data)
         if dry_run:
             return run.config.tables()
         if render:
@@ -71,7 +71,7 @@ def train(
         path = Path("runs", slug(f"{about.agent}-{about.env}")) if out is None else user_path(out)
         folder = run_folder.create(path, numbered=out is None)
         stack.enter_context(run_folder.locked(folder))
-        run_folder.require_unused(folder)  # another process may have been quicker
+        run_folder.require_unused(folder)  # another process may have taken it since
         return Loop(run, folder, 0).train(time_limit, Progress(run, time_limit, progress), _plot)
 
 
@@ -89,7 +89,7 @@ def resume(
     render: bool = False,
     progress: bool = True,
 ) -> dict[str, Any]:
-    """Carry on from a run's last checkpoint, and return what `zoo resume --json` prints.
+    """Continue from a run's last checkpoint, and return what `zoo resume --json` prints.
 
     `steps` is a new total. `env` is needed only if the run had a factory, `imports` only if its
     agent or env is from a module, and `data` only if that has moved. `trust_snapshots` is needed
@@ -99,7 +99,7 @@ def resume(
     run_folder.require_run(folder)
     with ExitStack() as stack:
         stack.enter_context(run_folder.locked(folder))
-        changes = _given(steps=steps, device=device)
+        changes = _without_none(steps=steps, device=device)
         opened, log_size = stored_run(stack, folder, changes, env, data, trust_snapshots, render)
         if render:
             _watch(stack, opened)
@@ -107,7 +107,7 @@ def resume(
         return loop.train(time_limit, Progress(opened, time_limit, progress), _plot)
 
 
-def _given(**flags: Any) -> dict[str, Any]:
+def _without_none(**flags: Any) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
 
 

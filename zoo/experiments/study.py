@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import optuna
+from optuna.samplers import TPESampler
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -20,9 +21,9 @@ from zoo.storage.files import inside
 from zoo.storage.run_folder import STUDY
 
 NAME = "zoo"
-RANDOM_TRIALS = 8  # before the sampler models anything
-UNPRUNED_TRIALS = 4  # that have to finish before any is pruned
-WARM_UP = 30  # per cent of the budget, in which no trial is pruned
+RANDOM_TRIALS = 8  # this many are sampled at random before TPE takes over
+UNPRUNED_TRIALS = 4  # this many have to finish before any is pruned
+WARMUP_PERCENT = 30  # no trial is pruned in this part of its budget
 
 
 class Study:
@@ -30,16 +31,16 @@ class Study:
         self, storage: optuna.storages.RDBStorage, ranges: Mapping[str, Range], seed: int
     ) -> None:
         self._storage, self._ranges, self._seed = storage, ranges, seed
-        pruner = optuna.pruners.MedianPruner(UNPRUNED_TRIALS, WARM_UP)
+        pruner = optuna.pruners.MedianPruner(UNPRUNED_TRIALS, WARMUP_PERCENT)
         self._study = optuna.create_study(
             storage=storage, study_name=NAME, direction="maximize", pruner=pruner,
             load_if_exists=True,
         )  # fmt: skip
 
     def require_subject(self, path: Path, subject: Mapping[str, Any]) -> None:
-        """Trials can only be compared if all but the tuned settings stay as they were."""
-        spans = {f"the range of {key}": str(r.distribution) for key, r in self._ranges.items()}
-        wanted = json.loads(json.dumps({**subject, "ranges": sorted(self._ranges), **spans}))
+        """Raise if anything but the tuned values changed, as trials would not be comparable."""
+        ranges = {f"the range of {key}": str(r.distribution) for key, r in self._ranges.items()}
+        wanted = json.loads(json.dumps({**subject, "ranges": sorted(self._ranges), **ranges}))
         if NAME not in self._study.user_attrs:
             self._study.set_user_attr(NAME, {"format": FORMAT, "subject": wanted})
         check_format(path, self._study.user_attrs[NAME]["format"])
@@ -49,28 +50,26 @@ class Study:
         return self._study.get_trials(deepcopy=False)
 
     def open_trials(self, total: int) -> Iterator[optuna.Trial]:
-        """Those that were cut short, and then new ones until there are `total`."""
-        own = self._storage.get_study_id_from_name(NAME)
+        """Yield the interrupted trials, and then new ones until there are `total`."""
+        study_id = self._storage.get_study_id_from_name(NAME)
         for number in [t.number for t in self.trials() if t.state == TrialState.RUNNING]:
-            found = self._storage.get_trial_id_from_study_id_trial_number(own, number)
-            trial = optuna.Trial(self._study, found)
+            trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, number)
+            trial = optuna.Trial(self._study, trial_id)
             if trial.params.keys() == self._ranges.keys():
                 yield trial
-            else:  # a kill came while it was being drawn
+            else:  # the driver was killed while sampling it
                 self._study.tell(trial, state=TrialState.FAIL)
         while (number := len(self.trials())) < total:
-            # With one seed for the sampler, a resumed study would draw its first trials again.
+            # With one seed for the sampler, a resumed study would sample its first trials again.
             seed = int(np.random.SeedSequence([self._seed, number]).generate_state(1)[0])
-            self._study.sampler = optuna.samplers.TPESampler(
-                seed=seed, n_startup_trials=RANDOM_TRIALS
-            )
+            self._study.sampler = TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
             yield self._study.ask({key: each.distribution for key, each in self._ranges.items()})
 
     def settings(self, trial: optuna.Trial | FrozenTrial) -> dict[str, Any]:
-        return {key: self._ranges[key].value(drawn) for key, drawn in trial.params.items()}
+        return {key: self._ranges[key].value(sampled) for key, sampled in trial.params.items()}
 
-    def is_poor(self, trial: optuna.Trial, percent: int, value: float) -> bool:
-        """Whether its best evaluation so far is under the finished trials' median at this point."""
+    def should_prune(self, trial: optuna.Trial, percent: int, value: float) -> bool:
+        """Report a value, and return True if the trial's best is below the median so far."""
         if percent not in self.trials()[trial.number].intermediate_values:
             trial.report(value, percent)
         return percent < 100 and trial.should_prune()
@@ -89,12 +88,12 @@ class Study:
         finished = [trial for trial in self.trials() if trial.state == TrialState.COMPLETE]
         return sorted(finished, key=lambda trial: -(trial.value or 0))[:count]
 
-    def described(self) -> list[dict[str, Any]]:
-        words = {"COMPLETE": "finished", "PRUNED": "pruned", "FAIL": "failed"}
+    def summaries(self) -> list[dict[str, Any]]:
+        statuses = {"COMPLETE": "finished", "PRUNED": "pruned", "FAIL": "failed"}
         return [
             {
                 "trial": trial.number,
-                "status": words.get(trial.state.name, "unfinished"),
+                "status": statuses.get(trial.state.name, "unfinished"),
                 "score": trial.value if trial.state == TrialState.COMPLETE else None,
                 "settings": self.settings(trial),
                 "error": trial.user_attrs.get("error"),
@@ -110,7 +109,7 @@ def opened(
     path, verbosity = inside(folder, STUDY), optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
-        # A path may hold signs that mean something in a URL.
+        # A path may contain characters that are special in a URL.
         connect = {"creator": lambda: sqlite3.connect(path)}
         storage = optuna.storages.RDBStorage(f"sqlite:///{STUDY}", engine_kwargs=connect)
         try:

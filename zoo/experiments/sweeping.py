@@ -1,8 +1,7 @@
-"""`sweep`."""
+"""`sweep` trains a grid of agents, envs, settings and seeds."""
 
 import logging
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from zoo.errors import ZooError
@@ -46,45 +45,42 @@ def sweep(
 ) -> dict[str, Any]:
     """Train each agent on each env, at each point of `grid`, with each of `seeds` seeds.
 
-    `grid` is like `{"agent.gamma": [0.9, 0.99]}`. It gives what `zoo sweep --json` prints, and a
-    run that fails raises nothing: look at its "status".
+    `grid` is like `{"agent.gamma": [0.9, 0.99]}`. It returns what `zoo sweep --json` prints. A
+    failed run raises no error: check its "status".
     """
     resources = validate(Resources, {"jobs": jobs, "ray": ray, "cpus": cpus, "gpus": gpus}, "--")
-    flags: dict[str, Any] = {
-        "agents": list(map(importable_name, several(agents))),
-        "envs": envs,
-        "seeds": seeds,
-        "seed": seed,
-    }
+    flags: dict[str, Any] = {"agents": list(map(importable_name, several(agents)))}
+    flags |= {"envs": envs, "seeds": seeds, "seed": seed}
     flags |= {"steps": steps, "grid": grid, "settings": settings, "preset": preset}
     flags |= {"config": config and str(config), "data": list(map(str, several(data)))}
     request, folder = Request.of(user_path(file) if file else None, flags), user_path(out)
     require_not_a_run(folder)
     source = user_path(request.config) if request.config else None
-    given = resources.layered(source, request.settings, None)
-    planned = cells(request, given)
+    base_settings = resources.layered(source, request.settings, None)
+    planned = cells(request, base_settings)
 
     rows, todo, version = {}, [], first_format(folder)
-    # Seed by seed, so that a sweep that is cut short has as many runs of one cell as of another.
-    for number in range(request.seed, request.seed + request.seeds):
+    # Seed by seed, so that an interrupted sweep has the same number of runs in each cell.
+    for run_seed in range(request.seed, request.seed + request.seeds):
         for cell in planned:
-            if cell.job:
-                place = inside(folder, Path(cell.folder, f"seed-{number}"))
-                job = cell.job.in_format(version).at(place, number)
-                if job.folder in rows:
-                    raise ZooError(f"Two of these runs would share {job.folder}. Drop one of them.")
-                job.require_place()
-                score = job.score()
-                rows[job.folder] = cell.described() | {
-                    "seed": number,
-                    "run": str(job.folder),
-                    "status": "finished" if score else "unfinished",
-                    "skipped": bool(score),
-                    "error": None,
-                    "metrics": score and score.metrics,
-                }
-                if not score:
-                    todo.append(job)
+            if not cell.job:
+                continue
+            path = inside(folder, cell.folder / f"seed-{run_seed}")
+            if path in rows:
+                raise ZooError(f"Two of these runs would share {path}. Drop one of them.")
+            job = cell.job.in_format(version).at(path, run_seed)
+            job.check_folder()
+            score = job.score()
+            rows[path] = cell.summary() | {
+                "seed": run_seed,
+                "run": str(path),
+                "status": "finished" if score else "unfinished",
+                "skipped": bool(score),
+                "error": None,
+                "metrics": score and score.metrics,
+            }
+            if not score:
+                todo.append(job)
     impossible = [cell for cell in planned if not cell.job]
     for cell in impossible:
         log.warning("Leaving out %s. %s", cell, cell.error)
@@ -92,15 +88,15 @@ def sweep(
         "out": str(folder),
         "imports": needed_imports(name for cell in planned for name in (cell.agent, cell.env)),
         "runs": list(rows.values()),
-        "impossible": [cell.described() | {"reason": str(cell.error)} for cell in impossible],
+        "impossible": [cell.summary() | {"reason": str(cell.error)} for cell in impossible],
     }
     if dry_run or not todo:
         return result
 
-    with worker_pool(folder, resources, given["run"]["threads"], progress) as pool:
+    with worker_pool(folder, resources, base_settings["run"]["threads"], progress) as pool:
         total = counted(len(rows), "run")
         pool.board.expect(len(todo), f"Training {len(todo)} of {total} in {folder}")
-        for job, event in pool.work(todo):
+        for job, event in pool.run(todo):
             if event["kind"] == "end" and event["status"] != "stopped":
                 score = job.score()
                 rows[job.folder] |= {"status": event["status"], "error": event["error"] or None}

@@ -1,4 +1,4 @@
-"""`tune`."""
+"""`tune` searches for settings, and rechecks the best ones on fresh seeds."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -32,11 +32,11 @@ if TYPE_CHECKING:
     from zoo.experiments.study import Study
 
 BEST, UNTUNED = "best.toml", "untuned"
-MOST_TRIALS = 100_000  # the rechecks' seeds start this far on, and so are none of a trial's
+MAX_TRIALS = 100_000  # the rechecks' seeds start at this offset, so no trial has used them
 
 
 class Options(Settings):
-    trials: int = Field(ge=1, le=MOST_TRIALS)
+    trials: int = Field(ge=1, le=MAX_TRIALS)
     recheck: int = Field(ge=1, le=100)
     seeds: int = Field(ge=1, le=1000)
     seed: Seed
@@ -44,40 +44,39 @@ class Options(Settings):
 
 @dataclass
 class Subject:
-    """What is being tuned."""
+    """The agent, env and fixed settings that a study tunes."""
 
     agent: str
     env: str
     preset: str | None
-    given: Sections
+    fixed: Sections
     data: list[str]
     metric: str
     format: int
 
     def job(self, tuned: Mapping[str, Any]) -> Job:
-        settings = sections(dotted(self.given) | dict(tuned))
-        return Job.planned(self.agent, self.env, self.preset, settings, self.data).in_format(
-            self.format
-        )
+        settings = sections(dotted(self.fixed) | dict(tuned))
+        job = Job.planned(self.agent, self.env, self.preset, settings, self.data)
+        return job.in_format(self.format)
 
     def resolved(self, key: str, value: Any) -> Any:
         return dotted(self.job({key: value}).settings).get(key, value)
 
-    def ranges(self, asked: Mapping[str, Any] | None) -> dict[str, "Range"]:
-        """The user's, or else those that the agent declares for settings that were left open."""
+    def ranges(self, requested: Mapping[str, Any] | None) -> dict[str, "Range"]:
+        """Return the user's ranges, or else the agent's for the settings that are not fixed."""
         from zoo.experiments.ranges import Range
 
         declared = agent_class(agent_entry(self.agent)).ranges
-        specs = dotted(sections(asked)) or {
-            f"agent.{key}": spec for key, spec in declared.items() if key not in self.given["agent"]
+        specs = dotted(sections(requested)) or {
+            f"agent.{key}": spec for key, spec in declared.items() if key not in self.fixed["agent"]
         }
         if not specs:
             raise ZooError(
-                f"{self.agent} has no ranges of its own to search. Give one, such as "
+                f"{self.agent} declares no ranges to search. Give one, such as "
                 "--range agent.learning_rate=1e-4..1e-2:log."
             )
-        if fixed := sorted(specs.keys() & {*INCIDENTAL, "run.seed", "run.steps"}):
-            raise ZooError(f"{fixed[0]} cannot be tuned. Drop that range.")
+        if untunable := sorted(specs.keys() & {*INCIDENTAL, "run.seed", "run.steps"}):
+            raise ZooError(f"{untunable[0]} cannot be tuned. Drop that range.")
         return {key: Range.of(key, spec, self.resolved) for key, spec in specs.items()}
 
     def require_metric(self, job: Job) -> None:
@@ -114,7 +113,7 @@ def tune(
     imports: Imports = (),
     progress: bool = True,
 ) -> dict[str, Any]:
-    """Search settings until the study in `out` has `trials`, and give what `--json` prints.
+    """Search settings until the study in `out` has `trials`, and return what `--json` prints.
 
     `ranges` is like `{"agent.learning_rate": "1e-4..1e-2:log", "agent.n_steps": [8, 32]}`. The
     best `recheck` trials and the untuned settings then train on `seeds` fresh seeds each.
@@ -128,51 +127,49 @@ def tune(
     if not isinstance(env, str):
         raise ZooError("Trials run in other processes, so name the env, as in my_module:MyEnv.")
     require_not_a_run(folder)
-    given = resources.layered(user_path(config) if config else None, settings, steps)
-    places = list(map(str, several(data)))
-    subject = Subject(
-        importable_name(agent), env, preset, given, places, metric.casefold(), first_format(folder)
-    )
+    fixed = resources.layered(user_path(config) if config else None, settings, steps)
+    datasets = list(map(str, several(data)))
+    name, version = importable_name(agent), first_format(folder)
+    subject = Subject(name, env, preset, fixed, datasets, metric.casefold(), version)
     untuned = subject.job({})
     subject.require_metric(untuned)
     space = subject.ranges(ranges)
-    fixed = untuned.at(folder, options.seed).identity() | {"--metric": subject.metric}
+    identity = untuned.at(folder, options.seed).identity() | {"--metric": subject.metric}
 
     with (
-        worker_pool(folder, resources, given["run"]["threads"], progress) as pool,
-        opened(folder, space, options.seed, fixed) as study,
+        worker_pool(folder, resources, fixed["run"]["threads"], progress) as pool,
+        opened(folder, space, options.seed, identity) as study,
     ):
         _search(study, pool, subject, options, folder)
-        rivals = {UNTUNED: dict[str, Any]()} | {
-            f"trial-{trial.number}": study.settings(trial) for trial in study.best(options.recheck)
-        }
+        candidates: dict[str, dict[str, Any]] = {UNTUNED: {}}
+        candidates |= {f"trial-{t.number}": study.settings(t) for t in study.best(options.recheck)}
         result: dict[str, Any] = {"out": str(folder), "agent": untuned.about["agent"], "env": env}
-        result |= {"data": places, "metric": subject.metric, "trials": study.described()}
+        result |= {"data": datasets, "metric": subject.metric, "trials": study.summaries()}
         result |= {"rechecks": [], "best": None, "config": None, "imports": needed_imports([])}
-        if len(rivals) > 1 and pool.signals.signal is None:
-            result["rechecks"] = _recheck(rivals, pool, subject, options, folder)
+        if len(candidates) > 1 and pool.signals.signal is None:
+            result["rechecks"] = _recheck(candidates, pool, subject, options, folder)
     if pool.signals.signal is not None:
         raise Interrupted(pool.signals.signal, result)
     if rechecked := [row for row in result["rechecks"] if row["mean"] is not None]:
-        best = max(rechecked, key=lambda row: row["mean"])  # the untuned ones win a tie
+        best = max(rechecked, key=lambda row: row["mean"])  # the untuned settings win a tie
         result |= {"best": best["name"], "config": str(folder / BEST)}
-        _write(subject.job(best["settings"]), folder / BEST)
+        _write_config(subject.job(best["settings"]), folder / BEST)
     return result
 
 
 def _search(
     study: "Study", pool: WorkerPool, subject: Subject, options: Options, out: Path
 ) -> None:
-    """A trial that the machine hinders stays unfinished, and no more are drawn."""
-    trials, poor, storage_errors = {}, set(), list[str]()
+    """Run the trials. After a storage error, its trial stays unfinished and no more start."""
+    trials, pruned, storage_errors = {}, set(), list[str]()
 
     def jobs() -> Iterator[Job]:
         for trial in study.open_trials(options.trials):
-            place = inside(out, f"{TRIALS}/trial-{trial.number}")
+            path = inside(out, f"{TRIALS}/trial-{trial.number}")
             try:
-                job = subject.job(study.settings(trial)).at(place, options.seed + trial.number)
-                job.require_place()
-            except ZooError as error:  # values that are each allowed may not go together
+                job = subject.job(study.settings(trial)).at(path, options.seed + trial.number)
+                job.check_folder()
+            except ZooError as error:  # values that are each allowed may be incompatible
                 study.fail(trial, str(error))
                 pool.board.expect(-1, f"Trial {trial.number} cannot run. {error}")
                 continue
@@ -181,16 +178,16 @@ def _search(
             if storage_errors:
                 return
 
-    states = [row["status"] for row in study.described()]
+    states = [row["status"] for row in study.summaries()]
     count = states.count("unfinished") + max(0, options.trials - len(states))
     pool.board.expect(count, f"Running {counted(count, 'trial')} in {out}")
-    for job, event in pool.work(jobs()):
+    for job, event in pool.run(jobs()):
         trial = trials[job.folder]
         if event["kind"] == "evaluation" and subject.metric in event["metrics"]:
-            marks = job.settings["run"]["evaluations"]
-            percent = min(event["steps"], job.steps) * marks // job.steps * 100 // marks
-            if study.is_poor(trial, percent, event["metrics"][subject.metric]):
-                poor.add(trial.number)
+            evaluations = job.settings["run"]["evaluations"]
+            percent = min(event["steps"], job.steps) * evaluations // job.steps * 100 // evaluations
+            if study.should_prune(trial, percent, event["metrics"][subject.metric]):
+                pruned.add(trial.number)
                 pool.stop(job)
         elif event["kind"] != "end":
             continue
@@ -200,49 +197,49 @@ def _search(
             storage_errors.append(event["error"])
         elif event["status"] != "stopped":
             study.fail(trial, event["error"] or f"No episode had a {subject.metric}.")
-        elif trial.number in poor:
+        elif trial.number in pruned:
             study.prune(trial)
-    _stop_for(storage_errors, pool)
+    _raise_storage_error(storage_errors, pool)
 
 
-def _stop_for(storage_errors: Sequence[str], pool: WorkerPool) -> None:
+def _raise_storage_error(storage_errors: Sequence[str], pool: WorkerPool) -> None:
     if storage_errors and pool.signals.signal is None:
-        raise ZooError(f"{storage_errors[0]} Then the same command carries on with the study.")
+        raise ZooError(f"{storage_errors[0]} Then the same command resumes the study.")
 
 
 def _recheck(
-    rivals: Mapping[str, dict[str, Any]],
+    candidates: Mapping[str, dict[str, Any]],
     pool: WorkerPool,
     subject: Subject,
     options: Options,
     out: Path,
 ) -> list[dict[str, Any]]:
-    """The best of many trials was also lucky, so its own score says too much."""
-    first = options.seed + MOST_TRIALS
-    planned = {name: subject.job(tuned) for name, tuned in rivals.items()}
-    runs = {
-        name: [job.at(inside(out, f"rechecks/{name}/seed-{n}"), n) for n in seeds]
-        for name, job in planned.items()
-        for seeds in [range(first, first + options.seeds)]
-    }
-    jobs = [job for own in zip(*runs.values(), strict=True) for job in own]
+    """Train each candidate on fresh seeds, as selection biases the best trials' scores."""
+    first = options.seed + MAX_TRIALS
+    seeds = range(first, first + options.seeds)
+    runs = {}
+    for name, tuned in candidates.items():
+        job = subject.job(tuned)
+        runs[name] = [job.at(inside(out, f"rechecks/{name}/seed-{n}"), n) for n in seeds]
+    jobs = [job for on_seed in zip(*runs.values(), strict=True) for job in on_seed]
     for job in jobs:
-        job.require_place()
+        job.check_folder()
     todo = [job for job in jobs if not job.score()]
     fresh = counted(options.seeds, "fresh seed")
-    pool.board.expect(len(todo), f"Rechecking {', '.join(rivals)} on {fresh}")
-    _stop_for([event["error"] for _, event in pool.work(todo) if event.get("storage_error")], pool)
+    pool.board.expect(len(todo), f"Rechecking {', '.join(candidates)} on {fresh}")
+    errors = [event["error"] for _, event in pool.run(todo) if event.get("storage_error")]
+    _raise_storage_error(errors, pool)
     rows = []
-    for name, own in runs.items():
-        scores = [subject.score(job) for job in own]
+    for name, seed_jobs in runs.items():
+        scores = [subject.score(job) for job in seed_jobs]
         known = [score for score in scores if score is not None]
-        mean = fmean(known) if len(known) == len(scores) else None  # settings that diverge are out
-        rows.append({"name": name, "settings": rivals[name], "scores": scores, "mean": mean})
+        mean = fmean(known) if len(known) == len(scores) else None  # a failed run disqualifies
+        rows.append({"name": name, "settings": candidates[name], "scores": scores, "mean": mean})
     return rows
 
 
-def _write(job: Job, path: Path) -> None:
-    """Every setting but the seed and the machine's, so that no later preset changes the result."""
+def _write_config(job: Job, path: Path) -> None:
+    """Write every setting but the seed and the machine's, so that presets cannot change it."""
     left_out = {*INCIDENTAL, "run.seed"}
     kept = {key: value for key, value in dotted(job.settings).items() if key not in left_out}
     with replacing(path) as partial:

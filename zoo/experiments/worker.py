@@ -1,7 +1,7 @@
 """The process that trains jobs, one after another.
 
-It reads lines of JSON from stdin: an order, or null to stop the one in hand. When stdin closes, as
-it also does when the driver is killed, it saves and exits. It writes events as lines of JSON.
+It reads lines of JSON from stdin: a job request, or null to stop the current job. When stdin
+closes, as it does if the driver is killed, it saves and exits. It writes events as lines of JSON.
 """
 
 import _thread
@@ -25,12 +25,12 @@ from zoo.storage.run_folder import CHECKPOINT
 
 
 class Events(logging.Handler):
-    """Tells the driver how the run is going."""
+    """Sends a run's progress and log messages to the driver."""
 
     def __init__(self) -> None:
         super().__init__()
         self._pipe = os.dup(1)
-        os.dup2(2, 1)  # what an env prints must not get in between
+        os.dup2(2, 1)  # keep what an env prints out of the event stream
 
     def send(self, kind: str, **content: Any) -> None:
         try:
@@ -57,24 +57,24 @@ class Events(logging.Handler):
             self.send("progress", steps=row["steps"])
 
 
-def carry_out(order: dict[str, Any]) -> None:
-    folder, data = Path(order["out"]), order["data"] or None
-    typed = [name for name in (order["agent"], order["env"]) if ":" in name]
-    with importing([*order["imports"], *typed]):
+def run_job(request: dict[str, Any]) -> None:
+    folder, data = Path(request["out"]), request["data"] or None
+    import_paths = [name for name in (request["agent"], request["env"]) if ":" in name]
+    with importing([*request["imports"], *import_paths]):
         if (folder / CHECKPOINT).exists():
-            device = order["settings"]["run"]["device"]
-            result = resume(folder, env=order["env"], data=data, device=device, progress=False)
+            device = request["settings"]["run"]["device"]
+            result = resume(folder, env=request["env"], data=data, device=device, progress=False)
         else:
-            result = train(**order, progress=False)
+            result = train(**request, progress=False)
         with importing(result["weights_imports"]):
-            Score.of(folder, order["env"], order["settings"], result["steps"]).write(folder)
+            Score.of(folder, request["env"], request["settings"], result["steps"]).write(folder)
 
 
 def take_stdin() -> Iterable[bytes]:
     """Move the driver's pipe to a private descriptor, and leave the null device as stdin.
 
     On Windows a DLL inspects stdin as it loads, and waits for ever if a thread is reading from it.
-    Nor can an env, or a program that it starts, now swallow an order.
+    Nor can an env, or a program that it starts, now consume a request.
     """
     pipe = os.fdopen(os.dup(0), "rb")
     with Path(os.devnull).open("rb") as null:
@@ -82,7 +82,7 @@ def take_stdin() -> Iterable[bytes]:
     return pipe
 
 
-def listen(lines: Iterable[bytes], orders: SimpleQueue[Any]) -> None:
+def listen(lines: Iterable[bytes], requests: SimpleQueue[Any]) -> None:
     stop = threading.Event()
 
     def interrupt() -> None:
@@ -91,16 +91,16 @@ def listen(lines: Iterable[bytes], orders: SimpleQueue[Any]) -> None:
             _thread.interrupt_main()
 
     for line in lines:
-        if (order := json.loads(line)) is None:
+        if (request := json.loads(line)) is None:
             interrupt()
         else:
-            orders.put((order, stop := threading.Event()))
+            requests.put((request, stop := threading.Event()))
     interrupt()
-    orders.put(None)
+    requests.put(None)
 
 
 def main() -> None:
-    events, orders, busy = Events(), SimpleQueue[Any](), threading.Event()
+    events, requests, busy = Events(), SimpleQueue[Any](), threading.Event()
 
     def interrupted(number: int, frame: object) -> None:
         if busy.is_set():
@@ -111,13 +111,13 @@ def main() -> None:
     logger = logging.getLogger("zoo")
     logger.handlers, logger.propagate = [events], False
     registry().add(Plugin("worker", DISTRIBUTION, ""), lambda: events)
-    threading.Thread(target=listen, args=[take_stdin(), orders], daemon=True).start()
-    for order, stop in iter(orders.get, None):
+    threading.Thread(target=listen, args=[take_stdin(), requests], daemon=True).start()
+    for request, stop in iter(requests.get, None):
         status, cause, storage_error = "stopped", "", False
         try:
             busy.set()
             if not stop.is_set():
-                carry_out(order)
+                run_job(request)
                 status = "finished"
             busy.clear()
         except KeyboardInterrupt:

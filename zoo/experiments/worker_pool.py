@@ -1,4 +1,4 @@
-"""Hands jobs to workers, and starts one again from its checkpoint if its worker dies."""
+"""Assigns jobs to workers, and restarts a job from its checkpoint if its worker dies."""
 
 import os
 import time
@@ -17,12 +17,12 @@ from zoo.experiments.resources import Resources
 from zoo.storage import run_folder
 from zoo.training.signals import Stop
 
-RETRIES = 2
-TICK = 0.05  # seconds between looks at the workers
+MAX_RETRIES = 2
+POLL_INTERVAL = 0.05  # seconds
 
 
 class Worker(Protocol):
-    def begin(self, order: dict[str, Any]) -> None: ...
+    def begin(self, request: dict[str, Any]) -> None: ...
     def stop(self) -> None: ...
     def poll(self) -> list[Event]: ...
     def close(self) -> None: ...
@@ -46,30 +46,30 @@ class WorkerPool:
         self._spawn, self._size, self.signals, self.board = spawn, size, signals, board
         self._tasks: list[Task] = []
 
-    def work(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Event]]:
-        """Each job's events, of which "end" is the last. A job is taken when a worker is free."""
-        waiting, idle = iter(jobs), list[Worker]()
+    def run(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Event]]:
+        """Run jobs and yield their events, "end" last. Take a job only when a worker is free."""
+        queue, idle = iter(jobs), list[Worker]()
         try:
             while True:
                 while len(self._tasks) < self._size and self.signals.signal is None:
-                    if (job := next(waiting, None)) is None:
+                    if (job := next(queue, None)) is None:
                         break
                     self._tasks.append(Task(job, idle.pop() if idle else self._spawn()))
-                    self._tasks[-1].worker.begin(job.order())
+                    self._tasks[-1].worker.begin(job.request())
                 while idle:  # on a cluster, another job may be waiting for their CPUs
                     idle.pop().close()
                 if not self._tasks:
                     return
-                time.sleep(TICK)
+                time.sleep(POLL_INTERVAL)
                 for task in list(self._tasks):
-                    yield from self._attend(task, idle)
+                    yield from self._poll(task, idle)
                 self.board.refresh()
         finally:
             for worker in idle + [task.worker for task in self._tasks]:
                 worker.close()
             self._tasks.clear()
 
-    def _attend(self, task: Task, idle: list[Worker]) -> Iterator[tuple[Job, Event]]:
+    def _poll(self, task: Task, idle: list[Worker]) -> Iterator[tuple[Job, Event]]:
         if self.signals.signal is not None:
             task.stop()
         for event in task.worker.poll():
@@ -77,10 +77,10 @@ class WorkerPool:
                 event |= {"status": "died", "error": "Its worker was told to stop."}
             if event.get("status") == "died":
                 task.worker.close()
-                if task.deaths < RETRIES and not task.stopping:
-                    self.board.tell(task.job, f"goes back to its checkpoint. {event['error']}")
+                if task.deaths < MAX_RETRIES and not task.stopping:
+                    self.board.log_job(task.job, f"goes back to its checkpoint. {event['error']}")
                     task.deaths, task.worker = task.deaths + 1, self._spawn()
-                    task.worker.begin(task.job.order())
+                    task.worker.begin(task.job.request())
                     return
                 self._tasks.remove(task)
                 event["status"] = "stopped" if task.stopping else "failed"
@@ -100,7 +100,7 @@ class WorkerPool:
 def worker_pool(
     out: Path, resources: Resources, threads: int, progress: bool
 ) -> Iterator[WorkerPool]:
-    """The only pool that works in `out`. While it does, Ctrl-C stops its runs and saves them."""
+    """Lock `out` and yield a pool. While it is open, Ctrl-C stops and saves its runs."""
     with ExitStack() as stack:
         spawn: Callable[[], Worker] = partial(Process, threads)
         size = resources.jobs or max(1, _cores() // threads)
@@ -122,9 +122,9 @@ def worker_pool(
 
 def require_not_a_run(out: Path) -> None:
     if run_folder.is_run(out) or out.is_file():
-        raise ZooError(f"{out} is a file or a single run. Choose a folder of its own for --out.")
+        raise ZooError(f"{out} is a file or a single run. Choose a separate folder for --out.")
 
 
 def _cores() -> int:
-    """Those that this process may use, which a batch system often limits."""
+    """Return how many cores this process may use, which a batch system often limits."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
