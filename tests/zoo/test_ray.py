@@ -86,7 +86,7 @@ def test_a_node_resumes_only_the_users_runs_and_never_gets_the_users_key(sent, m
     for owner in ("stranger", "user"):
         monkeypatch.setenv("ZOO_SEAL_KEY", f"secret-of-{owner}")
         zoo.train("a2c", env, steps=64, out=owner, settings=settings, progress=False)
-    request = {"agent": "a2c", "env": env, "data": [], "settings": settings}
+    request = {"agent": "a2c", "env": env, "data": [], "imports": [], "settings": settings}
     worker, ends = cluster.Remote(1, 0), {}
     try:
         for owner in ("stranger", "user"):

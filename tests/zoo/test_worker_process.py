@@ -27,7 +27,7 @@ def test_what_a_worker_imports_finds_an_empty_stdin_and_not_the_drivers_pipe():
     request = {"agent": "a2c", "env": "reads_stdin:Clock", "data": [], "settings": settings}
     worker, ends = process.Process(1), []
     try:
-        worker.begin(request | {"out": "run"})
+        worker.begin(request | {"imports": [], "out": "run"})
         while not ends:
             time.sleep(0.05)
             ends = [event for event in worker.poll() if event["kind"] == "end"]
