@@ -34,6 +34,7 @@ def python(monkeypatch):
     return python
 
 
+@pytest.mark.slow
 def test_from_a_wheel_snake_learns_compiled_and_plays(python):
     run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", ROOT)
     run(python, "-m", "pip", "install", *OFFLINE, "--ignore-installed", *Path("dist").iterdir())
@@ -47,6 +48,7 @@ def test_from_a_wheel_snake_learns_compiled_and_plays(python):
     assert list(Path("venv").rglob("zoo_snake/__pycache__/rules.step-*.nbi"))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (shutil.which("git") and (ROOT / ".git").exists()), reason="needs a clone")
 def test_it_installs_from_a_git_url(python):
     run(python, "-m", "pip", "install", *OFFLINE, "--ignore-installed", f"git+{ROOT.as_uri()}")

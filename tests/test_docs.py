@@ -67,6 +67,7 @@ def follow(command):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.curves
 @pytest.mark.parametrize(
     "page",
@@ -89,6 +90,7 @@ def test_each_training_example_has_a_score_beside_it_or_on_record(page):
         assert recorded or re.search(r"scores -?\d", remark), line
 
 
+@pytest.mark.slow
 def test_the_readme_says_which_agent_runs_on_which_env():
     def runs(agent, env, **settings):
         with zoo.make(env, **settings) as made:
@@ -116,6 +118,7 @@ def test_the_readme_says_which_agent_runs_on_which_env():
         assert [mark(agent, env) for env in envs] == [cells[0], *cells], agent
 
 
+@pytest.mark.slow
 def test_the_plugin_guide_makes_a_package_that_passes_and_learns(pip_install, finished):
     Path("dial").mkdir()
     Path("dial/zoo_dial.py").write_text("\n".join(code("plugins.md")))
@@ -131,6 +134,7 @@ def test_the_plugin_guide_makes_a_package_that_passes_and_learns(pip_install, fi
     assert Path(result["run"], "status.txt").read_text() == "finished"
 
 
+@pytest.mark.slow
 def test_the_variant_on_the_rl_page_learns_and_its_commands_run(follow, monkeypatch):
     Path("dual_clip.py").write_text(code("rl.md")[0])
     monkeypatch.syspath_prepend(Path.cwd())
@@ -149,6 +153,7 @@ def test_the_rl_page_names_all_of_zoo_rl():
     assert set(zoo.rl.__all__) <= set(re.findall(r"`(?:rl\.)?(\w+)", text))
 
 
+@pytest.mark.slow
 def test_the_usage_page_runs():
     names = ran("usage.md")
     assert names["scores"]["episodes"] == 20
@@ -170,11 +175,13 @@ def test_the_soccer_page_runs():
     )
 
 
+@pytest.mark.slow
 def test_the_offline_page_runs(follow):
     assert follow("offline.md")["head"] == "greedy"
     assert ran("offline.md")["best"]["name"] == "bc_epsilon:0.1"
 
 
+@pytest.mark.slow
 def test_the_pages_on_experiments_run(command, follow):
     assert follow("sweeps.md", "comparing.md", "tuning.md")["status"] == "finished"
     Path("plan.toml").write_text(code("sweeps.md", "toml")[0])

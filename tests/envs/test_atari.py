@@ -50,6 +50,7 @@ def test_each_spelling_leads_to_its_game_and_skips_frames_once(name, game, stick
     assert not caplog.records
 
 
+@pytest.mark.slow
 def test_an_id_is_recorded_as_its_game_and_protocol_and_settings_override_it(command):
     run = zoo.train("a2c", "ALE/Pong-v5", steps=20, settings=TINY, progress=False)["run"]
     assert zoo.load(run).make_env().settings.sticky == 0.25
@@ -73,6 +74,7 @@ def test_a_name_that_cannot_be_played_says_why(command, name, message):
     assert message in command("train", "ppo", name, code=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("game", "settings"),
     [
@@ -133,6 +135,7 @@ def test_rewards_are_clipped_and_scores_are_not(snapshots):
     assert dots > 0
 
 
+@pytest.mark.slow
 def test_the_window_shows_the_games_own_score_in_colour():
     result = zoo.play("atari/ms_pacman", "random", record="a.gif", max_steps=90, seed=0)
     assert result["metrics"]["return"]["mean"] % 10 == 0 < result["metrics"]["return"]["mean"]
@@ -260,6 +263,7 @@ def test_a_wrong_action_is_refused_by_both_backends():
         zoo.make("atari/pong").step(-1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "settings"),
     [
@@ -278,6 +282,7 @@ def test_with_snapshots_a_run_resumes_exactly(agent, settings, stop_at):
     assert agent == "a2c" or last["metrics"]["count/refreshes"] > 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "asks"), [("lider", True), ("a2c", False)])
 def test_only_emulator_states_from_a_stranger_need_trust(command, monkeypatch, agent, asks):
     zoo.train(agent, "atari/pong", steps=40, out="run", settings=TINY, progress=False)
@@ -290,10 +295,12 @@ def test_sb3s_agents_train_across_lost_lives():
     assert zoo.train("sb3-a2c", "atari/breakout", steps=200, settings=settings)["steps"] == 200
 
 
+@pytest.mark.slow
 def test_the_shipped_pong_weights_win():
     assert zoo.evaluate("atari/pong", episodes=1)["metrics"]["return"]["mean"] >= 15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("snapshots", [False, True])
 @pytest.mark.parametrize(("auto_fire", "ends"), [(True, True), (None, False)])
 def test_auto_fire_serves_each_of_breakouts_balls_for_a_player_who_does_nothing(

@@ -25,6 +25,7 @@ def pumping_actions(env, observations, rng):
     return np.float32((2 * along - 1) * rng.uniform(0, 3, len(along)))[:, None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "settings"), TASKS)
 def test_a_batch_takes_the_steps_that_gymnasium_takes(task, settings):
     batch, rng = zoo.make_vec(task, 4, **settings), np.random.default_rng(0)

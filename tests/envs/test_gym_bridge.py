@@ -23,6 +23,7 @@ def test_the_time_limit_replaces_that_of_the_id(settings, steps):
     assert result["metrics"]["steps"]["mean"] == steps
 
 
+@pytest.mark.slow
 def test_an_id_registered_in_this_process_works_in_workers():
     gymnasium.register("LocalClock-v0", toys.Clock, kwargs={"length": 2})
     env = zoo.make_vec("LocalClock-v0", 2, workers=True)

@@ -8,6 +8,7 @@ def means(weights, episodes=200, **settings):
     return {name: summary["mean"] for name, summary in result["metrics"].items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("actions", ["relative", "absolute"])
 @pytest.mark.parametrize("size", [4, 6, 8, 10])
 def test_cycle_always_wins_in_the_expected_time(size, actions):

@@ -74,6 +74,7 @@ def food_of(env):
     return int(env.boards.games["food_row"][0]), int(env.boards.games["food_col"][0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("observation", ["view", "board"])
 @pytest.mark.parametrize("actions", ["relative", "absolute"])
 @pytest.mark.parametrize("size", [4, 5, 10])

@@ -36,6 +36,7 @@ def test_the_shipped_weights_beat_the_scripted_players(opponent, floor):
     assert zoo.evaluate("soccer", opponent=opponent, episodes=200)["metrics"]["win"]["mean"] > floor
 
 
+@pytest.mark.slow
 def test_ppo_learns_soccer_by_self_play():
     """Random play loses nine games in ten to `strong`."""
     kwargs = {"settings": {"run.evaluations": 0, "agent.schedule": "constant"}, "progress": False}

@@ -11,18 +11,21 @@ def learned(agent, env, steps, settings=None, episodes=32):
     return {name: summary["mean"] for name, summary in metrics.items()}
 
 
+@pytest.mark.slow
 def test_a2c_learns_snake():
     """Random play ends at a length of about 3.3."""
     settings = {"env.size": 6, "env.radius": 2, "run.envs": 64, "agent.gamma": 0.95}
     assert learned("a2c", "snake", "300k", settings | {"agent.gae_lambda": 0.8})["length"] > 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["a2c", "ppo"])
 def test_it_learns_cartpole(agent):
     """Random play lasts about 22 steps."""
     assert learned(agent, "CartPole-v1", None)["return"] > 120
 
 
+@pytest.mark.slow
 def test_ppo_learns_pendulum():
     """Random play scores about -1,200."""
     assert learned("ppo", "Pendulum-v1", "120k")["return"] > -600
@@ -31,12 +34,14 @@ def test_ppo_learns_pendulum():
 SHORT = {"run.envs": 8, "agent.n_steps": 4, "agent.hidden": [16], "run.threads": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("observations", toys.OBSERVATIONS)
 def test_it_learns_from_each_kind_of_observation(observations):
     settings = SHORT | {"agent.learning_rate": 2e-3}
     assert learned("a2c", toys.cue(observations), 1200, settings)["return"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("actions", toys.ACTIONS)
 @pytest.mark.parametrize("agent", ["a2c", "ppo"])
 def test_it_learns_each_kind_of_action(agent, actions):

@@ -232,6 +232,7 @@ def test_without_the_extra_its_install_command_is_named(command, monkeypatch):
     assert ".[offline]" in command(*words, code=2)
 
 
+@pytest.mark.slow
 def test_datasets_with_other_spaces_are_not_joined():
     data = zoo.rollouts("CartPole-v1", "random", episodes=1)
     assert zoo.Dataset.join([data, replace(data, log_probabilities=None)]).log_probabilities is None

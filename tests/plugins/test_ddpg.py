@@ -135,11 +135,13 @@ def learned(agent, env, steps, settings):
     return zoo.evaluate(env, run, episodes=32)["metrics"]["return"]["mean"]
 
 
+@pytest.mark.slow
 def test_ddpg_learns_pendulum():
     """Random play scores about -1,200."""
     assert learned("ddpg", "Pendulum-v1", None, {"run.evaluations": 0}) > -250
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "observations", "actions", "settings"),
     [

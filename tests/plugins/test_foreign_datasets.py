@@ -87,6 +87,7 @@ def test_a_dataset_of_zoos_gymnasium_id_brings_its_settings():
     assert (settings["size"], settings["time_limit"]) == (6, 9)
 
 
+@pytest.mark.slow
 def test_an_ale_id_beside_its_dataset_is_ales_own_env_with_the_recorded_settings():
     made = {"obs_type": "ram", "repeat_action_probability": 0.0, "max_episode_steps": 4}
     data = log(gymnasium.make("ale_py:ALE/Pong-v5", **made))
@@ -165,6 +166,7 @@ def score(env, weights):
     return zoo.evaluate(env, weights, episodes=20)["metrics"]["return"]["mean"]
 
 
+@pytest.mark.slow
 def test_each_key_keeps_its_values_whatever_their_order():
     env, flipped = keyed("position", "goal"), keyed("goal", "position")
     zoo_offline.collect(env, "random", episodes=200, seed=0, out="data")
@@ -183,6 +185,7 @@ def test_each_key_keeps_its_values_whatever_their_order():
     assert row["estimates"]["SNTIS"]["value"] == row["truth"]["value"] == 1
 
 
+@pytest.mark.slow
 def test_gail_and_starting_weights_read_the_keys_in_their_own_order():
     env, flipped = keyed("position", "goal"), keyed("goal", "position")
     data = zoo.rollouts(flipped, "random", episodes=100)

@@ -142,6 +142,7 @@ def test_demonstrations_are_cut_and_padded_to_one_length():
     assert valid.tolist() == [[True, True], [True, False]] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("good", "settings"),
     [(True, {}), (False, {}), (True, {"agent.batches": "recurrent", "agent.learner": "a2c"})],
@@ -170,6 +171,7 @@ def test_the_offset_gives_way_to_a_bonus_for_matching_the_experts_terminations(
     assert survival.shift(score_std=2) == pytest.approx(shift)
 
 
+@pytest.mark.slow
 def test_it_stays_alive_where_the_expert_does():
     """Random play lasts 22 steps, and a policy that the offset pays for falling lasts 9."""
     data = zoo.rollouts("CartPole-v1", "ppo-cartpole", episodes=20)
@@ -188,6 +190,7 @@ def test_the_envs_reward_changes_nothing_unless_it_is_mixed_in(mixed):
     assert (outcome(runs[0]["run"])[1] != outcome(runs[1]["run"])[1]) == mixed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["rows", "recurrent", "flat_recurrent"])
 def test_it_resumes_exactly(kind, stop_at):
     data = zoo.rollouts("snake", "random", episodes=6, settings={"env.size": 5})

@@ -104,6 +104,7 @@ def play(task, seed, episodes=400):
     return replace(data, log_probabilities=None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("episodes", [30, 400])
 def test_independent_data_is_used_whole_though_episodes_are_equal_by_chance(task, episodes):
@@ -130,6 +131,7 @@ def test_scattered_episodes_of_the_fit_are_recognised(task, stride):
     assert fitted_on(data.select(part), [TrainingData.of(data, 0)]).all()
 
 
+@pytest.mark.slow
 def test_the_seed_tells_a_recollection_from_equal_episodes_of_a_deterministic_task():
     log = partial(zoo_offline.collect, toys.cue(), "random")
     log(episodes=100, seed=7, out="d")

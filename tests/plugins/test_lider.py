@@ -158,6 +158,7 @@ def test_a_teacher_plays_the_refreshes_and_its_actions_are_stored_as_the_learner
     assert (as_is | (mirror != "off") & (in_mirror == other.actions(actions, every))).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "env", "settings"),
     [
@@ -204,6 +205,7 @@ def test_what_cannot_work_is_refused_before_there_is_a_run(command, words, messa
     assert "does not exist" in command("resume", "run", code=2)
 
 
+@pytest.mark.slow
 def test_lider_solves_keydoor():
     assert runs.best_return("lider", "keydoor", goal=7) == 7
 

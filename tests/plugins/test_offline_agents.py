@@ -64,6 +64,7 @@ def test_td3bc_weighs_the_value_by_its_mean_size():
     assert (loss.item(), values.grad.tolist()) == (0.5 + 1.25, [-0.3125, -0.3125])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "observations", "actions", "least"),
     [
@@ -91,6 +92,7 @@ def test_bc_learns_the_logged_actions_whatever_they_paid(actions, start):
     assert run["monitored"]["metrics"]["return"] >= 1 - start
 
 
+@pytest.mark.slow
 def test_cql_finds_a_delayed_reward_and_the_data_brings_its_env_settings():
     settings = {"env.map": "K.S.DT\n", "env.horizon": 12, "env.key_reward": 0}
     data = zoo.rollouts("keydoor", "random", episodes=5000, settings=settings)
@@ -113,6 +115,7 @@ def logged():
     return collect
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "env"), [("bcq", "CartPole-v1"), ("td3bc", "Pendulum-v1")])
 def test_it_resumes_exactly_and_its_best_weights_are_its_last(agent, env, logged, stop_at):
     settings = QUICK | {"run.eval_episodes": 2}
@@ -162,6 +165,7 @@ def two_by_two():
     zoo_offline.collect("snake", "greedy", episodes=2, datasets=2, out="data", **options)
 
 
+@pytest.mark.slow
 def test_candidates_are_algorithm_major_under_each_dataset_and_are_weights(command, two_by_two):
     words = "candidates", "data", *GRID, "--set=strict.alpha=5", "--set=agent.hidden=4", "--out=c"
     one = command(*words, "--behavior=GREEDY_epsilon:1", "--dataset-id=1", "--json")

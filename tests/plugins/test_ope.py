@@ -96,6 +96,7 @@ def climber(head):
     return zoo.Head.on(Climber(Ladder.observation_space, Ladder.action_space), head)
 
 
+@pytest.mark.slow
 def test_all_agree_with_the_exact_value_of_a_small_table():
     moves = 0.9 * np.array([[0.2, 0.8, 0], [0, 0.2, 0.8], [0, 0, 1]]) + [0.1, 0, 0]
     exact = sum(0.9**t * np.linalg.matrix_power(moves, t)[0] @ [0, 1, 2] for t in range(4))
@@ -133,6 +134,7 @@ class Ledge(toys.Clock):
         return *super().step(action)[:3], action == 0 or self.now == 3, {}
 
 
+@pytest.mark.slow
 def test_an_episode_that_the_env_itself_truncated_earns_no_more():
     zoo_offline.collect(Ledge, "random", episodes=1000, seed=0, out="d")
     zoo_offline.candidates("d", "bc", "epsilon:1", steps=1, holdout=0.5, out="c")
@@ -146,6 +148,7 @@ class Steady(zoo.Policy):
         return np.float32(observations[:, 1:] - 0.5)  # which is right
 
 
+@pytest.mark.slow
 def test_continuous_actions_have_densities_unless_they_are_certain():
     env = toys.cue(actions="Box")
     data, policy = (
@@ -169,6 +172,7 @@ def test_data_without_probabilities_has_dm_alone():
     ]
 
 
+@pytest.mark.slow
 def test_the_command_ranks_draws_and_scores(command, plug):
     plug(env={"ladder": Ladder})
     settings = {"env.time_limit": 3}

@@ -28,6 +28,7 @@ def train(agent, env, steps, settings=None, **arguments):
     return zoo.train(agent, env, steps=steps, settings=settings, progress=False, **arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENT_SETTINGS)
 def test_each_learns_and_its_stored_weights_show_it(agent):
     """The best single action, whatever the cue, pays 0.5."""
@@ -36,6 +37,7 @@ def test_each_learns_and_its_stored_weights_show_it(agent):
     assert zoo.evaluate(env, run)["metrics"]["return"]["mean"] > 0.75
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("observations", ["channels last", "channels first", "small image", "Dict"])
 def test_it_learns_from_images(observations):
     env = toys.cue(observations)
@@ -44,6 +46,7 @@ def test_it_learns_from_images(observations):
     assert zoo.evaluate(env, run)["metrics"]["return"]["mean"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENT_SETTINGS)
 def test_resuming_is_exact_with_normalisers_a_schedule_and_a_wrapped_replay(agent, stop_at):
     env = partial(Probe, agent in CONTINUOUS)

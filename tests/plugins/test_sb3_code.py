@@ -43,6 +43,7 @@ def test_the_vec_env_steps_as_sb3s_own_does(name, settings):
     assert endings == {True, False}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("snapshots", [False, True])
 def test_atari_gives_raw_scores_of_whole_games_and_a_done_for_each_life(snapshots):
     env = make_vec_env("atari/mspacman", seed=0, snapshots=snapshots, noops=0)
@@ -82,6 +83,7 @@ def test_it_draws_and_reaches_the_envs_attributes():
         snakes.set_attr("size", 6)
 
 
+@pytest.mark.slow
 def test_asking_workers_for_a_missing_attribute_leaves_them_running():
     clocks = make_vec_env(toys.Clock, 1, workers=True)
     assert (clocks.has_attr("nope"), clocks.has_attr("reward")) == (False, True)

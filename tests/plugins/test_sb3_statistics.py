@@ -103,6 +103,7 @@ def test_missing_statistics_are_noticed_on_an_unbounded_space(frames):
     assert zoo.load("model.zip", Prices, trust_pickle=True, vec_normalize="none")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [Prices, "Pendulum-v1", "MountainCarContinuous-v0", "CartPole-v1"])
 def test_a_model_of_raw_observations_opens_whether_a_step_or_a_reset_came_last(env):
     algorithm = sb3.DQN if env == "CartPole-v1" else sb3.TD3

@@ -154,6 +154,7 @@ def test_an_input_that_is_merely_twice_the_size_is_no_frame_stack():
         zoo.load("model.zip", partial(Samples, "vector"), trust_pickle=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("frames", [1, 4])
 def test_an_atari_model_gets_its_frames_as_channels(frames):
     import ale_py  # noqa: F401 (it registers the games)

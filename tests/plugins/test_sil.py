@@ -137,6 +137,7 @@ def test_frames_are_stored_once_and_stacks_come_back_whole_after_the_ring_wraps(
     assert (rows["grid0"][:, :, 0, 0] == (newest + torch.tensor([-2, -1, 0])).clamp(min=0)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "size"), [("sil", "715"), ("lider", "2,2")])
 def test_a_buffer_that_cannot_fit_is_refused_at_the_start_with_its_size(command, agent, size):
     words = "train", agent, "atari/pong", "--set=agent.buffer_size=1e8", "--set=run.envs=2"
@@ -144,10 +145,12 @@ def test_a_buffer_that_cannot_fit_is_refused_at_the_start_with_its_size(command,
     assert "does not exist" in command("resume", "run", code=2)
 
 
+@pytest.mark.slow
 def test_sil_solves_keydoor():
     assert runs.best_return("sil", "keydoor", goal=7) == 7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("actions", ["Box", "MultiDiscrete"])
 def test_sil_learns_other_kinds_of_action(actions):
     """The best single action, whatever the cue, pays 0.5."""

@@ -38,6 +38,7 @@ def refreshes(pairs):
     return {s: LIDER | {"accepted": won, "refreshes": all_} for s, (won, all_) in pairs.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "means"),
     [
@@ -136,6 +137,7 @@ def test_a_run_without_the_counters_is_named(command, small_run):
     assert not Path("none").exists()
 
 
+@pytest.mark.slow
 def test_real_runs_log_the_counters_of_all_eight_analyses(command):
     settings = {"run.evaluations": 0, "agent.sil_batch_size": 16, "agent.sil_updates": 1}
     runs = [zoo.train(a, "keydoor", steps=4000, settings=settings)["run"] for a in ("sil", "lider")]

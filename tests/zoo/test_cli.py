@@ -9,6 +9,7 @@ import pytest
 import safetensors.numpy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", ["--help", "list", "list plugins", "list presets", "train -h"])
 def test_help_and_lists_import_neither_torch_nor_numba(words):
     python = [sys.executable, "-X", "importtime", "-m", "zoo"]
@@ -101,6 +102,7 @@ def test_runs_get_new_folders_by_default(command):
     assert folders == [str(Path("runs", f"a2c-CartPole-v1-{n}")) for n in (1, 2)]
 
 
+@pytest.mark.slow
 def test_json_is_alone_on_stdout_even_when_an_env_prints(process):
     child = process("train", "a2c", "toys:Noisy", "--set", "env.length=3", "--steps", 64, "--json")
     out, err = child.communicate()

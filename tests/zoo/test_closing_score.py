@@ -10,6 +10,7 @@ from runs import logged
 from zoo.training.selection import episode_limit
 
 
+@pytest.mark.slow
 def test_the_closing_score_is_not_biased_by_the_choice_of_weights(command):
     settings = {"run.eval_episodes": 2, "run.envs": 16, "agent.n_steps": 64}
     result = zoo.train("a2c", "habits:Lottery", steps="40k", out="run", settings=settings)
@@ -49,6 +50,7 @@ def test_the_limit_for_an_endless_env_leaves_room_for_twice_the_longest_episode(
     assert episode_limit(longest) == limit
 
 
+@pytest.mark.slow
 def test_evaluations_last_as_long_as_the_episodes_of_training(command):
     settings = {"run.envs": 1, "run.eval_episodes": 1, "run.evaluations": 2}
     settings |= {"agent.n_steps": 1024, "agent.hidden": [], "run.deterministic": True}

@@ -173,6 +173,7 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_a_page_that_loads_nothing(copy, command):
     hostile = '=1+1"><script>alert(1)</script>{{ 7 * 7 }} $\\bad$ é'
     copy("runs/a", hostile)

@@ -3,9 +3,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import zoo_snake
 
 
+@pytest.mark.slow
 def test_snake_plays_where_no_cache_can_be_written(monkeypatch):
     """Put files where the cache folders go, since permissions would not stop root."""
     Path("zoo_snake").mkdir()
@@ -120,6 +123,7 @@ def python(code):
     return json.loads(result.stdout)
 
 
+@pytest.mark.slow
 def test_kernels_follow_edits_to_other_files_and_otherwise_load_from_the_cache():
     definitions = [
         f"@zoo.compiled()\ndef kernel{i}():\n    return {read}\nkernels.append(kernel{i})\n"
@@ -132,6 +136,7 @@ def test_kernels_follow_edits_to_other_files_and_otherwise_load_from_the_cache()
         assert python(f"from kernels import *; {report}") == [[value, hits]] * (len(READS) + 1)
 
 
+@pytest.mark.slow
 def test_a_constant_that_was_patched_for_a_while_does_not_reach_the_next_start():
     Path("patched.py").write_text(
         "import zoo\nSPEED = 3\n"

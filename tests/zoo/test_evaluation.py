@@ -46,6 +46,7 @@ def test_a_short_last_point_is_divided_by_its_own_count():
     assert [(p["episodes"], p["metrics"]["return"]) for p in points] == [(2, 2), (2, 6), (1, 20)]
 
 
+@pytest.mark.slow
 def test_the_best_weights_are_those_of_the_best_evaluation(train_small, command):
     train_small("run", 20_480, {"run.evaluations": 10})
     rows = logged("run", "evaluation")
@@ -60,6 +61,7 @@ def test_evaluating_does_not_change_what_is_learned(train_small, small_run):
     torch.testing.assert_close(unevaluated.state_dict(), evaluated.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_weights_carry_their_normaliser_and_wrappers_into_a_fresh_process(process):
     settings = {"agent.normalize_observations": True, "env.frame_stack": 2, "env.g": 3.0}
     settings["run.evaluations"] = 0

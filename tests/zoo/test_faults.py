@@ -25,6 +25,7 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and l
 SAVE_ALWAYS = "--checkpoint-every=0", "--set=run.evaluations=0", "--set=run.envs=2"
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize("agent", [entry.name for entry in registry().entries("agent")])
 def test_kills_at_random_moments_leave_a_run_that_ends_as_an_unbroken_one(agent):
@@ -51,6 +52,7 @@ def test_kills_at_random_moments_leave_a_run_that_ends_as_an_unbroken_one(agent)
     assert broken - {"curve.png"} == whole  # only the child processes draw one
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writes", [6, 7, 8], ids=["checkpoint", "last", "best"])
 def test_a_full_disk_is_reported_and_the_run_resumes_later(command, monkeypatch, writes):
     words = "train", "a2c", "snake", "--steps=160", "--set=env.size=4", *SAVE_ALWAYS
@@ -87,6 +89,7 @@ def test_a_partly_written_row_raises_and_is_not_read_back():
     assert metrics_log.read_metrics(Path()) == []
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize(
     "words",
@@ -122,6 +125,7 @@ def test_an_env_that_raises_is_quoted_and_the_checkpoint_stays(command):
     assert command("resume", "run", "--env=toys:Fragile", "--steps=128", "--json")["steps"] == 128
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_ends_the_run_and_leaves_no_process():
     before = set(multiprocessing.active_children())
     settings = {"run.workers": True, "run.envs": 2, "run.evaluations": 0}
@@ -131,6 +135,7 @@ def test_a_worker_that_dies_ends_the_run_and_leaves_no_process():
     assert set(multiprocessing.active_children()) == before
 
 
+@pytest.mark.slow
 @posix
 def test_ctrl_c_saves_the_run_and_leaves_no_process(process):
     words = "train", "a2c", "FrozenLake-v1", "--set=run.workers=true", *SAVE_ALWAYS, "--out=run"

@@ -49,6 +49,7 @@ def soccer_run(tmp_path_factory):
     return train("soccer", 4000, {"run.pool_size": 3, "env.time_limit": 40}, out=out)["run"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [False, True])
 def test_the_single_and_the_batched_env_play_the_same_games(workers):
     batch, singles = zoo.make_vec("soccer", 2, workers=workers), [zoo.make("soccer") for _ in "ab"]
@@ -77,6 +78,7 @@ def test_sb3s_vec_env_has_the_first_players_side():
     assert (info["terminal_observation"].shape, info["TimeLimit.truncated"]) == ((18,), True)
 
 
+@pytest.mark.slow
 def test_any_policy_can_be_the_opponent_and_is_named(command, soccer_run):
     assert command("eval", "soccer", "--weights=weak", "--json")["opponent"] == "strong"
     words = "eval", "soccer", "--weights", "strong", "--opponent", soccer_run
@@ -94,6 +96,7 @@ def test_a_game_is_recorded(command):
     assert Image.open("a.gif").n_frames > 20
 
 
+@pytest.mark.slow
 def test_self_play_is_the_default_and_logs_each_opponent(soccer_run):
     rows = [row["metrics"] for row in opponents(soccer_run) if row["episodes"]]
     assert {"share/weak", "share/strong", "win/strong"} <= {name for row in rows for name in row}
@@ -115,12 +118,14 @@ def test_best_weights_are_chosen_against_both_scripted_players(soccer_run):
     assert [row["episodes"] for row in rows] == [8, 8]
 
 
+@pytest.mark.slow
 def test_a_named_opponent_is_the_only_one_unless_a_pool_is_named_too(soccer_run):
     assert pool(train("soccer", 8, {"env.opponent": "weak"})["run"]) is None
     run = train("soccer", 8, {"env.opponent": soccer_run, "run.pool": "Uniform"})["run"]
     assert pool(run)["pool"]["names"][:3] == ["weak", "strong", soccer_run]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -138,6 +143,7 @@ def test_resuming_is_exact_with_replay_noise_and_pool(settings, stop_at):
     assert outcome("broken") == outcome("whole")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pool", ["none", "uniform"])
 def test_a_run_and_its_weights_outlive_the_opponents_file(soccer_run, stop_at, pool):
     shutil.copytree(soccer_run, "rival")
@@ -171,6 +177,7 @@ def test_a_player_that_reports_no_outcome_wins_by_its_return(says, winner):
     assert zoo.evaluate(Says, "random", episodes=2)["metrics"][winner]["mean"] == 1
 
 
+@pytest.mark.slow
 def test_a_plugins_pettingzoo_game_gets_self_play_and_is_learned(plug):
     plug(env={"bidding": toys.Bidding})
     settings = {"agent.learning_rate": 1e-2, "agent.gamma": 0, "run.pool_every": 2400}
@@ -179,6 +186,7 @@ def test_a_plugins_pettingzoo_game_gets_self_play_and_is_learned(plug):
     assert zoo.evaluate("bidding", run)["metrics"]["win"]["mean"] > 0.9
 
 
+@pytest.mark.slow
 def test_a_copy_joins_once_the_learner_has_the_margin():
     settings = {"agent.learning_rate": 1e-2, "agent.gamma": 0, "agent.noise_sigma": 0.1}
     settings |= {"run.pool_every": "1M", "run.pool_margin": 0.6}
@@ -256,6 +264,7 @@ def test_a_tournament_swaps_sides():
     assert (result["wins"], result["players"][0]["rating"]) == ([[0, 5], [5, 0]], 0)
 
 
+@pytest.mark.slow
 def test_agents_swap_and_meet_in_a_tournament(command, soccer_run):
     small = "--set", "run.evaluations=0", "--set", "agent.hidden=8", "--steps", 200
     runs = [command("train", a, "soccer", *small, "--json")["run"] for a in ("a2c", "sb3-sac")]

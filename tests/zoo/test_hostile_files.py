@@ -163,6 +163,7 @@ class TestPathsThatLeadElsewhere:
             assert "link" in str(error)  # noqa: PT017
         assert Path("diary").read_text() == "mine"
 
+    @pytest.mark.slow
     @pytest.mark.parametrize(
         ("words", "link"),
         [

@@ -33,6 +33,7 @@ QUICK = {"sb3-ppo": {"agent.n_steps": 32}, "atari/breakout": {"env.frame_skip": 
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "name"), BUILT_IN)
 def test_every_built_in_passes(kind, name):
     assert check(name, kind=kind, settings=QUICK.get(name)) is None

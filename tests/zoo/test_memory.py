@@ -23,6 +23,7 @@ def test_activations_and_the_optimisers_state_count():
     assert (estimate, network.training) == (4 * (100 * outputs + 6 * parameters), True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "settings", "cause"),
     [

@@ -104,6 +104,7 @@ class OneSided(Env):
         return self.observation, float(push * self.observation[0]), True, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["canonical", "augment"])
 @pytest.mark.parametrize(("agent", "discrete"), [("ddpg", False), ("a2c", True), ("ppo", False)])
 def test_what_is_learned_on_one_side_holds_on_the_other(agent, discrete, mode):

@@ -59,6 +59,7 @@ def finish(child):
     return child.returncode, stderr
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("stand_in")
 @pytest.mark.parametrize(
     ("variables", "used"),
@@ -79,6 +80,7 @@ def test_it_records_through_the_users_backend_or_the_first_that_works(
     assert Path("tried").read_text().split()[-1] == used
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("stand_in")
 def test_with_no_opengl_it_evaluates_and_drawing_names_the_remedy(process, monkeypatch):
     monkeypatch.setenv("WORKING", "")

@@ -18,6 +18,7 @@ def passes_its_tests(*folders):
     return result.stdout
 
 
+@pytest.mark.slow
 def test_new_packages_pass_their_tests_and_learn_together(command, pip_install, finished):
     kinds = {"long-hall": "env", "Reinforce": "agent", "my_ring": "buffer"}
     pip_install(*(command("new", n, "--kind", k, "--json")["folder"] for n, k in kinds.items()))
@@ -47,6 +48,7 @@ def test_new_refuses_a_name_that_would_break_or_overwrite(command, name, message
     assert [str(path) for path in Path().rglob("*")] == ["mine", "mine/README.md"]
 
 
+@pytest.mark.slow
 def test_the_example_trains_resumes_and_plays(pip_install, finished):
     pip_install(EXAMPLE)
     assert "3 passed" in passes_its_tests(EXAMPLE / "tests")

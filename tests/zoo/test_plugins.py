@@ -39,6 +39,7 @@ def installed(tmp_path, monkeypatch):
     return install
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "problem"),
     [
@@ -75,6 +76,7 @@ def test_no_ordering_of_hooks_takes_a_built_in_name(installed, finished):
     assert {row["name"]: row["plugin"] for row in finished("list", "envs")}["snake"] == "snake"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bad", "zoo-bad", "other, ZOO_BAD"])
 def test_one_variable_turns_a_plugin_off_before_it_is_imported(
     installed, finished, monkeypatch, name
@@ -114,6 +116,7 @@ def test_a_faulty_entry_is_named_and_left_out(plug, command, name, extra, proble
     assert name not in [row["name"] for row in command("list", "--json")]
 
 
+@pytest.mark.slow
 def test_a_plugins_env_runs_in_workers_as_it_does_in_one_process(plug, stop_at):
     plug(env={"probe": "zoo.testing.probe:Probe"})
     settings = {"env.continuous": True, "run.envs": 2, "run.evaluations": 0}

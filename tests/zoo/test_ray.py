@@ -28,6 +28,7 @@ def namespace():
     return pytest.skip("Ray reaches out as it starts, and no network namespace can be made here")
 
 
+@pytest.mark.slow
 def test_a_run_whose_node_is_killed_ends_with_the_weights_of_a_local_one(train_small):
     sweep = ["sweep", "--agent=a2c", "--env=snake", "--seeds=1", "--steps=40k", "--out=out"]
     sweep += [f"--set={key}={value}" for key, value in SETTINGS.items()]
@@ -79,6 +80,7 @@ def sent(monkeypatch):
     return arguments
 
 
+@pytest.mark.slow
 def test_a_node_resumes_only_the_users_runs_and_never_gets_the_users_key(sent, monkeypatch):
     env = "toys:Emulated"
     run = {"envs": 2, "evaluations": 0, "device": "cpu", "seed": 0}

@@ -16,6 +16,7 @@ def start_from(weights, out):
     return Path(out, "config.toml").absolute()
 
 
+@pytest.mark.slow
 def test_a_rerun_finds_the_starting_weights_from_any_directory(monkeypatch, tmp_path):
     start_from("ppo-cartpole", "first")
     start_from("first", "second")

@@ -37,6 +37,7 @@ def whole(tmp_path_factory):
     return outcome(run)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
 )
@@ -53,6 +54,7 @@ def test_a_signalled_and_resumed_run_equals_an_unbroken_one(command, process, wh
     assert outcome("broken") == whole
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
@@ -74,6 +76,7 @@ def test_a_run_that_ran_out_of_time_resumes_exactly(env, settings, stop_at):
     assert outcome("broken") == outcome("whole")
 
 
+@pytest.mark.slow
 def test_an_env_without_snapshots_restarts_its_episodes_and_says_so(process):
     zoo.train("a2c", "FrozenLake-v1", steps=512, out="run", settings={"run.evaluations": 0})
     out, err = process("resume", "run", "--steps", "4096", "--json").communicate()
@@ -112,6 +115,7 @@ def test_a_folder_in_use_is_never_overwritten(train_small, small_run):
         train_small(".")
 
 
+@pytest.mark.slow
 def test_two_processes_cannot_write_to_one_folder(command, process):
     child = process("train", "a2c", "snake", "--out", "run")
     wait_for(child, "run", 1)

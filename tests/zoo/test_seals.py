@@ -46,6 +46,7 @@ def test_a_users_own_run_resumes_wherever_it_is_moved(command, key_file):
     assert os.name != "posix" or key_file.stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [False, True])
 def test_another_users_run_is_refused_before_the_env_sees_a_snapshot(command, monkeypatch, workers):
     train(**{"run.workers": workers})

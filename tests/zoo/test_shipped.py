@@ -19,6 +19,7 @@ def test_shipped_weights_are_small_and_match_the_catalog():
         assert weights.command.startswith("zoo train ")
 
 
+@pytest.mark.slow
 def test_all_but_the_slow_atari_ones_reach_their_scores(command):
     names = [name for name, weights in SHIPPED.items() if not weights.env.startswith("atari/")]
     assert [row["name"] for row in command("verify", *names, "--json")] == names

@@ -128,6 +128,7 @@ def test_what_moves_leaves_no_smear_in_a_gif():
     assert np.abs(last.astype(int) - frames[-1]).max() < 25
 
 
+@pytest.mark.slow
 def test_sigterm_keeps_the_recording(process):
     child = process("play", "snake", "--record", "a.gif", "--episodes", "1M")
     while child.poll() is None and not any(f.stat().st_size > 50_000 for f in Path().iterdir()):
@@ -144,6 +145,7 @@ def test_an_mp4_holds_each_step_and_a_second_of_the_ending():
         assert video.count_frames() == 5 + 10
 
 
+@pytest.mark.slow
 def test_with_no_display_play_records_and_windows_are_refused(process):
     hidden = ("SDL_VIDEODRIVER", "DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR")
     bare = {key: value for key, value in os.environ.items() if key not in hidden}

@@ -24,6 +24,7 @@ def _short_grace(monkeypatch):
     monkeypatch.setattr(loop, "SLOW", 0.1)
 
 
+@pytest.mark.slow
 def test_a_long_rollout_ends_early_and_its_steps_are_kept(monkeypatch):
     monkeypatch.setattr(loop, "GRACE", HOURS)
     settings = SMALL | {"agent.n_steps": 65_536, "run.evaluations": 0}
@@ -34,6 +35,7 @@ def test_a_long_rollout_ends_early_and_its_steps_are_kept(monkeypatch):
     assert 0 < first["steps"] < second["steps"] < 65_536
 
 
+@pytest.mark.slow
 def test_a_step_that_hangs_is_abandoned_at_the_time_limit(caplog):
     hanging, settings = partial(habits.Sleepy, HOURS, after=60), SMALL | {"run.evaluations": 0}
     settings |= {"run.episodes_per_point": 1, "agent.n_steps": 64}
@@ -68,6 +70,7 @@ class Hangs(habits.Walk):
         return super().reset(seed=seed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("evaluations", [1, 2], ids=["the last", "one halfway"])
 def test_an_abandoned_evaluation_is_repeated_on_resuming(monkeypatch, evaluations):
     settings = SMALL | {"run.evaluations": evaluations}
@@ -82,6 +85,7 @@ def test_an_abandoned_evaluation_is_repeated_on_resuming(monkeypatch, evaluation
     assert outcome("broken") == outcome("whole")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [False, True])
 def test_ctrl_c_gets_through_an_env_that_hangs(process, workers):
     settings = f"env.seconds={HOURS}", "env.after=60", "run.envs=1", f"run.workers={workers}"
@@ -93,6 +97,7 @@ def test_ctrl_c_gets_through_an_env_that_hangs(process, workers):
     assert (child.returncode, "zoo resume run" in out) == (130, True)
 
 
+@pytest.mark.slow
 def test_an_env_that_swallows_every_exception_does_not_hold_up_an_evaluation():
     class Stubborn(habits.Walk):
         def step(self, action):

@@ -95,6 +95,7 @@ def test_datasets_and_candidates_of_every_format_still_open(fixture):
         assert zoo.resume(run, steps=40, data="kept/data")["steps"] == 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("study-*")), ids=lambda path: path.name)
 def test_studies_of_every_format_keep_their_scores_and_resume(fixture):
     shutil.copytree(fixture, "kept")
@@ -105,6 +106,7 @@ def test_studies_of_every_format_keep_their_scores_and_resume(fixture):
     assert (first, second["status"]) == (expected["trial"], "finished")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", RUNS, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_runs_of_every_format_still_act_score_resume_and_rerun(run):
     shutil.copytree(run, "run")

@@ -39,6 +39,7 @@ def test_a_grid_is_split_at_the_commas_between_values(text, values):
     assert parse_values(text) == values
 
 
+@pytest.mark.slow
 def test_a_sweeps_runs_equal_those_of_train_and_a_second_call_skips_them(command, train_small):
     args = "sweep", "--agent=A2C", "--env=snake", "--steps=2048", "--out=my out", *FLAGS
     first = command(*args, "--seeds=2", "--json")["runs"]
@@ -53,6 +54,7 @@ def test_a_sweeps_runs_equal_those_of_train_and_a_second_call_skips_them(command
     assert "run.steps = 2048" in command(*args, "--steps=4096", code=2)
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_reported_and_the_others_continue(command):
     args = "--agent=a2c", "--env=toys:Fragile", "--grid=env.fault=raise,exit,none", "--seeds=1"
     output = command("sweep", *args, "--steps=1024", "--set=run.evaluations=0", "--out=out", code=1)
@@ -69,6 +71,7 @@ def wait_until(condition, child):
         time.sleep(0.02)
 
 
+@pytest.mark.slow
 def test_killed_workers_ctrl_c_and_a_killed_driver_leave_the_same_weights(process, train_small):
     args = "sweep", "--agent=a2c", "--env=snake", "--seeds=1", "--steps=30k", "--out=out", "--json"
     args += *FLAGS, "--set=run.checkpoint_every=0"

@@ -41,6 +41,7 @@ def test_a_large_table_gets_no_preset_for_images():
     assert family(spaces.Box(-np.inf, np.inf, (60, 40)), spaces.Discrete(2)) == "discrete"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("high", [1000, 1], ids=["table", "board"])
 def test_ppo_learns_from_small_differences_with_no_options(high):
     result = zoo.train("ppo", partial(habits.Quotes, high=high), steps="16k", progress=False)

@@ -18,6 +18,7 @@ QUICK = "--steps=512", "--set=run.envs=8", "--set=env.size=4", "--set=run.eval_e
 COLOUR = re.compile(r"\x1b\[[\d;]*(?:3[0-8]|9[0-7])(?:;\d+)*m")
 
 
+@pytest.mark.slow
 def test_a_tilde_spaces_accents_and_a_move_lead_to_the_same_run(command, monkeypatch):
     for variable in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(variable, str(Path("home").absolute()))
@@ -36,6 +37,7 @@ def test_a_tilde_spaces_accents_and_a_move_lead_to_the_same_run(command, monkeyp
     assert not Path("~").exists()
 
 
+@pytest.mark.slow
 def test_a_pipe_gets_plain_lines_whatever_its_encoding(process, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     child = process("train", "a2c", "snake", *QUICK, "--out=été 蛇")
@@ -46,6 +48,7 @@ def test_a_pipe_gets_plain_lines_whatever_its_encoding(process, monkeypatch):
     assert "\x1b" not in out + err
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 @pytest.mark.parametrize("words", [("list", "weights"), ("train", "a2c", "snake", *QUICK)])
 def test_a_narrow_terminal_under_no_color_gets_no_colour_and_no_overflow(words):

@@ -79,6 +79,7 @@ def test_a_trial_below_the_median_is_pruned_after_the_warmup():
         assert [study.should_prune(fair, percent, 2.1) for percent in (20, 40)] == [False, False]
 
 
+@pytest.mark.slow
 def test_tune_finds_the_best_value_rechecks_it_and_writes_a_config(command, process):
     """The env pays `env.reward` whatever the agent does, so the best trial is known."""
     args = "tune", "a2c", "toys:Clock", *QUICK, "--range=env.reward=0..10.0", "--out=study"
@@ -115,6 +116,7 @@ def test_tune_finds_the_best_value_rechecks_it_and_writes_a_config(command, proc
     assert "the range of env.reward" in command(*args, *wider, code=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", ["trials/trial-0", "rechecks/untuned/seed-100000"])
 def test_a_run_that_cannot_be_written_stops_the_study_and_resumes_later(command, run):
     args = "tune", "a2c", "toys:Clock", *QUICK, "--range=env.reward=0..1", "--out=study"

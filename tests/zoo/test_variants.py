@@ -105,6 +105,7 @@ def test_a_name_in_a_file_resolves_only_to_its_kind():
         zoo.resume(path.parent, imports="variants")
 
 
+@pytest.mark.slow
 def test_import_registers_a_modules_gymnasium_ids(process):
     Path("my_ids.py").write_text(
         "import gymnasium\ngymnasium.register('Mine-v0', 'habits:Walk')\n", encoding="utf-8"
@@ -122,6 +123,7 @@ def test_import_registers_a_modules_gymnasium_ids(process):
     ]
 
 
+@pytest.mark.slow
 def test_a_sweep_and_its_report_take_variants_and_envs_from_modules(command):
     words = "sweep", "--agent=variants:OwnPolicy", "--env=habits:Walk", "--seeds=1", "--out=sweep"
     output = command(*words, "--steps=16", *SETS)

@@ -6,6 +6,8 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 from zoo.experiments import process
 
 READS_STDIN = """
@@ -20,6 +22,7 @@ assert sys.stdin.read() == ""
 """
 
 
+@pytest.mark.slow
 def test_what_a_worker_imports_finds_an_empty_stdin_and_not_the_drivers_pipe():
     Path("reads_stdin.py").write_text(READS_STDIN)
     run = {"envs": 2, "evaluations": 0, "steps": 64, "seed": 0}

@@ -60,7 +60,7 @@ class Joint(gymnasium.Env[Any, Any]):
         for player in self.players:
             if not isinstance(by_player, Mapping) or player not in by_player:
                 raise ContractError(f"the {what} have no entry for the player {player!r}")
-        return tuple(by_player[player] for player in self.players)
+        return tuple(by_player[player] for player in self.players)  # type: ignore[index]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observations, infos = self._reset(seed, options)

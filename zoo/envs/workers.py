@@ -69,7 +69,7 @@ class Workers(AsyncVectorEnv):
             self.close(terminate=True)
             raise ChildProcessError("an env's worker process died") from error
 
-    def _raise_if_errors(self, successes: list[bool] | tuple[bool]) -> None:
+    def _raise_if_errors(self, successes: Any) -> None:
         """Attach the workers' tracebacks to the error as its cause. Gymnasium only warns."""
         if all(successes):
             return
