@@ -51,3 +51,26 @@ def best_return(agent, env, goal, stage=25_000, max_steps=300_000, imports=()):
     while run["best"]["metrics"]["return"] < goal and run["steps"] < max_steps:
         run = zoo.resume(run["run"], steps=run["steps"] + stage, imports=imports, progress=False)
     return run["best"]["metrics"]["return"]
+
+
+def quick(agent, env, steps, out=None, **arguments):
+    """Train with few envs and few evaluation episodes. `settings` adds to those."""
+    settings = {"run.envs": 4, "run.evaluations": 2, "run.eval_episodes": 4}
+    settings |= arguments.pop("settings", {})
+    return zoo.train(
+        agent, env, steps=steps, out=out, settings=settings, progress=False, **arguments
+    )
+
+
+def resumes_exactly(stop_at, agent, env, steps, settings, imports=()):
+    """Return True if a run that stops half way and resumes ends as an unbroken one does."""
+    quick(agent, env, steps, "whole", settings=settings)
+    with stop_at(steps // 2):
+        stopped = quick(agent, env, steps, "broken", settings=settings, time="1h")
+    assert stopped["status"] == "out of time"
+    zoo.resume("broken", env=env, imports=imports, progress=False)
+    return outcome("broken") == outcome("whole")
+
+
+def mean(result, metric="return"):
+    return result["metrics"][metric]["mean"]

@@ -1,6 +1,6 @@
 """Functions that inspect Gymnasium spaces, and batches of their values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from typing import Any, Literal
 
@@ -19,6 +19,11 @@ def leaves(space: Space[Any], value: Any = None) -> Iterator[tuple[Space[Any], A
         return
     for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
         yield from leaves(part, None if value is None else value[key])
+
+
+def is_numeric(space: Space[Any]) -> bool:
+    kinds = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
+    return all(isinstance(leaf, kinds) for leaf, _ in leaves(space))
 
 
 def batch_size(space: Space[Any], batch: Any) -> int:
@@ -122,14 +127,18 @@ def select(batch: Any, rows: Any) -> Any:
     return tuple(select(part, rows) for part in batch) if isinstance(batch, tuple) else batch[rows]
 
 
+def map_arrays(function: Callable[..., Any], *batches: Any) -> Any:
+    """Apply `function` to the matching arrays in batches of the same space."""
+    if isinstance(first := batches[0], dict):
+        return {key: map_arrays(function, *(batch[key] for batch in batches)) for key in first}
+    if isinstance(first, tuple):
+        return tuple(map_arrays(function, *parts) for parts in zip(*batches, strict=True))
+    return function(*batches)
+
+
 def join(batches: Sequence[Any]) -> Any:
     """Concatenate batches of the same space."""
-    first = batches[0]
-    if isinstance(first, dict):
-        return {key: join([batch[key] for batch in batches]) for key in first}
-    if isinstance(first, tuple):
-        return tuple(join(parts) for parts in zip(*batches, strict=True))
-    return np.concatenate(batches)
+    return map_arrays(lambda *arrays: np.concatenate(arrays), *batches)
 
 
 def layout(space: Space[Any]) -> str:

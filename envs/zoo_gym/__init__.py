@@ -1,4 +1,4 @@
-"""Makes any Gymnasium id available as a zoo env."""
+"""Gymnasium's envs, by any id, and its wrappers."""
 
 from collections.abc import Callable
 
@@ -10,6 +10,36 @@ from zoo_gym.bridge import EnvFactory
 # Listed by `zoo list envs`, as they need no further package. All other ids are found by name.
 FAMILIES = {"classic_control": "classic control", "toy_text": "toy text"}
 BATCHED = "CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0"
+# Gymnasium's wrappers that plain data configures. The others take functions, write files, open
+# windows or reset the env themselves. The two normalisers are here to be refused with the reason.
+WRAPPERS = {
+    "AddRenderObservation",
+    "AddWhiteNoise",
+    "AtariPreprocessing",
+    "ClipAction",
+    "ClipReward",
+    "DelayObservation",
+    "DiscretizeAction",
+    "DiscretizeObservation",
+    "DtypeObservation",
+    "FilterObservation",
+    "FlattenObservation",
+    "FrameStackObservation",
+    "GrayscaleObservation",
+    "MaxAndSkipObservation",
+    "NormalizeObservation",
+    "NormalizeReward",
+    "ObstructView",
+    "RecordEpisodeStatistics",
+    "RepeatAction",
+    "RescaleAction",
+    "RescaleObservation",
+    "ReshapeObservation",
+    "ResizeObservation",
+    "StickyAction",
+    "TimeAwareObservation",
+    "TimeLimit",
+}
 
 
 @zoo.hookimpl
@@ -34,3 +64,10 @@ def zoo_find_env(name: str, register: Callable[..., None]) -> None:
         register(name if module else spec.id, EnvFactory(spec), summary="From Gymnasium's registry")
     elif module:
         raise zoo.ZooError(f"{module_name} has no class '{env_id}' and registers no such id.")
+
+
+@zoo.hookimpl
+def zoo_register_wrappers(register: Callable[..., None]) -> None:
+    for name in gymnasium.wrappers.__all__:
+        if name in WRAPPERS:
+            register(name, f"gymnasium.wrappers:{name}", summary="From Gymnasium")

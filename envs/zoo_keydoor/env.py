@@ -49,7 +49,7 @@ class KeyDoor(gymnasium.Env[Array, Any]):
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, Info]:
         reward, ended, won = (part.item() for part in self.grids.step(action))
-        return self.grids.observe()[0], reward, ended, False, {"win": won} if ended else {}
+        return self.grids.observe()[0], reward, ended, False, {"win": won}
 
     def render(self) -> Any:
         return _render_frame(self.grids, 0) if self.render_mode else None
@@ -80,9 +80,10 @@ class KeyDoorBatch(zoo.BatchedEnv):
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
         rewards, ended, won = self.grids.step(actions)
-        info: Info = {}
+        # The games in progress are not won, which counts if a time limit ends them.
+        info: Info = {"win": np.zeros_like(ended), "_win": ~ended}
         if ended.any():
-            info = self.final_info(ended, self.grids.observe()[ended], win=won)
+            info |= self.final_info(ended, self.grids.observe()[ended], win=won)
             self.grids.restart(ended)
         return self.grids.observe(), rewards, ended, np.zeros_like(ended), info
 

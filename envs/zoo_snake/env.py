@@ -56,7 +56,7 @@ class Snake(gymnasium.Env[Array, Any]):
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, Info]:
         reward, terminated, truncated = (part.item() for part in self.boards.step(action))
-        info: Info = {"length": int(self.boards.games["length"][0])}
+        info: Info = {"length": int(self.boards.games["length"][0]), "win": False}
         if terminated or truncated:
             _, won, steps = (part.item() for part in self.boards.results())
             info |= {"win": won, "steps_to_win": steps} if won else {"win": won}
@@ -112,7 +112,9 @@ class SnakeBatch(zoo.BatchedEnv):
         return info
 
     def _lengths(self) -> Info:
-        return {"length": self.boards.games["length"].astype(np.int64), "_length": self._all}
+        """Return the metrics of games in progress, which count if a time limit ends them."""
+        lengths = self.boards.games["length"].astype(np.int64)
+        return {"length": lengths, "_length": self._all, "win": ~self._all, "_win": self._all}
 
     def render(self) -> tuple[Array, ...] | None:
         if not self.render_mode:

@@ -12,7 +12,8 @@ from torch import Tensor
 import zoo
 from zoo import rl
 from zoo.nn import require_memory
-from zoo_actor_critic import parts
+from zoo_actor_critic import parts, sequences
+from zoo_actor_critic.networks import RecurrentActorCritic
 from zoo_actor_critic.policy import ActorCriticPolicy
 from zoo_actor_critic.settings import A2CSettings
 
@@ -31,6 +32,7 @@ class A2C(zoo.Agent):
         "n_steps": "4,8,16,32,64",
         "ent_coef": "1e-4..0.1:log",
     }
+    takes_masks = True
     policy: ActorCriticPolicy
 
     def __init__(self, setup: zoo.Setup, settings: A2CSettings) -> None:
@@ -40,10 +42,11 @@ class A2C(zoo.Agent):
         what = "Training this network on a rollout of agent.n_steps times run.envs"
         require_memory(self.memory_needed(), what, setup.device)
         self.collector = rl.RolloutCollector(
-            setup, network.inputs, network.distribution, settings.mirror
+            setup, network.inputs, network.distribution, settings.mirror, network.state_size
         )
         self.optimizer = parts.optimizer(network, settings)
-        self.buffer = self._new_buffer(settings.n_steps * self.on_policy_envs())
+        self.row_length = settings.n_steps if settings.recurrent else 1  # steps in a buffer's row
+        self.buffer = self._new_buffer(settings.n_steps * self.on_policy_envs() // self.row_length)
         self.reward_transforms = parts.reward_transforms(settings)
         self.regularizers = parts.regularizers(settings)
         if settings.normalize_rewards:
@@ -64,8 +67,13 @@ class A2C(zoo.Agent):
             outputs: Tensor = network.actor(features[-1])
             return outputs
 
-        rollout = self.collector.collect(actor, self.settings.n_steps)
-        values = network.values(rollout.observations, features)
+        if isinstance(network, RecurrentActorCritic):
+            with torch.no_grad():  # an update passes through each sequence at once, which is faster
+                rollout = self.collector.collect(network.step, self.settings.n_steps)
+                values = network.values(rollout.observations)
+        else:
+            rollout = self.collector.collect(actor, self.settings.n_steps)
+            values = network.values(rollout.observations, features)
         rollout = rollout.with_values(values, network.values)
         for transform in self.reward_transforms:
             rollout.rewards = transform(rollout, progress)
@@ -73,12 +81,12 @@ class A2C(zoo.Agent):
 
     def learn(self, rollout: rl.Rollout, progress: float) -> None:
         network, rows = self.policy.network, self.rows(rollout, progress)
-        self.store(rows)
-        batch = self.buffer.sample(len(self.buffer))
+        self.store(rows, rollout)
+        batch = self.sample(len(self.buffer))
         # The pass that chose the actions serves the update too, unless the buffer gives other rows.
         outputs, values = (rollout.outputs, rollout.values) if batch is rows else network(batch)
         self.update(batch, outputs, values, progress)
-        network.inputs.update(rows)
+        network.inputs.update(parts.active(rows))
 
     def rows(self, rollout: rl.Rollout, progress: float) -> Rows:
         """Return the observation's parts, "actions", "advantages" and "returns" of each step."""
@@ -110,6 +118,14 @@ class A2C(zoo.Agent):
 
     def update(self, batch: Rows, outputs: Tensor, values: Tensor, progress: float) -> None:
         """Take one gradient step on a batch, for which the network gave `outputs` and `values`."""
+        if "active" in batch:  # some of a team's players may be out of the game
+            batch, outputs, values = (
+                parts.active(batch),
+                outputs[batch["active"]],
+                values[batch["active"]],
+            )
+            if not len(values):
+                return
         loss, metrics = self.loss(batch, outputs, values)
         for regularizer in self.regularizers:
             loss = loss + regularizer(metrics, progress)
@@ -143,11 +159,16 @@ class A2C(zoo.Agent):
         """Return more metrics to log for this batch."""
         return {}
 
-    def store(self, rows: Rows) -> None:
+    def store(self, rows: Rows, rollout: rl.Rollout) -> None:
         """Put a rollout in the buffer. One that was cut short must not mix with the one before."""
-        if len(rows["actions"]) < self.buffer.capacity:
+        if len(rollout.ended) < self.settings.n_steps:
             self.buffer = self._new_buffer(self.buffer.capacity)
-        self.buffer.add(rows)
+        self.buffer.add(sequences.as_sequences(rows, rollout) if self.settings.recurrent else rows)
+
+    def sample(self, size: int) -> Rows:
+        """Return the steps in `size` of the buffer's rows, which are sequences if recurrent."""
+        batch = self.buffer.sample(size)
+        return sequences.as_rows(batch) if self.settings.recurrent else batch
 
     def _new_buffer(self, capacity: int) -> zoo.Buffer:
         buffer: zoo.Buffer = zoo.lookup("buffer", self.settings.buffer)(capacity, self.setup.rng)

@@ -10,7 +10,8 @@ from torch import Tensor
 import zoo
 from zoo import rl
 from zoo.nn import Descent
-from zoo_actor_critic.policy import ActorCritic, ActorCriticPolicy, Architecture
+from zoo_actor_critic.networks import ActorCritic, Architecture
+from zoo_actor_critic.policy import ActorCriticPolicy
 from zoo_actor_critic.settings import A2CSettings
 
 # Maps an update's metrics, which still have their gradients, and the progress to an extra loss.
@@ -75,6 +76,13 @@ class EntropyFloor:
 
 def regularizers(settings: A2CSettings) -> list[Regularizer]:
     return [] if settings.min_entropy is None else [EntropyFloor(settings.min_entropy)]
+
+
+def active(rows: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Leave out the rows of a team's players who were not in the game."""
+    if "active" not in rows:
+        return rows
+    return {name: column[rows["active"]] for name, column in rows.items()}
 
 
 def state_from_format_1(state: dict[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 import zoo
 from zoo import rl
+from zoo_actor_critic import parts
 from zoo_actor_critic.a2c import A2C, Metrics, Rows
 from zoo_actor_critic.settings import A2CSettings
 
@@ -17,7 +18,7 @@ class PPOSettings(A2CSettings, defaults={"n_steps": 128, "normalize_advantage": 
     n_epochs: int = Field(4, ge=1)
     """Passes over each rollout."""
     batch_size: zoo.Count = Field(256, ge=1)
-    """The minibatch size. It is capped at the size of a rollout."""
+    """The minibatch size. It is capped at a rollout, and if recurrent rounded to whole n_steps."""
     clip_range: float = Field(0.2, gt=0)
     """The surrogate objective is clipped where the probability ratio is this far from 1."""
 
@@ -45,13 +46,13 @@ class PPO(A2C):
             rows["log_probs"], _ = network.distribution.log_prob_and_entropy(
                 rollout.outputs, rollout.actions
             )
-        self.store(rows)
-        batch_size = min(settings.batch_size, len(self.buffer))
+        self.store(rows, rollout)
+        batch_size = min(max(settings.batch_size // self.row_length, 1), len(self.buffer))
         for _ in range(settings.n_epochs * (len(self.buffer) // batch_size)):
-            batch = self.buffer.sample(batch_size)
+            batch = self.sample(batch_size)
             outputs, values = network(batch)
             self.update(batch, outputs, values, progress)
-        network.inputs.update(rows)
+        network.inputs.update(parts.active(rows))
 
     def policy_loss(self, batch: Rows, log_probs: Tensor, advantages: Tensor) -> Tensor:
         ratios = (log_probs - batch["log_probs"]).exp()

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 import zoo
-from zoo_actor_critic.policy import Architecture
+from zoo_actor_critic.networks import Architecture
 
 
 class A2CSettings(Architecture):

@@ -26,7 +26,7 @@ class GAIL(zoo.Agent):
     """Each iteration trains PPO or A2C on the critic's rewards, and then updates the critic."""
 
     Settings = GAILSettings
-    needs_data = True
+    needs_data = takes_masks = True
 
     def __init__(self, setup: zoo.Setup, settings: CriticSettings) -> None:
         env, data, self.settings, self._env = setup.env, setup.data, settings, setup.env

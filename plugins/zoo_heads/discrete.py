@@ -18,6 +18,8 @@ def _rows_equal(a: Array, b: Array) -> Array:
 
 
 class Greedy(zoo.Head):
+    takes_masks = True
+
     def draw(self, observations: Any) -> Array:
         return self.greedy(observations)
 
@@ -28,8 +30,9 @@ class Greedy(zoo.Head):
 
 
 class Epsilon(zoo.Head):
-    """Epsilon-greedy: P(a) = (1 - e) [a = greedy] + e / K, where K counts joint actions."""
+    """Epsilon-greedy: P(a) = (1 - e) [a = greedy] + e / K, where K counts the legal actions."""
 
+    takes_masks = True
     parameter = "the probability of a random action"
 
     def objection(self) -> str | None:
@@ -45,19 +48,24 @@ class Epsilon(zoo.Head):
     def draw(self, observations: Any) -> Array:
         actions = self.greedy(observations).copy()
         exploring = self.rng.random(len(actions)) < self.value
+        if self.masks_for(observations) is not None:
+            actions[exploring] = self.uniform(observations).act(observations, False)[exploring]
+            return actions
         drawn = self.rng.integers(self._sizes(), size=actions[exploring].shape)
         actions[exploring] = drawn + getattr(self.action_space, "start", 0)
         return actions
 
     def log_probabilities(self, observations: Any, actions: Array) -> Array:
         probabilities = (1 - self.value) * _rows_equal(actions, self.greedy(observations))
+        uniform: Any = self.uniform(observations).log_probabilities(observations, actions)
         with np.errstate(divide="ignore"):
-            return np.asarray(np.log(probabilities + self.value / self._sizes().prod(dtype=float)))
+            return np.asarray(np.log(probabilities + self.value * np.exp(uniform)))
 
 
 class Softmax(zoo.Head):
     """Samples actions in proportion to exp(score / temperature)."""
 
+    takes_masks = True
     parameter = "the temperature"
     action_space: spaces.Discrete[np.int64]
 
@@ -72,6 +80,8 @@ class Softmax(zoo.Head):
                 f"The head {self.name} needs logits or Q values, and this policy has none. Use "
                 "the head epsilon."
             )
+        if (masks := self.masks_for(observations)) is not None:
+            scores = np.where(masks, scores, -np.inf)
         return np.asarray(log_softmax(np.asarray(scores, float) / self.value, axis=1))
 
     def draw(self, observations: Any) -> Array:

@@ -18,6 +18,7 @@ import zoo
 
 FORMAT = 1
 METADATA, EPISODES, LOG_PROBABILITY = "metadata.json", "main_data.hdf5", "log_probability"
+ACTION_MASK = "action_mask"
 # Gymnasium's wrappers that only watch, check or draw.
 PASSIVE_WRAPPERS = {
     "HumanRendering",
@@ -109,10 +110,12 @@ def _read_one(folder: Path) -> zoo.Dataset:
             # Minari calls every Discrete int64, but zoo logs actions in the env's own type.
             dtype = actions.dtype.type if actions.dtype.kind in "iu" else np.int64
             action_space = spaces.Discrete(action_space.n, start=action_space.start, dtype=dtype)
+        observations = column("observations", opened.observation_space, 1)
         return zoo.Dataset(
             opened.observation_space,
             action_space,
-            observations=column("observations", opened.observation_space, 1),
+            observations=observations,
+            action_masks=_masks(episodes, observations, action_space),
             actions=actions,
             rewards=column("rewards", scalar).astype(float),
             terminations=column("terminations", scalar).astype(bool),
@@ -132,6 +135,22 @@ def _read_one(folder: Path) -> zoo.Dataset:
         raise zoo.ZooError(
             f"The dataset {folder} is damaged ({cause}). Get a fresh copy."
         ) from error
+
+
+def _masks(episodes: list[Any], observations: Any, actions: Space[Any]) -> Any:
+    """Return the action masks in the infos or the observations, with one row for each of those."""
+    columns: Any = [(episode["infos"] or {}).get(ACTION_MASK) for episode in episodes]
+    if all(column is not None for column in columns):
+        masks = np.concatenate(columns)
+    elif isinstance(observations, dict) and ACTION_MASK in observations:
+        masks = observations[ACTION_MASK]
+    else:
+        return None
+    size = spaces.flatdim(actions) * (2 if isinstance(actions, spaces.MultiBinary) else 1)
+    if isinstance(actions, spaces.Box) or masks[0].size != size:
+        return None
+    masks = masks.reshape(len(masks), -1).astype(bool)
+    return masks | ~masks.any(1, keepdims=True)  # an episode's last state may have no legal action
 
 
 def _origin(metadata: dict[str, Any], folder: Path) -> Origin:
@@ -161,12 +180,24 @@ def _settings(spec: dict[str, Any]) -> dict[str, Any]:
     limit = spec.get("max_episode_steps")
     if registered is None or limit != registered.max_episode_steps:
         settings.setdefault("time_limit", limit or 0)
-    wrappers = [
-        {"entry_point": wrapper["entry_point"], "kwargs": wrapper.get("kwargs")}
-        for wrapper in spec.get("additional_wrappers") or ()
-        if not _is_passive(wrapper["entry_point"])
-    ]
-    return settings | {"recorded_wrappers": wrappers} if wrappers else settings
+    applied_by_id = (
+        [each.entry_point for each in registered.additional_wrappers] if registered else []
+    )
+    wrappers = []
+    for wrapper in spec.get("additional_wrappers") or ():
+        if (entry_point := wrapper["entry_point"]) in applied_by_id:
+            applied_by_id.remove(entry_point)
+        elif not _is_passive(entry_point):
+            wrappers.append(_wrapper(entry_point, wrapper.get("kwargs")))
+    return settings | {"wrappers": wrappers} if wrappers else settings
+
+
+def _wrapper(entry_point: str, arguments: dict[str, Any] | None) -> dict[str, Any] | str:
+    """Return a recorded wrapper as an item of env.wrappers."""
+    name = entry_point.rpartition(":")[2] if entry_point.startswith("gymnasium.") else entry_point
+    if arguments is None:
+        return {"name": name, "unknown_arguments": True}
+    return {"name": name, **arguments} if arguments else name
 
 
 def _is_passive(wrapper: str) -> bool:
@@ -224,8 +255,11 @@ def write(data: zoo.Dataset, folder: Path) -> None:
         infos = {}
         if log_probabilities is not None:  # infos have a row for the reset too
             infos[LOG_PROBABILITY] = np.r_[0.0, log_probabilities[steps]]
+        rows = slice(steps.start + number, steps.stop + number + 1)
+        if data.action_masks is not None:
+            infos[ACTION_MASK] = data.action_masks[rows].astype(np.int8)
         return buffer.EpisodeBuffer(
-            observations=data.observed(slice(steps.start + number, steps.stop + number + 1)),
+            observations=data.observed(rows),
             actions=data.actions[steps],
             rewards=data.rewards[steps],
             terminations=ended,

@@ -26,10 +26,13 @@ class BasePolicyAdapter(BasePolicy):
         state: Any = None,
         episode_start: Any = None,
         deterministic: bool = False,
+        action_masks: Any = None,
     ) -> tuple[NDArray[Any], Any]:
-        return self.policy.predict(observation, state, episode_start, deterministic)
+        return self.policy.predict(observation, state, episode_start, deterministic, action_masks)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> torch.Tensor:
+        if self.policy.recurrent_size:
+            raise zoo.ZooError("This policy is recurrent. Call `predict`, which carries its state.")
         arrays = (
             {key: part.numpy(force=True) for key, part in observation.items()}
             if isinstance(observation, dict)

@@ -7,44 +7,19 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
-from numpy.typing import NDArray
-from stable_baselines3.common.policies import BasePolicy
 
 import zoo
 from zoo_sb3.frames import Frames
+from zoo_sb3.imported import ImportedPolicy, policy_class_for
 from zoo_sb3.network import load_network
 from zoo_sb3.normalizer import load_normalizer
 from zoo_sb3.normalizer_search import find_normalizer, require_raw_observations, was_normalized
-from zoo_sb3.policies import SB3Policy
 from zoo_sb3.preprocessing import Preprocessing, frame_count, preprocessing_for
 from zoo_sb3.saved_model import SavedModel
 
 log = logging.getLogger("zoo")
 
 NO_STATISTICS = Path("none")
-
-
-class ImportedPolicy(SB3Policy):
-    """An SB3 network, with the preprocessing that its wrappers applied in training."""
-
-    def __init__(
-        self,
-        observation_space: Space[Any],
-        action_space: Space[Any],
-        network: BasePolicy,
-        preprocessing: Preprocessing,
-    ) -> None:
-        super().__init__(observation_space, action_space)
-        self.network, self.preprocessing = network, preprocessing
-
-    def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
-        actions = super().act(observations, deterministic)
-        if self.action_space is self.network.action_space:
-            return actions
-        return actions.astype(self.action_space.dtype)
-
-    def _network_input(self, observations: Any) -> Any:
-        return self.preprocessing(observations)
 
 
 def import_model(
@@ -58,12 +33,12 @@ def import_model(
             "any code that its author put there. If you trust the file, add --trust-pickle."
         )
     network = load_network(model)
-    space = network.observation_space
+    space, policy_class = network.observation_space, policy_class_for(network)
     unchanged = preprocessing_for(space, None, space)
     assert unchanged is not None
     if env is None:
         preprocessing = _with_statistics(unchanged, model, statistics, None)
-        return ImportedPolicy(space, network.action_space, network, preprocessing)
+        return policy_class(space, network.action_space, network, preprocessing)
 
     # SB3's AtariWrapper presses FIRE for each life, so its policies never learn to.
     env_settings = {"auto_fire": True} if env.metadata.get("auto_fire") is False else {}
@@ -72,7 +47,7 @@ def import_model(
     matching = preprocessing_for(env.observation_space, stacked, space)
     if matching and actions is not None:
         preprocessing = _with_statistics(matching, model, statistics, env)
-        policy = ImportedPolicy(env.observation_space, actions, network, preprocessing)
+        policy = policy_class(env.observation_space, actions, network, preprocessing)
         vars(policy)["env_settings"] = env_settings
         return policy
 

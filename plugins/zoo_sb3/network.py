@@ -16,23 +16,12 @@ from zoo_sb3.saved_model import SavedModel
 Parameters = dict[str, torch.Tensor]
 
 PACKAGES = {"sb3_contrib": "sb3-contrib", "sbx": "sbx-rl"}  # where pip's name is not the module's
-# Policies that zoo cannot play, by the package of the policy's class or of one of its bases.
-UNPLAYABLE = {
-    "sb3_contrib.common.maskable": (
-        "a MaskablePPO policy. zoo passes no action masks, so it would play illegal actions"
-    ),
-    "sb3_contrib.common.recurrent": "a recurrent policy, which zoo cannot play",
-}
 
 
 def load_network(model: SavedModel) -> BasePolicy:
     """Return the policy alone, so the algorithm's schedules and buffers need not load."""
     try:
-        # The zip names the module in plain text, so nobody installs it only to be refused.
-        _refuse_unplayable(model, [model.attributes["policy_class"].get("__module__", "")])
-        policy_class = _unpickled(model, "policy_class")
-        _refuse_unplayable(model, [base.__module__ for base in policy_class.__mro__])
-        return _build(model, policy_class)
+        return _build(model, _unpickled(model, "policy_class"))
     except zoo.ZooError:
         raise
     except ModuleNotFoundError as error:
@@ -47,12 +36,6 @@ def load_network(model: SavedModel) -> BasePolicy:
             f"{model.path} does not load ({cause}). Install what it was trained with, or load it "
             "there and save it again with a current SB3."
         ) from error
-
-
-def _refuse_unplayable(model: SavedModel, modules: list[str]) -> None:
-    for package, policy in UNPLAYABLE.items():
-        if any(module.startswith(package) for module in modules):
-            raise zoo.ZooError(f"{model.path} holds {policy}. Use sb3-contrib for it.")
 
 
 def _build(model: SavedModel, policy_class: Any) -> BasePolicy:

@@ -40,29 +40,32 @@ class SB3Policy(zoo.Policy):
     normalize: Callable[[Any], Any]
 
     def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
-        inputs = self._network_input(observations)
+        inputs, masks = self._network_input(observations), self.masks_for(observations)
         if deterministic:
-            return self.network.predict(inputs, deterministic=True)[0]
+            return self._predict(inputs, True, masks)
         device = self.network.device
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             torch.manual_seed(self.rng.integers(2**63))  # SB3 samples with the global generator
             actor: Any = getattr(self.network, "actor", self.network)
             if getattr(actor, "use_sde", False):
                 actor.reset_noise(len(next(iter(by_key(inputs).values()))))
-            return self.network.predict(inputs, deterministic=False)[0]
+            return self._predict(inputs, False, masks)
+
+    def _predict(self, inputs: Any, deterministic: bool, masks: Any) -> NDArray[Any]:
+        return self.network.predict(inputs, deterministic=deterministic)[0]
+
+    def _distribution(self, inputs: Any, masks: Any) -> Any:
+        """Return SB3's distribution of the actions, or None if the network has none."""
+        if not isinstance(network := self.network, ActorCriticPolicy):
+            return None
+        return network.get_distribution(network.obs_to_tensor(inputs)[0])
 
     @torch.no_grad()
     def probabilities(self, observations: Any) -> NDArray[Any] | None:
-        network = self.network
-        if not (
-            isinstance(network, ActorCriticPolicy)
-            and isinstance(self.action_space, spaces.Discrete)
-        ):
+        if not isinstance(self.action_space, spaces.Discrete):
             return None
-        distribution: Any = network.get_distribution(
-            network.obs_to_tensor(self._network_input(observations))[0]
-        )
-        return np.asarray(distribution.distribution.probs.cpu())
+        found = self._distribution(self._network_input(observations), self.masks_for(observations))
+        return None if found is None else np.asarray(found.distribution.probs.cpu())
 
     @torch.no_grad()
     def scores(self, observations: Any) -> NDArray[Any] | None:

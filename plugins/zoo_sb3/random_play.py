@@ -34,6 +34,12 @@ def _features(batch: Arrays) -> Floats:
     return rows[:, :: 1 + (rows.shape[1] - 1) // MAX_FEATURES].astype(np.float64)
 
 
+def _sample(actions: gymnasium.Space[Any], env: gymnasium.Env[Any, Any]) -> Any:
+    if env.metadata.get("action_masks") and isinstance(actions, gymnasium.spaces.Discrete):
+        return actions.sample(env.get_wrapper_attr("action_masks")().astype(np.int8))
+    return actions.sample()
+
+
 @dataclass(frozen=True)
 class RandomPlay:
     """The observations of a short, seeded play with random actions."""
@@ -58,7 +64,7 @@ class RandomPlay:
             add(env.reset(seed=seed)[0], starts=True)
             seed += 1
             for _ in range(min(EPISODE_STEPS, STEPS - steps)):
-                observation, _, terminated, truncated, _ = env.step(actions.sample())
+                observation, _, terminated, truncated, _ = env.step(_sample(actions, env))
                 add(observation, starts=False)
                 steps += 1
                 if terminated or truncated:

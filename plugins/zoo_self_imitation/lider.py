@@ -84,7 +84,8 @@ class LiDER(SIL):
         if FRAMES in refresh:
             stacks = [stack_at(refresh, step) for step in range(len(refresh["returns"]))]
             refresh = refresh | {STACK: np.stack(stacks)}
-        names = (*network.inputs.shapes, "actions", "returns")
+        wanted = *network.inputs.shapes, "action_masks", "actions", "returns"
+        names = [name for name in wanted if name in refresh]
         batch = {name: torch.from_numpy(refresh[name]).to(self.setup.device) for name in names}
         outputs, values = network(batch)
         batch["advantages"] = batch["returns"] - values.detach()

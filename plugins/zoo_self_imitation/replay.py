@@ -24,7 +24,7 @@ class EpisodeReplay:
 
     def __init__(self, buffer: zoo.Buffer, parts: Collection[str], device: str = "cpu") -> None:
         self._device = device
-        self.buffer, self._columns = buffer, (*parts, "actions", "returns")
+        self.buffer, self._columns = buffer, (*parts, "action_masks", "actions", "returns")
         self._episodes: list[Episode] = []
         self._first_serials: list[int] = []  # of each episode
         self._added = 0

@@ -20,6 +20,8 @@ LONG_EPISODE = 1000  # an episode with fewer steps is never truncated to save me
 
 
 class SILSettings(A2CSettings):
+    recurrent: None = None
+    """It stays unset, as SIL replays single steps."""
     sil_updates: int = Field(4, ge=0)
     """M: SIL updates after each A2C update."""
     sil_batch_size: zoo.Count = Field(512, ge=2)
@@ -97,6 +99,8 @@ class SIL(A2C):
         return self.metrics.pop() | self.counters.metrics()
 
     def remember(self, episode: Episode) -> None:
+        if "active" in episode and not episode["active"][0]:  # a team's player was out of the game
+            return
         if not self.settings.sil_positive_only or (episode["rewards"] > 0).any():
             self.replay.add(episode)
 

@@ -28,11 +28,18 @@ class Teacher:
                 f"{policy.action_space}, and this env has {self._spaces[0]} and {self._spaces[1]}. "
                 f"Use the env settings that `zoo info {self._weights}` shows."
             )
+        if policy.recurrent_size:
+            raise zoo.ZooError("agent.teacher starts in mid-episode, so it cannot be recurrent.")
+        if self._env.action_masks is not None and not policy.takes_masks:
+            raise zoo.ZooError(
+                "agent.teacher does not keep to action masks, and this env has some."
+            )
         return policy.policy if isinstance(policy, zoo.Head) else policy  # it acts greedily
 
     def act(self, envs: Array) -> Array:
         """Return the teacher's greedy actions for the envs in the mask `envs`."""
-        return np.asarray(self.policy.act(self._env.observation, deterministic=True)[envs])
+        policy = self.policy.conditioned(self._env.action_masks)
+        return np.asarray(policy.act(self._env.observation, deterministic=True)[envs])
 
     def state_dict(self) -> dict[str, Any]:
         policy = self.policy

@@ -1,5 +1,6 @@
 """A dataset means in zoo what it meant where it was written: its env, settings and keys."""
 
+import shutil
 import sys
 from dataclasses import replace
 from functools import partial
@@ -12,6 +13,7 @@ import pytest
 from gymnasium import spaces, wrappers
 from minari.data_collector import EpisodeBuffer
 
+import tasks
 import toys
 import zoo
 import zoo_offline
@@ -111,7 +113,9 @@ def test_gymnasiums_wrappers_are_rebuilt_as_minari_rebuilds_them():
     env = wrappers.RecordEpisodeStatistics(gymnasium.make("CartPole-v1", max_episode_steps=4))
     env = wrappers.ReshapeObservation(wrappers.ClipReward(env, 0, 0.25), (2, 2))
     run = zoo.train("bc", "CartPole-v1", data=log(env), steps=1, settings=QUICK)["run"]
-    assert zoo.evaluate(weights=run, episodes=2)["metrics"]["return"]["mean"] == 4 * 0.25
+    with zoo.load(run).make_env() as env:
+        assert (env.reset()[0].shape, env.step(0)[1]) == ((2, 2), 0.25)
+    assert zoo.evaluate(weights=run, episodes=2)["metrics"]["return"]["mean"] == 4
     assert zoo.resume(run, steps=2)["steps"] == 2
 
 
@@ -120,8 +124,18 @@ def test_an_env_whose_wrapper_cannot_be_rebuilt_is_played_only_on_the_users_word
     assert "NormalizeObservation" in command("train", "bc", "CartPole-v1", "--data", data, code=2)
     command("train", "bc", "--data", data, "--steps=1", "--out=run")
     words = "eval", "CartPole-v1", "--weights=run", "--episodes=1"
-    assert "cannot rebuild" in command(*words, code=2)
-    command(*words, "--set=env.recorded_wrappers=[]")
+    assert "NormalizeObservation" in command(*words, code=2)
+    command(*words, "--set=env.wrappers=[]")
+
+
+def test_a_wrapper_from_a_module_needs_its_import_and_its_arguments(command):
+    words = "train", "bc", "CartPole-v1", "--steps=1", "--set=run.eval_episodes=1", "--data"
+    data = log(tasks.NoVelocities(gymnasium.make("CartPole-v1")))
+    assert "add --import tasks," in command(*words, data, code=2)
+    assert command(*words, data, "--import=tasks", "--json")["status"] == "finished"
+    shutil.rmtree(data)
+    data = log(tasks.Bonus(gymnasium.make("CartPole-v1"), 3))
+    assert "does not record its arguments" in command(*words, data, "--import=tasks", code=2)
 
 
 def test_minari_recovers_the_env_that_zoo_logged():

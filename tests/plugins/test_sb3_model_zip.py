@@ -15,6 +15,7 @@ from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
+import tasks
 import toys
 import zoo
 from zoo.policies.importing import Importer
@@ -124,16 +125,36 @@ def test_a_cnn_from_before_sb3_1_7_shares_its_one_feature_extractor():
     np.testing.assert_allclose(probabilities, expected.distribution.probs.detach(), atol=1e-6)
 
 
-def test_a_model_that_needs_action_masks_or_memory_is_refused(command):
+def test_a_maskable_ppo_zip_plays_legal_actions_as_in_sb3_contrib(command):
     class Custom(MaskableActorCriticPolicy):
         pass
 
-    sb3_contrib.MaskablePPO("MlpPolicy", "CartPole-v1").save("masked.zip")
-    sb3_contrib.MaskablePPO(Custom, "CartPole-v1").save("custom.zip")
-    sb3_contrib.RecurrentPPO("MlpLstmPolicy", "CartPole-v1").save("lstm.zip")
-    for name, cause in {"masked": "masks", "custom": "masks", "lstm": "recurrent"}.items():
-        words = "eval", "CartPole-v1", f"--weights={name}.zip", "--trust-pickle"
-        assert cause in command(*words, code=2)
+    env = tasks.Gate()
+    (model := sb3_contrib.MaskablePPO(Custom, env, seed=0)).save("masked.zip")
+    policy = zoo.load("masked.zip", tasks.Gate, trust_pickle=True)
+    for seed in range(10):
+        observation, masks = env.reset(seed=seed)[0], env.action_masks()
+        expected, _ = model.predict(observation, deterministic=True, action_masks=masks)
+        assert policy.predict(observation, action_masks=masks)[0] == expected
+    with pytest.raises(zoo.ZooError, match="action_masks"):
+        policy.predict(observation)
+    words = "tasks:Gate", "--weights=masked.zip", "--trust-pickle", "--episodes=3", "--json"
+    assert command("eval", *words, "--stochastic")["episodes"] == 3
+    assert command("play", *words, "--record=game.gif")["episodes"] == 3
+
+
+def test_a_recurrent_ppo_zip_carries_its_state_as_in_sb3_contrib():
+    arguments = {"policy_kwargs": {"lstm_hidden_size": 8, "n_lstm_layers": 2}, "seed": 0}
+    (model := sb3_contrib.RecurrentPPO("MlpLstmPolicy", "Pendulum-v1", **arguments)).save("a.zip")
+    policy, ours, theirs = zoo.load("a.zip", "Pendulum-v1", trust_pickle=True), None, None
+    for step, batch in enumerate(np.random.default_rng(0).random((6, 3, 3), np.float32)):
+        starts = np.array([step == 0, step in (0, 3), False])
+        expected, theirs = model.predict(batch, theirs, starts, deterministic=True)
+        actions, ours = policy.predict(batch, ours, starts)
+        np.testing.assert_allclose(actions, expected, atol=1e-7)
+
+    sb3_contrib.RecurrentPPO("MlpLstmPolicy", "CartPole-v1", **arguments).save("b.zip")
+    assert zoo.play("CartPole-v1", "b.zip", record="b.gif", trust_pickle=True)["episodes"] == 1
 
 
 def test_a_missing_package_is_named(monkeypatch):

@@ -3,7 +3,7 @@
 import inspect
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any
 
 import gymnasium
 from pydantic import BaseModel
@@ -16,8 +16,9 @@ from zoo.plugins.imports import Imports, note, takes_imports
 from zoo.plugins.registry import Entry, registry
 from zoo.policies.locating import shipped_by_name
 from zoo.policies.weights import Weights
-from zoo.protocols.capabilities import metric_names
 from zoo.settings.env import env_settings_class
+from zoo.settings.model import choices_of
+from zoo.settings.parsing import typed
 from zoo.settings.sections import SECTIONS, dotted
 from zoo.spaces import layout
 from zoo.storage import archive, run_folder
@@ -28,7 +29,16 @@ from zoo.training.checkpoints import read_checkpoint
 from zoo.training.config import run_settings_class
 from zoo.training.presets import lineage
 
-KINDS = ("agent", "env", "buffer", "pool", "head", "network", "policy")  # in order of precedence
+KINDS = (
+    "agent",
+    "env",
+    "wrapper",
+    "buffer",
+    "pool",
+    "head",
+    "network",
+    "policy",
+)  # in order of precedence
 
 
 @takes_imports
@@ -85,6 +95,9 @@ def _env(entry: Entry) -> dict[str, Any]:
         env = EnvConfig(entry.name).resolve().describe()
         capabilities = {
             "two players": env.two_player,
+            "turn-based": env.takes_turns,
+            f"a team of {env.team_size}": env.team_size,
+            "action masks": env.has_masks,
             "batched": entry.vector,
             "snapshots": env.has_snapshots,
             "mirror": env.mirror,
@@ -95,13 +108,14 @@ def _env(entry: Entry) -> dict[str, Any]:
             "observations": layout(env.observation_space),
             "actions": str(env.action_space),
             "capabilities": [name for name, present in capabilities.items() if present],
-            "metrics": list(metric_names(env.metadata)),
+            "metrics": ["return", "steps", *env.metadata.get("episode_metrics", ())],
         }
     shipped = [weights.name for weights in catalog().shipped(entry.name)]
     policies = [*shipped, *entry.scripted, "random"]
     settings = _setting_rows(model, "env")
     if facts and "two players" not in facts["capabilities"]:
-        settings = [row for row in settings if row["name"] != "env.opponent" or row["default"]]
+        for_games = "env.opponent", "env.cooperative"
+        settings = [row for row in settings if row["name"] not in for_games or row["default"]]
     return facts | {"weights": policies, "settings": settings}
 
 
@@ -111,8 +125,8 @@ def _setting_rows(model: type[BaseModel], section: str) -> list[dict[str, Any]]:
         required = field.is_required()
         default = "(required)" if required else field.get_default(call_default_factory=True)
         help_text = " ".join((field.description or "").split())
-        if get_origin(field.annotation) is Literal:
-            help_text += f" One of: {', '.join(map(str, get_args(field.annotation)))}."
+        if choices := choices_of(field.annotation):
+            help_text += f" One of: {', '.join(map(typed, choices))}."
         as_json = to_jsonable_python(default, fallback=repr, inf_nan_mode="strings")
         rows.append({"name": f"{section}.{name}", "default": as_json, "help": help_text.strip()})
     return rows

@@ -1,25 +1,30 @@
 """An env whose name and settings are resolved: it builds single envs and vector envs."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
-from functools import partial
 from typing import Any, Self
 
-from gymnasium import Space, Wrapper, wrappers
+from gymnasium import ActionWrapper, ObservationWrapper, RewardWrapper, Space, Wrapper, wrappers
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from zoo.envs.building import Seat, build_env, refuse_opponent
+from zoo.envs.batch_wrappers import BatchFrameStack, BatchTimeLimit, can_truncate
+from zoo.envs.building import Build, Seat, refuse_opponent
 from zoo.envs.checked import CheckedVector
+from zoo.envs.contest import is_two_player
+from zoo.envs.games import IS_GUESS
 from zoo.envs.global_rng import seeded_globals
-from zoo.envs.joint import is_two_player, player_spaces
-from zoo.envs.recorded_wrappers import Wrapped
+from zoo.envs.masking import BatchWithMasks
 from zoo.envs.snapshots import Env
+from zoo.envs.team import TEAM, OnePlayer, Team, VectorTeam
+from zoo.envs.turns import TURNS
 from zoo.envs.vectors import vectorised
-from zoo.envs.versus import VectorVersus, Versus
+from zoo.envs.versus import Versus, player_spaces, vector_versus
+from zoo.envs.wrappers import WrapperSpec
 from zoo.errors import ZooError
 from zoo.plugins.registry import DISTRIBUTION, Entry
 from zoo.protocols.capabilities import Keyboard, Snapshots, VectorSnapshots
+from zoo.protocols.masks import MASKED
 from zoo.protocols.mirror import Mirror, stacked
 from zoo.protocols.policy import Policy, RandomPolicy
 from zoo.settings.env import WrapperSettings
@@ -40,12 +45,26 @@ class EnvBuilder:
     wrapping: WrapperSettings
     applied_by_zoo: Collection[str]
     """The names of the settings that are in `wrapping`, and not in `arguments`."""
+    wrappers: Sequence[WrapperSpec]
+    contest_is_guess: bool = field(default=False, kw_only=True)
+    batches_wrappers: bool = field(default=True, kw_only=True)
+    """False if a time limit or a frame stack has to wrap single envs, as their snapshots differ."""
     seat: Seat = field(default=_no_opponent, kw_only=True)
     """Loads the opponent in a two-player game. `zoo.policies.opponents` passes it in."""
 
     @property
     def scripted(self) -> Mapping[str, Any]:
-        return self.entry.scripted if self.entry else {}
+        """The env's scripted policies, unless wrappers change what they would see or do."""
+        return self.entry.scripted if self.entry and not self.changes_spaces else {}
+
+    @property
+    def changes_spaces(self) -> bool:
+        return any(spec.is_a(ObservationWrapper | ActionWrapper) for spec in self.wrappers)
+
+    @property
+    def _is_built_in(self) -> bool:
+        """True for zoo's own batched envs, whose tests cover what is checked for the others."""
+        return bool(self.entry and self.entry.vector and self.entry.plugin.package == DISTRIBUTION)
 
     @property
     def opponent(self) -> Any:
@@ -61,36 +80,62 @@ class EnvBuilder:
 
     def with_time_limit(self, steps: int) -> Self:
         if "time_limit" in self.applied_by_zoo:
-            return replace(self, wrapping=self.wrapping.model_copy(update={"time_limit": steps}))
+            return self._wrapping(time_limit=steps)
         return replace(self, arguments={**self.arguments, "time_limit": steps})
+
+    def as_in_format_1(self) -> Self:
+        """Return the env for a run from before masks, teams and batched wrappers."""
+        builder = self._wrapping(action_masks=False, cooperative=False)
+        return replace(builder, batches_wrappers=False)
+
+    def _wrapping(self, **changes: Any) -> Self:
+        return replace(self, wrapping=self.wrapping.model_copy(update=changes))
 
     def make(self, render_mode: str | None = None) -> Env:
         if render_mode == "human":
             return wrappers.HumanRendering(self.make("rgb_array"))
         return self._build(render_mode, self.seat)()
 
-    def _build(self, render_mode: str | None, seat: Seat | None) -> Callable[[], Env]:
-        resolved = self.name, self.target, self.arguments, self.wrapping
-        return partial(build_env, *resolved, render_mode, seat)
+    def _build(self, render_mode: str | None, seat: Seat | None) -> Build:
+        wrapping, entry = self.wrapping, self.entry
+        # These need no trial: zoo's own envs have no masks, and such games are written as contests.
+        if wrapping.action_masks is None and self._is_built_in and not self.wrappers:
+            wrapping = wrapping.model_copy(update={"action_masks": False})
+        if wrapping.cooperative is None and entry and (entry.vector or entry.scripted):
+            wrapping = wrapping.model_copy(update={"cooperative": False})
+        resolved = self.name, self.target, self.arguments, wrapping, self.wrappers
+        return Build(*resolved, render_mode, seat, self.contest_is_guess)
 
     @contextmanager
     def probe(self) -> Iterator[tuple["EnvDescription", Env]]:
-        """Build the env once, and yield its description and the env itself."""
-        with seeded_globals(), self._build(None, RandomPolicy)() as env:
-            inner = env.unwrapped
-            resolved = {each.name: getattr(self, each.name) for each in fields(EnvBuilder)}
+        """Build the env once, and yield its description and the env, with one player's spaces."""
+        build = replace(self._build(None, RandomPolicy), may_reset=True)
+        with seeded_globals(), build() as env:
+            inner, metadata = env.unwrapped, env.metadata
+            player = OnePlayer(env) if isinstance(inner, Team) else env
+            if isinstance(inner, Team) and self.settings.get("cooperative") is False:
+                raise ZooError(
+                    f"A contest has two players, and {self.name} has {metadata[TEAM]}, who share "
+                    "one policy. Drop env.cooperative."
+                )
+            found = self._wrapping(
+                action_masks=bool(metadata.get(MASKED)), cooperative=isinstance(inner, Team)
+            )
+            found = replace(found, contest_is_guess=bool(metadata.get(IS_GUESS)))
+            keeps_symmetry = all(spec.is_a(RewardWrapper) for spec in self.wrappers)
             description = EnvDescription(
-                **resolved,
-                observation_space=env.observation_space,
-                action_space=env.action_space,
-                metadata=env.metadata,
+                **{each.name: getattr(found, each.name) for each in fields(EnvBuilder)},
+                observation_space=player.observation_space,
+                action_space=player.action_space,
+                metadata=metadata,
                 time_limit=self.settings.get("time_limit") or _time_limit(env),
                 has_snapshots=isinstance(env, Snapshots),
-                has_keyboard=isinstance(env.unwrapped, Keyboard),
-                module=type(inner.game if isinstance(inner, Versus) else inner).__module__,
-                mirror=_mirror(env, self.wrapping.frame_stack),
+                has_keyboard=isinstance(inner, Keyboard)
+                and not any(spec.is_a(ActionWrapper) for spec in self.wrappers),
+                module=type(inner.game if isinstance(inner, Versus | Team) else inner).__module__,
+                mirror=_mirror(env, self.wrapping.frame_stack) if keeps_symmetry else None,
             )
-            yield description, env
+            yield description, player
 
     def describe(self) -> "EnvDescription":
         with self.probe() as (description, _):
@@ -98,34 +143,37 @@ class EnvBuilder:
 
     @property
     def is_batched(self) -> bool:
-        """True if the env's native vector form can be used. zoo's wrappers need single envs."""
+        """True if the env has a native vector form, and no wrapper that needs single envs."""
         is_wrapped = self.wrapping.time_limit or self.wrapping.frame_stack > 1
-        is_wrapped = is_wrapped or isinstance(self.target, Wrapped)
-        return bool(self.entry and self.entry.vector and not is_wrapped)
+        needs_singles = self.wrappers or (is_wrapped and not self.batches_wrappers)
+        return bool(self.entry and self.entry.vector and not needs_singles)
 
     def make_vec(
         self, n: int, workers: bool = False, render_mode: str | None = None, snapshots: bool = False
     ) -> VectorEnv:
-        """Build `n` envs. With `snapshots`, a vector form that has none is not used."""
+        """Build `n` envs, or `n` games. With `snapshots`, a vector form without is not used."""
         if n < 1:
             raise ZooError(f"A vector env needs at least one env, not {n}.")
-        vector = self._batched(n, render_mode) if self.is_batched and not workers else None
-        if vector is not None and snapshots and not isinstance(vector, VectorSnapshots):
+        if self.is_batched and not workers:
+            vector = self._batched(n, render_mode)
+            if self._can_use(vector, snapshots):
+                return self._wrap_batched(vector)
             vector.close()
-            vector = None
         # Opponents act on the whole batch, but a frame stack needs each env to have its own.
-        stacks_frames = self.wrapping.frame_stack > 1
-        if vector is None:
-            build = self._build(render_mode, self.seat if stacks_frames else None)
-            vector = vectorised(build, n, workers)
+        has_own_opponent = self.wrapping.frame_stack > 1
+        build = self._build(render_mode, self.seat if has_own_opponent else None)
+        vector = vectorised(build, n, workers)
         if snapshots and not isinstance(vector, VectorSnapshots):
             vector.close()
             raise ZooError(f"{self.name} has no snapshots. Drop the setting that asks for them.")
-        if not is_two_player(vector):
-            refuse_opponent(self.name, self.wrapping)
-        elif not stacks_frames:
-            spaces = player_spaces(vector.single_observation_space, vector.single_action_space)
-            return VectorVersus(vector, self.seat(*spaces))
+        if TEAM in vector.metadata:
+            return VectorTeam(vector)
+        return vector if has_own_opponent else self._with_opponent(vector)
+
+    def _with_opponent(self, vector: VectorEnv) -> VectorEnv:
+        if is_two_player(vector):
+            return vector_versus(vector, self.seat(*player_spaces(vector)))
+        refuse_opponent(self.name, self.wrapping)
         return vector
 
     def _batched(self, n: int, render_mode: str | None) -> VectorEnv:
@@ -139,9 +187,26 @@ class EnvBuilder:
                 f"The vector form of '{self.name}' must reset in the step that ends an episode, "
                 "and declare it: metadata['autoreset_mode'] = AutoresetMode.SAME_STEP."
             )
-        # Built-in envs skip the check: their tests cover the contract, and its copies are slow.
-        is_built_in = entry.plugin.package == DISTRIBUTION
-        return batched if is_built_in else CheckedVector(self.name, batched)
+        if not self._is_built_in:  # the check's copies are slow
+            batched = CheckedVector(self.name, batched)
+        is_masked = self.wrapping.action_masks and not is_two_player(batched)
+        return BatchWithMasks(self.name, batched) if is_masked else batched
+
+    def _can_use(self, batched: VectorEnv, snapshots: bool) -> bool:
+        """Return True if the native vector form can do all that is asked of the single envs."""
+        wrapping = self.wrapping
+        if snapshots and not isinstance(batched, VectorSnapshots):
+            return False
+        if wrapping.cooperative or (
+            is_two_player(batched) and (wrapping.action_masks or wrapping.time_limit)
+        ):
+            return False
+        return not wrapping.time_limit or self._is_built_in or can_truncate(batched)
+
+    def _wrap_batched(self, vector: VectorEnv) -> VectorEnv:
+        limit, frames = self.wrapping.time_limit, self.wrapping.frame_stack
+        vector = self._with_opponent(BatchTimeLimit(vector, limit) if limit else vector)
+        return BatchFrameStack(vector, frames) if frames > 1 else vector
 
 
 @dataclass(frozen=True)
@@ -163,6 +228,19 @@ class EnvDescription(EnvBuilder):
     @property
     def two_player(self) -> bool:
         return is_two_player(self)
+
+    @property
+    def team_size(self) -> int:
+        """The number of players that share one policy, or 0 if the env is not a team's."""
+        return int(self.metadata.get(TEAM, 0))
+
+    @property
+    def takes_turns(self) -> bool:
+        return self.two_player and bool(self.metadata.get(TURNS))
+
+    @property
+    def has_masks(self) -> bool:
+        return bool(self.wrapping.action_masks)
 
     @property
     def can_draw(self) -> bool:

@@ -1,25 +1,29 @@
 """Builds one env, and applies the wrappers that its settings ask for."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
 import gymnasium
 from gymnasium import Space, wrappers
-from gymnasium.spaces import Box
 
 from zoo.envs.checked import checked
+from zoo.envs.contest import is_two_player
 from zoo.envs.contract import takes
+from zoo.envs.frames import stack_frames
+from zoo.envs.games import game_env
 from zoo.envs.global_rng import seeded_entropy
-from zoo.envs.joint import Joint, player_spaces
+from zoo.envs.masking import WithMasks, shows_masks
 from zoo.envs.opengl import allow_headless_mujoco
 from zoo.envs.snapshots import Env, WithSnapshots, can_snapshot
-from zoo.envs.versus import Versus
+from zoo.envs.versus import player_spaces, versus
+from zoo.envs.wrappers import Wrapped, WrapperSpec
 from zoo.errors import ZooError, one_line
 from zoo.protocols.capabilities import Snapshots
+from zoo.protocols.masks import ACTION_MASK, in_observation, option_counts
 from zoo.protocols.policy import Policy
 from zoo.settings.env import WrapperSettings
-from zoo.spaces import is_grid, leaves
 
 Seat = Callable[[Space[Any], Space[Any]], Policy]  # loads the opponent for one player's spaces
 
@@ -28,38 +32,70 @@ _builds = count()
 
 def refuse_opponent(name: str, wrapping: WrapperSettings) -> None:
     if wrapping.opponent is not None:
-        raise ZooError(f"{name} has one player, so it takes no opponent. Leave the opponent out.")
+        raise ZooError(
+            f"{name} has one player or one team, so it takes no opponent. Leave the opponent out."
+        )
 
 
-def build_env(
-    name: str,
-    target: Callable[..., Env],
-    arguments: Mapping[str, Any],
-    wrapping: WrapperSettings,
-    render_mode: str | None,
-    seat: Seat | None,
-) -> Env:
-    """Build and wrap the env. If `seat` is None, a two-player game stays a joint env."""
-    env = _construct(name, target, arguments, render_mode)
-    if isinstance(env, gymnasium.Env):
+@dataclass(frozen=True)
+class Build:
+    """A function that builds and wraps one env. It can be sent to a worker process."""
+
+    name: str
+    target: Callable[..., Env]
+    arguments: Mapping[str, Any]
+    wrapping: WrapperSettings
+    wrappers: Sequence[WrapperSpec]
+    render_mode: str | None
+    seat: Seat | None
+    """If it is None, a contest keeps both of its players."""
+    contest_is_guess: bool = False
+    may_reset: bool = False
+    """Whether it may reset the env, to see if its info has masks."""
+
+    def __call__(self) -> Env:
+        env = _construct(self.name, self.target, self.arguments, self.render_mode)
+        if isinstance(env, gymnasium.Env):
+            env = self._for_one_player(env)
+        else:
+            env = game_env(self.name, env, self.wrapping, self.wrappers, self.contest_is_guess)
+            if not is_two_player(env):  # a team stacks each player's frames itself
+                refuse_opponent(self.name, self.wrapping)
+                return env
+            if self.seat:
+                env = versus(env, self.seat(*player_spaces(env)))
+        if self.wrapping.frame_stack > 1:
+            env = stack_frames(env, self.wrapping.frame_stack)
+        return WithSnapshots(env) if can_snapshot(env) and not isinstance(env, Snapshots) else env
+
+    def _for_one_player(self, env: Env) -> Env:
+        name, wrapping = self.name, self.wrapping
         refuse_opponent(name, wrapping)
+        if wrapping.cooperative:
+            raise ZooError(f"{name} has one player. Drop env.cooperative.")
         for space in ("observation_space", "action_space"):
             if not isinstance(getattr(env, space, None), Space):
                 raise ZooError(f"'{name}' has to set self.{space} to one of gymnasium.spaces.")
         env = checked(name, env)
         env = wrappers.TimeLimit(env, wrapping.time_limit) if wrapping.time_limit else env
-    else:
-        env = checked(name, Joint(name, env, wrapping.time_limit))
-        if seat:
-            env = Versus(env, seat(*player_spaces(env.observation_space, env.action_space)))
-    if wrapping.frame_stack > 1:
-        has_grids = any(is_grid(leaf) for leaf, _ in leaves(env.observation_space))
-        env = wrappers.FrameStackObservation(env, wrapping.frame_stack, padding_type="zero")
-        if not has_grids:  # or stacked vectors would pass for a board
-            env = wrappers.FlattenObservation(env)
-        elif isinstance(env.observation_space, Box):
-            env.metadata = {**env.metadata, "frame_stack": wrapping.frame_stack}
-    return WithSnapshots(env) if can_snapshot(env) and not isinstance(env, Snapshots) else env
+        if self.wrappers:
+            is_in_observation = in_observation(env.observation_space) and shows_masks(env)
+            if is_in_observation and wrapping.action_masks is not False:
+                env = WithMasks(name, env)  # before a wrapper can drop or flatten that key
+            env = Wrapped(name, env, self.wrappers)
+        return WithMasks(name, env) if self._has_masks(env) else env
+
+    def _has_masks(self, env: Env) -> bool:
+        if self.wrapping.action_masks is not None:
+            return self.wrapping.action_masks
+        if shows_masks(env) or not (self.may_reset and option_counts(env.action_space)):
+            return shows_masks(env)
+        try:
+            return ACTION_MASK in env.reset(seed=0)[1]
+        except ZooError:
+            raise
+        except Exception:  # the first real reset reports that
+            return False
 
 
 def _construct(
@@ -106,5 +142,5 @@ def _require_env(name: str, env: object) -> None:
         )
     raise ZooError(
         f"'{name}' returned a {type(env).__name__}. It must return a gymnasium.Env, or a "
-        "PettingZoo ParallelEnv with two players."
+        "PettingZoo ParallelEnv or AECEnv."
     )

@@ -46,7 +46,7 @@ def checked(name: str, env: Env) -> Env:
         return env
     outer = env
     while isinstance(outer, gymnasium.Wrapper):
-        _refuse_normalizer(name, outer)
+        refuse_normalizer(name, outer)
         inner = outer.env
         if not (takes(inner.reset, "seed") and takes(inner.reset, "options")):
             outer.env = WithResetArguments(inner)
@@ -54,7 +54,7 @@ def checked(name: str, env: Env) -> Env:
     return Checked(name, env)
 
 
-def _refuse_normalizer(name: str, wrapper: Env) -> None:
+def refuse_normalizer(name: str, wrapper: Env) -> None:
     settings = {wrappers.NormalizeObservation: "observations", wrappers.NormalizeReward: "rewards"}
     for kind, what in settings.items():
         if isinstance(wrapper, kind) and getattr(wrapper, "update_running_mean", True):
@@ -85,12 +85,12 @@ def _require_metric_names(name: str, metadata: Mapping[str, Any]) -> None:
     declared = metadata.get("episode_metrics", ())
     if isinstance(declared, str):
         raise ZooError(f"episode_metrics of {name} has to be a list, such as ['{declared}'].")
-    if taken := [metric for metric in declared if metric in metric_names({})]:
+    if taken := [metric for metric in declared if metric in ("return", "steps")]:
         raise ZooError(f"zoo reports '{taken[0]}' itself. Rename that episode metric of {name}.")
 
 
-def _has_snapshots(env: Any) -> bool:
-    """An env may have methods of these names that mean something else, such as saving a file."""
+def has_snapshots(env: Any) -> bool:
+    """Check the signatures too, as methods of these names may do something else, such as save."""
     try:
         inspect.signature(env.snapshot).bind()
         inspect.signature(env.restore).bind(None)
@@ -113,7 +113,7 @@ class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._reported = RAW_RETURN, *metric_names(env.metadata)[2:]
         self.snapshot: Any = None
         self.restore: Any = None
-        if _has_snapshots(env):
+        if has_snapshots(env):
             self.snapshot, self.restore = env.snapshot, self._restore  # type: ignore[attr-defined]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -124,7 +124,7 @@ class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
             observation, info = self._reset(seed, options)
             return self._convert(observation), self._info(info) if info else {}
         except ContractError as error:
-            raise _broken(self._name, "reset", error) from error
+            raise broken(self._name, "reset", error) from error
 
     def _seed(self, seed: int) -> None:
         """Seed the generators that Gymnasium gives an env, which many envs forget to."""
@@ -152,10 +152,10 @@ class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
             info = {} if type(info) is dict and not info else self._info(info)
             return self._convert(observation), reward, terminated, truncated, info
         except ContractError as error:
-            raise _broken(self._name, f"step {self._steps:,} of an episode", error) from error
+            raise broken(self._name, f"step {self._steps:,} of an episode", error) from error
         except Exception as error:
             if "(expected 5, got 4)" in str(error):  # the env's own wrapper met the old API
-                raise _broken(self._name, "a wrapper", ContractError(OLD_STEP)) from error
+                raise broken(self._name, "a wrapper", ContractError(OLD_STEP)) from error
             error.add_note(f"{self._name} raised that in step {self._steps:,} of an episode.")
             raise
 
@@ -175,7 +175,7 @@ class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
         try:
             return self._convert(env.restore(snapshot))
         except ContractError as error:
-            raise _broken(self._name, "restore", error) from error
+            raise broken(self._name, "restore", error) from error
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
@@ -211,7 +211,7 @@ class CheckedVector(VectorWrapper):
             observations, info = self._reset(seed, options)
             return self._convert(observations), info
         except ContractError as error:
-            raise _broken(self._name, "the reset of its batched form", error) from error
+            raise broken(self._name, "the reset of its batched form", error) from error
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         self._steps += 1
@@ -225,7 +225,7 @@ class CheckedVector(VectorWrapper):
             rewards = self._convert_rewards(rewards)
             return self._convert(observations), rewards, terminated, truncated, info
         except ContractError as error:
-            raise _broken(self._name, f"step {self._steps:,} of its batched form", error) from error
+            raise broken(self._name, f"step {self._steps:,} of its batched form", error) from error
 
     def _final_observations(self, info: Mapping[str, Any], ended: Any) -> Any:
         if "final_obs" not in info:
@@ -240,5 +240,5 @@ class CheckedVector(VectorWrapper):
         return self._convert(env.restore(snapshots, indices))
 
 
-def _broken(name: str, where: str, cause: ContractError) -> BrokenEnv:
+def broken(name: str, where: str, cause: ContractError) -> BrokenEnv:
     return BrokenEnv(f"{name} broke Gymnasium's contract in {where}: {cause}.")

@@ -1,19 +1,19 @@
 """An env's name and settings, as a user or a file gives them."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import gymnasium
 
-from zoo.envs import recorded_wrappers
 from zoo.envs.builder import EnvBuilder
+from zoo.envs.wrappers import resolve_wrappers
 from zoo.errors import ZooError
 from zoo.plugins import imports
 from zoo.plugins.env_names import find_env, recorded_entry
 from zoo.plugins.registry import Entry
-from zoo.settings.env import WrapperSettings, env_settings_class
+from zoo.settings.env import OPTIONAL, WrapperSettings, env_settings_class, with_nested
 from zoo.settings.model import validate
 
 FACTORY = "<factory>"  # stands for the name of an env that Python code supplied
@@ -28,14 +28,24 @@ class EnvConfig:
     factory: Callable[..., Any] | None = None
     alias: str = ""
     """The name that the user gave, if that stands for `name` with settings."""
-    named: Collection[str] | None = None
-    """For a name from a file, the modules that the user had named when it was read."""
+    named: Mapping[str, type | None] = field(default_factory=lambda: dict(imports.named()))
+    """The modules that the user had named when this was made."""
+    is_from_file: bool = False
 
     @classmethod
     def of(cls, env: "EnvLike", settings: Mapping[str, Any] | None = None) -> "EnvConfig":
         """Return the config for what a user gave, under the env's registered spelling."""
-        if isinstance(env, EnvConfig):
-            return env.updated(settings or {})
+        config = (
+            env.updated(settings or {}) if isinstance(env, EnvConfig) else cls._new(env, settings)
+        )
+        wrappers = imports.wrappers_in((settings or {}).get("wrappers"))
+        typed = {
+            imports.name_of(each): None if isinstance(each, str) else each for each in wrappers
+        }
+        return replace(config, named={**config.named, **typed}) if typed else config
+
+    @classmethod
+    def _new(cls, env: str | Callable[..., Any], settings: Mapping[str, Any] | None) -> "EnvConfig":
         if isinstance(env, str):
             entry = find_env(imports.note(env) if ":" in env else env)
             if entry.alias is not None:
@@ -50,7 +60,7 @@ class EnvConfig:
 
     @classmethod
     def from_file(cls, name: str, settings: Mapping[str, Any] | None = None) -> Self:
-        return cls(name, settings or {}, named=tuple(imports.named()))
+        return cls(name, settings or {}, is_from_file=True)
 
     def updated(self, settings: Mapping[str, Any]) -> Self:
         return replace(self, settings={**self.settings, **settings})
@@ -65,7 +75,7 @@ class EnvConfig:
                 "This was trained on an env from a Python factory. Pass that factory as `env` to "
                 "zoo.resume, zoo.evaluate or zoo.load."
             )
-        if self.named is not None and ":" in self.name and self.name not in self.named:
+        if self.is_from_file and ":" in self.name and self.name not in self.named:
             imports.require_named("env", self.name, self.named)
             found = imports.attribute(self.name)
             if found is not None and not _is_env_class(found):  # calling it could do anything
@@ -80,22 +90,19 @@ class EnvConfig:
         """Check the settings, and fill in the defaults that the env declares."""
         target: Any = self.entry.load() if self.entry else self.factory
         model, applied_by_zoo = env_settings_class(target)
-        values, recorded = dict(self.settings), None
-        if recorded_wrappers.SETTING not in model.model_fields:
-            recorded = values.pop(recorded_wrappers.SETTING, None)
-        checked = validate(model, values, "env.")
+        checked = validate(model, with_nested(model, self.settings), "env.")
         settings = checked.model_dump(exclude_unset=not hasattr(target, "Settings"))
-        if "opponent" in applied_by_zoo and settings.get("opponent", "") is None:
-            del settings["opponent"]  # most envs have no use for it
+        wrappers = []
+        if "wrappers" in applied_by_zoo:
+            wrappers = resolve_wrappers(settings.get("wrappers"), {**self.named, **imports.named()})
+            settings["wrappers"] = [spec.recorded() for spec in wrappers] or None
+        for key in applied_by_zoo & set(OPTIONAL):
+            if settings.get(key) is None:
+                settings.pop(key, None)
         arguments = {key: value for key, value in settings.items() if key not in applied_by_zoo}
         wrapping = WrapperSettings(**{k: v for k, v in settings.items() if k in applied_by_zoo})
-        if recorded is not None:
-            settings[recorded_wrappers.SETTING] = recorded
-        if recorded:
-            target = recorded_wrappers.Wrapped(self.name, target, recorded)
-        return EnvBuilder(
-            self.name, settings, self.entry, target, arguments, wrapping, applied_by_zoo
-        )
+        resolved = settings, self.entry, target, arguments, wrapping, applied_by_zoo, wrappers
+        return EnvBuilder(self.name, *resolved)
 
 
 EnvLike = str | Callable[..., Any] | EnvConfig

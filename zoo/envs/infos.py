@@ -41,6 +41,15 @@ def merge(collected: Collected, count: int, depth: int = 0) -> dict[str, Any]:
     return merged
 
 
+def row(merged: dict[str, Any], index: int) -> dict[str, Any]:
+    """Return one env's info from a merged one."""
+    return {
+        key: row(column, index) if isinstance(column, dict) else column[index]
+        for key, column in merged.items()
+        if f"_{key}" in merged and merged[f"_{key}"][index]
+    }
+
+
 def _column(values: dict[int, Any], count: int) -> NDArray[Any]:
     shapes = {
         getattr(value, "shape", ()) if isinstance(value, NUMERIC) else None
@@ -49,7 +58,7 @@ def _column(values: dict[int, Any], count: int) -> NDArray[Any]:
     if len(shapes) > 1 or None in shapes:
         return _objects(values, count)
     rows = np.array(list(values.values()))
-    if len(rows) == count:
+    if len(rows) == count and list(values) == sorted(values):
         return rows
     column = np.zeros((count, *rows.shape[1:]), rows.dtype)
     column[list(values)] = rows

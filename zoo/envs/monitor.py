@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from zoo.envs.contract import ContractError, as_metric
 from zoo.envs.snapshot_bytes import each_to_bytes, from_bytes
 from zoo.envs.snapshots import reseed
+from zoo.envs.team import ACTIVE, GAME_OVER, TEAM
 from zoo.envs.workers import Workers
 from zoo.errors import ZooError
-from zoo.protocols.capabilities import LIFE_LOST, RAW_RETURN, VectorSnapshots, metric_names
+from zoo.protocols.capabilities import LIFE_LOST, RAW_RETURN, SUCCESS, VectorSnapshots, metric_names
+from zoo.protocols.masks import ACTION_MASK, MASKED, Masks
 from zoo.spaces import is_convolved, select, stack
 from zoo.state import State
 
@@ -35,7 +37,16 @@ def metric_value(value: Any, name: str) -> float:
     try:
         return as_metric(value, name)
     except ContractError as error:
+        if name == SUCCESS:  # the env has not declared it, and may mean something else by it
+            return np.nan
         raise ZooError(f"The env reports a metric that zoo cannot average: {error}.") from error
+
+
+def final_masks(info: dict[str, Any], shape: tuple[int, ...]) -> Masks:
+    """Return the masks in a step's final infos, (env, size), with all actions where it has none."""
+    final = info.get("final_info", {})
+    masks = np.asarray(final.get(ACTION_MASK, np.ones(shape)), bool)
+    return np.asarray(masks | ~masks.any(1, keepdims=True))
 
 
 class Monitor(VectorWrapper):
@@ -53,6 +64,9 @@ class Monitor(VectorWrapper):
         self.metrics = metric_names(env.metadata)
         self.has_snapshots = isinstance(env, VectorSnapshots)  # else episodes restart on resuming
         self.steps = 0
+        self.action_masks: Masks | None = None
+        self.active: Masks | None = None
+        self._is_masked, self._team_size = env.metadata.get(MASKED), env.metadata.get(TEAM)
         self.must_stop: Callable[[], bool] = lambda: False  # if so, an agent ends its rollout early
         self.on_step: Callable[[], None] = lambda: None
         self.on_episodes: Callable[[NDArray[np.intp], Episodes], None] = lambda envs, rows: None
@@ -60,6 +74,7 @@ class Monitor(VectorWrapper):
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         self.observation, self._info = self.env.reset(**arguments)
+        self._read_info()
         self._returns = np.zeros(self.num_envs)
         self._lengths = np.zeros(self.num_envs)
         self._branched = np.zeros(self.num_envs, bool)
@@ -70,15 +85,24 @@ class Monitor(VectorWrapper):
         self.steps += self.num_envs
         self._returns += rewards
         self._lengths += 1
-        ended = np.flatnonzero(terminated | truncated)
+        self._read_info()
+        # A team's game is one episode, which its first player reports.
+        ended = np.flatnonzero(self._info[GAME_OVER] if self._team_size else terminated | truncated)
         if len(ended):
             unbranched = ~self._branched[ended]
             self._branched[ended] = False
-            self.on_episodes(ended[unbranched], self._close_episodes(ended)[unbranched])
+            envs = ended[unbranched] // (self._team_size or 1)
+            self.on_episodes(envs, self._close_episodes(ended)[unbranched])
         if LIFE_LOST in self._info:
             terminated = terminated | self._end_lives(self._info[LIFE_LOST])
         self.on_step()
         return self.observation, rewards, terminated, truncated, self._info
+
+    def _read_info(self) -> None:
+        if self._is_masked:
+            self.action_masks = self._info[ACTION_MASK].astype(bool)
+        if self._team_size:
+            self.active = self._info[ACTIVE]
 
     def _end_lives(self, lost: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Record the current observation as the final one of each env that lost a life."""
@@ -92,9 +116,17 @@ class Monitor(VectorWrapper):
         """Return the last observations of the masked envs, whose episodes just ended."""
         return stack(self.single_observation_space, list(self._info["final_obs"][mask]))
 
+    def final_action_masks(self, mask: NDArray[np.bool_]) -> Masks:
+        """Return the masks that go with `final_observations`. All is legal where none is known."""
+        assert self.action_masks is not None
+        return final_masks(self._info, self.action_masks.shape)[mask]
+
     def snapshots(self) -> list[bytes]:
         """Return each env's state for `branch`, without the frames that `metadata` declares."""
-        return each_to_bytes(self.env.snapshot(), "frame_stack" in self.metadata)
+        saved = each_to_bytes(self.env.snapshot(), "frame_stack" in self.metadata)
+        if self.action_masks is None:
+            return saved
+        return [each + mask.tobytes() for each, mask in zip(saved, self.action_masks, strict=True)]
 
     def branch(
         self, index: int, snapshot: bytes, frames: Any = None, seed: int | None = None
@@ -106,6 +138,10 @@ class Monitor(VectorWrapper):
         """
         self.observation = self.env.restore([from_bytes(snapshot, frames)], [index])
         self._branched[index] = True
+        if self.action_masks is not None:
+            self.action_masks = self.action_masks.copy()
+            mask = snapshot[-self.action_masks.shape[1] :]
+            self.action_masks[index] = np.frombuffer(mask, np.uint8)
         if seed is not None:
             reseed(self.env, index, seed)
 
@@ -129,6 +165,7 @@ class Monitor(VectorWrapper):
             state["envs"] = self.env.snapshot()
             state["open"] = np.stack([self._returns, self._lengths])
             state["branched"] = self._branched
+            state["action_masks"], state["active"] = self.action_masks, self.active
             if isinstance(self.unwrapped, Workers):
                 state["workers"] = list(self.unwrapped.call("global_states"))
         return state
@@ -140,6 +177,7 @@ class Monitor(VectorWrapper):
             self.observation = self.env.restore(state["envs"])
             self._returns, self._lengths = state["open"]
             self._branched = state["branched"]
+            self.action_masks, self.active = state.get("action_masks"), state.get("active")
             if "workers" in state and isinstance(self.unwrapped, Workers):
                 self.unwrapped.set_attr("global_states", list(state["workers"]))
             return True

@@ -10,13 +10,14 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from zoo.envs.builder import EnvDescription
 from zoo.envs.global_rng import seeded_globals
+from zoo.envs.masking import legal_action
 from zoo.envs.snapshots import Env
 from zoo.errors import ZooError
 from zoo.spaces import random_actions
 
 STEPS, OTHER_STEPS = 8, 6  # the other copy takes several for each one
 TIMEOUT = 1.0  # seconds that the test may take, after which it gives up
-KNOWN_PACKAGES = ("ale_py.", "gymnasium.envs.")
+KNOWN_PACKAGES = ("ale_py.", "gymnasium.envs.", "pettingzoo.")
 
 
 def shares_state(env: EnvDescription) -> bool:
@@ -58,9 +59,9 @@ def _trace(env: Env, other: Env | None, deadline: float) -> list[object]:
                     for _ in range(OTHER_STEPS):
                         if other_is_over:
                             other.reset(seed=STEPS)
-                        other_is_over = any(other.step(action)[2:4])
+                        other_is_over = any(other.step(legal_action(other, action))[2:4])
             if perf_counter() > deadline:
                 raise TimeoutError
-            trace.append(result := env.step(action)[:4])
+            trace.append(result := env.step(legal_action(env, action))[:4])
             is_over = result[2] or result[3]
     return trace

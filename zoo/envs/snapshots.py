@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
+from zoo.envs.masking import WithMasks
 from zoo.protocols.capabilities import Snapshots
 from zoo.spaces import stack
 
@@ -21,6 +22,7 @@ KNOWN_WRAPPERS = (
     wrappers.FlattenObservation,
     wrappers.OrderEnforcing,
     wrappers.PassiveEnvChecker,
+    WithMasks,
 )
 
 
@@ -38,6 +40,8 @@ def _snapshot(env: Any) -> Any:
             return {"env": _snapshot(env.env), "steps": env._elapsed_steps}
         case wrappers.FrameStackObservation():
             return {"env": _snapshot(env.env), "frames": deepcopy(list(env.obs_queue))}
+        case WithMasks():
+            return {"env": _snapshot(env.env), "mask": env.mask.copy()}
     return _snapshot(env.env)
 
 
@@ -52,6 +56,9 @@ def _restore(env: Any, snapshot: Any) -> Any:
             _restore(env.env, snapshot["env"])
             env.obs_queue.extend(deepcopy(snapshot["frames"]))
             return stack(env.env.observation_space, snapshot["frames"])
+        case WithMasks():
+            env.mask = snapshot["mask"].copy()
+            return _restore(env.env, snapshot["env"])
         case wrappers.FlattenObservation():
             return env.observation(_restore(env.env, snapshot))
     return _restore(env.env, snapshot)
@@ -71,13 +78,18 @@ class WithSnapshots(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.Recor
     def restore(self, snapshot: Any) -> Any:
         return _restore(self.env, snapshot)
 
+    def __getattr__(self, name: str) -> Any:
+        if name != "action_masks":
+            raise AttributeError(name)
+        return self.env.get_wrapper_attr(name)
+
     def restore_wanted(self) -> Any:
         """Restore `wanted`. A vector env can set a value per env, but cannot pass one in a call."""
         return self.restore(self.wanted)
 
     def reseed_wanted(self) -> None:
         """Seed `np_random` with `wanted`, and call `reseed(seed)` if the env has that method."""
-        game: Any = getattr(self.unwrapped, "game", None)  # a two-player game's PettingZoo env
+        game: Any = getattr(self.unwrapped, "game", None)  # a game's PettingZoo env
         reseed_env = getattr(self.unwrapped, "reseed", None) or getattr(game, "reseed", None)
         if self.wanted is not None:
             self.unwrapped.np_random = np.random.default_rng(self.wanted)

@@ -69,10 +69,15 @@ class Job:
     def identity(self) -> dict[str, Any]:
         return identity(self.about, self.settings)
 
+    @property
+    def wrappers(self) -> list[str]:
+        """The names of the wrappers that come from modules."""
+        return imports.wrapper_names(self.settings["env"])
+
     def request(self) -> dict[str, Any]:
         """Return the message that tells a worker to run this job."""
         about = {key: self.about[key] for key in ("agent", "env", "preset", "data")}
-        about["imports"] = [name for name in imports.named() if ":" not in name]
+        about["imports"] = imports.needed_imports(self.wrappers)
         return {**about, "settings": self.settings, "out": str(self.folder.absolute())}
 
 

@@ -84,9 +84,11 @@ def sweep(
     impossible = [cell for cell in planned if not cell.job]
     for cell in impossible:
         log.warning("Leaving out %s. %s", cell, cell.error)
+    names = [name for cell in planned for name in (cell.agent, cell.env)]
+    names += [name for cell in planned if cell.job for name in cell.job.wrappers]
     result = {
         "out": str(folder),
-        "imports": needed_imports(name for cell in planned for name in (cell.agent, cell.env)),
+        "imports": needed_imports(names),
         "runs": list(rows.values()),
         "impossible": [cell.summary() | {"reason": str(cell.error)} for cell in impossible],
     }

@@ -145,7 +145,12 @@ def tune(
         candidates |= {f"trial-{t.number}": study.settings(t) for t in study.best(options.recheck)}
         result: dict[str, Any] = {"out": str(folder), "agent": untuned.about["agent"], "env": env}
         result |= {"data": datasets, "metric": subject.metric, "trials": study.summaries()}
-        result |= {"rechecks": [], "best": None, "config": None, "imports": needed_imports([])}
+        result |= {
+            "rechecks": [],
+            "best": None,
+            "config": None,
+            "imports": needed_imports(untuned.wrappers),
+        }
         if len(candidates) > 1 and pool.signals.signal is None:
             result["rechecks"] = _recheck(candidates, pool, subject, options, folder)
     if pool.signals.signal is not None:

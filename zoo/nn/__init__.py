@@ -6,6 +6,7 @@ from zoo.nn.features import Features
 from zoo.nn.inputs import Inputs, RunningMoments
 from zoo.nn.memory import require_memory, training_bytes
 from zoo.nn.networks import Layers, Network, Target
+from zoo.nn.recurrent import Recurrent
 
 __all__ = [
     "Bounds",
@@ -14,6 +15,7 @@ __all__ = [
     "Inputs",
     "Layers",
     "Network",
+    "Recurrent",
     "RunningMoments",
     "Target",
     "require_memory",

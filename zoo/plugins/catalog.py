@@ -1,5 +1,6 @@
 """Presets and shipped weights: registry.toml, and the catalogs that plugins add."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +13,8 @@ from zoo.settings.model import validate
 from zoo.spaces import Family
 from zoo.storage.files import CATALOG, read_toml
 
+Trait = Literal["contest", "turn-based", "team", "recurrent"]
+
 
 class Preset(BaseModel):
     """Settings for an agent on one env, on a family such as "atari/*", or with no `env` on any."""
@@ -22,6 +25,7 @@ class Preset(BaseModel):
     agent: str
     env: str | None = None
     spaces: Family | None = None  # it is a default only for spaces of this family
+    when: Trait | None = None  # it is a default only for runs with this trait
     default: bool = True  # otherwise only --preset applies it
     summary: str = ""
     settings: dict[Literal["agent", "env", "run"], dict[str, Any]] = {}
@@ -74,18 +78,26 @@ class Catalog:
         return [f"{fault}, and were left out: {', '.join(v)}." for fault, v in faults.items() if v]
 
     def preset(
-        self, agent: str, env: str, family: Family | None, name: str | None
+        self,
+        agent: str,
+        env: str,
+        family: Family | None,
+        name: str | None,
+        traits: Sequence[Trait] = (),
     ) -> Preset | None:
         """Return the named preset, or else the env's default, or else its spaces' fallback.
 
-        If `family` is None, presets of every family match.
+        If `family` is None, presets of every family match. Among fallbacks, one for the earliest of
+        `traits` comes first.
         """
         patterns = [env.casefold(), f"{env.casefold().rpartition('/')[0]}/*", ""]
         for_agent = [preset for preset in self.presets if _same(preset.agent, agent)]
         fitting = [p for pattern in patterns for p in for_agent if _same(p.env or "", pattern)]
         if name is None:
-            suited = (p for p in fitting if family is None or p.spaces in (None, family))
-            return next((preset for preset in suited if preset.default), None)
+            order = [*traits, None]
+            suited = [p for p in fitting if family is None or p.spaces in (None, family)]
+            defaults = [preset for preset in suited if preset.default and preset.when in order]
+            return min(defaults, key=lambda p: (not p.env, order.index(p.when)), default=None)
         if named := next((p for p in fitting if _same(p.name, name)), None):
             return named
         if _same(name, "none"):

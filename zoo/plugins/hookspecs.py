@@ -18,12 +18,20 @@ Register = Callable[..., None]
 
 @hookspec
 def zoo_register_envs(register: Register) -> None:
-    """Add Gymnasium envs, and PettingZoo `ParallelEnv`s with two players. `register` also takes:
+    """Add Gymnasium envs and PettingZoo games. `register` also takes:
 
     vector: a natively batched `VectorEnv`, built as `vector(num_envs, **settings)`.
     scripted: a mapping from names to `zoo.Policy` classes, built from the env's two spaces.
         In a two-player game the last one is the default opponent.
     alias: settings. The name then stands for the env that the target names, with these settings.
+    """
+
+
+@hookspec
+def zoo_register_wrappers(register: Register) -> None:
+    """Add wrappers for env.wrappers, built as `wrapper(env, **arguments)`.
+
+    Anyone's weights may name them, with any arguments, so they must not write files or run code.
     """
 
 

@@ -12,10 +12,12 @@ from contextvars import ContextVar
 from functools import wraps
 from pathlib import Path
 from types import ModuleType
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from zoo.errors import ZooError, one_line
+from zoo.settings.env import wrapper_entries
 from zoo.settings.parsing import several
+from zoo.settings.sections import sections
 
 Imports = str | type | Sequence[str | type]
 P = ParamSpec("P")
@@ -44,20 +46,44 @@ def importing(imports: Imports) -> Iterator[None]:
 
 
 def takes_imports(function: Callable[P, R]) -> Callable[P, R]:
-    """Run a public function inside `importing`, with its keyword argument `imports`."""
+    """Run a public function inside `importing`, with its keyword argument `imports`.
+
+    Wrappers in its settings count as typed, unless zoo itself makes the call, with settings that
+    may be from a file.
+    """
 
     @wraps(function)
     def call(*arguments: P.args, **keywords: P.kwargs) -> R:
         imports: Imports = keywords.get("imports", ())  # type: ignore[assignment]
+        is_from_user = _named.get() is None
         with importing(imports):
+            for argument in ("settings", "grid", "ranges") if is_from_user else ():
+                settings: Any = keywords.get(argument)
+                for wrapper in wrappers_in(sections(settings)["env"].get("wrappers")):
+                    note(wrapper)
             return function(*arguments, **keywords)
 
     return call
 
 
+def wrappers_in(value: object) -> Iterator[str | type]:
+    """Yield each `module:Name` and each class in env.wrappers, or in a list of such values."""
+    for entry in wrapper_entries(value):
+        if isinstance(entry, Mapping):
+            yield from wrappers_in(entry.get("name"))
+        elif isinstance(entry, list | tuple):
+            yield from wrappers_in(entry)
+        elif isinstance(entry, type) or (isinstance(entry, str) and ":" in entry):
+            yield entry
+
+
+def name_of(target: str | type) -> str:
+    return target if isinstance(target, str) else _qualified_name(target)
+
+
 def note(target: str | type) -> str:
     """Record a name that the user typed or a class that they passed, and return its name."""
-    name = target if isinstance(target, str) else _qualified_name(target)
+    name = name_of(target)
     if (scope := _named.get()) is not None:
         scope[name] = scope.get(name) if isinstance(target, str) else target
     return name
@@ -111,10 +137,15 @@ def attribute(name: str) -> object:
     return named().get(name) or getattr(import_module(module), rest, None)
 
 
-def needed_imports(names: Iterable[str]) -> list[str]:
-    """Return the --import values that another command needs to resolve these names."""
+def wrapper_names(env_settings: Mapping[str, Any]) -> list[str]:
+    return list(map(name_of, wrappers_in(env_settings.get("wrappers"))))
+
+
+def needed_imports(names: Iterable[str], typed: str = "") -> list[str]:
+    """Return the --import values that a command needs for these names, if it has `typed` too."""
     needed = [name for name in named() if ":" not in name]
     for name in (name for name in names if ":" in name and package(name) in map(package, named())):
         is_function = callable(found := attribute(name)) and not isinstance(found, type)
-        needed.append(name if is_function else name.partition(":")[0])
+        if is_function or not (":" in typed and package(name) == package(typed)):
+            needed.append(name if is_function else name.partition(":")[0])
     return list(dict.fromkeys(needed))

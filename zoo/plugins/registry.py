@@ -22,6 +22,7 @@ DISTRIBUTION = "zoo-rl"
 PLURALS = {
     "agent": "agents",
     "env": "envs",
+    "wrapper": "wrappers",
     "buffer": "buffers",
     "pool": "pools",
     "head": "heads",

@@ -21,7 +21,8 @@ from zoo.policies.loading import policy_and_env
 from zoo.policies.locating import WeightsLike
 from zoo.policies.opponents import opponent_label
 from zoo.policies.threads import one_thread
-from zoo.protocols.policy import ENDLESS_LIMIT, Policy
+from zoo.protocols.capabilities import SUCCESS
+from zoo.protocols.policy import ENDLESS_LIMIT, Player, Policy
 from zoo.settings.model import Count, Seed, Settings, validate
 from zoo.settings.sections import env_section
 from zoo.storage.files import StrPath
@@ -156,14 +157,22 @@ def play_episodes(
     with seeded_globals(env_seed), closing(env.make_vec(n, workers)) as vector, one_thread():
         monitor = Monitor(vector, env_seed)
         monitor.on_episodes, monitor.on_step = keep, on_step
+        player = Player(policy, monitor.num_envs)
         while remaining.any():
-            monitor.step(policy.act(monitor.observation, deterministic))
+            acting = player.observe(monitor.observation, monitor.action_masks)
+            _, _, terminated, truncated, _ = monitor.step(
+                acting.act(monitor.observation, deterministic)
+            )
+            player.forget(terminated | truncated)
     return monitor.metrics, np.concatenate(played)
 
 
 def summaries(names: Sequence[str], rows: Episodes) -> dict[str, dict[str, Any]]:
-    columns = zip(names, rows.T, strict=True)
-    return {name: summarise(column, may_be_rate=name != "steps") for name, column in columns}
+    return {
+        name: summarise(column, may_be_rate=name != "steps")
+        for name, column in zip(names, rows.T, strict=True)
+        if name != SUCCESS or not np.isnan(column).all()
+    }
 
 
 def summarise(values: NDArray[np.float64], may_be_rate: bool = True) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from copy import deepcopy
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -11,12 +11,16 @@ from numpy.typing import NDArray
 
 from zoo.errors import ZooError
 from zoo.plugins.registry import lookup, registry
-from zoo.protocols.policy import Policy
+from zoo.protocols.masks import Masks, option_counts
+from zoo.protocols.policy import Player, Policy, RandomPolicy
 from zoo.spaces import batch_size, stack
 
 
 class Head(Policy):
-    """The base of all heads. A subclass implements `draw` and `log_probabilities`."""
+    """The base of all heads. A subclass implements `draw` and `log_probabilities`.
+
+    One that draws only legal actions sets `takes_masks`. `self.policy` then keeps to the masks.
+    """
 
     kind = "head"
     deterministic = False
@@ -28,6 +32,8 @@ class Head(Policy):
         inner = {"policy": policy.kind, "config": policy.config}
         super().__init__(policy.observation_space, policy.action_space, head=label, **inner)
         self.policy, self.value, self.name = policy, value, label
+        self.needs_masks, self.recurrent_size = policy.needs_masks, policy.recurrent_size
+        self.takes_masks = self.takes_masks and policy.takes_masks
 
     @staticmethod
     def on(policy: Policy, head: str) -> "Head":
@@ -47,13 +53,38 @@ class Head(Policy):
             policy.policy if isinstance(policy, Head) else policy, entry.name, value
         )
         wrapped._env_config, wrapped._make_env = policy._env_config, policy._make_env
+        wrapped._is_format_1 = policy._is_format_1
         wrapped._origin, wrapped._episode_limit = policy._origin, policy._episode_limit
-        if objection := wrapped.objection():
+        objection = wrapped.objection()
+        if policy.needs_masks and not head_class.takes_masks:
+            objection = objection or "it does not keep to action masks"
+        if objection:
             raise ZooError(f"The head '{head}' does not fit: {objection}. See `zoo list heads`.")
         space = deepcopy(policy.observation_space)
         space.seed(0)
-        wrapped.draw(stack(space, [space.sample()]))  # an unsuitable policy fails here, not in play
+        observations, size = stack(space, [space.sample()]), sum(option_counts(policy.action_space))
+        trial = Player(wrapped, 1).observe(
+            observations, np.ones((1, size), bool) if policy.needs_masks else None
+        )
+        assert isinstance(trial, Head)
+        trial.draw(observations)  # an unsuitable policy fails here, and not in play
         return wrapped
+
+    def conditioned(
+        self, action_masks: Masks | None = None, recurrent_state: NDArray[Any] | None = None
+    ) -> Self:
+        head = super().conditioned(action_masks, recurrent_state)
+        head.policy = self.policy.conditioned(action_masks, recurrent_state)
+        return head
+
+    def update_recurrent_state(self, observations: Any, state: NDArray[Any]) -> NDArray[Any]:
+        return self.policy.update_recurrent_state(observations, state)
+
+    def uniform(self, observations: Any) -> Policy:
+        """Return a policy that picks among the legal actions at random, with `self.rng`."""
+        policy = RandomPolicy(self.observation_space, self.action_space)
+        policy.rng = self.rng
+        return policy.conditioned(self.masks_for(observations))
 
     def objection(self) -> str | None:
         """Return the reason why this action space or this value is unsupported, or None."""

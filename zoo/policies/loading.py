@@ -1,6 +1,7 @@
 """Resolves the weights that a user names to a policy and its env."""
 
 from collections.abc import Mapping
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from zoo.policies.importing import Importer
 from zoo.policies.locating import WeightsLike, locate, policy_name, script_class
 from zoo.policies.opponents import describe, make, with_opponent
 from zoo.policies.weights import Weights, require_fit
-from zoo.protocols.policy import Policy
+from zoo.protocols.policy import Policy, RandomPolicy
 from zoo.spaces import layout
 from zoo.storage.files import StrPath
 
@@ -60,7 +61,40 @@ def policy_and_env(
     if config is None:
         raise ZooError("This policy does not record an env. Name the env to play it on.")
     check_fit(policy, description := description or describe(config))
-    return policy if head is None else Head.on(policy, head), description
+    policy = _for_masks(policy, description)
+    if head is None:
+        return policy, description
+    wrapped = Head.on(policy, head)
+    if description.has_masks and policy.takes_masks and not wrapped.takes_masks:
+        raise ZooError(
+            f"The head '{head}' does not keep to the action masks of {description.name}."
+        )
+    return wrapped, description
+
+
+def _for_masks(policy: Policy, env: EnvDescription) -> Policy:
+    """Return the policy as it is to play: format 1 weights get masks only on request."""
+    setting = env.settings.get("action_masks") if "action_masks" in env.applied_by_zoo else None
+    if setting and not policy.takes_masks:
+        raise ZooError("This policy cannot keep to action masks. Drop env.action_masks.")
+    if policy.needs_masks and not env.has_masks:
+        if setting is None:
+            raise ZooError(
+                f"This policy was trained with action masks, and {env.name} gives none. To let it "
+                "take any action, add --set env.action_masks=false."
+            )
+        return _without_masks(policy)
+    if env.has_masks and setting is None and not policy.needs_masks and policy._is_format_1:
+        return _without_masks(policy)
+    return policy
+
+
+def _without_masks(policy: Policy) -> Policy:
+    policy = copy(policy)
+    policy.takes_masks = policy.needs_masks = False
+    if isinstance(policy, Head):
+        policy.policy = _without_masks(policy.policy)
+    return policy
 
 
 def check_fit(policy: Policy, env: EnvDescription) -> None:
@@ -95,13 +129,15 @@ def _scripted(script: type[Policy], name: str, config: EnvConfig) -> Found:
         if key in config.settings and config.resolve().settings[key] != needed:
             raise ZooError(f"The policy '{name}' needs env.{key}={needed}. Drop that setting.")
     env = describe(config := config.updated(script.env_settings))
+    if env.changes_spaces and script is not RandomPolicy:
+        raise ZooError(f"The policy '{name}' is written for the bare env. Drop env.wrappers.")
     return script(env.observation_space, env.action_space), config, env
 
 
 def inherit(requested: EnvConfig, trained: EnvConfig) -> EnvConfig:
-    """Add the training settings to `requested`. Only frame_stack carries over to another env."""
-    same = same_env(requested.name, trained.name)
-    kept = {key: v for key, v in trained.settings.items() if same or key == "frame_stack"}
+    """Add the training settings to `requested`. Only wrappers carry over to another env."""
+    same, portable = same_env(requested.name, trained.name), ("frame_stack", "wrappers")
+    kept = {key: v for key, v in trained.settings.items() if same or key in portable}
     return requested.updated(kept | dict(requested.settings))
 
 

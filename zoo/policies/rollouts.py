@@ -8,14 +8,18 @@ from numpy.typing import NDArray
 
 from zoo.envs.builder import EnvDescription
 from zoo.envs.global_rng import seeded_globals
+from zoo.envs.monitor import final_masks
 from zoo.envs.sharing import one_at_a_time_if_shared
+from zoo.envs.team import ACTIVE, GAME_OVER
 from zoo.errors import ZooError
 from zoo.policies.evaluation import Options, bounded, episodes_per_env, report_cut
 from zoo.policies.heads import Head, within_bounds
 from zoo.policies.locating import label
 from zoo.policies.threads import one_thread
+from zoo.protocols.capabilities import LIFE_LOST
 from zoo.protocols.dataset import Dataset
-from zoo.protocols.policy import Policy
+from zoo.protocols.masks import ACTION_MASK
+from zoo.protocols.policy import Player, Policy
 from zoo.spaces import join, select, stack
 
 Array = NDArray[Any]
@@ -35,7 +39,8 @@ class EpisodeRecorder:
     def dataset(self, env: EnvDescription) -> Dataset:
         if "rewards" not in self._columns:
             raise ZooError("No step was played, so there is no dataset to save.")
-        columns = {"lengths": np.bincount(join([e for e, _ in self._columns["rewards"]]))}
+        episodes = join([numbers for numbers, _ in self._columns["rewards"]])
+        columns = {"lengths": np.unique(episodes, return_counts=True)[1]}
         for name in list(self._columns):
             episodes, rows = (join(part) for part in zip(*self._columns.pop(name), strict=True))
             columns[name] = select(rows, episodes.argsort(kind="stable"))
@@ -47,22 +52,25 @@ class EpisodeRecorder:
 
 
 def record_episodes(policy: Policy, env: EnvDescription, options: Options) -> Dataset:
-    """Play as `zoo.evaluate` does, and return every step."""
+    """Play as `zoo.evaluate` does, and return every step. Each player of a team has an episode."""
     env = one_at_a_time_if_shared(env, options.episodes)
     limited, limit = bounded(env, options.max_steps, policy._episode_limit)
     recorder = EpisodeRecorder()
     remaining = episodes_per_env(limited, options.episodes)
-    episode_ids = remaining.cumsum() - remaining  # each env's current episode
     policy.rng = np.random.default_rng(options.seed)
     env_seed = int(policy.rng.integers(2**30))
     with (
         seeded_globals(env_seed),
-        closing(limited.make_vec(len(episode_ids))) as vector,
+        closing(limited.make_vec(len(remaining))) as vector,
         one_thread(),
     ):
-        observations, _ = vector.reset(seed=env_seed)
-        while (live := remaining > 0).any():
-            actions, log_probs = _draw(policy, observations)
+        observations, info = vector.reset(seed=env_seed)
+        player, size = Player(policy, vector.num_envs), env.team_size or 1
+        episode_ids = np.arange(vector.num_envs) * options.episodes  # each env's current episode
+        while remaining.any():
+            live = np.repeat(remaining > 0, size) & (info[ACTIVE] if env.team_size else True)
+            masks = info[ACTION_MASK].astype(bool) if env.has_masks else None
+            actions, log_probs = _draw(player.observe(observations, masks), observations)
             ids = episode_ids[live]
             recorder.add(ids, observations=select(observations, live), actions=actions[live])
             if log_probs is not None:
@@ -70,10 +78,16 @@ def record_episodes(policy: Policy, env: EnvDescription, options: Options) -> Da
             actions = within_bounds(vector.single_action_space, actions)
             observations, rewards, terminated, truncated, info = vector.step(actions)
             recorder.add(ids, rewards=rewards[live].astype(float), terminations=terminated[live])
+            player.forget(terminated | truncated | info.get(LIFE_LOST, False))
             if (ended := (terminated | truncated) & live).any():
                 final = stack(vector.single_observation_space, info["final_obs"][ended])
                 recorder.add(episode_ids[ended], observations=final)
-                episode_ids, remaining = episode_ids + ended, remaining - ended
+            if masks is not None:
+                recorder.add(ids, action_masks=masks[live])
+                recorder.add(episode_ids[ended], action_masks=final_masks(info, masks.shape)[ended])
+            episode_ids = episode_ids + ended
+            games_over = info[GAME_OVER][::size] if env.team_size else ended
+            remaining = remaining - (games_over & (remaining > 0))
     data = recorder.dataset(env)
     if limited is not env and not options.max_steps:
         report_cut(int((data.lengths == limit).sum()), limit)

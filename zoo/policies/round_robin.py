@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from zoo.envs.builder import EnvDescription
-from zoo.envs.joint import OUTCOMES
+from zoo.envs.contest import OUTCOMES
 from zoo.envs.sharing import one_at_a_time_if_shared
 from zoo.policies.evaluation import bounded, count_at_limit, play_episodes, report_cut
 from zoo.policies.opponents import with_opponent

@@ -32,6 +32,7 @@ class Weights(BaseModel):
     config: dict[str, Any]
     deterministic: bool
     episode_limit: int = Field(default=ENDLESS_LIMIT, ge=1)  # format 1 has none
+    needs_masks: bool | None = None  # None is from format 1, which has no masks
     observation_space: dict[str, Any]
     action_space: dict[str, Any]
     env: str
@@ -58,6 +59,7 @@ class Weights(BaseModel):
             config=policy.config,
             deterministic=policy.deterministic,
             episode_limit=policy._episode_limit,
+            needs_masks=None if policy._is_format_1 else policy.needs_masks,
             observation_space=space_to_data(policy.observation_space),
             action_space=space_to_data(policy.action_space),
             env=env,
@@ -109,6 +111,8 @@ class Weights(BaseModel):
                 "fresh copy, or the version of the plugin that wrote them."
             ) from error
         policy.deterministic, policy._episode_limit = self.deterministic, self.episode_limit
+        for each in (policy, policy.policy) if isinstance(policy, Head) else (policy,):
+            each.needs_masks, each._is_format_1 = bool(self.needs_masks), self.needs_masks is None
         if ":" in self.policy:  # its class is not registered, and may have inherited another `kind`
             vars(policy)["kind"] = self.policy
         policy._origin = self.agent, self.steps, self.seed

@@ -31,6 +31,10 @@ class TrainingEnv(Protocol):
     metadata: dict[str, Any]
     observation: Any
     """The latest observations. Where an episode just ended, that is the start of the next."""
+    action_masks: NDArray[np.bool_] | None
+    """Which actions are legal now, as (env, size), or None if the env has no masks."""
+    active: NDArray[np.bool_] | None
+    """In a team, which envs hold a player that is in the game. Learn nothing from the others."""
     steps: int
     has_snapshots: bool
     """If false, open episodes restart when a run resumes."""
@@ -40,6 +44,8 @@ class TrainingEnv(Protocol):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]: ...
 
     def final_observations(self, mask: NDArray[np.bool_]) -> Any: ...
+
+    def final_action_masks(self, mask: NDArray[np.bool_]) -> NDArray[np.bool_]: ...
 
     def snapshots(self) -> list[bytes]: ...
 
@@ -85,6 +91,8 @@ class Agent(Stateful, ABC):
     Settings: ClassVar[type[model.Settings]] = model.Settings
     needs_snapshots: ClassVar[bool] = False
     """True if the agent calls `env.snapshots` and `env.branch`. Envs without them are refused."""
+    takes_masks: ClassVar[bool] = False
+    """True if it keeps to `env.action_masks`. Otherwise envs that have masks are refused."""
     needs_data: ClassVar[bool] = False
     """True if the agent learns from `setup.data`. Its result is then its last weights, because
     selecting the best ones would leak the true reward."""

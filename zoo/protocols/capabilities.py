@@ -19,12 +19,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 RAW_RETURN, LIFE_LOST = "raw_return", "life_lost"
+SUCCESS = "is_success"  # reported wherever an episode's last info has it, as SB3 does
 UNCHECKED_SNAPSHOTS = "unchecked_snapshots"
 
 
 def metric_names(metadata: Mapping[str, Any]) -> Sequence[str]:
     """Return the names of the metrics that zoo reports for each episode of an env."""
-    return "return", "steps", *metadata.get("episode_metrics", ())
+    declared = metadata.get("episode_metrics", ())
+    return (
+        ("return", "steps", *declared)
+        if SUCCESS in declared
+        else ("return", "steps", *declared, SUCCESS)
+    )
 
 
 @runtime_checkable

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from zoo.errors import ZooError
 from zoo.plugins.env_names import differing_settings, same_env
 from zoo.plugins.registry import registry
+from zoo.protocols.masks import option_counts
 from zoo.spaces import join, layout, leaves, select
 from zoo.storage.files import StrPath, user_path
 
@@ -44,6 +45,8 @@ class Dataset:
     """The folders that it was read from."""
     seed: int | None = None
     """The seed that `zoo collect` had, if these are its episodes."""
+    action_masks: Array | None = field(default=None, repr=False)
+    """Which actions were legal at each row of `observations`, as booleans, if the env said so."""
 
     def __post_init__(self) -> None:
         if not len(self.lengths) or self.lengths.min() < 1:
@@ -58,6 +61,9 @@ class Dataset:
         ]
         if self.log_probabilities is not None:
             columns.append(("log-probabilities", number, self.log_probabilities, steps))
+        if self.action_masks is not None:
+            masks = spaces.MultiBinary(max(sum(option_counts(self.action_space)), 1))
+            columns.append(("action masks", masks, self.action_masks, steps + len(self.lengths)))
         for name, space, batch, rows in columns:
             for leaf, values in leaves(space, batch):
                 if isinstance(leaf, spaces.Text):
@@ -118,9 +124,11 @@ class Dataset:
         if episodes.all():
             return self
         steps, known = episodes[self.episodes], self.log_probabilities
+        rows = np.repeat(episodes, self.lengths + 1)
         return replace(
             self,
-            observations=self.observed(np.repeat(episodes, self.lengths + 1)),
+            observations=self.observed(rows),
+            action_masks=None if self.action_masks is None else self.action_masks[rows],
             actions=select(self.actions, steps),
             rewards=self.rewards[steps],
             terminations=self.terminations[steps],
@@ -128,6 +136,10 @@ class Dataset:
             log_probabilities=None if known is None else known[steps],
             sources=(),
         )
+
+    def _masks_or_all_legal(self) -> Array:
+        shape = len(self) + len(self.lengths), sum(option_counts(self.action_space))
+        return np.ones(shape, bool) if self.action_masks is None else self.action_masks
 
     def is_from(self, env: str) -> bool:
         """Return True if it was logged on `env`, under any of that env's names."""
@@ -185,6 +197,8 @@ class Dataset:
             names.append("log_probabilities")
         columns: dict[str, Any] = {"log_probabilities": None}
         columns |= {name: join([getattr(each, name) for each in datasets]) for name in names}
+        if any(each.action_masks is not None for each in datasets):
+            columns["action_masks"] = join([each._masks_or_all_legal() for each in datasets])
         all_from_files = all(each.sources for each in datasets)
         sources = tuple(source for each in datasets for source in each.sources if all_from_files)
         return replace(first, **columns, sources=sources, seed=None)

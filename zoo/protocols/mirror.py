@@ -38,6 +38,13 @@ class Mirror:
             return actions
         return _either(where, _like(actions, self.action_order)[actions], actions)
 
+    def action_masks(self, masks: Any, where: Any = None) -> Any:
+        """Mirror the masks of Discrete actions. None stays None."""
+        if masks is None or self.action_order is None:
+            return masks
+        flags = None if where is None else _array(where)[..., None]
+        return _either(flags, masks[..., np.asarray(self.action_order)], masks)
+
     def flips(self, observations: Any) -> Any:
         """Return a mask of the observations that have to be mirrored to be canonical."""
         observations = _array(observations)

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from copy import deepcopy
-from typing import Any, ClassVar
+from copy import copy, deepcopy
+from typing import Any, ClassVar, Self
 
 import gymnasium
 import numpy as np
@@ -11,6 +11,8 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from zoo.errors import ZooError
+from zoo.protocols import masks
+from zoo.protocols.masks import Masks
 from zoo.spaces import batch_size, channels_last, layout, leaves, stack
 from zoo.state import Stateful
 
@@ -28,9 +30,20 @@ class Policy(Stateful, ABC):
     kind: ClassVar[str] = ""
     env_settings: ClassVar[Mapping[str, Any]] = {}  # what a scripted policy needs of its env
     deterministic = True  # how it acts unless told otherwise
+
+    takes_masks = False
+    """True if its methods keep to the legal actions in `self.masks_for(observations)`."""
+    needs_masks = False
+    """True if it was trained with masks, so that its outputs for illegal actions mean nothing."""
+    recurrent_size = 0
+    """How many numbers it remembers in an episode. Then see `update_recurrent_state`."""
+
+    _action_masks: Masks | None = None
+    _recurrent_state: NDArray[Any] | None = None
     _env_config: Any = None  # of the env that it was trained on, which `_make_env` builds
     _make_env: Callable[..., gymnasium.Env[Any, Any]] | None = None
     _origin: tuple[str, int, int] = ("", 0, 0)  # the agent, steps and seed of its weights
+    _is_format_1 = False  # True for weights from before action masks
     _episode_limit = ENDLESS_LIMIT  # or more, if its training saw long episodes
 
     def __init__(
@@ -64,14 +77,63 @@ class Policy(Stateful, ABC):
         with np.errstate(divide="ignore"):
             return np.asarray(np.log(chosen, dtype=float))
 
+    def update_recurrent_state(self, observations: Any, state: NDArray[Any]) -> NDArray[Any]:
+        """Return the state once it has seen `observations`. Both are (batch, recurrent_size).
+
+        An episode starts with zeros. `act` then finds the result in `self.recurrent_state`.
+        """
+        raise NotImplementedError("a policy with a recurrent_size defines update_recurrent_state")
+
+    def conditioned(
+        self, action_masks: Masks | None = None, recurrent_state: NDArray[Any] | None = None
+    ) -> Self:
+        """Return the policy for one batch, with that batch's masks and its updated state."""
+        if action_masks is None and recurrent_state is None:
+            return self
+        policy = copy(self)
+        policy._action_masks, policy._recurrent_state = action_masks, recurrent_state
+        return policy
+
+    @property
+    def recurrent_state(self) -> NDArray[Any]:
+        if self._recurrent_state is None:
+            raise ZooError("This policy is recurrent. Call `predict`, which carries its state.")
+        return self._recurrent_state
+
+    def masks_for(self, observations: Any) -> Masks | None:
+        """Return which actions are legal, as (batch, size), or None if all are."""
+        if self._action_masks is not None or not self.needs_masks:
+            return self._action_masks
+        if masks.in_observation(self.observation_space):
+            return self._as_masks(observations[masks.ACTION_MASK], observations)
+        raise ZooError(
+            "This policy was trained with action masks, so its outputs for illegal actions are "
+            "untrained. Pass the env's mask to `predict` as `action_masks`."
+        )
+
+    def _as_masks(self, value: Any, observations: Any) -> Masks:
+        counts = masks.option_counts(self.action_space)
+        try:
+            result = masks.as_masks(value, counts, batch_size(self.observation_space, observations))
+        except ValueError as error:
+            raise ZooError(f"Each mask in `action_masks` {error}.") from error
+        if not masks.has_legal_action(result, counts):
+            raise ZooError("A mask in `action_masks` leaves no legal action.")
+        return result
+
     def predict(
         self,
         observation: Any,
         state: Any = None,
         episode_start: Any = None,
         deterministic: bool | None = None,
+        action_masks: Any = None,
     ) -> tuple[NDArray[Any], Any]:
-        """Return (action, state) for one observation or a batch, as Stable-Baselines3 does."""
+        """Return (action, state) for one observation or a batch, as Stable-Baselines3 does.
+
+        A recurrent policy needs the `state` from the call before, which it clears where
+        `episode_start` is true. `action_masks` is as in sb3-contrib.
+        """
         try:
             batch = _batched(self.observation_space, observation)
             leaf, first = next(leaves(self.observation_space, observation))
@@ -80,8 +142,28 @@ class Policy(Stateful, ABC):
                 f"This policy takes {layout(self.observation_space)} observations, one or a batch "
                 f"({error}). `policy.make_env()` gives the env that it was trained on."
             ) from error
-        actions = self.act(batch, self.deterministic if deterministic is None else deterministic)
+        if action_masks is not None and not self.takes_masks:
+            raise ZooError("This policy cannot keep to `action_masks`. Leave them out.")
+        legal = (
+            self.masks_for(batch) if action_masks is None else self._as_masks(action_masks, batch)
+        )
+        if self.recurrent_size:
+            state = self.update_recurrent_state(batch, self._as_state(state, episode_start, batch))
+        policy = self.conditioned(legal, state if self.recurrent_size else None)
+        actions = policy.act(batch, self.deterministic if deterministic is None else deterministic)
         return (actions if np.ndim(first) > len(leaf.shape or ()) else actions[0]), state
+
+    def _as_state(self, state: Any, episode_start: Any, observations: Any) -> NDArray[Any]:
+        shape = batch_size(self.observation_space, observations), self.recurrent_size
+        result = np.zeros(shape, np.float32) if state is None else np.array(state, np.float32)
+        if result.shape != shape:
+            raise ZooError(
+                f"`state` has the shape {result.shape}, and these observations need {shape}. Pass "
+                "what the last call returned, or None."
+            )
+        if episode_start is not None:
+            result[np.broadcast_to(np.asarray(episode_start, bool), shape[:1])] = 0
+        return result
 
     def make_env(self, render_mode: str | None = None, **settings: Any) -> gymnasium.Env[Any, Any]:
         """Build the env that this policy was trained on, with any changes in `settings`."""
@@ -106,12 +188,15 @@ def _batched(space: Space[Any], value: Any) -> Any:
 
 
 class RandomPolicy(Policy):
-    """Uniformly random actions."""
+    """Uniformly random legal actions."""
 
     deterministic = False
+    takes_masks = True
 
     def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
         count, space = batch_size(self.observation_space, observations), self.action_space
+        if (legal := self.masks_for(observations)) is not None:
+            return masks.uniform_legal(space, legal, self.rng)
         if isinstance(space, spaces.Discrete):
             return np.asarray(space.start + self.rng.integers(space.n, size=count), space.dtype)
         if isinstance(space, spaces.Box) and _is_uniform(space):
@@ -125,10 +210,16 @@ class RandomPolicy(Policy):
     def probabilities(self, observations: Any) -> NDArray[Any] | None:
         if not isinstance(self.action_space, spaces.Discrete):
             return None
+        if (legal := self.masks_for(observations)) is not None:
+            return np.asarray(legal / legal.sum(1, keepdims=True))
         count, n = batch_size(self.observation_space, observations), int(self.action_space.n)
         return np.full((count, n), 1 / n)
 
     def log_probabilities(self, observations: Any, actions: NDArray[Any]) -> NDArray[Any] | None:
+        if (legal := self.masks_for(observations)) is not None:
+            entries = masks.by_entry(legal, masks.option_counts(self.action_space))
+            log_count = np.log([entry.sum(1) for entry in entries]).sum(0)
+            return np.where(masks.are_legal(self.action_space, actions, legal), -log_count, -np.inf)
         match self.action_space:
             case spaces.Box() as box if _is_uniform(box):
                 sizes = box.high.astype(float) - box.low
@@ -143,3 +234,23 @@ class RandomPolicy(Policy):
 
 def _is_uniform(box: spaces.Box) -> bool:
     return box.is_bounded() and "float" in str(box.dtype)
+
+
+class Player:
+    """A policy that plays in `count` envs, with its recurrent state in each."""
+
+    def __init__(self, policy: Policy, count: int) -> None:
+        self.policy = policy
+        self._state = np.zeros((count, policy.recurrent_size), np.float32)
+
+    def observe(self, observations: Any, action_masks: Masks | None) -> Policy:
+        """Take in a step's observations, and return the policy that acts on them."""
+        policy, state = self.policy, None
+        if policy.recurrent_size:
+            state = self._state = policy.update_recurrent_state(observations, self._state)
+        return policy.conditioned(action_masks if policy.takes_masks else None, state)
+
+    def forget(self, ended: Masks) -> None:
+        """Clear the state of the envs whose episodes have ended."""
+        if self.policy.recurrent_size:
+            self._state = np.where(np.reshape(ended, (-1, 1)), np.float32(0), self._state)

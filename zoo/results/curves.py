@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zoo.envs.joint import OUTCOMES
+from zoo.envs.contest import OUTCOMES
 from zoo.errors import ZooError, suggest
 from zoo.protocols.pool import COPY
 from zoo.results.groups import Group, grouped, split

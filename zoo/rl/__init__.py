@@ -3,7 +3,7 @@
 docs/rl.md is a guide to them. Arrays from a rollout are [time, env], and tensors are [row, ...].
 """
 
-from zoo.rl.distributions import Categorical, Distribution, Gaussian, distribution_for
+from zoo.rl.distributions import Categorical, Distribution, Gaussian, distribution_for, masked
 from zoo.rl.losses import (
     approx_kl,
     clip_fraction,
@@ -56,6 +56,7 @@ __all__ = [
     "importance_weights",
     "linear",
     "lr_scale",
+    "masked",
     "policy_gradient_loss",
     "q_loss",
     "signed_hyperbolic",

@@ -15,8 +15,19 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from zoo.nn import Bounds
+from zoo.protocols.masks import option_counts
 
 Array = NDArray[Any]
+ILLEGAL = -1e30  # minus infinity would make 0 * log(0) in the entropy NaN
+
+
+def masked(scores: Tensor, action_masks: Tensor | None) -> Tensor:
+    """Rule out the illegal actions in logits or Q values. Both are [row, action].
+
+    An illegal action then has no probability and no gradient, adds no entropy, and is never a
+    maximum.
+    """
+    return scores if action_masks is None else scores.masked_fill(~action_masks, ILLEGAL)
 
 
 class Categorical(nn.Module):
@@ -25,8 +36,7 @@ class Categorical(nn.Module):
     def __init__(self, space: Space[Any]) -> None:
         super().__init__()
         self.space = space
-        options = space.n if isinstance(space, spaces.Discrete) else getattr(space, "nvec", 2)
-        self.sizes: list[int] = np.broadcast_to(options, space.shape or ()).ravel().tolist()
+        self.sizes = option_counts(space)
         self.size = sum(self.sizes)
         self._slices = [
             slice(end - n, end) for n, end in zip(self.sizes, np.cumsum(self.sizes), strict=True)

@@ -34,6 +34,17 @@ class MirroredView:
         """Return the true last observations of episodes that just ended."""
         return self._mirrored(self._env.final_observations(envs), envs)
 
+    def action_masks(self) -> Mask | None:
+        """Return the masks that go with the latest `observations`, or None if there are none."""
+        masks = self._env.action_masks
+        return self._mirror.action_masks(masks, self.flips) if self._mirror else masks
+
+    def final_action_masks(self, envs: Mask) -> Mask:
+        masks, flips = self._env.final_action_masks(envs), self.flips[envs]
+        if self._mirror and self._mode == "canonical":
+            flips = self._mirror.flips(self._env.final_observations(envs))
+        return np.asarray(self._mirror.action_masks(masks, flips)) if self._mirror else masks
+
     def actions(self, actions: NDArray[Any]) -> NDArray[Any]:
         """Convert between the network's actions and the env's. A mirror undoes itself."""
         return np.asarray(self._mirror.actions(actions, self.flips)) if self._mirror else actions

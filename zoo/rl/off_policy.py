@@ -18,6 +18,7 @@ from zoo.state import State
 Array = NDArray[Any]
 Columns = dict[str, Array]
 NEXT = "next "  # begins the names of the columns that hold where a step led
+MASKS = "action_masks"
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,17 @@ class Transitions:
     discounts: Tensor
     """gamma ** k, or 0 after a termination. A truncated episode still has a future."""
     next_observations: Mapping[str, Tensor]
+    action_masks: Tensor | None = None
+    next_action_masks: Tensor | None = None
 
     @classmethod
     def from_rows(cls, rows: Rows, inputs: Inputs) -> Self:
         """Read rows that a `TransitionCollector` gave, or a buffer's sample of them."""
         following = {part: rows[NEXT + part] for part in inputs.shapes}
         columns = rows["actions"], rows["rewards"], rows["discounts"]
-        return cls(inputs(rows), *columns, inputs(following))
+        return cls(
+            inputs(rows), *columns, inputs(following), rows.get(MASKS), rows.get(NEXT + MASKS)
+        )
 
 
 class TransitionCollector:
@@ -66,27 +71,41 @@ class TransitionCollector:
     def collect(self, act: Callable[[Mapping[str, Tensor]], Array]) -> Rows:
         """Step with `act`, which maps observations to actions. Return a row for each env.
 
-        There are no rows in the first `n_steps` - 1 calls.
+        Any masks are among the observations, as "action_masks". There are no rows in the first
+        `n_steps` - 1 calls, and none for a team's players who are not in the game.
         """
-        step = self._columns(self.view.observations())
+        step, active = self._current(), self._env.active
         observations = self._tensors(step)
         self._inputs.update(observations)
         with torch.no_grad():
-            actions = act(self._inputs(observations))
+            inputs = self._inputs(observations)
+            actions = act(inputs | {MASKS: observations[MASKS]} if MASKS in step else inputs)
         env_actions = self.view.actions(self._for_env(actions))
         _, rewards, terminated, truncated, _ = self._env.step(env_actions)
         self.ended = terminated | truncated
 
-        following = self._columns(self.view.observations())
+        following = self._current()
         if self.ended.any():
-            for name, part in self._columns(self.view.final_observations(self.ended)).items():
+            final = self._columns(self.view.final_observations(self.ended))
+            if MASKS in step:
+                final[MASKS] = self.view.final_action_masks(self.ended)
+            for name, part in final.items():
                 following[name][self.ended] = part
         step |= {NEXT + name: part for name, part in following.items()}
         step |= {"actions": actions, "rewards": np.array(rewards, np.float32)}
+        if active is not None:
+            step["active"] = active
         self._window.append(step | {"terminated": terminated.copy(), "ended": self.ended})
         if len(self._window) != self._window.maxlen:
             return {}
-        return self._tensors(self._oldest_transition())
+        rows = self._oldest_transition()
+        if (kept := rows.pop("active", None)) is not None:
+            rows = {name: column[kept] for name, column in rows.items()}
+        return self._tensors(rows)
+
+    def _current(self) -> Columns:
+        columns, masks = self._columns(self.view.observations()), self.view.action_masks()
+        return columns if masks is None else columns | {MASKS: masks.copy()}
 
     def _columns(self, observations: Any) -> Columns:
         parts = self._inputs.tensors(observations)

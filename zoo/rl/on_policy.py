@@ -11,13 +11,16 @@ from torch import Tensor
 
 from zoo.nn import Inputs
 from zoo.protocols.agent import Setup
-from zoo.rl.distributions import Distribution
+from zoo.rl.distributions import Distribution, masked
 from zoo.rl.mirroring import MirroredView
 from zoo.state import State
 
 Array = NDArray[Any]
-Observations = dict[str, Tensor]  # by part, as `Inputs.tensors` gives them
+# By part, as `Inputs.tensors` gives them. Where they apply, there are also "action_masks", a
+# recurrent network's "state" before the step, and in a team whether the player is "active".
+Observations = dict[str, Tensor]
 Network = Callable[[Mapping[str, Tensor]], Tensor]
+RecurrentNetwork = Callable[[Mapping[str, Tensor]], tuple[Tensor, Tensor]]  # and its next state
 
 
 @dataclass
@@ -101,34 +104,45 @@ class RolloutCollector:
     """Steps `setup.env` with actions sampled from an actor. Episodes go on across rollouts."""
 
     def __init__(
-        self, setup: Setup, inputs: Inputs, distribution: Distribution, mirror: str = "off"
+        self,
+        setup: Setup,
+        inputs: Inputs,
+        distribution: Distribution,
+        mirror: str = "off",
+        state_size: int = 0,
     ) -> None:
+        """With a `state_size`, the actor is recurrent, and each episode starts from zeros."""
         self.callbacks: list[RolloutCallback] = []
         self._env, self._rng, self._device = setup.env, setup.rng, setup.device
         self._inputs, self._distribution = inputs, distribution
         self._view = MirroredView(setup, mirror)
+        shape = setup.env.num_envs, state_size
+        self._state = torch.zeros(shape, device=setup.device) if state_size else None
 
-    def collect(self, actor: Network, n_steps: int) -> Rollout:
+    def collect(self, actor: Network | RecurrentNetwork, n_steps: int) -> Rollout:
         """Take `n_steps` in each env, or fewer if the run has to stop on a slow env."""
         env, view = self._env, self._view
         rewards = np.zeros((n_steps, env.num_envs), np.float32)
         terminated, ended = np.zeros((2, n_steps, env.num_envs), bool)
-        current = self._tensors(view.observations())
+        current = self._observe()
         stored = {name: part.new_empty(n_steps, *part.shape) for name, part in current.items()}
         outputs, actions, finals = [], [], []
 
         for t in range(n_steps):
             # Through `.data`, or autograd would take each step's write for a change to the last.
-            outputs.append(actor({n: stored[n][t].data.copy_(part) for n, part in current.items()}))
+            step = {name: stored[name][t].data.copy_(part) for name, part in current.items()}
+            outputs.append(masked(self._forward(actor, step), step.get("action_masks")))
             actions.append(self._distribution.sample(outputs[t].numpy(force=True), self._rng))
             _, rewards[t], terminated[t], truncated, _ = env.step(self._for_env(actions[t]))
             ended[t] = terminated[t] | truncated
             if (cut_short := truncated & ~terminated[t]).any():
-                finals.append(self._tensors(view.final_observations(cut_short)))
+                finals.append(self._final_observations(cut_short))
             for callback in self.callbacks:
                 callback.after_step(rewards[t], terminated[t], ended[t])
             view.begin_episodes(ended[t])
-            current = self._tensors(view.observations())
+            if self._state is not None:
+                self._state = self._state.masked_fill(self._tensor(ended[t])[:, None], 0)
+            current = self._observe()
             if env.must_stop():
                 break
 
@@ -144,13 +158,33 @@ class RolloutCollector:
             final_observations={
                 name: torch.cat([part[:0], *(final[name] for final in finals)])
                 for name, part in current.items()
+                if name not in ("action_masks", "active")  # a critic needs neither
             },
             values=torch.zeros(taken * env.num_envs, device=self._device),
             next_values=np.zeros_like(rewards[:taken]),
         )
 
-    def _tensors(self, observations: Any) -> Observations:
-        return self._inputs.tensors(observations, self._device)
+    def _forward(self, actor: Network | RecurrentNetwork, step: Observations) -> Tensor:
+        result = actor(step)
+        if isinstance(result, Tensor):
+            return result
+        outputs, self._state = result[0], result[1].detach()
+        return outputs
+
+    def _observe(self) -> Observations:
+        parts = self._inputs.tensors(self._view.observations(), self._device)
+        if (masks := self._view.action_masks()) is not None:
+            parts["action_masks"] = self._tensor(masks)
+        if self._env.active is not None:
+            parts["active"] = self._tensor(self._env.active)
+        return parts if self._state is None else parts | {"state": self._state}
+
+    def _final_observations(self, envs: Array) -> Observations:
+        parts = self._inputs.tensors(self._view.final_observations(envs), self._device)
+        return parts if self._state is None else parts | {"state": self._state[self._tensor(envs)]}
+
+    def _tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self._device)
 
     def _for_env(self, actions: Array) -> Array:
         """Return the env's actions. Those that a callback overrides are written to `actions`."""
@@ -165,7 +199,9 @@ class RolloutCollector:
         return taken
 
     def state_dict(self) -> State:
-        return {"flips": self._view.flips}
+        return {"flips": self._view.flips, "state": self._state}
 
     def load_state_dict(self, state: State) -> None:
         self._view.flips = np.asarray(state["flips"]).astype(bool).reshape(self._env.num_envs)
+        if self._state is not None and self._env.has_snapshots:  # or else episodes have restarted
+            self._state = state["state"].to(self._device)

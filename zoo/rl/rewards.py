@@ -83,6 +83,7 @@ class CountBonus(nn.Module):
         reached = [
             torch.cat([part[envs:], rollout.last_observations[name]]).numpy(force=True)
             for name, part in rollout.observations.items()
+            if name != "state"
         ]
         hashes = [crc32(b"".join(p.tobytes() for p in row)) for row in zip(*reached, strict=True)]
         bonuses = np.empty_like(rollout.rewards)

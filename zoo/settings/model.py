@@ -49,14 +49,23 @@ class Settings(BaseModel):
     def _normalize(cls, value: Any, info: ValidationInfo) -> Any:
         """Match choices in any letter case, and accept a single number as a list of one."""
         annotation = cls.model_fields[str(info.field_name)].annotation
-        if get_origin(annotation) is Literal:
-            choices = {str(choice).casefold(): choice for choice in get_args(annotation)}
+        if choices := {str(choice).casefold(): choice for choice in choices_of(annotation)}:
             return choices.get(str(value).casefold(), value)
         if isinstance(value, bool) and _is_number(annotation):
             raise ValueError("expected a number")
         if get_origin(annotation) in (list, tuple) and isinstance(value, int | float):
             return [value]
         return value
+
+
+def choices_of(annotation: Any) -> tuple[Any, ...]:
+    """Return the values of a Literal, which may be optional, or none for any other type."""
+    if get_origin(annotation) is Literal:
+        return get_args(annotation)
+    match get_args(annotation):
+        case (inner, other) if other is type(None) and get_origin(inner) is Literal:
+            return *get_args(inner), None
+    return ()
 
 
 def _is_number(annotation: Any) -> bool:

@@ -28,11 +28,15 @@ def record_human(env: EnvDescription, options: Options) -> Dataset:
     with seeded_globals(options.seed), closing(Game(limited, None, False, options.seed)) as game:
         observation_space, action_space = game.env.observation_space, game.env.action_space
 
-        def record_step(previous: Any, action: Any, reward: float, terminated: bool) -> None:
+        def record_step(
+            previous: Any, mask: Any, action: Any, reward: float, terminated: bool
+        ) -> None:
             episode = np.array([game.episode - 1])
-            if game.steps == 1:
-                recorder.add(episode, observations=stack(observation_space, [previous]))
-            recorder.add(episode, observations=stack(observation_space, [game.observation]))
+            states = [(previous, mask)] if game.steps == 1 else []
+            for observation, legal in [*states, (game.observation, game.mask)]:
+                recorder.add(episode, observations=stack(observation_space, [observation]))
+                if legal is not None:
+                    recorder.add(episode, action_masks=legal[None])
             outcome = {"rewards": np.array([reward]), "terminations": np.array([terminated])}
             recorder.add(episode, actions=stack(action_space, [action]), **outcome)
 

@@ -4,21 +4,26 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from numpy.typing import NDArray
 
 from zoo.envs.builder import EnvDescription
 from zoo.envs.global_rng import seeded_globals
 from zoo.envs.monitor import metric_value
+from zoo.envs.team import ACTIVE, TERMINATED
 from zoo.errors import ZooError, one_line
-from zoo.protocols.capabilities import RAW_RETURN, Keyboard, metric_names
-from zoo.protocols.policy import Policy
+from zoo.protocols.capabilities import LIFE_LOST, RAW_RETURN, Keyboard, metric_names
+from zoo.protocols.masks import ACTION_MASK, are_legal
+from zoo.protocols.policy import Player, Policy
+from zoo.show.move_picker import MovePicker
 from zoo.spaces import stack
 
 
 class Game:
     """An env and its player, which is a policy or, if `policy` is None, a person.
 
-    `action` and `probabilities` belong to the current state: they describe the next step.
+    `action`, `probabilities` and `mask` belong to the current state: they describe the next step.
+    In a team they are those of the first player who is still in the game.
     """
 
     def __init__(
@@ -30,8 +35,13 @@ class Game:
                 f"{self.name} renders no images, as 'rgb_array' is not among the render_modes "
                 "in its metadata. Add that, or score it with `zoo eval`."
             )
+        self.action_space, self.picker = env.action_space, None
         if policy is None and not env.has_keyboard:
-            raise ZooError(f"{self.name} has no keyboard controls. Drop --human.")
+            if not (env.takes_turns and isinstance(env.action_space, spaces.Discrete)):
+                raise ZooError(f"{self.name} has no keyboard controls. Drop --human.")
+            self.picker = MovePicker(env.action_space)
+        self._team_size, self._has_masks = env.team_size, env.has_masks
+        self._player = Player(policy, env.team_size or 1) if policy else None
         with seeded_globals():  # an env's constructor may seed the global RNGs
             self.env = env.make("rgb_array")
         metadata = self.env.metadata
@@ -39,24 +49,47 @@ class Game:
         self.fps: float = human_fps or metadata.get("render_fps") or 30
         self.metrics = metric_names(metadata)
         self.finished: list[list[float]] = []  # a row of metrics for each episode
-        # Called after each step with the previous observation, action, reward and `terminated`.
-        self.on_step: Callable[[Any, Any, float, bool], None] = lambda *step: None
+        # Called after each step with the last observation and mask, action, reward and termination.
+        self.on_step: Callable[[Any, Any, Any, float, bool], None] = lambda *step: None
         self._reset(seed)
 
     def _reset(self, seed: int | None = None) -> None:
         observation, self.info = self.env.reset(seed=seed)
         self.episode, self.steps, self.score, self.over = len(self.finished) + 1, 0, 0.0, False
         self._reward_sum, self.terminated = 0.0, False
+        if self._player:
+            self._player.forget(np.ones(self._team_size or 1, bool))
         self._choose_action(observation)
 
     def _choose_action(self, observation: Any) -> None:
         self.observation = observation
-        self.action = self.probabilities = None
-        if self.policy and not self.over:
-            batch = stack(self.env.observation_space, [observation])
-            self.action = self.policy.act(batch, self.deterministic)[0]
-            probabilities = self.policy.probabilities(batch)
-            self.probabilities = None if probabilities is None else probabilities[0]
+        self.action: Any = None
+        self.probabilities = self.mask = masks = None
+        shown = int(self.info[ACTIVE].argmax()) if self._team_size else 0
+        if self._has_masks:
+            masks = np.atleast_2d(self.info[ACTION_MASK]).astype(bool)
+            self.mask = masks[shown]
+        if self.over:
+            return
+        if self.picker:
+            self.picker.offer(self.mask)
+            self.action = self.picker.selected
+        elif self._player:
+            batch = (
+                observation if self._team_size else stack(self.env.observation_space, [observation])
+            )
+            policy = self._player.observe(batch, masks)
+            self._team_actions = policy.act(batch, self.deterministic)
+            self.action, probabilities = self._team_actions[shown], policy.probabilities(batch)
+            self.probabilities = None if probabilities is None else probabilities[shown]
+
+    def pick(self, key: str) -> bool:
+        """Pass a key to the picker, and return True if the game should now advance."""
+        if self.over or not self.picker:
+            return True
+        is_played = self.picker.press(key)
+        self.action = self.picker.selected
+        return is_played
 
     def advance(self, keys: Sequence[str] = ()) -> None:
         """Take one step, or begin the next episode if this one is over."""
@@ -65,7 +98,15 @@ class Game:
             return
         if self.policy is None and isinstance(self.env.unwrapped, Keyboard):
             self.action = self.env.unwrapped.action_for_keys(keys)
-        observation, reward, terminated, truncated, self.info = self.env.step(self.action)
+            if self.mask is not None and not are_legal(
+                self.action_space, np.array([self.action]), self.mask[None]
+            ):
+                return  # the game waits for a legal action
+        action = self._team_actions if self._team_size else self.action
+        observation, reward, terminated, truncated, self.info = self.env.step(action)
+        if self._player:
+            ended = self.info[TERMINATED] if self._team_size else self.info.get(LIFE_LOST, False)
+            self._player.forget(np.array(ended))
         self.steps += 1
         self._reward_sum += float(reward)
         self.terminated, self.over = terminated, terminated or truncated
@@ -74,9 +115,9 @@ class Game:
         if self.over:
             env_metrics = [metric_value(self.info.get(name), name) for name in self.metrics[2:]]
             self.finished.append([self.score, self.steps, *env_metrics])
-        previous, action = self.observation, self.action
+        previous = self.observation, self.mask
         self._choose_action(observation)
-        self.on_step(previous, action, float(reward), bool(terminated))
+        self.on_step(*previous, action, float(reward), bool(terminated))
 
     def render(self) -> NDArray[np.uint8]:
         """Return the env's current image, with shape (height, width, 3)."""

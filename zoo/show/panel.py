@@ -18,6 +18,7 @@ HEIGHT, MAX_WIDTH, PANEL, MARGIN = 512, 960, 304, 24
 INNER = PANEL - 2 * MARGIN
 BACKGROUND, TRACK, BAR, CHOSEN = "#12161f", "#222a39", "#51607a", "#4ade80"
 TEXT, FAINT, NOTICE = "#e8edf5", "#8b97ab", "#fbbf24"
+ILLEGAL = "#39424f"
 BARS_TOP, BARS_HEIGHT, MAX_BARS = 240, 168, 12
 OUTCOMES = {"win": "won", "draw": "drawn", "loss": "lost"}
 # Found without importing matplotlib, which would hold up the first frame.
@@ -30,6 +31,7 @@ class Bar(NamedTuple):
     end: float
     value: str
     chosen: bool
+    legal: bool = True
 
 
 class Panel:
@@ -92,7 +94,7 @@ class Panel:
 
     def _action_bars(self) -> tuple[str, list[Bar]]:
         """Return a title, and a bar for each discrete action or each entry of a Box action."""
-        game, space = self.game, self.game.env.action_space
+        game, space = self.game, self.game.action_space
         names = game.env.metadata.get("action_names")
         if game.action is None:
             return "", []
@@ -100,10 +102,11 @@ class Panel:
             chosen, probabilities = int(game.action - space.start), game.probabilities
             lengths = np.arange(space.n) == chosen if probabilities is None else probabilities
             bars = []
-            for i in sorted(np.argsort(-lengths.astype(float), kind="stable")[:MAX_BARS]):
+            legal = np.ones(space.n, bool) if game.mask is None else game.mask
+            for i in sorted(np.lexsort([~legal, -lengths.astype(float)])[:MAX_BARS]):
                 label = names[i] if names else str(i + space.start)
-                text = "" if probabilities is None else f"{lengths[i]:.0%}"
-                bars.append(Bar(label, 0, float(lengths[i]), text, i == chosen))
+                text = f"{lengths[i]:.0%}" if probabilities is not None and legal[i] else ""
+                bars.append(Bar(label, 0, float(lengths[i]), text, i == chosen, legal[i]))
             return "ACTION" if probabilities is None else "ACTION PROBABILITIES", bars
         values = np.ravel(game.action).astype(float)[:MAX_BARS]
         if isinstance(space, spaces.Box) and space.is_bounded():
@@ -122,11 +125,11 @@ class Panel:
         self._write(title, 0, BARS_TOP - 22, 11, FAINT)
         pitch = min(30, BARS_HEIGHT // max(len(bars), 1))
         size = min(13, pitch - 3)
-        for row, (label, start, end, value, chosen) in enumerate(bars):
-            top, colour = BARS_TOP + row * pitch, TEXT if chosen else FAINT
+        for row, (label, start, end, value, chosen, legal) in enumerate(bars):
+            top, colour = BARS_TOP + row * pitch, TEXT if chosen else FAINT if legal else ILLEGAL
             track = pygame.Rect(self._left + 68, top + 2, INNER - 68 - 46, size)
             filled = pygame.Rect(track.x + start * track.w, track.y, (end - start) * track.w, size)
-            pygame.draw.rect(self.surface, TRACK, track, border_radius=4)
+            pygame.draw.rect(self.surface, TRACK, track, 0 if legal else 1, border_radius=4)
             pygame.draw.rect(self.surface, CHOSEN if chosen else BAR, filled, border_radius=4)
             self._write(label, 0, top, size, colour, max_width=64)
             self._write(value, INNER, top, size, colour, "topright")

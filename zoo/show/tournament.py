@@ -46,7 +46,9 @@ def tournament(
     plot = None if out is None else figure_path(out)
     game = describe(EnvConfig.of(env, env_section(settings)))
     if not game.two_player:
-        raise ZooError(f"{game.name} has one player. Compare policies on it with `zoo eval`.")
+        raise ZooError(
+            f"{game.name} has one player or one team. Compare policies on it with `zoo eval`."
+        )
     if isinstance(weights, str) or len(weights) < 2:
         raise ZooError("A tournament needs at least two players. `zoo list weights` has some.")
     if "opponent" in game.settings:

@@ -100,6 +100,9 @@ class Window:
             self._held = [held for held in self._held if held != key]
         elif key in ("q", "escape"):
             self.open = False
+        elif self.game.picker:  # the game moves on only by a key
+            if key and self.game.pick(key):
+                self._step()
         elif key == "p" or (key == "space" and not self._human):
             self.paused, self._due = not self.paused, perf_counter()
         elif key in ("n", "."):
@@ -116,10 +119,14 @@ class Window:
 
     def _draw(self) -> None:
         notices = [] if self.speed == 1 else [f"speed \N{MULTIPLICATION SIGN}{self.speed:g}"]
-        if self.paused:
+        if self.game.picker:
+            notices = ["press a key" if self.game.over else "your move"]
+        elif self.paused:
             notices.insert(0, "press a key to play" if self._human else "paused")
         hints = ["P  pause      N  one step", "+ -  speed      Q  quit"]
-        if self._human:
+        if self.game.picker:
+            hints = [self.game.picker.controls, "Q  quit"]
+        elif self._human:
             hints.insert(0, getattr(self.game.env.unwrapped, "controls", ""))
         image = self.panel.draw("   ".join(notices), hints)
         area = image.get_rect().fit(self._screen.get_rect())

@@ -60,9 +60,8 @@ def _to_data(space: Space[Any]) -> dict[str, Any]:
         case spaces.Dict():
             return {"type": "Dict", "spaces": {k: _to_data(v) for k, v in space.items()}}
     raise ZooError(
-        f"zoo has no support for {type(space).__name__} spaces. Write a function that wraps the "
-        "env so that it uses Box, Discrete, MultiDiscrete, MultiBinary, Tuple and Dict, and give "
-        "it as module:function."
+        f"zoo has no support for {type(space).__name__} spaces. Add a wrapper to env.wrappers that "
+        "leaves only Box, Discrete, MultiDiscrete, MultiBinary, Tuple and Dict."
     )
 
 

@@ -11,15 +11,17 @@ import numpy as np
 
 from zoo.envs.builder import EnvDescription
 from zoo.envs.config import EnvConfig, EnvLike
+from zoo.envs.monitor import Monitor
 from zoo.errors import ZooError
 from zoo.plugins.registry import Entry
 from zoo.policies.weights import Weights
 from zoo.protocols.agent import Agent
 from zoo.protocols.dataset import Dataset
+from zoo.protocols.masks import are_legal
 from zoo.protocols.policy import Policy
 from zoo.settings.sections import Sections, merge, sections
 from zoo.show.collecting import rollouts
-from zoo.spaces import stack
+from zoo.spaces import select, stack
 from zoo.testing.findings import (
     Fault,
     Finding,
@@ -104,13 +106,18 @@ class AgentChecks:
             self.steps, self.final = run.env.steps, stored(run.agent.state_dict())
             self.policy, self.weights = run.agent.policy, run.weights()
             self.has_snapshots = getattr(run.env, "has_snapshots", True)  # offline runs need none
-        with self.env.make() as env:
-            self.observations = [env.reset(seed=seed)[0] for seed in range(16)]
+        with closing(self.env.make_vec(16)) as vector:
+            starts = Monitor(vector, 0)
+            self.observations = [select(starts.observation, i) for i in range(starts.num_envs)]
+            self.masks = starts.action_masks
 
     def _actions(self, policy: Policy) -> list[Any]:
         policy.rng = np.random.default_rng(0)
         batch = stack(policy.observation_space, self.observations)
-        return [policy.predict(batch, deterministic=mode)[0] for mode in (True, False)]
+        return [
+            policy.predict(batch, deterministic=mode, action_masks=self.masks)[0]
+            for mode in (True, False)
+        ]
 
     def acts(self) -> None:
         policy, space = self.policy, self.policy.action_space
@@ -120,7 +127,13 @@ class AgentChecks:
                 f"act has to return an action of {space} for each observation, but returned "
                 f"{batch!r:.200}.",
             )
-        single, _ = policy.predict(self.observations[0], deterministic=True)
+        if self.masks is not None:
+            require(
+                all(are_legal(space, batch, self.masks).all() for batch in actions),
+                "The policy takes illegal actions. Keep to `self.masks_for(observations)`.",
+            )
+        mask = None if self.masks is None else self.masks[0]
+        single, _ = policy.predict(self.observations[0], deterministic=True, action_masks=mask)
         require(
             np.allclose(single, actions[0][0], atol=1e-4),
             "The policy acts differently on one observation than on the same one in a batch.",

@@ -7,14 +7,33 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import flatten
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from zoo.envs.builder import EnvBuilder
 from zoo.envs.global_rng import seed_globals
 from zoo.protocols.capabilities import Snapshots, VectorSnapshots
+from zoo.protocols.masks import ACTION_MASK, MASKED, legalized
 from zoo.spaces import random_actions, stack
 from zoo.testing.findings import Skip, difference, require, stored
 from zoo.testing.traces import STEPS
+
+
+class LegalOnly(VectorWrapper):
+    """Replaces illegal actions. `masks` are the latest, which the caller sets after a restore."""
+
+    masks: Any = None
+
+    def reset(self, **arguments: Any) -> Any:
+        return self._noting(self.env.reset(**arguments))
+
+    def step(self, actions: Any) -> Any:
+        if self.masks is not None:
+            actions = legalized(self.action_space, actions, self.masks)
+        return self._noting(self.env.step(actions))
+
+    def _noting(self, result: Any) -> Any:
+        self.masks = result[-1][ACTION_MASK] if self.metadata.get(MASKED) else None
+        return result
 
 
 def _start(vector: VectorEnv, seed: int) -> Any:
@@ -50,13 +69,15 @@ def check_batch(builder: EnvBuilder) -> str:
             == (env.observation_space, env.action_space),
             "The vector form's spaces differ from the single env's.",
         )
-        one, other = ((_start(v, 0), _play_batch(v, STEPS)) for v in (a, b))
+        first, second = LegalOnly(a), LegalOnly(b)
+        one, other = ((_start(v, 0), _play_batch(v, STEPS)) for v in (first, second))
         require(not difference(one, other), "Two vector envs with one seed play different games.")
         if isinstance(a, VectorSnapshots) and isinstance(b, VectorSnapshots):
             b.reset(seed=99)
             b.restore(stored(a.snapshot()))
+            second.masks = first.masks
             require(
-                not difference(_play_batch(a, 100), _play_batch(b, 100)),
+                not difference(_play_batch(first, 100), _play_batch(second, 100)),
                 "A restored vector env continues differently from the one that was saved.",
             )
         remark = ""
@@ -91,7 +112,7 @@ def _compare_forms(builder: EnvBuilder) -> str:
 
 def _trace(vector: VectorEnv, batches: list[Any], seed: int) -> list[Any]:
     """Return the first observation and then each step as flat arrays."""
-    flat = partial(flatten, vector.observation_space)
+    vector, flat = LegalOnly(vector), partial(flatten, vector.observation_space)
     steps = [np.array(flat(_start(vector, seed)))]
     for actions in batches:
         observations, *outcome, _ = vector.step(actions)

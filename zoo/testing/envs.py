@@ -2,22 +2,24 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 
-from zoo.envs.builder import EnvBuilder
+from zoo.envs.builder import EnvBuilder, EnvDescription
 from zoo.envs.global_rng import global_states, seed_globals, set_global_states
+from zoo.envs.masking import mask_method
 from zoo.envs.monitor import Monitor
 from zoo.envs.sharing import require_unshared
 from zoo.envs.snapshots import Env
 from zoo.policies.importing import Importer
 from zoo.policies.loading import policy_and_env
 from zoo.protocols.capabilities import Keyboard, Snapshots
+from zoo.protocols.masks import legalized
 from zoo.protocols.policy import RandomPolicy
 from zoo.spaces import leaves, random_actions
 from zoo.storage.spaces import space_to_data
@@ -25,11 +27,11 @@ from zoo.testing.batches import check_batch
 from zoo.testing.findings import Fault, Finding, Skip, attempts, difference, require, stored
 from zoo.testing.mirrors import check_mirror
 from zoo.testing.traces import STEPS, episodes, play, start, where
-from zoo.training.agents import compatible_agents
+from zoo.training.agents import compatible_agents, require_numeric
 
 
 def env_findings(builder: EnvBuilder) -> Iterator[Finding]:
-    checks = {
+    checks: dict[str, Callable[[EnvDescription], object]] = {
         "runs": _runs,
         "Gymnasium's checker": _gymnasium,
         "spaces": _spaces,
@@ -41,17 +43,23 @@ def env_findings(builder: EnvBuilder) -> Iterator[Finding]:
         "pictures": _rendering,
         "players": _players,
     }
-    return attempts({name: partial(check, builder) for name, check in checks.items()})
+    description = cache(builder.describe)  # the first check reports an error in this
+
+    def run(check: Callable[[EnvDescription], object]) -> object:
+        return check(description())
+
+    return attempts({name: partial(run, check) for name, check in checks.items()})
 
 
-def _runs(builder: EnvBuilder) -> None:
+def _runs(builder: EnvDescription) -> None:
     """Step the single env, and then the vector env that training uses."""
     episodes(builder)
     with closing(builder.make_vec(2)) as vector:
         env = Monitor(vector, 0)
         for actions in random_actions(env.action_space, STEPS):
-            env.step(actions)
-    require_unshared(builder.describe())
+            masks = env.action_masks
+            env.step(actions if masks is None else legalized(env.action_space, actions, masks))
+    require_unshared(builder)
 
 
 def _future(env: Env) -> list[dict[str, Any]]:
@@ -60,8 +68,10 @@ def _future(env: Env) -> list[dict[str, Any]]:
     return [*trace, {"observation": env.reset()[0]}, *play(env, 10)]
 
 
-def _gymnasium(builder: EnvBuilder) -> str:
+def _gymnasium(builder: EnvDescription) -> str:
     """Return the remarks of Gymnasium's checker, which is stricter than zoo. It never fails."""
+    if builder.has_masks:
+        raise Skip("It would take illegal actions.")
     with builder.make() as env, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
@@ -72,9 +82,9 @@ def _gymnasium(builder: EnvBuilder) -> str:
     return " ".join(dict.fromkeys(text.partition(". ")[0].rstrip(".") + "." for text in uncoloured))
 
 
-def _spaces(builder: EnvBuilder) -> str:
+def _spaces(builder: EnvDescription) -> str:
     with builder.make() as env:
-        space = env.observation_space
+        require_numeric(builder.name, space := env.observation_space)
         space_to_data(space)
         space_to_data(env.action_space)
         if isinstance(env.action_space, spaces.Dict | spaces.Tuple):
@@ -89,7 +99,7 @@ def _spaces(builder: EnvBuilder) -> str:
     return ""
 
 
-def _seeding(builder: EnvBuilder) -> None:
+def _seeding(builder: EnvDescription) -> None:
     if found := difference(episodes(builder), episodes(builder)):
         raise Fault(
             f"Two envs with one seed and the same actions differ in {where(found)}. Call "
@@ -107,7 +117,7 @@ def _seeding(builder: EnvBuilder) -> None:
         )
 
 
-def _metrics(builder: EnvBuilder) -> None:
+def _metrics(builder: EnvDescription) -> None:
     with builder.make() as env:
         names = env.metadata.get("episode_metrics")
     if not names:
@@ -118,7 +128,7 @@ def _metrics(builder: EnvBuilder) -> None:
     require(any(final_metrics), f"An episode's last info holds none of {', '.join(names)}.")
 
 
-def _snapshots(builder: EnvBuilder) -> None:
+def _snapshots(builder: EnvDescription) -> None:
     with builder.make() as env, builder.make() as other:
         if not (isinstance(env, Snapshots) and isinstance(other, Snapshots)):
             methods = [name for name in ("snapshot", "restore") if hasattr(env.unwrapped, name)]
@@ -152,10 +162,10 @@ def _snapshots(builder: EnvBuilder) -> None:
                 )
 
 
-def _rendering(builder: EnvBuilder) -> None:
+def _rendering(builder: EnvDescription) -> None:
     from zoo.show.game import Game  # loads pygame
 
-    env = builder.describe()
+    env = builder
     if not env.can_draw:
         raise Skip("It has no 'rgb_array' render mode, so `zoo play` cannot show it.")
     policy = RandomPolicy(env.observation_space, env.action_space)
@@ -165,7 +175,7 @@ def _rendering(builder: EnvBuilder) -> None:
         require(game.render().shape == size, "Its images change size within an episode.")
 
 
-def _players(builder: EnvBuilder) -> None:
+def _players(builder: EnvDescription) -> None:
     with builder.make() as env:
         keyboard = env.unwrapped if isinstance(env.unwrapped, Keyboard) else None
         if not (keyboard or builder.scripted):
@@ -180,8 +190,13 @@ def _players(builder: EnvBuilder) -> None:
         policy, description = policy_and_env(name, builder.name, {}, Importer())
         with description.make() as env:
             observation, _ = env.reset(seed=0)
+            state, is_start = None, True
             for _ in range(50):
-                action, _ = policy.predict(observation)
+                method = mask_method(env) if description.has_masks and policy.takes_masks else None
+                action, state = policy.predict(
+                    observation, state, is_start, None, method and method()
+                )
                 require(action in env.action_space, f"'{name}' acts outside {env.action_space}.")
                 observation, _, terminated, truncated, _ = env.step(action)
-                observation = env.reset()[0] if terminated or truncated else observation
+                is_start = terminated or truncated
+                observation = env.reset()[0] if is_start else observation

@@ -34,6 +34,8 @@ def check_mirror(builder: EnvBuilder) -> None:
             require(_close(reflect(reflect(values)), values), f"Mirroring {what} twice changes it.")
         if mirror.snapshot is None or not isinstance(env, Snapshots):
             raise Skip("Playing a mirrored game needs snapshots and Mirror(snapshot=...).")
+        if builder.wrapping.action_masks:
+            raise Skip("Playing a mirrored game would take illegal actions.")
         _play_both(env, twin, mirror, observation)
 
 

@@ -1,13 +1,21 @@
 """Finds an agent by name or by class, and checks that it can train on an env."""
 
+import json
+import shlex
 from contextlib import suppress
 from typing import Any
 
+from gymnasium import Space, spaces
+
+from zoo.envs.team import TEAM
 from zoo.errors import ZooError
 from zoo.plugins import imports
 from zoo.plugins.registry import Entry, registry
 from zoo.protocols.agent import Agent
 from zoo.protocols.capabilities import Snapshots
+from zoo.protocols.dataset import Dataset
+from zoo.protocols.masks import MASKED
+from zoo.spaces import is_numeric
 from zoo.storage.spaces import space_to_data
 
 AgentLike = str | type[Agent]
@@ -34,9 +42,17 @@ def agent_class(agent: Entry) -> type[Agent]:
 
 
 def _objection(agent: type[Agent], env: Any) -> str | None:
+    metadata = getattr(env, "metadata", {})
+    if agent.needs_snapshots and TEAM in metadata:
+        return "it sends one env back to an earlier state, and these players share their games"
     if agent.needs_snapshots and not isinstance(env, Snapshots):
         return "it goes back to earlier states, and this env has no snapshot() and restore()"
-    return agent.objection(env)
+    if objection := agent.objection(env):
+        return objection
+    has_masks = env.action_masks is not None if isinstance(env, Dataset) else metadata.get(MASKED)
+    if has_masks and not agent.takes_masks:
+        return "it does not keep to action masks, which --set env.action_masks=false turns off"
+    return None
 
 
 def compatible_agents(env: Any, like: type[Agent] = Agent) -> list[str]:
@@ -51,8 +67,38 @@ def compatible_agents(env: Any, like: type[Agent] = Agent) -> list[str]:
     return names
 
 
+def require_numeric(env_name: str, observations: Space[Any]) -> None:
+    """Refuse a Dict with parts that no network takes, such as text, and say how to drop them."""
+    parts = observations.spaces if isinstance(observations, spaces.Dict) else {}
+    kept = [key for key, part in parts.items() if is_numeric(part)]
+    if kept and len(kept) < len(parts):
+        others = [f"'{key}' ({type(parts[key]).__name__})" for key in parts if key not in kept]
+        wrapper = f'{{name="FilterObservation", filter_keys={json.dumps(kept)}}}'
+        raise ZooError(
+            f"No network takes {' or '.join(others)} in the observations of {env_name}. To keep "
+            f"the rest, add --set {shlex.quote(f'env.wrappers={wrapper}')}"
+        )
+
+
+def require_recurrence(agent: Entry, cell: object) -> None:
+    """Refuse agent.recurrent for an agent that has no such setting, or cannot use it."""
+    if cell is None or _is_recurrent(agent_class(agent)):
+        return
+    names = []
+    for entry in registry().entries("agent"):
+        with suppress(Exception):  # a broken agent is not suggested
+            names += [entry.name] if _is_recurrent(agent_class(entry)) else []
+    raise Mismatch(f"{agent.name} cannot use agent.recurrent. These can: {', '.join(names)}.")
+
+
+def _is_recurrent(agent: type[Agent]) -> bool:
+    field = agent.Settings.model_fields.get("recurrent")
+    return field is not None and field.annotation is not type(None)
+
+
 def check_pairing(agent: Entry, env_name: str, env: Any) -> None:
     """Refuse an agent that cannot train on `env`, a Gymnasium env or an offline run's dataset."""
+    require_numeric(env_name, env.observation_space)
     space_to_data(env.observation_space)  # refuses spaces that no weights file could describe
     space_to_data(env.action_space)
     requested = agent_class(agent)

@@ -49,5 +49,10 @@ class Curve:
 
     def load_state_dict(self, state: State) -> None:
         self._pending, self._latest = state["open"], state["latest"]
+        if self._pending.shape[1:] == (len(self.names) - 1,):  # format 1 has no is_success
+            padded = (
+                np.c_[rows, np.full(len(rows), np.nan)] for rows in (self._pending, self._latest)
+            )
+            self._pending, self._latest = padded
         if {self._pending.shape[1:], self._latest.shape[1:]} != {(len(self.names),)}:
             raise ValueError(f"its episodes do not have the metrics {', '.join(self.names)}")

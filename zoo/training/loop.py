@@ -14,7 +14,7 @@ import numpy as np
 from zoo.envs.contract import BrokenEnv
 from zoo.envs.monitor import Episodes, Monitor
 from zoo.errors import ZooError
-from zoo.plugins.imports import needed_imports
+from zoo.plugins.imports import needed_imports, wrapper_names
 from zoo.plugins.registry import registry
 from zoo.policies.weights import Weights
 from zoo.storage import archive
@@ -209,6 +209,7 @@ class Loop:
         about, best, kind = self.run.config.about, summary["best"], self.run.agent.policy.kind
         # The evaluation that picked the best weights is biased upwards, so it is not reported.
         metrics = _as_row(score)["metrics"] if score else {}
+        wrappers = wrapper_names(self.run.config.env)
         return {
             "run": str(self.folder),
             "agent": about.agent,
@@ -218,8 +219,8 @@ class Loop:
             "best": best | {"metrics": metrics} if best else None,
             "score": score,
             "can_draw": bool(self.run.description and self.run.description.can_draw),
-            "imports": needed_imports([about.agent, about.env, kind]),
-            "weights_imports": needed_imports([kind]),
+            "imports": needed_imports([about.agent, about.env, kind, *wrappers]),
+            "weights_imports": needed_imports([kind, *wrappers], typed=about.env),
         }
 
     def _episodes_ended(self, envs: object, rows: Episodes) -> None:

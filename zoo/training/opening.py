@@ -14,7 +14,7 @@ from zoo.nn.memory import no_larger_than
 from zoo.plugins.env_names import gymnasium_id, same_env
 from zoo.plugins.registry import registry
 from zoo.policies.loading import check_fit
-from zoo.policies.opponents import describe
+from zoo.policies.opponents import with_opponent
 from zoo.policies.weights import Weights
 from zoo.protocols.dataset import DataLike
 from zoo.settings.model import validate
@@ -120,7 +120,9 @@ def stored_run(
     dataset, description = data_to_resume(entry, config.about, data), None
     with archive.blaming(path):
         if requested or needs_env or settings.evaluations or not agent_class(entry).offline:
-            description = describe(_env_to_resume(config, requested))
+            builder = _env_to_resume(config, requested).resolve()
+            builder = builder.as_in_format_1() if config.about.format == 1 else builder
+            description = with_opponent(builder.describe())
         space: SpaceForNetwork = tables_as_grids
         if state["observation_space"]:
             space = partial(marked_like, space_from_data(state["observation_space"]))

@@ -14,20 +14,24 @@ from gymnasium.spaces import flatdim
 
 from zoo.envs.builder import EnvDescription
 from zoo.envs.config import EnvConfig
+from zoo.envs.masking import legal_action
 from zoo.envs.sharing import require_unshared
 from zoo.envs.snapshots import Env
+from zoo.envs.team import OnePlayer
 from zoo.errors import ZooError, one_line
 from zoo.nn.memory import BYTES_PER_PARAMETER, require_memory
 from zoo.nn.networks import Layers
+from zoo.plugins.catalog import Trait
 from zoo.plugins.registry import Entry, registry
 from zoo.policies.loading import inherit
 from zoo.policies.opponents import with_opponent
 from zoo.policies.weights import Weights, versions
 from zoo.protocols.dataset import Dataset
+from zoo.protocols.masks import ACTION_MASK, MASKED, option_counts
 from zoo.settings.model import Settings, validate
 from zoo.settings.sections import Sections, merge, sections
 from zoo.spaces import family, has_unscaled_grid, is_convolved, leaves, random_actions
-from zoo.training.agents import agent_class, check_pairing
+from zoo.training.agents import agent_class, check_pairing, require_recurrence
 from zoo.training.config import NO_POOL, About, Config, RunSettings, run_settings_class
 from zoo.training.machine import resolve_hardware
 from zoo.training.presets import find_preset, naming_preset, settings_of
@@ -73,7 +77,8 @@ def plan(
         with naming_preset(tuned, chosen):
             description, built = probe(first)
         spaces = family(built.observation_space, built.action_space)
-        preset = find_preset(agent, named.name, spaces, preset_name)
+        traits = _traits(description, merge([inherited, chosen])["agent"])
+        preset = find_preset(agent, named.name, spaces, preset_name, traits)
         defaults = sections({})
         if issubclass(agent_type.Settings, Layers) and has_unscaled_grid(built.observation_space):
             defaults["agent"]["normalize_observations"] = True
@@ -83,12 +88,15 @@ def plan(
             if merged["env"] != first:
                 stack.close()
                 description, built = probe(merged["env"])
+            if env is None and data is not None and merged["env"].get("action_masks") is False:
+                built = replace(data, action_masks=None)
             check_pairing(agent, named.name, built)
+            require_recurrence(agent, merged["agent"].get("recurrent"))
             if data is not None:
                 data.require_spaces(built.observation_space, built.action_space, named.name)
             run = _run_settings(merged["run"], description, has_data=data is not None)
             if description:
-                _try_a_step(named.name, built, chosen["env"])
+                _try_a_step(named.name, built, chosen["env"], "action_masks" not in merged["env"])
             settings = validate(agent_type.Settings, merged["agent"], "agent.")
             if isinstance(settings, Layers) and not start:
                 settings = _raw_if_needed(settings, chosen["agent"])
@@ -118,6 +126,18 @@ def plan(
     return config, description
 
 
+def _traits(env: EnvDescription | None, agent_settings: Mapping[str, Any]) -> list[Trait]:
+    """Return what may select a more specific fallback preset, the weightiest first."""
+    traits: list[Trait] = []
+    if env and env.two_player:
+        traits.append("turn-based" if env.takes_turns else "contest")
+    if env and env.team_size:
+        traits.append("team")
+    if agent_settings.get("recurrent"):
+        traits.append("recurrent")
+    return traits
+
+
 def _run_settings(
     chosen: Mapping[str, Any], env: EnvDescription | None, has_data: bool
 ) -> RunSettings:
@@ -134,7 +154,7 @@ def _run_settings(
         name = registry().get("pool", name, also=[NO_POOL]).name
         if not (env and two_player):
             subject = env.name if env else "this run"
-            raise ZooError(f"run.pool is for two-player games, and {subject} has one player.")
+            raise ZooError(f"run.pool is for two-player contests, and {subject} is not one.")
         if env.settings.get("frame_stack", 1) > 1:
             raise ZooError(
                 "Opponents see single frames, so a learner with env.frame_stack cannot play its "
@@ -143,17 +163,24 @@ def _run_settings(
     return run.model_copy(update={"pool": name if two_player else None})
 
 
-def _try_a_step(name: str, env: Env, chosen: Mapping[str, Any]) -> None:
+def _try_a_step(name: str, env: Env, chosen: Mapping[str, Any], looks_for_masks: bool) -> None:
     """Step the env once, because many envs accept a bad setting and only fail when they step."""
+    env = env.env if isinstance(env, OnePlayer) else env
     try:
         env.reset(seed=0)
-        env.step(random_actions(env.action_space, 1)[0])
+        info = env.step(legal_action(env, random_actions(env.action_space, 1)[0]))[-1]
     except ZooError:
         raise
     except Exception as error:
         typed = ", ".join(f"env.{key}={value!r}" for key, value in chosen.items())
         fix = f"Check {typed}." if typed else "`zoo check` tells more about an env's faults."
         raise ZooError(f"{name} failed in its first step ({one_line(error)}). {fix}") from error
+    is_unused = ACTION_MASK in info and not env.metadata.get(MASKED)
+    if is_unused and option_counts(env.action_space) and looks_for_masks:
+        raise ZooError(
+            f"{name} has '{ACTION_MASK}' in the info of step, and not in that of reset. Add it "
+            "there, or turn masks off with --set env.action_masks=false."
+        )
 
 
 def _raw_if_needed(settings: Layers, chosen: Mapping[str, Any]) -> Layers:

@@ -1,11 +1,11 @@
 """Chooses a run's preset. An agent's subclass inherits its presets."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from zoo.errors import ZooError
-from zoo.plugins.catalog import Preset, catalog
+from zoo.plugins.catalog import Preset, Trait, catalog
 from zoo.plugins.registry import DISTRIBUTION, Entry, registry
 from zoo.settings.sections import Sections, dotted, sections
 from zoo.spaces import Family
@@ -26,12 +26,14 @@ def lineage(agent: Entry) -> list[Entry]:
     return entries
 
 
-def find_preset(agent: Entry, env: str, family: Family | None, name: str | None) -> Preset | None:
+def find_preset(
+    agent: Entry, env: str, family: Family | None, name: str | None, traits: Sequence[Trait] = ()
+) -> Preset | None:
     """Return the named or the default preset of the agent, or else of its nearest ancestor."""
     presets, owners = catalog(), lineage(agent)
     for owner in owners:
         try:
-            if preset := presets.preset(owner.name, env, family, name):
+            if preset := presets.preset(owner.name, env, family, name, traits):
                 return _for_subclass(preset, owner, agent)
         except ZooError:
             if owner is owners[-1]:  # no ancestor is left that could have a preset of this name

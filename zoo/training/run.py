@@ -66,6 +66,9 @@ class Run:
         network's.
         """
         self.config, self.settings, self.agent_class = config, config.run, agent_class(agent)
+        masks_are_off = config.about.format == 1 or config.env.get("action_masks") is False
+        if data is not None and data.action_masks is not None and masks_are_off:
+            data = replace(data, action_masks=None)
         self._stored_opponent = opponent or (stored_opponent(description) if description else None)
         self._opponent: WeightsLike = description.opponent if description else None
         if description and self._stored_opponent:
@@ -137,7 +140,14 @@ class Run:
             )
         # Self-play copies act in this mode, whichever mode the evaluations choose.
         policy.deterministic = self.settings.deterministic is not False
-        policy.rng = self.generators.policy
+        policy.rng, policy._is_format_1 = self.generators.policy, self.config.about.format == 1
+        source = self.env if isinstance(self.env, Monitor) else self.data
+        policy.needs_masks = source is not None and source.action_masks is not None
+        if policy.needs_masks and not policy.takes_masks:
+            raise ZooError(
+                f"{name} learns with action masks, and its policy would play without. Set "
+                f"`takes_masks` on {type(policy).__name__}, and keep to `self.masks_for`."
+            )
         return agent
 
     def _start_self_play(self, env: EnvDescription, vector: VectorVersus) -> list[EnvDescription]:
@@ -147,7 +157,8 @@ class Run:
         spaces = vector.single_observation_space, vector.single_action_space
         opponents = {name: self._opponent if name == default else name for name in names}
         fixed = {name: load_opponent(each, env, *spaces) for name, each in opponents.items()}
-        vector.opponents = self.self_play = SelfPlay(fixed, self.settings, self.generators.agent)
+        self.self_play = SelfPlay(fixed, self.settings, self.generators.agent, env.takes_turns)
+        vector.seat.opponents = self.self_play
         return [with_opponent(env, each) for each in opponents.values()]
 
     def iterate(self, progress: float) -> Mapping[str, float]:
@@ -168,7 +179,7 @@ class Run:
                 f"These weights hold a '{weights.policy}' policy, and {self.config.about.agent} "
                 f"trains a '{policy.kind}' one. Continue them with {weights.agent}."
             )
-        for key, value in weights.config.items():
+        for key, value in weights.build().config.items():
             if policy.config.get(key) != value:
                 raise ZooError(f"These weights need agent.{key}={value}. Drop that setting.")
         policy.load_state_dict(weights.state)

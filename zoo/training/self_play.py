@@ -1,18 +1,17 @@
 """Chooses each training game's opponent from a pool, and adds copies of the learner to it."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from zoo.envs.versus import Fixed
 from zoo.plugins.registry import lookup
 from zoo.policies.weights import Weights
 from zoo.protocols.policy import Policy
 from zoo.protocols.pool import COPY, Pool
-from zoo.spaces import select
 from zoo.state import State
 from zoo.training.config import RunSettings
 
@@ -21,14 +20,19 @@ MIN_GAMES = 200  # run.pool_margin applies after this many games since the last 
 
 class SelfPlay:
     def __init__(
-        self, fixed: Mapping[str, Policy], run: RunSettings, rng: np.random.Generator
+        self,
+        fixed: Mapping[str, Policy],
+        run: RunSettings,
+        rng: np.random.Generator,
+        copies_sample: bool,
     ) -> None:
-        self._run = run
+        """With `copies_sample`, copies sample their moves, or board games would all be alike."""
+        self._run, self._copies_sample = run, copies_sample
         pool_class, values = lookup("pool", str(run.pool)), dict(run)
         keys = [key for key in pool_class.Settings.model_fields if f"pool_{key}" in values]
         settings = {key: values[f"pool_{key}"] for key in keys}
         self.pool: Pool = pool_class(rng, gamma=run.pool_gamma, window=run.pool_window, **settings)
-        self._players = {name: Fixed(policy) for name, policy in fixed.items()}
+        self._players = {name: copy(policy) for name, policy in fixed.items()}
         self._copies: dict[str, Weights] = {}
         for name in fixed:
             self.pool.add(name)
@@ -37,16 +41,12 @@ class SelfPlay:
         self._played: Counter[str] = Counter()  # both counters restart at each `metrics`
         self._won: Counter[str] = Counter()
 
-    def act(self, observations: Any, rng: np.random.Generator) -> Any:
-        """Return the opponents' actions, with one forward pass for each distinct opponent."""
-        games_of: dict[str, list[int]] = {}
-        for game, name in enumerate(self._opponents):
-            games_of.setdefault(name, []).append(game)
-        actions = [
-            self._players[name].act(select(observations, games), rng)
-            for name, games in games_of.items()
-        ]
-        return np.concatenate(actions)[np.concatenate(list(games_of.values())).argsort()]
+    def groups(self, games: NDArray[np.intp]) -> Iterator[tuple[Policy, NDArray[np.intp]]]:
+        """Yield each opponent in these games, with its positions in `games`."""
+        positions: dict[str, list[int]] = {}
+        for position, game in enumerate(games.tolist()):
+            positions.setdefault(self._opponents[game], []).append(position)
+        return ((self._players[name], np.array(each)) for name, each in positions.items())
 
     def ended(self, games: NDArray[np.intp], results: dict[str, Any]) -> None:
         for game in games:
@@ -75,7 +75,9 @@ class SelfPlay:
         self._games_since_copy = 0
 
     def _add_copy(self, name: str, weights: Weights) -> None:
-        self._copies[name], self._players[name] = weights, Fixed(weights.build())
+        self._copies[name], self._players[name] = weights, weights.build()
+        if self._copies_sample:
+            self._players[name].deterministic = False
 
     def metrics(self) -> dict[str, Any]:
         """Return each opponent's fraction of the games since the last call, and the win rate."""

@@ -16,7 +16,7 @@ from zoo_offline.agents.transitions import DatasetSampler, OfflineSettings, stat
 
 class BC(zoo.Agent):
     Settings = OfflineSettings
-    needs_data = offline = True
+    needs_data = offline = takes_masks = True
     policy: Clone
 
     def __init__(self, setup: zoo.Setup, settings: OfflineSettings) -> None:
@@ -33,7 +33,7 @@ class BC(zoo.Agent):
         if batch.actions.is_floating_point():
             loss = functional.mse_loss(outputs.tanh(), batch.actions)
         else:
-            loss = functional.cross_entropy(outputs, batch.actions)
+            loss = functional.cross_entropy(rl.masked(outputs, batch.action_masks), batch.actions)
         grad_norm = self.optimizer.step(loss, rl.linear(1, 0, progress))
         return {"clone_loss": loss.item(), "grad_norm": grad_norm.item()}
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 import zoo
 from zoo.nn import Bounds, Inputs, Layers, Network
+from zoo.rl import masked
 
 Array = NDArray[Any]
 Parts = Mapping[str, Tensor]
@@ -35,6 +36,7 @@ class Clone(zoo.Policy):
     """The policy of BC and TD3+BC. Its actor outputs logits, or actions before tanh."""
 
     kind = "clone"
+    takes_masks = True
 
     def __init__(
         self, observation_space: Space[Any], action_space: Any, critic: bool = False, **config: Any
@@ -53,7 +55,11 @@ class Clone(zoo.Policy):
     @torch.no_grad()
     def _outputs(self, observations: Any) -> Array:
         parts = self.inputs.tensors(observations, self.actor.head.weight.device)
-        return np.asarray(self.actor(self.inputs(parts)).cpu())
+        outputs, masks = (
+            np.asarray(self.actor(self.inputs(parts)).cpu()),
+            self.masks_for(observations),
+        )
+        return outputs if masks is None else np.where(masks, outputs, -np.inf)
 
     def scores(self, observations: Any) -> Array | None:
         discrete = isinstance(self.action_space, spaces.Discrete)
@@ -79,6 +85,7 @@ class QValues(zoo.Policy):
     """
 
     kind = "q-values"
+    takes_masks = True
     action_space: spaces.Discrete[np.int64]
 
     def __init__(
@@ -93,19 +100,23 @@ class QValues(zoo.Policy):
         self.q, self.threshold = Network(*layout), threshold
         self.clone = Network(*layout) if threshold else None
 
-    def allowed_values(self, inputs: Parts) -> Tensor:
-        """Return Q values, [row, action], with minus infinity for ruled-out actions."""
+    def allowed_values(self, inputs: Parts, action_masks: Tensor | None = None) -> Tensor:
+        """Return Q values, [row, action], with minus infinity for illegal and ruled-out actions."""
         values: Tensor = self.q(inputs)
+        if action_masks is not None:
+            values = values.masked_fill(~action_masks, -math.inf)
         if not self.clone:
             return values
-        logits = self.clone(inputs)
+        logits = masked(self.clone(inputs), action_masks)
         unlikely = logits - logits.amax(1, keepdim=True) < math.log(self.threshold)
         return values.masked_fill(unlikely, -math.inf)
 
     @torch.no_grad()
     def scores(self, observations: Any) -> Array:
-        parts = self.inputs.tensors(observations, self.q.head.weight.device)
-        return np.asarray(self.allowed_values(self.inputs(parts)).cpu())
+        device, masks = self.q.head.weight.device, self.masks_for(observations)
+        inputs = self.inputs(self.inputs.tensors(observations, device))
+        legal = None if masks is None else torch.as_tensor(masks, device=device)
+        return np.asarray(self.allowed_values(inputs, legal).cpu())
 
     def act(self, observations: Any, deterministic: bool) -> Array:
         space = self.action_space

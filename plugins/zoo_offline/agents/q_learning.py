@@ -22,7 +22,7 @@ from zoo_offline.agents.transitions import DatasetSampler, ValueSettings, state_
 
 
 class DoubleDQN(zoo.Agent):
-    needs_data = offline = True
+    needs_data = offline = takes_masks = True
     policy: QValues
 
     def __init__(self, setup: zoo.Setup, settings: ValueSettings) -> None:
@@ -40,7 +40,7 @@ class DoubleDQN(zoo.Agent):
             self.target.catch_up()
         self.target.follow(self.settings.tau)
         batch = self.sampler.sample(self.settings.gamma)
-        q_values = self.policy.q(batch.observations)
+        q_values = rl.masked(self.policy.q(batch.observations), batch.action_masks)
         logged = q_values.gather(1, batch.actions[:, None])[:, 0]
         td_loss = functional.smooth_l1_loss(logged, self.q_target(batch))
         regularizer = self.regularizer(batch, q_values)
@@ -51,7 +51,8 @@ class DoubleDQN(zoo.Agent):
     @torch.no_grad()
     def q_target(self, batch: rl.Transitions) -> Tensor:
         """Return r + gamma * Q'(s', a'), [row], where a' is the action that the policy takes."""
-        best = self.policy.allowed_values(batch.next_observations).argmax(1, keepdim=True)
+        allowed = self.policy.allowed_values(batch.next_observations, batch.next_action_masks)
+        best = allowed.argmax(1, keepdim=True)
         next_values = self.target.network(batch.next_observations).gather(1, best)[:, 0]
         return rl.td_target(batch.rewards, batch.discounts, next_values)
 
@@ -80,7 +81,8 @@ class BCQ(DoubleDQN):
     def regularizer(self, batch: rl.Transitions, q_values: Tensor) -> Tensor:
         """Return the cross-entropy of the network that clones the behaviour policy."""
         assert self.policy.clone is not None  # BCQ's threshold is above 0
-        return functional.cross_entropy(self.policy.clone(batch.observations), batch.actions)
+        logits = rl.masked(self.policy.clone(batch.observations), batch.action_masks)
+        return functional.cross_entropy(logits, batch.actions)
 
 
 class CQLSettings(ValueSettings):

@@ -1,10 +1,12 @@
 """The settings that the offline agents share, and their sampler of transitions."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -75,7 +77,17 @@ class DatasetSampler:
             torch.as_tensor(data.rewards[steps], dtype=torch.float32, device=self._device),
             torch.as_tensor(discounts, dtype=torch.float32, device=self._device),
             {} if gamma is None else self._observations(data.rows[steps] + 1),
+            *self._masks(steps, actions),
         )
+
+    def _masks(self, steps: NDArray[Any], actions: NDArray[Any]) -> list[Tensor]:
+        """Return the masks before and after these steps, if the data has any."""
+        if self._data.action_masks is None:
+            return []
+        rows = self._data.rows[steps]
+        before, after = self._data.action_masks[rows], self._data.action_masks[rows + 1]
+        before[np.arange(len(steps)), actions] = True  # the behaviour policy may have ignored them
+        return [torch.as_tensor(masks, device=self._device) for masks in (before, after)]
 
     def _observations(self, rows: object) -> Mapping[str, Tensor]:
         tensors = self._inputs.tensors(self._data.observed(rows), self._device)

@@ -25,6 +25,15 @@ def in_chunks(function: Callable[[Array], Any], indices: Array) -> Array:
     return np.concatenate([function(indices[i : i + CHUNK]) for i in range(0, len(indices), CHUNK)])
 
 
+def at_rows(policy: zoo.Policy, data: zoo.Dataset, rows: Array) -> zoo.Policy:
+    """Return the policy with the action masks of these rows of observations, if it needs them."""
+    if not policy.needs_masks:
+        return policy
+    if data.action_masks is None:
+        raise zoo.ZooError(f"{data} has no action masks, and the candidates were fitted with some.")
+    return policy.conditioned(data.action_masks[rows])
+
+
 class FittedQ:
     """Q(s, t, a) is the network's output times the discounted number of steps left.
 
@@ -45,11 +54,11 @@ class FittedQ:
         self._is_discrete = isinstance(space, spaces.Discrete)
 
         def query_candidate(chunk: Array) -> Any:
-            observations = data.observed(chunk)
+            observations, policy = data.observed(chunk), at_rows(candidate, data, chunk)
             if self._is_discrete:
-                return candidate.probabilities(observations)
+                return policy.probabilities(observations)
             return np.stack(
-                [candidate.act(observations, False) for _ in range(ACTION_SAMPLES)], axis=1
+                [policy.act(observations, False) for _ in range(ACTION_SAMPLES)], axis=1
             )
 
         # For each observation, the action probabilities if Discrete, and else sampled actions.

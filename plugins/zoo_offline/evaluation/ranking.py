@@ -23,7 +23,7 @@ from zoo.commands import (
 from zoo_offline.collecting import StrPath, derived_seed
 from zoo_offline.evaluation import drawing
 from zoo_offline.evaluation.estimators import NAMES, Estimators, Steps, with_intervals
-from zoo_offline.evaluation.fitted_q import Array, FittedQ, in_chunks, seeded
+from zoo_offline.evaluation.fitted_q import Array, FittedQ, at_rows, in_chunks, seeded
 from zoo_offline.evaluation.scoring import score
 from zoo_offline.evaluation.unseen import unseen
 from zoo_offline.grid import Data, Ids, Names
@@ -213,7 +213,10 @@ def _log_ratios(data: zoo.Dataset, policy: zoo.Policy) -> tuple[Array | None, st
     """Return log(pi / b) for each step, or None and the reason why it is not known."""
 
     def log_probabilities(steps: Array) -> Any:
-        return policy.log_probabilities(data.observed(data.rows[steps]), data.actions[steps])
+        rows = data.rows[steps]
+        return at_rows(policy, data, rows).log_probabilities(
+            data.observed(rows), data.actions[steps]
+        )
 
     if data.log_probabilities is None:
         return None, "the data has no action probabilities"

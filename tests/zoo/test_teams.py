@@ -1,0 +1,167 @@
+"""Games whose players share one policy. In `tasks.Crowd`, player i leaves after i + 1 steps."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import tasks
+import zoo
+import zoo.testing
+from runs import agent_on, mean, quick, resumes_exactly
+from zoo.envs.contest import is_cooperative
+
+CROWD = "tasks:Crowd"
+SPREAD = "mpe2.simple_spread_v4"
+SMALL = {"agent.n_steps": 4, "agent.hidden": [8]}
+
+
+class Echo(zoo.Policy):
+    def __init__(self):
+        super().__init__(spaces.Discrete(3), spaces.Discrete(3))
+
+    def act(self, observations, deterministic):
+        return observations
+
+
+def test_the_score_is_the_mean_return_over_the_players():
+    result = zoo.evaluate(CROWD, Echo(), episodes=20)
+    assert (result["episodes"], mean(result), mean(result, "steps")) == (20, (1 + 2 + 3) / 3, 3)
+    assert (list(result["metrics"]), result["opponent"]) == (["return", "steps"], None)
+    assert mean(zoo.play(CROWD, Echo(), record="a.gif", episodes=2)) == 2
+    assert mean(zoo.evaluate(CROWD, Echo(), settings={"env.time_limit": 2})) == pytest.approx(5 / 3)
+    assert mean(zoo.evaluate(CROWD, Echo(), settings={"env.wrappers": "tasks:Bonus"})) == 2
+
+
+def test_each_player_is_an_env_whose_episode_ends_when_it_leaves():
+    rollout = agent_on("a2c", CROWD, 1, n_steps=4).collect(0)
+    assert rollout.as_array(rollout.observations["active"]).astype(int).tolist() == [
+        [1, 1, 1],
+        [0, 1, 1],
+        [0, 0, 1],
+        [1, 1, 1],
+    ]
+    assert rollout.terminated.astype(int).tolist() == [[1, 0, 0], [1, 1, 0], [1, 1, 1], [1, 0, 0]]
+
+
+def test_nothing_is_learned_from_a_player_who_has_left():
+    agent = agent_on("a2c", CROWD, 1, n_steps=3, normalize_observations=True)
+    sizes, loss = [], agent.loss
+    agent.loss = lambda batch, *rest: sizes.append(len(batch["actions"])) or loss(batch, *rest)
+    agent.iterate(0)
+    assert sizes == [6] == [agent.policy.network.inputs.moments.count]
+
+
+@pytest.mark.parametrize("agent", ["ppo", "sil"])
+def test_one_policy_learns_from_all_players(agent):
+    settings = {"agent.n_steps": 8, "agent.learning_rate": 0.01, "env.masks": True}
+    assert mean(quick(agent, CROWD, 2000, settings=settings)["score"]) == 2
+
+
+def test_a_dataset_has_an_episode_for_each_player():
+    data = zoo.rollouts(CROWD, Echo(), episodes=20, settings={"env.masks": True})
+    assert np.bincount(data.lengths).tolist() == [0, 20, 20, 20]
+    assert data.actions.tolist() == data.observed(data.rows).tolist()
+    assert data.action_masks[data.rows, data.actions].all()
+    assert data.terminations.sum() == 60
+
+
+@pytest.mark.parametrize(
+    ("env", "more"),
+    [
+        (CROWD, {"env.masks": True}),
+        (CROWD, {"agent.recurrent": "lstm", "env.frame_stack": 2}),
+        ("tasks:Nim", {"env.players": 3}),
+    ],
+)
+def test_games_in_progress_resume_exactly(stop_at, env, more):
+    assert resumes_exactly(stop_at, "ppo", env, 480, SMALL | more)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "terminal", "expected"),
+    [
+        ([[0, 0], [1, 1], [0, 0]], False, True),
+        ([[-5, -5.1], [-2, -2], [-9, -9]], False, True),  # a shared reward, and small own costs
+        ([[-1, -1], [-1, -1]], True, True),
+        ([[-1, -1], [-1, -1]], False, None),
+        ([[0, 0], [0, 0]], True, None),
+        ([[1, 1], [1, 1], [1, 0]], True, False),  # a bonus for surviving
+        ([[1, 0], [0, 1], [0, 0]], False, False),
+    ],
+)
+def test_rewards_tell_a_team_from_a_contest(rewards, terminal, expected):
+    assert is_cooperative(np.array(rewards, float), np.full(len(rewards), terminal)) is expected
+
+
+@pytest.mark.parametrize("env", [CROWD, "tasks:Nim"])
+def test_two_players_with_a_shared_reward_are_a_team_unless_a_setting_says_otherwise(env):
+    def is_contest(**settings):
+        settings = {f"env.{key}": value for key, value in ({"players": 2} | settings).items()}
+        return "win" in zoo.evaluate(env, "random", episodes=2, settings=settings)["metrics"]
+
+    assert [is_contest(), is_contest(shared=True)] == [True, False]
+    assert [is_contest(cooperative=True), is_contest(shared=True, cooperative=False)] == [
+        False,
+        True,
+    ]
+
+
+def test_a_shared_reward_that_random_play_misses_is_never_reported_as_draws():
+    class Sparse(tasks.Crowd):
+        def step(self, actions):
+            observations, rewards, *rest = super().step(actions)
+            self.streak = (getattr(self, "streak", 0) + 1) * (rewards[0] == 1)
+            return observations, dict.fromkeys(rewards, float(self.streak > 9)), *rest
+
+    game = partial(Sparse, players=2, shared=True)
+    with pytest.raises(zoo.ZooError, match=r"env\.cooperative=true"):
+        zoo.evaluate(game, Echo(), opponent=Echo(), episodes=200)
+    assert mean(zoo.evaluate(game, Echo(), episodes=200, settings={"env.cooperative": True})) > 2
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["ppo", "mpe2.simple_adversary_v3:parallel_env"], "their spaces differ: adversary_0 has"),
+        (["lider", CROWD], "these players share their games. These can: a2c, ppo"),
+        (["ppo", CROWD, "--set=env.opponent=random"], "takes no opponent"),
+        (["ppo", CROWD, "--set=env.cooperative=false"], "A contest has two players"),
+        (["ppo", CROWD, "--set=run.pool=uniform"], "run.pool is for two-player contests"),
+        (["ppo", "CartPole-v1", "--set=env.cooperative=true"], "has one player"),
+    ],
+)
+def test_what_cannot_work_exits_2_before_anything_is_written(command, words, cause):
+    assert cause in command("train", *words, code=2)
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("agent", "form", "more"),
+    [
+        ("ppo", "parallel_env", {}),
+        ("a2c", "env", {"env.N": 2}),
+        ("ddpg", "parallel_env", {"env.continuous_actions": True, "agent.learning_starts": 24}),
+        ("sb3-ppo", "parallel_env", {"agent.batch_size": 8}),
+    ],
+)
+def test_simple_spread_trains_in_either_form(agent, form, more):
+    settings = SMALL | more | {"env.max_cycles": 3, "run.envs": 2, "run.evaluations": 1}
+    score = quick(agent, f"{SPREAD}:{form}", 96, settings=settings)["score"]
+    assert (list(score["metrics"]), mean(score, "steps")) == (["return", "steps"], 3)
+
+
+def test_make_gives_an_env_that_a_policy_plays_as_a_batch():
+    env = zoo.make(CROWD)
+    observations, info = env.reset(seed=0)
+    *_, info = env.step(Echo().predict(observations)[0])
+    assert (info["rewards"].tolist(), info["active"].tolist()) == ([1, 1, 1], [False, True, True])
+
+
+@pytest.mark.slow
+def test_a_team_runs_in_workers_and_passes_the_check():
+    settings = SMALL | {"run.workers": True, "run.envs": 2, "run.evaluations": 0}
+    assert quick("a2c", CROWD, 48, settings=settings)["steps"] == 48
+    zoo.testing.check(CROWD, settings={"env.masks": True})

@@ -1,0 +1,162 @@
+"""The wrappers of env.wrappers: finds them by name, applies them, and keeps the env's return."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+
+from zoo.envs.checked import Checked, refuse_normalizer
+from zoo.envs.snapshots import Env, WithSnapshots, can_snapshot
+from zoo.envs.wrapper_state import can_save, load_attributes, saved_attributes
+from zoo.errors import ZooError, one_line
+from zoo.plugins import imports
+from zoo.plugins.registry import registry
+from zoo.protocols.capabilities import RAW_RETURN
+from zoo.settings.env import wrapper_entries
+from zoo.state import State
+
+UNKNOWN_ARGUMENTS = "unknown_arguments"  # true for a dataset's wrapper that did not record its own
+
+
+@dataclass(frozen=True)
+class WrapperSpec:
+    name: str
+    target: Callable[..., Any]
+    arguments: Mapping[str, Any]
+
+    def recorded(self) -> str | dict[str, Any]:
+        """Return the wrapper as an item of env.wrappers."""
+        return {"name": self.name, **self.arguments} if self.arguments else self.name
+
+    def is_a(self, kind: Any) -> bool:
+        return isinstance(self.target, type) and issubclass(self.target, kind)
+
+    def apply(self, env: Any, env_name: str) -> Any:
+        arguments = dict(self.arguments)
+        if self.target.__module__.startswith("gymnasium."):  # it insists on tuples for shapes
+            arguments = {k: tuple(v) if isinstance(v, list) else v for k, v in arguments.items()}
+        try:
+            return self.target(env, **arguments)
+        except ZooError:
+            raise
+        except Exception as error:
+            raise ZooError(
+                f"The wrapper {self.name} cannot wrap {env_name} ({one_line(error)}). Check "
+                'env.wrappers. Arguments go in a table, as in {name="ClipReward", max_reward=1}.'
+            ) from error
+
+
+def resolve_wrappers(value: object, named: Mapping[str, type | None]) -> list[WrapperSpec]:
+    """Return the wrappers in env.wrappers. `named` has the modules that the user has named."""
+    specs = []
+    for entry in wrapper_entries(value):
+        arguments = dict(entry) if isinstance(entry, Mapping) else {"name": entry}
+        if not isinstance(target := arguments.pop("name", None), str | type):
+            raise ZooError(
+                f"env.wrappers cannot hold {entry!r}. Each item is a name, a class, or a table "
+                'such as {name="ClipReward", max_reward=1}.'
+            )
+        name, found = _find(target, named)
+        if arguments.pop(UNKNOWN_ARGUMENTS, False) and len(inspect.signature(found).parameters) > 1:
+            raise ZooError(
+                f"The data was logged under the wrapper {name}, and does not record its arguments. "
+                "Give the wrappers with --set env.wrappers=..., or none with 'env.wrappers=[]'."
+            )
+        specs.append(WrapperSpec(name, found, arguments))
+    return specs
+
+
+def _find(target: str | type, named: Mapping[str, type | None]) -> tuple[str, Callable[..., Any]]:
+    if isinstance(target, type):
+        entry = registry().entry_of("wrapper", target)
+        return (entry.name if entry else imports.name_of(target)), target
+    if ":" not in target:
+        entry = registry().get("wrapper", target)
+        return entry.name, entry.load()
+    imports.require_named("wrapper", target, named)
+    if not callable(found := named.get(target) or imports.attribute(target)):
+        module, _, name = target.rpartition(":")
+        raise ZooError(f"{module} has no wrapper called '{name}'.")
+    if target not in named and not _is_wrapper_class(found):  # calling it could do anything
+        raise imports.refusal("wrapper", target, target)
+    return target, found
+
+
+def _is_wrapper_class(found: object) -> bool:
+    if not isinstance(found, type):
+        return False
+    is_for_games = any(base.__module__.startswith("pettingzoo.") for base in found.__mro__)
+    return issubclass(found, gymnasium.Wrapper) or is_for_games
+
+
+class Tally(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Sums the env's own rewards beneath the user's wrappers, and shows them its attributes."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self.total = 0.0
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        self.total += float(result[1])
+        return result
+
+    @property
+    def spec(self) -> Any:  # type: ignore[override]
+        return self.env.spec
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in ("env", "snapshot", "restore"):
+            raise AttributeError(name)
+        return self.env.get_wrapper_attr(name)
+
+
+class Wrapped(Checked):
+    """A checked env inside the user's wrappers, whose results are checked in turn.
+
+    An episode's last info has the env's own return. A snapshot also holds the wrappers' attributes.
+    """
+
+    def __init__(self, name: str, env: Env, specs: Sequence[WrapperSpec]) -> None:
+        self._inner: Any = WithSnapshots(env) if can_snapshot(env) else env
+        env = self._tally = Tally(self._inner)
+        for spec in specs:
+            if not isinstance(env := spec.apply(env, name), gymnasium.Wrapper):
+                raise ZooError(f"The wrapper {spec.name} has to return a gymnasium.Wrapper.")
+        super().__init__(f"{name} with its env.wrappers", env)
+        self._chain: list[Env] = []
+        while env is not self._inner and isinstance(env, gymnasium.Wrapper):
+            refuse_normalizer(name, env)
+            self._chain.append(env)
+            env = env.env
+        self._observation: Any = None
+        self.snapshot = self.restore = None
+        if isinstance(self._inner, WithSnapshots) and all(map(can_save, self._chain)):
+            self.snapshot, self.restore = self._snapshot, self._restore
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self._observation, info = super().reset(seed=seed, options=options)
+        self._tally.total = 0.0
+        return self._observation, info
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._observation, reward, terminated, truncated, info = super().step(action)
+        if terminated or truncated or self.render_mode:  # a window shows the score as it grows
+            info.setdefault(RAW_RETURN, self._tally.total)
+        return self._observation, reward, terminated, truncated, info
+
+    def _snapshot(self) -> State:
+        return {
+            "env": self._inner.snapshot(),
+            "wrappers": [saved_attributes(wrapper) for wrapper in self._chain],
+            "observation": self._convert(self._observation),
+        }
+
+    def _restore(self, snapshot: Any) -> Any:
+        self._inner.restore(snapshot["env"])
+        for wrapper, attributes in zip(self._chain, snapshot["wrappers"], strict=True):
+            load_attributes(wrapper, attributes)
+        self._observation = self._convert(snapshot["observation"])
+        return self._observation
