@@ -52,11 +52,14 @@ class Snake(gymnasium.Env[Array, Any]):
         if seed is not None:
             self.boards.seed(0, seed)
         self.boards.restart(np.ones(1, bool))
-        return self.boards.observe()[0], {"length": int(self.boards.games["length"][0])}
+        return self.boards.observe()[0], self._info()
+
+    def _info(self) -> Info:
+        return {"length": int(self.boards.games["length"][0]), "win": False}
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, Info]:
         reward, terminated, truncated = (part.item() for part in self.boards.step(action))
-        info: Info = {"length": int(self.boards.games["length"][0]), "win": False}
+        info = self._info()
         if terminated or truncated:
             _, won, steps = (part.item() for part in self.boards.results())
             info |= {"win": won, "steps_to_win": steps} if won else {"win": won}

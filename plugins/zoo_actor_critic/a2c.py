@@ -33,6 +33,7 @@ class A2C(zoo.Agent):
         "ent_coef": "1e-4..0.1:log",
     }
     takes_masks = True
+    updates_once: ClassVar[bool] = True  # so the pass that chose the actions can serve the update
     policy: ActorCriticPolicy
 
     def __init__(self, setup: zoo.Setup, settings: A2CSettings) -> None:
@@ -67,12 +68,11 @@ class A2C(zoo.Agent):
             outputs: Tensor = network.actor(features[-1])
             return outputs
 
-        if isinstance(network, RecurrentActorCritic):
-            with torch.no_grad():  # an update passes through each sequence at once, which is faster
-                rollout = self.collector.collect(network.step, self.settings.n_steps)
-                values = network.values(rollout.observations)
-        else:
-            rollout = self.collector.collect(actor, self.settings.n_steps)
+        # An update passes through a recurrent network's sequences at once, which is faster.
+        is_recurrent = isinstance(network, RecurrentActorCritic)
+        with torch.set_grad_enabled(self.updates_once and not is_recurrent):
+            step = network.step if isinstance(network, RecurrentActorCritic) else actor
+            rollout = self.collector.collect(step, self.settings.n_steps)
             values = network.values(rollout.observations, features)
         rollout = rollout.with_values(values, network.values)
         for transform in self.reward_transforms:
@@ -145,6 +145,7 @@ class A2C(zoo.Agent):
         entropy = entropies.mean()
         loss = policy_loss + settings.vf_coef * value_loss - settings.ent_coef * entropy
         metrics = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+        metrics |= self.policy_change(batch, log_probs.detach())
         return loss, metrics | self.diagnostics(batch, log_probs.detach())
 
     def policy_loss(self, batch: Rows, log_probs: Tensor, advantages: Tensor) -> Tensor:
@@ -154,6 +155,10 @@ class A2C(zoo.Agent):
     def value_loss(self, batch: Rows, values: Tensor) -> Tensor:
         """Return the critic's loss, from each row's V(s)."""
         return torch.nn.functional.mse_loss(values, batch["returns"])
+
+    def policy_change(self, batch: Rows, log_probs: Tensor) -> Metrics:
+        """Return how far the policy has moved since the rollout. With one update, it has not."""
+        return {}
 
     def diagnostics(self, batch: Rows, log_probs: Tensor) -> Metrics:
         """Return more metrics to log for this batch."""
@@ -185,6 +190,22 @@ class A2C(zoo.Agent):
         return network.stored_bytes(env.observation, rows) + network.batch_bytes(
             env.observation, rows
         )
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"listed": [part.state_dict() for part in self._listed()]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        for part, saved in zip(self._listed(), state.get("listed", ()), strict=True):
+            part.load_state_dict(saved)
+
+    def _listed(self) -> list[Any]:
+        """Return the reward transforms and regularisers whose state no attribute holds."""
+        attributes = set(map(id, vars(self).values()))
+        listed: list[Any] = [*self.reward_transforms, *self.regularizers]
+        return [
+            part for part in listed if hasattr(part, "state_dict") and id(part) not in attributes
+        ]
 
     def upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
         return parts.state_from_format_1(state)

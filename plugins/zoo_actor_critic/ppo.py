@@ -33,11 +33,8 @@ class PPO(A2C):
         "n_epochs": "2..10",
         "clip_range": "0.1..0.4",
     }
+    updates_once = False
     settings: PPOSettings
-
-    def collect(self, progress: float) -> rl.Rollout:
-        with torch.no_grad():
-            return super().collect(progress)
 
     def learn(self, rollout: rl.Rollout, progress: float) -> None:
         network, settings = self.policy.network, self.settings
@@ -58,7 +55,7 @@ class PPO(A2C):
         ratios = (log_probs - batch["log_probs"]).exp()
         return -rl.clipped_surrogate(ratios, advantages, self.settings.clip_range).mean()
 
-    def diagnostics(self, batch: Rows, log_probs: Tensor) -> Metrics:
+    def policy_change(self, batch: Rows, log_probs: Tensor) -> Metrics:
         log_ratios = log_probs - batch["log_probs"]
         return {
             "approx_kl": rl.approx_kl(log_ratios),

@@ -115,7 +115,7 @@ class SIL(A2C):
             log_probs, entropies = network.distribution.log_prob_and_entropy(
                 outputs, batch["actions"]
             )
-            loss, advantages = imitation_loss(log_probs, entropies, values, batch, settings)
+            loss, advantages = self.sil_loss(batch, log_probs, entropies, values)
             grad_norm = self.optimizer.step(loss, rl.lr_scale(settings.schedule, progress))
             self.metrics.add({"sil_loss": loss, "sil_grad_norm": grad_norm})
 
@@ -124,6 +124,12 @@ class SIL(A2C):
             for (replay, _), part in zip(sources, by_source, strict=True):
                 replay.buffer.prioritize(part)
             self.counters.count_batch(batch, advantages > 0)
+
+    def sil_loss(
+        self, batch: Mapping[str, Tensor], log_probs: Tensor, entropies: Tensor, values: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the loss of a replayed batch, and each row's advantage, which is its priority."""
+        return imitation_loss(log_probs, entropies, values, batch, self.settings)
 
     def sources(self) -> list[tuple[EpisodeReplay, int]]:
         """Return the replay buffers that a batch comes from, each with its number of rows."""

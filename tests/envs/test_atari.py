@@ -114,7 +114,7 @@ def test_training_sees_each_of_breakouts_five_lives_and_reports_whole_games(snap
         if games:
             break
     assert lives == [4, 3, 2, 1, 5]
-    assert games == [[total, env.steps]]
+    assert [game[:2] for game in games] == [[total, env.steps]]
 
 
 def test_lives_can_be_left_out_of_training():

@@ -1,6 +1,5 @@
 """A dataset means in zoo what it meant where it was written: its env, settings and keys."""
 
-import shutil
 import sys
 from dataclasses import replace
 from functools import partial
@@ -133,8 +132,7 @@ def test_a_wrapper_from_a_module_needs_its_import_and_its_arguments(command):
     data = log(tasks.NoVelocities(gymnasium.make("CartPole-v1")))
     assert "add --import tasks," in command(*words, data, code=2)
     assert command(*words, data, "--import=tasks", "--json")["status"] == "finished"
-    shutil.rmtree(data)
-    data = log(tasks.Bonus(gymnasium.make("CartPole-v1"), 3))
+    data = log(tasks.Bonus(gymnasium.make("CartPole-v1"), 3), "bonus-v0")
     assert "does not record its arguments" in command(*words, data, "--import=tasks", code=2)
 
 

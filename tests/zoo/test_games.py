@@ -211,11 +211,6 @@ class Lopsided(toys.Bidding):
         return spaces.Discrete(2 if agent == "north" else 3)
 
 
-class Crowded(toys.Bidding):
-    def __init__(self):
-        self.possible_agents = [1, 2, 3]
-
-
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -227,9 +222,8 @@ class Crowded(toys.Bidding):
         ("train ddpg soccer --set run.pool=unifrom", "Did you mean 'uniform'"),
         ("train ddpg soccer --set env.frame_stack=2", "run.pool=none"),
         ("train ddpg soccer --set run.pool_bound=0.5", "run.pool_bound"),
-        ("train a2c snake --set run.pool=uniform", "two-player games"),
+        ("train a2c snake --set run.pool=uniform", "two-player contests"),
         ("train ppo test_games:Lopsided", "spaces differ"),
-        ("train ppo test_games:Crowded", "two players"),
         ("tournament snake greedy cycle", "one player"),
         ("tournament soccer weak", "at least two"),
         ("tournament soccer weak a2c-snake", "do not fit soccer"),

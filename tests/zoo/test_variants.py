@@ -1,6 +1,8 @@
 """Agents and envs from a user's own module, and the --import that lets files name them."""
 
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,7 +10,7 @@ import pytest
 import habits
 import variants
 import zoo
-from runs import logged, outcome
+from runs import logged, outcome, quick, resumes_exactly
 from zoo.storage import archive
 
 BRIEF = {"run.envs": 2, "agent.n_steps": 8, "run.evaluations": 1, "run.eval_episodes": 1}
@@ -34,6 +36,8 @@ def test_a_subclass_has_its_parents_preset(env):
 def test_the_defaults_of_a_subclass_override_an_inherited_preset():
     settings = zoo.train("variants:Patient", "CartPole-v1", dry_run=True)["agent"]
     assert (settings["gamma"], settings["n_epochs"], settings["extra"]) == (0.5, 3, 1)
+    settings = zoo.train("variants:AsDeclared", "CartPole-v1", dry_run=True)["agent"]
+    assert (settings["gamma"], settings["n_epochs"]) == (0.99, 4)
 
 
 def test_built_in_subclasses_keep_their_own_presets():
@@ -146,3 +150,43 @@ def test_evaluating_one_episode_builds_the_env_twice(monkeypatch, weights):
     monkeypatch.setattr(habits.Walk, "__init__", lambda self: built.append(self))
     zoo.evaluate("habits:Walk", weights, episodes=1)
     assert len(built) == 2
+
+
+def test_a_variants_transforms_train_and_resume_and_its_diagnostics_add_to_ppos(stop_at):
+    settings = {"agent.n_steps": 8}
+    assert resumes_exactly(stop_at, variants.Curious, "CartPole-v1", 256, settings, "variants")
+    assert {"approx_kl", "mean_log_prob"} <= logged("whole", "update")[0]["metrics"].keys()
+
+
+def test_a_delayed_actors_metrics_are_in_every_row_and_exploring_may_give_float64():
+    settings = {"agent.hidden": [4], "run.envs": 1, "run.evaluations": 0}
+    for start in (8, 9):  # a row every second step, in step with the actor or against it
+        settings["agent.learning_starts"] = start
+        run = quick(variants.Noisier, "Pendulum-v1", 400, settings=settings)["run"]
+        assert all("actor_loss" in row["metrics"] for row in logged(run, "update")[10:])
+
+
+def test_sils_own_loss_can_be_overridden():
+    run = quick(variants.Indifferent, "CartPole-v1", 512)["run"]
+    assert logged(run, "update")[-1]["metrics"]["sil_loss"] == 0
+
+
+def test_an_env_class_is_recorded_by_its_name():
+    assert train("ppo", habits.Walk, out="run")["env"] == "habits:Walk"
+    assert zoo.resume("run", steps=64, imports=habits.Walk)["steps"] == 64
+    assert zoo.resume("run", steps=96, env=habits.Walk)["steps"] == 96
+    assert zoo.sweep("ppo", habits.Walk, out="sweep", dry_run=True)["imports"] == ["habits"]
+    train("ppo", lambda: habits.Walk(), out="unnamed")
+    assert zoo.resume("unnamed", steps=64, env=habits.Walk)["steps"] == 64
+
+
+@pytest.mark.slow
+def test_a_class_in_a_module_that_python_runs_with_m_keeps_its_full_name():
+    Path("package").mkdir()
+    Path("package/script.py").write_text(
+        "import zoo, zoo_actor_critic\nclass Mine(zoo_actor_critic.PPO): pass\n"
+        "print(zoo.train(Mine, 'CartPole-v1', dry_run=True)['about']['agent'])"
+    )
+    assert subprocess.check_output([sys.executable, "-m", "package.script"]).split() == [
+        b"package.script:Mine"
+    ]

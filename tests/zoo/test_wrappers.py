@@ -133,11 +133,7 @@ def test_a_wrapper_with_state_that_cannot_be_saved_ends_the_snapshots():
 
 def test_a_scripted_policy_is_refused_where_a_wrapper_changes_what_it_sees():
     with pytest.raises(zoo.ZooError, match="written for the bare env"):
-        zoo.evaluate(
-            "snake",
-            "greedy",
-            settings={"env.wrappers": "TimeAwareObservation", "env.time_limit": 9},
-        )
+        zoo.evaluate("snake", "greedy", settings={"env.wrappers": "FlattenObservation"})
 
 
 def test_a_dotted_setting_changes_one_entry_of_a_nested_argument():
@@ -192,8 +188,15 @@ def test_a_batched_env_stays_batched_and_plays_as_single_envs_do(name, settings)
     assert endings > 3
 
 
-def test_a_game_that_the_time_limit_ends_counts_as_not_won():
-    result = zoo.evaluate("snake", "cycle", episodes=4, settings={"env.time_limit": 5})
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("keydoor", {"env.time_limit": 2}),
+        ("snake", {"env.wrappers": {"name": "TimeLimit", "max_episode_steps": 2}}),
+    ],
+)
+def test_a_game_that_a_time_limit_ends_counts_as_not_won(env, settings):
+    result = zoo.evaluate(env, "random", episodes=4, settings=settings)
     assert (result["metrics"]["win"]["count"], mean(result, "win")) == (4, 0)
 
 

@@ -11,7 +11,7 @@ from zoo.envs.builder import EnvBuilder
 from zoo.envs.wrappers import resolve_wrappers
 from zoo.errors import ZooError
 from zoo.plugins import imports
-from zoo.plugins.env_names import find_env, recorded_entry
+from zoo.plugins.env_names import find_env, recorded_entry, same_env
 from zoo.plugins.registry import Entry
 from zoo.settings.env import OPTIONAL, WrapperSettings, env_settings_class, with_nested
 from zoo.settings.model import validate
@@ -56,11 +56,17 @@ class EnvConfig:
                 "An env is given by name or as a function that makes a new one, such as "
                 f"`lambda: MyEnv()`, not as a {type(env).__name__}."
             )
+        if isinstance(env, type) and _is_env_class(env) and "." not in env.__qualname__:
+            return cls(imports.note(env), settings or {}, env)
         return cls(FACTORY, settings or {}, env)
 
     @classmethod
     def from_file(cls, name: str, settings: Mapping[str, Any] | None = None) -> Self:
         return cls(name, settings or {}, is_from_file=True)
+
+    def is_same_env(self, recorded: str) -> bool:
+        """Return True if this is the env that a file records. Any factory may be a file's."""
+        return same_env(self.name, recorded) or (recorded == FACTORY and self.factory is not None)
 
     def updated(self, settings: Mapping[str, Any]) -> Self:
         return replace(self, settings={**self.settings, **settings})

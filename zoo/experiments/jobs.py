@@ -83,12 +83,26 @@ class Job:
 
 def importable_name(agent: AgentLike) -> str:
     """Return the name by which a worker process finds an agent."""
-    if isinstance(agent, type) and (agent.__module__ == "__main__" or "." in agent.__qualname__):
-        raise ZooError(
-            f"These runs train in other processes, which cannot import {agent.__name__}. Define it "
-            "at the top of a module other than the script that starts them."
-        )
+    _require_importable(agent)
     return agent_entry(agent).name
+
+
+def importable_env(env: str | type) -> str:
+    """Return the name by which a worker process finds an env."""
+    if not isinstance(env, str | type):
+        raise ZooError(
+            "These runs train in other processes, so name the env, as in my_module:MyEnv."
+        )
+    _require_importable(env)
+    return env if isinstance(env, str) else imports.note(env)
+
+
+def _require_importable(target: object) -> None:
+    if isinstance(target, type) and (target.__module__ == "__main__" or "." in target.__qualname__):
+        raise ZooError(
+            f"These runs train in other processes, which cannot import {target.__name__}. Define "
+            "it at the top of a module other than the script that starts them."
+        )
 
 
 def first_format(out: Path) -> int:

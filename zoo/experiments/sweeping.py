@@ -6,7 +6,7 @@ from typing import Any
 
 from zoo.errors import ZooError
 from zoo.experiments.grid import Request, cells
-from zoo.experiments.jobs import first_format, importable_name
+from zoo.experiments.jobs import first_format, importable_env, importable_name
 from zoo.experiments.resources import Resources
 from zoo.experiments.worker_pool import require_not_a_run, worker_pool
 from zoo.plugins.imports import Imports, needed_imports, takes_imports
@@ -23,7 +23,7 @@ log = logging.getLogger("zoo")
 @takes_imports
 def sweep(
     agents: AgentLike | Sequence[AgentLike] = (),
-    envs: str | Sequence[str] = (),
+    envs: str | type | Sequence[str | type] = (),
     *,
     out: StrPath,
     seeds: int | None = None,
@@ -50,7 +50,7 @@ def sweep(
     """
     resources = validate(Resources, {"jobs": jobs, "ray": ray, "cpus": cpus, "gpus": gpus}, "--")
     flags: dict[str, Any] = {"agents": list(map(importable_name, several(agents)))}
-    flags |= {"envs": envs, "seeds": seeds, "seed": seed}
+    flags |= {"envs": list(map(importable_env, several(envs))), "seeds": seeds, "seed": seed}
     flags |= {"steps": steps, "grid": grid, "settings": settings, "preset": preset}
     flags |= {"config": config and str(config), "data": list(map(str, several(data)))}
     request, folder = Request.of(user_path(file) if file else None, flags), user_path(out)

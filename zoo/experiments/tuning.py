@@ -11,7 +11,7 @@ from pydantic import Field
 
 from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError, require_extra, suggest
-from zoo.experiments.jobs import Job, first_format, importable_name
+from zoo.experiments.jobs import Job, first_format, importable_env, importable_name
 from zoo.experiments.resources import Resources
 from zoo.experiments.worker_pool import WorkerPool, require_not_a_run, worker_pool
 from zoo.plugins.imports import Imports, needed_imports, takes_imports
@@ -92,7 +92,7 @@ class Subject:
 @takes_imports
 def tune(
     agent: AgentLike,
-    env: str,
+    env: str | type,
     *,
     trials: int,
     out: StrPath,
@@ -124,8 +124,7 @@ def tune(
     counts = {"trials": trials, "recheck": recheck, "seeds": seeds, "seed": seed}
     options, folder = validate(Options, counts, "--"), user_path(out)
     resources = validate(Resources, {"jobs": jobs, "ray": ray, "cpus": cpus, "gpus": gpus}, "--")
-    if not isinstance(env, str):
-        raise ZooError("Trials run in other processes, so name the env, as in my_module:MyEnv.")
+    env = importable_env(env)
     require_not_a_run(folder)
     fixed = resources.layered(user_path(config) if config else None, settings, steps)
     datasets = list(map(str, several(data)))

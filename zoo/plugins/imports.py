@@ -58,12 +58,18 @@ def takes_imports(function: Callable[P, R]) -> Callable[P, R]:
         is_from_user = _named.get() is None
         with importing(imports):
             for argument in ("settings", "grid", "ranges") if is_from_user else ():
-                settings: Any = keywords.get(argument)
-                for wrapper in wrappers_in(sections(settings)["env"].get("wrappers")):
-                    note(wrapper)
+                _note_wrappers(keywords.get(argument))
             return function(*arguments, **keywords)
 
     return call
+
+
+def _note_wrappers(settings: Any) -> None:
+    of_env = {
+        key: v for key, v in (settings or {}).items() if key.lower() in ("env", "env.wrappers")
+    }
+    for wrapper in wrappers_in(sections(of_env)["env"].get("wrappers")):
+        note(wrapper)
 
 
 def wrappers_in(value: object) -> Iterator[str | type]:
@@ -96,7 +102,10 @@ def _qualified_name(cls: type) -> str:
 
 def _script_name() -> str:
     """Return the name under which another process can import the running script."""
-    return Path(getattr(sys.modules["__main__"], "__file__", None) or "__main__").stem
+    main = sys.modules["__main__"]
+    if spec := getattr(main, "__spec__", None):  # it was started by `python -m`
+        return str(spec.name)
+    return Path(getattr(main, "__file__", None) or "__main__").stem
 
 
 def package(name: str) -> str:
@@ -105,7 +114,9 @@ def package(name: str) -> str:
 
 def require_named(kind: str, name: str, known: Iterable[str]) -> None:
     if package(name) not in map(package, known):
-        raise refusal(kind, name, name.partition(":")[0])
+        module, _, rest = name.partition(":")
+        is_named_like_a_function = rest.isidentifier() and rest.islower()
+        raise refusal(kind, name, name if is_named_like_a_function else module)
 
 
 def refusal(kind: str, name: str, needed: str) -> ZooError:

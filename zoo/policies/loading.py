@@ -136,7 +136,7 @@ def _scripted(script: type[Policy], name: str, config: EnvConfig) -> Found:
 
 def inherit(requested: EnvConfig, trained: EnvConfig) -> EnvConfig:
     """Add the training settings to `requested`. Only wrappers carry over to another env."""
-    same, portable = same_env(requested.name, trained.name), ("frame_stack", "wrappers")
+    same, portable = requested.is_same_env(trained.name), ("frame_stack", "wrappers")
     kept = {key: v for key, v in trained.settings.items() if same or key in portable}
     return requested.updated(kept | dict(requested.settings))
 

@@ -80,6 +80,8 @@ class TransitionCollector:
         with torch.no_grad():
             inputs = self._inputs(observations)
             actions = act(inputs | {MASKS: observations[MASKS]} if MASKS in step else inputs)
+        if actions.dtype == np.float64:  # as from adding numpy's noise, which no network takes
+            actions = actions.astype(np.float32)
         env_actions = self.view.actions(self._for_env(actions))
         _, rewards, terminated, truncated, _ = self._env.step(env_actions)
         self.ended = terminated | truncated

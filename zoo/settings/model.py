@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from copy import copy
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -30,11 +30,14 @@ class Settings(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
 
+    _declared: ClassVar[set[str]] = set()  # the fields whose defaults this very class sets
+
     def __init_subclass__(cls, defaults: Mapping[str, Any] | None = None, **config: Any) -> None:
         super().__init_subclass__(**config)
 
     @classmethod
     def __pydantic_init_subclass__(cls, **keywords: Any) -> None:
+        cls._declared = {*inspect.get_annotations(cls), *(keywords.get("defaults") or ())}
         if defaults := keywords.get("defaults"):
             for name, value in defaults.items():
                 if name not in cls.model_fields:

@@ -156,8 +156,10 @@ class Loop:
         def crossed_mark(marks: int) -> bool:
             return min(run.env.steps, budget) * marks // budget > before * marks // budget
 
+        run.unlogged |= metrics  # a delayed actor reports in some iterations only
         if crossed_mark(UPDATE_ROWS):
-            self._record("update", {"metrics": metrics})
+            self._record("update", {"metrics": run.unlogged})
+            run.unlogged = {}
         if run.self_play:
             run.self_play.consider_copy(before, run.env.steps, self._finite_weights)
             if crossed_mark(OPPONENT_ROWS):

@@ -149,7 +149,7 @@ def _env_to_resume(config: Config, requested: EnvConfig | None) -> EnvConfig:
         return EnvConfig.from_file(config.about.env, config.env)
     if same_env(requested.alias, config.about.env):  # the run is on Gymnasium's env of that id
         requested = EnvConfig(gymnasium_id(requested.alias))
-    if not same_env(requested.name, config.about.env):
+    if not requested.is_same_env(config.about.env):
         raise ZooError(
             f"This run is on {config.about.env}, not {requested.name}. To carry its network to "
             "another env, start a new run with --weights."

@@ -43,8 +43,10 @@ def find_preset(
 
 def _for_subclass(preset: Preset, owner: Entry, agent: Entry) -> Preset:
     """Leave out the settings that the subclass lacks, or has given defaults of its own."""
-    parent, child = (agent_class(each).Settings.model_fields for each in (owner, agent))
-    changed = [k for k in parent if k not in child or child[k].default != parent[k].default]
+    parent, child = (agent_class(each).Settings for each in (owner, agent))
+    added = [cls for cls in child.__mro__ if cls not in parent.__mro__]
+    changed = {name for cls in added for name in vars(cls).get("_declared", ())}
+    changed |= parent.model_fields.keys() - child.model_fields.keys()
     kept = {k: v for k, v in preset.settings.get("agent", {}).items() if k not in changed}
     return preset.model_copy(update={"settings": preset.settings | {"agent": kept}})
 

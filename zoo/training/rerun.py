@@ -58,7 +58,7 @@ class StartingWeights:
 def is_rerun(about: Mapping[str, Any], agent: Entry, env: EnvConfig | None) -> bool:
     """Return True if a config.toml is from a run of this agent, and of this env if one is named."""
     recorded = str(about.get("env"))
-    is_same_env = env is None or same_env(recorded, env.name) or same_env(recorded, env.alias)
+    is_same_env = env is None or env.is_same_env(recorded) or same_env(recorded, env.alias)
     return about.get("agent") == agent.name and is_same_env
 
 

@@ -77,6 +77,7 @@ class Run:
         self.description, self.seconds = description, 0.0
         self.generators = Generators(self.settings.seed, self.settings.device)
         self.self_play: SelfPlay | None = None
+        self.unlogged: dict[str, float] = {}  # each metric's latest value since the last log row
         self.on_step: list[Callable[[], None]] = []
         self.env = self._open_env(space or self._space_for_network, data)
         try:
@@ -216,6 +217,7 @@ class Run:
             "opponent": dict(self._stored_opponent) if self._stored_opponent else None,
             "curve": self.curve.state_dict(),
             "seconds": self.seconds,
+            "unlogged": self.unlogged,
             **self.selection.state_dict(),
         }
 
@@ -236,7 +238,7 @@ class Run:
             self.self_play.load_state_dict(state["self_play"])
         self.generators.load_state_dict(state["generators"])
         self.curve.load_state_dict(state["curve"])
-        self.seconds = state["seconds"]
+        self.seconds, self.unlogged = state["seconds"], state.get("unlogged", {})
         self.selection.load_state_dict(state)
 
     def close(self) -> None:

@@ -66,13 +66,16 @@ class TD3BC(zoo.Agent):
         q_values = torch.cat([q(batch.observations, batch.actions).T for q in policy.critics])
         critic_loss = rl.q_loss(q_values, self.q_target(batch))
         grad_norm = self.critic_optimizer.step(critic_loss, lr_scale)
+        metrics = {"critic_loss": critic_loss, "mean_q": q_values.mean(), "grad_norm": grad_norm}
         if self._env.steps % settings.policy_delay == 0:
             actions = policy.actor(batch.observations).tanh()
             values = policy.critics[0](batch.observations, actions)
             loss = actor_loss(values, actions, batch.actions, settings.alpha)
-            self.actor_optimizer.step(loss, lr_scale)
+            metrics |= {
+                "actor_loss": loss,
+                "actor_grad_norm": self.actor_optimizer.step(loss, lr_scale),
+            }
             self.targets.follow(settings.tau)
-        metrics = {"critic_loss": critic_loss, "mean_q": q_values.mean(), "grad_norm": grad_norm}
         return {name: value.item() for name, value in metrics.items()}
 
     @torch.no_grad()
