@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from glob import glob
 from pathlib import Path
 from types import SimpleNamespace
@@ -146,6 +147,22 @@ def test_the_variant_on_the_rl_page_learns_and_its_commands_run(follow, monkeypa
     log_probs, advantages = torch.tensor([10.0, 10.0]).log(), torch.tensor([-1.0, 1.0])
     loss = variant.policy_loss(agent, {"log_probs": torch.zeros(2)}, log_probs, advantages)
     assert loss.item() == pytest.approx((3 - 1.2) / 2)
+
+
+@pytest.mark.slow
+def test_the_page_on_your_own_env_runs_and_its_maze_needs_memory(follow, command, monkeypatch):
+    Path("maze.py").write_text("\n".join(code("your-env.md")))
+    Path("wrapped.toml").write_text(code("your-env.md", "toml")[0])
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setattr(pygame.event, "get", lambda: [pygame.event.Event(pygame.QUIT)])
+    assert follow("your-env.md")
+    assert command("train", "ppo", "maze:Maze", "--config=wrapped.toml", "--steps=1", "--json")
+
+    shutil.rmtree("runs/memory")
+    command(*next(words for words in commands("your-env.md") if "runs/memory" in words))
+    page, policy = ran("your-env.md"), zoo.load("runs/memory")
+    rewards = [page["play_episode"](policy, page["MaskedMaze"](sign_steps=1)) for _ in range(20)]
+    assert rewards == [1] * 20
 
 
 def test_the_rl_page_names_all_of_zoo_rl():

@@ -84,6 +84,14 @@ def test_evaluations_and_tournaments_alternate_seats(episodes):
     assert table["wins"] == [[0, episodes // 2], [episodes // 2, 0]]
 
 
+def test_two_networks_do_not_repeat_one_game():
+    settings = {"run.envs": 2, "run.evaluations": 0, "agent.learning_rate": 1e-9}
+    run = zoo.train("a2c", TIC_TAC_TOE, steps=1, settings=settings, progress=False)["run"]
+    assert zoo.load(run).deterministic
+    assert 0 < mean(zoo.evaluate(TIC_TAC_TOE, run, opponent=run), "draw") < 0.5
+    assert 0 < zoo.tournament(TIC_TAC_TOE, [run, run])["draws"][0][1] < 100
+
+
 def test_the_time_limit_counts_the_learners_moves():
     settings = {"env.stones": [11], "env.time_limit": 2}
     result = zoo.evaluate(NIM, Takes(1), opponent=Takes(1), episodes=4, settings=settings)

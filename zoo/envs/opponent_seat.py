@@ -43,7 +43,9 @@ def opponent_rng(seed: Any) -> np.random.Generator:
 
 
 class OpponentSeat:
-    def __init__(self, opponent: Policy, games: int) -> None:
+    def __init__(self, opponent: Policy, games: int, takes_turns: bool) -> None:
+        # On a fixed board, two deterministic players would play the same game again and again.
+        self._always_samples = takes_turns
         self.opponents: Opponents = Fixed(opponent)
         self.states: list[NDArray[Any] | None] = [None] * games  # recurrent ones
 
@@ -70,7 +72,7 @@ class OpponentSeat:
                 self.states[game] = row
         masks = None if masks is None else np.asarray(masks, bool)
         conditioned = policy.conditioned(masks if policy.takes_masks else None, state)
-        actions = conditioned.act(observations, policy.deterministic)
+        actions = conditioned.act(observations, policy.deterministic and not self._always_samples)
         is_unchecked = masks is not None and not policy.takes_masks
         if is_unchecked and not are_legal(policy.action_space, actions, masks).all():
             raise ZooError(

@@ -46,7 +46,8 @@ class Versus(gymnasium.Env[Any, Any]):
 
     def __init__(self, contest: Any, opponent: Policy) -> None:
         """Take `contest`, a `Joint` env inside its checked boundary."""
-        self._contest, self._seat, self.game = contest, OpponentSeat(opponent, 1), contest.game
+        self._contest, self.game = contest, contest.game
+        self._seat = OpponentSeat(opponent, 1, TURNS in contest.metadata)
         self.observation_space, self.action_space = player_spaces(contest)
         self.metadata, self.render_mode = contest.metadata, contest.render_mode
         self._opponent_obs: Any = None
@@ -133,7 +134,8 @@ class VectorVersus(VectorWrapper):
 
     def __init__(self, contests: VectorEnv, opponent: Policy) -> None:
         super().__init__(contests)
-        self.seat, self._rng = OpponentSeat(opponent, self.num_envs), np.random.default_rng()
+        self.seat = OpponentSeat(opponent, self.num_envs, TURNS in self.metadata)
+        self._rng = np.random.default_rng()
         spaces = self.single_observation_space, self.single_action_space = player_spaces(contests)
         self.observation_space, self.action_space = (batch_space(s, self.num_envs) for s in spaces)
         self._games, self._is_masked = np.arange(self.num_envs), self.metadata.get(MASKED)

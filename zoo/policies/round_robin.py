@@ -25,7 +25,8 @@ def round_robin(
     for (i, first), (j, second) in permutations(enumerate(players), 2):
         seated = with_opponent(limited, second)
         # With one seed throughout, both halves of a pairing have the same starts.
-        names, rows = play_episodes(first, seated, episodes // 2, seed, first.deterministic)
+        deterministic = first.deterministic and not game.takes_turns  # like its opponent
+        names, rows = play_episodes(first, seated, episodes // 2, seed, deterministic)
         won, drawn, lost = (int(rows[:, names.index(name)].sum()) for name in OUTCOMES)
         wins[[i, j], [j, i]] += won, lost
         draws[[i, j], [j, i]] += drawn

@@ -158,7 +158,7 @@ class Run:
         spaces = vector.single_observation_space, vector.single_action_space
         opponents = {name: self._opponent if name == default else name for name in names}
         fixed = {name: load_opponent(each, env, *spaces) for name, each in opponents.items()}
-        self.self_play = SelfPlay(fixed, self.settings, self.generators.agent, env.takes_turns)
+        self.self_play = SelfPlay(fixed, self.settings, self.generators.agent)
         vector.seat.opponents = self.self_play
         return [with_opponent(env, each) for each in opponents.values()]
 

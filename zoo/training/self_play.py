@@ -20,14 +20,9 @@ MIN_GAMES = 200  # run.pool_margin applies after this many games since the last 
 
 class SelfPlay:
     def __init__(
-        self,
-        fixed: Mapping[str, Policy],
-        run: RunSettings,
-        rng: np.random.Generator,
-        copies_sample: bool,
+        self, fixed: Mapping[str, Policy], run: RunSettings, rng: np.random.Generator
     ) -> None:
-        """With `copies_sample`, copies sample their moves, or board games would all be alike."""
-        self._run, self._copies_sample = run, copies_sample
+        self._run = run
         pool_class, values = lookup("pool", str(run.pool)), dict(run)
         keys = [key for key in pool_class.Settings.model_fields if f"pool_{key}" in values]
         settings = {key: values[f"pool_{key}"] for key in keys}
@@ -76,8 +71,6 @@ class SelfPlay:
 
     def _add_copy(self, name: str, weights: Weights) -> None:
         self._copies[name], self._players[name] = weights, weights.build()
-        if self._copies_sample:
-            self._players[name].deterministic = False
 
     def metrics(self) -> dict[str, Any]:
         """Return each opponent's fraction of the games since the last call, and the win rate."""
