@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv/lowest
+RELEASE := 995e2da
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .PHONY: demo quick test test-lowest lint bench
@@ -32,9 +33,21 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Measure the main table of docs/benchmarks.md again, in 20 to 30 minutes.
-bench: .venv/installed
+# Measure the main table of docs/benchmarks.md again, in about half an hour.
+bench: .venv/installed .venv/peers/installed .venv/release
+	$(PIP) 'gymnasium[mujoco]' box2d
 	$(BIN)/python benchmarks/figures.py
+
+# The JAX libraries get an environment of their own, as they pin other versions.
+.venv/peers/installed: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv/peers
+	.venv/peers/bin/python -m pip install --quiet --constraint constraints.txt torch
+	.venv/peers/bin/python -m pip install --quiet --requirement benchmarks/peers.txt
+	touch $@
+
+.venv/release: | .venv/installed
+	git archive --output .venv/release.tar --prefix release/ $(RELEASE)
+	$(PIP) --no-deps --target $@ .venv/release.tar
 
 # torch goes in first and alone, so that pip takes the build that it is configured for.
 .venv/installed: pyproject.toml constraints.txt

@@ -17,7 +17,7 @@ RUNS = [
 
 if __name__ == "__main__":
     print(bench.machine())
-    bench.header("`zoo train`", "CPU, one thread", "CUDA", "Ratio")
+    bench.header("`zoo train`", "CPU", "CUDA", "Ratio")
     with tempfile.TemporaryDirectory() as scratch:
         for index, words in enumerate(RUNS):
             speeds = []

@@ -4,6 +4,8 @@ import argparse
 import re
 from pathlib import Path
 
+import peers
+import resources
 import side_by_side as bench
 import snake
 import speed
@@ -12,6 +14,11 @@ import time_to_score
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 TABLE = re.compile(r"^Measured on .*\n\n\| Figure .*\n.*\n((?:\|.*\n)*)", re.MULTILINE)
 PARTS = {
+    "jax": peers.jax,
+    "release": peers.release,
+    "busy": resources.busy,
+    "compiling": resources.compiling,
+    "memory": resources.memory,
     "shipped": snake.shipped,
     "default": snake.default_run,
     "start": snake.start,
@@ -27,8 +34,14 @@ def write(measured: list[bench.Row], whole: bool) -> None:
     if not whole and old[1] and not old[0].startswith(heading):
         raise SystemExit("The table is from another machine, so only a whole run can replace it.")
     lines = [*([] if whole else old[1].splitlines()), *map(bench.line, measured)]
-    rows = {line.split("|")[1]: line for line in lines}.values()
-    table = [heading, "| Figure | zoo | SB3 | zoo's lead |", "|---|---|---|---|", *rows, ""]
+    rows = {(line.split("|")[1], line.split("|")[3].partition(":")[0]): line for line in lines}
+    table = [
+        heading,
+        "| Figure | zoo | Peer | zoo's lead |",
+        "|---|---|---|---|",
+        *rows.values(),
+        "",
+    ]
     PAGE.write_text(page.replace(old[0], "\n".join(table)), encoding="utf-8")
 
 

@@ -20,15 +20,18 @@ import torch
 from zoo import make
 
 CORES = os.cpu_count()
-Row = tuple[str, str, str, str]  # a figure, for zoo and for SB3, and their ratio
+Row = tuple[str, str, str, str]  # a figure, for zoo and for a peer, and their ratio
 
 
-def zoo(*words: object) -> dict[str, Any]:
+def zoo(*words: object, **options: Any) -> dict[str, Any]:
     """The JSON of one command, with its wall time and its resident memory in MB each second."""
     command = [sys.executable, "-m", "zoo", *map(str, words), "--json"]
     started, memory = time.perf_counter(), []
     # A long answer would fill a pipe, which nobody reads until the end.
-    with tempfile.TemporaryFile() as answer, psutil.Popen(command, stdout=answer) as child:
+    with (
+        tempfile.TemporaryFile() as answer,
+        psutil.Popen(command, stdout=answer, **options) as child,
+    ):
         while child.poll() is None:
             if time.perf_counter() - started > len(memory):
                 memory.append(child.memory_info().rss / 1e6)

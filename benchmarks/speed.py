@@ -1,6 +1,5 @@
 """Steps/s against SB3 with the settings of zoo's preset, and where zoo's time goes."""
 
-import statistics
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -17,7 +16,6 @@ from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_mlp
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecFrameStack
-from torch.utils.flop_counter import FlopCounterMode
 
 import side_by_side as bench
 import zoo
@@ -26,6 +24,7 @@ from zoo.envs.monitor import Monitor
 from zoo.nn import Descent, Features
 from zoo.training.loop import Loop
 from zoo.training.run import Run
+from zoo_compiled.programs import Program
 
 ROUNDS, SECONDS = 3, 2.0  # the libraries take turns, as a machine's speed drifts
 WIDE = {"agent.hidden": [256, 256], "agent.batch_size": 256}
@@ -53,7 +52,7 @@ class Done(Exception):
     """Ends a run, with what was measured in it."""
 
 
-def in_a_run(agent: str, env: str, settings: dict, measure: Callable[[Advance], object]):
+def in_a_run(agent: str, env, settings: dict, measure: Callable, preset: str | None = None):
     """What `measure` gives for zoo's whole loop, with its log and without its evaluations."""
 
     def instead(loop: Loop, *arguments: object) -> None:
@@ -61,13 +60,16 @@ def in_a_run(agent: str, env: str, settings: dict, measure: Callable[[Advance], 
             loop._iterate()
             return loop.run.env.steps
 
+        while advance() < settings.get("agent.learning_starts", 0):
+            pass
         rate(advance, SECONDS / 2)  # the first updates are slow
         raise Done(measure(advance))
 
     with patch.object(Loop, "_iterate_until", instead), tempfile.TemporaryDirectory() as out:
         arguments = {"run.evaluations": 0, "run.device": "cpu", "run.steps": "100M", **settings}
         try:
-            zoo.train(agent, env, settings=arguments, out=Path(out, "run"), progress=False)
+            folder = Path(out, "run")
+            zoo.train(agent, env, preset=preset, settings=arguments, out=folder, progress=False)
         except Done as done:
             return done.args[0]
 
@@ -122,20 +124,8 @@ def at_its_best(models: list, steps: int) -> Callable[[], float]:
     return partial(measure, *max(ways, key=lambda way: measure(*way, SECONDS / 2)))
 
 
-def peak_flops() -> float:
-    """The best rate at which torch multiplies matrices here, on all cores."""
-    torch.set_num_threads(bench.CORES)
-    best = 0.0
-    for size in (256, 512, 1024) * 20:
-        matrix, started = torch.randn(size, size), perf_counter()
-        for _ in range(repeats := (1024 // size) ** 3):
-            matrix @ matrix
-        best = max(best, repeats * 2 * size**3 / (perf_counter() - started))
-    return best
-
-
-def profile(advance: Advance) -> tuple[dict[str, float], float]:
-    """Each part's fraction of the time, and the operations in matrix products for one step."""
+def profile(advance: Advance) -> dict[str, float]:
+    """Each part's fraction of the time."""
     spent: Counter[str] = Counter()
 
     def timed(part: str, method: Callable) -> Callable:
@@ -149,6 +139,7 @@ def profile(advance: Advance) -> tuple[dict[str, float], float]:
 
     parts = {
         "env": [(Monitor, "step")],
+        "kernels": [(Program, "run")],
         "forward": [(Features, "forward")],
         "backward": [(torch.Tensor, "backward")],
         "optimiser": [(Descent, "apply")],
@@ -160,40 +151,27 @@ def profile(advance: Advance) -> tuple[dict[str, float], float]:
         rate(advance)
     whole = spent["other"]
     spent["other"] -= sum(spent[part] for part in parts)
-    before = advance()
-    with FlopCounterMode(display=False) as counter:
-        steps = advance() - before
-    return {
-        part: spent[part] / whole for part in (*parts, "other")
-    }, counter.get_total_flops() / steps
+    return {part: spent[part] / whole for part in (*parts, "other") if spent[part]}
 
 
-def _compared(name: str, zoo_rates: list[float], sb3_rates: list[float]) -> bench.Row:
-    ratios = [mine / rival for mine, rival in zip(zoo_rates, sb3_rates, strict=True)]
-    return (
-        name,
-        bench.spread(zoo_rates),
-        bench.spread(sb3_rates),
-        bench.spread(ratios, "{:.1f}", "x"),
-    )
+def compared(name: str, zoo_rates: list[float], peer_rates: list[float], peer: str) -> bench.Row:
+    ratios = [mine / rival for mine, rival in zip(zoo_rates, peer_rates, strict=True)]
+    theirs = f"{peer}: {bench.spread(peer_rates)}"
+    return name, bench.spread(zoo_rates), theirs, bench.spread(ratios, "{:.2f}", "x")
 
 
 def rows(names=CASES) -> Iterator[bench.Row]:
-    peak = peak_flops()
-    yield "Matrix products, both cores", f"{peak / 1e9:.0f} GFLOP/s", "", ""
     for name in names:
         agent, env, settings = CASES[name]
         config = zoo.train(agent, env, settings=settings, dry_run=True)
         preset, count = config["agent"], config["run"]["envs"]
         baselines = {
-            "steps/s": [matched(agent, preset, envs) for envs in usual_envs(env, count)],
-            "steps/s, SB3 on zoo's `VecEnv`": [
-                matched(agent, preset, zoo_sb3.make_vec_env(env, count))
-            ],
+            "SB3": [matched(agent, preset, envs) for envs in usual_envs(env, count)],
+            "SB3 on zoo's `VecEnv`": [matched(agent, preset, zoo_sb3.make_vec_env(env, count))],
         }
         if name == "A2C on snake":
             defaults = sb3.A2C("MlpPolicy", usual_envs(env, 8)[0], device="cpu")
-            baselines["steps/s, SB3's defaults with 8 envs"] = [defaults]
+            baselines["SB3's defaults with 8 envs"] = [defaults]
         measures = [at_its_best(models, 400) for models in baselines.values()]
         turns = [
             [in_a_run(agent, env, settings, rate), *(measure() for measure in measures)]
@@ -201,10 +179,9 @@ def rows(names=CASES) -> Iterator[bench.Row]:
         ]
         zoo_rates, *sb3_rates = zip(*turns, strict=True)
         for (label, models), speeds in zip(baselines.items(), sb3_rates, strict=True):
-            yield _compared(f"{name}: {label}", zoo_rates, speeds)
+            yield compared(f"{name}: steps/s", zoo_rates, speeds, label)
             for model in models:
                 model.get_env().close()
-        fractions, flops = in_a_run(agent, env, settings, profile)
+        fractions = in_a_run(agent, env, settings, profile)
         spent = ", ".join(f"{part} {fraction:.0%}" for part, fraction in fractions.items())
-        reached = flops * statistics.median(zoo_rates) / peak
-        yield f"{name}: its time", f"{spent}; {reached:.0%} of the matrix rate", "", ""
+        yield f"{name}: its time", spent, "", ""

@@ -6,6 +6,8 @@ libraries once. It stands still while the policy is scored.
 
 import math
 import statistics
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -133,6 +135,18 @@ def _spread(times: list[float]) -> str:
     return bench.spread(times, "{:.1f}", " s").replace("inf s", "never").replace("inf", "never")
 
 
+def _whole_command(agent: str, env: str, sb3_loop: float) -> bench.Row:
+    """zoo's command runs to its budget. SB3 only has to start, and to reach the score."""
+    with tempfile.TemporaryDirectory() as scratch:
+        walls = [bench.zoo("train", agent, env, "--seed", s, cwd=scratch)["wall"] for s in range(3)]
+    started = perf_counter()
+    start = f"import stable_baselines3 as sb3; sb3.{agent.upper()}('MlpPolicy', '{env}')"
+    subprocess.run([sys.executable, "-c", start], check=True, stderr=subprocess.DEVNULL)
+    rival = perf_counter() - started + sb3_loop
+    name, lead = f"`zoo train {agent} {env}`: the whole command", rival / statistics.median(walls)
+    return name, _spread(walls), f"SB3, from its start to that score: {rival:.1f} s", f"{lead:.1f}x"
+
+
 def rows() -> Iterator[bench.Row]:
     """Each run has one core, and two run at a time."""
     with ProcessPoolExecutor(2, get_context("spawn")) as cores:
@@ -145,4 +159,7 @@ def rows() -> Iterator[bench.Row]:
             ratio = min(median, LONGEST) / statistics.median(mine)
             goal = "a length of 20" if env == "snake" else SCORES[env]
             lead = f"{'over ' * math.isinf(median)}{ratio:.1f}x"
-            yield f"{agent.upper()} on {env}: time to {goal}", _spread(mine), _spread(rivals), lead
+            name, rival = f"{agent.upper()} on {env}: time to {goal}", f"SB3: {_spread(rivals)}"
+            yield name, _spread(mine), rival, lead
+            if env != "snake":  # whose whole command has a row of its own
+                yield _whole_command(agent, env, median)

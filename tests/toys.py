@@ -77,11 +77,11 @@ class Fragile(Clock):
         return *super().step(action)[:4], {"threads": threads}
 
 
-class SecondDies(Clock):
-    """In the second worker of a vector env, it ends its process."""
+class DiesInWorker(Clock):
+    """In a worker, it ends its process."""
 
     def reset(self, *, seed=None, options=None):
-        self.doomed = multiprocessing.current_process().name.endswith("-1")
+        self.doomed = multiprocessing.parent_process() is not None
         return super().reset(seed=seed)
 
     def step(self, action):

@@ -1,5 +1,6 @@
 from . import commands as commands
 from . import nn as nn
+from . import parallel as parallel
 from . import rl as rl
 from .compiling import compiled as compiled
 from .envs.batched import BatchedEnv as BatchedEnv
@@ -20,6 +21,7 @@ from .protocols.agent import Agent as Agent
 from .protocols.agent import Buffer as Buffer
 from .protocols.agent import Setup as Setup
 from .protocols.analysis import Analysis as Analysis
+from .protocols.backend import Backend as Backend
 from .protocols.capabilities import Keyboard as Keyboard
 from .protocols.capabilities import Snapshots as Snapshots
 from .protocols.capabilities import VectorSnapshots as VectorSnapshots

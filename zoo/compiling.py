@@ -6,6 +6,7 @@ cache watches only the file that defines the kernel. This one is keyed on all th
 
 import dis
 import hashlib
+import logging
 import pickle
 import sys
 from collections.abc import Callable, Iterator
@@ -27,6 +28,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # These need no hash: numba reimplements their functions, and drops its cache when it is upgraded.
 LIBRARIES = {"numba", "numpy", *sys.stdlib_module_names}
 
+log = logging.getLogger("zoo")
+
 
 def compiled(**options: Any) -> Callable[[Function], Function]:
     """Compile a function with `numba.njit`, and cache the machine code on disk.
@@ -46,6 +49,11 @@ def compiled(**options: Any) -> Callable[[Function], Function]:
     return decorate
 
 
+@cache
+def _say_once() -> None:
+    log.warning("Compiling for this machine, which takes a few seconds. Later runs reuse it.")
+
+
 class KernelCache(FunctionCache):
     """numba's cache, keyed on the kernel's fingerprint."""
 
@@ -58,6 +66,11 @@ class KernelCache(FunctionCache):
         digest = Fingerprint(self._kernel).digest
         self._digests.add(digest)
         return sig, codegen.magic_tuple(), digest
+
+    def load_overload(self, sig: object, target_context: object) -> object:
+        if (loaded := super().load_overload(sig, target_context)) is None:  # type: ignore[no-untyped-call]
+            _say_once()
+        return loaded
 
     def save_overload(self, sig: object, data: object) -> None:
         """Save the kernel, unless it links one that froze other values, as under a test's patch."""

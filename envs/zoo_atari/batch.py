@@ -1,6 +1,5 @@
 """Atari games on ale-py's threaded vector env."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,6 @@ from zoo_atari.env import Array, Info, metadata_of
 from zoo_atari.settings import AtariSettings
 
 NO_LIMIT = 2**31 - 1
-
-
-def _threads(envs: int) -> int:
-    """Return the thread count, or 0 for all cores. Sweeps limit it through OMP_NUM_THREADS."""
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(int(limit), envs) if limit.isdecimal() else 0
 
 
 class AtariBatch(zoo.BatchedEnv):
@@ -46,7 +39,7 @@ class AtariBatch(zoo.BatchedEnv):
             noop_max=config.noops + 1,  # ale-py's bound is exclusive
             reward_clipping=False,
             use_fire_reset=False,
-            num_threads=_threads(num_envs),
+            num_threads=min(zoo.parallel.limit(), num_envs),
         )
         spaces = env.single_observation_space, env.single_action_space
         super().__init__(num_envs, spaces, metadata_of(config), render_mode)

@@ -31,6 +31,7 @@ class Batch(zoo.BatchedEnv):
         self._envs = [copy(first) for _ in range(num_envs)]  # none has an RNG yet to share
         spaces = first.observation_space, first.action_space
         super().__init__(num_envs, spaces, first.metadata, first.render_mode)
+        self._legal = set(range(spaces[1].n)) if isinstance(spaces[1], Discrete) else None
         self._option = float(getattr(first, self.option)) if self.option else 0.0
         self._limit = spec.max_episode_steps or np.inf
         self._states = np.zeros((num_envs, first.observation_space.shape[0] - self.angles))
@@ -60,9 +61,9 @@ class Batch(zoo.BatchedEnv):
         return self._observe(), rewards, terminated, truncated, info
 
     def _checked(self, actions: Array) -> Array:
-        actions, space = np.asarray(actions).reshape(self.num_envs), self.single_action_space
-        if isinstance(space, Discrete) and not set(actions.tolist()) <= set(range(space.n)):
-            raise ValueError(f"an action is outside {space}")
+        actions = np.asarray(actions).reshape(self.num_envs)
+        if self._legal and not self._legal.issuperset(actions.tolist()):
+            raise ValueError(f"an action is outside {self.single_action_space}")
         return actions.astype(np.float64)
 
     def _observe(self) -> Array:

@@ -40,7 +40,8 @@ def cart_pole(states: Floats, actions: Floats, option: float) -> Outcome:
         angular_accel = (9.8 * sin(angle) - cos(angle) * push) / inertia
         accel = push - pole_mass * half_pole * angular_accel * cos(angle) / mass
         x, angle = x + dt * speed, angle + dt * spin
-        states[i] = x, speed + dt * accel, angle, spin + dt * angular_accel
+        states[i, 0], states[i, 1] = x, speed + dt * accel
+        states[i, 2], states[i, 3] = angle, spin + dt * angular_accel
         fell[i] = abs(x) > 2.4 or abs(angle) > pi / 15
     return 0.0 - fell if option else np.ones(len(states)), fell
 
@@ -70,8 +71,8 @@ def acrobot(states: Floats, actions: Floats, option: float) -> Outcome:
         k3 = _acrobot_rates(state + dt / 2 * k2, actions[i] - 1)
         k4 = _acrobot_rates(state + dt * k3, actions[i] - 1)
         shoulder, elbow, shoulder_spin, elbow_spin = state + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
-        state[:2] = _wrapped(shoulder), _wrapped(elbow)
-        state[2:] = _clamp(shoulder_spin, 4 * pi), _clamp(elbow_spin, 9 * pi)
+        state[0], state[1] = _wrapped(shoulder), _wrapped(elbow)
+        state[2], state[3] = _clamp(shoulder_spin, 4 * pi), _clamp(elbow_spin, 9 * pi)
     above = np.cos(states[:, 0]) + np.cos(states[:, 0] + states[:, 1]) < -1
     return above - 1.0, above
 
@@ -84,7 +85,7 @@ def pendulum(states: Floats, actions: Floats, option: float) -> Outcome:
         torque = _clamp(actions[i], 2)
         rewards[i] = -(_wrapped(angle) ** 2 + 0.1 * spin**2 + 0.001 * torque**2)
         spin = _clamp(spin + dt * (1.5 * option * sin(angle) + 3 * torque), 8)
-        states[i] = angle + dt * spin, spin
+        states[i, 0], states[i, 1] = angle + dt * spin, spin
     return rewards, np.zeros(len(states), np.bool_)
 
 
@@ -94,7 +95,7 @@ def _drive(states: Floats, pushes: Floats, goal: float, goal_speed: float) -> ND
     for i, (x, speed) in enumerate(states):
         speed = _clamp(speed + pushes[i] - 0.0025 * cos(3 * x), 0.07)
         x = min(max(x + speed, -1.2), 0.6)
-        states[i] = x, max(speed, 0.0) if x == -1.2 else speed
+        states[i, 0], states[i, 1] = x, max(speed, 0.0) if x == -1.2 else speed
     return (states[:, 0] >= goal) & (states[:, 1] >= goal_speed)
 
 
@@ -114,8 +115,10 @@ def continuous_mountain_car(states: Floats, actions: Floats, option: float) -> O
 def observe(states: Floats, angles: int) -> NDArray[np.float32]:
     """Return the states, with each of the first `angles` entries as a cosine and a sine."""
     observations = np.empty((len(states), states.shape[1] + angles), np.float32)
-    for i, state in enumerate(states):
+    for i in range(len(states)):
         for j in range(angles):
-            observations[i, 2 * j], observations[i, 2 * j + 1] = cos(state[j]), sin(state[j])
-        observations[i, 2 * angles :] = state[angles:]
+            angle = states[i, j]
+            observations[i, 2 * j], observations[i, 2 * j + 1] = cos(angle), sin(angle)
+        for j in range(angles, states.shape[1]):
+            observations[i, angles + j] = states[i, j]
     return observations

@@ -30,27 +30,36 @@ def _from_edge(row: int, col: int, row_step: int, col_step: int, size: int) -> i
 def view(games: NDArray[Any], grids: Grid, radius: int, rotated: bool) -> NDArray[np.float32]:
     """Return [env, view_size]: the cells around the head, farthest row first, then the `EXTRAS`."""
     size, side = grids.shape[1], 2 * radius + 1
-    views = np.full((len(games), view_size(radius)), WALL, np.float32)
+    views, cells = np.empty((len(games), view_size(radius)), np.float32), size * size
+    entered, shown = grids.reshape(-1, cells), np.empty(cells, np.float32)
     for i in range(len(games)):
-        game, grid, out = games[i], grids[i], views[i]
+        game = games[i]
+        for cell in range(cells):  # for the whole board, as this loop vectorises
+            wait = np.float32(np.int32(max(time_to_free(game, entered[i, cell]), 0)))
+            shown[cell] = wait / (wait + HALF_WAIT)
+        for cell in range(views.shape[1]):
+            views[i, cell] = WALL
         facing = game.heading if rotated else UP
         ahead_row, ahead_col = ROW_STEP[facing], COL_STEP[facing]
         right_row, right_col = ahead_col, -ahead_row
         # The head's position on the rotated board gives the part of the view inside the walls.
         head_y = _from_edge(game.row, game.col, -ahead_row, -ahead_col, size)
         head_x = _from_edge(game.row, game.col, right_row, right_col, size)
+        ahead_step, right_step = ahead_row * size + ahead_col, right_row * size + right_col
+        corner = game.row * size + game.col + radius * (ahead_step - right_step)
+        left, end = max(radius - head_x, 0), min(radius - head_x + size, side)
         for y in range(max(radius - head_y, 0), min(radius - head_y + size, side)):
-            for x in range(max(radius - head_x, 0), min(radius - head_x + size, side)):
-                row = game.row + (radius - y) * ahead_row + (x - radius) * right_row
-                col = game.col + (radius - y) * ahead_col + (x - radius) * right_col
-                wait = np.float32(max(time_to_free(game, grid[np.uintp(row), np.uintp(col)]), 0))
-                out[np.uintp(y * side + x)] = wait / (wait + HALF_WAIT)  # unsigned is faster
+            cell, x = corner - y * ahead_step + left * right_step, left
+            while x < end:  # unsigned indices are faster
+                views[i, np.uintp(y * side + x)] = shown[np.uintp(cell)]
+                cell, x = cell + right_step, x + 1
 
+        out = views[i]
         down, across = game.food_row - game.row, game.food_col - game.col
         ahead, right = down * ahead_row + across * ahead_col, down * right_row + across * right_col
         out[FOOD_AHEAD], out[FOOD_RIGHT] = ahead / size, right / size
         out[AHEAD_SIGN], out[RIGHT_SIGN] = np.sign(ahead), np.sign(right)
-        out[LENGTH] = game.length / grid.size
+        out[LENGTH] = game.length / cells
         out[HUNGER] = game.hunger / hunger_limit(size)
         out[COLOUR] = 1 - 2 * ((head_y + head_x) & 1)
     return views

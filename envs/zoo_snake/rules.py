@@ -72,7 +72,9 @@ def place_food(game: Game, grid: Grid) -> None:
 @zoo.compiled()
 def restart(games: NDArray[Any], grids: Grid, mask: NDArray[np.bool_]) -> None:
     """Begin a new game on the chosen boards: head in the centre, facing right."""
-    for i in np.flatnonzero(mask):
+    for i in range(len(games)):
+        if not mask[i]:
+            continue
         game, grid = games[i], grids[i]
         game.row = game.col = len(grid) // 2
         game.heading, game.hunger = RIGHT, 0

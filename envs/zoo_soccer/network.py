@@ -6,7 +6,9 @@ learn those so slowly that the agent settles for spinning with the trigger held 
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 import zoo
@@ -35,7 +37,7 @@ def egocentric(
     return nn.Sequential(bearings, zoo.lookup("network", "mlp")((width,), hidden, activation))
 
 
-egocentric.needs_raw_observations = True  # type: ignore[attr-defined]
+egocentric.is_dense = egocentric.needs_raw_observations = True  # type: ignore[attr-defined]
 
 
 class Bearings(nn.Module):
@@ -65,3 +67,7 @@ class Bearings(nn.Module):
         carrying = 2 * columns[OWN_CARRY : OTHER_CARRY + 1].sign()
         features = torch.cat([x, y, ahead, left, nearness, cos, sin, carrying])
         return torch.cat([frames * self.scale, features.T, inputs[:, len(self.scale) :]], 1)
+
+    def on_array(self, inputs: NDArray[np.float32], out: NDArray[np.float32]) -> None:
+        """Do the same for the compiled backend."""
+        out[...] = self(torch.from_numpy(inputs)).numpy()

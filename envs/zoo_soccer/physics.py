@@ -6,13 +6,13 @@ the centre spot, and that player's goal is at negative x. Lengths are in pitch u
 seconds. The physics favours neither player and neither wing.
 """
 
+from collections.abc import Callable
 from math import copysign, cos, pi, sin, sqrt
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import NDArray
-
-import zoo
 
 PLAYER = np.dtype(
     [("position", "<c16"), ("velocity", "<c16"), ("heading", "<f8"), ("spin", "<f8")]
@@ -45,39 +45,43 @@ TICKS = 4
 TICK = STEP / TICKS
 PUSH, SIDEWAYS, TORQUE, SHOOT = range(4)
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+# For functions that only kernels call. It compiles faster, as it adds no wrapper and no cache.
+subroutine: Callable[[Function], Function] = register_jitable
 
-@zoo.compiled()
+
+@subroutine
 def dot(a: complex, b: complex) -> float:
     return a.real * b.real + a.imag * b.imag
 
 
-@zoo.compiled()
+@subroutine
 def norm(vector: complex) -> float:
     return sqrt(dot(vector, vector))  # abs() guards against overflow, and is several times slower
 
 
-@zoo.compiled()
+@subroutine
 def unit(vector: complex) -> complex:
     return vector * (1 / max(norm(vector), 1e-12))
 
 
-@zoo.compiled()
+@subroutine
 def capped(vector: complex, limit: float) -> complex:
     return vector if dot(vector, vector) <= limit**2 else limit * unit(vector)
 
 
-@zoo.compiled()
+@subroutine
 def clamp(value: float, limit: float) -> float:
     return min(max(value, -limit), limit)
 
 
-@zoo.compiled()
+@subroutine
 def facing(player: Player) -> complex:
     """Return the unit vector that a player faces. Its heading is 0 towards the goal it attacks."""
     return complex(player.side * cos(player.heading), player.side * sin(player.heading))
 
 
-@zoo.compiled()
+@subroutine
 def advance(game: Game, actions: NDArray[np.float64]) -> int:
     """Play `actions`, [seat, 4]. Return 1 if the first player scored, -1 for the second, or 0."""
     first, second = game.players[0], game.players[1]
@@ -99,7 +103,7 @@ def advance(game: Game, actions: NDArray[np.float64]) -> int:
     return 0
 
 
-@zoo.compiled()
+@subroutine
 def _steer(game: Game, player: Player, action: NDArray[np.float64]) -> complex:
     """Apply one player's action, and return the direction that it then faces."""
     force = capped(complex(clamp(action[PUSH], 1), clamp(action[SIDEWAYS], 1)), 1)
@@ -118,12 +122,12 @@ def _steer(game: Game, player: Player, action: NDArray[np.float64]) -> complex:
     return front
 
 
-@zoo.compiled()
+@subroutine
 def _lose_ball(player: Player) -> None:
     player.carry, player.wait = 0, WAIT
 
 
-@zoo.compiled()
+@subroutine
 def _collide_players(first: Player, second: Player) -> None:
     between = second.position - first.position
     if dot(between, between) < (2 * PLAYER_RADIUS) ** 2:
@@ -136,7 +140,7 @@ def _collide_players(first: Player, second: Player) -> None:
         second.velocity += exchange * normal
 
 
-@zoo.compiled()
+@subroutine
 def _keep_on_pitch(player: Player) -> None:
     """Keep a player on the pitch, and out of the goals."""
     x = clamp(player.position.real, HALF_LENGTH - PLAYER_RADIUS)
@@ -148,7 +152,7 @@ def _keep_on_pitch(player: Player) -> None:
     player.position = complex(x, y)
 
 
-@zoo.compiled()
+@subroutine
 def _move_ball(game: Game, fronts: tuple[complex, complex]) -> None:
     game.ball_velocity = capped(game.ball_velocity * (1 - BALL_DRAG * TICK), TOP_BALL_SPEED)
     game.ball += TICK * game.ball_velocity
@@ -159,19 +163,19 @@ def _move_ball(game: Game, fronts: tuple[complex, complex]) -> None:
             game.ball_velocity = player.velocity
 
 
-@zoo.compiled()
+@subroutine
 def _touches(game: Game, player: Player) -> bool:
     offset = game.ball - player.position
     return not player.carry and dot(offset, offset) < REACH**2
 
 
-@zoo.compiled()
+@subroutine
 def _traps(game: Game, player: Player, front: complex) -> bool:
     in_front = dot(unit(game.ball - player.position), front) >= FRONT
     return _touches(game, player) and in_front and not player.wait
 
 
-@zoo.compiled()
+@subroutine
 def _contest(game: Game, fronts: tuple[complex, complex]) -> None:
     """Resolve touches. A carrier loses the ball. It is trapped if only one player can trap it."""
     first, second = game.players[0], game.players[1]
@@ -195,7 +199,7 @@ def _contest(game: Game, fronts: tuple[complex, complex]) -> None:
     game.ball_velocity = capped(game.ball_velocity + kick, TOP_BALL_SPEED)
 
 
-@zoo.compiled()
+@subroutine
 def _rebound(game: Game) -> None:
     """Keep the ball inside the walls, and off the posts."""
     x, y = game.ball.real, game.ball.imag
@@ -213,13 +217,13 @@ def _rebound(game: Game) -> None:
             _bounce(game, -unit(complex(copysign(ahead, x), copysign(aside, y))), 0.0)
 
 
-@zoo.compiled()
+@subroutine
 def _bounce(game: Game, normal: complex, depth: float) -> None:
     game.ball += depth * normal
     game.ball_velocity -= (1 + BOUNCE) * min(dot(game.ball_velocity, normal), 0.0) * normal
 
 
-@zoo.compiled()
+@subroutine
 def _push_player_back(game: Game, player: Player) -> None:
     """Push a player back from a ball that is squeezed against a wall or the other player."""
     offset = game.ball - player.position

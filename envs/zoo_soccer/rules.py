@@ -1,12 +1,13 @@
 """Kick-off, rewards and observations. One kernel serves the single and the batched env."""
 
+from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import zoo
-from zoo_soccer.physics import HALF_GOAL, HALF_LENGTH, REACH, Game, advance, norm, unit
+from zoo_soccer.physics import HALF_GOAL, HALF_LENGTH, REACH, Game, advance, norm, subroutine, unit
 
 MODES = ("match", "shooting", "defence")
 MATCH, SHOOTING, DEFENCE = range(3)
@@ -24,7 +25,7 @@ class Rules(NamedTuple):
     direction_reward: float
 
 
-@zoo.compiled()
+@subroutine
 def _uniform(game: Game, limit: float) -> float:
     """Return a uniform number in [-limit, limit), from the game's linear congruential generator."""
     game.random = game.random * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
@@ -34,7 +35,9 @@ def _uniform(game: Game, limit: float) -> float:
 @zoo.compiled()
 def kick_off(games: NDArray[Any], mask: NDArray[np.bool_], mode: int) -> None:
     """Start new games. Positions are drawn symmetrically, so neither side has an advantage."""
-    for i in np.flatnonzero(mask):
+    for i in range(len(games)):
+        if not mask[i]:
+            continue
         game = games[i]
         for seat in range(2):
             player = game.players[seat]
@@ -62,8 +65,9 @@ def step(
     """
     rules = Rules(*rule_values)
     rewards, goals = np.zeros((2, len(games))), np.empty(len(games), np.int64)
-    if not np.isfinite(actions).all():
-        raise ValueError("an action is NaN or infinite")
+    for value in actions.flat:
+        if not isfinite(value):
+            raise ValueError("an action is NaN or infinite")
     if rules.mode != MATCH:
         actions[:, 1] = 0
     for i in range(len(games)):
@@ -82,7 +86,7 @@ def step(
     return rewards, goals
 
 
-@zoo.compiled()
+@subroutine
 def _put(out: NDArray[np.float32], index: int, vector: complex) -> None:
     out[index], out[index + 1] = vector.real, vector.imag
 

@@ -1,8 +1,7 @@
 """Opponents that need no training. Each sees what a learner sees, and has the same actions."""
 
 from abc import abstractmethod
-from cmath import phase, rect
-from math import copysign
+from math import atan2, copysign, cos, sin
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from zoo_soccer.physics import (
     clamp,
     dot,
     norm,
+    subroutine,
     unit,
 )
 from zoo_soccer.pitches import nearest_moves
@@ -68,23 +68,30 @@ class Strong(ScriptedPolicy):
         return _strong(observations)
 
 
-@zoo.compiled()
+@subroutine
 def _vector(obs: Array, index: int) -> complex:
     return complex(obs[index], obs[index + 1])
 
 
-@zoo.compiled()
+@subroutine
 def _angle_to(obs: Array, target: complex) -> float:
     """Return the angle from the player's heading to `target`."""
-    return phase((target - _vector(obs, OWN)) * rect(1.0, -float(obs[HEADING])))
+    heading = np.float64(obs[HEADING])
+    turned = (target - _vector(obs, OWN)) * complex(cos(heading), -sin(heading))
+    return atan2(turned.imag, turned.real)
 
 
-@zoo.compiled()
+@subroutine
 def _action_towards(obs: Array, goal: complex, look: complex, shoot: bool, pace: float) -> Action:
     """Return the action that runs to `goal` and turns to `look`, braking in time for both."""
     force = pace * capped(4 * (goal - _vector(obs, OWN)) - 0.35 * _vector(obs, VELOCITY), 1)
     torque = clamp(3 * _angle_to(obs, look) - 0.06 * obs[SPIN], 1)
     return force.real, force.imag, torque, 1.0 if shoot else 0.0
+
+
+@subroutine
+def _write(out: Array, action: Action) -> None:
+    out[0], out[1], out[2], out[3] = action  # assigning a whole row takes seconds to compile
 
 
 @zoo.compiled()
@@ -93,7 +100,7 @@ def _weak(observations: Array) -> Array:
     for i, obs in enumerate(observations):
         target = _vector(obs, OWN) + 1 if obs[OWN_CARRY] else _vector(obs, BALL)
         shoot = obs[OWN_CARRY] > 0 and abs(obs[HEADING]) < 0.7
-        actions[i] = _action_towards(obs, target, target, shoot, 0.55)
+        _write(actions[i], _action_towards(obs, target, target, shoot, 0.55))
     return actions
 
 
@@ -103,23 +110,23 @@ def _strong(observations: Array) -> Array:
     for i, obs in enumerate(observations):
         ball = _vector(obs, BALL)
         if obs[OWN_CARRY]:
-            actions[i] = _attack(obs)
+            _write(actions[i], _attack(obs))
             continue
         meeting, steps_needed, on_target = _interception(obs, OWN)
         if obs[OTHER_CARRY] or (_interception(obs, OTHER)[1] + 2 < steps_needed and not on_target):
             meeting = _guard_position(_vector(obs, OWN), ball)
-        actions[i] = _action_towards(obs, meeting, ball, False, 1)
+        _write(actions[i], _action_towards(obs, meeting, ball, False, 1))
     return actions
 
 
-@zoo.compiled()
+@subroutine
 def _guard_position(position: complex, ball: complex) -> complex:
     """Return where to defend: first between ball and goal, and then farther back on that line."""
     line = unit(ball - HOME)
     return HOME + line * min(max(dot(position - HOME, line) - 0.6, 1.2), norm(ball - HOME) - 0.3)
 
 
-@zoo.compiled()
+@subroutine
 def _interception(obs: Array, player: int) -> tuple[complex, int, bool]:
     """Return where and in how many steps a player can reach the ball, and if it concedes first.
 
@@ -145,7 +152,7 @@ def _interception(obs: Array, player: int) -> tuple[complex, int, bool]:
     return ball, 60, False
 
 
-@zoo.compiled()
+@subroutine
 def _attack(obs: Array) -> Action:
     """Run for the corner of the goal that is less covered, and shoot once the line is clear."""
     position, other = _vector(obs, OWN), _vector(obs, OTHER)

@@ -17,18 +17,22 @@ class ReplayBuffer(zoo.Buffer):
     def __init__(self, capacity: int, rng: np.random.Generator) -> None:
         super().__init__(capacity, rng)
         self._columns: dict[str, Tensor] = {}
+        self._arrays: dict[str, NDArray[Any]] = {}  # the same on the CPU, where numpy is quicker
         self._added = 0
 
     def add(self, rows: dict[str, Tensor]) -> None:
-        self._allocate(rows)
-        indices = torch.from_numpy(self._next_indices(rows))
+        if not self._arrays:
+            self._allocate(rows)
+        indices = self._next_indices(rows)
         for name, new in rows.items():
-            newest = new[len(new) - len(indices) :]
-            self._columns[name].index_copy_(0, indices.to(new.device), newest)
+            if self._arrays:
+                self._arrays[name][indices] = new.numpy(force=True)[-len(indices) :]
+            else:
+                self._columns[name][torch.from_numpy(indices)] = new[-len(indices) :]
         self._added += len(indices)
 
     def _next_indices(self, rows: dict[str, Tensor]) -> NDArray[np.int64]:
-        count = min(len(next(iter(rows.values()))), self.capacity)
+        count = min(next(iter(rows.values())).shape[0], self.capacity)
         return (self._added + np.arange(count)) % self.capacity
 
     def _allocate(self, rows: dict[str, Tensor]) -> None:
@@ -40,11 +44,14 @@ class ReplayBuffer(zoo.Buffer):
                 require_memory(needed, f"A buffer of {self.capacity:,} rows", new.device)
                 self._columns[name] = new.new_empty(self.capacity, *new.shape[1:])
                 self._columns[name][: len(old)] = old
+        self._arrays = {name: each.numpy() for name, each in self._columns.items() if each.is_cpu}
 
     def sample(self, size: int) -> dict[str, Tensor]:
         return self._rows_at(self.rng.integers(len(self), size=size))
 
     def _rows_at(self, indices: NDArray[np.int64]) -> dict[str, Tensor]:
+        if self._arrays:
+            return {name: torch.from_numpy(a.take(indices, 0)) for name, a in self._arrays.items()}
         index = torch.from_numpy(indices).to(next(iter(self._columns.values())).device)
         return {name: column.index_select(0, index) for name, column in self._columns.items()}
 
@@ -56,4 +63,4 @@ class ReplayBuffer(zoo.Buffer):
         return {"columns": filled, "added": self._added}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._columns, self._added = state["columns"], state["added"]
+        self._columns, self._arrays, self._added = state["columns"], {}, state["added"]

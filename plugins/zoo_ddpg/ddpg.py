@@ -70,8 +70,10 @@ class DDPG(zoo.Agent):
         self.noise.reset(self.collector.ended)
         noise = rl.linear(1, self.settings.noise_final, progress) * self.noise.sample()
         noise = self.collector.view.actions(noise)  # or its drift would turn with the mirror
-        actions = self.policy.networks.actor(observations).tanh().numpy(force=True)
-        return np.asarray((actions + noise).clip(-1, 1), np.float32)
+        return np.asarray((self.greedy_actions(observations) + noise).clip(-1, 1), np.float32)
+
+    def greedy_actions(self, observations: Mapping[str, Tensor]) -> NDArray[Any]:
+        return np.asarray(self.policy.networks.actor(observations).tanh().numpy(force=True))
 
     def update(self, rows: Rows, progress: float) -> None:
         settings, batch = self.settings, rl.Transitions.from_rows(rows, self.policy.inputs)
@@ -85,7 +87,8 @@ class DDPG(zoo.Agent):
         q_values = self.policy.networks.q_values(batch.observations, batch.actions)
         weights = None
         if "chances" in rows:
-            weights = self._reprioritize(rows["chances"], q_values.detach() - targets, progress)
+            weights = self.importance_weights(rows["chances"], progress)
+            self.reprioritize(q_values.detach() - targets)
         critic_loss = self.critic_loss(q_values, targets, weights)
         grad_norm = self.critic_optimizer.step(critic_loss, lr_scale)
         mean_q = q_values.detach().mean()
@@ -118,10 +121,13 @@ class DDPG(zoo.Agent):
         q_values: Tensor = networks.critics[0](batch.observations, outputs.tanh())
         return -q_values.mean() + self.settings.saturation_coef * outputs.square().mean()
 
-    def _reprioritize(self, chances: Tensor, td_errors: Tensor, progress: float) -> Tensor:
-        """Give a prioritised buffer the TD errors, and return the rows' importance weights."""
-        self.buffer.prioritize((td_errors.abs().mean(0) + 1e-3) ** self.settings.priority_alpha)
+    def importance_weights(self, chances: Tensor, progress: float) -> Tensor:
+        """Return each row's weight in the critics' loss, which undoes prioritised sampling."""
         return rl.importance_weights(chances, rl.linear(self.settings.priority_beta, 1, progress))
+
+    def reprioritize(self, td_errors: Tensor) -> None:
+        """Give a prioritised buffer the last batch's TD errors, [critic, row]."""
+        self.buffer.prioritize((td_errors.abs().mean(0) + 1e-3) ** self.settings.priority_alpha)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"updates": self.updates}

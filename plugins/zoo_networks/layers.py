@@ -9,6 +9,7 @@ from torch import nn
 
 import zoo
 from zoo_networks.dense import Dense
+from zoo_networks.sharded import ConvStack
 
 # Channels, kernel, stride and padding of each convolution.
 NATURE = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))  # Mnih et al. (2015)
@@ -21,6 +22,9 @@ def mlp(shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Module]
     for inputs, outputs in pairwise([math.prod(shape), *hidden]):
         layers += _init_block(Dense(inputs, outputs), activation)
     return nn.Sequential(*layers)
+
+
+mlp.is_dense = True  # type: ignore[attr-defined]
 
 
 def cnn(shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Module]) -> nn.Sequential:
@@ -53,7 +57,7 @@ def _conv_stack(
         channels = width
     with torch.no_grad():
         convolved = convolutions(torch.zeros(1, *shape)).shape[1:]
-    return nn.Sequential(*convolutions, *mlp(convolved, hidden, activation))
+    return ConvStack(*convolutions, *mlp(convolved, hidden, activation))
 
 
 def _init_block(layer: nn.Linear | nn.Conv2d, activation: type[nn.Module]) -> list[nn.Module]:

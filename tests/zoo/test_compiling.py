@@ -19,10 +19,12 @@ def test_snake_plays_where_no_cache_can_be_written(monkeypatch):
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
     for name in ("HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"):
         monkeypatch.setenv(name, str(Path("home").absolute()))
-    code = "import zoo, zoo_snake; print(zoo_snake.__file__, zoo.make('snake').reset()[1])"
+    code = (
+        "import zoo, zoo_snake; print(zoo_snake.__file__, zoo.make('snake').reset()[1]['length'])"
+    )
     words = [sys.executable, "-c", code]
     result = subprocess.run(words, capture_output=True, text=True, check=True)
-    assert result.stdout == f"{Path('zoo_snake/__init__.py').absolute()} {{'length': 3}}\n"
+    assert result.stdout == f"{Path('zoo_snake/__init__.py').absolute()} 3\n"
 
 
 CONSTANTS = """

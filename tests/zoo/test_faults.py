@@ -130,7 +130,7 @@ def test_a_worker_that_dies_ends_the_run_and_leaves_no_process():
     before = set(multiprocessing.active_children())
     settings = {"run.workers": True, "run.envs": 2, "run.evaluations": 0}
     with pytest.raises(ChildProcessError, match="worker process died") as caught:
-        zoo.train("a2c", toys.SecondDies, out="run", settings=settings, progress=False)
+        zoo.train("a2c", toys.DiesInWorker, out="run", settings=settings, progress=False)
     assert caught.value.__notes__ == ["run keeps its checkpoint from step 0."]
     assert set(multiprocessing.active_children()) == before
 

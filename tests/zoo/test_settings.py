@@ -8,7 +8,8 @@ import zoo
 from zoo.settings.model import validate
 from zoo.settings.parsing import parse_count, parse_duration, parse_value
 from zoo.storage.files import read_toml
-from zoo.training.machine import torch_tuned
+from zoo.training.config import RunSettings
+from zoo.training.machine import tuned_for
 
 
 @pytest.mark.parametrize("text", ["200000", "200_000", "2e5", "200k", "200K", "0.2M", " 2E+5 "])
@@ -100,7 +101,7 @@ def test_a_config_that_cannot_be_read_names_the_cause(content, message):
 
 def test_tuning_torch_keeps_products_in_float32():
     a = torch.randn(256, 256, generator=torch.Generator().manual_seed(0))
-    with torch_tuned(1):
+    with tuned_for(RunSettings()):
         product = a @ a
     assert (product - a.double() @ a.double()).abs().max() < 1e-3  # bfloat16 is off by about 0.2
 

@@ -81,6 +81,7 @@ def train(**arguments: Any) -> dict[str, Any]:
 @time_option
 @click.option("--env", metavar="ENV", help="Another name for the run's env.")
 @device_option
+@click.option("--backend", metavar="NAME", help="auto, torch or compiled, in place of the run's.")
 @click.option("--data", metavar="DATASET", multiple=True, help="The run's data, if it has moved.")
 @click.option(
     "--trust-snapshots",

@@ -18,7 +18,7 @@ from zoo.envs.masking import BatchWithMasks
 from zoo.envs.snapshots import Env
 from zoo.envs.team import TEAM, OnePlayer, Team, VectorTeam
 from zoo.envs.turns import TURNS
-from zoo.envs.vectors import vectorised
+from zoo.envs.vectors import WorkersLike, vectorised
 from zoo.envs.versus import Versus, player_spaces, vector_versus
 from zoo.envs.wrappers import WrapperSpec
 from zoo.errors import ZooError
@@ -106,10 +106,14 @@ class EnvBuilder:
         resolved = self.name, self.target, self.arguments, wrapping, self.wrappers
         return Build(*resolved, render_mode, seat, self.contest_is_guess)
 
+    def against_random(self) -> Build:
+        """Return a function that builds the env, with a random opponent if it needs one."""
+        return self._build(None, RandomPolicy)
+
     @contextmanager
     def probe(self) -> Iterator[tuple["EnvDescription", Env]]:
         """Build the env once, and yield its description and the env, with one player's spaces."""
-        build = replace(self._build(None, RandomPolicy), may_reset=True)
+        build = replace(self.against_random(), may_reset=True)
         with seeded_globals(), build() as env:
             inner, metadata = env.unwrapped, env.metadata
             player = OnePlayer(env) if isinstance(inner, Team) else env
@@ -149,7 +153,11 @@ class EnvBuilder:
         return bool(self.entry and self.entry.vector and not needs_singles)
 
     def make_vec(
-        self, n: int, workers: bool = False, render_mode: str | None = None, snapshots: bool = False
+        self,
+        n: int,
+        workers: WorkersLike = False,
+        render_mode: str | None = None,
+        snapshots: bool = False,
     ) -> VectorEnv:
         """Build `n` envs, or `n` games. With `snapshots`, a vector form without is not used."""
         if n < 1:

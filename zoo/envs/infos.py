@@ -4,12 +4,14 @@ Gymnasium's own merge takes each array's type from the first env, so it rounds 0
 and fails on a None after a number.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Collected = dict[Any, dict[int, Any]]  # by key, and then by the index of the env
+Packed = dict[Any, tuple[list[int], Any]]  # by key, the indices of the envs and their values
 
 NUMERIC = int, float, np.number, np.bool_, np.ndarray
 MAX_DEPTH = 8  # of nested dicts, since a dict may contain itself
@@ -18,6 +20,24 @@ MAX_DEPTH = 8  # of nested dicts, since a dict may contain itself
 def collect(collected: Collected, info: dict[Any, Any], index: int) -> Collected:
     for key, value in info.items():
         collected.setdefault(key, {})[index] = value
+    return collected
+
+
+def pack(collected: Collected, first: int) -> Packed:
+    """Prepare the infos of the envs from `first` on for sending. numpy's scalars pickle slowly."""
+    packed = {}
+    for key, by_env in collected.items():
+        values = list(by_env.values())
+        is_uniform = isinstance(values[0], np.number) and len(set(map(type, values))) == 1
+        packed[key] = [first + i for i in by_env], np.array(values) if is_uniform else values
+    return packed
+
+
+def unpack(shares: Sequence[Packed]) -> Collected:
+    collected: Collected = {}
+    for packed in shares:
+        for key, (indices, values) in packed.items():
+            collected.setdefault(key, {}).update(zip(indices, values, strict=True))
     return collected
 
 
@@ -37,7 +57,7 @@ def merge(collected: Collected, count: int, depth: int = 0) -> dict[str, Any]:
         else:
             merged[key] = _column(values, count)
         merged[f"_{key}"] = mask = np.zeros(count, bool)
-        mask[list(values)] = True
+        mask[slice(None) if len(values) == count else list(values)] = True
     return merged
 
 
@@ -51,11 +71,11 @@ def row(merged: dict[str, Any], index: int) -> dict[str, Any]:
 
 
 def _column(values: dict[int, Any], count: int) -> NDArray[Any]:
-    shapes = {
-        getattr(value, "shape", ()) if isinstance(value, NUMERIC) else None
-        for value in values.values()
-    }
-    if len(shapes) > 1 or None in shapes:
+    kinds = set(map(type, values.values()))
+    if not all(issubclass(kind, NUMERIC) for kind in kinds):
+        return _objects(values, count)
+    has_arrays = any(issubclass(kind, np.ndarray) for kind in kinds)
+    if has_arrays and len({getattr(value, "shape", ()) for value in values.values()}) > 1:
         return _objects(values, count)
     rows = np.array(list(values.values()))
     if len(rows) == count and list(values) == sorted(values):

@@ -82,12 +82,12 @@ class Monitor(VectorWrapper):
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         self.observation, rewards, terminated, truncated, self._info = self.env.step(actions)
-        self.steps += self.num_envs
+        self.steps += len(rewards)
         self._returns += rewards
         self._lengths += 1
         self._read_info()
         # A team's game is one episode, which its first player reports.
-        ended = np.flatnonzero(self._info[GAME_OVER] if self._team_size else terminated | truncated)
+        ended = (self._info[GAME_OVER] if self._team_size else terminated | truncated).nonzero()[0]
         if len(ended):
             unbranched = ~self._branched[ended]
             self._branched[ended] = False
@@ -167,7 +167,7 @@ class Monitor(VectorWrapper):
             state["branched"] = self._branched
             state["action_masks"], state["active"] = self.action_masks, self.active
             if isinstance(self.unwrapped, Workers):
-                state["workers"] = list(self.unwrapped.call("global_states"))
+                state["workers"] = self.unwrapped.global_states()
         return state
 
     def load(self, state: State, seed: int) -> bool:
@@ -179,7 +179,7 @@ class Monitor(VectorWrapper):
             self._branched = state["branched"]
             self.action_masks, self.active = state.get("action_masks"), state.get("active")
             if "workers" in state and isinstance(self.unwrapped, Workers):
-                self.unwrapped.set_attr("global_states", list(state["workers"]))
+                self.unwrapped.set_global_states(state["workers"])
             return True
         if self.steps:
             self.reset(seed=seed)

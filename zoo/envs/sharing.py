@@ -3,6 +3,7 @@
 Many of those in one process give wrong results and no error.
 """
 
+from contextlib import ExitStack
 from dataclasses import replace
 from time import perf_counter
 
@@ -21,17 +22,29 @@ KNOWN_PACKAGES = ("ale_py.", "gymnasium.envs.", "pettingzoo.")
 
 
 def shares_state(env: EnvDescription) -> bool:
-    """Return True if a seeded episode repeats, but not while another copy plays beside it."""
+    return _copies_interfere(env) is True
+
+
+def is_known_unshared(env: EnvDescription) -> bool:
+    return _copies_interfere(env) is False
+
+
+def _copies_interfere(env: EnvDescription) -> bool | None:
+    """Return True if a seeded episode repeats, but not while another copy plays beside it.
+
+    Return None if that cannot be told.
+    """
     has_vector_form = env.entry and env.entry.vector
     if has_vector_form or env.module.startswith(KNOWN_PACKAGES):
         return False
-    with seeded_globals(0), env.make() as first, env.make() as second:
+    with seeded_globals(0), env.make() as first, ExitStack() as stack:
         deadline = perf_counter() + TIMEOUT
         try:
+            second = stack.enter_context(env.make())
             alone, again, beside = (_trace(first, each, deadline) for each in (None, None, second))
         except Exception:  # it is too slow, or has a fault that the real run will report
-            return False
-    return data_equivalence(alone, again) and not data_equivalence(alone, beside)
+            return None
+    return not data_equivalence(alone, beside) if data_equivalence(alone, again) else None
 
 
 def require_unshared(env: EnvDescription) -> None:

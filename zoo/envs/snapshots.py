@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import wrappers
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
+from gymnasium.vector import VectorWrapper
 
 from zoo.envs.masking import WithMasks
 from zoo.protocols.capabilities import Snapshots
@@ -100,7 +100,7 @@ class WithSnapshots(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.Recor
 class VectorWithSnapshots(VectorWrapper):
     """Offers the snapshots of vectorised `WithSnapshots` envs."""
 
-    env: SyncVectorEnv | AsyncVectorEnv
+    env: Any  # a `VectorEnv` with `call` and `set_attr`
 
     def snapshot(self) -> list[Any]:
         return list(self.env.call("snapshot"))

@@ -1,132 +1,154 @@
-"""A vector env with each env in a process of its own."""
+"""A vector env whose envs are shared out among processes."""
 
-import os
-import pickle
-import signal
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-import gymnasium
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode
-from gymnasium.vector.async_vector_env import AsyncState
+from gymnasium.vector import VectorEnv
+from gymnasium.vector.utils import batch_space
 
 from zoo.envs import infos
-from zoo.envs.global_rng import global_states, seed_globals, seeded_globals, set_global_states
+from zoo.envs.global_rng import seeded_globals
+from zoo.envs.in_process import require_same_spaces
+from zoo.envs.processes import Pool, Process
+from zoo.envs.shares import Share, shared_batch
 from zoo.envs.snapshots import Env
 from zoo.errors import ZooError
+from zoo.spaces import map_arrays, select
 from zoo.state import State
 
 MAX_WORKERS = 256
 
 
-class Workers(AsyncVectorEnv):
-    """`AsyncVectorEnv` with same-step autoreset, zoo's merge of infos and seeded global RNGs."""
+class Workers(VectorEnv[Any, Any, Any]):
+    """Plays as `InProcess` does. With no `pool`, each env gets a process of its own."""
 
-    def __init__(self, build: Callable[[], Env], n: int) -> None:
-        if n > MAX_WORKERS:
-            raise ZooError(
-                f"run.workers starts at most {MAX_WORKERS} processes, and run.envs is {n:,} "
-                "here. Lower that with --set run.envs=N."
-            )
-        with seeded_globals():  # an env may draw while it is built, before any reset seeds it
-            seeds = np.random.randint(2**31 - 1, size=n).tolist()  # noqa: NPY002
-        members = [partial(_in_worker, build, os.getpid(), seed) for seed in seeds]
-        super().__init__(members, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP)
+    def __init__(self, build: Callable[[], Env], n: int, pool: Pool | None) -> None:
+        self._local: Share | None = None
+        self._own_pool = None
+        self._processes: list[Process] = []
+        if pool is None:
+            if n > MAX_WORKERS:
+                raise ZooError(
+                    f"run.workers starts at most {MAX_WORKERS} processes, and run.envs is {n:,} "
+                    "here. Lower that with --set run.envs=N."
+                )
+            pool = self._own_pool = Pool(n, main_helps=False)
+        self.num_envs, count = n, min(n, pool.size + pool.main_helps)
+        self._shares = [slice(*ends) for ends in pairwise(n * i // count for i in range(count + 1))]
+        try:
+            self._build(build, pool)
+        except BaseException:
+            self.close()
+            raise
 
-    _add_info = staticmethod(infos.collect)  # type: ignore[assignment]
+    def _build(self, build: Callable[[], Env], pool: Pool) -> None:
+        remote = self._shares[1:] if pool.main_helps else self._shares
+        processes = pool.started()[: len(remote)]
+        with seeded_globals():
+            seeds = np.random.randint(2**31 - 1, size=len(remote)).tolist()  # noqa: NPY002
+        for process, rows, seed in zip(processes, remote, seeds, strict=True):
+            process.hold(partial(Share, build, rows, seed))
+        if pool.main_helps:
+            self._local = Share(build, self._shares[0], None)
+        for process in processes:
+            process.reply()
+            self._processes.append(process)
 
-    def reset_wait(self, timeout: float | None = None) -> Any:
-        observations, collected = super().reset_wait(timeout)
-        return observations, infos.merge(collected, self.num_envs)
+        descriptions = self._in_all("description")
+        require_same_spaces([each[:2] for each in descriptions])
+        space, actions, self.metadata, self.render_mode = descriptions[0]
+        self.single_observation_space, self.single_action_space = space, actions
+        self.observation_space = batch_space(space, self.num_envs)
+        self.action_space = batch_space(actions, self.num_envs)
+        with TemporaryDirectory(
+            ignore_cleanup_errors=True
+        ) as folder:  # a mapping outlives its name
+            (path := Path(folder, "observations")).touch()
+            self._observations = shared_batch(space, self.num_envs, str(path))
+            self._in_all("open", str(path), self.num_envs)
 
-    def step_wait(self, timeout: float | None = None) -> Any:
-        *results, collected = super().step_wait(timeout)
-        return *results, infos.merge(collected, self.num_envs)
+    def _in_each(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """Call a method of every share at once, each with its own arguments."""
+        remote = arguments[1:] if self._local else arguments
+        for process, each in zip(self._processes, remote, strict=True):
+            process.request(method, *each)
+        calls = [process.reply for process in self._processes]
+        if self._local:
+            calls.insert(0, partial(getattr(self._local, method), *arguments[0]))
+        results, errors = [], []
+        for call in calls:  # all of them, so that the run can still be saved after an env's fault
+            try:
+                results.append(call())
+            except Exception as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+        return results
 
-    def reset(self, **arguments: Any) -> Any:
-        with self._reporting_deaths():
-            return super().reset(**arguments)
+    def _in_all(self, method: str, *arguments: Any) -> list[Any]:
+        return self._in_each(method, [arguments] * len(self._shares))
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        seeds = [None] * self.num_envs if seed is None else seed
+        if isinstance(seed, int | np.integer):
+            seeds = list(range(seed, seed + self.num_envs))
+        arguments = []
+        for rows in self._shares:
+            own = options and dict(options)
+            if own and "reset_mask" in own:
+                own["reset_mask"] = own["reset_mask"][rows]
+            arguments.append((seeds[rows], own))
+        return self._with_observations(self._in_each("reset", arguments))
 
     def step(self, actions: Any) -> Any:
-        with self._reporting_deaths():
-            return super().step(actions)
+        if not isinstance(actions, np.ndarray | dict | tuple):
+            actions = np.asarray(actions)
+        results = self._in_each("step", [(select(actions, rows),) for rows in self._shares])
+        rewards, *flags = np.concatenate([outcomes for outcomes, _ in results], axis=1)
+        observations, info = self._with_observations([packed for _, packed in results])
+        return observations, rewards, flags[0] > 0, flags[1] > 0, info
 
-    def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        with self._reporting_deaths():
-            return super().call(name, *args, **kwargs)
+    def _with_observations(self, packed: Sequence[infos.Packed]) -> tuple[Any, dict[str, Any]]:
+        observations = map_arrays(np.copy, self._observations)
+        return observations, infos.merge(infos.unpack(packed), self.num_envs)
 
-    @contextmanager
-    def _reporting_deaths(self) -> Iterator[None]:
+    def call(self, name: str, *arguments: Any, **named: Any) -> tuple[Any, ...]:
+        by_share = self._in_all("call", name, arguments, named)
+        return tuple(result for results in by_share for result in results)
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        return self.call(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        values = values if isinstance(values, list | tuple) else [values] * self.num_envs
+        self._in_each("set_attr", [(name, list(values[rows])) for rows in self._shares])
+
+    def render(self) -> tuple[Any, ...]:
+        return self.call("render")
+
+    def global_states(self) -> list[State]:
+        """Return the state of each worker's global generators."""
+        return self._in_all("global_states")[bool(self._local) :]
+
+    def set_global_states(self, states: Sequence[State]) -> None:
+        """Restore those. On another machine there may be more workers, or fewer."""
+        for process, state in zip(self._processes, states, strict=False):
+            process.request("set_global_states", state)
+            process.reply()
+
+    def close_extras(self, **arguments: Any) -> None:
         try:
-            yield
-        except (EOFError, ConnectionError) as error:
-            if None in self.parent_pipes:  # that worker passed on its env's own error
-                raise
-            self.close(terminate=True)
-            raise ChildProcessError("an env's worker process died") from error
-
-    def _raise_if_errors(self, successes: Any) -> None:
-        """Attach the workers' tracebacks to the error as its cause. Gymnasium only warns."""
-        if all(successes):
-            return
-        with warnings.catch_warnings(record=True) as logged:
-            warnings.simplefilter("always")
-            try:
-                super()._raise_if_errors(successes)
-            except Exception as error:
-                raise error from ChildProcessError("\n".join(str(w.message) for w in logged))
-
-    def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
-        """Terminate the workers if one has died or is busy, as Gymnasium would wait for ever."""
-        all_alive = all(process.is_alive() for process in self.processes)
-        waiting, self._state = self._state != AsyncState.DEFAULT, AsyncState.DEFAULT
-        super().close_extras(timeout, terminate or waiting or not all_alive)
-
-
-def _in_worker(build: Callable[[], Env], main_process: int, seed: int) -> Env:
-    if os.getpid() == main_process:  # Gymnasium builds one here, to read its spaces
-        return build()
-    # Ctrl-C reaches the workers too, and the main process still needs them to save the run.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    seed_globals(seed)
-    return InWorker(build())
-
-
-class InWorker(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Seeds its process's global generators, and drops from an info what cannot be sent."""
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        if seed is not None:
-            seed_globals(seed)
-        observation, info = self.env.reset(seed=seed, options=options)
-        return observation, _sendable(info)
-
-    def step(self, action: Any) -> Any:
-        *results, info = self.env.step(action)
-        return *results, _sendable(info)
-
-    @property
-    def global_states(self) -> State:
-        return global_states()
-
-    @global_states.setter
-    def global_states(self, states: State) -> None:
-        set_global_states(states)
-
-
-def _sendable(info: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in info.items() if _survives_pickling(value)}
-
-
-def _survives_pickling(value: object) -> bool:
-    if isinstance(value, int | float | str | np.generic):
-        return True
-    try:
-        pickle.loads(pickle.dumps(value))
-    except Exception:
-        return False
-    return True
+            if self._local:
+                self._local.close()
+            for process in self._processes:
+                if not process.is_busy:
+                    process.request("close")
+                    process.reply()
+        finally:
+            if self._own_pool:
+                self._own_pool.close()

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from zoo.errors import ZooError
+from zoo.parallel import cores
 from zoo.settings.model import Settings, validate
 from zoo.settings.sections import Sections, merge, sections
 from zoo.training.config import read_config, run_settings_class
@@ -35,9 +36,12 @@ class Resources(Settings):
         run = validate(run_settings_class(), merged["run"], "run.")
         if self.gpus and not self.ray:
             raise ZooError("--gpus is what a run asks of Ray. Here, use --set run.device=cuda.")
-        if self.ray and not run.threads:
+        threads = run.threads if "threads" in merged["run"] else 1  # as runs share the cores
+        if self.ray and threads == 0:
             raise ZooError("On a cluster a run cannot take every core. Give a number with --cpus.")
         if self.ray:
             merged["run"]["device"] = "cuda" if self.gpus else "cpu"
-        merged["run"]["threads"] = run.threads if self.ray else resolve_hardware(run).threads
+        else:
+            resolve_hardware(run)  # which refuses a device that is not here
+        merged["run"]["threads"] = threads or cores()
         return merged

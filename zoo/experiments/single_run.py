@@ -84,6 +84,7 @@ def resume(
     env: EnvLike | None = None,
     data: DataLike | None = None,
     device: str | None = None,
+    backend: str | None = None,
     imports: Imports = (),
     trust_snapshots: bool = False,
     render: bool = False,
@@ -99,7 +100,7 @@ def resume(
     run_folder.require_run(folder)
     with ExitStack() as stack:
         stack.enter_context(run_folder.locked(folder))
-        changes = _without_none(steps=steps, device=device)
+        changes = _without_none(steps=steps, device=device, backend=backend)
         opened, log_size = stored_run(stack, folder, changes, env, data, trust_snapshots, render)
         if render:
             _watch(stack, opened)

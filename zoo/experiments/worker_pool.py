@@ -1,6 +1,5 @@
 """Assigns jobs to workers, and restarts a job from its checkpoint if its worker dies."""
 
-import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,6 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
+
+from joblib import cpu_count
 
 from zoo.errors import ZooError, require_extra
 from zoo.experiments.board import Board
@@ -103,7 +104,7 @@ def worker_pool(
     """Lock `out` and yield a pool. While it is open, Ctrl-C stops and saves its runs."""
     with ExitStack() as stack:
         spawn: Callable[[], Worker] = partial(Process, threads)
-        size = resources.jobs or max(1, _cores() // threads)
+        size = resources.jobs or max(1, cpu_count() // threads)
         if resources.ray:
             require_extra("ray", "--ray", "ray")
             from zoo.experiments import cluster
@@ -123,8 +124,3 @@ def worker_pool(
 def require_not_a_run(out: Path) -> None:
     if run_folder.is_run(out) or out.is_file():
         raise ZooError(f"{out} is a file or a single run. Choose a separate folder for --out.")
-
-
-def _cores() -> int:
-    """Return how many cores this process may use, which a batch system often limits."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -16,6 +16,7 @@ from zoo.spaces import channels_last, height_width, is_convolved, leaves
 VECTOR = "vector"
 # The normalisers subsample a larger batch to about this many rows, since more only cost time.
 VECTOR_SAMPLE, IMAGE_SAMPLE = 512, 64
+FEW_NUMBERS = 50_000  # for fewer, numpy is quicker than torch
 PIXEL_EPSILON = 1e-3  # added to the variance, which is 0 for a pixel that has not changed yet
 
 
@@ -33,11 +34,17 @@ class RunningMoments(nn.Module):
         self.register_buffer("variance", torch.ones(shape))
 
     def update(self, rows: Tensor) -> None:
-        self.count += len(rows)
-        weight, mean = len(rows) / self.count, rows.mean(0)
-        shift, variance = mean - self.mean, (rows - mean).square().mean(0)
-        self.variance.lerp_(variance, weight).add_(weight * (1 - weight) * shift.square())
-        self.mean.add_(weight * shift)
+        if not rows.shape[0]:
+            return
+        arrays: Any = rows.detach(), self.count, self.mean, self.variance
+        if rows.is_cpu and rows.numel() < FEW_NUMBERS:
+            arrays = [each.numpy() for each in arrays]
+        batch, count, mean, variance = arrays
+        count += len(batch)
+        weight, batch_mean = len(batch) / int(count), batch.sum(0) / len(batch)
+        shift, batch_variance = batch_mean - mean, ((batch - batch_mean) ** 2).sum(0) / len(batch)
+        variance += weight * (batch_variance - variance + (1 - weight) * shift**2)
+        mean += weight * shift
 
     def forward(self, rows: Tensor) -> Tensor:
         """Standardise rows of shape (..., *shape), and clip them to -10..10."""
@@ -59,6 +66,7 @@ class Inputs(nn.Module):
         """
         super().__init__()
         self.space = space
+        self._is_float_vector = len(space.shape or ()) == 1 and np.dtype(space.dtype).kind == "f"
         grids = [leaf.shape or () for leaf, _ in leaves(space) if is_convolved(leaf)]
         self._grids = {f"grid{index}": shape for index, shape in enumerate(grids)}
         self.shapes: dict[str, tuple[int, ...]] = {
@@ -88,6 +96,13 @@ class Inputs(nn.Module):
 
     def tensors(self, observations: Any, device: torch.device | str = "cpu") -> dict[str, Tensor]:
         """Split a batch of observations into its parts, which may share its memory."""
+        parts = self.arrays(observations)
+        return {name: torch.from_numpy(part).to(device) for name, part in parts.items()}
+
+    def arrays(self, observations: Any) -> dict[str, NDArray[Any]]:
+        """Return what `tensors` does, as arrays."""
+        if self._is_float_vector:
+            return {VECTOR: np.ascontiguousarray(observations, np.float32)}
         parts: dict[str, NDArray[Any]] = {}
         columns = []
         for leaf, value in leaves(self.space, observations):
@@ -98,13 +113,16 @@ class Inputs(nn.Module):
                 columns.append(_flat(leaf, np.asarray(value)))
         if columns:
             parts[VECTOR] = np.hstack(columns) if len(columns) > 1 else columns[0]
-        return {name: torch.from_numpy(part).to(device) for name, part in parts.items()}
+        return parts
 
     def update(self, parts: Mapping[str, Tensor]) -> None:
         """Add these observations to the normaliser's statistics, if there is one."""
         if self.moments:
             rows = parts[VECTOR]
-            self.moments.update(rows[:: len(rows) // VECTOR_SAMPLE + 1])
+            stride = rows.shape[0] // VECTOR_SAMPLE + 1
+            self.moments.update(rows[::stride] if stride > 1 else rows)
+        if not self._grids:
+            return
         for name, moments in _items(self.pixels):
             moments.update(self._sample(name, parts[name]))
         for name, moments in _items(self.channels):

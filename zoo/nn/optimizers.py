@@ -8,22 +8,21 @@ from torch import Tensor
 Groups = list[dict[str, Any]]
 
 ONE = torch.ones(())  # a plain number would be converted anew for each parameter
-MOMENTUM = 0.9
 NARROW = 8  # rows or columns, up to which a layer is too narrow to orthogonalise
-QUINTIC = 3.4445, -4.7750, 2.0315  # steep at 0, so that five rounds lift small values to about 1
 
 
 class Adam:
     """Calls torch's fused Adam kernel directly, as torch's wrapper is slow to run and to import."""
 
     def __init__(self, groups: Groups, eps: float) -> None:
-        self.param_groups, self._eps = groups, eps
+        self.param_groups, self.eps = groups, eps
         self.state: dict[Tensor, dict[str, Tensor]] = {}
 
     @torch.no_grad()
     def step(self) -> None:
         for group in self.param_groups:
-            if not (used := [p for p in group["params"] if self._uses_adam(p)]):
+            used = [p for p in group["params"] if p.grad is not None and not self.orthogonalises(p)]
+            if not used:
                 continue
             states = [self.state.get(p) or self._init_state(p) for p in used]
             means, squares, steps = (
@@ -38,14 +37,14 @@ class Adam:
                 lr=group["lr"],
                 beta1=0.9,
                 beta2=0.999,
-                eps=self._eps,
+                eps=self.eps,
                 weight_decay=0,
                 amsgrad=False,
                 maximize=False,
             )
 
-    def _uses_adam(self, parameter: Tensor) -> bool:
-        return parameter.grad is not None
+    def orthogonalises(self, parameter: Tensor) -> bool:
+        return False
 
     def _init_state(self, parameter: Tensor) -> dict[str, Tensor]:
         self.state[parameter] = {
@@ -64,35 +63,41 @@ class Muon(Adam):
     which most processors only emulate.
     """
 
+    momentum, rounds = 0.9, 5
+    quintic = (
+        3.4445,
+        -4.7750,
+        2.0315,
+    )  # steep at 0, so that five rounds lift small values to about 1
+
     @torch.no_grad()
     def step(self) -> None:
         super().step()
         for group in self.param_groups:
-            for weights in filter(_is_wide, group["params"]):
+            for weights in filter(self.orthogonalises, group["params"]):
                 if weights.grad is None:
                     continue
                 if weights not in self.state:
                     self.state[weights] = {"momentum": torch.zeros_like(weights)}
-                momentum = self.state[weights]["momentum"].lerp_(weights.grad, 1 - MOMENTUM)
-                step = orthogonalised(weights.grad.lerp(momentum, MOMENTUM).flatten(1))
-                size = 0.2 * max(step.shape) ** 0.5
-                weights.sub_(step.reshape(weights.shape), alpha=group["lr"] * size)
+                momentum = self.state[weights]["momentum"].lerp_(weights.grad, 1 - self.momentum)
+                step = self._orthogonalised(weights.grad.lerp(momentum, self.momentum).flatten(1))
+                size = group["lr"] * self.step_size(max(step.shape))
+                weights.sub_(step.reshape(weights.shape), alpha=size)
 
-    def _uses_adam(self, parameter: Tensor) -> bool:
-        return super()._uses_adam(parameter) and not _is_wide(parameter)
+    def orthogonalises(self, parameter: Tensor) -> bool:
+        rows = len(parameter) if parameter.ndim > 1 else 1
+        return min(rows, parameter.numel() // rows) > NARROW
 
+    def step_size(self, longer_side: int) -> float:
+        return float(0.2 * longer_side**0.5)
 
-def _is_wide(weights: Tensor) -> bool:
-    return weights.ndim > 1 and min(len(weights), weights.numel() // len(weights)) > NARROW
-
-
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """Approximate U V' for a (rows, columns) matrix U S V', by Newton-Schulz iteration."""
-    tall = len(matrix) > matrix.shape[1]
-    x = matrix.T if tall else matrix
-    x = x / (x.norm() + 1e-12)
-    a, b, c = QUINTIC
-    for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x.T if tall else x
+    def _orthogonalised(self, matrix: Tensor) -> Tensor:
+        """Approximate U V' for a (rows, columns) matrix U S V', by Newton-Schulz iteration."""
+        tall = len(matrix) > matrix.shape[1]
+        x = matrix.T if tall else matrix
+        x = x / (x.norm() + 1e-12)
+        a, b, c = self.quintic
+        for _ in range(self.rounds):
+            gram = x @ x.T
+            x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        return x.T if tall else x

@@ -51,6 +51,11 @@ def zoo_register_networks(register: Register) -> None:
 
 
 @hookspec
+def zoo_register_backends(register: Register) -> None:
+    """Add subclasses of `zoo.Backend`, for run.backend."""
+
+
+@hookspec
 def zoo_register_buffers(register: Register) -> None:
     """Add subclasses of `zoo.Buffer`."""
 

@@ -23,6 +23,7 @@ PLURALS = {
     "agent": "agents",
     "env": "envs",
     "wrapper": "wrappers",
+    "backend": "backends",
     "buffer": "buffers",
     "pool": "pools",
     "head": "heads",

@@ -14,6 +14,7 @@ from zoo.envs.config import EnvLike
 from zoo.envs.global_rng import seeded_globals
 from zoo.envs.monitor import Episodes, Monitor
 from zoo.envs.sharing import one_at_a_time_if_shared
+from zoo.envs.vectors import WorkersLike
 from zoo.plugins.imports import Imports, takes_imports
 from zoo.policies.heads import Head
 from zoo.policies.importing import Importer
@@ -76,7 +77,7 @@ def score_policy(
     env: EnvDescription,
     options: Options,
     deterministic: bool,
-    workers: bool = False,
+    workers: WorkersLike = False,
     on_step: Callable[[], None] = lambda: None,
 ) -> dict[str, Any]:
     """Play episodes under a step limit, and return a summary of each metric."""
@@ -125,10 +126,10 @@ def report_cut(count: int, limit: int | None) -> None:
 
 
 def episodes_per_env(
-    env: EnvDescription, episodes: int, workers: bool = False
+    env: EnvDescription, episodes: int, workers: WorkersLike = False
 ) -> NDArray[np.int64]:
     """Give each env a fixed count of episodes. Taking the first to end would favour short ones."""
-    max_envs = 256 if env.is_batched and not workers else 16
+    max_envs = 256 if env.is_batched and workers is not True else 16
     n = 1 if env.one_at_a_time else min(episodes, max_envs)
     return (episodes + np.arange(n)) // n
 
@@ -139,7 +140,7 @@ def play_episodes(
     episodes: int,
     seed: int,
     deterministic: bool,
-    workers: bool = False,
+    workers: WorkersLike = False,
     on_step: Callable[[], None] = lambda: None,
 ) -> tuple[Sequence[str], Episodes]:
     """Return the names of the metrics, and their values with shape (episodes, metrics)."""

@@ -3,7 +3,14 @@
 docs/rl.md is a guide to them. Arrays from a rollout are [time, env], and tensors are [row, ...].
 """
 
-from zoo.rl.distributions import Categorical, Distribution, Gaussian, distribution_for, masked
+from zoo.rl.distributions import (
+    ILLEGAL,
+    Categorical,
+    Distribution,
+    Gaussian,
+    distribution_for,
+    masked,
+)
 from zoo.rl.losses import (
     approx_kl,
     clip_fraction,
@@ -30,6 +37,7 @@ from zoo.rl.rewards import CountBonus, LossAversion, RewardNormalizer, RewardTra
 from zoo.rl.schedules import exponential, linear, lr_scale
 
 __all__ = [
+    "ILLEGAL",
     "Categorical",
     "CountBonus",
     "Distribution",

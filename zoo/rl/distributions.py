@@ -35,7 +35,7 @@ class Categorical(nn.Module):
 
     def __init__(self, space: Space[Any]) -> None:
         super().__init__()
-        self.space = space
+        self.space, self._start = space, getattr(space, "start", 0)
         self.sizes = option_counts(space)
         self.size = sum(self.sizes)
         self._slices = [
@@ -48,9 +48,12 @@ class Categorical(nn.Module):
         return np.stack([outputs[:, part].argmax(1) for part in self._slices], axis=1)
 
     def sample(self, outputs: Array, rng: np.random.Generator) -> Array:
-        """Sample by the Gumbel-max trick. Minus the log of an exponential is a cheap Gumbel."""
-        exponentials = rng.standard_exponential(outputs.shape, np.float32)
-        return self.mode(outputs - np.log(exponentials + 1e-30))
+        """Sample by the Gumbel-max trick."""
+        return self.mode(outputs + self.noise(outputs.shape, rng))
+
+    def noise(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+        """Return Gumbel noise. Minus the log of an exponential is a cheap way to it."""
+        return np.asarray(-np.log(rng.standard_exponential(shape, np.float32) + 1e-30))
 
     def log_prob_and_entropy(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """Return both for each row."""
@@ -64,10 +67,10 @@ class Categorical(nn.Module):
 
     def for_env(self, actions: Array) -> Array:
         shaped = actions.reshape(len(actions), *(self.space.shape or ()))
-        return np.asarray(shaped + getattr(self.space, "start", 0), self.space.dtype)
+        return np.asarray(shaped + self._start, self.space.dtype)
 
     def from_env(self, actions: Array) -> Array:
-        return np.reshape(actions - getattr(self.space, "start", 0), (len(actions), -1))
+        return np.reshape(actions - self._start, (len(actions), -1))
 
 
 class Gaussian(nn.Module):
@@ -83,8 +86,11 @@ class Gaussian(nn.Module):
         return outputs
 
     def sample(self, outputs: Array, rng: np.random.Generator) -> Array:
+        return np.asarray(outputs + self.noise(outputs.shape, rng))
+
+    def noise(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         std = np.exp(self.log_std.numpy(force=True))
-        return np.asarray(outputs + std * rng.standard_normal(outputs.shape, np.float32))
+        return np.asarray(std * rng.standard_normal(shape, np.float32))
 
     def log_prob_and_entropy(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """Return both for each row, as they are before actions are clipped to the bounds."""

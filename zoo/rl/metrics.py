@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from statistics import fmean
 
 from torch import Tensor
 
@@ -19,6 +18,8 @@ class MetricAverages:
 
     def pop(self) -> dict[str, float]:
         """Return the mean of each metric since the last call."""
-        means = {name: fmean(map(float, values)) for name, values in self._values.items()}
+        means = {
+            name: sum(map(float, values)) / len(values) for name, values in self._values.items()
+        }
         self._values.clear()
         return means

@@ -110,8 +110,8 @@ class TransitionCollector:
         return columns if masks is None else columns | {MASKS: masks.copy()}
 
     def _columns(self, observations: Any) -> Columns:
-        parts = self._inputs.tensors(observations)
-        return {name: part.numpy().copy() for name, part in parts.items()}  # envs reuse arrays
+        parts = self._inputs.arrays(observations)
+        return {name: part.copy() for name, part in parts.items()}  # envs reuse arrays
 
     def _tensors(self, columns: Columns) -> Rows:
         return {name: torch.from_numpy(array).to(self._device) for name, array in columns.items()}
@@ -125,9 +125,11 @@ class TransitionCollector:
             longer = {name: column for name, column in step.items() if name.startswith(NEXT)}
             longer["rewards"] = rows["rewards"] + rows["discounts"] * step["rewards"]
             longer["discounts"] = rows["discounts"] * self._gamma * ~step["terminated"]
-            for name, column in longer.items():
-                mask = np.expand_dims(ongoing, tuple(range(1, column.ndim)))
-                rows[name] = np.where(mask, column, rows[name])
+            if np.count_nonzero(ongoing) < len(ongoing):
+                for name, column in longer.items():
+                    mask = ongoing.reshape(-1, *[1] * (column.ndim - 1))
+                    longer[name] = np.where(mask, column, rows[name])
+            rows |= longer
             ongoing = ongoing & ~step["ended"]
         return rows
 

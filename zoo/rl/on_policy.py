@@ -117,74 +117,82 @@ class RolloutCollector:
         self._inputs, self._distribution = inputs, distribution
         self._view = MirroredView(setup, mirror)
         shape = setup.env.num_envs, state_size
-        self._state = torch.zeros(shape, device=setup.device) if state_size else None
+        self._state: Array | None = np.zeros(shape, np.float32) if state_size else None
 
     def collect(self, actor: Network | RecurrentNetwork, n_steps: int) -> Rollout:
         """Take `n_steps` in each env, or fewer if the run has to stop on a slow env."""
+        outputs = []
+
+        def choose(t: int, observations: Mapping[str, Array]) -> Array:
+            step = self._tensors(observations)
+            result = actor(step)
+            if not isinstance(result, Tensor):
+                result, self._state = result[0], result[1].numpy(force=True)
+            outputs.append(masked(result, step.get("action_masks")))
+            return self._distribution.sample(outputs[t].numpy(force=True), self._rng)
+
+        return replace(self.play(choose, n_steps), outputs=torch.cat(outputs))
+
+    def play(self, choose: Callable[[int, Mapping[str, Array]], Array], n_steps: int) -> Rollout:
+        """Like `collect`, with `choose(t, observations)` for the actions. It gives no `outputs`."""
         env, view = self._env, self._view
         rewards = np.zeros((n_steps, env.num_envs), np.float32)
         terminated, ended = np.zeros((2, n_steps, env.num_envs), bool)
         current = self._observe()
-        stored = {name: part.new_empty(n_steps, *part.shape) for name, part in current.items()}
-        outputs, actions, finals = [], [], []
+        stored = {name: np.empty((n_steps, *a.shape), a.dtype) for name, a in current.items()}
+        actions, finals = [], []
 
         for t in range(n_steps):
-            # Through `.data`, or autograd would take each step's write for a change to the last.
-            step = {name: stored[name][t].data.copy_(part) for name, part in current.items()}
-            outputs.append(masked(self._forward(actor, step), step.get("action_masks")))
-            actions.append(self._distribution.sample(outputs[t].numpy(force=True), self._rng))
+            for name, part in current.items():
+                stored[name][t] = part
+            actions.append(choose(t, {name: part[t] for name, part in stored.items()}))
             _, rewards[t], terminated[t], truncated, _ = env.step(self._for_env(actions[t]))
             ended[t] = terminated[t] | truncated
-            if (cut_short := truncated & ~terminated[t]).any():
+            if np.count_nonzero(truncated) and (cut_short := truncated & ~terminated[t]).any():
                 finals.append(self._final_observations(cut_short))
             for callback in self.callbacks:
                 callback.after_step(rewards[t], terminated[t], ended[t])
             view.begin_episodes(ended[t])
             if self._state is not None:
-                self._state = self._state.masked_fill(self._tensor(ended[t])[:, None], 0)
+                self._state = np.where(ended[t][:, None], np.float32(0), self._state)
             current = self._observe()
             if env.must_stop():
                 break
 
-        taken = len(actions)
+        taken, rows = len(actions), len(actions) * env.num_envs
+        observations = {name: a[:taken].reshape(rows, *a.shape[2:]) for name, a in stored.items()}
+        final_observations = {
+            name: np.concatenate([part[:0], *(final[name] for final in finals)])
+            for name, part in current.items()
+            if name not in ("action_masks", "active")  # a critic needs neither
+        }
         return Rollout(
-            observations={name: part[:taken].flatten(0, 1) for name, part in stored.items()},
+            observations=self._tensors(observations),
             actions=torch.from_numpy(np.concatenate(actions)).to(self._device),
-            outputs=torch.cat(outputs),
+            outputs=torch.empty(rows, 0),
             rewards=rewards[:taken],
             terminated=terminated[:taken],
             ended=ended[:taken],
-            last_observations=current,
-            final_observations={
-                name: torch.cat([part[:0], *(final[name] for final in finals)])
-                for name, part in current.items()
-                if name not in ("action_masks", "active")  # a critic needs neither
-            },
-            values=torch.zeros(taken * env.num_envs, device=self._device),
+            last_observations=self._tensors(current),
+            final_observations=self._tensors(final_observations),
+            values=torch.zeros(rows, device=self._device),
             next_values=np.zeros_like(rewards[:taken]),
         )
 
-    def _forward(self, actor: Network | RecurrentNetwork, step: Observations) -> Tensor:
-        result = actor(step)
-        if isinstance(result, Tensor):
-            return result
-        outputs, self._state = result[0], result[1].detach()
-        return outputs
-
-    def _observe(self) -> Observations:
-        parts = self._inputs.tensors(self._view.observations(), self._device)
+    def _observe(self) -> dict[str, Array]:
+        parts = self._inputs.arrays(self._view.observations())
         if (masks := self._view.action_masks()) is not None:
-            parts["action_masks"] = self._tensor(masks)
+            parts["action_masks"] = masks
         if self._env.active is not None:
-            parts["active"] = self._tensor(self._env.active)
+            parts["active"] = self._env.active
         return parts if self._state is None else parts | {"state": self._state}
 
-    def _final_observations(self, envs: Array) -> Observations:
-        parts = self._inputs.tensors(self._view.final_observations(envs), self._device)
-        return parts if self._state is None else parts | {"state": self._state[self._tensor(envs)]}
+    def _final_observations(self, envs: Array) -> dict[str, Array]:
+        parts = self._inputs.arrays(self._view.final_observations(envs))
+        return parts if self._state is None else parts | {"state": self._state[envs]}
 
-    def _tensor(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+    def _tensors(self, parts: Mapping[str, Array]) -> Observations:
+        return {name: torch.from_numpy(part).to(self._device) for name, part in parts.items()}
 
     def _for_env(self, actions: Array) -> Array:
         """Return the env's actions. Those that a callback overrides are written to `actions`."""
@@ -204,4 +212,4 @@ class RolloutCollector:
     def load_state_dict(self, state: State) -> None:
         self._view.flips = np.asarray(state["flips"]).astype(bool).reshape(self._env.num_envs)
         if self._state is not None and self._env.has_snapshots:  # or else episodes have restarted
-            self._state = state["state"].to(self._device)
+            self._state = np.asarray(state["state"], np.float32).reshape(self._state.shape)

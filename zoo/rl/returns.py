@@ -22,7 +22,7 @@ def gae(
     value of the true final observation after a truncation. With lam = 1, A + V is the plain return.
     """
     advantages = rewards + gamma * next_values - values
-    decay = gamma * lam * ~ended
+    decay = advantages.dtype.type(gamma * lam) * ~ended
     for t in reversed(range(len(advantages) - 1)):
         advantages[t] += decay[t] * advantages[t + 1]
     return np.asarray(advantages, np.float32)

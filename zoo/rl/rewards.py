@@ -56,12 +56,13 @@ class RewardNormalizer(nn.Module):
 
     def forward(self, rollout: Rollout, progress: float) -> Array:
         rewards, sums = rollout.rewards, self.sums.numpy()
-        history = np.empty_like(rewards)
-        for t in range(len(rewards)):
-            history[t] = self.gamma * sums + rewards[t]
-            sums[:] = history[t] * ~rollout.ended[t]
-        self.moments.update(torch.from_numpy(history).flatten())
-        std = float(self.moments.variance + 1e-8) ** 0.5
+        history, carried = rewards.copy(), np.float32(self.gamma) * ~rollout.ended
+        history[0] += self.gamma * sums
+        for t in range(1, len(rewards)):
+            history[t] += carried[t - 1] * history[t - 1]
+        sums[:] = history[-1] * ~rollout.ended[-1]
+        self.moments.update(torch.from_numpy(history.ravel()))
+        std = (float(self.moments.variance) + 1e-8) ** 0.5
         return np.asarray((rewards / std).clip(-10, 10))
 
 

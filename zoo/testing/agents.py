@@ -35,7 +35,7 @@ from zoo.testing.findings import (
 from zoo.testing.probe import Probe
 from zoo.training.agents import agent_class
 from zoo.training.config import Config
-from zoo.training.machine import torch_tuned
+from zoo.training.machine import tuned_for
 from zoo.training.planning import plan
 from zoo.training.run import Run
 
@@ -62,7 +62,7 @@ def agent_findings(entry: Entry, env: EnvLike | None, settings: Sections) -> Ite
         assert description
         suite = AgentChecks(config, entry, description, data)
         checks = (suite.trains, suite.acts, suite.saves, suite.repeats, suite.resumes)
-        with torch_tuned(1):
+        with tuned_for(config.run):
             yield from attempts({check.__name__ + label: check for check in checks})
 
 

@@ -18,7 +18,10 @@ from zoo.storage.files import read_toml, replacing
 
 NO_POOL = "none"
 # These settings choose how a run is executed, so they are ignored when runs are compared.
-INCIDENTAL = "run.device", "run.threads", "run.workers", "run.checkpoint_every"
+INCIDENTAL = (
+    *("run.device", "run.backend", "run.threads", "run.torch_threads"),
+    *("run.workers", "run.checkpoint_every"),
+)
 
 
 class RunSettings(Settings, extra="allow"):
@@ -30,20 +33,29 @@ class RunSettings(Settings, extra="allow"):
     """The seed of every random stream."""
     envs: Count = Field(8, ge=1, le=65_536)
     """How many envs are stepped together."""
-    workers: bool = False
-    """Whether each env runs in a process of its own, which is faster for slow envs."""
+    workers: bool | None = None
+    """Whether worker processes help to step the envs. If unset, they do where that is faster and
+    gives the same result. With true, an env whose copies may share state gets a process each."""
     snapshots: bool = False
     """Whether to use a form of the env with snapshots, for exact resuming, even if it is slower."""
     device: str = "auto"
-    """cpu, cuda, cuda:N, or auto for CUDA where there is one."""
-    threads: int = Field(1, ge=0, le=1024)
-    """Threads for torch, or 0 for one per core."""
+    """cpu, cuda, cuda:N, or auto for CUDA where there is one and the backend is torch."""
+    backend: str = "auto"
+    """torch, a name from `zoo list backends`, or auto for the first of those that fits."""
+    threads: int = Field(0, ge=0, le=1024)
+    """The most cores to use, or 0 for all. The result is the same for any number."""
+    torch_threads: int = Field(1, ge=1, le=1024)
+    """Threads within each of torch's own operations, which may pay for a large network from
+    elsewhere. They change the rounding, and are very slow beside a busy process."""
     checkpoint_every: Duration = Field(30.0, ge=0)
     """Time between checkpoints, raised if saving would take over 2% of it. 0 saves every update."""
     evaluations: int = Field(10, ge=0)
     """How often the policy is scored on separate seeds, to choose the best weights."""
     eval_episodes: Count = Field(16, ge=1, le=1_000_000)
     """Episodes in each of those evaluations."""
+    eval_fraction: float | None = Field(None, gt=0)
+    """Evaluations are thinned out to take about this many steps for each one of training. If
+    unset, it is 0.07 on single envs, unless you set run.evaluations or run.eval_episodes."""
     deterministic: bool | None = None
     """Whether the policy plays its likeliest action, in evaluations and by default afterwards.
     If unset, each evaluation also tries sampling, and the weights record the better mode."""

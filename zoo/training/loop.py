@@ -14,6 +14,7 @@ import numpy as np
 from zoo.envs.contract import BrokenEnv
 from zoo.envs.monitor import Episodes, Monitor
 from zoo.errors import ZooError
+from zoo.parallel import record_iteration
 from zoo.plugins.imports import needed_imports, wrapper_names
 from zoo.plugins.registry import registry
 from zoo.policies.weights import Weights
@@ -121,7 +122,7 @@ class Loop:
                 self._iterate()
             if run.selection.due:
                 with suppress(Abandoned):
-                    self._evaluate()
+                    self._evaluate(is_last=run.env.steps >= run.settings.steps)
             run.seconds = perf_counter() - self.started
             progress.update()
         return "finished"
@@ -147,6 +148,7 @@ class Loop:
         with self._watchdog.guard(max(GRACE, began - self._saved_at)):
             metrics = {k: float(v) for k, v in run.iterate(before / budget).items()}
         self._iteration_seconds = perf_counter() - began
+        record_iteration(self._iteration_seconds)
         if run.env.steps == before:
             raise ZooError(f"{run.config.about.agent}.iterate took no step in `setup.env`.")
         for name, value in metrics.items():
@@ -166,10 +168,15 @@ class Loop:
                 self._record("opponents", run.self_play.metrics())
         run.selection.due = crossed_mark(run.settings.evaluations)
 
-    def _evaluate(self) -> None:
+    def _evaluate(self, is_last: bool) -> None:
         run, began, weights = self.run, perf_counter(), self._finite_weights()
+        # Before any episode has ended, each is at least as long as the run so far.
+        length = run.curve.latest().get("steps", max(run.env.steps / run.settings.envs, 1))
+        if not (episodes := run.selection.episodes_to_play(run.env.steps, length, is_last)):
+            run.selection.due = False
+            return
         with run.keeping_rng(), self._watchdog.guard(GRACE):
-            evaluation, to_beat = run.selection.evaluate(run.agent.policy)
+            evaluation, to_beat = run.selection.evaluate(run.agent.policy, episodes)
         run.selection.keep_if_best(weights, evaluation, to_beat)
         self._record("evaluation", evaluation.as_row())
         self._evaluation_seconds, self._evaluated_at = perf_counter() - began, run.env.steps
@@ -183,7 +190,7 @@ class Loop:
             return None
         try:
             if status == "out of time" and self._evaluated_at != run.env.steps:
-                self._evaluate()
+                self._evaluate(is_last=True)
                 self._write_weights(self._finite_weights())
             assert run.description
             weights = run.selection.best or run.selection.with_mode(run.weights())
@@ -217,6 +224,8 @@ class Loop:
             "agent": about.agent,
             "env": about.env,
             "status": status,
+            "backend": self.run.backend,
+            "workers": self.run.workers.count(self.run.settings.envs),
             **summary,
             "best": best | {"metrics": metrics} if best else None,
             "score": score,

@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 
 from zoo.errors import ZooError
+from zoo.parallel import cores, using
 from zoo.training.config import RunSettings
 
 
 def resolve_hardware(run: RunSettings) -> RunSettings:
-    """Replace "auto" and 0 threads by this machine's values, which an exact resume must reuse."""
+    """Replace the device "auto" by this machine's, which an exact resume must reuse."""
     device = run.device.lower()
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -20,22 +22,24 @@ def resolve_hardware(run: RunSettings) -> RunSettings:
         raise ZooError(f"Unknown device '{run.device}'. Use auto, cpu, cuda or cuda:N.")
     if device != "cpu" and int(match[1] or 0) >= torch.cuda.device_count():
         raise ZooError(f"torch finds no device '{device}' here. Use --device cpu.")
-    threads = run.threads or torch.get_num_threads()
-    return run.model_copy(update={"device": device, "threads": threads})
+    return run.model_copy(update={"device": device})
 
 
 @contextmanager
-def torch_tuned(threads: int) -> Iterator[None]:
+def tuned_for(run: RunSettings) -> Iterator[None]:
+    """Set up torch and the threads for training."""
     old_threads, old_deterministic = torch.get_num_threads(), torch.backends.cudnn.deterministic
-    torch.set_num_threads(threads)
+    torch.set_num_threads(run.torch_threads)
     torch.backends.cudnn.deterministic = True
     # Adam's averages for dead units decay into denormal floats, which slow a CPU many times over.
-    torch.set_flush_denormal(True)
+    flush_denormals = partial(torch.set_flush_denormal, True)
+    flush_denormals()
     # glibc keeps as much freed memory as twice the largest block freed so far, up to 64 MB. With
     # less, each update hands its tensors back to the system and faults them in again.
     torch.empty(30 * 2**20, dtype=torch.uint8)
     try:
-        yield
+        with using(run.threads or cores(), flush_denormals):
+            yield
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(old_threads)

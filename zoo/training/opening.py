@@ -1,7 +1,7 @@
 """Creates a new run from the user's arguments, or restores one from its checkpoint."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -25,10 +25,11 @@ from zoo.storage.files import StrPath, user_path
 from zoo.storage.seals import KEY_VARIABLE, key_file
 from zoo.storage.spaces import space_from_data
 from zoo.training.agents import AgentLike, agent_class, agent_entry
+from zoo.training.backends import TORCH
 from zoo.training.checkpoints import read_checkpoint
 from zoo.training.config import Config, RunSettings, from_toml, read_config
 from zoo.training.data import data_for, data_to_resume, recorded_env
-from zoo.training.machine import resolve_hardware, torch_tuned
+from zoo.training.machine import resolve_hardware, tuned_for
 from zoo.training.planning import plan
 from zoo.training.rerun import StartingWeights, is_rerun, recorded_data, recorded_preset
 from zoo.training.run import Run, SpaceForNetwork
@@ -82,10 +83,12 @@ def new_run(
         elif dataset is not None:
             dataset.require_spaces(policy.observation_space, policy.action_space, "these weights")
         space = partial(marked_like, policy.observation_space)
-    stack.enter_context(torch_tuned(config.run.threads))
-    run = stack.enter_context(closing(Run(config, entry, description, dataset, space=space)))
+    stack.enter_context(tuned_for(config.run))
+    build = partial(Run, agent=entry, description=description, data=dataset, space=space)
+    device = str(user_settings["run"].get("device", "auto"))
+    run = stack.enter_context(closing(_on_fastest_device(build, config, device)))
     if start and origin:
-        origin.record(config.about)
+        origin.record(run.config.about)
         run.start_from(start)
     return run
 
@@ -126,8 +129,12 @@ def stored_run(
         space: SpaceForNetwork = tables_as_grids
         if state["observation_space"]:
             space = partial(marked_like, space_from_data(state["observation_space"]))
-        stack.enter_context(torch_tuned(settings.threads))
-        run = Run(config, entry, description, dataset, opponent, no_larger_than(state), space)
+        stack.enter_context(tuned_for(settings))
+
+        def build(config: Config) -> Run:
+            return Run(config, entry, description, dataset, opponent, no_larger_than(state), space)
+
+        run = _on_fastest_device(build, config, changes.get("device", config.run.device))
         stack.enter_context(closing(run))
         if run.needs_seal and not (trust_snapshots or archive.has_own_seal(path)):
             raise StorageError(
@@ -142,6 +149,16 @@ def stored_run(
         except ZooError as error:
             raise ZooError(f"{path} does not fit its own settings. {error}") from error
     return run, log_size
+
+
+def _on_fastest_device(build: Callable[[Config], Run], config: Config, asked_for: str) -> Run:
+    """Build the run. With the device "auto", a backend on the CPU comes before torch on a GPU."""
+    if asked_for.casefold() == "auto" and config.run.device != "cpu":
+        on_cpu = config.run.model_copy(update={"device": "cpu"})
+        if (run := build(config.model_copy(update={"run": on_cpu}))).backend != TORCH:
+            return run
+        run.close()
+    return build(config)
 
 
 def _env_to_resume(config: Config, requested: EnvConfig | None) -> EnvConfig:
@@ -163,8 +180,8 @@ def _refuse_edits(path: Path, config: Config) -> None:
         return
     written, used = dotted(read_config(path)[1]), dotted(from_toml(config.tables()))
     for key, value in written.items():
-        # A kill during `resume --steps` or `--device` can leave these two out of date.
-        if value != used.get(key) and key not in ("run.steps", "run.device"):
+        # A kill during `resume` with one of their flags can leave these out of date.
+        if value != used.get(key) and key not in ("run.steps", "run.device", "run.backend"):
             raise ZooError(
                 f"{key} was edited in {path}, and a run keeps its settings. Undo that, or start a "
                 "new run from this one with --config and --weights."

@@ -37,6 +37,7 @@ from zoo.training.machine import resolve_hardware
 from zoo.training.presets import find_preset, naming_preset, settings_of
 
 DEFAULT_POOL = "discounted-ucb"
+EVAL_FRACTION = 0.07
 NORMALIZERS = "normalize_observations", "normalize_pictures"
 
 
@@ -78,6 +79,7 @@ def plan(
             description, built = probe(first)
         spaces = family(built.observation_space, built.action_space)
         traits = _traits(description, merge([inherited, chosen])["agent"])
+        traits = [] if spaces == "image" else traits  # images need their own settings most of all
         preset = find_preset(agent, named.name, spaces, preset_name, traits)
         defaults = sections({})
         if issubclass(agent_type.Settings, Layers) and has_unscaled_grid(built.observation_space):
@@ -106,6 +108,9 @@ def plan(
         description = with_opponent(description)
         if not run.workers and (run.evaluations or not agent_type.offline):
             require_unshared(description)
+        is_open = not chosen["run"].keys() & {"evaluations", "eval_episodes", "eval_fraction"}
+        if is_open and not (description.is_batched or agent_type.offline or run.eval_fraction):
+            run = run.model_copy(update={"eval_fraction": EVAL_FRACTION})
     run = run.model_copy(update={"snapshots": run.snapshots or agent_type.needs_snapshots})
     from_cli = Path(sys.argv[0]).stem == "zoo" or Path(sys.argv[0]).parent.name == "zoo"
     config = Config(

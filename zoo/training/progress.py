@@ -6,7 +6,7 @@ from time import perf_counter
 from rich import progress as bars
 from rich.table import Column
 
-from zoo.terminal import printable, progress_console
+from zoo.terminal import counted, printable, progress_console
 from zoo.training.run import Run
 
 
@@ -38,9 +38,13 @@ class Progress:
 
     def __enter__(self) -> None:
         run, about = self._run, self._run.config.about
+        workers = run.workers.count(run.settings.envs)
         heading = (
             f"Training {about.agent} on {about.env}: {abbreviate(run.settings.steps)} steps, "
-            f"preset {about.preset}, seed {run.settings.seed}, {run.settings.device}"
+            f"preset {about.preset}, seed {run.settings.seed}, {run.settings.device}, "
+            f"{run.backend} backend"
+            + (f" (as {run.why_torch})" if run.why_torch else "")
+            + (f", {counted(workers, 'worker')}" if workers else "")
             + (f", from step {run.env.steps:,}" if run.env.steps else "")
         )
         self._console.print(printable(heading), soft_wrap=True)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -26,8 +26,10 @@ from zoo.state import State
 from zoo.storage.archive import FORMAT
 from zoo.storage.spaces import space_to_data
 from zoo.training.agents import agent_class
+from zoo.training.backends import attach_backend
 from zoo.training.config import NO_POOL, Config
 from zoo.training.curve import Curve
+from zoo.training.env_workers import EnvWorkers, choose_workers
 from zoo.training.generators import Generators
 from zoo.training.selection import Selection, episode_limit
 from zoo.training.self_play import SelfPlay
@@ -79,11 +81,14 @@ class Run:
         self.self_play: SelfPlay | None = None
         self.unlogged: dict[str, float] = {}  # each metric's latest value since the last log row
         self.on_step: list[Callable[[], None]] = []
+        self.workers = EnvWorkers()
         self.env = self._open_env(space or self._space_for_network, data)
         try:
             self.data = None if data is None else self._training_data(data)
             with memory_limit or nullcontext():
                 self.agent = self._build_agent()
+            chosen = attach_backend(self.agent, config.about.agent, self.settings.backend)
+            self.backend, self.why_torch = chosen
             evaluated = [description] if description else []
             vector = self.env.env if isinstance(self.env, Monitor) else None
             if description and isinstance(vector, VectorVersus) and self.settings.pool != NO_POOL:
@@ -96,21 +101,23 @@ class Run:
         self.curve = Curve(metric_names(metadata), self.settings.episodes_per_point)
         seed, ignore_rewards = self.generators.evaluation_seed, self.agent_class.needs_data
         self.selection = Selection(self.settings, seed, evaluated, ignore_rewards)
+        self.selection.workers = self.workers.evaluation
 
     def _open_env(self, for_network: SpaceForNetwork, data: Dataset | None) -> Monitor | Offline:
         if data is not None and self.agent_class.offline:
+            self.workers = EnvWorkers(evaluation=bool(self.settings.workers))
             return Offline(for_network(data.observation_space), data.action_space)
         assert self.description
         run = self.settings
-        vector = self.description.make_vec(run.envs, run.workers, snapshots=run.snapshots)
-        try:
+        with ExitStack() as on_error:
+            self.workers = on_error.enter_context(closing(choose_workers(self.description, run)))
+            vector = self.description.make_vec(run.envs, self.workers.training, None, run.snapshots)
+            on_error.callback(vector.close)
             space = for_network(vector.single_observation_space)
             monitor = Monitor(vector, self.generators.env_seed, space)
             monitor.on_step = self._stepped
-            return monitor
-        except BaseException:
-            vector.close()
-            raise
+            on_error.pop_all()
+        return monitor
 
     def _space_for_network(self, space: Space[Any]) -> Space[Any]:
         """Keep tables in their own shape for a network that is chosen by name, such as cnn."""
@@ -242,5 +249,6 @@ class Run:
         self.selection.load_state_dict(state)
 
     def close(self) -> None:
-        if isinstance(self.env, Monitor):
-            self.env.close()
+        with closing(self.workers):
+            if isinstance(self.env, Monitor):
+                self.env.close()

@@ -1,17 +1,20 @@
 """Evaluates a run's policy, keeps the best weights, and scores those on new episodes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from zoo.envs.builder import EnvDescription
 from zoo.envs.monitor import Episodes
+from zoo.envs.vectors import WorkersLike
 from zoo.policies.evaluation import (
     Options,
     bounded,
     count_at_limit,
+    episodes_per_env,
     final_seed,
     play_episodes,
     score_policy,
@@ -25,6 +28,8 @@ from zoo.training.curve import means
 
 SCORE_FRACTION = 0.05  # the closing score may take this fraction of the training steps
 MAX_SCORE_EPISODES = 1000
+FEWEST_EPISODES = 8  # in an evaluation that run.eval_fraction has thinned out
+FREE_STEPS = 5000  # evaluations may take this many in any run, however short
 
 
 def episode_limit(longest: float) -> int:
@@ -41,6 +46,7 @@ class Evaluation:
     rows: Episodes
     deterministic: bool
     limit: int | None  # the step limit that zoo added, if the env has none
+    steps: int  # that the envs took
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -67,27 +73,50 @@ class Selection:
         self._tries_both = settings.deterministic is None and not ignore_rewards
         self.deterministic = settings.deterministic is not False  # the latest evaluation's choice
         self.due = False  # True until a scheduled evaluation has completed
+        self._steps_taken = 0  # in all evaluations
         self.best: Weights | None = None
         self.best_metrics: dict[str, float] = {}
         self.monitored: dict[str, Any] | None = None  # the last evaluation, with ignore_rewards
+        self.workers: WorkersLike = False
         self.on_step: Callable[[], None] = lambda: None
 
-    def evaluate(self, policy: Policy) -> tuple[Evaluation, dict[str, float]]:
+    def episodes_to_play(self, steps: int, episode_steps: float, is_last: bool) -> int:
+        """Return how many episodes run.eval_fraction leaves for an evaluation now, which may be 0.
+
+        It counts steps and not seconds, so that a run repeats exactly.
+        """
+        run = self._settings
+        if run.eval_fraction is None:
+            return run.eval_episodes
+        fewest = min(FEWEST_EPISODES, run.eval_episodes)
+        cost = episode_steps * len(self._envs) * (2 if self._tries_both else 1)
+        budget = max(run.eval_fraction * run.steps, FREE_STEPS)
+        if not is_last:  # which has to be paid for too
+            budget = (budget - fewest * cost) * steps / run.steps
+        episodes = min(int((budget - self._steps_taken) / cost), run.eval_episodes)
+        if episodes >= fewest:
+            return episodes
+        return fewest if is_last else 0
+
+    def evaluate(self, policy: Policy, episodes: int) -> tuple[Evaluation, dict[str, float]]:
         """Return the policy's evaluation, and the best weights' metrics at the same step limit."""
         limit, best, to_beat = policy._episode_limit, self.best, self.best_metrics
+        play = partial(self._play, episodes=episodes, fallback=limit)
         if self._tries_both:
-            greedy, sampled = self._play(policy, True, limit), self._play(policy, False, limit)
+            greedy, sampled = play(policy, True), play(policy, False)
             evaluation = sampled if self._is_clearly_better(sampled, greedy) else greedy
+            evaluation = replace(evaluation, steps=greedy.steps + sampled.steps)
         else:
-            evaluation = self._play(policy, self.deterministic, limit)
+            evaluation = play(policy, self.deterministic)
         if best and evaluation.limit and best.episode_limit != limit:
-            to_beat = self._play(best.build(), best.deterministic, limit).metrics
+            to_beat = play(best.build(), best.deterministic).metrics
         return evaluation, to_beat
 
     def keep_if_best(
         self, weights: Weights, evaluation: Evaluation, to_beat: dict[str, float]
     ) -> None:
         self.deterministic, self.due = evaluation.deterministic, False
+        self._steps_taken += evaluation.steps
         metrics, update = evaluation.metrics, {"episode_limit": weights.episode_limit}
         if self._ignore_rewards:
             self.monitored = {"steps": weights.steps, "metrics": metrics}
@@ -108,20 +137,31 @@ class Selection:
         episodes = max(min(affordable, MAX_SCORE_EPISODES), run.eval_episodes, 2)
         options = Options(episodes=episodes, seed=final_seed(run.seed), max_steps=None)
         policy = weights.build()
-        score = score_policy(policy, env, options, weights.deterministic, run.workers, self.on_step)
+        score = score_policy(
+            policy, env, options, weights.deterministic, self.workers, self.on_step
+        )
         del score["at_max_steps"]
         return {"steps": weights.steps, **score, "opponent": opponent_label(env)}
 
-    def _play(self, policy: Policy, deterministic: bool, fallback: int) -> Evaluation:
-        episodes, workers, played = self._settings.eval_episodes, self._settings.workers, []
+    def _play(
+        self, policy: Policy, deterministic: bool, episodes: int, fallback: int
+    ) -> Evaluation:
+        played, steps = [], 0
+
+        def on_step() -> None:
+            nonlocal steps
+            steps += side_by_side
+            self.on_step()
+
         for env in self._envs:
             limited, limit = bounded(env, None, fallback)
+            side_by_side = len(episodes_per_env(limited, episodes, self.workers))
             names, rows = play_episodes(
-                policy, limited, episodes, self._seed, deterministic, workers, self.on_step
+                policy, limited, episodes, self._seed, deterministic, self.workers, on_step
             )
             played.append(rows)
         added = None if limited is env else limit
-        return Evaluation(names, np.concatenate(played), deterministic, added)
+        return Evaluation(names, np.concatenate(played), deterministic, added, steps)
 
     def _is_clearly_better(self, first: Evaluation, second: Evaluation) -> bool:
         """Return True if the first leads by more than the standard error of the difference."""
@@ -141,9 +181,11 @@ class Selection:
             "monitored": self.monitored,
             "deterministic": self.deterministic,
             "evaluation_due": self.due,
+            "evaluation_steps": self._steps_taken,
         }
 
     def load_state_dict(self, state: State) -> None:
         self.best = Weights.model_validate(state["best"]) if state["best"] else None
         self.best_metrics, self.monitored = state["best_metrics"], state["monitored"]
         self.deterministic, self.due = state["deterministic"], state["evaluation_due"]
+        self._steps_taken = state.get("evaluation_steps", 0)

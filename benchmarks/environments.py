@@ -1,0 +1,94 @@
+"""Wrappers, masks, memory and games, each with no setting but the one that turns it on."""
+
+import os
+from pathlib import Path
+
+import gymnasium
+from sb3_contrib import RecurrentPPO
+from stable_baselines3.common.env_util import make_vec_env
+
+import side_by_side as bench
+import speed
+from zoo.storage.metrics_log import read_metrics
+
+SEEDS = range(3)
+WITH_TASKS = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1] / "tests")}
+LSTM, NO_VELOCITIES = "--set=agent.recurrent=lstm", "--set=env.wrappers=tasks:NoVelocities"
+CONNECT_FOUR, SPREAD = (
+    "pettingzoo.classic.connect_four_v3:env",
+    "mpe2.simple_spread_v4:parallel_env",
+)
+
+
+def scored(env: str, weights: object, metric: str, episodes: int) -> dict:
+    words = "eval", env, "--weights", weights, "--episodes", episodes, "--import=tasks"
+    return bench.zoo(*words, env=WITH_TASKS)["metrics"][metric]
+
+
+def learned(out: Path, env: str, *words: str, metric: str = "return", episodes: int = 100) -> None:
+    runs = [
+        bench.zoo("train", "ppo", env, *words, "--seed", s, "--out", out / str(s), env=WITH_TASKS)
+        for s in SEEDS
+    ]
+    scores = sorted(
+        (scored(env, run["run"], metric, episodes) for run in runs), key=lambda s: s["mean"]
+    )
+    bench.row(
+        f"`{' '.join([env, *words])}`",
+        bench.spread([run["wall"] for run in runs], unit=" s"),
+        bench.spread([score["mean"] for score in scores], "{:.3g}"),
+        "{:.3g} to {:.3g}".format(*scores[len(scores) // 2]["ci95"]),
+    )
+
+
+def wrappers(out: Path) -> None:
+    wrapper = "--set=env.wrappers=minigrid.wrappers:ImgObsWrapper"
+    learned(out, "minigrid:MiniGrid-DoorKey-5x5-v0", wrapper, "--time=30s")
+
+
+def masks(out: Path) -> None:
+    for name, words in ("with masks", []), ("without", ["--set=env.action_masks=false"]):
+        steps = []
+        for seed in SEEDS:
+            often = "--set=run.evaluations=50", "--set=run.eval_episodes=100", "--time=15s"
+            folder = out / f"{name}-{seed}"
+            bench.zoo("train", "ppo", "Taxi-v4", *words, *often, "--seed", seed, "--out", folder)
+            rows = [row for row in read_metrics(folder) if row["kind"] == "evaluation"]
+            reached = (row["steps"] for row in rows if row["metrics"]["return"] >= 7)
+            steps.append(next(reached, float("inf")))
+        bench.row(f"Taxi-v4 {name}: steps to a return of 7", bench.spread(steps))
+
+
+def memory(out: Path) -> None:
+    learned(out / "maze", "tasks:TMaze", LSTM, "--time=15s")
+    learned(out / "pole", "CartPole-v1", NO_VELOCITIES, LSTM, "--time=30s")
+
+
+def recurrent_speed(out: Path) -> None:
+    """Both have 32 of Gymnasium's own envs, and for actor and critic each an LSTM and 64x64."""
+
+    def cart_pole() -> gymnasium.Env:
+        return gymnasium.make("CartPole-v1")
+
+    layers = {"lstm_hidden_size": 64, "net_arch": [64, 64]}
+    matched = {"n_steps": 64, "batch_size": 256, "n_epochs": 4, "policy_kwargs": layers}
+    model = RecurrentPPO("MlpLstmPolicy", make_vec_env(cart_pole, 32), device="cpu", **matched)
+    theirs, settings = speed.at_its_best([model], 400), {"agent.recurrent": "lstm"}
+    turns = [(speed.in_a_run("ppo", cart_pole, settings, speed.rate), theirs()) for _ in SEEDS]
+    bench.row(*speed.compared("Recurrent PPO: steps/s", *zip(*turns, strict=True), "sb3-contrib"))
+
+
+def turns(out: Path) -> None:
+    learned(out, CONNECT_FOUR, metric="win", episodes=1000)
+
+
+def team(out: Path) -> None:
+    learned(out, SPREAD, "--time=1m", episodes=300)
+    random = scored(SPREAD, "random", "return", 300)
+    bench.row(
+        "Random play", "", f"{random['mean']:.3g}", "{:.3g} to {:.3g}".format(*random["ci95"])
+    )
+
+
+if __name__ == "__main__":
+    bench.main(__doc__, wrappers, masks, memory, recurrent_speed, turns, team)

@@ -1,0 +1,100 @@
+"""The kernels of dense layers, but for their matrix products. Activations work in place."""
+
+import numpy as np
+
+import zoo
+from zoo_compiled.kernels import HALF, ONE, TWO, ZERO, Indices, Kernel, Matrix, Strided, Vector
+
+SATURATED = np.float32(9)  # beyond this, tanh is 1 in float32
+BLOCK = 8  # rows and columns that `transpose` moves together
+
+
+@zoo.compiled(inline="always")
+def _tanh(x: np.float32) -> np.float32:
+    """Return tanh(x) within 3e-7, from arithmetic that vectorises.
+
+    p / q is Lambert's continued fraction for t = tanh(x / 2), and tanh(x) is 2t / (1 + t^2).
+    """
+    half = HALF * (SATURATED if x > SATURATED else -SATURATED if x < -SATURATED else x)
+    square = half * half
+    p = np.float32(135135) + square * (np.float32(17325) + square * (np.float32(378) + square))
+    q = np.float32(62370) + square * (np.float32(3150) + square * np.float32(28))
+    p, q = half * p, np.float32(135135) + square * q
+    return TWO * p * q / (p * p + q * q)
+
+
+@Kernel
+def tanh(x: Vector) -> None:
+    for i in range(len(x)):
+        x[i] = _tanh(x[i])
+
+
+@Kernel
+def tanh_backward(gradients: Vector, outputs: Vector) -> None:
+    for i in range(len(gradients)):
+        gradients[i] *= ONE - outputs[i] * outputs[i]
+
+
+@Kernel
+def relu(x: Vector) -> None:
+    for i in range(len(x)):
+        x[i] = ZERO if x[i] < ZERO else x[i]
+
+
+@Kernel
+def relu_backward(gradients: Vector, outputs: Vector) -> None:
+    for i in range(len(gradients)):
+        gradients[i] = gradients[i] if outputs[i] > ZERO else ZERO
+
+
+@Kernel
+def silu(x: Vector, derivatives: Vector) -> None:
+    """Its derivatives do not follow from its outputs, so it keeps them for `multiply`."""
+    for i in range(len(x)):
+        sigmoid = HALF + HALF * _tanh(HALF * x[i])
+        derivatives[i] = sigmoid * (ONE + x[i] * (ONE - sigmoid))
+        x[i] *= sigmoid
+
+
+@Kernel
+def multiply(gradients: Vector, derivatives: Vector) -> None:
+    for i in range(len(gradients)):
+        gradients[i] *= derivatives[i]
+
+
+@Kernel
+def single_output(inputs: Matrix, weights: Vector, bias: Vector, out: Vector) -> None:
+    """A layer with one output, for which `matmul` would use only one lane of each vector."""
+    for i in range(len(inputs)):
+        total = ZERO
+        for j in range(len(weights)):
+            total += inputs[i, j] * weights[j]
+        out[i] = total + bias[0]
+
+
+@Kernel
+def gather(source: Matrix, rows: Indices, out: Matrix) -> None:
+    for i in range(len(rows)):
+        row = rows[i]
+        for j in range(out.shape[1]):
+            out[i, j] = source[row, j]
+
+
+@Kernel
+def copy(source: Strided, out: Strided) -> None:
+    for i in range(len(out)):
+        for j in range(out.shape[1]):
+            out[i, j] = source[i, j]
+
+
+@Kernel
+def transpose(source: Matrix, out: Matrix) -> None:
+    rows, columns = source.shape
+    whole = rows - rows % BLOCK
+    for top in range(0, whole, BLOCK):
+        for j in range(columns):
+            for i in range(BLOCK):
+                out[j, np.uintp(top + i)] = source[np.uintp(top + i), j]
+    for i in range(whole, rows):
+        for j in range(columns):
+            out[j, i] = source[i, j]

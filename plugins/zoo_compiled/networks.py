@@ -1,0 +1,178 @@
+"""Dense networks that share their parameters' memory with torch's modules."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+import zoo
+from zoo.nn import Inputs
+from zoo_compiled import layers
+from zoo_compiled.kernels import OPTIONS, Call, Floats, flat, zeros
+from zoo_compiled.matmul import LANES, matmul
+from zoo_compiled.modules import leaves
+from zoo_compiled.programs import Stage
+
+Gradients = dict[Tensor, Floats]  # by parameter, in the layout of `values_of`
+
+
+def values_of(tensor: Tensor) -> Floats:
+    """Return a tensor's memory as an array: [inputs, outputs] for a layer's weights."""
+    array: Floats = tensor.detach().numpy().T
+    return array
+
+
+def relaid(tensor: Tensor) -> Tensor:
+    """Return an equal tensor, in memory for which `values_of` is contiguous and aligned."""
+    return torch.from_numpy(zeros(*reversed(tensor.shape)).T).copy_(tensor.detach())
+
+
+class Layer:
+    def __init__(self, linear: nn.Linear) -> None:
+        self.weight, self.bias = linear.weight, linear.bias
+        for parameter in self.weight, self.bias:
+            parameter.data = relaid(parameter)
+        self.inputs, self.outputs = linear.in_features, linear.out_features
+        self.activation: type[nn.Module] | None = None
+        self.transposed = zeros(self.outputs, self.inputs)  # the weights, for backward passes
+
+
+class Dense:
+    """A chain of linear layers and activations."""
+
+    def __init__(self, *modules: nn.Module) -> None:
+        """Take torch's modules in order. A fixed transform at the start is left to `Preparer`."""
+        self.layers: list[Layer] = []
+        self.transform: nn.Module | None = None
+        for module in (leaf for each in modules for leaf in leaves(each)):
+            if isinstance(module, nn.Linear):
+                self.layers.append(Layer(module))
+            elif self.layers:
+                self.layers[-1].activation = type(module)
+            else:
+                self.transform = module
+        self.work = sum(layer.inputs * layer.outputs for layer in self.layers)  # for each row
+
+    def transposing(self, first: int = 1) -> Stage:
+        """Return the tasks that must precede backward passes, whenever the weights have changed."""
+        return [
+            [layers.transpose(values_of(layer.weight), layer.transposed)]
+            for layer in self.layers[first:]
+        ]
+
+
+class Pass:
+    """The memory of a network's forward pass on `inputs`, and the calls that compute it.
+
+    Each method takes the rows to work on, so that threads can share a pass.
+    """
+
+    def __init__(self, network: Dense, inputs: Floats) -> None:
+        self.network = network
+        self._values = [inputs, *(zeros(len(inputs), layer.outputs) for layer in network.layers)]
+        self._derivatives = {
+            layer: zeros(len(inputs), layer.outputs)
+            for layer in network.layers
+            if layer.activation is nn.SiLU
+        }
+        self.inputs, self.outputs = inputs, self._values[-1]
+
+    def forward(self, rows: slice) -> Iterator[Call]:
+        for index, layer in enumerate(self.network.layers):
+            inputs, outputs = self._values[index][rows], self._values[index + 1][rows]
+            weights, biases = values_of(layer.weight), values_of(layer.bias)
+            if layer.outputs == 1 and inputs.flags.c_contiguous:
+                yield layers.single_output(inputs, flat(weights), biases, flat(outputs))
+            else:
+                yield matmul(inputs, weights, np.broadcast_to(biases, outputs.shape), outputs)
+            if layer.activation is nn.ReLU:
+                yield layers.relu(flat(outputs))
+            elif layer.activation is nn.Tanh:
+                yield layers.tanh(flat(outputs))
+            elif layer.activation is nn.SiLU:
+                yield layers.silu(flat(outputs), flat(self._derivatives[layer][rows]))
+
+    def backward(
+        self,
+        rows: slice,
+        at_outputs: Floats,
+        gradients: Gradients | None,
+        at_inputs: Floats | None = None,
+        add: bool = False,
+    ) -> Iterator[Call]:
+        """Take the loss's gradient `at_outputs`, which is overwritten, back through the layers.
+
+        The parameters' gradients go to `gradients`, if given. `at_inputs` gets the gradient at as
+        many of the last inputs as it has columns. With `add`, that is added to what it holds.
+        """
+        upstream = at_outputs
+        for index, layer in reversed(list(enumerate(self.network.layers))):
+            inputs, outputs = self._values[index][rows], self._values[index + 1][rows]
+            if layer.activation is nn.ReLU:
+                yield layers.relu_backward(flat(upstream), flat(outputs))
+            elif layer.activation is nn.Tanh:
+                yield layers.tanh_backward(flat(upstream), flat(outputs))
+            elif layer.activation is nn.SiLU:
+                yield layers.multiply(flat(upstream), flat(self._derivatives[layer][rows]))
+            if gradients is not None:
+                yield from _weight_gradients(inputs, upstream, gradients[layer.weight])
+                yield sum_rows(upstream, gradients[layer.bias])
+            if index:
+                downstream = zeros(*inputs.shape)
+                yield product(upstream, layer.transposed, downstream)
+                upstream = downstream
+            elif at_inputs is not None:
+                weights = layer.transposed[:, -at_inputs.shape[1] :]
+                yield product(upstream, weights, at_inputs, add)
+
+
+def _weight_gradients(inputs: Floats, upstream: Floats, out: Floats) -> Iterator[Call]:
+    if upstream.shape[1] < min(LANES, inputs.shape[1]):  # the transposed product fills its vectors
+        transposed = zeros(*out.T.shape)
+        yield product(upstream.T, inputs, transposed)
+        yield layers.transpose(transposed, out)
+    else:
+        yield product(inputs.T, upstream, out)
+
+
+def sum_rows(rows: Floats, out: Floats) -> Call:
+    return product(np.ones((1, len(rows)), np.float32), rows, out[None])
+
+
+def product(a: Floats, b: Floats, out: Floats, add: bool = False) -> Call:
+    """Return the call for out = a @ b, or with `add` for out += a @ b."""
+    return matmul(a, b, out if add else np.broadcast_to(zeros(out.shape[1]), out.shape), out)
+
+
+class Preparer:
+    """Turns stored observations into a first layer's inputs, as `Inputs` and a transform do."""
+
+    def __init__(self, inputs: Inputs, transform: Any) -> None:
+        self._transform, self._statistics = transform, None
+        if moments := inputs.moments:
+            self._statistics = moments.mean.numpy(), moments.variance.numpy()
+
+    def __call__(self, rows: Floats, out: Floats) -> None:
+        if self._transform is None and self._statistics:
+            _standardize(rows, *self._statistics, out)
+            return
+        if self._statistics:
+            raw, rows = rows, np.empty_like(rows)
+            _standardize(raw, *self._statistics, rows)
+        if self._transform is None:
+            out[...] = rows
+        else:
+            self._transform.on_array(rows, out)
+
+
+@zoo.compiled(**OPTIONS)
+def _standardize(rows: Floats, mean: Floats, variance: Floats, out: Floats) -> None:
+    if rows.shape != out.shape or rows.shape[1] != len(mean):
+        raise ValueError("the observations do not have the network's shape")
+    limit = np.float32(10)
+    for j in range(len(mean)):
+        scale = np.float32(1) / np.sqrt(variance[j] + np.float32(1e-8))
+        for i in range(len(rows)):
+            out[i, j] = min(max((rows[i, j] - mean[j]) * scale, -limit), limit)

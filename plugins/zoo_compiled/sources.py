@@ -1,0 +1,59 @@
+"""Tells whether the code that the backend stands in for is still what it was tested against.
+
+An override, a patch or an edit of that code must never be skipped. So sources.json has a checksum
+of each such module. After changing one, make the kernels agree, and then record the new checksums
+with `python -m zoo_compiled.sources`.
+"""
+
+import inspect
+import json
+import sys
+import zlib
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any
+
+RECORD = Path(__file__).with_name("sources.json")
+
+
+def checksum(module: ModuleType) -> int:
+    return zlib.crc32(Path(inspect.getfile(module)).read_text(encoding="utf-8").encode())
+
+
+@cache
+def recorded() -> dict[str, int]:
+    return dict(json.loads(RECORD.read_text(encoding="utf-8")))
+
+
+def change_in(owner: object, *names: str) -> str | None:
+    """Describe the first of these methods or functions that is not as recorded, or return None."""
+    for name in names:
+        function = inspect.unwrap(getattr(owner, name), stop=_is_not_from_torch)
+        module = _module_name(function)
+        if module not in recorded():
+            subject = owner.__name__ if isinstance(owner, ModuleType) else type(owner).__name__
+            return f"{subject}.{name} is not zoo's own"
+        if checksum(sys.modules[module]) != recorded()[module]:
+            return f"{module} has been edited"
+    return None
+
+
+def _module_name(function: Callable[..., Any]) -> str:
+    """Return where a function was defined. `functools.wraps` would falsify its `__module__`."""
+    plain = getattr(function, "__func__", function)
+    return str(plain.__globals__.get("__name__")) if isinstance(plain, FunctionType) else ""
+
+
+def _is_not_from_torch(function: Callable[..., Any]) -> bool:
+    return not _module_name(function).startswith("torch.")  # such as the wrapper of `no_grad`
+
+
+def current() -> dict[str, int]:
+    return {name: checksum(import_module(name)) for name in recorded()}
+
+
+if __name__ == "__main__":
+    RECORD.write_text(json.dumps(current(), indent=2) + "\n", encoding="utf-8")

@@ -1,0 +1,189 @@
+"""The compiled backend against the torch agents, and when each of them is chosen."""
+
+import functools
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import zoo
+import zoo_actor_critic
+from runs import agent_on, outcome, quick
+from zoo import rl
+from zoo.storage import archive
+from zoo.training.backends import attach_backend
+from zoo_actor_critic import A2C, PPO
+from zoo_compiled import sources
+from zoo_ddpg import TD3
+
+SNAKE = {"network": "snake", "shared_trunk": True, "activation": "relu", "hidden": [24, 40]}
+EARLY = {"learning_starts": 0, "batch_size": 48, "hidden": [64, 48], "gradient_steps": 2}
+CASES = {
+    "a2c": ("a2c", "CartPole-v1", {"normalize_observations": True, "normalize_rewards": True}),
+    "muon": ("a2c", "snake", SNAKE | {"optimizer": "muon", "min_entropy": 2, "ent_coef": 0.1}),
+    "rmsprop": ("a2c", "Pendulum-v1", {"optimizer": "rmsprop", "ent_coef": 0.1, "min_entropy": 3}),
+    "no layers": ("a2c", "CartPole-v1", {"hidden": [], "shared_trunk": True, "max_grad_norm": 0}),
+    "ppo": ("ppo", "Pendulum-v1", {"batch_size": 100, "activation": "silu", "clip_range": 0.01}),
+    "one batch": ("ppo", "FrozenLake-v1", {"n_steps": 8, "critic_learning_rate": 3e-3}),
+    "masks": ("ppo", "tasks:Gate", {"ent_coef": 0.1}),
+    "team": ("ppo", "tasks:Crowd", {"n_steps": 16, "normalize_observations": True}),
+    "mirror": ("ppo", "soccer", {"n_steps": 16, "network": "soccer", "mirror": "canonical"}),
+    "ddpg": ("ddpg", "Pendulum-v1", EARLY | {"normalize_observations": True, "n_steps": 2}),
+    "td3": ("td3", "soccer", EARLY | {"network": "soccer", "saturation_coef": 1}),
+    "prioritized": ("td3", "Pendulum-v1", EARLY | {"buffer": "prioritized", "activation": "tanh"}),
+}
+
+
+def arrays_of(state):
+    archive.pack(state, arrays := {})
+    return arrays
+
+
+def iterated(backend, name, env, settings):
+    agent = agent_on(name, env, 16, **settings)
+    attach_backend(agent, name, backend)
+    metrics = [agent.iterate(t / 10) for t in range(1, 5 if name in ("ddpg", "td3") else 3)]
+    return metrics, arrays_of(agent.state_dict())
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_whole_iterations_give_the_metrics_and_the_state_that_autograd_does(case):
+    (metrics, state), (compiled_metrics, compiled_state) = (
+        iterated(backend, *CASES[case]) for backend in ("torch", "compiled")
+    )
+    assert metrics[-1]
+    for expected, actual in zip(metrics, compiled_metrics, strict=True):
+        assert actual == pytest.approx(expected, rel=2e-3, abs=1e-5)
+    state.pop("buffer.deck", None)  # the rows that no batch took, which the next rollout drops
+    for name, array in state.items():
+        tolerance = 2e-3 * abs(array.astype(float)).max(initial=0) + 1e-7
+        assert compiled_state[name] == pytest.approx(array, abs=tolerance), name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("agent", "env", "steps", "more"),
+    [
+        ("a2c", "snake", 50_000, {}),
+        ("lider", "snake", 20_000, {}),
+        ("ppo", "CartPole-v1", 20_000, {}),
+        ("td3", "Pendulum-v1", 1600, {"agent.hidden": [128, 128]}),
+        ("ppo", "snake", 600, {"env.observation": "pixels", "agent.network": "cnn", "run.envs": 8}),
+    ],
+)
+def test_the_weights_are_the_same_on_any_number_of_threads(agent, env, steps, more):
+    for threads in 1, 3:
+        settings = more | {"run.threads": threads, "run.evaluations": 0}
+        zoo.train(agent, env, steps=steps, settings=settings, out=str(threads), progress=False)
+    assert outcome("1") == outcome("3")
+
+
+@pytest.mark.parametrize("backends", [("torch", "compiled"), ("compiled", "torch")])
+@pytest.mark.parametrize(
+    ("agent", "env", "more"),
+    [
+        ("a2c", "snake", {"env.size": 6, "agent.learning_rate": 1e-3}),
+        ("a2c", "CartPole-v1", {"agent.optimizer": "rmsprop"}),
+        ("td3", "Pendulum-v1", {"agent.learning_starts": 200, "agent.learning_rate": 1e-4}),
+    ],
+)
+def test_either_backend_resumes_the_others_run(stop_at, agent, env, more, backends):
+    settings = more | {"run.backend": backends[0], "run.evaluations": 0}
+    quick(agent, env, 320, "whole", settings=settings)
+    with stop_at(256):
+        quick(agent, env, 320, "mixed", settings=settings, time="1h")
+    assert zoo.resume("mixed", backend=backends[1], progress=False)["backend"] == backends[1]
+    whole, mixed = (arrays_of(zoo.load(run).state_dict()) for run in ("whole", "mixed"))
+    for name, array in whole.items():
+        assert mixed[name] == pytest.approx(array, abs=1e-4)
+
+
+class OwnLoss(PPO):
+    def policy_loss(self, batch, log_probs, advantages):
+        return -log_probs.mean()
+
+
+class Unclipped(PPO):
+    policy_loss = A2C.policy_loss
+
+
+class OwnTarget(TD3):
+    def q_target(self, batch):
+        return batch.rewards
+
+
+class OwnAdvantages(PPO):
+    def advantages(self, rewards, values, next_values, ended):
+        return 0 * rewards
+
+
+def changed_by(change):
+    class Changed(PPO):
+        def __init__(self, setup, settings):
+            super().__init__(setup, settings)
+            change(self, self.policy.network)
+
+    return Changed
+
+
+def _own_optimizer(agent, network):
+    agent.optimizer = zoo.nn.Descent((network.parameters(), 0.1), optimizer=torch.optim.SGD)
+
+
+@pytest.mark.parametrize(
+    ("agent", "settings", "reason"),
+    [
+        (OwnLoss, {}, "OwnLoss overrides policy_loss"),
+        (Unclipped, {}, "Unclipped overrides policy_loss"),
+        (OwnTarget, {}, "OwnTarget overrides q_target"),
+        ("ppo", {"agent.recurrent": "gru"}, "recurrent"),
+        ("ppo", {"agent.network": "mine"}, "'mine' is not known to be dense"),
+        ("ppo", {"agent.buffer": "replay"}, "ReplayBuffer.add"),
+        ("sb3-ppo", {}, "not based on"),
+        (changed_by(lambda agent, _: agent.regularizers.append(max)), {}, "regulariser"),
+        (changed_by(lambda _, net: net.actor.bias.requires_grad_(False)), {}, "other parameters"),
+        (changed_by(lambda _, net: net.actor.register_forward_hook(print)), {}, "hooks"),
+        (changed_by(lambda _, net: net.trunk.parts.vector.append(nn.Dropout())), {}, "Dropout"),
+        (changed_by(_own_optimizer), {}, "SGD.step"),
+    ],
+)
+def test_a_change_that_the_backend_would_skip_rules_it_out(plug, agent, settings, reason):
+    plug(network={"mine": lambda shape, hidden, activation: nn.Linear(shape[0], 4)})
+    with pytest.raises(zoo.ZooError, match=reason):
+        zoo.train(agent, "Pendulum-v1", settings=settings | {"run.backend": "compiled"})
+    assert not Path("runs").exists()
+
+
+def test_a_patch_or_an_edit_of_zoos_own_code_rules_it_out(monkeypatch, command):
+    train = functools.partial(command, "train", "ppo", "CartPole-v1", "--steps=1")
+    assert "compiled backend" in train()
+    with monkeypatch.context() as patch:
+        patched = functools.wraps(rl.standardize)(lambda advantages: advantages)
+        patch.setattr(rl, "standardize", patched)
+        assert "torch backend (as zoo.rl.standardize is not zoo's own)" in train()
+
+    module = zoo_actor_critic.ppo
+    Path("ppo.py").write_text(Path(module.__file__).read_text().replace("return -rl", "return rl"))
+    monkeypatch.setattr(module, "__file__", "ppo.py")
+    assert "torch backend (as zoo_actor_critic.ppo has been edited)" in train()
+
+
+def test_a_change_that_the_backend_calls_is_kept_and_keeps_the_backend():
+    run = quick(OwnAdvantages, "CartPole-v1", 64)
+    assert run["backend"] == "compiled"
+    rows = [row["metrics"] for row in outcome(run["run"])[0] if row["kind"] == "update"]
+    assert {row["policy_loss"] for row in rows} == {0}
+
+
+def test_the_checksums_are_current():
+    assert sources.recorded() == sources.current(), "see the docstring of zoo_compiled.sources"
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it pretends that there is a GPU")
+def test_the_device_auto_stays_on_the_cpu_where_the_backend_applies(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert zoo.train("ppo", "CartPole-v1", dry_run=True)["run"]["device"] == "cpu"
+    with pytest.raises((AssertionError, RuntimeError), match=r"CUDA|NVIDIA"):  # it has none here
+        zoo.train(OwnLoss, "CartPole-v1", dry_run=True)

@@ -1,0 +1,110 @@
+"""Envs in worker processes: the same results, and when a run uses them."""
+
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import data_equivalence
+
+import tasks
+import zoo
+from runs import logged, outcome, quick, resumes_exactly
+from zoo.envs.processes import Pool
+from zoo.envs.vectors import vectorised
+from zoo.training import env_workers
+
+pytestmark = pytest.mark.slow
+TWO = {"run.threads": 2}
+
+
+@pytest.fixture
+def _any_env_is_slow(monkeypatch):
+    monkeypatch.setattr(env_workers, "SHARE_OF_A_STEP", 1e-12)
+    monkeypatch.setattr(env_workers, "SHARE_OF_A_RUN", 1e-12)
+
+
+def test_uneven_shares_play_as_one_process_does_and_a_pool_is_reused():
+    def played(build, workers):
+        with closing(vectorised(build, 5, workers)) as envs:
+            envs.action_space.seed(0)
+            trace = [
+                envs.reset(seed=3),
+                *(envs.step(envs.action_space.sample()) for _ in range(30)),
+            ]
+            trace.append(envs.reset(options={"reset_mask": np.arange(5) == 3}))
+            envs.set_attr("tag", list(range(5)))
+            return trace, envs.call("tag")
+
+    with closing(Pool(2)) as pool:
+        first = pool.started()
+        for name in "Blackjack-v1", "Taxi-v4", "CartPole-v1":
+            build = lambda name=name: gymnasium.make(name)  # noqa: E731
+            assert data_equivalence(played(build, pool), played(build, False), exact=True)
+        assert pool.started() == first
+
+
+@pytest.mark.parametrize("env", ["Taxi-v4", "CartPole-v1", "tasks:Nim", "tasks:Crowd"])
+def test_a_run_is_the_same_with_and_without_workers(env):
+    for workers in False, True:
+        quick("ppo", env, 600, str(workers), settings=TWO | {"run.workers": workers})
+    assert outcome("True") == outcome("False")
+
+
+@pytest.mark.usefixtures("_any_env_is_slow")
+def test_a_run_with_workers_resumes_exactly(stop_at):
+    assert resumes_exactly(stop_at, "a2c", "tasks:TMaze", 512, TWO)
+    assert zoo.resume("whole", env="tasks:TMaze", progress=False)["workers"] == 1
+
+
+def test_a_short_run_on_a_quick_env_has_no_workers():
+    assert quick("a2c", "FrozenLake-v1", 64, settings=TWO)["workers"] == 0
+
+
+class DrawsGlobally(tasks.TMaze):
+    def step(self, action):
+        np.random.random()  # noqa: NPY002
+        return super().step(action)
+
+
+@pytest.mark.usefixtures("_any_env_is_slow")
+def test_an_env_that_would_differ_in_a_worker_stays_here(monkeypatch):
+    def workers(env):
+        return quick("a2c", env, 64, settings=TWO | {"run.evaluations": 0})["workers"]
+
+    def recording():
+        return gymnasium.wrappers.TransformReward(tasks.TMaze(), lambda r: seen.append(r) or r)
+
+    seen = []
+    assert (workers(lambda: tasks.TMaze()), workers(recording), workers(DrawsGlobally)) == (1, 0, 0)
+    monkeypatch.setattr(tasks.TMaze, "shown", lambda self: np.zeros(2, np.float32))
+    assert workers(tasks.TMaze) == 0
+
+
+def test_a_script_needs_no_main_guard_and_its_ids_reach_the_workers():
+    Path("script.py").write_text(
+        "import gymnasium, tasks, zoo\n"
+        "class Short(tasks.TMaze):\n"
+        "    def __init__(self): super().__init__(3)\n"
+        "gymnasium.register('Short-v0', '__main__:Short')\n"
+        "settings = {'run.workers': True, 'run.threads': 2, 'run.evaluations': 1}\n"
+        "run = zoo.train('a2c', lambda: gymnasium.make('Short-v0'), steps=64, settings=settings)\n"
+        "print(run['workers'], run['best']['metrics']['steps'])\n"
+    )
+    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=True)
+    assert done.stdout == "1 3.0\n"
+
+
+def test_evaluations_take_under_a_tenth_of_the_steps_unless_the_user_asks_for_more():
+    def evaluated(**settings):
+        settings = {f"run.{key}": value for key, value in settings.items()}
+        run = zoo.train("ppo", "tasks:TMaze", steps="100k", settings=settings, progress=False)
+        rows = logged(run["run"], "evaluation")
+        assert rows[-1]["steps"] == run["steps"]
+        return sum(2 * 20 * row["episodes"] for row in rows)  # both modes, 20 steps an episode
+
+    assert 5000 < evaluated() < 10_000
+    assert evaluated(evaluations=10) == 10 * 2 * 20 * 32

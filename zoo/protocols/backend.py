@@ -1,0 +1,17 @@
+"""The interface of a backend, which does an agent's work faster than its torch definition."""
+
+from abc import ABC, abstractmethod
+
+from zoo.protocols.agent import Agent
+
+
+class Backend(ABC):
+    """It must compute what the agent would, up to rounding, and keep the agent's state current."""
+
+    @abstractmethod
+    def objection(self, agent: Agent) -> str | None:
+        """Return why it cannot stand in for this agent, such as "it is recurrent", or None."""
+
+    @abstractmethod
+    def attach(self, agent: Agent) -> None:
+        """Replace methods of this new agent, whose state may be loaded afterwards."""
