@@ -1,5 +1,8 @@
 """Prints to a terminal. Names come from users and their files, so they stay plain text."""
 
+import sys
+from pathlib import Path
+
 import click
 from rich.console import Console
 
@@ -28,3 +31,8 @@ def number(value: float | None) -> str:
     if value is None:
         return ""
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def is_command_line() -> bool:
+    """Return True in the command `zoo`, and False in a script or a notebook."""
+    return Path(sys.argv[0]).stem == "zoo" or Path(sys.argv[0]).parent.name == "zoo"

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zoo import rl
+from zoo_actor_critic import A2C, PPO
 from zoo_compiled import layers, losses
 from zoo_compiled.kernels import Call, Floats, flat, zeros
 from zoo_compiled.networks import Dense, Gradients, Pass, sum_rows, values_of
@@ -126,13 +127,15 @@ class Update:
         networks: Networks,
         columns: Columns,
         size: int,
-        settings: Any,
+        agent: A2C,
         optimizer: Optimizer,
         helpers: Helpers,
         reused: Passes | None,
     ) -> None:
         """`reused` holds the forward pass, if the batch is the first `size` steps in order."""
-        self._columns, self._settings, self._is_reused = columns, settings, reused is not None
+        self._columns, self._is_reused = columns, reused is not None
+        self._settings = settings = agent.settings
+        self._clip_range = agent.settings.clip_range if isinstance(agent, PPO) else None
         self._passes = reused or Passes(networks, size)
         self._likelihoods = Likelihoods(networks.distribution, columns, size)
         self.rows, self.entropy_floor = self._likelihoods.rows, np.full(1, -np.inf, np.float32)
@@ -182,7 +185,7 @@ class Update:
         likelihoods, columns, settings = self._likelihoods, self._columns, self._settings
         rows, weights, advantages = self.rows[part], self._weights[part], self._advantages[part]
         log_probs, by_log_prob = likelihoods.log_probs[part], zeros(len(rows))
-        if clip_range := getattr(settings, "clip_range", None):
+        if clip_range := self._clip_range:
             yield losses.clipped_surrogate(
                 *(log_probs, rows, columns.log_probs, advantages, weights),
                 *(clip_range, by_log_prob, totals),

@@ -1,5 +1,6 @@
 """Decides which agents the compiled backend can train, and attaches it to them."""
 
+import inspect
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +13,8 @@ from zoo import rl
 from zoo.nn import Descent, Features, Inputs, Layers
 from zoo_actor_critic import A2C, PPO
 from zoo_compiled.modules import leaves
-from zoo_compiled.sources import change_in
+from zoo_compiled.replacing import replace_methods
+from zoo_compiled.sources import change_in, recorded
 from zoo_ddpg import DDPG
 
 Objections = Iterator[str | None]
@@ -20,10 +22,12 @@ Objections = Iterator[str | None]
 ACTIVATIONS = nn.ReLU, nn.Tanh, nn.SiLU
 # The methods whose work the backend does, or which decide what it is asked to do.
 OF_A2C = (
-    *("collect", "learn", "rows", "sample", "update"),
+    *("collect", "learn", "rows", "store", "sample", "update"),
     *("loss", "policy_loss", "value_loss", "policy_change", "diagnostics"),
 )
 OF_DDPG = "greedy_actions", "update", "q_target", "critic_loss", "actor_loss"
+PARAMETERS = {"parameters", "named_parameters", "parameters_to_vector", "grad"}
+OF_OPTIMIZERS = "step", "_orthogonalised"
 OF_RL = (
     *("approx_kl", "clip_fraction", "clipped_surrogate", "masked", "policy_gradient_loss"),
     *("q_loss", "smoothed_actions", "standardize", "td_target"),
@@ -43,12 +47,14 @@ class Compiled(zoo.Backend):
             from zoo_compiled.on_policy import OnPolicy
 
             on_policy = OnPolicy(agent)
-            vars(agent).update(collect=on_policy.collect, learn=on_policy.learn)
+            replace_methods(agent, collect=on_policy.collect, learn=on_policy.learn)
         elif isinstance(agent, DDPG):
             from zoo_compiled.off_policy import OffPolicy
 
             off_policy = OffPolicy(agent)
-            vars(agent).update(greedy_actions=off_policy.greedy_actions, update=off_policy.update)
+            replace_methods(
+                agent, greedy_actions=off_policy.greedy_actions, update=off_policy.update
+            )
 
 
 def _to_a2c(agent: A2C) -> Objections:
@@ -60,6 +66,8 @@ def _to_a2c(agent: A2C) -> Objections:
     yield change_in(network, "forward", "features", "values")
     yield change_in(network.distribution, "sample", "log_prob_and_entropy")
     yield change_in(agent.collector, "collect") or change_in(agent.buffer, "add", "sample")
+    if agent.buffer.capacity != agent.settings.n_steps * agent.on_policy_envs():
+        yield "its buffer does not hold exactly one rollout"
     if len(agent.regularizers) != (agent.settings.min_entropy is not None):
         yield "it has a regulariser of its own"
     yield from (change_in(regularizer, "__call__") for regularizer in agent.regularizers)
@@ -100,6 +108,11 @@ def _to_agent(agent: A2C | DDPG, base: type, methods: tuple[str, ...]) -> Object
         if getattr(type(agent), name) is not getattr(base, name):
             yield f"{type(agent).__name__} overrides {name}"
     yield change_in(agent, "iterate", *methods) or change_in(rl, *OF_RL)
+    # The kernels keep weights transposed, on which `view` fails, and they fill in no `grad`.
+    for variant in (each for each in type(agent).__mro__ if each.__module__ not in recorded()):
+        for method in filter(inspect.isfunction, vars(variant).values()):
+            if issubclass(variant, A2C | DDPG) and {*method.__code__.co_names} & PARAMETERS:
+                yield f"{method.__qualname__} works on the parameters"
 
 
 def _to_inputs(inputs: Inputs, settings: Layers) -> Objections:
@@ -139,7 +152,7 @@ def _to_optimizer(descent: Descent, network: nn.Module) -> Objections:
     yield change_in(descent, "step", "apply")
     rule = descent.optimizer
     if type(rule).__name__ != "RMSpropTFLike":
-        yield change_in(rule, "step")
+        yield change_in(rule, *(name for name in OF_OPTIMIZERS if hasattr(rule, name)))
     elif any(rule.defaults[key] for key in ("momentum", "centered", "weight_decay")):
         yield "its RMSprop has other options"
     layers = (each for each in network.modules() if isinstance(each, nn.Linear | rl.Gaussian))
@@ -147,3 +160,5 @@ def _to_optimizer(descent: Descent, network: nn.Module) -> Objections:
     trained = {parameter for parameter in descent.parameters if parameter.requires_grad}
     if not trained == known == set(network.parameters()):
         yield "it trains other parameters than those of its layers"
+    if len(list(network.named_parameters(remove_duplicate=False))) != len(known):
+        yield "its layers share parameters"

@@ -71,7 +71,7 @@ class Kernel(Generic[P]):
         del hints["return"]
         self._name = function.__name__
         self._types = [SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values()]
-        body = register_jitable(**OPTIONS)(function)
+        body: Callable[..., None] = register_jitable(**OPTIONS)(function)
         layout = types.Tuple(self._types)
 
         def entry(address: int) -> None:

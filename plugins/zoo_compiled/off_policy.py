@@ -48,6 +48,8 @@ class OffPolicy:
 
     def greedy_actions(self, observations: Mapping[str, Tensor]) -> NDArray[Any]:
         rows, transform = observations["vector"].numpy(), self.online.actor.transform
+        if len(rows) != len(self._acting.inputs):  # a variant's own call
+            return DDPG.greedy_actions(self.agent, observations)
         if transform is None:
             self._acting.inputs[...] = rows
         else:

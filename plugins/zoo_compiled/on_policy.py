@@ -150,6 +150,6 @@ class OnPolicy:
         return self._kept.program(t * self._envs, self._envs, self._helpers)
 
     def _new_update(self, size: int, reuses_passes: bool) -> Update:
-        parts = self._agent.settings, self._optimizer, self._helpers
+        parts = self._agent, self._optimizer, self._helpers
         reused = self._kept if reuses_passes else None
         return Update(self._networks, self._columns, size, *parts, reused)

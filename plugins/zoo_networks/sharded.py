@@ -72,9 +72,8 @@ class _InShards(torch.autograd.Function):
         outputs, is_differentiated = context.saved_tensors, torch.is_grad_enabled()
 
         def gradients(pair: tuple[Tensor, Tensor]) -> tuple[Tensor, ...]:
-            return torch.autograd.grad(
-                pair[0], context.parameters, pair[1], True, is_differentiated
-            )
+            parameters: tuple[Tensor, ...] = context.parameters
+            return tuple(torch.autograd.grad(pair[0], parameters, pair[1], True, is_differentiated))
 
         pairs = list(zip(outputs, upstream.tensor_split(len(outputs)), strict=True))
         by_parameter = zip(*parallel.each(gradients, pairs), strict=True)

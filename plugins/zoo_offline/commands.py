@@ -34,7 +34,7 @@ def _show_datasets(result: dict[str, Any]) -> None:
         (d["behavior"], d["dataset_id"], d["episodes"], d["steps"], number(d["return"]), d["path"])
         for d in result["datasets"]
     ]
-    table(("behaviour policy", "id", "episodes", "steps", "return", "folder"), rows)
+    table(("behaviour policy", "id", "episodes", "steps", "stored return", "folder"), rows)
     echo(f"Collected with --seed {result['seed']}.")
     if not all(dataset["probabilities"] for dataset in result["datasets"]):
         echo(

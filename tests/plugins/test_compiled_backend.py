@@ -145,6 +145,8 @@ def _own_optimizer(agent, network):
         (changed_by(lambda _, net: net.actor.bias.requires_grad_(False)), {}, "other parameters"),
         (changed_by(lambda _, net: net.actor.register_forward_hook(print)), {}, "hooks"),
         (changed_by(lambda _, net: net.trunk.parts.vector.append(nn.Dropout())), {}, "Dropout"),
+        (changed_by(lambda _, net: setattr(net, "critic_trunk", net.trunk)), {}, "parameters"),
+        (changed_by(lambda agent, _: setattr(agent.buffer, "capacity", 9)), {}, "one rollout"),
         (changed_by(_own_optimizer), {}, "SGD.step"),
     ],
 )
@@ -174,6 +176,58 @@ def test_a_change_that_the_backend_calls_is_kept_and_keeps_the_backend():
     assert run["backend"] == "compiled"
     rows = [row["metrics"] for row in outcome(run["run"])[0] if row["kind"] == "update"]
     assert {row["policy_loss"] for row in rows} == {0}
+
+
+class Annealing(A2C):
+    class Settings(A2C.Settings):
+        clip_range: float = 0.5  # which does not make it PPO
+
+    def __init__(self, setup, settings):
+        super().__init__(setup, settings)
+        self.reward_transforms.append(self.anneal)
+
+    def anneal(self, rollout, progress):
+        if progress > 0.5:
+            self.settings = self.settings.model_copy(update={"ent_coef": 10 * progress})
+        return rollout.rewards
+
+
+class Flattening(TD3):
+    def explore(self, observations, progress):
+        self.metrics.add(
+            {"norm": nn.utils.parameters_to_vector(self.policy.networks.parameters()).norm()}
+        )
+        return super().explore(observations, progress)
+
+
+def test_a_variant_that_flattens_its_parameters_trains_with_torch():
+    run = quick(Flattening, "Pendulum-v1", 64, settings={"agent.learning_starts": 0})
+    assert run["backend"] == "torch"
+
+
+def give_new_memory(network):
+    for parameter in network.parameters():
+        parameter.data = parameter.data.contiguous().clone()
+
+
+class ParameterNoise(TD3):
+    def explore(self, observations, progress):
+        actions = self.greedy_actions({"vector": observations["vector"].repeat(2, 1)})
+        if progress > 0.5:
+            give_new_memory(self.policy.networks)
+        return actions[: len(actions) // 2]
+
+
+@pytest.mark.parametrize(
+    ("agent", "more"), [(Annealing, {}), (ParameterNoise, {"agent.learning_starts": 0})]
+)
+def test_a_variant_that_changes_itself_while_it_trains_learns_as_with_torch(agent, more):
+    for backend in "torch", "compiled":
+        settings = more | {"run.backend": backend, "agent.n_steps": 2, "run.evaluations": 0}
+        quick(agent, "Pendulum-v1", 64, backend, settings=settings)
+    expected, actual = (arrays_of(zoo.load(run).state_dict()) for run in ("torch", "compiled"))
+    for name, array in expected.items():
+        assert actual[name] == pytest.approx(array, abs=1e-4)
 
 
 def test_the_checksums_are_current():

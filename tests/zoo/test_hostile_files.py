@@ -80,7 +80,6 @@ def test_a_name_in_a_file_cannot_send_control_characters(command, small_run):
     [
         (lambda tree: tree["config"]["agent"].update(hidden=HUGE), "far larger than"),
         (lambda tree: tree["config"]["run"].update(envs=10**9), "less than or equal to 65536"),
-        (lambda tree: tree["config"]["run"].update(envs=9999, workers=True), "at most 256"),
         (lambda tree: tree["config"]["run"].update(eval_episodes=10**11), "equal to 1000000"),
         (lambda tree: tree["config"]["about"].update(env="this:s"), "imports nothing"),
         (lambda tree: tree["config"]["about"].update(agent="os:system"), "imports nothing"),

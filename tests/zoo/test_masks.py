@@ -240,3 +240,17 @@ def test_the_panel_greys_out_illegal_actions(trained):
 @pytest.mark.parametrize("by", ["method", "info", "observation"])
 def test_the_check_plays_legal_actions(by):
     zoo.testing.check(GATE, settings={"env.by": by})
+
+
+@pytest.mark.parametrize("by", ["method", "info", "observation"])
+def test_a_wrapper_that_would_play_illegal_actions_is_an_error(by):
+    sticky = {"name": "StickyAction", "repeat_action_probability": 0.5}
+    with pytest.raises(zoo.ZooError, match="do not fit the actions"):
+        zoo.evaluate(tasks.Gate, "random", settings={"env.by": by, "env.wrappers": [sticky]})
+
+
+def test_a_mask_may_be_a_property():
+    class WithProperty(tasks.Gate):
+        action_masks = property(tasks.Gate.mask)
+
+    assert mean(zoo.evaluate(lambda: WithProperty(by="none"), "random")) > 6

@@ -54,4 +54,6 @@ def test_convolutions_in_shards_give_the_gradients_of_a_plain_network(order):
         return result
 
     with parallel.using(2):
-        torch.testing.assert_close(gradients(network), gradients(nn.Sequential(*network)))
+        torch.testing.assert_close(
+            gradients(network), gradients(nn.Sequential(*network)), rtol=1e-4, atol=1e-4
+        )

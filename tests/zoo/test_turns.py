@@ -4,6 +4,7 @@ import numpy as np
 import pygame
 import pytest
 from gymnasium import spaces
+from pettingzoo.utils import BaseParallelWrapper
 
 import tasks
 import zoo
@@ -174,3 +175,50 @@ def test_moves_beyond_nine_are_typed_and_confirmed():
 
 def test_a_turn_based_game_passes_the_check():
     zoo.testing.check(NIM)
+
+
+class OneLeavesEarly(tasks.Nim):
+    """The first player leaves after one move, with 1. The second gets 5 with the last stone."""
+
+    def step(self, action):
+        mover = self.agent_selection
+        if self.terminations[mover]:
+            return self._was_dead_step(action)
+        self.stones -= 1
+        self.terminations[mover] = mover == "player_0" or not self.stones
+        self.rewards = dict.fromkeys(self.agents, 0)
+        self.rewards[mover] = self.terminations[mover] * (1 if mover == "player_0" else 5)
+        self.agent_selection = "player_1"
+        self._deads_step_first()
+        return self.shown()
+
+
+def test_a_game_is_played_out_after_one_player_has_left():
+    result = zoo.evaluate(OneLeavesEarly, "random", settings={"env.cooperative": False})
+    assert (mean(result), mean(result, "win")) == (3, 0.5)
+
+    class Right(zoo.Policy):
+        def __init__(self):
+            super().__init__(tasks.Crowd.observations, tasks.Crowd.actions)
+
+        def act(self, observations, deterministic):
+            return observations
+
+    settings = {"env.players": 2, "env.cooperative": False}  # they stay for one step, and for two
+    result = zoo.evaluate(tasks.Crowd, Right(), opponent=Right(), settings=settings)
+    assert (mean(result), mean(result, "loss")) == (1, 1)
+
+
+class Tenfold(BaseParallelWrapper):
+    def step(self, actions):
+        observations, rewards, *rest = self.env.step(actions)
+        return observations, {name: 10 * reward for name, reward in rewards.items()}, *rest
+
+
+@pytest.mark.parametrize("more", [{}, {"env.players": 2, "env.cooperative": False}])
+def test_a_games_return_stays_its_own_under_pettingzoos_wrappers(more):
+    bare, wrapped = (
+        mean(zoo.evaluate(tasks.Crowd, "random", settings=more | {"env.wrappers": wrappers}))
+        for wrappers in ([], [Tenfold])
+    )
+    assert wrapped == bare > 0

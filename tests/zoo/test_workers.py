@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -25,6 +26,7 @@ TWO = {"run.threads": 2}
 def _any_env_is_slow(monkeypatch):
     monkeypatch.setattr(env_workers, "SHARE_OF_A_STEP", 1e-12)
     monkeypatch.setattr(env_workers, "SHARE_OF_A_RUN", 1e-12)
+    monkeypatch.setattr(sys, "argv", ["zoo"])
 
 
 def test_uneven_shares_play_as_one_process_does_and_a_pool_is_reused():
@@ -75,11 +77,11 @@ def test_an_env_that_would_differ_in_a_worker_stays_here(monkeypatch):
     def workers(env):
         return quick("a2c", env, 64, settings=TWO | {"run.evaluations": 0})["workers"]
 
-    def recording():
-        return gymnasium.wrappers.TransformReward(tasks.TMaze(), lambda r: seen.append(r) or r)
-
-    seen = []
-    assert (workers(lambda: tasks.TMaze()), workers(recording), workers(DrawsGlobally)) == (1, 0, 0)
+    assert (workers(tasks.TMaze), workers(DrawsGlobally)) == (1, 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "argv", ["script.py"])
+        factory = partial(gymnasium.make, "FrozenLake-v1")
+        assert (workers("FrozenLake-v1"), workers(factory), workers(tasks.TMaze)) == (1, 0, 0)
     monkeypatch.setattr(tasks.TMaze, "shown", lambda self: np.zeros(2, np.float32))
     assert workers(tasks.TMaze) == 0
 

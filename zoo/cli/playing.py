@@ -68,6 +68,9 @@ def show_metrics(result: dict[str, Any]) -> None:
         table(("", "mean", "std", "95% interval")[:columns], [row[:columns] for row in rows])
     if missing := [name for name, m in result["metrics"].items() if rows and not m["count"]]:
         echo(f"No episode's last info had {', '.join(missing)}.")
+    for name, m in result["metrics"].items():
+        if 0 < m["count"] < result["episodes"]:
+            echo(f"{name} is over the {counted(m['count'], 'episode')} whose last info had it.")
     if result["cut"]:
         echo(
             f"The limit of {result['max_steps']:,} steps cut {counted(result['cut'], 'episode')} "

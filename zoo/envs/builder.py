@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
-from gymnasium import ActionWrapper, ObservationWrapper, RewardWrapper, Space, Wrapper, wrappers
+from gymnasium import ActionWrapper, RewardWrapper, Space, Wrapper, wrappers
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from zoo.envs.batch_wrappers import BatchFrameStack, BatchTimeLimit, can_truncate
@@ -59,7 +59,8 @@ class EnvBuilder:
 
     @property
     def changes_spaces(self) -> bool:
-        return any(spec.is_a(ObservationWrapper | ActionWrapper) for spec in self.wrappers)
+        """True if a wrapper may change what a player sees or does."""
+        return not all(spec.is_a(RewardWrapper | wrappers.TimeLimit) for spec in self.wrappers)
 
     @property
     def _is_built_in(self) -> bool:

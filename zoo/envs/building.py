@@ -21,7 +21,7 @@ from zoo.envs.versus import player_spaces, versus
 from zoo.envs.wrappers import Wrapped, WrapperSpec
 from zoo.errors import ZooError, one_line
 from zoo.protocols.capabilities import Snapshots
-from zoo.protocols.masks import ACTION_MASK, in_observation, option_counts
+from zoo.protocols.masks import ACTION_MASK, option_counts
 from zoo.protocols.policy import Policy
 from zoo.settings.env import WrapperSettings
 
@@ -79,17 +79,17 @@ class Build:
         env = checked(name, env)
         env = wrappers.TimeLimit(env, wrapping.time_limit) if wrapping.time_limit else env
         if self.wrappers:
-            is_in_observation = in_observation(env.observation_space) and shows_masks(env)
-            if is_in_observation and wrapping.action_masks is not False:
-                env = WithMasks(name, env)  # before a wrapper can drop or flatten that key
-            env = Wrapped(name, env, self.wrappers)
+            env = Wrapped(name, env, self.wrappers, wrapping.action_masks is not False)
         return WithMasks(name, env) if self._has_masks(env) else env
 
     def _has_masks(self, env: Env) -> bool:
         if self.wrapping.action_masks is not None:
             return self.wrapping.action_masks
         if shows_masks(env) or not (self.may_reset and option_counts(env.action_space)):
-            return shows_masks(env)
+            # A wrapper may have dropped the observation's key, whose mask is then in the info.
+            return shows_masks(env) or bool(
+                option_counts(env.action_space) and shows_masks(env.unwrapped)
+            )
         try:
             return ACTION_MASK in env.reset(seed=0)[1]
         except ZooError:

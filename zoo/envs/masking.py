@@ -3,7 +3,9 @@
 Behind these wrappers every info has "action_mask", as flat int8, and `metadata` says so.
 """
 
+import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -29,12 +31,18 @@ Info = dict[str, Any]
 
 
 def mask_method(env: Any) -> Callable[[], Any] | None:
-    """Return the env's method `action_masks`, through any wrappers."""
-    while not callable(method := getattr(env, "action_masks", None)):
-        if not isinstance(env, gymnasium.Wrapper | VectorWrapper):
-            return None
-        env = env.env
-    return method  # type: ignore[no-any-return]
+    """Return the env's method `action_masks`, through any wrappers. A property serves too."""
+    layers = [env]
+    while isinstance(layers[-1], gymnasium.Wrapper | VectorWrapper):
+        layers.append(layers[-1].env)
+    for layer in layers:
+        own = inspect.getattr_static(layer, "action_masks", None)
+        if isinstance(own, property):
+            return partial(getattr, layer, "action_masks")
+        if own is not None or layer is layers[-1]:  # PettingZoo's wrappers pass attributes on
+            method = getattr(layer, "action_masks", None)
+            return method if callable(method) else None
+    return None
 
 
 def shows_masks(env: Env) -> bool:

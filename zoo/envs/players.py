@@ -2,20 +2,40 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from functools import wraps
 from typing import Any
 
 import gymnasium
 from gymnasium import ActionWrapper, ObservationWrapper, RewardWrapper
 
 from zoo.envs.checked import has_snapshots
-from zoo.envs.contract import converter
+from zoo.envs.contract import as_reward, converter
 from zoo.envs.frames import Spaces
 from zoo.envs.masking import MaskReader, mask_method
-from zoo.envs.wrappers import WrapperSpec
+from zoo.envs.wrappers import MASKS_DO_NOT_FIT, WrapperSpec
 from zoo.errors import ZooError
 from zoo.protocols.masks import MASKED, option_counts
 
 PER_PLAYER = ObservationWrapper, ActionWrapper, RewardWrapper
+
+
+class GameTally:
+    """Sums each player's rewards as a game gives them, whatever wraps it afterwards."""
+
+    def __init__(self, game: Any) -> None:
+        self.rewards: dict[Any, float] = {}
+        self._game, self._step, self._reset = game, game.step, game.reset
+        game.step, game.reset = self.step, wraps(game.reset)(lambda *a, **k: self.reset(*a, **k))
+
+    def reset(self, *arguments: Any, **named: Any) -> Any:
+        self.rewards.clear()
+        return self._reset(*arguments, **named)
+
+    def step(self, action: Any) -> Any:
+        result = self._step(action)
+        for name, reward in (self._game.rewards if result is None else result[1]).items():
+            self.rewards[name] = self.rewards.get(name, 0.0) + as_reward(reward)
+        return result
 
 
 class Players:
@@ -28,7 +48,9 @@ class Players:
     def __init__(self, name: str, game: Any, wrappers: Sequence[WrapperSpec]) -> None:
         from pettingzoo import AECEnv, ParallelEnv  # slow to import, and most envs are not games
 
-        for spec in (spec for spec in wrappers if not spec.is_a(gymnasium.Wrapper)):
+        around_game = [spec for spec in wrappers if not spec.is_a(gymnasium.Wrapper)]
+        self._tally = GameTally(game) if around_game else None
+        for spec in around_game:
             game = spec.apply(game, name)
         if not isinstance(game, AECEnv | ParallelEnv) or not game.possible_agents:
             raise ZooError(f"'{name}' has to be a PettingZoo ParallelEnv or AECEnv, with players.")
@@ -68,6 +90,8 @@ class Players:
         reader = MaskReader(self.env_name, self.action_space, mask_method(self.game))
         if wanted or reader.find(*self._first_turn()) is not None:
             self.masks = reader
+        if self.masks and any(isinstance(wrapper, ActionWrapper) for wrapper in self._wrappers):
+            raise ZooError(f"The masks of {self.env_name} {MASKS_DO_NOT_FIT}")
 
     def _first_turn(self) -> tuple[Any, Mapping[str, Any], object]:
         game, result = self.game, self.game.reset()
@@ -87,7 +111,11 @@ class Players:
 
     @property
     def changes_rewards(self) -> bool:
-        return any(isinstance(wrapper, RewardWrapper) for wrapper in self._wrappers)
+        return bool(self._tally) or any(isinstance(each, RewardWrapper) for each in self._wrappers)
+
+    def own_rewards(self, names: Sequence[Any], given: Sequence[float]) -> Sequence[float]:
+        """Return these players' rewards in the last step, from beneath PettingZoo's wrappers."""
+        return [self._tally.rewards.pop(name, 0.0) for name in names] if self._tally else given
 
     def observation(self, value: Any) -> Any:
         value = self._convert(value)

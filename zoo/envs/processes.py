@@ -16,11 +16,15 @@ import cloudpickle
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
+from zoo.errors import ZooError
+
 PATIENCE = 5  # seconds for which a worker may close its envs
 
 
 class Process:
     def __init__(self) -> None:
+        if multiprocessing.current_process().daemon:
+            raise ZooError("A daemon process, as in a Pool, cannot have workers. Drop run.workers.")
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(theirs, _gymnasium_ids()), daemon=True)
@@ -42,7 +46,11 @@ class Process:
         try:
             result, error, trace = loads(self._pipe.recv_bytes())
         except (EOFError, ConnectionError) as cause:
-            raise ChildProcessError("an env's worker process died") from cause
+            self._process.join(PATIENCE)
+            raise ChildProcessError(
+                f"an env's worker process died with the exit code {self._process.exitcode}. "
+                "With --set run.workers=false, envs step in the main process"
+            ) from cause
         self.is_busy = False
         if error:
             raise error from ChildProcessError(trace)

@@ -134,7 +134,8 @@ class Team(gymnasium.Env[Any, Any]):
         for name, i in playing.items():
             if any(name not in each for each in results):
                 raise ContractError(f"step gave the player {name!r} no reward, or no ending flags")
-            state["returns"][i] += (reward := as_reward(results[0][name]))
+            reward = as_reward(results[0][name])
+            state["returns"][i] += players.own_rewards([name], [reward])[0]
             rewards[i] = players.reward(reward)
             terminated[i] = as_flag(results[1][name], "a termination")
             truncated[i] = as_flag(results[2][name], "a truncation")

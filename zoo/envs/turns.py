@@ -70,11 +70,14 @@ class Turns(gymnasium.Env[Any, Any]):
         if not any(self._endings()):
             self.game.step(self._players.action(move))
             rewards = [as_reward(self.game.rewards.get(name, 0)) for name in self._names]
-            self._referee.add(rewards)
+            self._referee.add(self._players.own_rewards(self._names, rewards))
             self._unpaid += rewards[0]
+            if self._has_left(self.game.agent_selection) and not any(self._endings()):
+                self.game.step(None)  # which takes that player out, and the other plays on
         terminated, truncated = self._endings()
         if self._limit and self._steps >= self._limit and not terminated:
-            truncated = truncated or self.game.agent_selection == self._names[0]
+            learner = self._names[0]
+            truncated = truncated or self.game.agent_selection == learner or self._has_left(learner)
         self._observe(terminated or truncated)
         if not (self._steps and self.info[LEARNER_MOVES]):
             return self._observation, 0.0, False, False, self.info
@@ -85,16 +88,23 @@ class Turns(gymnasium.Env[Any, Any]):
         return self._observation, reward, terminated, truncated, info
 
     def _endings(self) -> tuple[bool, bool]:
-        """Return whether either player has terminated, and whether either is truncated."""
-        terminations, truncations = self.game.terminations, self.game.truncations
-        return (
-            any(as_flag(terminations.get(name, True), "a termination") for name in self._names),
-            any(as_flag(truncations.get(name), "a truncation") for name in self._names),
-        )
+        """Return whether the game has terminated or is truncated, once both players have left."""
+        if not all(map(self._has_left, self._names)):
+            return False, False
+        terminated = as_flag(self.game.terminations.get(self._names[0], True), "a termination")
+        return terminated, not terminated
+
+    def _has_left(self, name: object) -> bool:
+        terminated = as_flag(self.game.terminations.get(name, True), "a termination")
+        return terminated or as_flag(self.game.truncations.get(name), "a truncation")
 
     def _observe(self, is_over: bool) -> None:
         game, reader = self.game, self._players.masks
         player = self._names[0] if is_over else game.agent_selection
+        if player not in game.terminations and self._observation is not None:  # it left earlier
+            self.info = self.info | {LEARNER_MOVES: True}
+            self.info.pop("win", None)  # that was its opponent's
+            return
         observation, info = game.observe(player), as_info(game.infos.get(player))
         self._observation = self._players.observation(observation)
         if reader:

@@ -6,18 +6,26 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from zoo.envs.checked import Checked, refuse_normalizer
+from zoo.envs.contract import BrokenEnv
+from zoo.envs.masking import MaskReader, mask_method
 from zoo.envs.snapshots import Env, WithSnapshots, can_snapshot
 from zoo.envs.wrapper_state import can_save, load_attributes, saved_attributes
 from zoo.errors import ZooError, one_line
 from zoo.plugins import imports
 from zoo.plugins.registry import registry
 from zoo.protocols.capabilities import RAW_RETURN
+from zoo.protocols.masks import ACTION_MASK, are_legal, option_counts
 from zoo.settings.env import wrapper_entries
 from zoo.state import State
 
 UNKNOWN_ARGUMENTS = "unknown_arguments"  # true for a dataset's wrapper that did not record its own
+MASKS_DO_NOT_FIT = (
+    "do not fit the actions that pass through env.wrappers. Drop the wrapper that changes or "
+    "repeats actions, give it an action_masks() of its own, or add --set env.action_masks=false."
+)
 
 
 @dataclass(frozen=True)
@@ -92,16 +100,38 @@ def _is_wrapper_class(found: object) -> bool:
 
 
 class Tally(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Sums the env's own rewards beneath the user's wrappers, and shows them its attributes."""
+    """Sums the env's own rewards beneath the user's wrappers, and shows them its attributes.
 
-    def __init__(self, env: Env) -> None:
+    With a `reader` it also shows them the env's masks in the info, and stops an illegal action.
+    """
+
+    def __init__(self, name: str, env: Env, reader: MaskReader | None) -> None:
         super().__init__(env)
-        self.total = 0.0
+        self.total, self._name = 0.0, name
+        self._find_mask = reader.find if reader else None
+        self._check_mask = reader.check if reader else None
+        self._mask: Any = None
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._read_mask(observation, info)
+        return observation, info
 
     def step(self, action: Any) -> Any:
-        result = self.env.step(action)
-        self.total += float(result[1])
+        mask = self._mask
+        if mask is not None and not are_legal(self.action_space, np.array([action]), mask)[0]:
+            raise BrokenEnv(f"The masks of {self._name} {MASKS_DO_NOT_FIT}")
+        observation, reward, terminated, truncated, info = result = self.env.step(action)
+        self.total += float(reward)
+        if not (terminated or truncated):
+            self._read_mask(observation, info)
         return result
+
+    def _read_mask(self, observation: Any, info: dict[str, Any]) -> None:
+        found = self._find_mask and self._find_mask(observation, info)
+        if found is not None and self._check_mask:
+            self._mask = self._check_mask(found).astype(bool)
+            info[ACTION_MASK] = self._mask[0].astype(np.int8)
 
     @property
     def spec(self) -> Any:  # type: ignore[override]
@@ -119,9 +149,12 @@ class Wrapped(Checked):
     An episode's last info has the env's own return. A snapshot also holds the wrappers' attributes.
     """
 
-    def __init__(self, name: str, env: Env, specs: Sequence[WrapperSpec]) -> None:
+    def __init__(self, name: str, env: Env, specs: Sequence[WrapperSpec], masks: bool) -> None:
+        """With `masks`, the env may have some."""
+        has_choices = masks and option_counts(env.action_space)
+        reader = MaskReader(name, env.action_space, mask_method(env)) if has_choices else None
         self._inner: Any = WithSnapshots(env) if can_snapshot(env) else env
-        env = self._tally = Tally(self._inner)
+        env = self._tally = Tally(name, self._inner, reader)
         for spec in specs:
             if not isinstance(env := spec.apply(env, name), gymnasium.Wrapper):
                 raise ZooError(f"The wrapper {spec.name} has to return a gymnasium.Wrapper.")

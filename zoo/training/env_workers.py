@@ -1,10 +1,11 @@
 """Decides how many processes step a run's envs."""
 
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 
-import cloudpickle
 from gymnasium.utils.env_checker import data_equivalence
 
 from zoo.envs.builder import EnvDescription
@@ -13,11 +14,13 @@ from zoo.envs.sharing import is_known_unshared
 from zoo.envs.trial import Trial
 from zoo.envs.vectors import WorkersLike
 from zoo.parallel import limit
+from zoo.terminal import is_command_line
 from zoo.training.config import RunSettings
 
 # In seconds. A process has to save more than a message costs in each step, and more than its start
 # costs over the run.
 SHARE_OF_A_STEP, SHARE_OF_A_RUN = 2e-4, 2.0
+INSTALLED = {"site-packages", "dist-packages"}
 
 
 @dataclass(frozen=True)
@@ -46,20 +49,32 @@ def choose_workers(env: EnvDescription, run: RunSettings) -> EnvWorkers:
         if run.envs == 1 or not is_known_unshared(env):
             return EnvWorkers(True, True)
         return EnvWorkers(Pool(max(most - 1, 1)), Pool(max(most - 1, 1)))
-    if run.workers is None and most > 1 and not env.is_batched:
+    if run.workers is None and most > 1 and not env.is_batched and _is_beyond_scripts(env):
         with suppress(Exception):  # the run itself reports an env's faults
             return _where_they_pay(env, run, most)
     return EnvWorkers()
 
 
+def _is_beyond_scripts(env: EnvDescription) -> bool:
+    """Return True unless a script may set or read the env's variables, which a worker copies.
+
+    No trial can show that, as the env may use them only when an episode ends.
+    """
+    if is_command_line():
+        return True
+    modules = [env.module, *(wrapper.target.__module__ for wrapper in env.wrappers)]
+    modules += env.name.split(":")[:-1]
+    files = (Path(getattr(sys.modules.get(name), "__file__", None) or "") for name in modules)
+    return env.entry is not None and all(INSTALLED & set(file.parts) for file in files)
+
+
 def _where_they_pay(env: EnvDescription, run: RunSettings, most: int) -> EnvWorkers:
-    """Use workers only for an env that plays the same there, and leaves no trace here."""
-    build = env.against_random()
-    before, here = cloudpickle.dumps(build), Trial(build)
+    """Use workers only for an env that plays the same there."""
+    here = Trial(env.against_random())
     seconds = median(here.seconds)
     worthwhile = min(seconds * run.envs / SHARE_OF_A_STEP, seconds * run.steps / SHARE_OF_A_RUN)
     processes = min(most, int(worthwhile))
-    if processes < 2 or here.draws_from_globals or cloudpickle.dumps(build) != before:
+    if processes < 2 or here.draws_from_globals:
         return EnvWorkers()
     pool, is_same = Pool(processes - 1), False
     try:

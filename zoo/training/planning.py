@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 from gymnasium import Space
@@ -31,6 +30,7 @@ from zoo.protocols.masks import ACTION_MASK, MASKED, option_counts
 from zoo.settings.model import Settings, validate
 from zoo.settings.sections import Sections, merge, sections
 from zoo.spaces import family, has_unscaled_grid, is_convolved, leaves, random_actions
+from zoo.terminal import is_command_line
 from zoo.training.agents import agent_class, check_pairing, require_recurrence
 from zoo.training.config import NO_POOL, About, Config, RunSettings, run_settings_class
 from zoo.training.machine import resolve_hardware
@@ -112,7 +112,6 @@ def plan(
         if is_open and not (description.is_batched or agent_type.offline or run.eval_fraction):
             run = run.model_copy(update={"eval_fraction": EVAL_FRACTION})
     run = run.model_copy(update={"snapshots": run.snapshots or agent_type.needs_snapshots})
-    from_cli = Path(sys.argv[0]).stem == "zoo" or Path(sys.argv[0]).parent.name == "zoo"
     config = Config(
         about=About(
             agent=agent.name,
@@ -120,7 +119,7 @@ def plan(
             preset=preset.name if preset else "none",
             data=[] if data is None else list(data.sources),
             data_sha256="" if data is None else data.digest,
-            command=shlex.join(["zoo", *sys.argv[1:]]) if from_cli else "",
+            command=shlex.join(["zoo", *sys.argv[1:]]) if is_command_line() else "",
             versions=versions(),
         ),
         agent=settings.model_dump(),
