@@ -50,7 +50,7 @@ def masks(out: Path) -> None:
     for name, words in ("with masks", []), ("without", ["--set=env.action_masks=false"]):
         steps = []
         for seed in SEEDS:
-            often = "--set=run.evaluations=50", "--set=run.eval_episodes=100", "--time=15s"
+            often = "--set=run.evaluations=50", "--set=run.eval_episodes=100", "--time=1m"
             folder = out / f"{name}-{seed}"
             bench.zoo("train", "ppo", "Taxi-v4", *words, *often, "--seed", seed, "--out", folder)
             rows = [row for row in read_metrics(folder) if row["kind"] == "evaluation"]

@@ -110,3 +110,8 @@ def test_evaluations_take_under_a_tenth_of_the_steps_unless_the_user_asks_for_mo
 
     assert 5000 < evaluated() < 10_000
     assert evaluated(evaluations=10) == 10 * 2 * 20 * 32
+
+
+def test_short_episodes_are_not_thinned_out_until_luck_picks_the_best_weights():
+    run = zoo.train("ppo", "tasks:TMaze", steps="20k", progress=False)
+    assert {row["episodes"] for row in logged(run["run"], "evaluation")} == {32}

@@ -28,7 +28,9 @@ from zoo.training.curve import means
 
 SCORE_FRACTION = 0.05  # the closing score may take this fraction of the training steps
 MAX_SCORE_EPISODES = 1000
-FEWEST_EPISODES = 8  # in an evaluation that run.eval_fraction has thinned out
+# run.eval_fraction leaves an evaluation this many episodes, or more if they are short. With fewer,
+# luck would pick the best weights.
+FEWEST_EPISODES, FEWEST_STEPS = 8, 2000
 FREE_STEPS = 5000  # evaluations may take this many in any run, however short
 
 
@@ -88,8 +90,8 @@ class Selection:
         run = self._settings
         if run.eval_fraction is None:
             return run.eval_episodes
-        fewest = min(FEWEST_EPISODES, run.eval_episodes)
         cost = episode_steps * len(self._envs) * (2 if self._tries_both else 1)
+        fewest = min(max(FEWEST_EPISODES, int(FEWEST_STEPS / cost)), run.eval_episodes)
         budget = max(run.eval_fraction * run.steps, FREE_STEPS)
         if not is_last:  # which has to be paid for too
             budget = (budget - fewest * cost) * steps / run.steps
