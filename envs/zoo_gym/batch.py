@@ -33,7 +33,7 @@ class Batch(zoo.BatchedEnv):
         super().__init__(num_envs, spaces, first.metadata, first.render_mode)
         self._legal = set(range(spaces[1].n)) if isinstance(spaces[1], Discrete) else None
         self._option = float(getattr(first, self.option)) if self.option else 0.0
-        self._limit = spec.max_episode_steps or np.inf
+        self._limit = float(spec.max_episode_steps or np.inf)
         self._states = np.zeros((num_envs, first.observation_space.shape[0] - self.angles))
         self._steps = np.zeros(num_envs, np.int64)
 
@@ -50,11 +50,11 @@ class Batch(zoo.BatchedEnv):
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
         rewards, terminated = self.move(self._states, self._checked(actions), self._option)
-        self._steps += 1
-        truncated = self._steps >= self._limit
-        ended, observations = terminated | truncated, self._observe()
-        if not (indices := ended.nonzero()[0].tolist()):
+        observations, truncated = self._observe(), np.empty_like(terminated)
+        if not dynamics.count_step(self._steps, self._limit, terminated, truncated):
             return observations, rewards, terminated, truncated, {}
+        ended = terminated | truncated
+        indices = ended.nonzero()[0].tolist()
         for index in indices:
             self._restart(index)
         info = self.final_info(ended, observations[indices])
@@ -67,7 +67,9 @@ class Batch(zoo.BatchedEnv):
         return actions.astype(np.float64)
 
     def _observe(self) -> Array:
-        return dynamics.observe(self._states, self.angles)
+        observations = np.empty((self.num_envs, self._states.shape[1] + self.angles), np.float32)
+        dynamics.observe(self._states, self.angles, observations)
+        return observations
 
     def render(self) -> Any:
         if not self.render_mode:

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 import zoo
 
 Floats = NDArray[np.floating[Any]]
-Outcome = tuple[Floats, NDArray[np.bool_]]
+Flags = NDArray[np.bool_]
+Outcome = tuple[Floats, Flags]
 
 
 @zoo.compiled(inline="always")
@@ -112,13 +113,22 @@ def continuous_mountain_car(states: Floats, actions: Floats, option: float) -> O
 
 
 @zoo.compiled()
-def observe(states: Floats, angles: int) -> NDArray[np.float32]:
-    """Return the states, with each of the first `angles` entries as a cosine and a sine."""
-    observations = np.empty((len(states), states.shape[1] + angles), np.float32)
+def observe(states: Floats, angles: int, observations: Floats) -> None:
+    """Write the states, with each of the first `angles` entries as a cosine and a sine."""
     for i in range(len(states)):
         for j in range(angles):
             angle = states[i, j]
             observations[i, 2 * j], observations[i, 2 * j + 1] = cos(angle), sin(angle)
         for j in range(angles, states.shape[1]):
             observations[i, angles + j] = states[i, j]
-    return observations
+
+
+@zoo.compiled()
+def count_step(steps: NDArray[np.int64], limit: float, terminated: Flags, truncated: Flags) -> bool:
+    """Add one to `steps`, write which have reached `limit`, and return True if any episode ends."""
+    has_ended = False
+    for i in range(len(steps)):
+        steps[i] += 1
+        truncated[i] = steps[i] >= limit
+        has_ended |= terminated[i] | truncated[i]
+    return has_ended

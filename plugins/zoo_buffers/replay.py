@@ -24,12 +24,14 @@ class ReplayBuffer(zoo.Buffer):
         if not self._arrays:
             self._allocate(rows)
         indices = self._next_indices(rows)
+        first, count = self._added % self.capacity, len(indices)
+        places = slice(first, first + count) if first + count <= self.capacity else indices
         for name, new in rows.items():
             if self._arrays:
-                self._arrays[name][indices] = new.numpy(force=True)[-len(indices) :]
+                self._arrays[name][places] = new.numpy(force=new.requires_grad)[-count:]
             else:
-                self._columns[name][torch.from_numpy(indices)] = new[-len(indices) :]
-        self._added += len(indices)
+                self._columns[name][torch.from_numpy(indices)] = new[-count:]
+        self._added += count
 
     def _next_indices(self, rows: dict[str, Tensor]) -> NDArray[np.int64]:
         count = min(next(iter(rows.values())).shape[0], self.capacity)

@@ -34,7 +34,7 @@ OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "_nrt": False,
 }
-CACHE_LINE = 64  # bytes
+CACHE_LINE, MARGIN = 64, 1024  # bytes
 # A plain number would widen the arithmetic to float64.
 ZERO, HALF, ONE, TWO = np.float32(0), np.float32(0.5), np.float32(1), np.float32(2)
 
@@ -42,10 +42,14 @@ P = ParamSpec("P")
 
 
 def zeros(*shape: int) -> Floats:
-    """Return an array that starts on a cache line, so that vector loads do not straddle two."""
+    """Return an array that starts on a cache line, so that vector loads do not straddle two.
+
+    It has a margin on both sides. On arrays that lie close together a compiled loop is not
+    vectorised, and rounds differently, so results would depend on the allocator.
+    """
     size = int(np.prod(shape))
-    memory = np.zeros(size + CACHE_LINE // 4, np.float32)
-    start = -memory.ctypes.data % CACHE_LINE // 4
+    memory = np.zeros(size + (CACHE_LINE + 2 * MARGIN) // 4, np.float32)
+    start = (MARGIN + -memory.ctypes.data % CACHE_LINE) // 4
     return memory[start : start + size].reshape(shape)
 
 

@@ -64,27 +64,27 @@ def categorical(
 ) -> None:
     """Give each row's log pi(a | s) and entropy, and the gradients of both at the logits."""
     for i in range(len(rows)):
-        row, end = rows[i], 0
-        log_probs[i] = entropies[i] = ZERO
+        row, end = np.uintp(rows[i]), np.uintp(0)  # unsigned indices need no test for wrapping
+        log_prob = entropies[i] = ZERO
         for entry in range(len(sizes)):
-            start, end = end, end + sizes[entry]
+            start, end = end, end + np.uintp(sizes[entry])
             highest, total, entropy = np.float32(-np.inf), ZERO, ZERO
             for j in range(start, end):
-                if masks[row, j]:
-                    highest = max(highest, logits[i, j])
+                highest = max(highest, logits[i, j]) if masks[row, j] else highest
             for j in range(start, end):
-                of_log_prob[i, j] = math.exp(logits[i, j] - highest) if masks[row, j] else ZERO
-                total += of_log_prob[i, j]
-            log_total = highest + math.log(total)
+                shifted = logits[i, j] - highest
+                of_log_prob[i, j] = weight = math.exp(shifted) if masks[row, j] else ZERO
+                total, entropy = total + weight, entropy - weight * shifted
+            log_total, scale = np.log(total), -ONE / total
+            entropy, log_total = log_total - entropy * scale, log_total + highest
             for j in range(start, end):
-                of_log_prob[i, j] /= -total
-                entropy += of_log_prob[i, j] * (logits[i, j] - log_total)
-            for j in range(start, end):
+                of_log_prob[i, j] *= scale
                 of_entropy[i, j] = of_log_prob[i, j] * (logits[i, j] - log_total + entropy)
-            action = start + actions[row, entry]
+            action = start + np.uintp(actions[row, entry])
             of_log_prob[i, action] += ONE
-            log_probs[i] += logits[i, action] - log_total
+            log_prob += logits[i, action] - log_total
             entropies[i] += entropy
+        log_probs[i] = log_prob
 
 
 @Kernel

@@ -179,6 +179,6 @@ class Update:
 
     def pop_totals(self) -> list[float]:
         """Return the critics' loss, their mean value and the actor's loss of the last run."""
-        totals: list[float] = self._totals.sum(0)[:3].tolist()
-        self._totals[...] = 0
+        totals = [sum(by_shard) for by_shard in self._totals[:, :3].T.tolist()]
+        self._totals.fill(0)
         return totals

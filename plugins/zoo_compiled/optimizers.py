@@ -11,7 +11,7 @@ from torch import Tensor
 
 from zoo.nn import Descent
 from zoo_compiled import layers, steps
-from zoo_compiled.kernels import Call, Floats, flat, zeros
+from zoo_compiled.kernels import ONE, Call, Floats, flat, zeros
 from zoo_compiled.networks import Gradients, product, relaid, values_of
 from zoo_compiled.programs import Stage, shards
 
@@ -50,7 +50,7 @@ class Optimizer:
 
     def begin_step(self, lr_scale: float) -> None:
         """Call this before each run of a program that holds `stages`."""
-        self._steps += 1
+        self._steps += ONE
         self._scales[steps.RATE] = lr_scale
 
     def pop_norms(self) -> float:

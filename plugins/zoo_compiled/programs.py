@@ -68,6 +68,7 @@ class Program:
                 self._calls += task
                 tasks.append((done_before, first, len(self._calls)))
 
+        self._is_shared = self._width > 1 and work >= WORTH_SHARING
         self._words = np.array([word for each in self._calls for word in each.words], np.int64)
         starts = np.cumsum([0, *(len(each.words) for each in self._calls)])
         self._addresses = self._words.ctypes.data + 8 * starts
@@ -77,10 +78,12 @@ class Program:
         self._table_address: int = self._table.ctypes.data
 
     def run(self) -> None:
-        threads = min(parallel.threads(), self._width) if self._work >= WORTH_SHARING else 1
-        if threads > 1 and self._work >= WORTH_WAKING:
-            self._helpers.wake(threads - 1)
-        _run(self._helpers.board if threads > 1 else 0, self._table_address)
+        board = 0
+        if self._is_shared and (threads := parallel.threads()) > 1:
+            board = self._helpers.board
+            if self._work >= WORTH_WAKING:
+                self._helpers.wake(min(threads, self._width) - 1)
+        _run(board, self._table_address)
 
 
 def run(*calls: Call) -> None:

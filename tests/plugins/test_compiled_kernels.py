@@ -184,3 +184,14 @@ def test_each_stage_waits_for_the_one_before_on_any_number_of_threads():
             program.run()
             # Pascal's triangle: the 1 in the last row reaches row i in C(10, 7 - i) ways.
             assert (rows[0].T == [120, 210, 252, 210, 120, 45, 10, 1]).all()
+
+
+def test_a_sum_is_rounded_alike_wherever_its_arrays_lie():
+    values, sums = np.random.default_rng(1).standard_normal((3, 24), np.float32), set()
+    arrays = sorted((zeros(24) for _ in range(400)), key=lambda array: array.ctypes.data)
+    for neighbours in *(arrays[first : first + 4] for first in range(0, 400, 4)), arrays[::100]:
+        for array, row in zip(neighbours, values, strict=False):
+            array[...] = row
+        run(losses.policy_gradient(*neighbours, totals := zeros(8)))
+        sums.add(totals[0])
+    assert len(sums) == 1

@@ -108,7 +108,7 @@ def test_evaluations_take_under_a_tenth_of_the_steps_unless_the_user_asks_for_mo
         assert rows[-1]["steps"] == run["steps"]
         return sum(2 * 20 * row["episodes"] for row in rows)  # both modes, 20 steps an episode
 
-    assert 5000 < evaluated() < 10_000
+    assert 3000 < evaluated() < 10_000
     assert evaluated(evaluations=10) == 10 * 2 * 20 * 32
 
 

@@ -28,7 +28,7 @@ class Bounds:
         actions = self._centre + self._half_range * scaled.reshape(len(scaled), *space.shape)
         if np.dtype(space.dtype).kind != "f":
             actions = actions.round()
-        return np.asarray(actions.clip(space.low, space.high), space.dtype)
+        return np.asarray(np.minimum(np.maximum(actions, space.low), space.high), space.dtype)
 
     def from_env(self, actions: NDArray[Any]) -> NDArray[Any]:
         """Turn (batch, *shape) actions into (batch, size) scaled actions."""

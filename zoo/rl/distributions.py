@@ -36,6 +36,7 @@ class Categorical(nn.Module):
     def __init__(self, space: Space[Any]) -> None:
         super().__init__()
         self.space, self._start = space, getattr(space, "start", 0)
+        self._batch_shape, self._has_start = (-1, *(space.shape or ())), bool(np.any(self._start))
         self.sizes = option_counts(space)
         self.size = sum(self.sizes)
         self._slices = [
@@ -66,8 +67,8 @@ class Categorical(nn.Module):
         return log_prob, entropy
 
     def for_env(self, actions: Array) -> Array:
-        shaped = actions.reshape(len(actions), *(self.space.shape or ()))
-        return np.asarray(shaped + self._start, self.space.dtype)
+        shaped = actions.reshape(self._batch_shape)
+        return (shaped + self._start if self._has_start else shaped).astype(self.space.dtype)
 
     def from_env(self, actions: Array) -> Array:
         return np.reshape(actions - self._start, (len(actions), -1))

@@ -34,7 +34,8 @@ class OrnsteinUhlenbeck:
 
     def reset(self, envs: NDArray[np.bool_]) -> None:
         """Restart the process of these envs at its mean."""
-        self._x = np.where(envs[:, None], self._mu, self._x)
+        if np.count_nonzero(envs):
+            self._x = np.where(envs[:, None], self._mu, self._x)
 
     def state_dict(self) -> State:
         return {"x": self._x}

@@ -87,7 +87,7 @@ class TransitionCollector:
         self.ended = terminated | truncated
 
         following = self._current()
-        if self.ended.any():
+        if np.count_nonzero(self.ended):
             final = self._columns(self.view.final_observations(self.ended))
             if MASKS in step:
                 final[MASKS] = self.view.final_action_masks(self.ended)
@@ -114,23 +114,26 @@ class TransitionCollector:
         return {name: part.copy() for name, part in parts.items()}  # envs reuse arrays
 
     def _tensors(self, columns: Columns) -> Rows:
-        return {name: torch.from_numpy(array).to(self._device) for name, array in columns.items()}
+        rows = {name: torch.from_numpy(array) for name, array in columns.items()}
+        return rows if self._device == "cpu" else {k: v.to(self._device) for k, v in rows.items()}
 
     def _oldest_transition(self) -> Columns:
         first, *later = self._window
         rows = dict(first)
         rows["discounts"] = self._gamma * ~rows.pop("terminated")
-        ongoing = ~rows.pop("ended")
+        ended = rows.pop("ended")
         for step in later:
-            longer = {name: column for name, column in step.items() if name.startswith(NEXT)}
+            longer = {name: step[name] for name in step if name.startswith(NEXT)}
             longer["rewards"] = rows["rewards"] + rows["discounts"] * step["rewards"]
-            longer["discounts"] = rows["discounts"] * self._gamma * ~step["terminated"]
-            if np.count_nonzero(ongoing) < len(ongoing):
+            longer["discounts"] = rows["discounts"] * self._gamma
+            if np.count_nonzero(step["terminated"]):
+                longer["discounts"] *= ~step["terminated"]
+            if np.count_nonzero(ended):
                 for name, column in longer.items():
-                    mask = ongoing.reshape(-1, *[1] * (column.ndim - 1))
-                    longer[name] = np.where(mask, column, rows[name])
+                    mask = ended.reshape(-1, *[1] * (column.ndim - 1))
+                    longer[name] = np.where(mask, rows[name], column)
             rows |= longer
-            ongoing = ongoing & ~step["ended"]
+            ended = ended | step["ended"]
         return rows
 
     def state_dict(self) -> State:

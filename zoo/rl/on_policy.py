@@ -145,10 +145,12 @@ class RolloutCollector:
         for t in range(n_steps):
             for name, part in current.items():
                 stored[name][t] = part
-            actions.append(choose(t, {name: part[t] for name, part in stored.items()}))
-            _, rewards[t], terminated[t], truncated, _ = env.step(self._for_env(actions[t]))
-            ended[t] = terminated[t] | truncated
+                current[name] = stored[name][t]  # a copy, as the env may reuse its arrays
+            actions.append(choose(t, current))
+            _, rewards[t], is_terminal, truncated, _ = env.step(self._for_env(actions[t]))
+            terminated[t] = ended[t] = is_terminal
             if np.count_nonzero(truncated) and (cut_short := truncated & ~terminated[t]).any():
+                ended[t] |= cut_short
                 finals.append(self._final_observations(cut_short))
             for callback in self.callbacks:
                 callback.after_step(rewards[t], terminated[t], ended[t])

@@ -55,7 +55,7 @@ class RunSettings(Settings, extra="allow"):
     """Episodes in each of those evaluations."""
     eval_fraction: float | None = Field(None, gt=0)
     """Evaluations are thinned out to take about this many steps for each one of training. If
-    unset, it is 0.07 on single envs, unless you set run.evaluations or run.eval_episodes."""
+    unset, it is 0.05 on single envs, unless you set run.evaluations or run.eval_episodes."""
     deterministic: bool | None = None
     """Whether the policy plays its likeliest action, in evaluations and by default afterwards.
     If unset, each evaluation also tries sampling, and the weights record the better mode."""

@@ -37,7 +37,7 @@ from zoo.training.machine import resolve_hardware
 from zoo.training.presets import find_preset, naming_preset, settings_of
 
 DEFAULT_POOL = "discounted-ucb"
-EVAL_FRACTION = 0.07
+EVAL_FRACTION = 0.05
 NORMALIZERS = "normalize_observations", "normalize_pictures"
 
 
