@@ -174,6 +174,7 @@ def test_after_a_restore_it_draws_the_restored_game(game):
     np.testing.assert_array_equal(env.render(), later)
 
 
+@pytest.mark.slow
 def test_a_vector_env_draws_the_restored_game_and_leaves_the_others():
     with closing(zoo.make_vec("atari/pong", 2, snapshots=True, render_mode="rgb_array")) as vector:
         vector.reset(seed=0)
@@ -290,6 +291,7 @@ def test_only_emulator_states_from_a_stranger_need_trust(command, monkeypatch, a
     assert ("--trust-snapshots" in command("resume", "run", code=2 if asks else 0)) == asks
 
 
+@pytest.mark.slow
 def test_sb3s_agents_train_across_lost_lives():
     settings = {"run.envs": 2, "run.evaluations": 0, "env.size": 36}
     assert zoo.train("sb3-a2c", "atari/breakout", steps=200, settings=settings)["steps"] == 200

@@ -37,6 +37,7 @@ def test_a_class_in_the_current_folder_is_an_env():
     assert zoo.make("my_clock:Mine", length=4).length == 4
 
 
+@pytest.mark.slow
 def test_a_module_named_by_a_file_is_never_imported(command):
     command("train", "a2c", "toys:Clock", "--set", "env.length=3", "--steps", 64, "--out", "run")
     assert "imports nothing that a file names" in command("resume", "run", code=2)

@@ -91,6 +91,7 @@ def test_a_map_is_read_from_a_file_as_people_save_it(saved):
     assert walk("rrrr", map="my map.txt")[0] == [1, 2, 4]
 
 
+@pytest.mark.slow
 def test_a_run_keeps_the_text_of_its_map(command):
     Path("hall.txt").write_text(HALL)
     command("train", "a2c", "keydoor", "--set=env.map=hall.txt", "--steps=4k", "--out=run")

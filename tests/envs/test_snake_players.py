@@ -28,6 +28,7 @@ def test_greedy_beats_random_and_neither_wins():
     assert greedy["steps_to_win"] is None
 
 
+@pytest.mark.slow
 def test_the_shipped_weights_fill_the_board_in_half_the_steps_of_the_cycle():
     metrics = means(None, episodes=256)
     assert metrics["win"] > 0.97

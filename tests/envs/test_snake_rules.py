@@ -213,6 +213,7 @@ def test_an_action_outside_the_space_is_refused(action):
         zoo.make("snake").step(action)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [4, 64])
 def test_the_smallest_and_largest_boards_draw_and_share_one_view(size):
     env = zoo.make("snake", size=size, render_mode="rgb_array")

@@ -146,6 +146,7 @@ def test_all_stay_on_the_pitch_and_apart():
         assert (players["carry"].min(1) == 0).all()
 
 
+@pytest.mark.slow
 def test_mirrored_and_swapped_games_play_out_alike():
     twin = SoccerBatch(50)
     mirror = twin.pitches.mirror()
@@ -170,6 +171,7 @@ def test_mirrored_and_swapped_games_play_out_alike():
         np.testing.assert_allclose(twin.pitches.observe(), obs[::-1], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_kick_off_is_random_and_fair():
     first, second = SoccerBatch(20_000).reset(seed=0)[0]
     assert first[:, [0, 1, 2, 12, 13]].std(0).min() > 0.25
@@ -192,6 +194,7 @@ def outcome_rate(outcome, weights, opponent, **settings):
     return zoo.evaluate("soccer", weights, **arguments)["metrics"][outcome]["mean"]
 
 
+@pytest.mark.slow
 def test_strong_beats_weak_and_random():
     assert outcome_rate("win", "strong", "weak") >= 0.7
     assert outcome_rate("win", "strong", "random") >= 0.85
@@ -199,6 +202,7 @@ def test_strong_beats_weak_and_random():
     assert outcome_rate("win", "strong", "weak", actions="discrete") >= 0.7
 
 
+@pytest.mark.slow
 def test_in_drills_the_opponent_stands_still():
     assert outcome_rate("win", "strong", "strong", mode="shooting") > 0.7
     assert outcome_rate("loss", "random", "strong", mode="defence") > 0.5

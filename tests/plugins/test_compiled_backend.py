@@ -79,6 +79,7 @@ def test_the_weights_are_the_same_on_any_number_of_threads(agent, env, steps, mo
     assert outcome("1") == outcome("3")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backends", [("torch", "compiled"), ("compiled", "torch")])
 @pytest.mark.parametrize(
     ("agent", "env", "more"),
@@ -157,6 +158,7 @@ def test_a_change_that_the_backend_would_skip_rules_it_out(plug, agent, settings
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_a_patch_or_an_edit_of_zoos_own_code_rules_it_out(monkeypatch, command):
     train = functools.partial(command, "train", "ppo", "CartPole-v1", "--steps=1")
     assert "compiled backend" in train()

@@ -170,6 +170,7 @@ def test_advantages_are_standardised_over_the_active_rows():
     close(advantages[[0, 2, 3]], [-1, 0, 1])
 
 
+@pytest.mark.slow
 def test_each_stage_waits_for_the_one_before_on_any_number_of_threads():
     rows = zeros(2, 8, 5000)
     # Each task reads what another task wrote in the stage before.

@@ -45,6 +45,7 @@ def test_episodes_keep_their_last_observation_and_how_they_ended(settings, last)
     assert data.log_probabilities == pytest.approx([math.log(0.5)] * 60)
 
 
+@pytest.mark.slow
 def test_rollouts_are_the_episodes_that_eval_scores():
     options = {"head": "epsilon:0.2", "episodes": 300, "seed": 3}
     data, scores = zoo.rollouts("snake", **options), zoo.evaluate("snake", **options)["metrics"]
@@ -53,6 +54,7 @@ def test_rollouts_are_the_episodes_that_eval_scores():
     assert np.exp(data.log_probabilities) == pytest.approx(0.8 * greedy + 0.2 / 3)
 
 
+@pytest.mark.slow
 def test_minari_opens_each_dataset_of_each_behaviour_policy(command):
     words = "--weights=greedy", "--weights=a2c-snake", "--head=epsilon:0.3", "--head=epsilon:1"
     words += "--episodes=4", "--datasets=2", "--set=env.size=6", "--max-steps=5", "--out=store"
@@ -114,6 +116,7 @@ def test_minaris_dataset_brings_its_envs_arguments():
     assert settings == {"is_slippery": False, "time_limit": 7}
 
 
+@pytest.mark.slow
 def test_the_truth_is_played_against_the_logged_opponent_unless_another_is_set(plug):
     plug(env={"bids": toys.Bidding})
     zoo_offline.collect("bids", "random", episodes=2, opponent="random", seed=0, out="data")

@@ -102,6 +102,7 @@ def test_an_ale_id_beside_its_dataset_is_ales_own_env_with_the_recorded_settings
     assert zoo.resume(run, env="ALE/Pong-v5", steps=2)["steps"] == 2
 
 
+@pytest.mark.slow
 def test_an_ale_id_stays_zoos_atari_if_only_that_has_the_datas_spaces():
     data = zoo.rollouts("atari/pong", "random", episodes=1, max_steps=1)
     data = replace(data, env="ALE/Pong-v5", env_settings={})
@@ -136,6 +137,7 @@ def test_a_wrapper_from_a_module_needs_its_import_and_its_arguments(command):
     assert "does not record its arguments" in command(*words, data, "--import=tasks", code=2)
 
 
+@pytest.mark.slow
 def test_minari_recovers_the_env_that_zoo_logged():
     settings = {"env.obs_type": "ram", "env.repeat_action_probability": 0.5}
     log_on = partial(zoo_offline.collect, weights="random", episodes=1, max_steps=1)

@@ -179,6 +179,7 @@ def test_it_stays_alive_where_the_expert_does():
     assert run["monitored"]["metrics"]["return"] > 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mixed", [0, 1])
 def test_the_envs_reward_changes_nothing_unless_it_is_mixed_in(mixed):
     env = toys.cue()

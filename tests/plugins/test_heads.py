@@ -90,6 +90,7 @@ def test_a_head_that_does_not_fit_says_why(command, words, message):
     assert message in command("eval", *words.split(), code=2)
 
 
+@pytest.mark.slow
 def test_eval_and_play_take_a_head(command):
     result = command("eval", "snake", "--head=epsilon:1", "--episodes=20", "--json")
     assert (result["head"], result["deterministic"]) == ("epsilon:1", False)

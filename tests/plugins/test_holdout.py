@@ -35,6 +35,7 @@ def test_collect_draws_a_new_seed_that_repeats_it(command):
     assert a.digest == again.digest != b.digest
 
 
+@pytest.mark.slow
 def test_ope_uses_just_the_episodes_that_the_fit_never_saw(command, monkeypatch):
     datasets, init = [], DatasetSampler.__init__
     monkeypatch.setattr(
@@ -51,6 +52,7 @@ def test_ope_uses_just_the_episodes_that_the_fit_never_saw(command, monkeypatch)
     assert "fitted on them: 16 more" in command("ope", "d", "--candidates=c", "--steps=1")
 
 
+@pytest.mark.slow
 def test_with_no_holdout_only_other_data_will_do(command):
     collect(episodes=5, datasets=2, out="d")
     words = "candidates", "d", "--dataset-id=0", "--agent=bc", "--steps=1", "--out=c"
@@ -62,6 +64,7 @@ def test_with_no_holdout_only_other_data_will_do(command):
     assert "fraction from 0 to below 1" in command(*words, "--holdout=1", code=2)
 
 
+@pytest.mark.slow
 def test_the_record_outlives_the_runs_and_covers_every_fit():
     collect(episodes=10, datasets=2, out="d")
     candidates("d", out="c", holdout=0.5)
@@ -72,6 +75,7 @@ def test_the_record_outlives_the_runs_and_covers_every_fit():
     assert counts(["d", "copy"], "c") == (2 + 5, 8 + 5)
 
 
+@pytest.mark.slow
 def test_a_fit_reruns_and_resumes_on_the_same_split():
     collect(episodes=10, out="d")
     run = zoo_offline.fit("d", "bc", steps=10, out="c")["fits"][0]["run"]

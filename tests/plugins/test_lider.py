@@ -180,6 +180,7 @@ def test_buffers_and_counters_resume_exactly(agent, env, settings, stop_at):
     assert outcome("broken") == outcome("whole")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", [None, "epsilon:0.1"])
 def test_a_run_resumes_without_its_teachers_file(small_run, head):
     teacher = zoo.load(small_run)

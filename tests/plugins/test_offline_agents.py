@@ -191,6 +191,7 @@ def test_candidates_are_algorithm_major_under_each_dataset_and_are_weights(comma
     assert zoo.load(weights).make_env().unwrapped.snapshot() is not None
 
 
+@pytest.mark.slow
 def test_a_stopped_fit_resumes_and_a_changed_one_is_refused(logged, monkeypatch):
     fit = partial(zoo_offline.fit, logged(), "bc", steps=20, settings={"run.checkpoint_every": 0})
     whole, kind = fit(out="whole")["fits"][0]["run"], zoo.lookup("agent", "bc")
@@ -225,6 +226,7 @@ def test_ctrl_c_says_how_to_carry_on(command, logged, monkeypatch):
     assert "same command" in command("candidates", logged(), "--agent=bc", "--out=c", code=130)
 
 
+@pytest.mark.slow
 def test_fitting_and_estimating_need_no_env(command, logged):
     file = Path(logged(), "random-v0/data/metadata.json")
     metadata = json.loads(file.read_text())

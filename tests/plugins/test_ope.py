@@ -119,6 +119,7 @@ def test_a_behaviour_policy_without_support_and_a_small_sample_are_warned_of():
     assert estimate(data, climber("greedy"), 1, 1, 0)["warnings"] == [few]
 
 
+@pytest.mark.slow
 def test_episodes_that_were_cut_early_are_completed_by_the_fitted_q():
     """Four steps of the clock earn 4. Taken as ended, these episodes would give 2.5."""
     played = [zoo.rollouts(toys.Clock, "random", episodes=200, max_steps=n) for n in (1, 4)]
@@ -213,6 +214,7 @@ def test_a_newer_or_damaged_list_of_candidates_is_named(text, message):
         zoo_offline.apply_heads(".", "greedy")
 
 
+@pytest.mark.slow
 def test_an_env_and_an_agent_from_a_users_modules_work_with_import(command, monkeypatch):
     Path("my_cloner.py").write_text(
         "from zoo_offline.agents.cloning import BC\n\n\nclass Cloner(BC):\n    pass\n"

@@ -59,6 +59,7 @@ def test_resuming_is_exact_with_normalisers_a_schedule_and_a_wrapped_replay(agen
     assert outcome("broken") == outcome("whole")
 
 
+@pytest.mark.slow
 def test_a_replay_of_dicts_resumes(stop_at):
     env = toys.cue("Dict")
     with stop_at(60):

@@ -117,6 +117,7 @@ def test_a_policy_takes_images_that_sb3_has_transposed(agent, observations):
     assert scores[0] == scores[1]
 
 
+@pytest.mark.slow
 def test_the_wrapper_is_a_base_policy_that_takes_tensors(small_run):
     policy = zoo.load(small_run)
     wrapped = as_base_policy(policy)

@@ -125,6 +125,7 @@ def test_a_cnn_from_before_sb3_1_7_shares_its_one_feature_extractor():
     np.testing.assert_allclose(probabilities, expected.distribution.probs.detach(), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_maskable_ppo_zip_plays_legal_actions_as_in_sb3_contrib(command):
     class Custom(MaskableActorCriticPolicy):
         pass
@@ -143,6 +144,7 @@ def test_a_maskable_ppo_zip_plays_legal_actions_as_in_sb3_contrib(command):
     assert command("play", *words, "--record=game.gif")["episodes"] == 3
 
 
+@pytest.mark.slow
 def test_a_recurrent_ppo_zip_carries_its_state_as_in_sb3_contrib():
     arguments = {"policy_kwargs": {"lstm_hidden_size": 8, "n_lstm_layers": 2}, "seed": 0}
     (model := sb3_contrib.RecurrentPPO("MlpLstmPolicy", "Pendulum-v1", **arguments)).save("a.zip")
@@ -198,6 +200,7 @@ def test_a_model_of_stacked_frames_sees_what_it_saw_in_sb3(kind):
     np.testing.assert_allclose(policy.probabilities(ours.step(0)[0][None]), expected, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_it_plays(command, model_zip):
     command("play", "CartPole-v1", "--weights", model_zip, "--trust-pickle", "--record", "a.gif")
     assert Path("a.gif").read_bytes().startswith(b"GIF")

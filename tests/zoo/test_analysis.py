@@ -57,6 +57,7 @@ def test_each_formula_matches_its_worked_example(name, means):
     assert {path.stem for path in Path("out").iterdir()} == {f"keydoor-{name}"}
 
 
+@pytest.mark.slow
 def test_a_repeated_seed_counts_once_and_other_run_settings_make_another_method(caplog):
     specs = {"a": (1, 0, 8), "copy": (1, 0, 8), "b": (4, 1, 8), "wide": (9, 0, 16)}
     folders = [
@@ -73,6 +74,7 @@ def test_a_repeated_seed_counts_once_and_other_run_settings_make_another_method(
     assert "copy is left out" in caplog.text
 
 
+@pytest.mark.slow
 def test_trials_of_unequal_length_are_aligned_by_step():
     long = run("long", refreshes({100: (0, 0), 200: (1, 10), 400: (9, 30)}))
     short = run("short", refreshes({200: (3, 10), 300: (9, 20)}))
@@ -82,6 +84,7 @@ def test_trials_of_unequal_length_are_aligned_by_step():
     np.testing.assert_allclose(found[["steps", "mean", "std", "trials"]], expected)
 
 
+@pytest.mark.slow
 def test_per_interval_curves_have_a_gap_where_nothing_was_counted():
     trial = run("a", refreshes({100: (1, 10), 200: (2, 20), 300: (2, 20), 400: (7, 30)}))
     found = numbers("refresh-success", trial, intervals=4)
@@ -96,6 +99,7 @@ def test_the_table_is_read_at_2_50_and_100_per_cent_of_each_trial():
     assert found[["share_of_run", "mean"]].to_numpy().tolist() == [[0.02, 2], [0.5, 50], [1, 100]]
 
 
+@pytest.mark.slow
 def test_methods_are_split_by_settings_and_each_env_gets_separate_figures():
     runs = [
         run("a", {9: LIDER}, variant="lider"),
@@ -127,6 +131,7 @@ def test_a_name_from_a_run_stays_text_in_a_spreadsheet_and_a_figure():
     assert found["method"].tolist() == [r"'=$\bad{$"]
 
 
+@pytest.mark.slow
 def test_a_run_without_the_counters_is_named(command, small_run):
     args = "--out=out", "--only=total-batch-usage", "--json"
     result = command("analyze", run("sil", {9: SIL}, "sil"), small_run, *args)

@@ -62,6 +62,7 @@ def test_an_env_that_only_bends_the_contract_trains_and_passes_the_check(name):
     check(f"habits:{name}")
 
 
+@pytest.mark.slow
 def test_an_info_may_hold_anything_in_a_worker_too():
     result = train("habits:WildInfo", {"run.workers": True, "run.evaluations": 0})
     assert result["steps"] == 64
@@ -94,6 +95,7 @@ def test_every_command_names_a_broken_contract_and_its_step(command, fault, mess
     assert "FAILED" in command("check", env, *options, code=1)
 
 
+@pytest.mark.slow
 def test_a_worker_passes_on_the_cause(command):
     options = "--set", "env.fault=nan reward", "--set", "run.workers=true", "--set", "run.envs=1"
     assert "the reward is nan" in command("train", "a2c", "habits:Faulty", *options, code=2)
@@ -147,6 +149,7 @@ def test_a_seed_decides_what_an_env_draws_from_the_global_generators():
     check("habits:GlobalRandomness")
 
 
+@pytest.mark.slow
 def test_training_with_workers_repeats_on_an_env_that_uses_the_global_generators():
     settings = {"run.workers": True, "run.envs": 1, "run.evaluations": 0}
     first, second = (train("habits:GlobalRandomness", settings)["run"] for _ in range(2))

@@ -65,6 +65,7 @@ def test_a_mistake_exits_2_with_its_cause_and_leaves_nothing(command, words, mes
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_debug_shows_the_traceback(process):
     assert "Traceback" in process("list", "agnets", "--debug").communicate()[1]
 

@@ -31,6 +31,7 @@ def test_the_bootstrap_resamples_seeds_and_never_tasks():
     assert interquartile_mean(strata([0] * 4, [1] * 4)) == {"iqm": 0.5, "ci95": [0.5, 0.5]}
 
 
+@pytest.mark.slow
 def test_the_95_per_cent_interval_has_about_that_coverage():
     samples = np.random.default_rng(0).normal(size=(200, 20))
     ends = np.array([interquartile_mean([sample])["ci95"] for sample in samples])
@@ -113,6 +114,7 @@ def copy(small_run):
     return make
 
 
+@pytest.mark.slow
 def test_the_report_scores_groups_pairs_and_all_tasks(copy, command):
     scores = {("low", 6): [0, 1, 2, 3, 4], ("high", 6): [4, 5, 6, 7, 10]}
     scores |= {("low", 7): [100] * 5, ("high", 7): [300] * 5}

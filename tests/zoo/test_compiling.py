@@ -149,6 +149,7 @@ def test_a_constant_that_was_patched_for_a_while_does_not_reach_the_next_start()
     assert python("import patched; print(patched.outer())") == 3
 
 
+@pytest.mark.slow
 def test_kernels_run_as_python_when_the_jit_is_off(monkeypatch):
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     assert python("import zoo; print(zoo.compiled()(lambda: 3)())") == 3

@@ -106,6 +106,7 @@ def test_self_play_is_the_default_and_logs_each_opponent(soccer_run):
     assert Image.open(Path(soccer_run, "curve.png")).height > 1100  # a third row of panels
 
 
+@pytest.mark.slow
 def test_the_pool_is_capped_and_keeps_the_scripted_players(soccer_run):
     state = pool(soccer_run)
     assert state["pool"]["names"][:2] == ["weak", "strong"]
@@ -195,6 +196,7 @@ def test_a_copy_joins_once_the_learner_has_the_margin():
     assert pool(train(losing, 1600, settings)["run"])["pool"]["names"] == ["random"]
 
 
+@pytest.mark.slow
 def test_a_reported_winner_counts_over_the_returns_and_an_endless_game_is_cut():
     def score(outcome, max_steps=None, **settings):
         result = zoo.evaluate(partial(toys.Bidding, **settings), "random", max_steps=max_steps)

@@ -108,6 +108,7 @@ def test_a_crafted_checkpoint_is_refused_and_changes_nothing(command, small_run,
     assert {path: path.read_bytes() for path in Path("run").glob("[!.]*")} == before
 
 
+@pytest.mark.slow
 def test_a_checkpoint_sets_nothing_on_an_sb3_model_but_its_counters():
     env, arguments = brief_run("sb3-a2c", "cpu")
     for run in ("plain", "edited"):

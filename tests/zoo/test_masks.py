@@ -59,6 +59,7 @@ def test_random_play_is_uniform_over_the_legal_actions():
     assert np.exp(policy.log_probabilities(observations, tried))[:2].tolist() == [0.5, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["method", "info", "observation"])
 @pytest.mark.parametrize("more", [{"env.start": -1}, {"env.entries": 2, "env.frame_stack": 2}])
 def test_each_convention_is_found_in_train_eval_play_and_collect(by, more):
@@ -79,6 +80,7 @@ def test_masks_pass_through_wrappers(by, wrapper):
     assert mean(result) == pytest.approx(7.5, abs=0.8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["a2c", "ppo", "sil", "lider"])
 def test_each_agent_keeps_to_masks_and_resumes_exactly(stop_at, agent):
     assert resumes_exactly(stop_at, agent, GATE, 256, SMALL | {"env.by": "info"})
@@ -90,6 +92,7 @@ def test_masks_reach_the_agent_from_workers():
     assert quick("a2c", GATE, 64, settings=settings)["steps"] == 64
 
 
+@pytest.mark.slow
 def test_a_batched_env_gives_masks_for_all_its_envs(plug):
     plug(
         zoo_register_envs=lambda register: register(
@@ -100,6 +103,7 @@ def test_a_batched_env_gives_masks_for_all_its_envs(plug):
     zoo.testing.check("gate")
 
 
+@pytest.mark.slow
 def test_ppo_learns_the_best_legal_action(trained):
     assert mean(zoo.evaluate(GATE, trained, episodes=300)) == pytest.approx(35 / 3, abs=0.3)
 
@@ -155,6 +159,7 @@ def test_a_fault_exits_2_before_anything_is_written(command, words, cause):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_masks_can_be_turned_off():
     run = quick("a2c", "Taxi-v4", 32, settings=SMALL | {"env.action_masks": False})["run"]
     assert zoo.load(run).predict(0)[0] in range(6)
@@ -169,6 +174,7 @@ def test_masks_can_be_turned_off():
     )
 
 
+@pytest.mark.slow
 def test_weights_and_runs_of_format_1_go_on_without_masks():
     fixture = Path(__file__).parents[1] / "fixtures/masks-1"
     shutil.copytree(fixture, "run")
@@ -185,6 +191,7 @@ def test_weights_and_runs_of_format_1_go_on_without_masks():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["bc", "bcq", "cql"])
 def test_offline_agents_learn_from_a_datasets_masks(trained, agent):
     zoo_offline.collect(GATE, trained, heads="epsilon:0.3", episodes=60, out="data", seed=0)
@@ -237,6 +244,7 @@ def test_the_panel_greys_out_illegal_actions(trained):
     assert all(bar.end == 0 and not bar.value for bar in bars if not bar.legal)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["method", "info", "observation"])
 def test_the_check_plays_legal_actions(by):
     zoo.testing.check(GATE, settings={"env.by": by})

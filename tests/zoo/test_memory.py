@@ -41,6 +41,7 @@ def test_what_cannot_fit_is_refused_and_names_the_setting(agent, settings, cause
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_ppo_needs_room_for_the_activations_of_a_minibatch_alone():
     settings = {"run.envs": 1024, "agent.n_steps": 512, "agent.shared_trunk": True}
     settings |= {"agent.hidden": [1024, 1024, 64]}

@@ -91,6 +91,7 @@ def test_with_no_opengl_it_evaluates_and_drawing_names_the_remedy(process, monke
     assert "apt install libosmesa6" in stderr
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not find_spec("mujoco"), reason="needs MuJoCo")
 def test_hopper_is_recorded_with_no_display(process, monkeypatch):
     for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL"):

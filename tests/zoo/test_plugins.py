@@ -70,6 +70,7 @@ def test_a_faulty_plugin_is_named_and_all_else_works(installed, process, finishe
     assert "zoo-bad" in err
 
 
+@pytest.mark.slow
 def test_no_ordering_of_hooks_takes_a_built_in_name(installed, finished):
     code = REGISTERS.format(**GOOD | {"name": "snake"})
     installed("zoo-bad", code.replace("hookimpl", "hookimpl(trylast=True)"))
@@ -168,6 +169,7 @@ def test_a_catalogs_missing_file_and_misspelt_setting_are_traced_to_it(plug, com
     assert "preset" not in command("train", "a2c", "snake", "--set=agent.gamma=2", code=2)
 
 
+@pytest.mark.slow
 def test_run_hooks_are_called_in_order_and_cannot_change_the_run(plug):
     def failing(row):
         toys.np.random.rand()

@@ -70,6 +70,7 @@ def test_a_truncation_bootstraps_with_the_state_of_its_own_episode():
     assert cut.values[3].item() != pytest.approx(whole.values[3].item())
 
 
+@pytest.mark.slow
 def test_ppo_remembers_the_cue_wherever_it_plays(trained):
     assert mean(zoo.evaluate(MAZE, trained)) == 1
     assert mean(zoo.evaluate(MAZE, trained, head="epsilon:0")) == 1
@@ -92,6 +93,7 @@ def test_sb3s_evaluate_policy_carries_the_state(trained):
         policy.act(np.zeros((1, 2)), True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "cell"), [("a2c", "lstm"), ("ppo", "gru")])
 def test_a_recurrent_run_resumes_exactly_in_mid_episode(stop_at, agent, cell):
     settings = {"agent.recurrent": cell, "agent.n_steps": 6, "env.length": 7}

@@ -27,6 +27,7 @@ def test_a_rerun_finds_the_starting_weights_from_any_directory(monkeypatch, tmp_
         assert outcome(run) == outcome(tmp_path / run)
 
 
+@pytest.mark.slow
 def test_starting_weights_that_changed_or_are_gone_are_named():
     start_from("ppo-cartpole", "first")
     config = start_from("first", "second")

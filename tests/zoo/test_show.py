@@ -139,6 +139,7 @@ def test_sigterm_keeps_the_recording(process):
     assert len(gif_frames("a.gif")) > 1
 
 
+@pytest.mark.slow
 def test_an_mp4_holds_each_step_and_a_second_of_the_ending():
     zoo.play("Pendulum-v1", "random", record="deep/a.MP4", max_steps=5, fps=10)
     with imageio.get_reader("deep/a.MP4") as video:
@@ -167,6 +168,7 @@ def test_watching_a_run_does_not_change_it(train_small, small_run, monkeypatch):
     assert Path("run", last).read_bytes() == (small_run / last).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_plot_has_a_panel_for_each_metric_and_shows_names_as_they_are(train_small):
     train_small(r"_$\bad$")
     with matplotlib.rc_context({"svg.fonttype": "none"}):

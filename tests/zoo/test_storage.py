@@ -73,6 +73,7 @@ def test_every_format_has_a_fixture():
     assert [path.name for path in FORMATS] == [f"format-{n + 1}" for n in range(archive.FORMAT)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("offline-*")), ids=lambda path: path.name)
 def test_datasets_and_candidates_of_every_format_still_open(fixture):
     shutil.copytree(fixture, "kept")

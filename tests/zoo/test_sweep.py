@@ -123,6 +123,7 @@ def test_similar_values_get_distinct_folders():
     assert {name.count("/") for name in names} == {2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
 def test_a_file_is_equivalent_to_flags_and_flags_override_it(command, encoding, newline):
     Path("plans").mkdir()

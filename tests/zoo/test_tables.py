@@ -61,6 +61,7 @@ def test_an_image_of_unscaled_floats_is_normalised_by_default():
     assert zoo.train("ppo", env, dry_run=True)["agent"]["normalize_observations"]
 
 
+@pytest.mark.slow
 def test_a_named_network_gets_a_table_in_its_own_shape_and_keeps_it():
     settings = BRIEF | {"agent.network": "cnn"}
     zoo.train("a2c", habits.Quotes, steps=8, out="run", settings=settings)
@@ -87,6 +88,7 @@ def test_a_default_that_would_normalise_for_such_a_network_is_turned_off():
     assert planned["agent"]["normalize_observations"] is False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["table", "board"])
 def test_a_network_of_format_1_keeps_its_convolutions_and_its_raw_inputs(name):
     shutil.copytree(Path(__file__).parents[1] / "fixtures/grids-1" / name, "old")

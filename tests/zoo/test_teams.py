@@ -26,6 +26,7 @@ class Echo(zoo.Policy):
         return observations
 
 
+@pytest.mark.slow
 def test_the_score_is_the_mean_return_over_the_players():
     result = zoo.evaluate(CROWD, Echo(), episodes=20)
     assert (result["episodes"], mean(result), mean(result, "steps")) == (20, (1 + 2 + 3) / 3, 3)
@@ -54,6 +55,7 @@ def test_nothing_is_learned_from_a_player_who_has_left():
     assert sizes == [6] == [agent.policy.network.inputs.moments.count]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["ppo", "sil"])
 def test_one_policy_learns_from_all_players(agent):
     settings = {"agent.n_steps": 8, "agent.learning_rate": 0.01, "env.masks": True}
@@ -68,6 +70,7 @@ def test_a_dataset_has_an_episode_for_each_player():
     assert data.terminations.sum() == 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "more"),
     [
@@ -96,6 +99,7 @@ def test_rewards_tell_a_team_from_a_contest(rewards, terminal, expected):
     assert is_cooperative(np.array(rewards, float), np.full(len(rewards), terminal)) is expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [CROWD, "tasks:Nim"])
 def test_two_players_with_a_shared_reward_are_a_team_unless_a_setting_says_otherwise(env):
     def is_contest(**settings):
@@ -138,6 +142,7 @@ def test_what_cannot_work_exits_2_before_anything_is_written(command, words, cau
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "form", "more"),
     [

@@ -47,6 +47,7 @@ def test_declared_ranges_are_valid_settings(agent):
         Range.of(key, spec, lambda key, value: getattr(cls.Settings(**{key: value}), key))
 
 
+@pytest.mark.slow
 def test_a_fixed_setting_is_not_searched():
     assert "agent.gamma" in subject().ranges(None)
     assert "agent.gamma" not in subject(**{"agent.gamma": 0.5}).ranges(None)
@@ -55,6 +56,7 @@ def test_a_fixed_setting_is_not_searched():
 SPACE = {"x": Range(FloatDistribution(0, 1))}
 
 
+@pytest.mark.slow
 def test_a_resumed_study_continues_open_trials_and_samples_new_values():
     (folder := Path("50% a?b#")).mkdir()
     with opened(folder, SPACE, 0, {}) as study:
@@ -68,6 +70,7 @@ def test_a_resumed_study_continues_open_trials_and_samples_new_values():
     assert [path.name for path in Path().rglob("*.db")] == ["study.db"]
 
 
+@pytest.mark.slow
 def test_a_trial_below_the_median_is_pruned_after_the_warmup():
     with opened(Path(), SPACE, 0, {}) as study:
         for value, trial in enumerate(study.open_trials(5)):

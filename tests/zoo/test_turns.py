@@ -85,6 +85,7 @@ def test_evaluations_and_tournaments_alternate_seats(episodes):
     assert table["wins"] == [[0, episodes // 2], [episodes // 2, 0]]
 
 
+@pytest.mark.slow
 def test_two_networks_do_not_repeat_one_game():
     settings = {"run.envs": 2, "run.evaluations": 0, "agent.learning_rate": 1e-9}
     run = zoo.train("a2c", TIC_TAC_TOE, steps=1, settings=settings, progress=False)["run"]
@@ -99,6 +100,7 @@ def test_the_time_limit_counts_the_learners_moves():
     assert (mean(result, "steps"), mean(result, "draw")) == (2, 1)
 
 
+@pytest.mark.slow
 def test_random_players_make_only_legal_moves_in_tic_tac_toe():
     result = zoo.evaluate(TIC_TAC_TOE, "random", episodes=600)
     # Of random games the first player wins 58.5% and the second 28.8%, and 12.7% are drawn.
@@ -121,6 +123,7 @@ def test_self_play_learns_nim_with_no_options():
     assert mean(zoo.evaluate(NIM, run, opponent=Takes(0)), "win") == 0.5  # all that can be won
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "more"),
     [
@@ -134,6 +137,7 @@ def test_games_in_progress_resume_exactly(stop_at, agent, more):
     assert resumes_exactly(stop_at, agent, NIM, 320, SMALL | {"agent.n_steps": 5} | more)
 
 
+@pytest.mark.slow
 def test_gymnasiums_wrappers_apply_to_each_player():
     settings = SMALL | {"env.wrappers": ["FlattenObservation", "tasks:Bonus"]}
     result = quick("ppo", TIC_TAC_TOE, 64, settings=settings)
@@ -173,6 +177,7 @@ def test_moves_beyond_nine_are_typed_and_confirmed():
     assert picker.selected == 23
 
 
+@pytest.mark.slow
 def test_a_turn_based_game_passes_the_check():
     zoo.testing.check(NIM)
 

@@ -46,6 +46,7 @@ def test_built_in_subclasses_keep_their_own_presets():
     assert zoo.train(variants.PPO, "CartPole-v1", dry_run=True)["about"]["agent"] == "ppo"
 
 
+@pytest.mark.slow
 def test_an_unchanged_subclass_learns_what_its_parent_does_and_an_override_counts():
     runs = [train(agent)["run"] for agent in ("ppo", variants.Same, "variants:Frozen")]
     assert outcome(runs[0])[0] == outcome(runs[1])[0]
@@ -152,12 +153,14 @@ def test_evaluating_one_episode_builds_the_env_twice(monkeypatch, weights):
     assert len(built) == 2
 
 
+@pytest.mark.slow
 def test_a_variants_transforms_train_and_resume_and_its_diagnostics_add_to_ppos(stop_at):
     settings = {"agent.n_steps": 8}
     assert resumes_exactly(stop_at, variants.Curious, "CartPole-v1", 256, settings, "variants")
     assert {"approx_kl", "mean_log_prob"} <= logged("whole", "update")[0]["metrics"].keys()
 
 
+@pytest.mark.slow
 def test_a_delayed_actors_metrics_are_in_every_row_and_exploring_may_give_float64():
     settings = {"agent.hidden": [4], "run.envs": 1, "run.evaluations": 0}
     for start in (8, 9):  # a row every second step, in step with the actor or against it
@@ -171,6 +174,7 @@ def test_sils_own_loss_can_be_overridden():
     assert logged(run, "update")[-1]["metrics"]["sil_loss"] == 0
 
 
+@pytest.mark.slow
 def test_an_env_class_is_recorded_by_its_name():
     assert train("ppo", habits.Walk, out="run")["env"] == "habits:Walk"
     assert zoo.resume("run", steps=64, imports=habits.Walk)["steps"] == 64

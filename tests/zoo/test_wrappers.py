@@ -107,6 +107,7 @@ def test_minigrids_text_is_named_with_a_way_to_drop_it_that_works(command):
     command(*suggested[1:], "--record=a.gif", "--max-steps=2")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrappers",
     [
