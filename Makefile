@@ -33,7 +33,7 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Measure the main table of docs/benchmarks.md again, in about half an hour.
+# Measure the main table of docs/benchmarks.md again, in about 40 minutes.
 bench: .venv/installed .venv/peers/installed .venv/release
 	$(PIP) 'gymnasium[mujoco]' box2d
 	$(BIN)/python benchmarks/figures.py
