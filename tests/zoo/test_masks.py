@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from gymnasium import spaces
+from gymnasium import registry, spaces
 
 import tasks
 import zoo
@@ -26,6 +26,7 @@ from zoo.protocols.policy import RandomPolicy
 from zoo.show.game import Game
 from zoo.show.panel import Panel
 
+needs_taxi = pytest.mark.skipif("Taxi-v4" not in registry, reason="this Gymnasium has Taxi-v3")
 GATE = "tasks:Gate"
 SMALL = {"agent.n_steps": 4, "agent.hidden": [8]}
 
@@ -149,7 +150,7 @@ def test_a_mirrored_observation_gets_a_mirrored_mask():
         (["ppo", GATE, "--set=env.stuck=true"], "tasks:Gate has no legal action"),
         (["ppo", "FrozenLake-v1", "--set=env.action_masks=true"], "gave no action mask"),
         (
-            ["sb3-dqn", "Taxi-v4"],
+            ["sb3-dqn", GATE],
             "action masks, which --set env.action_masks=false turns off. These can: a2c, ppo, sil",
         ),
     ],
@@ -160,6 +161,7 @@ def test_a_fault_exits_2_before_anything_is_written(command, words, cause):
 
 
 @pytest.mark.slow
+@needs_taxi
 def test_masks_can_be_turned_off():
     run = quick("a2c", "Taxi-v4", 32, settings=SMALL | {"env.action_masks": False})["run"]
     assert zoo.load(run).predict(0)[0] in range(6)
@@ -175,6 +177,7 @@ def test_masks_can_be_turned_off():
 
 
 @pytest.mark.slow
+@needs_taxi
 def test_weights_and_runs_of_format_1_go_on_without_masks():
     fixture = Path(__file__).parents[1] / "fixtures/masks-1"
     shutil.copytree(fixture, "run")

@@ -19,6 +19,7 @@ from zoo.envs.vectors import vectorised
 from zoo.training import env_workers
 
 pytestmark = pytest.mark.slow
+TAXI = "Taxi-v4" if "Taxi-v4" in gymnasium.registry else "Taxi-v3"
 TWO = {"run.threads": 2}
 
 
@@ -43,13 +44,13 @@ def test_uneven_shares_play_as_one_process_does_and_a_pool_is_reused():
 
     with closing(Pool(2)) as pool:
         first = pool.started()
-        for name in "Blackjack-v1", "Taxi-v4", "CartPole-v1":
+        for name in "Blackjack-v1", TAXI, "CartPole-v1":
             build = lambda name=name: gymnasium.make(name)  # noqa: E731
             assert data_equivalence(played(build, pool), played(build, False), exact=True)
         assert pool.started() == first
 
 
-@pytest.mark.parametrize("env", ["Taxi-v4", "CartPole-v1", "tasks:Nim", "tasks:Crowd"])
+@pytest.mark.parametrize("env", [TAXI, "CartPole-v1", "tasks:Nim", "tasks:Crowd"])
 def test_a_run_is_the_same_with_and_without_workers(env):
     for workers in False, True:
         quick("ppo", env, 600, str(workers), settings=TWO | {"run.workers": workers})
