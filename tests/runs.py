@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import torch
 
@@ -11,6 +12,7 @@ from zoo.envs.monitor import Monitor
 from zoo.storage.metrics_log import read_metrics
 from zoo.testing.probe import Probe
 
+TAXI = "Taxi-v4" if "Taxi-v4" in gymnasium.registry else "Taxi-v3"
 SMALL = {"hidden": [8], "n_steps": 4, "batch_size": 8, "sil_batch_size": 8, "sil_updates": 1}
 SMALL |= {"learning_starts": 16, "buffer_size": 100, "critic_hidden": [8], "n_epochs": 2}
 

@@ -10,13 +10,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from gymnasium import registry, spaces
+from gymnasium import spaces
 
 import tasks
 import zoo
 import zoo.testing
 import zoo_offline
-from runs import mean, quick, resumes_exactly
+from runs import TAXI, mean, quick, resumes_exactly
 from zoo import rl
 from zoo.envs.config import EnvConfig
 from zoo.envs.monitor import Monitor
@@ -26,7 +26,6 @@ from zoo.protocols.policy import RandomPolicy
 from zoo.show.game import Game
 from zoo.show.panel import Panel
 
-needs_taxi = pytest.mark.skipif("Taxi-v4" not in registry, reason="this Gymnasium has Taxi-v3")
 GATE = "tasks:Gate"
 SMALL = {"agent.n_steps": 4, "agent.hidden": [8]}
 
@@ -161,12 +160,11 @@ def test_a_fault_exits_2_before_anything_is_written(command, words, cause):
 
 
 @pytest.mark.slow
-@needs_taxi
 def test_masks_can_be_turned_off():
-    run = quick("a2c", "Taxi-v4", 32, settings=SMALL | {"env.action_masks": False})["run"]
+    run = quick("a2c", TAXI, 32, settings=SMALL | {"env.action_masks": False})["run"]
     assert zoo.load(run).predict(0)[0] in range(6)
     with_masks, without = (
-        zoo.rollouts("Taxi-v4", "random", episodes=2, settings={"env.action_masks": value})
+        zoo.rollouts(TAXI, "random", episodes=2, settings={"env.action_masks": value})
         for value in (None, False)
     )
     assert (with_masks.rewards.min(), without.rewards.min(), without.action_masks) == (
@@ -177,7 +175,7 @@ def test_masks_can_be_turned_off():
 
 
 @pytest.mark.slow
-@needs_taxi
+@pytest.mark.skipif(TAXI != "Taxi-v4", reason="the fixture needs Taxi-v4")
 def test_weights_and_runs_of_format_1_go_on_without_masks():
     fixture = Path(__file__).parents[1] / "fixtures/masks-1"
     shutil.copytree(fixture, "run")

@@ -41,7 +41,7 @@ def test_a_run_whose_node_is_killed_ends_with_the_weights_of_a_local_one(train_s
     assert results["early"]["code"] == results["too large"]["code"] == 2
     assert "Cannot join the Ray cluster" in results["early"]["stderr"]
     assert "No node of the cluster has" in results["too large"]["stderr"]
-    assert results["sweep"]["code"] == 0, results["sweep"]
+    assert results["sweep"]["code"] == 0, results["sweep"]["stderr"]
     assert "goes back to its checkpoint. Ray lost its worker" in results["sweep"]["stderr"]
     run = Path(results["sweep"]["json"]["runs"][0]["run"])
     # The rows hold the clock, so a run that had started over would not begin with these.

@@ -13,13 +13,12 @@ from gymnasium.utils.env_checker import data_equivalence
 
 import tasks
 import zoo
-from runs import logged, outcome, quick, resumes_exactly
+from runs import TAXI, logged, outcome, quick, resumes_exactly
 from zoo.envs.processes import Pool
 from zoo.envs.vectors import vectorised
 from zoo.training import env_workers
 
 pytestmark = pytest.mark.slow
-TAXI = "Taxi-v4" if "Taxi-v4" in gymnasium.registry else "Taxi-v3"
 TWO = {"run.threads": 2}
 
 
