@@ -12,6 +12,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
+import habits
 import tasks
 import zoo
 import zoo.testing
@@ -263,3 +264,16 @@ def test_a_mask_may_be_a_property():
         action_masks = property(tasks.Gate.mask)
 
     assert mean(zoo.evaluate(lambda: WithProperty(by="none"), "random")) > 6
+
+
+class MaskAfterReset(habits.Walk):
+    def step(self, action):
+        return *super().step(action)[:4], {"action_mask": np.ones(self.action_space.n, np.int8)}
+
+
+def test_a_mask_that_reset_lacks_is_refused_by_every_command(command):
+    env, cause = f"{__name__}:MaskAfterReset", "in the info of step, and not in that of reset"
+    assert cause in command("train", "ppo", env, code=2)
+    assert cause in command("eval", env, "--weights=random", code=2)
+    assert cause in command("check", env, code=1)
+    command("eval", env, "--weights=random", "--set=env.action_masks=false")

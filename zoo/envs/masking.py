@@ -58,6 +58,15 @@ def legal_action(env: Env, action: Any) -> Any:
     return legalized(env.action_space, action, method())
 
 
+def refuse_unused_mask(name: str, step_info: Info) -> None:
+    """Call this with the first step's info, of an env whose reset showed no mask."""
+    if ACTION_MASK in step_info:
+        raise BrokenEnv(
+            f"{name} has '{ACTION_MASK}' in the info of step, and not in that of reset. Add it "
+            "there, or turn masks off with --set env.action_masks=false."
+        )
+
+
 class MaskReader:
     """Reads masks from a method, a Dict observation or an info, in that order of precedence."""
 

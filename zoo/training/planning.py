@@ -13,7 +13,7 @@ from gymnasium.spaces import flatdim
 
 from zoo.envs.builder import EnvDescription
 from zoo.envs.config import EnvConfig
-from zoo.envs.masking import legal_action
+from zoo.envs.masking import legal_action, refuse_unused_mask
 from zoo.envs.sharing import require_unshared
 from zoo.envs.snapshots import Env
 from zoo.envs.team import OnePlayer
@@ -26,7 +26,7 @@ from zoo.policies.loading import inherit
 from zoo.policies.opponents import with_opponent
 from zoo.policies.weights import Weights, versions
 from zoo.protocols.dataset import Dataset
-from zoo.protocols.masks import ACTION_MASK, MASKED, option_counts
+from zoo.protocols.masks import MASKED, option_counts
 from zoo.settings.model import Settings, validate
 from zoo.settings.sections import Sections, merge, sections
 from zoo.spaces import family, has_unscaled_grid, is_convolved, leaves, random_actions
@@ -179,12 +179,8 @@ def _try_a_step(name: str, env: Env, chosen: Mapping[str, Any], looks_for_masks:
         typed = ", ".join(f"env.{key}={value!r}" for key, value in chosen.items())
         fix = f"Check {typed}." if typed else "`zoo check` tells more about an env's faults."
         raise ZooError(f"{name} failed in its first step ({one_line(error)}). {fix}") from error
-    is_unused = ACTION_MASK in info and not env.metadata.get(MASKED)
-    if is_unused and option_counts(env.action_space) and looks_for_masks:
-        raise ZooError(
-            f"{name} has '{ACTION_MASK}' in the info of step, and not in that of reset. Add it "
-            "there, or turn masks off with --set env.action_masks=false."
-        )
+    if looks_for_masks and option_counts(env.action_space) and not env.metadata.get(MASKED):
+        refuse_unused_mask(name, info)  # a game, as a single env was tried when it was built
 
 
 def _raw_if_needed(settings: Layers, chosen: Mapping[str, Any]) -> Layers:
