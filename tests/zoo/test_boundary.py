@@ -169,7 +169,7 @@ def test_a_factory_without_arguments_can_be_watched():
     assert (played["metrics"]["return"]["mean"], played["cut"]) == (3, 1)
 
 
-@pytest.mark.parametrize("kind", ["numpy", "python", "default_rng", "built", "constant"])
+@pytest.mark.parametrize("kind", ["numpy", "python", "default_rng", "in step", "built", "constant"])
 def test_an_env_that_seeds_generators_itself_repeats_with_a_seed_and_differs_with_another(kind):
     first, again, other = (
         zoo.evaluate(partial(habits.Reseeds, kind), "random", episodes=48, seed=seed)["metrics"]

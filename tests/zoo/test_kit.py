@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from random import SystemRandom
 from typing import ClassVar
 
 import gymnasium
@@ -52,7 +53,7 @@ class Plain(Probe):
 class Unseeded(Plain):
     def step(self, action):
         observation, reward, *rest = super().step(action)
-        return observation, reward + (self.steps > 3) * np.random.default_rng().random(), *rest
+        return observation, reward + (self.steps > 3) * SystemRandom().random(), *rest
 
 
 class KeepsStateAcrossResets(Plain):

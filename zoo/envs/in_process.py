@@ -10,6 +10,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
 from zoo.envs import infos
+from zoo.envs.global_rng import seeded_entropy
 from zoo.envs.snapshots import Env
 from zoo.errors import ZooError
 from zoo.spaces import layout, stack
@@ -62,14 +63,15 @@ class InProcess(SyncVectorEnv):
         collected: infos.Collected = {}
         results, space = [], self.single_observation_space
         each = actions if type(actions) is np.ndarray else iterate(self.action_space, actions)
-        for index, (env, action) in enumerate(zip(self.envs, each, strict=True)):
-            observation, reward, terminated, truncated, info = env.step(action)
-            if terminated or truncated:
-                infos.collect(collected, {"final_obs": observation, "final_info": info}, index)
-                observation, info = env.reset()
-            if info:
-                infos.collect(collected, info, index)
-            results.append((observation, reward, terminated, truncated))
+        with seeded_entropy:  # once for all envs, as it would slow each step
+            for index, (env, action) in enumerate(zip(self.envs, each, strict=True)):
+                observation, reward, terminated, truncated, info = env.step(action)
+                if terminated or truncated:
+                    infos.collect(collected, {"final_obs": observation, "final_info": info}, index)
+                    observation, info = env.reset()
+                if info:
+                    infos.collect(collected, info, index)
+                results.append((observation, reward, terminated, truncated))
         observations, rewards, terminations, truncations = zip(*results, strict=True)
         self._env_obs = list(observations)  # Gymnasium's partial reset reads this
         return (

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from zoo.envs.builder import EnvDescription
-from zoo.envs.global_rng import seeded_globals
+from zoo.envs.global_rng import seeded_entropy, seeded_globals
 from zoo.envs.monitor import metric_value
 from zoo.envs.team import ACTIVE, TERMINATED
 from zoo.errors import ZooError, one_line
@@ -103,7 +103,8 @@ class Game:
             ):
                 return  # the game waits for a legal action
         action = self._team_actions if self._team_size else self.action
-        observation, reward, terminated, truncated, self.info = self.env.step(action)
+        with seeded_entropy:
+            observation, reward, terminated, truncated, self.info = self.env.step(action)
         if self._player:
             ended = self.info[TERMINATED] if self._team_size else self.info.get(LIFE_LOST, False)
             self._player.forget(np.array(ended))

@@ -4,7 +4,7 @@ from copy import deepcopy
 from typing import Any
 
 from zoo.envs.builder import EnvBuilder
-from zoo.envs.global_rng import seed_globals
+from zoo.envs.global_rng import seed_globals, seeded_entropy
 from zoo.envs.masking import legal_action
 from zoo.envs.snapshots import Env
 from zoo.spaces import random_actions
@@ -16,7 +16,8 @@ def play(env: Env, steps: int = STEPS) -> list[dict[str, Any]]:
     """Return a trace of random steps from the current state, with the same actions each time."""
     trace = []
     for action in random_actions(env.action_space, steps):
-        observation, reward, terminated, truncated, info = env.step(legal_action(env, action))
+        with seeded_entropy:
+            observation, reward, terminated, truncated, info = env.step(legal_action(env, action))
         step = {"observation": observation, "reward": reward, "ending": (terminated, truncated)}
         if terminated or truncated:
             names = env.metadata.get("episode_metrics", ())
