@@ -24,7 +24,7 @@ from zoo.envs.wrappers import WrapperSpec
 from zoo.errors import ZooError
 from zoo.plugins.registry import DISTRIBUTION, Entry
 from zoo.protocols.capabilities import Keyboard, Snapshots, VectorSnapshots
-from zoo.protocols.masks import MASKED
+from zoo.protocols.masks import MASKED, option_counts
 from zoo.protocols.mirror import Mirror, stacked
 from zoo.protocols.policy import Policy, RandomPolicy
 from zoo.settings.env import WrapperSettings
@@ -47,6 +47,8 @@ class EnvBuilder:
     """The names of the settings that are in `wrapping`, and not in `arguments`."""
     wrappers: Sequence[WrapperSpec]
     contest_is_guess: bool = field(default=False, kw_only=True)
+    reset_had_no_mask: bool = field(default=False, kw_only=True)
+    """True if masks were looked for and not found, so that one in a step would be ignored."""
     batches_wrappers: bool = field(default=True, kw_only=True)
     """False if a time limit or a frame stack has to wrap single envs, as their snapshots differ."""
     seat: Seat = field(default=_no_opponent, kw_only=True)
@@ -105,7 +107,7 @@ class EnvBuilder:
         if wrapping.cooperative is None and entry and (entry.vector or entry.scripted):
             wrapping = wrapping.model_copy(update={"cooperative": False})
         resolved = self.name, self.target, self.arguments, wrapping, self.wrappers
-        return Build(*resolved, render_mode, seat, self.contest_is_guess)
+        return Build(*resolved, render_mode, seat, self.contest_is_guess, self.reset_had_no_mask)
 
     def against_random(self) -> Build:
         """Return a function that builds the env, with a random opponent if it needs one."""
@@ -127,6 +129,8 @@ class EnvBuilder:
                 action_masks=bool(metadata.get(MASKED)), cooperative=isinstance(inner, Team)
             )
             found = replace(found, contest_is_guess=bool(metadata.get(IS_GUESS)))
+            if self.wrapping.action_masks is None and option_counts(player.action_space):
+                found = replace(found, reset_had_no_mask=not metadata.get(MASKED))
             keeps_symmetry = all(spec.is_a(RewardWrapper) for spec in self.wrappers)
             description = EnvDescription(
                 **{each.name: getattr(found, each.name) for each in fields(EnvBuilder)},

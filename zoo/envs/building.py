@@ -1,7 +1,6 @@
 """Builds one env, and applies the wrappers that its settings ask for."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -15,7 +14,7 @@ from zoo.envs.contract import takes
 from zoo.envs.frames import stack_frames
 from zoo.envs.games import game_env
 from zoo.envs.global_rng import seeded_entropy
-from zoo.envs.masking import WithMasks, refuse_unused_mask, shows_masks
+from zoo.envs.masking import WithMasks, shows_masks
 from zoo.envs.opengl import allow_headless_mujoco
 from zoo.envs.snapshots import Env, WithSnapshots, can_snapshot
 from zoo.envs.versus import player_spaces, versus
@@ -25,7 +24,6 @@ from zoo.protocols.capabilities import Snapshots
 from zoo.protocols.masks import ACTION_MASK, option_counts
 from zoo.protocols.policy import Policy
 from zoo.settings.env import WrapperSettings
-from zoo.spaces import random_actions
 
 Seat = Callable[[Space[Any], Space[Any]], Policy]  # loads the opponent for one player's spaces
 
@@ -52,8 +50,9 @@ class Build:
     seat: Seat | None
     """If it is None, a contest keeps both of its players."""
     contest_is_guess: bool = False
+    reset_had_no_mask: bool = False
     may_reset: bool = False
-    """Whether it may reset and step the env, to see if its info has masks."""
+    """Whether it may reset the env, to see if its info has masks."""
 
     def __call__(self) -> Env:
         env = _construct(self.name, self.target, self.arguments, self.render_mode)
@@ -78,7 +77,7 @@ class Build:
         for space in ("observation_space", "action_space"):
             if not isinstance(getattr(env, space, None), Space):
                 raise ZooError(f"'{name}' has to set self.{space} to one of gymnasium.spaces.")
-        env = checked(name, env)
+        env = checked(name, env, refuses_masks=self.reset_had_no_mask and not self.wrappers)
         env = wrappers.TimeLimit(env, wrapping.time_limit) if wrapping.time_limit else env
         if self.wrappers:
             env = Wrapped(name, env, self.wrappers, wrapping.action_masks is not False)
@@ -93,17 +92,11 @@ class Build:
                 option_counts(env.action_space) and shows_masks(env.unwrapped)
             )
         try:
-            if ACTION_MASK in env.reset(seed=0)[1]:
-                return True
+            return ACTION_MASK in env.reset(seed=0)[1]
         except ZooError:
             raise
         except Exception:  # the first real reset reports that
             return False
-        info: dict[str, Any] = {}
-        with suppress(Exception):  # and the first real step this
-            info = env.step(random_actions(env.action_space, 1)[0])[-1]
-        refuse_unused_mask(self.name, info)
-        return False
 
 
 def _construct(

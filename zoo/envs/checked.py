@@ -24,6 +24,7 @@ from zoo.envs.contract import (
     takes,
     unpack_step,
 )
+from zoo.envs.masking import refuse_unused_mask
 from zoo.envs.snapshots import Env
 from zoo.errors import ZooError
 from zoo.protocols.capabilities import (
@@ -37,12 +38,12 @@ from zoo.protocols.capabilities import (
 TRANSPARENT = wrappers.TimeLimit, wrappers.OrderEnforcing
 
 
-def checked(name: str, env: Env) -> Env:
+def checked(name: str, env: Env, refuses_masks: bool = False) -> Env:
     """Put the boundary around `env`, beneath the wrappers that `gymnasium.make` added."""
     if type(env) is wrappers.PassiveEnvChecker:  # the boundary takes its place
-        return checked(name, env.env)
+        return checked(name, env.env, refuses_masks)
     if isinstance(env, gymnasium.Wrapper) and type(env) in TRANSPARENT:
-        env.env = checked(name, env.env)
+        env.env = checked(name, env.env, refuses_masks)
         return env
     outer = env
     while isinstance(outer, gymnasium.Wrapper):
@@ -51,7 +52,7 @@ def checked(name: str, env: Env) -> Env:
         if not (takes(inner.reset, "seed") and takes(inner.reset, "options")):
             outer.env = WithResetArguments(inner)
         outer = inner
-    return Checked(name, env)
+    return Checked(name, env, refuses_masks)
 
 
 def refuse_normalizer(name: str, wrapper: Env) -> None:
@@ -105,10 +106,10 @@ class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
     The env's own attributes and its spec show through.
     """
 
-    def __init__(self, name: str, env: Env) -> None:
+    def __init__(self, name: str, env: Env, refuses_masks: bool = False) -> None:
         super().__init__(env)
         _require_metric_names(name, env.metadata)
-        self._name, self._steps = name, 0
+        self._name, self._steps, self._refuses_masks = name, 0, refuses_masks
         self._reset, self._convert = Reset(env), converter(env.observation_space)
         self._reported = RAW_RETURN, *metric_names(env.metadata)[2:]
         self.snapshot: Any = None
@@ -161,6 +162,8 @@ class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def _info(self, value: Any) -> dict[str, Any]:
         info = as_info(value)
+        if self._refuses_masks:
+            refuse_unused_mask(self._name, info)
         info.pop("final_obs", None)  # vector envs keep these two keys for themselves
         info.pop("final_info", None)
         for name in self._reported:

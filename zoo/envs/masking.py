@@ -59,7 +59,7 @@ def legal_action(env: Env, action: Any) -> Any:
 
 
 def refuse_unused_mask(name: str, step_info: Info) -> None:
-    """Call this with the first step's info, of an env whose reset showed no mask."""
+    """Call this with a step's info, of an env whose reset showed no mask."""
     if ACTION_MASK in step_info:
         raise BrokenEnv(
             f"{name} has '{ACTION_MASK}' in the info of step, and not in that of reset. Add it "

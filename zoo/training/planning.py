@@ -180,7 +180,7 @@ def _try_a_step(name: str, env: Env, chosen: Mapping[str, Any], looks_for_masks:
         fix = f"Check {typed}." if typed else "`zoo check` tells more about an env's faults."
         raise ZooError(f"{name} failed in its first step ({one_line(error)}). {fix}") from error
     if looks_for_masks and option_counts(env.action_space) and not env.metadata.get(MASKED):
-        refuse_unused_mask(name, info)  # a game, as a single env was tried when it was built
+        refuse_unused_mask(name, info)
 
 
 def _raw_if_needed(settings: Layers, chosen: Mapping[str, Any]) -> Layers:
