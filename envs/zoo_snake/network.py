@@ -15,6 +15,7 @@ import zoo
 from zoo_snake.observations import EXTRAS, FOOD_AHEAD, FOOD_RIGHT, LENGTH
 
 Floats = NDArray[np.float32]
+EXTRA_ENTRIES = tuple(EXTRAS)  # numba reads no range from a global
 
 
 def focused(shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Module]) -> nn.Module:
@@ -63,6 +64,7 @@ def _rescale(views: Floats, scale: Floats, shift: Floats, out: Floats) -> None:
     if views.shape != out.shape or views.shape[1] != len(scale):
         raise ValueError("the views do not have the network's shape")
     for i in range(len(views)):
-        for j in range(len(scale)):
-            value = abs(views[i, j]) if j < len(scale) + FOOD_AHEAD else views[i, j]
-            out[i, j] = shift[j] + value * scale[j]
+        for j in range(len(scale)):  # over all entries, as a whole number of vectors is quickest
+            out[i, j] = shift[j] + abs(views[i, j]) * scale[j]
+        for j in EXTRA_ENTRIES:
+            out[i, j] = shift[j] + views[i, j] * scale[j]

@@ -11,7 +11,7 @@ from zoo import rl
 from zoo_actor_critic import A2C, PPO
 from zoo_compiled import layers, losses
 from zoo_compiled.kernels import Call, Floats, flat, zeros
-from zoo_compiled.networks import Dense, Gradients, Pass, sum_rows, values_of
+from zoo_compiled.networks import Dense, Gradients, Pass, values_of
 from zoo_compiled.optimizers import Optimizer
 from zoo_compiled.programs import MAX_SHARDS, Helpers, Program, Stage, shards
 
@@ -199,7 +199,7 @@ class Update:
             at_log_std = likelihoods.at_log_std[part]
             ones = np.ones_like(at_log_std)  # the entropy's gradient there
             yield losses.chain_rule(by_log_prob, at_log_std, by_entropy, weights, ones)
-            yield sum_rows(at_log_std, gradients[distribution.log_std])
+            yield layers.sum_rows(at_log_std, gradients[distribution.log_std])
 
         values, at_values = self._passes.values[part], zeros(len(rows))
         yield losses.value_error(

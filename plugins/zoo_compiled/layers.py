@@ -6,7 +6,6 @@ import zoo
 from zoo_compiled.kernels import HALF, ONE, TWO, ZERO, Indices, Kernel, Matrix, Strided, Vector
 
 SATURATED = np.float32(9)  # beyond this, tanh is 1 in float32
-BLOCK = 8  # rows and columns that `transpose` moves together
 
 
 @zoo.compiled(inline="always")
@@ -38,7 +37,7 @@ def tanh_backward(gradients: Vector, outputs: Vector) -> None:
 @Kernel
 def relu(x: Vector) -> None:
     for i in range(len(x)):
-        x[i] = ZERO if x[i] < ZERO else x[i]
+        x[i] = HALF * (x[i] + abs(x[i]))  # a condition would become a masked store, which is slow
 
 
 @Kernel
@@ -73,6 +72,19 @@ def single_output(inputs: Matrix, weights: Vector, bias: Vector, out: Vector) ->
 
 
 @Kernel
+def sum_rows(rows: Matrix, out: Vector) -> None:
+    count, whole = len(rows), len(rows) - len(rows) % 4
+    for j in range(len(out)):
+        out[j] = ZERO
+    for i in range(0, whole, 4):
+        for j in range(len(out)):
+            out[j] += (rows[i, j] + rows[i + 1, j]) + (rows[i + 2, j] + rows[i + 3, j])
+    for i in range(whole, count):
+        for j in range(len(out)):
+            out[j] += rows[i, j]
+
+
+@Kernel
 def gather(source: Matrix, rows: Indices, out: Matrix) -> None:
     for i in range(len(rows)):
         row = rows[i]
@@ -85,16 +97,3 @@ def copy(source: Strided, out: Strided) -> None:
     for i in range(len(out)):
         for j in range(out.shape[1]):
             out[i, j] = source[i, j]
-
-
-@Kernel
-def transpose(source: Matrix, out: Matrix) -> None:
-    rows, columns = source.shape
-    whole = rows - rows % BLOCK
-    for top in range(0, whole, BLOCK):
-        for j in range(columns):
-            for i in range(BLOCK):
-                out[j, np.uintp(top + i)] = source[np.uintp(top + i), j]
-    for i in range(whole, rows):
-        for j in range(columns):
-            out[j, i] = source[i, j]

@@ -11,9 +11,10 @@ import zoo
 from zoo.nn import Inputs
 from zoo_compiled import layers
 from zoo_compiled.kernels import OPTIONS, Call, Floats, flat, zeros
-from zoo_compiled.matmul import LANES, matmul
 from zoo_compiled.modules import leaves
+from zoo_compiled.products import product, weight_gradients
 from zoo_compiled.programs import Stage
+from zoo_compiled.transposing import transpose
 
 Gradients = dict[Tensor, Floats]  # by parameter, in the layout of `values_of`
 
@@ -30,7 +31,8 @@ def relaid(tensor: Tensor) -> Tensor:
 
 
 class Layer:
-    def __init__(self, linear: nn.Linear) -> None:
+    def __init__(self, linear: nn.Linear, has_sparse_inputs: bool) -> None:
+        self.has_sparse_inputs = has_sparse_inputs
         self.weight, self.bias = linear.weight, linear.bias
         for parameter in self.weight, self.bias:
             parameter.data = relaid(parameter)
@@ -48,7 +50,8 @@ class Dense:
         self.transform: nn.Module | None = None
         for module in (leaf for each in modules for leaf in leaves(each)):
             if isinstance(module, nn.Linear):
-                self.layers.append(Layer(module))
+                follows_relu = bool(self.layers) and self.layers[-1].activation is nn.ReLU
+                self.layers.append(Layer(module, follows_relu))
             elif self.layers:
                 self.layers[-1].activation = type(module)
             else:
@@ -58,8 +61,7 @@ class Dense:
     def transposing(self, first: int = 1) -> Stage:
         """Return the tasks that must precede backward passes, whenever the weights have changed."""
         return [
-            [layers.transpose(values_of(layer.weight), layer.transposed)]
-            for layer in self.layers[first:]
+            [transpose(values_of(layer.weight), layer.transposed)] for layer in self.layers[first:]
         ]
 
 
@@ -86,7 +88,7 @@ class Pass:
             if layer.outputs == 1 and inputs.flags.c_contiguous:
                 yield layers.single_output(inputs, flat(weights), biases, flat(outputs))
             else:
-                yield matmul(inputs, weights, np.broadcast_to(biases, outputs.shape), outputs)
+                yield from product(inputs, weights, outputs, biases, layer.has_sparse_inputs)
             if layer.activation is nn.ReLU:
                 yield layers.relu(flat(outputs))
             elif layer.activation is nn.Tanh:
@@ -116,34 +118,20 @@ class Pass:
                 yield layers.tanh_backward(flat(upstream), flat(outputs))
             elif layer.activation is nn.SiLU:
                 yield layers.multiply(flat(upstream), flat(self._derivatives[layer][rows]))
+            is_sparse = layer.activation is nn.ReLU
             if gradients is not None:
-                yield from _weight_gradients(inputs, upstream, gradients[layer.weight])
-                yield sum_rows(upstream, gradients[layer.bias])
+                sparse = layer.has_sparse_inputs, is_sparse
+                yield from weight_gradients(inputs, upstream, gradients[layer.weight], *sparse)
+                yield layers.sum_rows(upstream, gradients[layer.bias])
             if index:
                 downstream = zeros(*inputs.shape)
-                yield product(upstream, layer.transposed, downstream)
+                yield from product(upstream, layer.transposed, downstream, None, is_sparse)
                 upstream = downstream
             elif at_inputs is not None:
                 weights = layer.transposed[:, -at_inputs.shape[1] :]
-                yield product(upstream, weights, at_inputs, add)
-
-
-def _weight_gradients(inputs: Floats, upstream: Floats, out: Floats) -> Iterator[Call]:
-    if upstream.shape[1] < min(LANES, inputs.shape[1]):  # the transposed product fills its vectors
-        transposed = zeros(*out.T.shape)
-        yield product(upstream.T, inputs, transposed)
-        yield layers.transpose(transposed, out)
-    else:
-        yield product(inputs.T, upstream, out)
-
-
-def sum_rows(rows: Floats, out: Floats) -> Call:
-    return product(np.ones((1, len(rows)), np.float32), rows, out[None])
-
-
-def product(a: Floats, b: Floats, out: Floats, add: bool = False) -> Call:
-    """Return the call for out = a @ b, or with `add` for out += a @ b."""
-    return matmul(a, b, out if add else np.broadcast_to(zeros(out.shape[1]), out.shape), out)
+                yield from product(
+                    upstream, weights, at_inputs, at_inputs if add else None, is_sparse
+                )
 
 
 class Preparer:

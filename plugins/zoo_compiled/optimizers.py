@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 
 from zoo.nn import Descent
-from zoo_compiled import layers, steps
+from zoo_compiled import steps
 from zoo_compiled.kernels import ONE, Call, Floats, flat, zeros
-from zoo_compiled.networks import Gradients, product, relaid, values_of
+from zoo_compiled.networks import Gradients, relaid, values_of
+from zoo_compiled.products import product
 from zoo_compiled.programs import Stage, shards
+from zoo_compiled.transposing import transpose
 
 CHUNK = 8192  # numbers that a task works on, at most
 
@@ -127,7 +129,7 @@ class Optimizer:
         start = [steps.nesterov_direction(flat(x), flat(momenta), momentum, self._scales)]
         if len(x) < x.shape[1]:
             x, values = zeros(*x.T.shape), values.T
-            start.append(layers.transpose(gradients, x))
+            start.append(transpose(gradients, x))
         yield [start]
 
         length, width = x.shape
@@ -135,15 +137,15 @@ class Optimizer:
         gram, factor, following = zeros(width, width), zeros(width, width), zeros(length, width)
         across, along = shards(width, length * width), shards(length, width * width)
         for _ in range(self._rule.rounds):
-            yield [[product(x.T[rows], x, gram[rows])] for rows in across]
+            yield [product(x.T[rows], x, gram[rows]) for rows in across]
             yield [
                 [
-                    product(gram[rows], gram, factor[rows]),
+                    *product(gram[rows], gram, factor[rows]),
                     steps.polynomial(gram[rows], rows.start, a, b, c, factor[rows]),
                 ]
                 for rows in across
             ]
-            yield [[product(x[rows], factor, following[rows])] for rows in along]
+            yield [product(x[rows], factor, following[rows]) for rows in along]
             x, following = following, x
         rate = self._rates[parameter] * self._rule.step_size(length)
         yield [[steps.descend(values[rows], x[rows], rate, self._scales)] for rows in along]

@@ -9,7 +9,8 @@ from torch import nn
 from zoo import parallel, rl
 from zoo_compiled import layers, losses, programs
 from zoo_compiled.kernels import zeros
-from zoo_compiled.networks import Dense, Pass, product, sum_rows, values_of
+from zoo_compiled.networks import Dense, Pass, values_of
+from zoo_compiled.products import product, weight_gradients
 from zoo_compiled.programs import Helpers, Program, run
 
 ROWS = 37
@@ -40,8 +41,35 @@ def test_a_product_of_any_shape_is_right_and_writes_nothing_else(rows, terms, co
     a, b, frame = random(terms, rows).T, random(terms, columns), random(rows + 2, columns + 2)
     expected = frame.copy()
     expected[1:-1, 1:-1] += a.astype(float) @ b
-    run(product(a, b, frame[1:-1, 1:-1], add=True))
+    run(*product(a, b, frame[1:-1, 1:-1], frame[1:-1, 1:-1]))
     close(frame, expected, 1e-4)
+
+
+@pytest.mark.parametrize(("terms", "columns"), [(64, 128), (65, 300), (200, 129), (20, 256)])
+def test_skipping_zeros_changes_no_bit_of_a_product(terms, columns):
+    a, b, bias = random(ROWS, terms).clip(0), random(terms, columns), random(columns)
+    a[0], a[1], a[2, -1] = 0, 1, np.nan
+    dense, sparse = zeros(2, ROWS, columns)
+    run(*product(a, b, dense, bias), *product(a, b, sparse, bias, is_sparse=True))
+    close(sparse, a.astype(float) @ b + bias, 1e-4)
+    np.testing.assert_array_equal(sparse, dense)
+
+
+@pytest.mark.parametrize("sparse", [(False, False), (True, False), (False, True)])
+@pytest.mark.parametrize(("height", "width"), [(150, 131), (131, 3), (5, 128)])
+def test_each_way_to_the_weights_gradients_is_right(height, width, sparse):
+    inputs, upstream, out = (
+        random(70, height).clip(0),
+        random(70, width).clip(0),
+        zeros(height, width),
+    )
+    run(*weight_gradients(inputs, upstream, out, *sparse))
+    close(out, inputs.T.astype(float) @ upstream, 1e-4)
+
+
+def test_relu_keeps_nan():
+    run(layers.relu(x := np.float32([-2, 0, 3, np.nan, np.inf])))
+    np.testing.assert_array_equal(x, [0, 0, 3, np.nan, np.inf])
 
 
 def test_tanh_is_exact_to_float32_and_keeps_nan():
@@ -175,7 +203,7 @@ def test_each_stage_waits_for_the_one_before_on_any_number_of_threads():
     rows = zeros(2, 8, 5000)
     # Each task reads what another task wrote in the stage before.
     stages = [
-        [[sum_rows(rows[t % 2, i : i + 2], rows[1 - t % 2, i])] for i in range(8)]
+        [[layers.sum_rows(rows[t % 2, i : i + 2], rows[1 - t % 2, i])] for i in range(8)]
         for t in range(10)
     ]
     program = Program(stages, Helpers(), programs.WORTH_WAKING)
