@@ -34,8 +34,9 @@ def view(games: NDArray[Any], grids: Grid, radius: int, rotated: bool) -> NDArra
     entered, shown = grids.reshape(-1, cells), np.empty(cells, np.float32)
     for i in range(len(games)):
         game = games[i]
+        unentered = time_to_free(game, 0)
         for cell in range(cells):  # for the whole board, as this loop vectorises
-            wait = np.float32(np.int32(max(time_to_free(game, entered[i, cell]), 0)))
+            wait = np.float32(max(np.int32(unentered + entered[i, cell]), np.int32(0)))
             shown[cell] = wait / (wait + HALF_WAIT)
         for cell in range(views.shape[1]):
             views[i, cell] = WALL

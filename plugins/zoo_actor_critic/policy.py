@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
 import zoo
-from zoo.rl import masked
+from zoo.rl import ILLEGAL
 from zoo_actor_critic.networks import ActorCritic, Architecture, RecurrentActorCritic
 
 
@@ -35,16 +36,16 @@ class ActorCriticPolicy(zoo.Policy):
     def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
         (outputs, flips), distribution = self._outputs(observations), self.network.distribution
         if deterministic:
-            actions = distribution.for_env(distribution.mode(outputs.numpy()))
+            actions = distribution.for_env(distribution.mode(outputs))
         else:
-            actions = distribution.for_env(distribution.sample(outputs.numpy(), self.rng))
+            actions = distribution.for_env(distribution.sample(outputs, self.rng))
         return self.canonical.actions(actions, flips) if self.canonical else actions
 
     def probabilities(self, observations: Any) -> NDArray[Any] | None:
         if not isinstance(self.action_space, spaces.Discrete):
             return None
         outputs, flips = self._outputs(observations)
-        rows = outputs.softmax(1).numpy()
+        rows = torch.from_numpy(outputs).softmax(1).numpy()
         if self.canonical:
             rows[flips] = rows[flips][:, self.canonical.actions(range(rows.shape[1]))]
         return rows
@@ -52,26 +53,32 @@ class ActorCriticPolicy(zoo.Policy):
     @torch.no_grad()
     def update_recurrent_state(self, observations: Any, state: NDArray[Any]) -> NDArray[Any]:
         assert isinstance(self.network, RecurrentActorCritic)
-        features = self._features(observations)[0]
+        features = self._features(self._canonical(observations)[0])
         state_before = torch.as_tensor(state, device=features.device)
         return self.network.memory.step(features, state_before).numpy(force=True)
 
     @torch.no_grad()
-    def _outputs(self, observations: Any) -> tuple[Tensor, Any]:
-        """Return the actor's outputs, and which observations were mirrored for it."""
-        network, masks = self.network, self.masks_for(observations)
-        features, flips = self._features(observations)
+    def network_outputs(self, observations: Any) -> NDArray[Any]:
+        """Return the actor's logits or means, with no mask and no mirror."""
+        network, features = self.network, self._features(observations)
         if isinstance(network, RecurrentActorCritic):
             state = torch.as_tensor(self.recurrent_state, device=features.device)
-            outputs = network.outputs_after(features, state).cpu()
-        else:
-            outputs = network.actor(features).cpu()
+            return network.outputs_after(features, state).numpy(force=True)
+        return np.asarray(network.actor(features).numpy(force=True))
+
+    def _outputs(self, observations: Any) -> tuple[NDArray[Any], Any]:
+        """Return the actor's masked outputs, and which observations were mirrored for it."""
+        masks, (observations, flips) = self.masks_for(observations), self._canonical(observations)
+        outputs = self.network_outputs(observations)
         if self.canonical:
             masks = self.canonical.action_masks(masks, flips)
-        return masked(outputs, None if masks is None else torch.from_numpy(masks)), flips
+        return outputs if masks is None else np.where(masks, outputs, np.float32(ILLEGAL)), flips
 
-    def _features(self, observations: Any) -> tuple[Tensor, Any]:
-        flips = self.canonical and self.canonical.flips(observations)
-        if self.canonical:
-            observations = self.canonical.observations(observations, flips)
-        return self.network.features(self.network.tensors(observations)), flips
+    def _canonical(self, observations: Any) -> tuple[Any, Any]:
+        if not self.canonical:
+            return observations, None
+        flips = self.canonical.flips(observations)
+        return self.canonical.observations(observations, flips), flips
+
+    def _features(self, observations: Any) -> Tensor:
+        return self.network.features(self.network.tensors(observations))

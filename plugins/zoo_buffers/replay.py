@@ -17,25 +17,29 @@ class ReplayBuffer(zoo.Buffer):
     def __init__(self, capacity: int, rng: np.random.Generator) -> None:
         super().__init__(capacity, rng)
         self._columns: dict[str, Tensor] = {}
-        self._arrays: dict[str, NDArray[Any]] = {}  # the same on the CPU, where numpy is quicker
+        self.arrays: dict[str, NDArray[Any]] = {}  # the same on the CPU, where numpy is quicker
         self._added = 0
 
     def add(self, rows: dict[str, Tensor]) -> None:
-        if not self._arrays:
+        if not self.arrays:
             self._allocate(rows)
-        indices = self._next_indices(rows)
-        first, count = self._added % self.capacity, len(indices)
-        places = slice(first, first + count) if first + count <= self.capacity else indices
-        for name, new in rows.items():
-            if self._arrays:
-                self._arrays[name][places] = new.numpy(force=new.requires_grad)[-count:]
-            else:
-                self._columns[name][torch.from_numpy(indices)] = new[-count:]
+        first, count = self._added % self.capacity, self._count(rows)
+        if self.arrays:
+            fits = first + count <= self.capacity
+            places = slice(first, first + count) if fits else self._next_indices(rows)
+            for name, new in rows.items():
+                self.arrays[name][places] = new.numpy(force=new.requires_grad)[-count:]
+        else:
+            indices = torch.from_numpy(self._next_indices(rows))
+            for name, new in rows.items():
+                self._columns[name][indices] = new[-count:]
         self._added += count
 
+    def _count(self, rows: dict[str, Tensor]) -> int:
+        return min(next(iter(rows.values())).shape[0], self.capacity)
+
     def _next_indices(self, rows: dict[str, Tensor]) -> NDArray[np.int64]:
-        count = min(next(iter(rows.values())).shape[0], self.capacity)
-        return (self._added + np.arange(count)) % self.capacity
+        return (self._added + np.arange(self._count(rows))) % self.capacity
 
     def _allocate(self, rows: dict[str, Tensor]) -> None:
         """Allocate the columns at full capacity, on the first add and the first after a resume."""
@@ -46,14 +50,18 @@ class ReplayBuffer(zoo.Buffer):
                 require_memory(needed, f"A buffer of {self.capacity:,} rows", new.device)
                 self._columns[name] = new.new_empty(self.capacity, *new.shape[1:])
                 self._columns[name][: len(old)] = old
-        self._arrays = {name: each.numpy() for name, each in self._columns.items() if each.is_cpu}
+        self.arrays = {name: each.numpy() for name, each in self._columns.items() if each.is_cpu}
 
     def sample(self, size: int) -> dict[str, Tensor]:
-        return self._rows_at(self.rng.integers(len(self), size=size))
+        return self._rows_at(self.draw(size))
+
+    def draw(self, size: int) -> NDArray[np.int64]:
+        """Return the indices of a sample. `rng.integers` takes several times as long."""
+        return (self.rng.random(size) * len(self)).astype(np.int64)
 
     def _rows_at(self, indices: NDArray[np.int64]) -> dict[str, Tensor]:
-        if self._arrays:
-            return {name: torch.from_numpy(a.take(indices, 0)) for name, a in self._arrays.items()}
+        if self.arrays:
+            return {name: torch.from_numpy(a.take(indices, 0)) for name, a in self.arrays.items()}
         index = torch.from_numpy(indices).to(next(iter(self._columns.values())).device)
         return {name: column.index_select(0, index) for name, column in self._columns.items()}
 
@@ -65,4 +73,4 @@ class ReplayBuffer(zoo.Buffer):
         return {"columns": filled, "added": self._added}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._columns, self._arrays, self._added = state["columns"], {}, state["added"]
+        self._columns, self.arrays, self._added = state["columns"], {}, state["added"]

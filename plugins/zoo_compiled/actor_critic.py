@@ -13,10 +13,9 @@ from zoo_compiled import layers, losses
 from zoo_compiled.kernels import Call, Floats, flat, zeros
 from zoo_compiled.networks import Dense, Gradients, Pass, values_of
 from zoo_compiled.optimizers import Optimizer
-from zoo_compiled.programs import MAX_SHARDS, Helpers, Program, Stage, shards
+from zoo_compiled.programs import Helpers, Program, Stage, shards
 
 METRICS = "policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction"  # as in `losses`
-MAX_GRADIENTS = 2**25  # numbers in all shards' gradients together
 
 
 class Networks:
@@ -140,8 +139,7 @@ class Update:
         self._likelihoods = Likelihoods(networks.distribution, columns, size)
         self.rows, self.entropy_floor = self._likelihoods.rows, np.full(1, -np.inf, np.float32)
         self._weights, self._advantages = zeros(size), zeros(size)
-        most = min(max(MAX_GRADIENTS // optimizer.size, 2), MAX_SHARDS)
-        parts = shards(size, 3 * networks.work, most)
+        parts = optimizer.shards(size, 3 * networks.work)
         self._totals = zeros(len(parts), 32)  # a shard's metrics share no cache line with others'
         gradients = optimizer.new_gradients(len(parts))
 
@@ -207,8 +205,8 @@ class Update:
         )
         yield from self._passes.backward(part, at_outputs, at_values, gradients)
 
-    def pop_totals(self) -> dict[str, float]:
-        """Return the sum of each metric over the steps since the last call."""
-        totals = dict(zip(METRICS, self._totals.sum(0).tolist(), strict=False))
+    def pop_totals(self) -> Floats:
+        """Return the sum of each of the METRICS over the steps since the last call."""
+        totals: Floats = self._totals.sum(0)[: len(METRICS)]
         self._totals[...] = 0
         return totals

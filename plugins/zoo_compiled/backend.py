@@ -3,7 +3,8 @@
 import inspect
 import os
 from collections.abc import Iterator
-from typing import Any
+from copy import copy
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
@@ -17,6 +18,9 @@ from zoo_compiled.replacing import replace_methods
 from zoo_compiled.sources import change_in, recorded
 from zoo_ddpg import DDPG
 
+if TYPE_CHECKING:
+    from zoo_compiled.off_policy import OffPolicy
+
 Objections = Iterator[str | None]
 
 ACTIVATIONS = nn.ReLU, nn.Tanh, nn.SiLU
@@ -25,7 +29,7 @@ OF_A2C = (
     *("collect", "learn", "rows", "store", "sample", "update"),
     *("loss", "policy_loss", "value_loss", "policy_change", "diagnostics"),
 )
-OF_DDPG = "greedy_actions", "update", "q_target", "critic_loss", "actor_loss"
+OF_DDPG = "replay", "sample", "greedy_actions", "update", "q_target", "critic_loss", "actor_loss"
 PARAMETERS = {"parameters", "named_parameters", "parameters_to_vector", "grad"}
 OF_OPTIMIZERS = "step", "_orthogonalised"
 OF_RL = (
@@ -47,14 +51,25 @@ class Compiled(zoo.Backend):
             from zoo_compiled.on_policy import OnPolicy
 
             on_policy = OnPolicy(agent)
+            self._actor = on_policy.actor
             replace_methods(agent, collect=on_policy.collect, learn=on_policy.learn)
         elif isinstance(agent, DDPG):
-            from zoo_compiled.off_policy import OffPolicy
+            from zoo_compiled import ddpg
 
-            off_policy = OffPolicy(agent)
-            replace_methods(
-                agent, greedy_actions=off_policy.greedy_actions, update=off_policy.update
-            )
+            self._attach_off_policy(agent, ddpg.stand_in(agent), "greedy_actions")
+
+    def _attach_off_policy(self, agent: zoo.Agent, stand_in: "OffPolicy", acting: str) -> None:
+        self._actor = stand_in.actor
+        methods = {acting: self._actor.on_inputs}
+        replace_methods(agent, replay=stand_in.replay, update=stand_in.update, **methods)
+
+    def player(self, agent: zoo.Agent) -> zoo.Policy:
+        """A variant may change its policy in any way, so that plays through torch."""
+        if type(agent).__module__ not in recorded() or change_in(agent.policy, "network_outputs"):
+            return agent.policy
+        player = copy(agent.policy)
+        vars(player)["network_outputs"] = self._actor.on_observations
+        return player
 
 
 def _to_a2c(agent: A2C) -> Objections:
@@ -66,6 +81,8 @@ def _to_a2c(agent: A2C) -> Objections:
     yield change_in(network, "forward", "features", "values")
     yield change_in(network.distribution, "sample", "log_prob_and_entropy")
     yield change_in(agent.collector, "collect") or change_in(agent.buffer, "add", "sample")
+    if type(agent.buffer).__module__ == "zoo_buffers.replay":
+        yield "it samples its rollouts with replacement"
     if agent.buffer.capacity != agent.settings.n_steps * agent.on_policy_envs():
         yield "its buffer does not hold exactly one rollout"
     if len(agent.regularizers) != (agent.settings.min_entropy is not None):

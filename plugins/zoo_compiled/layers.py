@@ -3,7 +3,18 @@
 import numpy as np
 
 import zoo
-from zoo_compiled.kernels import HALF, ONE, TWO, ZERO, Indices, Kernel, Matrix, Strided, Vector
+from zoo_compiled.kernels import (
+    HALF,
+    ONE,
+    OPTIONS,
+    TWO,
+    ZERO,
+    Indices,
+    Kernel,
+    Matrix,
+    Strided,
+    Vector,
+)
 
 SATURATED = np.float32(9)  # beyond this, tanh is 1 in float32
 
@@ -85,11 +96,23 @@ def sum_rows(rows: Matrix, out: Vector) -> None:
 
 
 @Kernel
-def gather(source: Matrix, rows: Indices, out: Matrix) -> None:
+def gather(source: Matrix, rows: Indices, out: Strided) -> None:
     for i in range(len(rows)):
         row = rows[i]
         for j in range(out.shape[1]):
             out[i, j] = source[row, j]
+
+
+def _standardize(rows: Strided, mean: Vector, variance: Vector, out: Strided) -> None:
+    limit = np.float32(10)
+    for j in range(len(mean)):
+        scale = ONE / np.sqrt(variance[j] + np.float32(1e-8))
+        for i in range(len(rows)):
+            out[i, j] = min(max((rows[i, j] - mean[j]) * scale, -limit), limit)
+
+
+standardize = Kernel(_standardize)
+standardize_now = zoo.compiled(**OPTIONS)(_standardize)  # for arrays that are new in each call
 
 
 @Kernel

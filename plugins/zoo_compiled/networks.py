@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-import zoo
 from zoo.nn import Inputs
 from zoo_compiled import layers
-from zoo_compiled.kernels import OPTIONS, Call, Floats, flat, zeros
+from zoo_compiled.kernels import Call, Floats, flat, zeros
 from zoo_compiled.modules import leaves
 from zoo_compiled.products import product, weight_gradients
 from zoo_compiled.programs import Stage
@@ -57,6 +56,13 @@ class Dense:
             else:
                 self.transform = module
         self.work = sum(layer.inputs * layer.outputs for layer in self.layers)  # for each row
+
+    def then(self, following: "Dense") -> "Dense":
+        """Return the chain of both networks' layers."""
+        joined = Dense()
+        joined.layers, joined.work = self.layers + following.layers, self.work + following.work
+        joined.transform = self.transform or following.transform
+        return joined
 
     def transposing(self, first: int = 1) -> Stage:
         """Return the tasks that must precede backward passes, whenever the weights have changed."""
@@ -137,30 +143,23 @@ class Pass:
 class Preparer:
     """Turns stored observations into a first layer's inputs, as `Inputs` and a transform do."""
 
-    def __init__(self, inputs: Inputs, transform: Any) -> None:
+    def __init__(self, inputs: Inputs | None, transform: Any) -> None:
         self._transform, self._statistics = transform, None
-        if moments := inputs.moments:
+        if inputs and (moments := inputs.moments):
             self._statistics = moments.mean.numpy(), moments.variance.numpy()
 
     def __call__(self, rows: Floats, out: Floats) -> None:
-        if self._transform is None and self._statistics:
-            _standardize(rows, *self._statistics, out)
-            return
         if self._statistics:
-            raw, rows = rows, np.empty_like(rows)
-            _standardize(raw, *self._statistics, rows)
-        if self._transform is None:
-            out[...] = rows
-        else:
+            standardized = out if self._transform is None else np.empty_like(rows)
+            if not rows.shape == standardized.shape == (len(rows), len(self._statistics[0])):
+                raise ValueError("the observations do not have the network's shape")
+            layers.standardize_now(rows, *self._statistics, standardized)
+            rows = standardized
+        if self._transform is not None:
             self._transform.on_array(rows, out)
+        elif rows is not out:
+            out[...] = rows
 
-
-@zoo.compiled(**OPTIONS)
-def _standardize(rows: Floats, mean: Floats, variance: Floats, out: Floats) -> None:
-    if rows.shape != out.shape or rows.shape[1] != len(mean):
-        raise ValueError("the observations do not have the network's shape")
-    limit = np.float32(10)
-    for j in range(len(mean)):
-        scale = np.float32(1) / np.sqrt(variance[j] + np.float32(1e-8))
-        for i in range(len(rows)):
-            out[i, j] = min(max((rows[i, j] - mean[j]) * scale, -limit), limit)
+    def in_place(self, rows: Floats) -> list[Call]:
+        """Return the calls that do the same, for a network with no transform."""
+        return [layers.standardize(rows, *self._statistics, rows)] if self._statistics else []

@@ -1,7 +1,7 @@
 """Stands in for `collect` and `learn` of A2C and PPO."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+import zoo
 from zoo import rl
 from zoo_actor_critic import A2C, PPO
-from zoo_compiled.actor_critic import Columns, Likelihoods, Networks, Passes, Update
-from zoo_compiled.kernels import zeros
-from zoo_compiled.networks import Preparer
+from zoo_compiled.acting import Actor
+from zoo_compiled.actor_critic import METRICS, Columns, Likelihoods, Networks, Passes, Update
+from zoo_compiled.kernels import Floats, zeros
+from zoo_compiled.networks import Pass, Preparer
 from zoo_compiled.optimizers import Optimizer
 from zoo_compiled.programs import Helpers, Program, shards
 
@@ -32,25 +34,32 @@ class OnPolicy:
         )
         self._networks, self._helpers = Networks(network), Helpers()
         self._prepare = Preparer(network.inputs, self._networks.transform)
+        is_discrete = isinstance(network.distribution, rl.Categorical)
+        self._sizes = np.array(network.distribution.sizes, np.int64) if is_discrete else None
         self._optimizer = Optimizer(agent.optimizer)
         self._step = Passes(self._networks, self._envs)
         self._step_program = self._step.program(0, self._envs, self._helpers)
 
-        # A2C keeps the passes that chose its actions, as they serve its update too.
+        chain = self._networks.shared.then(self._networks.actor)
+        self.actor = Actor(chain, partial(Pass, chain), network.inputs, self._helpers)
+
+        # The passes that chose the actions also serve a first update on the whole rollout.
         rows = settings.n_steps * self._envs
-        self._kept = None if self._is_ppo else Passes(self._networks, rows)
+        self._kept = Passes(self._networks, rows) if self._batch_size(rows) == rows else None
         inputs = self._kept.inputs if self._kept else zeros(rows, self._networks.width)
         self._columns = Columns.around(inputs, network.distribution)
         self._outputs = zeros(rows, network.distribution.size)
         self._collected: Tensor | None = None  # identifies the rollout whose inputs are prepared
 
         self._program_at: Callable[[int], Program] = cache(self._new_program_at)
-        self._update: Callable[[int, bool], Update] = lru_cache(2)(self._new_update)
+        self._update: Callable[[int, bool], Update] = lru_cache(4)(self._new_update)
         self._likelihoods = Likelihoods(network.distribution, self._columns, rows)
         parts = shards(rows, LIKELIHOOD_WORK)
         tasks = [[self._likelihoods.of(self._outputs, part)] for part in parts]
         self._likelihoods_program = Program([tasks], self._helpers, rows * LIKELIHOOD_WORK)
-        self._update(self._batch_size(rows), not self._is_ppo)  # so that any compiling is done now
+        self._update(self._batch_size(rows), bool(self._kept))  # so that any compiling is done now
+        self._sample(self._step.outputs, self._step.outputs)
+        self.actor.on_observations(agent.setup.env.observation)
         self._critic(network.tensors(agent.setup.env.observation))
 
     def collect(self, progress: float) -> rl.Rollout:
@@ -72,7 +81,7 @@ class OnPolicy:
                 outputs[t], values[t] = step.outputs, step.values
             if "action_masks" in observations:
                 outputs[t][~observations["action_masks"]] = rl.ILLEGAL
-            return distribution.mode(outputs[t] + noise[t])
+            return self._sample(outputs[t], noise[t])
 
         rollout = agent.collector.play(choose, agent.settings.n_steps)
         taken = len(rollout.rewards)
@@ -81,6 +90,9 @@ class OnPolicy:
         for transform in agent.reward_transforms:
             rollout.rewards = transform(rollout, progress)
         return rollout
+
+    def _sample(self, outputs: Floats, noise: Floats) -> Array:
+        return outputs + noise if self._sizes is None else _gumbel_max(outputs, noise, self._sizes)
 
     def _critic(self, observations: Mapping[str, Tensor]) -> Tensor:
         rows = observations["vector"].numpy()
@@ -111,27 +123,28 @@ class OnPolicy:
             rows["log_probs"] = torch.from_numpy(columns.log_probs[:count].copy())
         agent.store(rows, rollout)
 
-        update = self._update(self._batch_size(count), is_collected and not self._is_ppo)
-        self._take_steps(update, count, "active" in rows, progress)
+        self._take_steps(count, is_collected and bool(self._kept), "active" in rows, progress)
         vectors = rows["vector"][rows["active"]] if "active" in rows else rows["vector"]
         agent.policy.network.inputs.update({"vector": vectors})
 
-    def _take_steps(self, update: Update, count: int, is_team: bool, progress: float) -> None:
-        settings, taken = self._agent.settings, 0
-        lr_scale = rl.lr_scale(settings.schedule, progress)
-        update.entropy_floor[0] = -np.inf
+    def _take_steps(self, count: int, reuses_passes: bool, is_team: bool, progress: float) -> None:
+        settings, taken, used = self._agent.settings, 0, {}
+        lr_scale, floor = rl.lr_scale(settings.schedule, progress), -np.inf
         if settings.min_entropy is not None and progress < 0.5:
-            update.entropy_floor[0] = rl.linear(settings.min_entropy, 0, 2 * progress)
+            floor = rl.linear(settings.min_entropy, 0, 2 * progress)
         for batch in self._batches(count):
             if is_team and not self._columns.active[batch].any():
                 continue
-            update.rows[...] = batch
+            is_first = reuses_passes and not taken
+            used[is_first] = update = self._update(len(batch), is_first)
+            update.rows[...], update.entropy_floor[0] = batch, floor
             self._optimizer.begin_step(lr_scale)
             update.program.run()
             taken += 1
-        totals = update.pop_totals() | {"grad_norm": self._optimizer.pop_norms()}
-        names = [name for name in totals if self._is_ppo or name not in ONLY_PPO]
         if taken:
+            sums = np.sum([update.pop_totals() for update in used.values()], 0).tolist()
+            totals = dict(zip(METRICS, sums, strict=True), grad_norm=self._optimizer.pop_norms())
+            names = [name for name in totals if self._is_ppo or name not in ONLY_PPO]
             self._agent.metrics.add({name: totals[name] / taken for name in names})
 
     def _batches(self, count: int) -> Iterator[Array]:
@@ -153,3 +166,18 @@ class OnPolicy:
         parts = self._agent, self._optimizer, self._helpers
         reused = self._kept if reuses_passes else None
         return Update(self._networks, self._columns, size, *parts, reused)
+
+
+@zoo.compiled()
+def _gumbel_max(logits: Floats, noise: Floats, sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Do what `Categorical.mode` does with their sum. numpy is slow along so short an axis."""
+    actions = np.empty((len(logits), len(sizes)), np.int64)
+    for i in range(len(logits)):
+        start = 0
+        for entry, size in enumerate(sizes):
+            best, highest = 0, np.float32(-np.inf)
+            for option in range(size):
+                score = logits[i, start + option] + noise[i, start + option]
+                best, highest = (option, score) if score > highest else (best, highest)
+            actions[i, entry], start = best, start + size
+    return actions

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from zoo.nn import Descent
 from zoo_compiled import steps
 from zoo_compiled.kernels import ONE, Call, Floats, flat, zeros
 from zoo_compiled.networks import Gradients, relaid, values_of
 from zoo_compiled.products import product
-from zoo_compiled.programs import Stage, shards
+from zoo_compiled.programs import MAX_SHARDS, Stage, shards
 from zoo_compiled.transposing import transpose
 
 CHUNK = 8192  # numbers that a task works on, at most
+MAX_GRADIENTS = 2**25  # numbers in all shards' gradients together
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,10 @@ class Optimizer:
         """Return the sum of the gradients' norms since the last call."""
         total, self._scales[steps.NORMS] = self._scales[steps.NORMS], 0
         return float(total)
+
+    def shards(self, rows: int, work_per_row: int) -> list[slice]:
+        """Cut a batch into parts, each of which has gradients of its own."""
+        return shards(rows, work_per_row, min(max(MAX_GRADIENTS // self.size, 2), MAX_SHARDS))
 
     def new_gradients(self, count: int) -> "ShardedGradients":
         return ShardedGradients(list(self._rates), count)
@@ -149,6 +154,10 @@ class Optimizer:
             x, following = following, x
         rate = self._rates[parameter] * self._rule.step_size(length)
         yield [[steps.descend(values[rows], x[rows], rate, self._scales)] for rows in along]
+
+
+def targets_of(online: nn.Module, target: nn.Module) -> dict[Tensor, Tensor]:
+    return dict(zip(online.parameters(), target.parameters(), strict=True))
 
 
 class ShardedGradients:

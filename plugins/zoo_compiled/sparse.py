@@ -46,7 +46,7 @@ def _nonzero_bits(typing: Any, a: Any, row: Any, first: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         a_in, entries = MatrixCode(context, builder, a, arguments[0]), ir.VectorType(FLOAT, DEPTH)
-        values = builder.load(a_in.pointer(*arguments[1:], entries), align=4)
+        values = builder.load(a_in.pointer(arguments[1], arguments[2], entries), align=4)
         nonzero = builder.fcmp_unordered("!=", values, entries(None))
         return builder.zext(builder.bitcast(nonzero, ir.IntType(DEPTH)), WORD)
 

@@ -1,7 +1,6 @@
 """Deep deterministic policy gradient (Lillicrap et al., 2016), and TD3 (Fujimoto et al., 2018)."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, ClassVar
 
 import gymnasium
@@ -20,7 +19,7 @@ from zoo_ddpg.settings import DDPGSettings, TD3Settings
 Rows = dict[str, Tensor]
 
 
-class DDPG(zoo.Agent):
+class DDPG(rl.OffPolicyAgent):
     """The critic learns Q(s, a) from replayed transitions, and the actor maximises it.
 
     Actions are on a scale where the bounds are -1 and 1.
@@ -35,35 +34,17 @@ class DDPG(zoo.Agent):
         "noise_sigma": "0.05..0.6",
     }
     policy: DDPGPolicy
+    settings: DDPGSettings
 
     def __init__(self, setup: zoo.Setup, settings: DDPGSettings) -> None:
-        self.setup, self.settings, self.metrics = setup, settings, rl.MetricAverages()
-        self.updates = 0
         self.policy = policy = parts.policy(setup, settings)
-        parts.require_room(setup, settings, policy)
+        rl.require_room(setup, settings, policy.inputs, policy.networks)
+        super().__init__(setup, settings, policy.inputs, policy.bounds.for_env)
         self.targets = Target(policy.networks)
         critic_rate = settings.critic_learning_rate or settings.learning_rate
         self.actor_optimizer = Descent((policy.networks.actor.parameters(), settings.learning_rate))
         self.critic_optimizer = Descent((policy.networks.critics.parameters(), critic_rate))
         self.noise = parts.noise(setup, settings)
-        mirror = "canonical" if policy.canonical else "off"
-        self.collector = rl.TransitionCollector(
-            setup, policy.inputs, policy.bounds.for_env, settings.gamma, settings.n_steps, mirror
-        )
-        buffer_class = zoo.lookup("buffer", settings.buffer)
-        self.buffer: zoo.Buffer = buffer_class(settings.buffer_size, setup.rng)
-
-    def iterate(self, progress: float) -> Mapping[str, float]:
-        settings = self.settings
-        if rows := self.collector.collect(partial(self.explore, progress=progress)):
-            self.buffer.add(rows)
-        if rows and self.setup.env.steps >= settings.learning_starts:
-            for _ in range(settings.gradient_steps):
-                rows = self.buffer.sample(min(settings.batch_size, len(self.buffer)))
-                if settings.mirror == "augment" and self.setup.mirror:
-                    rows = parts.half_mirrored(rows, self.setup.mirror)
-                self.update(rows, progress)
-        return self.metrics.pop()
 
     def explore(self, observations: Mapping[str, Tensor], progress: float) -> NDArray[Any]:
         """Return the actions for training, [env, action]: the actor's, with noise."""
@@ -120,21 +101,6 @@ class DDPG(zoo.Agent):
         outputs: Tensor = networks.actor(batch.observations)
         q_values: Tensor = networks.critics[0](batch.observations, outputs.tanh())
         return -q_values.mean() + self.settings.saturation_coef * outputs.square().mean()
-
-    def importance_weights(self, chances: Tensor, progress: float) -> Tensor:
-        """Return each row's weight in the critics' loss, which undoes prioritised sampling."""
-        return rl.importance_weights(chances, rl.linear(self.settings.priority_beta, 1, progress))
-
-    def reprioritize(self, td_errors: Tensor) -> None:
-        """Give a prioritised buffer the last batch's TD errors, [critic, row]."""
-        self.buffer.prioritize((td_errors.abs().mean(0) + 1e-3) ** self.settings.priority_alpha)
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"updates": self.updates}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self.updates = state["updates"]
 
     def upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
         return parts.state_from_format_1(state)

@@ -9,10 +9,9 @@ import torch
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 from pydantic import Field
-from torch import Tensor, nn
 
 import zoo
-from zoo.nn import Bounds, Inputs, Layers, Network
+from zoo.nn import ActorAndCritics, Bounds, Inputs, Layers
 
 Array = NDArray[Any]
 NOISE_STD = 0.1  # of the noise in stochastic actions, on a scale where the bounds are -1 and 1
@@ -23,23 +22,6 @@ class Architecture(Layers, defaults={"hidden": [256, 256]}):
     """How many critics there are. The lowest value sets the target."""
     mirror: Literal["auto", "canonical", "augment", "off"] = "auto"
     """How the env's symmetry is used. auto is canonical where it declares one."""
-
-
-class Networks(nn.Module):
-    """The actor and the critics. The actor's outputs become actions in [-1, 1] through tanh."""
-
-    def __init__(
-        self, shapes: Mapping[str, tuple[int, ...]], actions: int, arch: Architecture
-    ) -> None:
-        super().__init__()
-        self.actor = nn.Sequential(*Network(shapes, actions, arch).children())
-        critics = (Network(shapes, 1, arch, actions) for _ in range(arch.critics))
-        self.critics = nn.ModuleList(critics)
-
-    def q_values(self, observations: Mapping[str, Tensor], actions: Tensor) -> Tensor:
-        """Return each critic's Q(s, a), as [critic, row]."""
-        values = [critic(observations, actions).T for critic in self.critics]
-        return torch.cat(values) if len(values) > 1 else values[0]
 
 
 class DDPGPolicy(zoo.Policy):
@@ -60,16 +42,21 @@ class DDPGPolicy(zoo.Policy):
         self.canonical = zoo.Mirror(**symmetry) if symmetry else None
         self.inputs = Inputs(observation_space, arch.normalize_observations)
         self.bounds = Bounds(action_space)
-        self.networks = Networks(self.inputs.shapes, math.prod(action_space.shape), arch)
+        size = math.prod(action_space.shape)
+        self.networks = ActorAndCritics(self.inputs.shapes, size, size, arch.critics, arch)
 
-    @torch.no_grad()
     def act(self, observations: Any, deterministic: bool) -> Array:
         flips = self.canonical and self.canonical.flips(observations)
         if self.canonical:
             observations = self.canonical.observations(observations, flips)
-        tensors = self.inputs.tensors(observations, next(self.networks.parameters()).device)
-        actions = self.networks.actor(self.inputs(tensors)).tanh().numpy(force=True)
+        actions = self.network_outputs(observations)
         if not deterministic:
             actions = actions + NOISE_STD * self.rng.standard_normal(actions.shape)
         actions = self.bounds.for_env(actions)
         return np.asarray(self.canonical.actions(actions, flips)) if self.canonical else actions
+
+    @torch.no_grad()
+    def network_outputs(self, observations: Any) -> Array:
+        """Return the actor's actions, between -1 and 1."""
+        tensors = self.inputs.tensors(observations, next(self.networks.parameters()).device)
+        return np.asarray(self.networks.actor(self.inputs(tensors)).tanh().numpy(force=True))

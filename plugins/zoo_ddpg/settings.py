@@ -4,40 +4,15 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-import zoo
+from zoo import rl
 from zoo_ddpg.policy import Architecture
 
 
-class DDPGSettings(Architecture):
-    gamma: float = Field(0.99, ge=0, le=1)
-    """The discount."""
-    n_steps: int = Field(1, ge=1, le=256)
-    """The n of n-step returns: how many rewards are summed before bootstrapping."""
-    learning_rate: float = Field(1e-3, gt=0)
-    """The actor's learning rate at the start."""
+class DDPGSettings(rl.ReplaySettings, Architecture):
     critic_learning_rate: float | None = Field(None, gt=0)
     """The critics' learning rate at the start, if not learning_rate."""
-    schedule: Literal["linear", "constant"] = "linear"
-    """Whether learning rates fall to 0 over the step budget."""
-    tau: float = Field(0.005, gt=0, le=1)
-    """The Polyak coefficient: how far the target networks move in one update."""
-    batch_size: zoo.Count = Field(256, ge=1, le=2**20)
-    """Transitions in each update."""
-    gradient_steps: int = Field(1, ge=1)
-    """Updates after each step of all the envs."""
-    learning_starts: zoo.Count = Field(1000, ge=0)
-    """Env steps before the first update."""
     saturation_coef: float = Field(1e-3, ge=0)
     """The penalty on the actor's squared outputs before tanh, which keeps tanh from saturating."""
-
-    buffer: str = "replay"
-    """A name from `zoo list buffers`."""
-    buffer_size: zoo.Count = Field(1_000_000, ge=1, le=10**8)
-    """Transitions that the buffer holds. Checkpoints hold the filled part."""
-    priority_alpha: float = Field(0.6, ge=0, le=1)
-    """A row's priority is its TD error to this power, in a prioritised buffer."""
-    priority_beta: float = Field(0.4, ge=0, le=1)
-    """The initial exponent of a prioritised buffer's importance weights. It rises to 1."""
 
     noise: Literal["ou", "gaussian"] = "ou"
     """The exploration noise: an Ornstein-Uhlenbeck (OU) process, or independent Gaussian noise."""

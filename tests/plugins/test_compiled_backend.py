@@ -140,7 +140,7 @@ def _own_optimizer(agent, network):
         (OwnTarget, {}, "OwnTarget overrides q_target"),
         ("ppo", {"agent.recurrent": "gru"}, "recurrent"),
         ("ppo", {"agent.network": "mine"}, "'mine' is not known to be dense"),
-        ("ppo", {"agent.buffer": "replay"}, "ReplayBuffer.add"),
+        ("ppo", {"agent.buffer": "replay"}, "with replacement"),
         ("sb3-ppo", {}, "not based on"),
         (changed_by(lambda agent, _: agent.regularizers.append(max)), {}, "regulariser"),
         (changed_by(lambda _, net: net.actor.bias.requires_grad_(False)), {}, "other parameters"),
@@ -243,3 +243,16 @@ def test_the_device_auto_stays_on_the_cpu_where_the_backend_applies(monkeypatch)
     assert zoo.train("ppo", "CartPole-v1", dry_run=True)["run"]["device"] == "cpu"
     with pytest.raises((AssertionError, RuntimeError), match=r"CUDA|NVIDIA"):  # it has none here
         zoo.train(OwnLoss, "CartPole-v1", dry_run=True)
+
+
+@pytest.mark.parametrize("case", ["a2c", "muon", "no layers", "masks", "mirror", "ddpg", "td3"])
+def test_the_player_for_evaluations_acts_as_the_policy_does(case):
+    name, env, settings = CASES[case]
+    agent = agent_on(name, env, 16, **settings)
+    backend = attach_backend(agent, name, "compiled").backend
+    for t in range(4):
+        agent.iterate(t / 10)
+    player, observations = backend.player(agent), agent.setup.env.observation
+    assert player is not agent.policy
+    expected = agent.policy.network_outputs(observations)
+    assert player.network_outputs(observations) == pytest.approx(expected, abs=1e-5)

@@ -11,6 +11,7 @@ import toys
 import zoo
 from zoo import rl
 from zoo.envs.monitor import Monitor
+from zoo.rl.replay import half_mirrored
 from zoo.storage import archive
 from zoo_ddpg import DDPGSettings, parts
 
@@ -126,7 +127,7 @@ def test_the_noise_has_the_expected_std_and_autocorrelation(kind, deviation, cor
 def test_augment_mirrors_half_of_a_batch_in_all_its_columns():
     mirror = zoo.Mirror(observation_signs=-1, action_signs=-1)
     rows = dict.fromkeys(("vector", "next vector", "actions"), torch.ones(4, 1))
-    batch = parts.half_mirrored(rows, mirror)
+    batch = half_mirrored(rows, mirror)
     assert [column[:, 0].tolist() for column in batch.values()] == [[-1, 1, -1, 1]] * 3
 
 

@@ -5,10 +5,11 @@ from zoo.nn.descent import Descent
 from zoo.nn.features import Features
 from zoo.nn.inputs import Inputs, RunningMoments
 from zoo.nn.memory import require_memory, training_bytes
-from zoo.nn.networks import Layers, Network, Target
+from zoo.nn.networks import ActorAndCritics, Layers, Network, Target
 from zoo.nn.recurrent import Recurrent
 
 __all__ = [
+    "ActorAndCritics",
     "Bounds",
     "Descent",
     "Features",

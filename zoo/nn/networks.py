@@ -56,6 +56,32 @@ class Network(nn.Module):
         return outputs
 
 
+class ActorAndCritics(nn.Module):
+    """An actor with `outputs`, and critics of continuous actions that have `actions` entries."""
+
+    def __init__(
+        self,
+        shapes: Mapping[str, tuple[int, ...]],
+        outputs: int,
+        actions: int,
+        critics: int,
+        layers: Layers,
+    ) -> None:
+        super().__init__()
+        self._actions = actions
+        self.actor = nn.Sequential(*Network(shapes, outputs, layers).children())
+        self.critics = nn.ModuleList(Network(shapes, 1, layers, actions) for _ in range(critics))
+
+    def q_values(self, observations: Mapping[str, Tensor], actions: Tensor) -> Tensor:
+        """Return each critic's Q(s, a), as [critic, row]."""
+        values = [critic(observations, actions).T for critic in self.critics]
+        return torch.cat(values) if len(values) > 1 else values[0]
+
+    def forward(self, observations: Mapping[str, Tensor]) -> Tensor:
+        """Return each critic's value of the actor's likeliest action."""
+        return self.q_values(observations, self.actor(observations)[:, : self._actions].tanh())
+
+
 class Target(Generic[M]):
     """Holds a target network: a copy that trails the online network. Checkpoints include it."""
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 from zoo.protocols.agent import Agent
+from zoo.protocols.policy import Policy
 
 
 class Backend(ABC):
@@ -15,3 +16,7 @@ class Backend(ABC):
     @abstractmethod
     def attach(self, agent: Agent) -> None:
         """Replace methods of this new agent, whose state may be loaded afterwards."""
+
+    def player(self, agent: Agent) -> Policy:
+        """Return a policy that acts as the attached agent's does now, for one evaluation."""
+        return agent.policy

@@ -24,6 +24,7 @@ from zoo.rl.metrics import MetricAverages
 from zoo.rl.noise import OrnsteinUhlenbeck
 from zoo.rl.off_policy import TransitionCollector, Transitions
 from zoo.rl.on_policy import Rollout, RolloutCallback, RolloutCollector
+from zoo.rl.replay import OffPolicyAgent, ReplaySettings, require_room
 from zoo.rl.returns import (
     discounted_returns,
     explained_variance,
@@ -44,7 +45,9 @@ __all__ = [
     "Gaussian",
     "LossAversion",
     "MetricAverages",
+    "OffPolicyAgent",
     "OrnsteinUhlenbeck",
+    "ReplaySettings",
     "RewardNormalizer",
     "RewardTransform",
     "Rollout",
@@ -67,6 +70,7 @@ __all__ = [
     "masked",
     "policy_gradient_loss",
     "q_loss",
+    "require_room",
     "signed_hyperbolic",
     "signed_parabolic",
     "smoothed_actions",

@@ -1,16 +1,24 @@
 """Chooses the backend that run.backend asks for."""
 
+from typing import NamedTuple
+
 from zoo.errors import ZooError
 from zoo.plugins.registry import registry
 from zoo.protocols.agent import Agent
+from zoo.protocols.backend import Backend
 
 AUTO, TORCH = "auto", "torch"
 
 
-def attach_backend(agent: Agent, agent_name: str, wanted: str) -> tuple[str, str | None]:
-    """Return the name of the backend in use, and if `auto` found none, the reason."""
+class Attached(NamedTuple):
+    name: str
+    backend: Backend | None = None
+    why_torch: str | None = None  # if `auto` found no other
+
+
+def attach_backend(agent: Agent, agent_name: str, wanted: str) -> Attached:
     if wanted.casefold() == TORCH:
-        return TORCH, None
+        return Attached(TORCH)
     is_auto, reason = wanted.casefold() == AUTO, None
     known = registry()
     for entry in (
@@ -19,10 +27,10 @@ def attach_backend(agent: Agent, agent_name: str, wanted: str) -> tuple[str, str
         backend = entry.load()()
         if not (reason := backend.objection(agent)):
             backend.attach(agent)
-            return entry.name, None
+            return Attached(entry.name, backend)
         if not is_auto:
             raise ZooError(
                 f"The backend '{entry.name}' cannot train {agent_name}, as {reason}. Use "
                 "--set run.backend=torch."
             )
-    return TORCH, reason
+    return Attached(TORCH, why_torch=reason)

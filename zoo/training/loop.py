@@ -176,7 +176,7 @@ class Loop:
             run.selection.due = False
             return
         with run.keeping_rng(), self._watchdog.guard(GRACE):
-            evaluation, to_beat = run.selection.evaluate(run.agent.policy, episodes)
+            evaluation, to_beat = run.selection.evaluate(run.player(), episodes)
         run.selection.keep_if_best(weights, evaluation, to_beat)
         self._record("evaluation", evaluation.as_row())
         self._evaluation_seconds, self._evaluated_at = perf_counter() - began, run.env.steps

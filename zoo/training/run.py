@@ -20,6 +20,7 @@ from zoo.policies.weights import Weights
 from zoo.protocols.agent import Agent, Setup, TrainingEnv
 from zoo.protocols.capabilities import UNCHECKED_SNAPSHOTS, metric_names
 from zoo.protocols.dataset import Dataset
+from zoo.protocols.policy import Policy
 from zoo.settings.model import validate
 from zoo.spaces import marked_like, tables_as_grids
 from zoo.state import State
@@ -88,7 +89,7 @@ class Run:
             with memory_limit or nullcontext():
                 self.agent = self._build_agent()
             chosen = attach_backend(self.agent, config.about.agent, self.settings.backend)
-            self.backend, self.why_torch = chosen
+            self.backend, self._attached, self.why_torch = chosen
             evaluated = [description] if description else []
             vector = self.env.env if isinstance(self.env, Monitor) else None
             if description and isinstance(vector, VectorVersus) and self.settings.pool != NO_POOL:
@@ -175,6 +176,10 @@ class Run:
             self.env.steps += 1
             self._stepped()
         return metrics
+
+    def player(self) -> Policy:
+        """Return the policy to evaluate, which may act through the backend."""
+        return self._attached.player(self.agent) if self._attached else self.agent.policy
 
     def _stepped(self) -> None:
         for callback in self.on_step:

@@ -1,0 +1,146 @@
+"""What the agents that learn from a replay buffer have in common."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Literal
+
+import torch
+from gymnasium import spaces
+from numpy.typing import NDArray
+from pydantic import Field
+from torch import Tensor, nn
+
+from zoo.nn import Inputs, require_memory, training_bytes
+from zoo.plugins.registry import lookup
+from zoo.protocols.agent import Agent, Buffer, Rows, Setup
+from zoo.protocols.mirror import Mirror
+from zoo.rl.losses import importance_weights
+from zoo.rl.metrics import MetricAverages
+from zoo.rl.off_policy import MASKS, NEXT, TransitionCollector
+from zoo.rl.schedules import linear
+from zoo.settings.model import Count, Settings
+from zoo.state import State
+
+Array = NDArray[Any]
+
+
+class ReplaySettings(Settings):
+    gamma: float = Field(0.99, ge=0, le=1)
+    """The discount."""
+    n_steps: int = Field(1, ge=1, le=256)
+    """The n of n-step returns: how many rewards are summed before bootstrapping."""
+    learning_rate: float = Field(1e-3, gt=0)
+    """The learning rate at the start."""
+    schedule: Literal["linear", "constant"] = "linear"
+    """Whether learning rates fall to 0 over the step budget."""
+    tau: float = Field(0.005, gt=0, le=1)
+    """The Polyak coefficient: how far the target networks move in one update."""
+    batch_size: Count = Field(256, ge=1, le=2**20)
+    """Transitions in each update."""
+    gradient_steps: int = Field(1, ge=1)
+    """Updates after each step of all the envs."""
+    learning_starts: Count = Field(1000, ge=0)
+    """Env steps before the first update."""
+    buffer: str = "replay"
+    """A name from `zoo list buffers`."""
+    buffer_size: Count = Field(1_000_000, ge=1, le=10**8)
+    """Transitions that the buffer holds. Checkpoints hold the filled part."""
+    priority_alpha: float = Field(0.6, ge=0, le=1)
+    """A row's priority is its TD error to this power, in a prioritised buffer."""
+    priority_beta: float = Field(0.4, ge=0, le=1)
+    """The initial exponent of a prioritised buffer's importance weights. It rises to 1."""
+    mirror: Literal["auto", "canonical", "augment", "off"] = "auto"
+    """How the env's symmetry is used. auto is canonical where it declares one."""
+
+
+class OffPolicyAgent(Agent):
+    """Steps the envs, stores the transitions, and replays some. Write `explore` and `update`."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        settings: ReplaySettings,
+        inputs: Inputs,
+        for_env: Callable[[Array], Array],
+    ) -> None:
+        """`for_env` converts the actions of `explore` to those that the env takes."""
+        self.setup, self.settings, self.metrics = setup, settings, MetricAverages()
+        self.updates = 0
+        mode = setup.mirroring(settings.mirror)["mirror"]
+        view = "canonical" if mode == "canonical" else "off"
+        self.collector = TransitionCollector(
+            setup, inputs, for_env, settings.gamma, settings.n_steps, view
+        )
+        self.buffer: Buffer = lookup("buffer", settings.buffer)(settings.buffer_size, setup.rng)
+
+    def iterate(self, progress: float) -> Mapping[str, float]:
+        if rows := self.collector.collect(partial(self.explore, progress=progress)):
+            self.buffer.add(rows)
+            if self.setup.env.steps >= self.settings.learning_starts:
+                self.replay(progress)
+        return self.metrics.pop()
+
+    @abstractmethod
+    def explore(self, observations: Mapping[str, Tensor], progress: float) -> Array:
+        """Return the actions for training, [env, action]."""
+
+    def replay(self, progress: float) -> None:
+        for _ in range(self.settings.gradient_steps):
+            self.update(self.sample(), progress)
+
+    def sample(self) -> Rows:
+        rows = self.buffer.sample(min(self.settings.batch_size, len(self.buffer)))
+        if self.settings.mirror == "augment" and self.setup.mirror:
+            return half_mirrored(rows, self.setup.mirror)
+        return rows
+
+    @abstractmethod
+    def update(self, rows: Rows, progress: float) -> None:
+        """Learn from one batch, and add 1 to `self.updates`."""
+
+    def importance_weights(self, chances: Tensor, progress: float) -> Tensor:
+        """Return each row's weight in the loss on Q, which undoes prioritised sampling."""
+        return importance_weights(chances, linear(self.settings.priority_beta, 1, progress))
+
+    def reprioritize(self, td_errors: Tensor) -> None:
+        """Give a prioritised buffer the last batch's TD errors, [critic, row]."""
+        self.buffer.prioritize((td_errors.abs().mean(0) + 1e-3) ** self.settings.priority_alpha)
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"updates": self.updates}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.updates = state["updates"]
+
+
+def half_mirrored(rows: Rows, mirror: Mirror) -> Rows:
+    """Return the rows with every other one mirrored."""
+    actions = rows["actions"]
+    even = torch.arange(len(actions), device=actions.device) % 2 == 0
+    flags = even if actions.is_floating_point() else even[:, None]  # an index is [row, 1]
+    mirrored = {"actions": mirror.actions(actions, flags)}
+    for prefix in "", NEXT:
+        mirrored[prefix + "vector"] = mirror.observations(rows[prefix + "vector"], even)
+        if MASKS in rows:
+            mirrored[prefix + MASKS] = mirror.action_masks(rows[prefix + MASKS], even)
+    return rows | mirrored
+
+
+def require_room(setup: Setup, settings: ReplaySettings, inputs: Inputs, model: nn.Module) -> None:
+    """Refuse a buffer or a batch that would not fit in memory.
+
+    `model` holds all that is trained, and calling it on what `inputs` gives runs all of that.
+    """
+    observations = inputs.tensors(setup.env.observation, setup.device)
+    row = {name: part[:1] for name, part in observations.items()}
+    row_bytes = 2 * sum(part.nbytes for part in row.values())
+    row_bytes += 4 * spaces.flatdim(setup.env.single_action_space) + 8
+    stored = settings.buffer_size * row_bytes
+    require_memory(stored, f"agent.buffer_size={settings.buffer_size}", setup.device)
+
+    learning = training_bytes(model, lambda: model(inputs(row)), settings.batch_size)
+    batch = settings.batch_size * (row_bytes + sum(8 * part.numel() for part in row.values()))
+    what = f"Training these networks with agent.batch_size={settings.batch_size}"
+    require_memory(stored + learning + batch, what, setup.device)
