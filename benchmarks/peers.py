@@ -30,7 +30,7 @@ JAX_CASES = {
     ),
 }
 RELEASE_CASES = {
-    "A2C on snake": ("a2c", "snake", "--steps=3M"),
+    "A2C on snake": ("a2c", "snake"),
     "DDPG on Pendulum-v1": ("ddpg", "Pendulum-v1"),
     "PPO on Hopper-v5": ("ppo", "Hopper-v5", "--time=8s"),
     "PPO on LunarLander-v3": ("ppo", "LunarLander-v3", "--time=8s"),

@@ -13,7 +13,7 @@ from zoo_compiled import layers, losses
 from zoo_compiled.kernels import Call, Floats, flat, zeros
 from zoo_compiled.networks import Dense, Gradients, Pass, values_of
 from zoo_compiled.optimizers import Optimizer
-from zoo_compiled.programs import Helpers, Program, Stage, shards
+from zoo_compiled.programs import Helpers, Program, Stage
 
 METRICS = "policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction"  # as in `losses`
 
@@ -45,30 +45,24 @@ class Passes:
 
     def __init__(self, networks: Networks, rows: int) -> None:
         self.networks, self.inputs = networks, zeros(rows, networks.width)
-        self._shared = Pass(networks.shared, self.inputs)
-        self._actor = Pass(networks.actor, self._shared.outputs)
-        self._critic = Pass(networks.critic, self._shared.outputs)
-        self.outputs, self.values = self._actor.outputs, flat(self._critic.outputs)
+        self.shared = Pass(networks.shared, self.inputs)
+        self.actor = Pass(networks.actor, self.shared.outputs)
+        self.critic = Pass(networks.critic, self.shared.outputs)
+        self.outputs, self.values = self.actor.outputs, flat(self.critic.outputs)
 
     def forward(self, rows: slice) -> Iterator[Call]:
-        for each in self._shared, self._actor, self._critic:
+        for each in self.shared, self.actor, self.critic:
             yield from each.forward(rows)
-
-    def program(self, first: int, count: int, helpers: Helpers) -> Program:
-        """Return the forward pass on `count` rows from `first` on."""
-        parts = shards(count, self.networks.work)
-        tasks: Stage = [self.forward(slice(first + s.start, first + s.stop)) for s in parts]
-        return Program([tasks], helpers, count * self.networks.work)
 
     def backward(
         self, rows: slice, at_outputs: Floats, at_values: Floats, gradients: Gradients
     ) -> Iterator[Call]:
         is_shared = bool(self.networks.shared.layers)
-        at_features = zeros(*self._shared.outputs[rows].shape) if is_shared else None
-        yield from self._actor.backward(rows, at_outputs, gradients, at_features)
-        yield from self._critic.backward(rows, at_values[:, None], gradients, at_features, add=True)
+        at_features = zeros(*self.shared.outputs[rows].shape) if is_shared else None
+        yield from self.actor.backward(rows, at_outputs, gradients, at_features)
+        yield from self.critic.backward(rows, at_values[:, None], gradients, at_features, add=True)
         if at_features is not None:
-            yield from self._shared.backward(rows, at_features, gradients)
+            yield from self.shared.backward(rows, at_features, gradients)
 
 
 @dataclass

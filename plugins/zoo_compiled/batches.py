@@ -55,7 +55,7 @@ class Batch:
     def _record(self, stored: Columns) -> None:
         self._source, calls = stored, []
         for name, out in ("vector", self.observations), ("next vector", self.next_observations):
-            calls += [self._gather(stored[name], out), *self._prepare.in_place(out)]
+            calls += [self._gather(stored[name], out), *self._prepare.remainder(out)]
         names = [name for name in self._others if name in stored]
         self._not_floats = [name for name in names if stored[name].dtype != np.float32]
         floats = (name for name in names if name not in self._not_floats)

@@ -103,6 +103,14 @@ def gather(source: Matrix, rows: Indices, out: Strided) -> None:
             out[i, j] = source[row, j]
 
 
+@Kernel
+def scatter(source: Matrix, rows: Indices, out: Matrix) -> None:
+    for i in range(len(rows)):
+        row = rows[i]
+        for j in range(out.shape[1]):
+            out[row, j] = source[i, j]
+
+
 def _standardize(rows: Strided, mean: Vector, variance: Vector, out: Strided) -> None:
     limit = np.float32(10)
     for j in range(len(mean)):

@@ -160,6 +160,14 @@ class Preparer:
         elif rows is not out:
             out[...] = rows
 
-    def in_place(self, rows: Floats) -> list[Call]:
-        """Return the calls that do the same, for a network with no transform."""
-        return [layers.standardize(rows, *self._statistics, rows)] if self._statistics else []
+    def begin(self, rows: Floats, out: Floats) -> None:
+        """Do the part that a program cannot. `remainder` gives the calls that do the rest."""
+        if self._transform is None:
+            out[...] = rows
+        else:
+            self(rows, out)
+
+    def remainder(self, out: Floats) -> list[Call]:
+        if self._statistics and self._transform is None:
+            return [layers.standardize(out, *self._statistics, out)]
+        return []

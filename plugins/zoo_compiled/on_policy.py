@@ -1,7 +1,8 @@
 """Stands in for `collect` and `learn` of A2C and PPO."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-import zoo
 from zoo import rl
 from zoo_actor_critic import A2C, PPO
 from zoo_compiled.acting import Actor
-from zoo_compiled.actor_critic import METRICS, Columns, Likelihoods, Networks, Passes, Update
-from zoo_compiled.kernels import Floats, zeros
+from zoo_compiled.actor_critic import METRICS, Likelihoods, Networks, Update
+from zoo_compiled.kernels import zeros
 from zoo_compiled.networks import Pass, Preparer
 from zoo_compiled.optimizers import Optimizer
 from zoo_compiled.programs import Helpers, Program, shards
+from zoo_compiled.rollouts import Rollouts
 
 Array = NDArray[Any]
 LIKELIHOOD_WORK = 3000  # a row takes as long as this many multiplications
@@ -27,82 +28,52 @@ ONLY_PPO = "approx_kl", "clip_fraction"
 class OnPolicy:
     def __init__(self, agent: A2C) -> None:
         network, settings = agent.policy.network, agent.settings
-        self._agent, self._is_ppo, self._envs = (
-            agent,
-            isinstance(agent, PPO),
-            agent.setup.env.num_envs,
-        )
+        self._agent, self._is_ppo = agent, isinstance(agent, PPO)
         self._networks, self._helpers = Networks(network), Helpers()
         self._prepare = Preparer(network.inputs, self._networks.transform)
-        is_discrete = isinstance(network.distribution, rl.Categorical)
-        self._sizes = np.array(network.distribution.sizes, np.int64) if is_discrete else None
         self._optimizer = Optimizer(agent.optimizer)
-        self._step = Passes(self._networks, self._envs)
-        self._step_program = self._step.program(0, self._envs, self._helpers)
-
         chain = self._networks.shared.then(self._networks.actor)
         self.actor = Actor(chain, partial(Pass, chain), network.inputs, self._helpers)
 
         # The passes that chose the actions also serve a first update on the whole rollout.
-        rows = settings.n_steps * self._envs
-        self._kept = Passes(self._networks, rows) if self._batch_size(rows) == rows else None
-        inputs = self._kept.inputs if self._kept else zeros(rows, self._networks.width)
-        self._columns = Columns.around(inputs, network.distribution)
-        self._outputs = zeros(rows, network.distribution.size)
+        self._shape = settings.n_steps, agent.setup.env.num_envs
+        rows = math.prod(self._shape)
+        keeps_passes = self._batch_size(rows) == rows
+        parts = self._networks, self._prepare, self._helpers
+        self._rollouts = Rollouts(*parts, self._shape, keeps_passes)
+        self._columns, self._outputs = (
+            self._rollouts.columns,
+            zeros(rows, network.distribution.size),
+        )
         self._collected: Tensor | None = None  # identifies the rollout whose inputs are prepared
 
-        self._program_at: Callable[[int], Program] = cache(self._new_program_at)
         self._update: Callable[[int, bool], Update] = lru_cache(4)(self._new_update)
         self._likelihoods = Likelihoods(network.distribution, self._columns, rows)
-        parts = shards(rows, LIKELIHOOD_WORK)
-        tasks = [[self._likelihoods.of(self._outputs, part)] for part in parts]
+        tasks = [
+            [self._likelihoods.of(self._outputs, part)] for part in shards(rows, LIKELIHOOD_WORK)
+        ]
         self._likelihoods_program = Program([tasks], self._helpers, rows * LIKELIHOOD_WORK)
-        self._update(self._batch_size(rows), bool(self._kept))  # so that any compiling is done now
-        self._sample(self._step.outputs, self._step.outputs)
+
+        # Any compiling is done now, before the clock starts.
+        self._update(self._batch_size(rows), False)
         self.actor.on_observations(agent.setup.env.observation)
-        self._critic(network.tensors(agent.setup.env.observation))
 
     def collect(self, progress: float) -> rl.Rollout:
-        agent, distribution, step = self._agent, self._networks.distribution, self._step
-        shape = agent.settings.n_steps, self._envs, distribution.size
-        inputs = self._columns.inputs.reshape(*shape[:2], -1)
-        noise = distribution.noise(shape, agent.setup.rng)
-        outputs, values = np.empty(shape, np.float32), np.empty(shape[:2], np.float32)
-
-        def choose(t: int, observations: Mapping[str, Array]) -> Array:
-            self._prepare(observations["vector"], inputs[t])
-            if kept := self._kept:
-                self._program_at(t).run()
-                rows = slice(t * self._envs, (t + 1) * self._envs)
-                outputs[t], values[t] = kept.outputs[rows], kept.values[rows]
-            else:
-                step.inputs[...] = inputs[t]
-                self._step_program.run()
-                outputs[t], values[t] = step.outputs, step.values
-            if "action_masks" in observations:
-                outputs[t][~observations["action_masks"]] = rl.ILLEGAL
-            return self._sample(outputs[t], noise[t])
-
-        rollout = agent.collector.play(choose, agent.settings.n_steps)
-        taken = len(rollout.rewards)
-        rollout.outputs = self._collected = torch.from_numpy(outputs[:taken].reshape(-1, shape[2]))
-        rollout = rollout.with_values(torch.from_numpy(values[:taken].ravel()), self._critic)
+        agent, distribution, rollouts = self._agent, self._networks.distribution, self._rollouts
+        rollouts.noise[...] = distribution.noise(rollouts.noise.shape, agent.setup.rng)
+        try:
+            rollout = agent.collector.play(rollouts.choose, agent.settings.n_steps)
+        finally:
+            self._helpers.finish()
+        rows = rollout.rewards.size
+        rollout.outputs = self._collected = torch.from_numpy(rollouts.outputs[:rows].copy())
+        rollout = rollout.with_values(torch.from_numpy(rollouts.values[:rows].copy()), self._critic)
         for transform in agent.reward_transforms:
             rollout.rewards = transform(rollout, progress)
         return rollout
 
-    def _sample(self, outputs: Floats, noise: Floats) -> Array:
-        return outputs + noise if self._sizes is None else _gumbel_max(outputs, noise, self._sizes)
-
     def _critic(self, observations: Mapping[str, Tensor]) -> Tensor:
-        rows = observations["vector"].numpy()
-        values = np.empty(len(rows), np.float32)
-        for first in range(0, len(rows), self._envs):
-            some = rows[first : first + self._envs]
-            self._prepare(some, self._step.inputs[: len(some)])
-            self._step_program.run()
-            values[first : first + len(some)] = self._step.values[: len(some)]
-        return torch.from_numpy(values)
+        return torch.from_numpy(self._rollouts.values_of(observations["vector"].numpy()))
 
     def learn(self, rollout: rl.Rollout, progress: float) -> None:
         agent, columns = self._agent, self._columns
@@ -123,7 +94,9 @@ class OnPolicy:
             rows["log_probs"] = torch.from_numpy(columns.log_probs[:count].copy())
         agent.store(rows, rollout)
 
-        self._take_steps(count, is_collected and bool(self._kept), "active" in rows, progress)
+        self._take_steps(
+            count, is_collected and bool(self._rollouts.kept), "active" in rows, progress
+        )
         vectors = rows["vector"][rows["active"]] if "active" in rows else rows["vector"]
         agent.policy.network.inputs.update({"vector": vectors})
 
@@ -158,26 +131,7 @@ class OnPolicy:
         agent = self._agent
         return min(agent.settings.batch_size, count) if isinstance(agent, PPO) else count
 
-    def _new_program_at(self, t: int) -> Program:
-        assert self._kept
-        return self._kept.program(t * self._envs, self._envs, self._helpers)
-
     def _new_update(self, size: int, reuses_passes: bool) -> Update:
         parts = self._agent, self._optimizer, self._helpers
-        reused = self._kept if reuses_passes else None
+        reused = self._rollouts.kept if reuses_passes else None
         return Update(self._networks, self._columns, size, *parts, reused)
-
-
-@zoo.compiled()
-def _gumbel_max(logits: Floats, noise: Floats, sizes: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Do what `Categorical.mode` does with their sum. numpy is slow along so short an axis."""
-    actions = np.empty((len(logits), len(sizes)), np.int64)
-    for i in range(len(logits)):
-        start = 0
-        for entry, size in enumerate(sizes):
-            best, highest = 0, np.float32(-np.inf)
-            for option in range(size):
-                score = logits[i, start + option] + noise[i, start + option]
-                best, highest = (option, score) if score > highest else (best, highest)
-            actions[i, entry], start = best, start + size
-    return actions

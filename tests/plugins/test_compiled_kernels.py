@@ -215,6 +215,21 @@ def test_each_stage_waits_for_the_one_before_on_any_number_of_threads():
             assert (rows[0].T == [120, 210, 252, 210, 120, 45, 10, 1]).all()
 
 
+@pytest.mark.slow
+def test_a_started_program_is_complete_before_the_next_one_runs():
+    rows, helpers = zeros(3, 8, 5000), Helpers()
+    first, second = (
+        Program([[[layers.sum_rows(rows[t], out)] for out in rows[t + 1]]], helpers, 10**7)
+        for t in range(2)
+    )
+    with parallel.using(3):
+        for value in range(200):
+            rows[0] = value
+            first.start()
+            second.run()
+            assert (rows[2] == 64 * value).all()
+
+
 def test_a_sum_is_rounded_alike_wherever_its_arrays_lie():
     values, sums = np.random.default_rng(1).standard_normal((3, 24), np.float32), set()
     arrays = sorted((zeros(24) for _ in range(400)), key=lambda array: array.ctypes.data)

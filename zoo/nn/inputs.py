@@ -41,14 +41,20 @@ class RunningMoments(nn.Module):
             arrays = [each.numpy() for each in arrays]
         batch, count, mean, variance = arrays
         count += len(batch)
-        weight, batch_mean = len(batch) / int(count), batch.sum(0) / len(batch)
-        shift, batch_variance = batch_mean - mean, ((batch - batch_mean) ** 2).sum(0) / len(batch)
+        weight, batch_mean = len(batch) / int(count), _mean_row(batch)
+        shift, batch_variance = batch_mean - mean, _mean_row((batch - batch_mean) ** 2)
         variance += weight * (batch_variance - variance + (1 - weight) * shift**2)
         mean += weight * shift
 
     def forward(self, rows: Tensor) -> Tensor:
         """Standardise rows of shape (..., *shape), and clip them to -10..10."""
         return (rows - self.mean).mul_((self.variance + 1e-8).rsqrt_()).clamp_(-10, 10)
+
+
+def _mean_row(rows: Any) -> Any:
+    """numpy's own `sum` is several times slower over many short rows."""
+    total = np.einsum("i...->...", rows) if isinstance(rows, np.ndarray) else rows.sum(0)
+    return total / len(rows)
 
 
 class Inputs(nn.Module):

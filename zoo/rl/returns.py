@@ -75,5 +75,10 @@ def explained_variance(values: Array, returns: Array) -> float | None:
 
     It is 1 for a perfect critic, and 0 for one that is no better than a constant.
     """
-    variance = float(returns.var())
-    return 1 - float((returns - values).var()) / variance if variance else None
+    spread = _sum_of_squares(returns)
+    return 1 - _sum_of_squares(returns - values) / spread if spread else None
+
+
+def _sum_of_squares(values: Array) -> float:
+    deviations = values - values.sum() / values.size  # `var` takes three times as long
+    return float((deviations * deviations).sum())
