@@ -35,7 +35,6 @@ lint: .venv/installed
 
 # Measure the main table of docs/benchmarks.md again, in about 40 minutes.
 bench: .venv/installed .venv/peers/installed .venv/release
-	$(PIP) 'gymnasium[mujoco]' box2d
 	$(BIN)/python benchmarks/figures.py
 
 # The JAX libraries get an environment of their own, as they pin other versions.

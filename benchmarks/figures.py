@@ -19,6 +19,7 @@ PARTS = {
     "busy": resources.busy,
     "compiling": resources.compiling,
     "memory": resources.memory,
+    "evaluations": resources.evaluations,
     "shipped": snake.shipped,
     "default": snake.default_run,
     "start": snake.start,

@@ -27,11 +27,11 @@ def rejax_ppo(steps: int, **settings: int) -> Callable[[], object]:
     return lambda: jax.block_until_ready(train(key))
 
 
-def sbx_td3(steps: int) -> Callable[[], object]:
+def sbx_agent(agent: str, steps: int) -> Callable[[], object]:
     import sbx
 
     layers = {"net_arch": [256, 256]}
-    model = sbx.TD3(
+    model = getattr(sbx, agent)(
         "MlpPolicy", "HalfCheetah-v5", batch_size=256, learning_starts=300, policy_kwargs=layers
     )
     return lambda: model.learn(steps, reset_num_timesteps=False)
@@ -39,7 +39,7 @@ def sbx_td3(steps: int) -> Callable[[], object]:
 
 if __name__ == "__main__":
     case = json.loads(sys.argv[1])
-    train = {"rejax": rejax_ppo, "SBX": sbx_td3}[case.pop("library")](**case)
+    train = {"rejax": rejax_ppo, "SBX": sbx_agent}[case.pop("library")](**case)
     train()  # which compiles
     for _ in sys.stdin:
         started = perf_counter()

@@ -12,7 +12,7 @@ import speed
 
 ENVIRONMENTS = Path(__file__).parents[1] / ".venv"
 TURNS = 7
-TD3 = {"run.envs": 1, "agent.hidden": [256, 256], "agent.batch_size": 256}
+WIDE = {"run.envs": 1, "agent.hidden": [256, 256], "agent.batch_size": 256}
 JAX_CASES = {
     "PPO on CartPole-v1, its preset": (
         ("ppo", "CartPole-v1", {}, None),
@@ -25,15 +25,19 @@ JAX_CASES = {
         | {"num_envs": 32, "num_steps": 64, "num_epochs": 4, "num_minibatches": 8},
     ),
     "TD3 on HalfCheetah-v5, 256x256": (
-        ("td3", "HalfCheetah-v5", TD3 | {"agent.learning_starts": 300}, "none"),
-        {"library": "SBX", "steps": 400},
+        ("td3", "HalfCheetah-v5", WIDE | {"agent.learning_starts": 300}, "none"),
+        {"library": "SBX", "agent": "TD3", "steps": 400},
+    ),
+    "SAC on HalfCheetah-v5, 256x256": (
+        ("sac", "HalfCheetah-v5", WIDE | {"agent.learning_starts": 300}, "none"),
+        {"library": "SBX", "agent": "SAC", "steps": 300},
     ),
 }
 RELEASE_CASES = {
     "A2C on snake": ("a2c", "snake"),
     "DDPG on Pendulum-v1": ("ddpg", "Pendulum-v1"),
-    "PPO on Hopper-v5": ("ppo", "Hopper-v5", "--time=8s"),
-    "PPO on LunarLander-v3": ("ppo", "LunarLander-v3", "--time=8s"),
+    "PPO on Hopper-v5": ("ppo", "Hopper-v5", "--preset=continuous", "--time=8s"),
+    "PPO on LunarLander-v3": ("ppo", "LunarLander-v3", "--preset=discrete", "--time=8s"),
 }
 
 

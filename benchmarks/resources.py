@@ -1,14 +1,16 @@
-"""What a default run does beside a busy process, on a fresh install, and over a long time."""
+"""What a default run does beside a busy process, on a fresh install, and over time."""
 
 import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import side_by_side as bench
 import speed
+from zoo.storage.metrics_log import read_metrics
 
 BUSY_CASES = {
     "A2C on snake": ("a2c", "snake"),
@@ -17,6 +19,7 @@ BUSY_CASES = {
     "A2C on Pong": ("a2c", "atari/pong"),
 }
 FIRST_RUNS = [("a2c", "snake"), ("ppo", "CartPole-v1"), ("ddpg", "soccer")]
+EVALUATED = [("ppo", "CartPole-v1"), ("ddpg", "Pendulum-v1"), ("a2c", "snake"), ("ppo", "Taxi-v4")]
 LONG_RUNS = [("a2c", "snake", "100M"), ("ddpg", "Pendulum-v1", "160k")]
 
 
@@ -49,6 +52,18 @@ def compiling() -> Iterator[bench.Row]:
             "",
             "",
         )
+
+
+def evaluations() -> Iterator[bench.Row]:
+    """An evaluation's row in the log follows that of the update before it."""
+    for agent, env in EVALUATED:
+        with tempfile.TemporaryDirectory() as scratch:
+            wall = bench.zoo("train", agent, env, "--out", Path(scratch, "run"))["wall"]
+            rows = read_metrics(Path(scratch, "run"))
+        gaps = (b["seconds"] - a["seconds"] for a, b in pairwise(rows) if b["kind"] == "evaluation")
+        seconds, loop = sum(gaps), rows[-1]["seconds"]
+        cell = f"{seconds / wall:.0%} of the command, {seconds / loop:.0%} of its loop"
+        yield f"`zoo train {agent} {env}`: evaluations", cell, "", ""
 
 
 def memory() -> Iterator[bench.Row]:

@@ -5,7 +5,7 @@ from typing import Any
 from zoo.cli.options import WithImporterOptions, import_flags, import_option, reports, set_option
 from zoo.cli.text import table
 from zoo.envs.config import EnvConfig
-from zoo.errors import suggest
+from zoo.errors import require_extra, suggest
 from zoo.plugins.imports import Imports, import_module, needed_imports, note, takes_imports
 from zoo.plugins.registry import lookup
 from zoo.settings.model import validate
@@ -40,6 +40,7 @@ __all__ = [
     "read_toml",
     "replacing",
     "reports",
+    "require_extra",
     "save_figure",
     "set_option",
     "several",

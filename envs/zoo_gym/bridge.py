@@ -10,6 +10,8 @@ from pydantic import Field
 
 import zoo
 
+EXTRAS = {"box2d": "Box2D", "mujoco": "mujoco"}  # families of envs, and the modules that they need
+
 
 @dataclass(frozen=True)
 class EnvFactory:
@@ -39,6 +41,9 @@ class EnvFactory:
 
     def _arguments(self) -> dict[str, Parameter]:
         entry_point = self.spec.entry_point
+        for extra, module in EXTRAS.items():
+            if str(entry_point).startswith(f"gymnasium.envs.{extra}."):
+                zoo.commands.require_extra(module, self.spec.id, extra)
         try:
             creator = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
         except Exception as error:

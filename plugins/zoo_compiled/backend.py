@@ -1,49 +1,24 @@
-"""Decides which agents the compiled backend can train, and attaches it to them."""
+"""Attaches the compiled backend to the agents that it can train."""
 
-import inspect
-import os
-from collections.abc import Iterator
 from copy import copy
-from typing import TYPE_CHECKING, Any
-
-import torch
-from torch import nn
+from typing import TYPE_CHECKING
 
 import zoo
-from zoo import rl
-from zoo.nn import Descent, Features, Inputs, Layers
-from zoo_actor_critic import A2C, PPO
-from zoo_compiled.modules import leaves
+from zoo_actor_critic import A2C
+from zoo_compiled.objections import objections_to
 from zoo_compiled.replacing import replace_methods
 from zoo_compiled.sources import change_in, recorded
 from zoo_ddpg import DDPG
+from zoo_dqn import DQN
+from zoo_sac import SAC
 
 if TYPE_CHECKING:
     from zoo_compiled.off_policy import OffPolicy
 
-Objections = Iterator[str | None]
-
-ACTIVATIONS = nn.ReLU, nn.Tanh, nn.SiLU
-# The methods whose work the backend does, or which decide what it is asked to do.
-OF_A2C = (
-    *("collect", "learn", "rows", "store", "sample", "update"),
-    *("loss", "policy_loss", "value_loss", "policy_change", "diagnostics"),
-)
-OF_DDPG = "replay", "sample", "greedy_actions", "update", "q_target", "critic_loss", "actor_loss"
-PARAMETERS = {"parameters", "named_parameters", "parameters_to_vector", "grad"}
-OF_OPTIMIZERS = "step", "_orthogonalised"
-OF_RL = (
-    *("approx_kl", "clip_fraction", "clipped_surrogate", "masked", "policy_gradient_loss"),
-    *("q_loss", "smoothed_actions", "standardize", "td_target"),
-)
-
 
 class Compiled(zoo.Backend):
     def objection(self, agent: zoo.Agent) -> str | None:
-        if not isinstance(agent, A2C | DDPG):
-            return "it is not based on A2C, PPO, DDPG or TD3"
-        objections = _to_a2c(agent) if isinstance(agent, A2C) else _to_ddpg(agent)
-        return next(filter(None, objections), None)
+        return next(filter(None, objections_to(agent)), None)
 
     def attach(self, agent: zoo.Agent) -> None:
         # These import numba, which an agent that stays with torch need not wait for.
@@ -57,6 +32,14 @@ class Compiled(zoo.Backend):
             from zoo_compiled import ddpg
 
             self._attach_off_policy(agent, ddpg.stand_in(agent), "greedy_actions")
+        elif isinstance(agent, SAC):
+            from zoo_compiled import sac
+
+            self._attach_off_policy(agent, sac.stand_in(agent), "actor_outputs")
+        elif isinstance(agent, DQN):
+            from zoo_compiled import dqn
+
+            self._attach_off_policy(agent, dqn.stand_in(agent), "q_values")
 
     def _attach_off_policy(self, agent: zoo.Agent, stand_in: "OffPolicy", acting: str) -> None:
         self._actor = stand_in.actor
@@ -70,112 +53,3 @@ class Compiled(zoo.Backend):
         player = copy(agent.policy)
         vars(player)["network_outputs"] = self._actor.on_observations
         return player
-
-
-def _to_a2c(agent: A2C) -> Objections:
-    network = agent.policy.network
-    yield from _to_agent(agent, PPO if isinstance(agent, PPO) else A2C, OF_A2C)
-    if agent.settings.recurrent:
-        yield "its network is recurrent"
-    yield from _to_inputs(network.inputs, agent.settings)
-    yield change_in(network, "forward", "features", "values")
-    yield change_in(network.distribution, "sample", "log_prob_and_entropy")
-    yield change_in(agent.collector, "collect") or change_in(agent.buffer, "add", "sample")
-    if type(agent.buffer).__module__ == "zoo_buffers.replay":
-        yield "it samples its rollouts with replacement"
-    if agent.buffer.capacity != agent.settings.n_steps * agent.on_policy_envs():
-        yield "its buffer does not hold exactly one rollout"
-    if len(agent.regularizers) != (agent.settings.min_entropy is not None):
-        yield "it has a regulariser of its own"
-    yield from (change_in(regularizer, "__call__") for regularizer in agent.regularizers)
-    for trunk, head in (network.trunk, network.actor), (network.critic_trunk, network.critic):
-        yield from _to_layers(trunk or network.trunk, head)
-    yield from _to_hooks(network)
-    yield from _to_optimizer(agent.optimizer, network)
-
-
-def _to_ddpg(agent: DDPG) -> Objections:
-    networks = agent.policy.networks
-    yield from _to_agent(agent, DDPG, OF_DDPG)
-    yield from _to_inputs(agent.policy.inputs, agent.settings)
-    yield change_in(networks, "q_values") or change_in(agent.targets, "follow")
-    yield change_in(rl.Transitions, "from_rows")
-    for each in networks, agent.targets.network:
-        yield from (
-            objection for part in (each.actor, *each.critics) for objection in _to_layers(part)
-        )
-        yield from _to_hooks(each)
-    if len({type(leaves(part)[0]) for part in (networks.actor, *networks.critics)}) > 1:
-        yield "its actor and its critics transform their inputs differently"
-    for optimizer, part in (
-        (agent.actor_optimizer, networks.actor),
-        (agent.critic_optimizer, networks.critics),
-    ):
-        yield from _to_optimizer(optimizer, part)
-        if type(optimizer.optimizer).__name__ != "Adam":
-            yield "its optimiser is not Adam"
-
-
-def _to_agent(agent: A2C | DDPG, base: type, methods: tuple[str, ...]) -> Objections:
-    if agent.setup.device != "cpu":
-        yield f"it trains on {agent.setup.device}"
-    if os.environ.get("NUMBA_DISABLE_JIT", "0") != "0":
-        yield "NUMBA_DISABLE_JIT is set"
-    for name in methods:
-        if getattr(type(agent), name) is not getattr(base, name):
-            yield f"{type(agent).__name__} overrides {name}"
-    yield change_in(agent, "iterate", *methods) or change_in(rl, *OF_RL)
-    # The kernels keep weights transposed, on which `view` fails, and they fill in no `grad`.
-    for variant in (each for each in type(agent).__mro__ if each.__module__ not in recorded()):
-        for method in filter(inspect.isfunction, vars(variant).values()):
-            if issubclass(variant, A2C | DDPG) and {*method.__code__.co_names} & PARAMETERS:
-                yield f"{method.__qualname__} works on the parameters"
-
-
-def _to_inputs(inputs: Inputs, settings: Layers) -> Objections:
-    if set(inputs.shapes) != {"vector"}:
-        yield "its observations hold images or boards"
-    name = settings.network
-    if name.casefold() != "auto" and not getattr(zoo.lookup("network", name), "is_dense", False):
-        yield f"the network '{name}' is not known to be dense"
-    yield from (change_in(each, "forward") for each in (inputs, inputs.moments) if each)
-
-
-def _to_layers(*parts: nn.Module) -> Objections:
-    """Require an optional fixed transform, and then linear layers with activations in between."""
-    for module in (module for part in parts for module in part.modules()):
-        is_torchs = type(module) in (nn.Sequential, nn.ModuleDict, nn.Linear, *ACTIVATIONS)
-        if not is_torchs and not hasattr(module, "on_array"):
-            yield change_in(module, "forward")
-        if isinstance(module, Features) and len(module.parts) != 1:
-            yield "its network has several branches"
-    chain: list[Any] = [leaf for part in parts for leaf in leaves(part)]
-    if hasattr(chain[0], "on_array") and not list(chain[0].parameters()):
-        chain.pop(0)
-    are_linear = all(isinstance(each, nn.Linear) and each.bias is not None for each in chain[::2])
-    if not (len(chain) % 2 and are_linear and {*map(type, chain[1::2])} <= {*ACTIVATIONS}):
-        yield "its network is not a chain of dense layers"
-
-
-def _to_hooks(network: nn.Module) -> Objections:
-    for module in network.modules():
-        if module._forward_hooks or module._forward_pre_hooks or module._backward_hooks:
-            yield "its network has hooks"
-    if any(p._backward_hooks or p.dtype != torch.float32 for p in network.parameters()):
-        yield "its parameters have hooks, or are not float32"
-
-
-def _to_optimizer(descent: Descent, network: nn.Module) -> Objections:
-    yield change_in(descent, "step", "apply")
-    rule = descent.optimizer
-    if type(rule).__name__ != "RMSpropTFLike":
-        yield change_in(rule, *(name for name in OF_OPTIMIZERS if hasattr(rule, name)))
-    elif any(rule.defaults[key] for key in ("momentum", "centered", "weight_decay")):
-        yield "its RMSprop has other options"
-    layers = (each for each in network.modules() if isinstance(each, nn.Linear | rl.Gaussian))
-    known = {parameter for layer in layers for parameter in layer.parameters()}
-    trained = {parameter for parameter in descent.parameters if parameter.requires_grad}
-    if not trained == known == set(network.parameters()):
-        yield "it trains other parameters than those of its layers"
-    if len(list(network.named_parameters(remove_duplicate=False))) != len(known):
-        yield "its layers share parameters"

@@ -86,11 +86,7 @@ class CriticsUpdate(Update):
 
     def pop_metrics(self, runs: int) -> dict[str, float]:
         totals, learner = self.pop_totals(), self.learner
-        metrics = {
-            "critic_loss": totals[losses.CRITIC_LOSS] / runs,
-            "mean_q": totals[losses.MEAN_Q] / runs,
-            "grad_norm": learner.critic_optimizer.pop_norms() / runs,
-        }
+        metrics = self.critic_metrics(totals, runs)
         if self.actor_runs:
             sums = self.actor_totals(totals) | {
                 "actor_grad_norm": learner.actor_optimizer.pop_norms()

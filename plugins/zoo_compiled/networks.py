@@ -43,13 +43,17 @@ class Layer:
 class Dense:
     """A chain of linear layers and activations."""
 
-    def __init__(self, *modules: nn.Module) -> None:
-        """Take torch's modules in order. A fixed transform at the start is left to `Preparer`."""
+    def __init__(self, *modules: nn.Module, after: "Dense | None" = None) -> None:
+        """Take torch's modules in order. A fixed transform at the start is left to `Preparer`.
+
+        `after` is the network whose outputs are this one's inputs, if any.
+        """
         self.layers: list[Layer] = []
         self.transform: nn.Module | None = None
         for module in (leaf for each in modules for leaf in leaves(each)):
             if isinstance(module, nn.Linear):
-                follows_relu = bool(self.layers) and self.layers[-1].activation is nn.ReLU
+                earlier = self.layers or (after.layers if after else [])
+                follows_relu = bool(earlier) and earlier[-1].activation is nn.ReLU
                 self.layers.append(Layer(module, follows_relu))
             elif self.layers:
                 self.layers[-1].activation = type(module)

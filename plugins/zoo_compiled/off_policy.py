@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from zoo import rl
+from zoo_compiled import losses
 from zoo_compiled.acting import Actor
 from zoo_compiled.batches import Batch
 from zoo_compiled.kernels import Floats, zeros
@@ -23,7 +24,7 @@ class Update(ABC):
     batch: Batch
 
     def __init__(self, size: int, work_per_row: int, optimizer: Optimizer) -> None:
-        self.size, self.work = size, size * work_per_row
+        self.size, self.work, self._critic_optimizer = size, size * work_per_row, optimizer
         self.parts = optimizer.shards(size, work_per_row)
         self.totals = zeros(len(self.parts), 32)  # a shard's share no cache line with others'
         self.targets = zeros(size)
@@ -38,6 +39,13 @@ class Update(ABC):
     @abstractmethod
     def pop_metrics(self, runs: int) -> dict[str, float]:
         """Return the mean of each metric over the runs since the last call."""
+
+    def critic_metrics(self, totals: list[float], runs: int) -> dict[str, float]:
+        return {
+            "critic_loss": totals[losses.CRITIC_LOSS] / runs,
+            "mean_q": totals[losses.MEAN_Q] / runs,
+            "grad_norm": self._critic_optimizer.pop_norms() / runs,
+        }
 
     def pop_totals(self) -> list[float]:
         totals: list[float] = self.totals.sum(0).tolist()
@@ -68,9 +76,11 @@ class OffPolicy:
             rl.OffPolicyAgent.replay(agent, progress)
             return
         update = self._update(min(settings.batch_size, len(buffer)))
+        lr_scale = rl.lr_scale(settings.schedule, progress)
         for _ in range(settings.gradient_steps):
             update.batch.gather(buffer.arrays, buffer.draw(update.size))
-            self._run(update, progress)
+            agent.count_update()
+            update.run(lr_scale)
         agent.metrics.add(update.pop_metrics(settings.gradient_steps))
 
     def update(self, rows: dict[str, Tensor], progress: float) -> None:
@@ -78,14 +88,7 @@ class OffPolicy:
         update.batch.load({name: column.numpy() for name, column in rows.items()})
         if "chances" in rows:
             update.batch.weights[...] = agent.importance_weights(rows["chances"], progress).numpy()
-        self._run(update, progress)
+        update.run(rl.lr_scale(agent.settings.schedule, progress))
         agent.metrics.add(update.pop_metrics(1))
         if "chances" in rows:
             agent.reprioritize(torch.from_numpy(np.stack(update.values()) - update.targets))
-
-    def _run(self, update: Update, progress: float) -> None:
-        agent = self._agent
-        if not agent.updates:
-            agent.targets.catch_up()
-        agent.updates += 1
-        update.run(rl.lr_scale(agent.settings.schedule, progress))

@@ -131,13 +131,13 @@ def gumbel_max(
         row, end = np.uintp(rows[i]), np.uintp(0)
         for entry in range(len(sizes)):
             start, end = end, end + np.uintp(sizes[entry])
-            best, highest = start, np.float32(-np.inf)
+            best, highest = np.int64(start), np.float32(-np.inf)
             for j in range(start, end):
                 if not masks[row, j]:
                     logits[i, j] = ILLEGAL
                 score = logits[i, j] + noise[row, j]
-                best, highest = (j, score) if score > highest else (best, highest)
-            actions[row, entry] = best - start
+                best, highest = (np.int64(j), score) if score > highest else (best, highest)
+            actions[row, entry] = best - np.int64(start)
 
 
 @Kernel

@@ -13,7 +13,7 @@ import zoo
 from zoo import rl
 from zoo.nn import Bounds, Descent, Target
 from zoo_ddpg import parts
-from zoo_ddpg.policy import DDPGPolicy
+from zoo_ddpg.policy import Architecture, DDPGPolicy
 from zoo_ddpg.settings import DDPGSettings, TD3Settings
 
 Rows = dict[str, Tensor]
@@ -37,8 +37,7 @@ class DDPG(rl.OffPolicyAgent):
     settings: DDPGSettings
 
     def __init__(self, setup: zoo.Setup, settings: DDPGSettings) -> None:
-        self.policy = policy = parts.policy(setup, settings)
-        rl.require_room(setup, settings, policy.inputs, policy.networks)
+        self.policy = policy = rl.new_policy(setup, settings, DDPGPolicy, Architecture)
         super().__init__(setup, settings, policy.inputs, policy.bounds.for_env)
         self.targets = Target(policy.networks)
         critic_rate = settings.critic_learning_rate or settings.learning_rate
@@ -59,17 +58,11 @@ class DDPG(rl.OffPolicyAgent):
     def update(self, rows: Rows, progress: float) -> None:
         settings, batch = self.settings, rl.Transitions.from_rows(rows, self.policy.inputs)
         lr_scale = rl.lr_scale(settings.schedule, progress)
-        if not self.updates:
-            self.targets.catch_up()
-        self.updates += 1
 
         with torch.no_grad():
             targets = self.q_target(batch)
         q_values = self.policy.networks.q_values(batch.observations, batch.actions)
-        weights = None
-        if "chances" in rows:
-            weights = self.importance_weights(rows["chances"], progress)
-            self.reprioritize(q_values.detach() - targets)
+        weights = self.prioritized(rows, q_values.detach() - targets, progress)
         critic_loss = self.critic_loss(q_values, targets, weights)
         grad_norm = self.critic_optimizer.step(critic_loss, lr_scale)
         mean_q = q_values.detach().mean()

@@ -7,18 +7,7 @@ from gymnasium import spaces
 
 import zoo
 from zoo import rl
-from zoo_ddpg.policy import Architecture, DDPGPolicy
 from zoo_ddpg.settings import DDPGSettings
-
-
-def policy(setup: zoo.Setup, settings: DDPGSettings) -> DDPGPolicy:
-    config = settings.model_dump(include=set(Architecture.model_fields))
-    config |= setup.mirroring(settings.mirror)
-    actions: Any = setup.env.single_action_space
-    built = DDPGPolicy(setup.env.single_observation_space, actions, **config)
-    built.inputs.to(setup.device)
-    built.networks.to(setup.device)
-    return built
 
 
 def noise(setup: zoo.Setup, settings: DDPGSettings) -> rl.OrnsteinUhlenbeck:

@@ -19,6 +19,7 @@ from zoo_ddpg import TD3
 
 SNAKE = {"network": "snake", "shared_trunk": True, "activation": "relu", "hidden": [24, 40]}
 EARLY = {"learning_starts": 0, "batch_size": 48, "hidden": [64, 48], "gradient_steps": 2}
+PLAIN = {"double": False, "dueling": False}
 CASES = {
     "a2c": ("a2c", "CartPole-v1", {"normalize_observations": True, "normalize_rewards": True}),
     "muon": ("a2c", "snake", SNAKE | {"optimizer": "muon", "min_entropy": 2, "ent_coef": 0.1}),
@@ -32,6 +33,14 @@ CASES = {
     "ddpg": ("ddpg", "Pendulum-v1", EARLY | {"normalize_observations": True, "n_steps": 2}),
     "td3": ("td3", "soccer", EARLY | {"network": "soccer", "saturation_coef": 1}),
     "prioritized": ("td3", "Pendulum-v1", EARLY | {"buffer": "prioritized", "activation": "tanh"}),
+    "sac": ("sac", "Pendulum-v1", EARLY | {"normalize_observations": True, "temperature": 0.3}),
+    "delayed": ("sac", "soccer", EARLY | {"network": "soccer", "policy_delay": 2, "critics": 3}),
+    "sac, augmented": ("sac", "soccer", EARLY | {"mirror": "augment", "buffer": "prioritized"}),
+    "dqn": ("dqn", "CartPole-v1", EARLY | {"normalize_observations": True, "n_steps": 2}),
+    "dqn, masked": ("dqn", "tasks:Gate", EARLY | {"hidden": [32], "buffer": "prioritized"}),
+    "dqn, gathered": ("dqn", "tasks:Gate", EARLY | {"max_grad_norm": 0.01, "tau": 0.5}),
+    "dqn, augmented": ("dqn", "snake", EARLY | {"mirror": "augment", "network": "snake"}),
+    "plain dqn": ("dqn", "snake", EARLY | PLAIN | {"target_update_interval": 3, "tau": 1}),
 }
 
 
@@ -43,7 +52,9 @@ def arrays_of(state):
 def iterated(backend, name, env, settings):
     agent = agent_on(name, env, 16, **settings)
     attach_backend(agent, name, backend)
-    metrics = [agent.iterate(t / 10) for t in range(1, 5 if name in ("ddpg", "td3") else 3)]
+    metrics = [
+        agent.iterate(t / 10) for t in range(1, 5 if isinstance(agent, rl.OffPolicyAgent) else 3)
+    ]
     return metrics, arrays_of(agent.state_dict())
 
 
@@ -245,7 +256,9 @@ def test_the_device_auto_stays_on_the_cpu_where_the_backend_applies(monkeypatch)
         zoo.train(OwnLoss, "CartPole-v1", dry_run=True)
 
 
-@pytest.mark.parametrize("case", ["a2c", "muon", "no layers", "masks", "mirror", "ddpg", "td3"])
+@pytest.mark.parametrize(
+    "case", ["a2c", "muon", "no layers", "masks", "mirror", "td3", "sac", "dqn"]
+)
 def test_the_player_for_evaluations_acts_as_the_policy_does(case):
     name, env, settings = CASES[case]
     agent = agent_on(name, env, 16, **settings)

@@ -23,6 +23,8 @@ RUNS = [
     ("ppo", "atari/pong", ATARI),
     ("ddpg", "soccer", REPLAY),
     ("td3", "soccer", REPLAY | {"agent.buffer": "prioritized", "agent.mirror": "augment"}),
+    ("sac", "soccer", REPLAY),
+    ("dqn", "snake", REPLAY | {"env.size": 5, "agent.mirror": "augment"}),
 ]
 
 

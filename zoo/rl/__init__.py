@@ -5,11 +5,13 @@ docs/rl.md is a guide to them. Arrays from a rollout are [time, env], and tensor
 
 from zoo.rl.distributions import (
     ILLEGAL,
+    LOG_STD_RANGE,
     Categorical,
     Distribution,
     Gaussian,
     distribution_for,
     masked,
+    squashed_gaussian,
 )
 from zoo.rl.losses import (
     approx_kl,
@@ -24,7 +26,7 @@ from zoo.rl.metrics import MetricAverages
 from zoo.rl.noise import OrnsteinUhlenbeck
 from zoo.rl.off_policy import TransitionCollector, Transitions
 from zoo.rl.on_policy import Rollout, RolloutCallback, RolloutCollector
-from zoo.rl.replay import OffPolicyAgent, ReplaySettings, require_room
+from zoo.rl.replay import OffPolicyAgent, ReplaySettings, new_policy
 from zoo.rl.returns import (
     discounted_returns,
     explained_variance,
@@ -39,6 +41,7 @@ from zoo.rl.schedules import exponential, linear, lr_scale
 
 __all__ = [
     "ILLEGAL",
+    "LOG_STD_RANGE",
     "Categorical",
     "CountBonus",
     "Distribution",
@@ -68,12 +71,13 @@ __all__ = [
     "linear",
     "lr_scale",
     "masked",
+    "new_policy",
     "policy_gradient_loss",
     "q_loss",
-    "require_room",
     "signed_hyperbolic",
     "signed_parabolic",
     "smoothed_actions",
+    "squashed_gaussian",
     "standardize",
     "td_target",
 ]

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import torch
 from gymnasium import spaces
@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
-from zoo.nn import Inputs, require_memory, training_bytes
+from zoo.nn import Inputs, Layers, Target, require_memory, training_bytes
 from zoo.plugins.registry import lookup
 from zoo.protocols.agent import Agent, Buffer, Rows, Setup
 from zoo.protocols.mirror import Mirror
+from zoo.protocols.policy import Policy
 from zoo.rl.losses import importance_weights
 from zoo.rl.metrics import MetricAverages
 from zoo.rl.off_policy import MASKS, NEXT, TransitionCollector
@@ -23,6 +24,7 @@ from zoo.settings.model import Count, Settings
 from zoo.state import State
 
 Array = NDArray[Any]
+P = TypeVar("P", bound=Policy)
 
 
 class ReplaySettings(Settings):
@@ -57,6 +59,8 @@ class ReplaySettings(Settings):
 class OffPolicyAgent(Agent):
     """Steps the envs, stores the transitions, and replays some. Write `explore` and `update`."""
 
+    targets: Target[Any]
+
     def __init__(
         self,
         setup: Setup,
@@ -87,7 +91,13 @@ class OffPolicyAgent(Agent):
 
     def replay(self, progress: float) -> None:
         for _ in range(self.settings.gradient_steps):
+            self.count_update()
             self.update(self.sample(), progress)
+
+    def count_update(self) -> None:
+        if not self.updates:  # by now any initial weights are loaded
+            self.targets.catch_up()
+        self.updates += 1
 
     def sample(self) -> Rows:
         rows = self.buffer.sample(min(self.settings.batch_size, len(self.buffer)))
@@ -97,7 +107,14 @@ class OffPolicyAgent(Agent):
 
     @abstractmethod
     def update(self, rows: Rows, progress: float) -> None:
-        """Learn from one batch, and add 1 to `self.updates`."""
+        """Learn from one batch, which `self.updates` already counts."""
+
+    def prioritized(self, rows: Rows, td_errors: Tensor, progress: float) -> Tensor | None:
+        """If the buffer is prioritised, give it the batch's errors and return the rows' weights."""
+        if "chances" not in rows:
+            return None
+        self.reprioritize(td_errors)
+        return self.importance_weights(rows["chances"], progress)
 
     def importance_weights(self, chances: Tensor, progress: float) -> Tensor:
         """Return each row's weight in the loss on Q, which undoes prioritised sampling."""
@@ -128,11 +145,23 @@ def half_mirrored(rows: Rows, mirror: Mirror) -> Rows:
     return rows | mirrored
 
 
-def require_room(setup: Setup, settings: ReplaySettings, inputs: Inputs, model: nn.Module) -> None:
-    """Refuse a buffer or a batch that would not fit in memory.
+def new_policy(
+    setup: Setup, settings: ReplaySettings, kind: type[P], architecture: type[Layers]
+) -> P:
+    """Build a policy on the run's device, from the settings that `architecture` has too.
 
-    `model` holds all that is trained, and calling it on what `inputs` gives runs all of that.
+    It needs the attributes `inputs` and `networks`. Calling `networks` on what `inputs` gives must
+    run all that is trained, so that a run that would not fit in memory can be refused.
     """
+    config = settings.model_dump(include=set(architecture.model_fields))
+    config |= setup.mirroring(settings.mirror)
+    policy = kind(setup.env.single_observation_space, setup.env.single_action_space, **config)
+    inputs, networks = (vars(policy)[name].to(setup.device) for name in ("inputs", "networks"))
+    _require_room(setup, settings, inputs, networks)
+    return policy
+
+
+def _require_room(setup: Setup, settings: ReplaySettings, inputs: Inputs, model: nn.Module) -> None:
     observations = inputs.tensors(setup.env.observation, setup.device)
     row = {name: part[:1] for name, part in observations.items()}
     row_bytes = 2 * sum(part.nbytes for part in row.values())

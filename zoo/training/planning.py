@@ -1,5 +1,6 @@
 """Resolves and checks the settings of a new run, before any file is written."""
 
+import math
 import shlex
 import sys
 from collections.abc import Mapping
@@ -38,6 +39,7 @@ from zoo.training.presets import find_preset, naming_preset, settings_of
 
 DEFAULT_POOL = "discounted-ucb"
 EVAL_FRACTION = 0.05
+LARGE = 8  # numbers in an observation. Classic control has fewer, and most of MuJoCo more.
 NORMALIZERS = "normalize_observations", "normalize_pictures"
 
 
@@ -78,7 +80,7 @@ def plan(
         with naming_preset(tuned, chosen):
             description, built = probe(first)
         spaces = family(built.observation_space, built.action_space)
-        traits = _traits(description, merge([inherited, chosen])["agent"])
+        traits = _traits(description, built.observation_space, merge([inherited, chosen])["agent"])
         traits = [] if spaces == "image" else traits  # images need their own settings most of all
         preset = find_preset(agent, named.name, spaces, preset_name, traits)
         defaults = sections({})
@@ -130,7 +132,9 @@ def plan(
     return config, description
 
 
-def _traits(env: EnvDescription | None, agent_settings: Mapping[str, Any]) -> list[Trait]:
+def _traits(
+    env: EnvDescription | None, observations: Space[Any], agent_settings: Mapping[str, Any]
+) -> list[Trait]:
     """Return what may select a more specific fallback preset, the weightiest first."""
     traits: list[Trait] = []
     if env and env.two_player:
@@ -139,6 +143,8 @@ def _traits(env: EnvDescription | None, agent_settings: Mapping[str, Any]) -> li
         traits.append("team")
     if agent_settings.get("recurrent"):
         traits.append("recurrent")
+    if sum(math.prod(leaf.shape or ()) for leaf, _ in leaves(observations)) >= LARGE:
+        traits.append("large")
     return traits
 
 

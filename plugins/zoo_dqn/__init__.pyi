@@ -1,0 +1,3 @@
+from .dqn import DQN as DQN
+from .policy import DQNPolicy as DQNPolicy
+from .settings import DQNSettings as DQNSettings

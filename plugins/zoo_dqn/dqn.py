@@ -1,0 +1,87 @@
+"""Deep Q-learning (Mnih et al., 2015), with double Q-learning (van Hasselt et al., 2016)."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+import zoo
+from zoo import rl
+from zoo.nn import Descent, Target
+from zoo_dqn.exploration import EpsilonGreedy
+from zoo_dqn.policy import Architecture, DQNPolicy
+from zoo_dqn.settings import DQNSettings
+
+Rows = dict[str, Tensor]
+
+
+class DQN(rl.OffPolicyAgent):
+    """Learns Q(s, a) from replayed n-step transitions. A stored action is its index, [row, 1]."""
+
+    Settings: ClassVar[type[DQNSettings]] = DQNSettings
+    ranges: ClassVar[Mapping[str, str]] = {
+        "learning_rate": "1e-4..5e-3:log",
+        "gamma": "0.9,0.95,0.98,0.99,0.995,0.999",
+        "tau": "0.002..0.05:log",
+        "n_steps": "1..5",
+        "exploration_fraction": "0.05..0.8",
+    }
+    takes_masks = True
+    policy: DQNPolicy
+    settings: DQNSettings
+
+    def __init__(self, setup: zoo.Setup, settings: DQNSettings) -> None:
+        self.policy = policy = rl.new_policy(setup, settings, DQNPolicy, Architecture)
+        super().__init__(setup, settings, policy.inputs, policy.for_env)
+        self.targets = Target(policy.networks)
+        group = policy.networks.parameters(), settings.learning_rate
+        self.optimizer = Descent(group, max_grad_norm=settings.max_grad_norm)
+        self.exploration = EpsilonGreedy(setup.env.num_envs, settings.exploration_repeat, setup.rng)
+
+    def explore(self, observations: Mapping[str, Tensor], progress: float) -> NDArray[Any]:
+        settings, masks = self.settings, observations.get("action_masks")
+        fallen = min(progress / settings.exploration_fraction, 1)
+        epsilon = rl.linear(
+            settings.exploration_initial_eps, settings.exploration_final_eps, fallen
+        )
+        legal = None if masks is None else masks.numpy(force=True)
+        is_new = self.collector.ended | (progress == 0)
+        return self.exploration.actions(self.q_values(observations), legal, is_new, epsilon)[
+            :, None
+        ]
+
+    def q_values(self, observations: Mapping[str, Tensor]) -> NDArray[Any]:
+        return np.asarray(self.policy.networks(observations).numpy(force=True))
+
+    def update(self, rows: Rows, progress: float) -> None:
+        settings, batch = self.settings, rl.Transitions.from_rows(rows, self.policy.inputs)
+        with torch.no_grad():
+            targets = self.q_target(batch)
+        q_values = self.policy.networks(batch.observations).gather(1, batch.actions).T
+        weights = self.prioritized(rows, q_values.detach() - targets, progress)
+        loss = self.critic_loss(q_values, targets, weights)
+        grad_norm = self.optimizer.step(loss, rl.lr_scale(settings.schedule, progress))
+        if self.updates % settings.target_update_interval == 0:
+            self.targets.follow(settings.tau)
+        mean_q = q_values.detach().mean()
+        self.metrics.add({"critic_loss": loss, "mean_q": mean_q, "grad_norm": grad_norm})
+
+    def q_target(self, batch: rl.Transitions) -> Tensor:
+        """Return r + discount * Q'(s', a'), [row], where a' is the best legal action."""
+        next_q = self.targets.network(batch.next_observations)
+        ranking = self.policy.networks(batch.next_observations) if self.settings.double else next_q
+        best = rl.masked(ranking, batch.next_action_masks).argmax(1, keepdim=True)
+        return rl.td_target(batch.rewards, batch.discounts, next_q.gather(1, best)[:, 0])
+
+    def critic_loss(self, q_values: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
+        """Return the squared error. `q_values` is [1, row], and the others are [row]."""
+        return rl.q_loss(q_values, targets, weights)
+
+    @classmethod
+    def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
+        is_discrete = isinstance(env.action_space, gymnasium.spaces.Discrete)
+        return None if is_discrete else "it needs Discrete actions"

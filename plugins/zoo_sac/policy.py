@@ -1,0 +1,65 @@
+"""The policy that SAC trains: a Gaussian, squashed into the actions' bounds by tanh."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+from pydantic import Field
+
+import zoo
+from zoo import rl
+from zoo.nn import ActorAndCritics, Bounds, Inputs, Layers
+
+Array = NDArray[Any]
+
+
+class Architecture(Layers, defaults={"hidden": [256, 256]}):
+    critics: int = Field(2, ge=1, le=16)
+    """How many critics there are. The lowest value counts."""
+    mirror: Literal["auto", "canonical", "augment", "off"] = "auto"
+
+
+class SACPolicy(zoo.Policy):
+    """The actor gives each action's mean, and then each one's log standard deviation."""
+
+    kind = "sac"
+    action_space: spaces.Box
+
+    def __init__(
+        self,
+        observation_space: Space[Any],
+        action_space: spaces.Box,
+        symmetry: Mapping[str, Any] | None = None,
+        **config: Any,
+    ) -> None:
+        arch = Architecture(**config)
+        super().__init__(observation_space, action_space, **arch.model_dump(), symmetry=symmetry)
+        self.canonical = zoo.Mirror(**symmetry) if symmetry else None
+        self.inputs = Inputs(observation_space, arch.normalize_observations)
+        self.bounds, self.size = Bounds(action_space), math.prod(action_space.shape)
+        self.networks = ActorAndCritics(
+            self.inputs.shapes, 2 * self.size, self.size, arch.critics, arch
+        )
+
+    def act(self, observations: Any, deterministic: bool) -> Array:
+        flips = self.canonical and self.canonical.flips(observations)
+        if self.canonical:
+            observations = self.canonical.observations(observations, flips)
+        outputs = self.network_outputs(observations)
+        noise = 0 if deterministic else self.rng.standard_normal((len(outputs), self.size))
+        actions = self.bounds.for_env(self.sample(outputs, noise))
+        return np.asarray(self.canonical.actions(actions, flips)) if self.canonical else actions
+
+    def sample(self, outputs: Array, noise: Array | float) -> Array:
+        """Return tanh(mean + std * noise), [row, action], as `rl.squashed_gaussian` does."""
+        means, log_stds = outputs[:, : self.size], outputs[:, self.size :].clip(*rl.LOG_STD_RANGE)
+        return np.asarray(np.tanh(means + np.exp(log_stds) * noise), np.float32)
+
+    @torch.no_grad()
+    def network_outputs(self, observations: Any) -> Array:
+        tensors = self.inputs.tensors(observations, next(self.networks.parameters()).device)
+        return np.asarray(self.networks.actor(self.inputs(tensors)).numpy(force=True))

@@ -1,0 +1,124 @@
+"""Soft actor-critic, with a learned temperature (Haarnoja et al., 2018)."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+import zoo
+from zoo import rl
+from zoo.nn import Bounds, Descent, Target
+from zoo_sac.policy import Architecture, SACPolicy
+from zoo_sac.settings import SACSettings
+
+Rows = dict[str, Tensor]
+
+
+class Temperature(nn.Module):
+    """Alpha, which is learned as its logarithm so that it stays positive."""
+
+    def __init__(self, initial: float) -> None:
+        super().__init__()
+        self.log = nn.Parameter(torch.full((1,), math.log(initial)))
+
+    def forward(self) -> Tensor:
+        return self.log.detach().exp()
+
+
+class SAC(rl.OffPolicyAgent):
+    """The actor maximises Q plus alpha times its entropy, and alpha keeps that on a target."""
+
+    Settings: ClassVar[type[SACSettings]] = SACSettings
+    ranges: ClassVar[Mapping[str, str]] = {
+        "learning_rate": "1e-4..5e-3:log",
+        "gamma": "0.9,0.95,0.98,0.99,0.995,0.999",
+        "tau": "0.002..0.05:log",
+        "n_steps": "1..5",
+        "target_entropy": "-2..0",
+    }
+    policy: SACPolicy
+    settings: SACSettings
+
+    def __init__(self, setup: zoo.Setup, settings: SACSettings) -> None:
+        self.policy = policy = rl.new_policy(setup, settings, SACPolicy, Architecture)
+        super().__init__(setup, settings, policy.inputs, policy.bounds.for_env)
+        networks, rate = policy.networks, settings.learning_rate
+        self.targets = Target(networks.critics)
+        self.temperature = Temperature(settings.temperature).to(setup.device)
+        self.actor_optimizer = Descent((networks.actor.parameters(), rate))
+        self.critic_optimizer = Descent(
+            (networks.critics.parameters(), settings.critic_learning_rate or rate)
+        )
+        if settings.temperature_learning_rate is not None:
+            rate = settings.temperature_learning_rate
+        self.temperature_optimizer = Descent((self.temperature.parameters(), rate))
+        kept, shape = settings.noise_correlation, (setup.env.num_envs, policy.size)
+        # Its standard deviation tends to 1, whatever the correlation.
+        self.noise = rl.OrnsteinUhlenbeck(shape, setup.rng, math.sqrt(1 - kept**2), 1 - kept)
+
+    def explore(self, observations: Mapping[str, Tensor], progress: float) -> NDArray[Any]:
+        """Return a sample of the policy, [env, action]. A new actor's is nearly uniform."""
+        self.noise.reset(self.collector.ended)
+        noise = self.collector.view.actions(self.noise.sample())  # or it would turn with the mirror
+        return self.policy.sample(self.actor_outputs(observations), noise)
+
+    def actor_outputs(self, observations: Mapping[str, Tensor]) -> NDArray[Any]:
+        return np.asarray(self.policy.networks.actor(observations).numpy(force=True))
+
+    def update(self, rows: Rows, progress: float) -> None:
+        settings, batch = self.settings, rl.Transitions.from_rows(rows, self.policy.inputs)
+        lr_scale = rl.lr_scale(settings.schedule, progress)
+
+        with torch.no_grad():
+            targets = self.q_target(batch)
+        q_values = self.policy.networks.q_values(batch.observations, batch.actions)
+        weights = self.prioritized(rows, q_values.detach() - targets, progress)
+        critic_loss = self.critic_loss(q_values, targets, weights)
+        grad_norm = self.critic_optimizer.step(critic_loss, lr_scale)
+        self.targets.follow(settings.tau)
+        mean_q = q_values.detach().mean()
+        self.metrics.add({"critic_loss": critic_loss, "mean_q": mean_q, "grad_norm": grad_norm})
+
+        if self.updates % settings.policy_delay == 0:
+            actions, log_probs = self.sample_actions(batch.observations)
+            actor_loss, entropy = self.actor_loss(batch, actions, log_probs), -log_probs.mean()
+            grad_norm = self.actor_optimizer.step(actor_loss, lr_scale)
+            self.metrics.add({"actor_loss": actor_loss, "actor_grad_norm": grad_norm})
+            self.metrics.add({"entropy": entropy, "temperature": self.temperature()})
+            self.temperature_optimizer.step(self.temperature_loss(entropy.detach()), lr_scale)
+
+    def sample_actions(self, observations: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Return actions, [row, action], and their log-probabilities, both with gradients."""
+        means, log_stds = self.policy.networks.actor(observations).chunk(2, dim=1)
+        return rl.squashed_gaussian(means, log_stds, torch.randn(means.shape, device=means.device))
+
+    def q_target(self, batch: rl.Transitions) -> Tensor:
+        """Return r + discount * (min Q'(s', a') - alpha * log pi(a' | s')), [row]."""
+        observations = batch.next_observations
+        actions, log_probs = self.sample_actions(observations)
+        bonus = -self.temperature() * log_probs
+        values = (critic(observations, actions)[:, 0] + bonus for critic in self.targets.network)
+        return rl.td_target(batch.rewards, batch.discounts, *values)
+
+    def critic_loss(self, q_values: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
+        """Return the critics' loss. `q_values` is [critic, row], and the others are [row]."""
+        return rl.q_loss(q_values, targets, weights)
+
+    def actor_loss(self, batch: rl.Transitions, actions: Tensor, log_probs: Tensor) -> Tensor:
+        """Return mean(alpha * log pi(a | s) - min Q(s, a)), for newly sampled actions."""
+        q_values = self.policy.networks.q_values(batch.observations, actions).amin(0)
+        return torch.mean(self.temperature() * log_probs - q_values)
+
+    def temperature_loss(self, entropy: Tensor) -> Tensor:
+        """Return a loss that lowers alpha while the entropy is above its target."""
+        target = self.settings.target_entropy * self.policy.size
+        return torch.sum(self.temperature.log * (entropy - target))
+
+    @classmethod
+    def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
+        return Bounds.objection(env.action_space)

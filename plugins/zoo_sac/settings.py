@@ -1,0 +1,21 @@
+"""The settings of SAC. Actions are on a scale where their bounds are -1 and 1."""
+
+from pydantic import Field
+
+from zoo import rl
+from zoo_sac.policy import Architecture
+
+
+class SACSettings(rl.ReplaySettings, Architecture, defaults={"learning_rate": 3e-4}):
+    critic_learning_rate: float | None = Field(None, gt=0)
+    """The critics' learning rate at the start, if not learning_rate."""
+    policy_delay: int = Field(1, ge=1)
+    """Updates of the critics for each one of the actor and the temperature."""
+    temperature: float = Field(1.0, gt=0)
+    """Alpha at the start: the weight of the policy's entropy beside the rewards."""
+    temperature_learning_rate: float | None = Field(None, ge=0)
+    """The learning rate of log(alpha), if not learning_rate. 0 keeps the temperature fixed."""
+    target_entropy: float = Field(-1.0, lt=0.69)
+    """The entropy that the temperature is tuned to give, for each entry of an action."""
+    noise_correlation: float = Field(0.0, ge=0, lt=1)
+    """The correlation of the exploration noise from step to step. It helps with sparse rewards."""

@@ -1,0 +1,41 @@
+import sys
+
+import pytest
+
+import zoo
+from runs import mean
+
+
+@pytest.mark.parametrize(
+    ("env", "module", "extra"),
+    [("LunarLander-v3", "Box2D", "box2d"), ("HalfCheetah-v5", "mujoco", "mujoco")],
+)
+@pytest.mark.parametrize("words", [["train", "ppo"], ["eval", "--weights=random"], ["info"]])
+def test_without_its_extra_the_install_command_is_named(
+    command, monkeypatch, env, module, extra, words
+):
+    monkeypatch.setitem(sys.modules, module, None)
+    assert f"pip install '.[{extra}]'" in command(*words, env, code=2)
+
+
+@pytest.mark.parametrize(
+    ("env", "preset"), [("InvertedPendulum-v5", "continuous"), ("Reacher-v5", "large")]
+)
+@pytest.mark.parametrize("agent", ["a2c", "ppo", "sac", "td3"])
+def test_the_fallback_follows_the_size_of_the_observation(agent, env, preset):
+    assert zoo.train(agent, env, dry_run=True)["about"]["preset"] == preset
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("agent", "env", "steps", "least"),
+    [
+        ("ppo", "InvertedPendulum-v5", "40k", 200),  # random play scores about 5
+        ("sac", "Hopper-v5", "24k", 150),  # about 17
+        ("dqn", "LunarLander-v3", "60k", -100),  # about -180
+    ],
+)
+def test_a_short_run_learns(agent, env, steps, least):
+    settings = {"run.evaluations": 1, "run.eval_episodes": 8}
+    run = zoo.train(agent, env, steps=steps, settings=settings, progress=False)
+    assert mean(run["score"]) > least
