@@ -17,4 +17,4 @@ def zoo_register_agents(register: Callable[..., None]) -> None:
 
 @zoo.hookimpl
 def zoo_register_policies(register: Callable[..., None]) -> None:
-    register("dqn", "zoo_dqn.policy:DQNPolicy", summary="Takes the action with the highest Q")
+    register("deep-q", "zoo_dqn.policy:DQNPolicy", summary="Takes the action with the highest Q")

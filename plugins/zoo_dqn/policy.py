@@ -45,7 +45,7 @@ class QNetwork(nn.Module):
 
 
 class DQNPolicy(zoo.Policy):
-    kind = "dqn"
+    kind = "deep-q"
     takes_masks = True
     action_space: spaces.Discrete[np.int64]
 

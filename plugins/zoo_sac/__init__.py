@@ -17,4 +17,8 @@ def zoo_register_agents(register: Callable[..., None]) -> None:
 
 @zoo.hookimpl
 def zoo_register_policies(register: Callable[..., None]) -> None:
-    register("sac", "zoo_sac.policy:SACPolicy", summary="A squashed Gaussian, with its critics")
+    register(
+        "soft-actor-critic",
+        "zoo_sac.policy:SACPolicy",
+        summary="A squashed Gaussian, with its critics",
+    )

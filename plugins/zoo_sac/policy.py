@@ -26,7 +26,7 @@ class Architecture(Layers, defaults={"hidden": [256, 256]}):
 class SACPolicy(zoo.Policy):
     """The actor gives each action's mean, and then each one's log standard deviation."""
 
-    kind = "sac"
+    kind = "soft-actor-critic"
     action_space: spaces.Box
 
     def __init__(
