@@ -32,6 +32,7 @@ class ActorCriticPolicy(zoo.Policy):
         if isinstance(self.network, RecurrentActorCritic):  # acting needs only the actor's state
             self.recurrent_size = self.network.memory.state_size
         self.canonical = zoo.Mirror(**symmetry) if symmetry else None
+        self._by_index = self.canonical and self.canonical.by_index(action_space)
 
     def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
         (outputs, flips), distribution = self._outputs(observations), self.network.distribution
@@ -46,8 +47,8 @@ class ActorCriticPolicy(zoo.Policy):
             return None
         outputs, flips = self._outputs(observations)
         rows = torch.from_numpy(outputs).softmax(1).numpy()
-        if self.canonical:
-            rows[flips] = rows[flips][:, self.canonical.actions(range(rows.shape[1]))]
+        if self._by_index:
+            rows[flips] = rows[flips][:, self._by_index.actions(range(rows.shape[1]))]
         return rows
 
     @torch.no_grad()
@@ -70,8 +71,8 @@ class ActorCriticPolicy(zoo.Policy):
         """Return the actor's masked outputs, and which observations were mirrored for it."""
         masks, (observations, flips) = self.masks_for(observations), self._canonical(observations)
         outputs = self.network_outputs(observations)
-        if self.canonical:
-            masks = self.canonical.action_masks(masks, flips)
+        if self._by_index:
+            masks = self._by_index.action_masks(masks, flips)
         return outputs if masks is None else np.where(masks, outputs, np.float32(ILLEGAL)), flips
 
     def _canonical(self, observations: Any) -> tuple[Any, Any]:

@@ -109,6 +109,8 @@ def _to_replay(agent: DDPG | SAC | DQN) -> Objections:
     yield change_in(agent.targets, "follow") or change_in(rl.Transitions, "from_rows")
     yield from _to_hooks(agent.policy.networks)
     yield from _to_hooks(agent.targets.network)
+    if {*agent.targets.network.parameters()} & {*agent.policy.networks.parameters()}:
+        yield "its target network shares parameters with the online one"
 
 
 def _to_adam(descent: Descent, network: nn.Module) -> Objections:

@@ -58,7 +58,8 @@ class OffPolicy:
         self.actor, self._agent, self._update = actor, agent, lru_cache(2)(new_update)
         is_uniform = type(agent.buffer).__module__ == "zoo_buffers.replay"
         is_plain = agent.settings.mirror != "augment" and not actor.has_transform
-        self._gathers = is_uniform and is_plain and not change_in(agent.buffer, "sample", "draw")
+        is_changed = not is_uniform or change_in(agent.buffer, "sample", "draw", "_rows_at")
+        self._gathers = is_plain and not is_changed
         self._buffer = agent.buffer
 
         # Any compiling is done now, before the clock starts.

@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 import torch
 
-from zoo import rl
 from zoo_compiled.acting import Actor
 from zoo_compiled.critics import CriticsUpdate, Learner
 from zoo_compiled.kernels import (
@@ -31,7 +30,6 @@ from zoo_compiled.optimizers import Optimizer, targets_of
 from zoo_compiled.programs import Program
 from zoo_sac import SAC
 
-LOWEST, HIGHEST = map(np.float32, rl.LOG_STD_RANGE)
 ENTROPY, TEMPERATURE = ACTOR_LOSS + 1, ACTOR_LOSS + 2  # more entries of `totals`
 
 
@@ -47,6 +45,7 @@ class SACUpdate(CriticsUpdate):
     def __init__(self, learner: Learner, of_temperature: Optimizer, size: int) -> None:
         super().__init__(learner, size)
         agent, self._temperature_optimizer = learner.agent, of_temperature
+        self._log_std_range = np.array(agent.policy.log_std_range, np.float32)
         self._log_temperature = values_of(agent.temperature.log)
         self._next_noise, self._noise = (
             torch.from_numpy(zeros(size, learner.actions)) for _ in "ab"
@@ -87,7 +86,9 @@ class SACUpdate(CriticsUpdate):
         )
         actions = batch.next_inputs[part, self.learner.width :]
         yield from actor.forward(slice(None))
-        yield squashed_gaussian(actor.outputs, self._next_noise.numpy()[part], actions, log_probs)
+        yield squashed_gaussian(
+            actor.outputs, self._log_std_range, self._next_noise.numpy()[part], actions, log_probs
+        )
         yield from self.lowest_target(part)
         yield add_entropy_bonus(log_probs, batch.discounts[part], self._log_temperature, targets)
 
@@ -100,7 +101,7 @@ class SACUpdate(CriticsUpdate):
         log_probs, lowest, which = zeros(len(noise)), zeros(len(noise)), zeros(len(noise))
         at_actions, at_outputs = zeros(*noise.shape), zeros(*actor.outputs.shape)
         yield from actor.forward(rows)
-        yield squashed_gaussian(actor.outputs, noise, actions, log_probs)
+        yield squashed_gaussian(actor.outputs, self._log_std_range, noise, actions, log_probs)
         for index, critic in enumerate(critics):
             yield from critic.forward(rows)
             yield keep_lowest(flat(critic.outputs), index, lowest, which)
@@ -110,7 +111,7 @@ class SACUpdate(CriticsUpdate):
 
         alpha, scale = self._log_temperature, 1 / self.size
         yield soft_policy_gradient(
-            actor.outputs, noise, actions, at_actions, alpha, scale, at_outputs
+            actor.outputs, self._log_std_range, noise, actions, at_actions, alpha, scale, at_outputs
         )
         target = self.settings.target_entropy * self.learner.actions
         yield soft_losses(log_probs, lowest, alpha, target, scale, at_temperature, totals)
@@ -122,12 +123,14 @@ class SACUpdate(CriticsUpdate):
 
 
 @Kernel
-def squashed_gaussian(outputs: Matrix, noise: Matrix, actions: Strided, log_probs: Vector) -> None:
+def squashed_gaussian(
+    outputs: Matrix, limits: Vector, noise: Matrix, actions: Strided, log_probs: Vector
+) -> None:
     size = noise.shape[1]
     for i in range(len(noise)):
         log_prob = ZERO
         for j in range(size):
-            log_std = min(max(outputs[i, size + j], LOWEST), HIGHEST)
+            log_std = min(max(outputs[i, size + j], limits[0]), limits[1])
             u = outputs[i, j] + math.exp(log_std) * noise[i, j]
             tail = math.exp(-TWO * abs(u))
             actions[i, j] = math.copysign((ONE - tail) / (ONE + tail), u)
@@ -164,6 +167,7 @@ def select(which: Vector, index: int, gradients: Vector) -> None:
 @Kernel
 def soft_policy_gradient(
     outputs: Matrix,
+    limits: Vector,
     noise: Matrix,
     actions: Strided,
     of_q: Matrix,
@@ -181,7 +185,7 @@ def soft_policy_gradient(
             action, log_std = actions[i, j], outputs[i, size + j]
             at_mean = TWO * alpha * action - of_q[i, j] * (ONE - action * action)
             gradients[i, j], gradients[i, size + j] = scale * at_mean, ZERO
-            if LOWEST <= log_std <= HIGHEST:
+            if limits[0] <= log_std <= limits[1]:
                 gradients[i, size + j] = scale * (at_mean * math.exp(log_std) * noise[i, j] - alpha)
 
 

@@ -50,9 +50,7 @@ class DQN(rl.OffPolicyAgent):
         )
         legal = None if masks is None else masks.numpy(force=True)
         is_new = self.collector.ended | (progress == 0)
-        return self.exploration.actions(self.q_values(observations), legal, is_new, epsilon)[
-            :, None
-        ]
+        return self.exploration.actions(self.q_values(observations), legal, is_new, epsilon)
 
     def q_values(self, observations: Mapping[str, Tensor]) -> NDArray[Any]:
         return np.asarray(self.policy.networks(observations).numpy(force=True))

@@ -58,7 +58,7 @@ class DQNPolicy(zoo.Policy):
     ) -> None:
         arch = Architecture(**config)
         super().__init__(observation_space, action_space, **arch.model_dump(), symmetry=symmetry)
-        self.canonical = zoo.Mirror(**symmetry) if symmetry else None
+        self.canonical = zoo.Mirror(**symmetry).by_index(action_space) if symmetry else None
         self.inputs = Inputs(observation_space, arch.normalize_observations)
         self.for_env = rl.Categorical(action_space).for_env
         self.networks = QNetwork(self.inputs.shapes, int(action_space.n), arch)

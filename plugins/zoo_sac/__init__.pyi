@@ -1,4 +1,4 @@
 from .policy import SACPolicy as SACPolicy
+from .policy import Temperature as Temperature
 from .sac import SAC as SAC
-from .sac import Temperature as Temperature
 from .settings import SACSettings as SACSettings

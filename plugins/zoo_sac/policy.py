@@ -9,9 +9,9 @@ import torch
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 from pydantic import Field
+from torch import Tensor, nn
 
 import zoo
-from zoo import rl
 from zoo.nn import ActorAndCritics, Bounds, Inputs, Layers
 
 Array = NDArray[Any]
@@ -23,10 +23,25 @@ class Architecture(Layers, defaults={"hidden": [256, 256]}):
     mirror: Literal["auto", "canonical", "augment", "off"] = "auto"
 
 
+class Temperature(nn.Module):
+    """Alpha, which is learned as its logarithm so that it stays positive."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.log = nn.Parameter(torch.zeros(1))
+
+    def reset(self, value: float) -> None:
+        nn.init.constant_(self.log, math.log(value))
+
+    def forward(self) -> Tensor:
+        return self.log.detach().exp()
+
+
 class SACPolicy(zoo.Policy):
     """The actor gives each action's mean, and then each one's log standard deviation."""
 
     kind = "soft-actor-critic"
+    log_std_range = -10.0, 2.0
     action_space: spaces.Box
 
     def __init__(
@@ -44,6 +59,7 @@ class SACPolicy(zoo.Policy):
         self.networks = ActorAndCritics(
             self.inputs.shapes, 2 * self.size, self.size, arch.critics, arch
         )
+        self.temperature = Temperature()  # so that training on from these weights keeps it
 
     def act(self, observations: Any, deterministic: bool) -> Array:
         flips = self.canonical and self.canonical.flips(observations)
@@ -56,7 +72,7 @@ class SACPolicy(zoo.Policy):
 
     def sample(self, outputs: Array, noise: Array | float) -> Array:
         """Return tanh(mean + std * noise), [row, action], as `rl.squashed_gaussian` does."""
-        means, log_stds = outputs[:, : self.size], outputs[:, self.size :].clip(*rl.LOG_STD_RANGE)
+        means, log_stds = outputs[:, : self.size], outputs[:, self.size :].clip(*self.log_std_range)
         return np.asarray(np.tanh(means + np.exp(log_stds) * noise), np.float32)
 
     @torch.no_grad()

@@ -8,26 +8,15 @@ import gymnasium
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 import zoo
 from zoo import rl
 from zoo.nn import Bounds, Descent, Target
-from zoo_sac.policy import Architecture, SACPolicy
+from zoo_sac.policy import Architecture, SACPolicy, Temperature
 from zoo_sac.settings import SACSettings
 
 Rows = dict[str, Tensor]
-
-
-class Temperature(nn.Module):
-    """Alpha, which is learned as its logarithm so that it stays positive."""
-
-    def __init__(self, initial: float) -> None:
-        super().__init__()
-        self.log = nn.Parameter(torch.full((1,), math.log(initial)))
-
-    def forward(self) -> Tensor:
-        return self.log.detach().exp()
 
 
 class SAC(rl.OffPolicyAgent):
@@ -49,7 +38,7 @@ class SAC(rl.OffPolicyAgent):
         super().__init__(setup, settings, policy.inputs, policy.bounds.for_env)
         networks, rate = policy.networks, settings.learning_rate
         self.targets = Target(networks.critics)
-        self.temperature = Temperature(settings.temperature).to(setup.device)
+        policy.temperature.to(setup.device).reset(settings.temperature)
         self.actor_optimizer = Descent((networks.actor.parameters(), rate))
         self.critic_optimizer = Descent(
             (networks.critics.parameters(), settings.critic_learning_rate or rate)
@@ -61,8 +50,17 @@ class SAC(rl.OffPolicyAgent):
         # Its standard deviation tends to 1, whatever the correlation.
         self.noise = rl.OrnsteinUhlenbeck(shape, setup.rng, math.sqrt(1 - kept**2), 1 - kept)
 
+    @property
+    def temperature(self) -> Temperature:
+        return self.policy.temperature
+
+    def count_update(self) -> None:
+        if not self.updates and self.settings.temperature_learning_rate == 0:
+            self.temperature.reset(self.settings.temperature)  # over that of any initial weights
+        super().count_update()
+
     def explore(self, observations: Mapping[str, Tensor], progress: float) -> NDArray[Any]:
-        """Return a sample of the policy, [env, action]. A new actor's is nearly uniform."""
+        """Return a sample of the policy, [env, action]."""
         self.noise.reset(self.collector.ended)
         noise = self.collector.view.actions(self.noise.sample())  # or it would turn with the mirror
         return self.policy.sample(self.actor_outputs(observations), noise)
@@ -95,6 +93,7 @@ class SAC(rl.OffPolicyAgent):
     def sample_actions(self, observations: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Return actions, [row, action], and their log-probabilities, both with gradients."""
         means, log_stds = self.policy.networks.actor(observations).chunk(2, dim=1)
+        log_stds = log_stds.clamp(*self.policy.log_std_range)
         return rl.squashed_gaussian(means, log_stds, torch.randn(means.shape, device=means.device))
 
     def q_target(self, batch: rl.Transitions) -> Tensor:

@@ -12,7 +12,7 @@ class SACSettings(rl.ReplaySettings, Architecture, defaults={"learning_rate": 3e
     policy_delay: int = Field(1, ge=1)
     """Updates of the critics for each one of the actor and the temperature."""
     temperature: float = Field(1.0, gt=0)
-    """Alpha at the start: the weight of the policy's entropy beside the rewards."""
+    """Alpha at the start: the weight of the entropy. A learned one goes on from --weights."""
     temperature_learning_rate: float | None = Field(None, ge=0)
     """The learning rate of log(alpha), if not learning_rate. 0 keeps the temperature fixed."""
     target_entropy: float = Field(-1.0, lt=0.69)

@@ -16,6 +16,7 @@ from zoo.training.backends import attach_backend
 from zoo_actor_critic import A2C, PPO
 from zoo_compiled import sources
 from zoo_ddpg import TD3
+from zoo_sac import SAC
 
 SNAKE = {"network": "snake", "shared_trunk": True, "activation": "relu", "hidden": [24, 40]}
 EARLY = {"learning_starts": 0, "batch_size": 48, "hidden": [64, 48], "gradient_steps": 2}
@@ -231,8 +232,28 @@ class ParameterNoise(TD3):
         return actions[: len(actions) // 2]
 
 
+def changing(change):
+    class Changing(SAC):
+        def explore(self, observations, progress):
+            if self.updates == 4:
+                change(self)
+            return super().explore(observations, progress)
+
+    return Changing
+
+
+CHANGES = [
+    lambda agent: setattr(agent, "targets", zoo.nn.Target(agent.policy.networks.critics)),
+    lambda agent: setattr(agent, "q_target", lambda batch: -batch.rewards),
+    lambda agent: setattr(agent.policy, "log_std_range", (-3, -2)),
+    lambda agent: agent.policy.networks.critics[0].register_forward_hook(lambda _, x, y: y - 99),
+]
+AT_ONCE = {"agent.learning_starts": 0}
+
+
 @pytest.mark.parametrize(
-    ("agent", "more"), [(Annealing, {}), (ParameterNoise, {"agent.learning_starts": 0})]
+    ("agent", "more"),
+    [(Annealing, {}), (ParameterNoise, AT_ONCE), *((changing(each), AT_ONCE) for each in CHANGES)],
 )
 def test_a_variant_that_changes_itself_while_it_trains_learns_as_with_torch(agent, more):
     for backend in "torch", "compiled":

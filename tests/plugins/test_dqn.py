@@ -139,3 +139,10 @@ def test_it_learns_nim_from_self_play():
 def test_it_learns_snake():
     """Random play reaches a length of about 3."""
     assert mean(zoo.train("dqn", "snake", steps="200k", progress=False)["score"], "length") > 12
+
+
+def test_a_teams_absent_players_stay_out_of_the_normaliser():
+    agent = agent_on("dqn", "tasks:Crowd", 4, normalize_observations=True)
+    for _ in range(20):
+        agent.iterate(0)
+    assert agent.policy.inputs.moments.count == len(agent.buffer) < agent.setup.env.steps

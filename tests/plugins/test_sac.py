@@ -107,3 +107,13 @@ def test_it_learns_from_images_with_torch():
     run = zoo.train("sac", env, steps=2400, settings=settings, progress=False)
     assert run["backend"] == "torch"
     assert mean(run["score"]) > 0.8
+
+
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_training_on_from_weights_keeps_a_learned_temperature(is_fixed):
+    settings = {"agent.learning_starts": 0, "run.evaluations": 0}
+    first = zoo.train("sac", Dial, steps=8, settings=settings | {"agent.temperature": 0.01})
+    settings |= {"agent.temperature_learning_rate": 0} if is_fixed else {}
+    second = zoo.train("sac", Dial, steps=32, settings=settings, weights=first["run"])
+    expected = 1 if is_fixed else 0.01
+    assert zoo.load(second["run"]).temperature().item() == pytest.approx(expected, rel=0.05)

@@ -121,3 +121,41 @@ def test_what_is_learned_on_one_side_holds_on_the_other(agent, discrete, mode):
 def test_a_mirror_that_the_env_lacks_is_refused(agent):
     with pytest.raises(zoo.ZooError, match="declares a mirror"):
         zoo.train(agent, "Pendulum-v1", settings={"agent.mirror": "canonical"})
+
+
+class Sides(Env):
+    """The observation's sign tells the paying action. The other outer one is illegal at times."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, start=1, order=(0, 3, 2, 1)):
+        self.action_space = spaces.Discrete(3, start=start)
+        self.mirror = zoo.Mirror(observation_signs=[-1], action_order=order)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side, self.mask = self.np_random.choice([-1, 1]), np.ones(3, bool)
+        self.mask[1 - self.side] = self.np_random.random() < 0.5
+        return np.float32([self.side]), {"action_mask": self.mask}
+
+    def step(self, action):
+        index = action - self.action_space.start
+        assert self.action_space.contains(action)
+        assert self.mask[index]
+        reward = float(index == 1 + self.side)
+        return np.float32([0]), reward, True, False, {"action_mask": self.mask}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("start", "order"), [(1, [0, 3, 2, 1]), (-1, [0, -1, 1])])
+@pytest.mark.parametrize("mode", ["canonical", "augment"])
+@pytest.mark.parametrize("agent", ["dqn", "a2c"])
+def test_actions_that_do_not_start_at_0_are_mirrored(agent, mode, start, order):
+    settings = {"agent.mirror": mode, "env.start": start, "env.order": order, "run.evaluations": 1}
+    run = zoo.train(agent, Sides, steps=3000, settings=settings, progress=False)
+    assert run["score"]["metrics"]["return"]["mean"] == 1
+
+
+def test_an_action_order_that_does_not_fit_the_space_is_named():
+    with pytest.raises(zoo.ZooError, match=r"action_order=\[2, 1, 0\], which does not fit"):
+        zoo.train("dqn", Sides, settings={"env.order": [2, 1, 0]})

@@ -1,11 +1,14 @@
 """A symmetry that an env declares, and the masks that follow from it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 import numpy as np
+from gymnasium import Space, spaces
 from numpy.typing import ArrayLike
+
+from zoo.errors import ZooError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +41,21 @@ class Mirror:
             return actions
         return _either(where, _like(actions, self.action_order)[actions], actions)
 
+    def by_index(self, space: Space[Any]) -> Self:
+        """Return the mirror for masks and for actions' indices, which count from 0 in any space."""
+        if self.action_order is None or not isinstance(space, spaces.Discrete):
+            return self
+        actions, order = space.start + np.arange(space.n), np.ravel(self.action_order)
+        fits = -len(order) <= actions[0] and actions[-1] < len(order)
+        if not (fits and np.array_equal(np.sort(order[actions]), actions)):
+            raise ZooError(
+                f"The env's mirror has action_order={order.tolist()}, which does not fit {space}. "
+                "For each action a, action_order[a] has to be the mirrored action."
+            )
+        return replace(self, action_order=order[actions] - space.start)
+
     def action_masks(self, masks: Any, where: Any = None) -> Any:
-        """Mirror the masks of Discrete actions. None stays None."""
+        """Mirror the masks of Discrete actions, on a mirror from `by_index`. None stays None."""
         if masks is None or self.action_order is None:
             return masks
         flags = None if where is None else _array(where)[..., None]

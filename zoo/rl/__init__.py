@@ -5,7 +5,6 @@ docs/rl.md is a guide to them. Arrays from a rollout are [time, env], and tensor
 
 from zoo.rl.distributions import (
     ILLEGAL,
-    LOG_STD_RANGE,
     Categorical,
     Distribution,
     Gaussian,
@@ -41,7 +40,6 @@ from zoo.rl.schedules import exponential, linear, lr_scale
 
 __all__ = [
     "ILLEGAL",
-    "LOG_STD_RANGE",
     "Categorical",
     "CountBonus",
     "Distribution",

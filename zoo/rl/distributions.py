@@ -19,7 +19,6 @@ from zoo.protocols.masks import option_counts
 
 Array = NDArray[Any]
 ILLEGAL = -1e30  # minus infinity would make 0 * log(0) in the entropy NaN
-LOG_STD_RANGE = -10.0, 2.0  # of a squashed Gaussian
 
 
 def masked(scores: Tensor, action_masks: Tensor | None) -> Tensor:
@@ -106,7 +105,6 @@ def squashed_gaussian(means: Tensor, log_stds: Tensor, noise: Tensor) -> tuple[T
 
     That is the Gaussian's, less log(1 - a^2), which is written so that it stays finite near 1.
     """
-    log_stds = log_stds.clamp(*LOG_STD_RANGE)
     u = means + log_stds.exp() * noise
     gaussian = -0.5 * noise.square() - log_stds - 0.5 * math.log(2 * math.pi)
     log_derivatives = 2 * (math.log(2) - u - nn.functional.softplus(-2 * u))

@@ -20,6 +20,7 @@ class MirroredView:
     def __init__(self, setup: Setup, mode: str) -> None:
         self._env, self._rng, self._mode = setup.env, setup.rng, mode
         self._mirror = None if mode == "off" else setup.mirror
+        self._by_index = self._mirror and self._mirror.by_index(setup.env.single_action_space)
         self.flips = np.zeros(setup.env.num_envs, bool)
         self.begin_episodes(np.ones(setup.env.num_envs, bool))
 
@@ -37,13 +38,13 @@ class MirroredView:
     def action_masks(self) -> Mask | None:
         """Return the masks that go with the latest `observations`, or None if there are none."""
         masks = self._env.action_masks
-        return self._mirror.action_masks(masks, self.flips) if self._mirror else masks
+        return self._by_index.action_masks(masks, self.flips) if self._by_index else masks
 
     def final_action_masks(self, envs: Mask) -> Mask:
         masks, flips = self._env.final_action_masks(envs), self.flips[envs]
         if self._mirror and self._mode == "canonical":
             flips = self._mirror.flips(self._env.final_observations(envs))
-        return np.asarray(self._mirror.action_masks(masks, flips)) if self._mirror else masks
+        return np.asarray(self._by_index.action_masks(masks, flips)) if self._by_index else masks
 
     def actions(self, actions: NDArray[Any]) -> NDArray[Any]:
         """Convert between the network's actions and the env's. A mirror undoes itself."""

@@ -76,7 +76,12 @@ class TransitionCollector:
         """
         step, active = self._current(), self._env.active
         observations = self._tensors(step)
-        self._inputs.update(observations)
+        playing = (
+            observations
+            if active is None
+            else self._tensors({k: v[active] for k, v in step.items()})
+        )
+        self._inputs.update(playing)
         with torch.no_grad():
             inputs = self._inputs(observations)
             actions = act(inputs | {MASKS: observations[MASKS]} if MASKS in step else inputs)

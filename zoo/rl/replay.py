@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -72,6 +71,8 @@ class OffPolicyAgent(Agent):
         self.setup, self.settings, self.metrics = setup, settings, MetricAverages()
         self.updates = 0
         mode = setup.mirroring(settings.mirror)["mirror"]
+        mirror = setup.mirror if mode == "augment" else None
+        self._augmenting = mirror and mirror.by_index(setup.env.single_action_space)
         view = "canonical" if mode == "canonical" else "off"
         self.collector = TransitionCollector(
             setup, inputs, for_env, settings.gamma, settings.n_steps, view
@@ -79,7 +80,10 @@ class OffPolicyAgent(Agent):
         self.buffer: Buffer = lookup("buffer", settings.buffer)(settings.buffer_size, setup.rng)
 
     def iterate(self, progress: float) -> Mapping[str, float]:
-        if rows := self.collector.collect(partial(self.explore, progress=progress)):
+        def act(observations: Mapping[str, Tensor]) -> Array:
+            return self.explore(observations, progress).reshape(self.setup.env.num_envs, -1)
+
+        if rows := self.collector.collect(act):
             self.buffer.add(rows)
             if self.setup.env.steps >= self.settings.learning_starts:
                 self.replay(progress)
@@ -87,7 +91,7 @@ class OffPolicyAgent(Agent):
 
     @abstractmethod
     def explore(self, observations: Mapping[str, Tensor], progress: float) -> Array:
-        """Return the actions for training, [env, action]."""
+        """Return the actions for training: [env, action], or an index for each env."""
 
     def replay(self, progress: float) -> None:
         for _ in range(self.settings.gradient_steps):
@@ -101,9 +105,7 @@ class OffPolicyAgent(Agent):
 
     def sample(self) -> Rows:
         rows = self.buffer.sample(min(self.settings.batch_size, len(self.buffer)))
-        if self.settings.mirror == "augment" and self.setup.mirror:
-            return half_mirrored(rows, self.setup.mirror)
-        return rows
+        return half_mirrored(rows, self._augmenting) if self._augmenting else rows
 
     @abstractmethod
     def update(self, rows: Rows, progress: float) -> None:

@@ -149,8 +149,11 @@ class AgentChecks:
         with TemporaryDirectory() as folder:
             self.weights.write(Path(folder, "weights"))
             loaded = Weights.read(Path(folder, "weights")).build()
-        require(
-            not difference(self._actions(self.policy), self._actions(loaded)),
+        pairs = zip(self._actions(self.policy), self._actions(loaded), strict=True)
+        require(  # a backend may lay the weights out otherwise, which changes the rounding
+            all(
+                np.allclose(trained, reloaded, rtol=1e-4, atol=1e-4) for trained, reloaded in pairs
+            ),
             "Saved and loaded, the policy acts differently. Pass each setting that it needs to "
             "Policy.__init__, and keep all that it learns in its state_dict.",
         )
