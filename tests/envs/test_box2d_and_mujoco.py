@@ -36,6 +36,8 @@ def test_the_fallback_follows_the_size_of_the_observation(agent, env, preset):
     ],
 )
 def test_a_short_run_learns(agent, env, steps, least):
+    if env == "LunarLander-v3":
+        pytest.importorskip("Box2D")
     settings = {"run.evaluations": 1, "run.eval_episodes": 8}
     run = zoo.train(agent, env, steps=steps, settings=settings, progress=False)
     assert mean(run["score"]) > least

@@ -132,6 +132,8 @@ def test_runs_of_every_format_still_act_score_resume_and_rerun(run):
     assert again["steps"] == expected["steps"]
 
 
-def test_every_agent_has_a_run_from_the_first_release():
-    stored = {read_config(run / "config.toml")[0]["agent"] for run in FORMATS[0].glob("*-*")}
-    assert stored == {entry.name for entry in registry().entries("agent")}
+def test_every_agent_has_a_run_in_each_format_since_it_was_added():
+    agents = {entry.name for entry in registry().entries("agent")}
+    for folder, expected in zip(FORMATS, [agents - {"sac", "dqn"}, agents], strict=True):
+        stored = {read_config(run / "config.toml")[0]["agent"] for run in folder.glob("*-*")}
+        assert stored == expected
