@@ -15,9 +15,9 @@ from zoo_compiled.vectors import (
     HAS_AVX512,
     LANES,
     WORD,
-    MatrixCode,
     add_product,
     first_lanes,
+    matrices,
     repeated,
 )
 
@@ -68,10 +68,7 @@ def _tile(
     """Add a range of terms to the tile at (row, column). With 0 `vectors`, it is part of one."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        a_in, b_in, sums_in, out_in = (
-            MatrixCode(context, builder, kind, value)
-            for kind, value in zip(signature.args[:4], arguments[:4], strict=True)
-        )
+        a_in, b_in, sums_in, out_in = matrices(context, builder, signature, arguments[:4])
         top, left, span = arguments[4:7]
         first, end = cgutils.unpack_tuple(builder, span)
         # Past the last row, a tile repeats that row, and so writes the same values again.

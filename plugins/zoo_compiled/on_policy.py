@@ -36,11 +36,11 @@ class OnPolicy:
         self.actor = Actor(chain, partial(Pass, chain), network.inputs, self._helpers)
 
         # The passes that chose the actions also serve a first update on the whole rollout.
-        self._shape = settings.n_steps, agent.setup.env.num_envs
-        rows = math.prod(self._shape)
+        shape = settings.n_steps, agent.setup.env.num_envs
+        rows = math.prod(shape)
         keeps_passes = self._batch_size(rows) == rows
         parts = self._networks, self._prepare, self._helpers
-        self._rollouts = Rollouts(*parts, self._shape, keeps_passes)
+        self._rollouts = Rollouts(*parts, shape, keeps_passes)
         self._columns, self._outputs = (
             self._rollouts.columns,
             zeros(rows, network.distribution.size),
@@ -55,7 +55,7 @@ class OnPolicy:
         self._likelihoods_program = Program([tasks], self._helpers, rows * LIKELIHOOD_WORK)
 
         # Any compiling is done now, before the clock starts.
-        self._update(self._batch_size(rows), False)
+        self._update(self._batch_size(rows), not self._is_ppo)
         self.actor.on_observations(agent.setup.env.observation)
 
     def collect(self, progress: float) -> rl.Rollout:

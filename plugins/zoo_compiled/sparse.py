@@ -13,7 +13,16 @@ from numba.core import cgutils
 
 from zoo_compiled.intrinsics import intrinsic
 from zoo_compiled.kernels import Indices, Kernel, Matrix, Strided
-from zoo_compiled.vectors import FLOAT, HAS_AVX512, LANES, WORD, MatrixCode, add_product, repeated
+from zoo_compiled.vectors import (
+    FLOAT,
+    HAS_AVX512,
+    LANES,
+    WORD,
+    MatrixCode,
+    add_product,
+    matrices,
+    repeated,
+)
 
 # A panel of the right factor has these rows and columns, and stays in the first-level cache.
 VECTORS = 8
@@ -88,10 +97,7 @@ def _add_terms(
     """Add the panel's rows to a row of the result, each times its entry of `a` unless that is 0."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        a_in, panel_in, sums_in, out_in = (
-            MatrixCode(context, builder, kind, value)
-            for kind, value in zip(signature.args[:4], arguments[:4], strict=True)
-        )
+        a_in, panel_in, sums_in, out_in = matrices(context, builder, signature, arguments[:4])
         i, first_term, left, bits = arguments[4:]
         columns, factors = _offsets(builder, left), a_in.pointer(i, first_term)
         remaining = cgutils.alloca_once_value(builder, bits)

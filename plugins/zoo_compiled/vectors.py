@@ -45,6 +45,12 @@ class MatrixCode:
         builder.call(store, [vector, pointer, INT(4), mask])
 
 
+def matrices(context: Any, builder: Any, signature: Any, arguments: Any) -> list[MatrixCode]:
+    """Return the code for `arguments`, which are an intrinsic's first ones."""
+    pairs = zip(signature.args, arguments, strict=False)
+    return [MatrixCode(context, builder, kind, value) for kind, value in pairs]
+
+
 def add_product(builder: Any, factor: Any, vector: Any, total: Any) -> None:
     """Add factor * vector to the variable `total`."""
     multiply_add = _function(builder, f"llvm.fmuladd.v{LANES}f32", VECTOR, [VECTOR] * 3)

@@ -27,10 +27,7 @@ class DDPG(rl.OffPolicyAgent):
 
     Settings: ClassVar[type[DDPGSettings]] = DDPGSettings
     ranges: ClassVar[Mapping[str, str]] = {
-        "learning_rate": "1e-4..1e-2:log",
-        "gamma": "0.9,0.95,0.98,0.99,0.995,0.999",
-        "tau": "0.002..0.05:log",
-        "n_steps": "1..5",
+        **rl.OffPolicyAgent.ranges,
         "noise_sigma": "0.05..0.6",
     }
     policy: DDPGPolicy

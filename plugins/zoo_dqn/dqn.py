@@ -24,10 +24,8 @@ class DQN(rl.OffPolicyAgent):
 
     Settings: ClassVar[type[DQNSettings]] = DQNSettings
     ranges: ClassVar[Mapping[str, str]] = {
+        **rl.OffPolicyAgent.ranges,
         "learning_rate": "1e-4..5e-3:log",
-        "gamma": "0.9,0.95,0.98,0.99,0.995,0.999",
-        "tau": "0.002..0.05:log",
-        "n_steps": "1..5",
         "exploration_fraction": "0.05..0.8",
     }
     takes_masks = True

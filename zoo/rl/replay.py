@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import torch
 from gymnasium import spaces
@@ -58,6 +58,12 @@ class ReplaySettings(Settings):
 class OffPolicyAgent(Agent):
     """Steps the envs, stores the transitions, and replays some. Write `explore` and `update`."""
 
+    ranges: ClassVar[Mapping[str, str]] = {
+        "learning_rate": "1e-4..1e-2:log",
+        "gamma": "0.9,0.95,0.98,0.99,0.995,0.999",
+        "tau": "0.002..0.05:log",
+        "n_steps": "1..5",
+    }
     targets: Target[Any]
 
     def __init__(
