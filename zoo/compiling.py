@@ -18,7 +18,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import njit
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, NullCache
 from numba.core.dispatcher import Dispatcher
 from numba.core.types import Type
 from numba.core.typing.templates import builtin_registry
@@ -42,16 +42,23 @@ def compiled(**options: Any) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         kernel: Any = njit(**options)(function)
         if kernel is not function:  # NUMBA_DISABLE_JIT leaves it as it is
-            with suppress(RuntimeError):  # there is no folder for a cache
+            try:
                 kernel._cache = KernelCache(kernel)
+            except RuntimeError:  # there is no folder for a cache
+                kernel._cache = NoCache()
         return cast(Function, kernel)
 
     return decorate
 
 
 @cache
-def _say_once() -> None:
-    log.warning("Compiling for this machine, which takes a few seconds. Later runs reuse it.")
+def _say_once(outlook: str = "Later runs reuse it.") -> None:
+    log.warning("Compiling for this machine, which takes a few seconds. %s", outlook)
+
+
+class NoCache(NullCache):
+    def load_overload(self, sig: object, target_context: object) -> None:
+        _say_once("To keep the result, set NUMBA_CACHE_DIR to a folder that you can write to.")
 
 
 class KernelCache(FunctionCache):

@@ -1,7 +1,9 @@
-"""Vector forms of the classic-control tasks. Gymnasium's envs reset and render them."""
+"""Vector forms of the classic-control tasks. Gymnasium's envs seed and render them."""
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from functools import partial
+from math import pi
 from typing import Any, ClassVar
 
 import gymnasium
@@ -12,6 +14,8 @@ from numpy.typing import NDArray
 import zoo
 from zoo_gym import dynamics
 from zoo_gym.bridge import EnvFactory
+from zoo_gym.generators import as_state, as_words
+from zoo_gym.stepping import batch_step, observe
 
 Array = NDArray[Any]
 Info = dict[str, Any]
@@ -21,8 +25,8 @@ class Batch(zoo.BatchedEnv):
     """Plays the same episodes as `SyncVectorEnv` with same-step autoreset, up to rounding."""
 
     id: ClassVar[str]
-    move: Callable[[Array, Array, float], dynamics.Outcome]
-    option: ClassVar[str | None] = None  # the env's attribute that `move` takes
+    rules: Callable[..., bool]
+    option: ClassVar[str | None] = None  # the env's attribute that the dynamics take
     angles: ClassVar[int] = 0  # how many leading state entries are observed as cosine and sine
 
     def __init__(self, num_envs: int, **settings: Any) -> None:
@@ -32,43 +36,51 @@ class Batch(zoo.BatchedEnv):
         spaces = first.observation_space, first.action_space
         super().__init__(num_envs, spaces, first.metadata, first.render_mode)
         self._legal = set(range(spaces[1].n)) if isinstance(spaces[1], Discrete) else None
-        self._option = float(getattr(first, self.option)) if self.option else 0.0
-        self._limit = float(spec.max_episode_steps or np.inf)
-        self._states = np.zeros((num_envs, first.observation_space.shape[0] - self.angles))
+        option = getattr(first, self.option) if self.option else 0
+        self._option_and_limit = np.array([option, spec.max_episode_steps or np.inf], float)
+        self._shape = num_envs, spaces[0].shape[0]
+        self._states = np.zeros((num_envs, self._shape[1] - self.angles))
         self._steps = np.zeros(num_envs, np.int64)
+        self._generators = np.zeros((num_envs, 4), np.uint64)
+        for index, each in enumerate(self._envs):
+            self._generators[index] = as_words(each.np_random.bit_generator.state)
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Array, Info]:
         mask, seeds = self.to_reset(seed, options)
         env_options = {key: value for key, value in (options or {}).items() if key != "reset_mask"}
         for index in np.flatnonzero(mask).tolist():
-            self._restart(index, seeds.get(index), env_options or None)
+            env = self._envs[index]
+            env.np_random.bit_generator.state = as_state(self._generators[index])
+            env.reset(seed=seeds.get(index), options=env_options or None)
+            self._states[index], self._steps[index] = env.state, 0
+            self._generators[index] = as_words(env.np_random.bit_generator.state)
         return self._observe(), {}
 
-    def _restart(self, index: int, seed: int | None = None, options: Info | None = None) -> None:
-        self._envs[index].reset(seed=seed, options=options)
-        self._states[index], self._steps[index] = self._envs[index].state, 0
+    def compiled_step(self, envs: slice) -> partial[bool]:
+        """Return the step of these envs, as `zoo.protocols.capabilities.CompiledSteps` says."""
+        arrays = self._states[envs], self._steps[envs], self._generators[envs]
+        return partial(self.rules, *arrays, self._option_and_limit)
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
-        rewards, terminated = self.move(self._states, self._checked(actions), self._option)
-        observations, truncated = self._observe(), np.empty_like(terminated)
-        if not dynamics.count_step(self._steps, self._limit, terminated, truncated):
-            return observations, rewards, terminated, truncated, {}
-        ended = terminated | truncated
-        indices = ended.nonzero()[0].tolist()
-        for index in indices:
-            self._restart(index)
-        info = self.final_info(ended, observations[indices])
-        return self._observe(), rewards, terminated, truncated, info
+        observations, finals = np.empty(self._shape, np.float32), np.empty(self._shape, np.float32)
+        rewards = np.empty(self.num_envs)
+        terminated, truncated = np.empty(self.num_envs, bool), np.empty(self.num_envs, bool)
+        step, info = self.compiled_step(slice(None)), {}
+        if step(self._checked(actions), observations, finals, rewards, terminated, truncated):
+            ended = terminated | truncated
+            info = self.final_info(ended, finals[ended])
+        return observations, rewards, terminated, truncated, info
 
     def _checked(self, actions: Array) -> Array:
         actions = np.asarray(actions).reshape(self.num_envs)
         if self._legal and not self._legal.issuperset(actions.tolist()):
             raise ValueError(f"an action is outside {self.single_action_space}")
-        return actions.astype(np.float64)
+        return actions.astype(self.single_action_space.dtype).reshape(-1, 1)
 
     def _observe(self) -> Array:
-        observations = np.empty((self.num_envs, self._states.shape[1] + self.angles), np.float32)
-        dynamics.observe(self._states, self.angles, observations)
+        observations = np.empty(self._shape, np.float32)
+        for state, observation in zip(self._states, observations, strict=True):
+            observe(state, observation)
         return observations
 
     def render(self) -> Any:
@@ -83,7 +95,7 @@ class Batch(zoo.BatchedEnv):
             env.close()
 
     def snapshot(self) -> list[Info]:
-        generators = (env.np_random.bit_generator.state for env in self._envs)
+        generators = map(as_state, self._generators)
         parts = zip(self._states.tolist(), self._steps.tolist(), generators, strict=True)
         return [dict(zip(("state", "steps", "random"), values, strict=True)) for values in parts]
 
@@ -91,33 +103,33 @@ class Batch(zoo.BatchedEnv):
         targets = range(self.num_envs) if indices is None else indices
         for index, snapshot in zip(targets, snapshots, strict=True):
             self._states[index], self._steps[index] = snapshot["state"], snapshot["steps"]
-            self._envs[index].np_random.bit_generator.state = snapshot["random"]
+            self._generators[index] = as_words(snapshot["random"])
         return self._observe()
 
     def reseed(self, index: int, seed: int) -> None:
-        self._envs[index].np_random = np.random.default_rng(seed)
+        self._generators[index] = as_words(dict(np.random.PCG64(seed).state))
 
 
 class CartPole(Batch):
     id, option = "CartPole-v1", "_sutton_barto_reward"
-    move = staticmethod(dynamics.cart_pole)
+    rules = staticmethod(batch_step(dynamics.cart_pole, [(-0.05, 0.05)] * 4))
 
 
 class Acrobot(Batch):
     id, angles = "Acrobot-v1", 2
-    move = staticmethod(dynamics.acrobot)
+    rules = staticmethod(batch_step(dynamics.acrobot, [(-0.1, 0.1)] * 4, np.float32))
 
 
 class Pendulum(Batch):
     id, option, angles = "Pendulum-v1", "g", 1
-    move = staticmethod(dynamics.pendulum)
+    rules = staticmethod(batch_step(dynamics.pendulum, [(-pi, pi), (-1, 1)]))
 
 
 class MountainCar(Batch):
     id, option = "MountainCar-v0", "goal_velocity"
-    move = staticmethod(dynamics.mountain_car)
+    rules = staticmethod(batch_step(dynamics.mountain_car, [(-0.6, -0.4)]))
 
 
 class MountainCarContinuous(Batch):
     id, option = "MountainCarContinuous-v0", "goal_velocity"
-    move = staticmethod(dynamics.continuous_mountain_car)
+    rules = staticmethod(batch_step(dynamics.continuous_mountain_car, [(-0.6, -0.4)]))

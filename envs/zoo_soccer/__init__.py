@@ -12,7 +12,12 @@ def zoo_register_envs(register: Callable[..., None]) -> None:
         "zoo_soccer.env:Soccer",
         summary="One against one: the first goal wins",
         vector="zoo_soccer.env:SoccerBatch",
-        scripted={"weak": "zoo_soccer.scripted:Weak", "strong": "zoo_soccer.scripted:Strong"},
+        scripted={
+            "weak": "zoo_soccer.scripted:Weak",
+            "strong": "zoo_soccer.scripted:Strong",
+            "presser": "zoo_soccer.presser:Presser",
+        },
+        held_out=["presser"],
     )
 
 

@@ -1,6 +1,7 @@
 """Attaches the compiled backend to the agents that it can train."""
 
 from copy import copy
+from functools import partial
 from typing import TYPE_CHECKING
 
 import zoo
@@ -48,7 +49,9 @@ class Compiled(zoo.Backend):
 
     def player(self, agent: zoo.Agent) -> zoo.Policy:
         """A variant may change its policy in any way, so that plays through torch."""
-        if type(agent).__module__ not in recorded() or change_in(agent.policy, "network_outputs"):
+        is_own = type(agent).__module__ in recorded()
+        methods = filter(partial(hasattr, agent.policy), ("network_outputs", "forward"))
+        if not is_own or change_in(agent.policy, *methods):
             return agent.policy
         player = copy(agent.policy)
         vars(player)["network_outputs"] = self._actor.on_observations

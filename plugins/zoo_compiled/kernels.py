@@ -5,7 +5,7 @@ the types below, and writes its results into some of the arrays. It checks no in
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Generic, ParamSpec
@@ -70,16 +70,18 @@ class Call:
 class Kernel(Generic[P]):
     """Decorates a function. Calling the result gives a `Call`, which a `Program` can run."""
 
-    def __init__(self, function: Callable[P, None]) -> None:
-        hints = inspect.get_annotations(function)
-        del hints["return"]
-        self._name = function.__name__
-        self._types = [SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values()]
-        body: Callable[..., None] = register_jitable(**OPTIONS)(function)
-        layout = types.Tuple(self._types)
+    def __init__(self, function: Callable[P, object], kinds: Sequence[Any] = ()) -> None:
+        """With `kinds`, which are numba's types of its arguments, it is a numba function."""
+        self._name, body = function.__qualname__, function
+        if not kinds:
+            hints = inspect.get_annotations(function)
+            del hints["return"]
+            kinds = [SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values()]
+            body = register_jitable(**OPTIONS)(function)
+        self._types, layout = kinds, types.Tuple(kinds)
 
         def entry(address: int) -> None:
-            body(*unpack(address, layout))
+            body(*unpack(address, layout))  # type: ignore[call-arg]
 
         entry.__qualname__ = f"{function.__module__}.{self._name}"  # which names its cache files
         self._entry: Any = zoo.compiled(no_cpython_wrapper=True, **OPTIONS)(entry)

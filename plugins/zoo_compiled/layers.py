@@ -67,6 +67,35 @@ def silu(x: Vector, derivatives: Vector) -> None:
 
 
 @Kernel
+def layer_norm(x: Matrix, normalized: Matrix, scales: Vector) -> None:
+    """Standardise each row. The backward pass needs a copy, and 1 over each deviation."""
+    width = np.float32(x.shape[1])
+    for i in range(len(x)):
+        mean = variance = ZERO
+        for j in range(x.shape[1]):
+            mean += x[i, j]
+        mean /= width
+        for j in range(x.shape[1]):
+            variance += (x[i, j] - mean) * (x[i, j] - mean)
+        scales[i] = scale = ONE / np.sqrt(variance / width + np.float32(1e-5))
+        for j in range(x.shape[1]):
+            x[i, j] = normalized[i, j] = (x[i, j] - mean) * scale
+
+
+@Kernel
+def layer_norm_backward(gradients: Matrix, normalized: Matrix, scales: Vector) -> None:
+    width = np.float32(gradients.shape[1])
+    for i in range(len(gradients)):
+        mean = along = ZERO
+        for j in range(gradients.shape[1]):
+            mean += gradients[i, j]
+            along += gradients[i, j] * normalized[i, j]
+        mean, along, scale = mean / width, along / width, scales[i]
+        for j in range(gradients.shape[1]):
+            gradients[i, j] = scale * (gradients[i, j] - mean - along * normalized[i, j])
+
+
+@Kernel
 def multiply(gradients: Vector, derivatives: Vector) -> None:
     for i in range(len(gradients)):
         gradients[i] *= derivatives[i]
@@ -111,10 +140,12 @@ def scatter(source: Matrix, rows: Indices, out: Matrix) -> None:
             out[row, j] = source[i, j]
 
 
-def _standardize(rows: Strided, mean: Vector, variance: Vector, out: Strided) -> None:
+def _standardize(
+    rows: Strided, mean: Vector, variance: Vector, epsilon: float, out: Strided
+) -> None:
     limit = np.float32(10)
     for j in range(len(mean)):
-        scale = ONE / np.sqrt(variance[j] + np.float32(1e-8))
+        scale = ONE / np.sqrt(variance[j] + np.float32(epsilon))
         for i in range(len(rows)):
             out[i, j] = min(max((rows[i, j] - mean[j]) * scale, -limit), limit)
 

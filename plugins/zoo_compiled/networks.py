@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from zoo.nn import Inputs
+from zoo.nn import Inputs, NormalizedReLU
 from zoo_compiled import layers
 from zoo_compiled.kernels import Call, Floats, flat, zeros
 from zoo_compiled.modules import leaves
@@ -53,7 +53,7 @@ class Dense:
         for module in (leaf for each in modules for leaf in leaves(each)):
             if isinstance(module, nn.Linear):
                 earlier = self.layers or (after.layers if after else [])
-                follows_relu = bool(earlier) and earlier[-1].activation is nn.ReLU
+                follows_relu = bool(earlier) and earlier[-1].activation in (nn.ReLU, NormalizedReLU)
                 self.layers.append(Layer(module, follows_relu))
             elif self.layers:
                 self.layers[-1].activation = type(module)
@@ -89,6 +89,11 @@ class Pass:
             for layer in network.layers
             if layer.activation is nn.SiLU
         }
+        self._normalized = {
+            layer: (zeros(len(inputs), layer.outputs), zeros(len(inputs)))
+            for layer in network.layers
+            if layer.activation is NormalizedReLU
+        }
         self.inputs, self.outputs = inputs, self._values[-1]
 
     def forward(self, rows: slice) -> Iterator[Call]:
@@ -105,6 +110,9 @@ class Pass:
                 yield layers.tanh(flat(outputs))
             elif layer.activation is nn.SiLU:
                 yield layers.silu(flat(outputs), flat(self._derivatives[layer][rows]))
+            elif layer.activation is NormalizedReLU:
+                yield layers.layer_norm(outputs, *(each[rows] for each in self._normalized[layer]))
+                yield layers.relu(flat(outputs))
 
     def backward(
         self,
@@ -128,6 +136,10 @@ class Pass:
                 yield layers.tanh_backward(flat(upstream), flat(outputs))
             elif layer.activation is nn.SiLU:
                 yield layers.multiply(flat(upstream), flat(self._derivatives[layer][rows]))
+            elif layer.activation is NormalizedReLU:
+                kept = (each[rows] for each in self._normalized[layer])
+                yield layers.relu_backward(flat(upstream), flat(outputs))
+                yield layers.layer_norm_backward(upstream, *kept)
             is_sparse = layer.activation is nn.ReLU
             if gradients is not None:
                 sparse = layer.has_sparse_inputs, is_sparse
@@ -150,7 +162,11 @@ class Preparer:
     def __init__(self, inputs: Inputs | None, transform: Any) -> None:
         self._transform, self._statistics = transform, None
         if inputs and (moments := inputs.moments):
-            self._statistics = moments.mean.numpy(), moments.variance.numpy()
+            self._statistics = (
+                moments.mean.numpy(),
+                moments.variance.numpy(),
+                moments.epsilon,
+            )
 
     def __call__(self, rows: Floats, out: Floats) -> None:
         if self._statistics:

@@ -10,7 +10,7 @@ from torch import nn
 
 import zoo
 from zoo import rl
-from zoo.nn import Descent, Features, Inputs, Layers
+from zoo.nn import Descent, Features, Inputs, Layers, NormalizedReLU
 from zoo_actor_critic import A2C, PPO
 from zoo_compiled.modules import leaves
 from zoo_compiled.sources import change_in, recorded
@@ -21,7 +21,8 @@ from zoo_sac import SAC, Temperature
 Covered = A2C | DDPG | SAC | DQN
 Objections = Iterator[str | None]
 
-ACTIVATIONS = nn.ReLU, nn.Tanh, nn.SiLU
+OF_TORCH = nn.Sequential, nn.ModuleDict, nn.Linear, nn.ReLU, nn.Tanh, nn.SiLU
+ACTIVATIONS = nn.ReLU, nn.Tanh, nn.SiLU, NormalizedReLU
 TRAINED = nn.Linear, rl.Gaussian, Temperature
 # The methods whose work the backend does, or which decide what it is asked to do.
 OF_A2C = (
@@ -44,8 +45,11 @@ def objections_to(agent: zoo.Agent) -> Objections:
     """Yield each reason why the backend cannot stand in, with None for each test that passes."""
     if isinstance(agent, A2C):
         yield from _to_a2c(agent)
+    elif isinstance(agent, DDPG) and agent.is_discrete:
+        yield "it has a Gumbel-softmax actor"
     elif isinstance(agent, DDPG):
         yield from _to_agent(agent, DDPG, OF_DDPG)
+        yield change_in(agent.policy, "forward")
         targets = agent.targets.network
         yield from _to_actor_and_critics(agent, targets.actor, *targets.critics)
     elif isinstance(agent, SAC):
@@ -147,8 +151,7 @@ def _to_inputs(inputs: Inputs, settings: Layers) -> Objections:
 def _to_layers(*parts: nn.Module) -> Objections:
     """Require an optional fixed transform, and then linear layers with activations in between."""
     for module in (module for part in parts for module in part.modules()):
-        is_torchs = type(module) in (nn.Sequential, nn.ModuleDict, nn.Linear, *ACTIVATIONS)
-        if not is_torchs and not hasattr(module, "on_array"):
+        if type(module) not in OF_TORCH and not hasattr(module, "on_array"):
             yield change_in(module, "forward")
         if isinstance(module, Features) and len(module.parts) != 1:
             yield "its network has several branches"

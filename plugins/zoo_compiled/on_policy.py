@@ -19,6 +19,7 @@ from zoo_compiled.networks import Pass, Preparer
 from zoo_compiled.optimizers import Optimizer
 from zoo_compiled.programs import Helpers, Program, shards
 from zoo_compiled.rollouts import Rollouts
+from zoo_compiled.whole_rollouts import WholeRollouts, can_play_whole
 
 Array = NDArray[Any]
 LIKELIHOOD_WORK = 3000  # a row takes as long as this many multiplications
@@ -45,6 +46,9 @@ class OnPolicy:
             self._rollouts.columns,
             zeros(rows, network.distribution.size),
         )
+        self._whole = None
+        if can_play_whole(agent, self._networks):
+            self._whole = WholeRollouts(agent, self._rollouts, self._networks.work, self._helpers)
         self._collected: Tensor | None = None  # identifies the rollout whose inputs are prepared
 
         self._update: Callable[[int, bool], Update] = lru_cache(4)(self._new_update)
@@ -61,16 +65,19 @@ class OnPolicy:
     def collect(self, progress: float) -> rl.Rollout:
         agent, distribution, rollouts = self._agent, self._networks.distribution, self._rollouts
         rollouts.noise[...] = distribution.noise(rollouts.noise.shape, agent.setup.rng)
-        try:
-            rollout = agent.collector.play(rollouts.choose, agent.settings.n_steps)
-        finally:
-            self._helpers.finish()
+        rollout = self._whole.play() if self._whole else self._play_step_by_step()
         rows = rollout.rewards.size
         rollout.outputs = self._collected = torch.from_numpy(rollouts.outputs[:rows].copy())
         rollout = rollout.with_values(torch.from_numpy(rollouts.values[:rows].copy()), self._critic)
         for transform in agent.reward_transforms:
             rollout.rewards = transform(rollout, progress)
         return rollout
+
+    def _play_step_by_step(self) -> rl.Rollout:
+        try:
+            return self._agent.collector.play(self._rollouts.choose, self._agent.settings.n_steps)
+        finally:
+            self._helpers.finish()
 
     def _critic(self, observations: Mapping[str, Tensor]) -> Tensor:
         return torch.from_numpy(self._rollouts.values_of(observations["vector"].numpy()))

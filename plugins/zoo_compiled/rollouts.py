@@ -96,6 +96,14 @@ class Rollouts:
         tasks = [actor + critic for actor, critic in zip(acting, valuing, strict=True)]
         return inputs, Program([tasks], self._helpers, envs * work), None
 
+    def step(self, t: int, envs: slice, observations: Floats) -> Iterator[Call]:
+        """Yield the calls for step t's actions and values in these envs."""
+        first = t * self._envs if self.kept else 0
+        passes, part = self.kept or self._step, slice(first + envs.start, first + envs.stop)
+        yield layers.copy(observations, passes.inputs[part])
+        yield from self._act(passes, part, self._rows[t, envs])
+        yield from self._value(passes, part, self._rows[t, envs])
+
     def _act(self, passes: Passes, part: slice, rows: Indices) -> Iterator[Call]:
         columns, distribution = self.columns, self._networks.distribution
         inputs, outputs = passes.inputs[part], passes.outputs[part]

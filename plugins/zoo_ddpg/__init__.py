@@ -21,3 +21,4 @@ def zoo_register_policies(register: Callable[..., None]) -> None:
     register(
         "ddpg", "zoo_ddpg.policy:DDPGPolicy", summary="A deterministic actor, with its critics"
     )
+    register("ddpg-gumbel", "zoo_ddpg.gumbel:GumbelPolicy", summary="The same for Discrete actions")

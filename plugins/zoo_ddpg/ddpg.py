@@ -13,6 +13,7 @@ import zoo
 from zoo import rl
 from zoo.nn import Bounds, Descent, Target
 from zoo_ddpg import parts
+from zoo_ddpg.gumbel import GumbelPolicy
 from zoo_ddpg.policy import Architecture, DDPGPolicy
 from zoo_ddpg.settings import DDPGSettings, TD3Settings
 
@@ -22,7 +23,8 @@ Rows = dict[str, Tensor]
 class DDPG(rl.OffPolicyAgent):
     """The critic learns Q(s, a) from replayed transitions, and the actor maximises it.
 
-    Actions are on a scale where the bounds are -1 and 1.
+    Continuous actions are on a scale where the bounds are -1 and 1. For Discrete ones the actor
+    gives logits, and Gumbel-softmax takes the place of tanh.
     """
 
     Settings: ClassVar[type[DDPGSettings]] = DDPGSettings
@@ -30,12 +32,15 @@ class DDPG(rl.OffPolicyAgent):
         **rl.OffPolicyAgent.ranges,
         "noise_sigma": "0.05..0.6",
     }
-    policy: DDPGPolicy
+    takes_masks = True
+    policy: DDPGPolicy | GumbelPolicy
     settings: DDPGSettings
 
     def __init__(self, setup: zoo.Setup, settings: DDPGSettings) -> None:
-        self.policy = policy = rl.new_policy(setup, settings, DDPGPolicy, Architecture)
-        super().__init__(setup, settings, policy.inputs, policy.bounds.for_env)
+        self.is_discrete = isinstance(setup.env.single_action_space, gymnasium.spaces.Discrete)
+        kind: Any = GumbelPolicy if self.is_discrete else DDPGPolicy
+        self.policy = policy = rl.new_policy(setup, settings, kind, Architecture)
+        super().__init__(setup, settings, policy.inputs, policy.for_env)
         self.targets = Target(policy.networks)
         critic_rate = settings.critic_learning_rate or settings.learning_rate
         self.actor_optimizer = Descent((policy.networks.actor.parameters(), settings.learning_rate))
@@ -43,14 +48,22 @@ class DDPG(rl.OffPolicyAgent):
         self.noise = parts.noise(setup, settings)
 
     def explore(self, observations: Mapping[str, Tensor], progress: float) -> NDArray[Any]:
-        """Return the actions for training, [env, action]: the actor's, with noise."""
+        """Return the actor's actions with noise: [env, action], or an index for each env."""
+        noise_scale = rl.linear(1, self.settings.noise_final, progress)
+        if self.is_discrete:
+            logits = rl.masked(self.policy.forward(observations), observations.get("action_masks"))
+            return (logits + noise_scale * rl.gumbel_noise(logits)).argmax(1).numpy(force=True)
         self.noise.reset(self.collector.ended)
-        noise = rl.linear(1, self.settings.noise_final, progress) * self.noise.sample()
+        noise = noise_scale * self.noise.sample()
         noise = self.collector.view.actions(noise)  # or its drift would turn with the mirror
         return np.asarray((self.greedy_actions(observations) + noise).clip(-1, 1), np.float32)
 
     def greedy_actions(self, observations: Mapping[str, Tensor]) -> NDArray[Any]:
-        return np.asarray(self.policy.networks.actor(observations).tanh().numpy(force=True))
+        """Return the actor's actions, in the form that `explore` does."""
+        outputs = self.policy.forward(observations)
+        if self.is_discrete:
+            outputs = rl.masked(outputs, observations.get("action_masks")).argmax(1)
+        return outputs.numpy(force=True)
 
     def update(self, rows: Rows, progress: float) -> None:
         settings, batch = self.settings, rl.Transitions.from_rows(rows, self.policy.inputs)
@@ -74,10 +87,12 @@ class DDPG(rl.OffPolicyAgent):
     def q_target(self, batch: rl.Transitions) -> Tensor:
         """Return r + discount * min Q'(s', mu'(s') + noise), [row], with the target networks."""
         settings, target = self.settings, self.targets.network
-        actions = target.actor(batch.next_observations).tanh()
-        actions = rl.smoothed_actions(
-            actions, settings.target_policy_noise, settings.target_noise_clip
-        )
+        outputs, std = target.actor(batch.next_observations), settings.target_policy_noise
+        if self.is_discrete:
+            logits = rl.masked(outputs, batch.next_action_masks)
+            actions = rl.gumbel_softmax(logits, std * rl.gumbel_noise(logits))
+        else:
+            actions = rl.smoothed_actions(outputs.tanh(), std, settings.target_noise_clip)
         next_values = target.q_values(batch.next_observations, actions)
         return rl.td_target(batch.rewards, batch.discounts, *next_values)
 
@@ -86,10 +101,15 @@ class DDPG(rl.OffPolicyAgent):
         return rl.q_loss(q_values, targets, weights)
 
     def actor_loss(self, batch: rl.Transitions) -> Tensor:
-        """Return -mean Q(s, mu(s)), plus a cost that keeps mu away from the flat ends of tanh."""
+        """Return -mean Q(s, mu(s)), plus a cost that keeps tanh or softmax from saturating."""
         networks = self.policy.networks
         outputs: Tensor = networks.actor(batch.observations)
-        q_values: Tensor = networks.critics[0](batch.observations, outputs.tanh())
+        if self.is_discrete:
+            logits = rl.masked(outputs, batch.action_masks)
+            actions = rl.gumbel_softmax(logits, rl.gumbel_noise(logits))
+        else:
+            actions = outputs.tanh()
+        q_values: Tensor = networks.critics[0](batch.observations, actions)
         return -q_values.mean() + self.settings.saturation_coef * outputs.square().mean()
 
     def upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
@@ -97,7 +117,10 @@ class DDPG(rl.OffPolicyAgent):
 
     @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
-        return Bounds.objection(env.action_space)
+        space = env.action_space
+        if isinstance(space, gymnasium.spaces.Discrete) or not Bounds.objection(space):
+            return None
+        return "it needs Discrete actions, or a Box of floats with finite bounds"
 
 
 class TD3(DDPG):

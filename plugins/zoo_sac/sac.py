@@ -33,7 +33,7 @@ class SAC(rl.OffPolicyAgent):
 
     def __init__(self, setup: zoo.Setup, settings: SACSettings) -> None:
         self.policy = policy = rl.new_policy(setup, settings, SACPolicy, Architecture)
-        super().__init__(setup, settings, policy.inputs, policy.bounds.for_env)
+        super().__init__(setup, settings, policy.inputs, policy.for_env)
         networks, rate = policy.networks, settings.learning_rate
         self.targets = Target(networks.critics)
         policy.temperature.to(setup.device).reset(settings.temperature)

@@ -1,9 +1,12 @@
 import sys
+from contextlib import closing
 
 import pytest
 
 import zoo
 from runs import mean
+from zoo.envs.config import EnvConfig
+from zoo.show.game import Game
 
 
 @pytest.mark.parametrize(
@@ -41,3 +44,13 @@ def test_a_short_run_learns(agent, env, steps, least):
     settings = {"run.evaluations": 1, "run.eval_episodes": 8}
     run = zoo.train(agent, env, steps=steps, settings=settings, progress=False)
     assert mean(run["score"]) > least
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "camera"),
+    [("Ant-v5", {}, 0), ("Ant-v5", {"camera_id": -1}, -1), ("InvertedPendulum-v5", {}, -1)],
+)
+def test_a_robot_is_shown_by_the_camera_that_tracks_it(env, settings, camera):
+    description = EnvConfig(env, settings).resolve().describe()
+    with closing(Game(description, zoo.load("random", env=env), True, seed=0)) as game:
+        assert game.env.unwrapped.mujoco_renderer.camera_id == camera

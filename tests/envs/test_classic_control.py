@@ -49,6 +49,17 @@ def test_a_batch_takes_the_steps_that_gymnasium_takes(task, settings):
     assert episodes >= 4
 
 
+@pytest.mark.parametrize("task", sorted({task for task, _ in TASKS}))
+def test_a_batch_starts_each_episode_exactly_where_gymnasium_does(task):
+    batch, reference = zoo.make_vec(task, 1, time_limit=1), gymnasium.make(task).unwrapped
+    batch.reset(seed=3), reference.reset(seed=3)
+    for episode in range(500):
+        batch.reset() if episode % 7 == 0 else batch.step(batch.action_space.sample())
+        reference.reset()
+        assert batch.snapshot()[0]["state"] == list(reference.state)
+    assert batch.snapshot()[0]["random"] == reference.np_random.bit_generator.state
+
+
 @pytest.mark.parametrize(("limit", "truncations"), [(3, 100), (0, 0)])
 def test_a_batch_has_the_time_limit_that_is_set(limit, truncations):
     env = zoo.make_vec("Pendulum-v1", 1, time_limit=limit)

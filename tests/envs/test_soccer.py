@@ -203,6 +203,13 @@ def test_strong_beats_weak_and_random():
 
 
 @pytest.mark.slow
+def test_the_held_out_player_is_at_least_a_match_for_strong():
+    assert outcome_rate("win", "presser", "weak") >= 0.95
+    assert outcome_rate("win", "presser", "random") >= 0.95
+    assert outcome_rate("win", "presser", "strong") > outcome_rate("loss", "presser", "strong")
+
+
+@pytest.mark.slow
 def test_in_drills_the_opponent_stands_still():
     assert outcome_rate("win", "strong", "strong", mode="shooting") > 0.7
     assert outcome_rate("loss", "random", "strong", mode="defence") > 0.5

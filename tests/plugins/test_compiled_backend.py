@@ -9,17 +9,19 @@ from torch import nn
 
 import zoo
 import zoo_actor_critic
-from runs import agent_on, outcome, quick
+from runs import agent_on, logged, outcome, quick
 from zoo import rl
 from zoo.storage import archive
 from zoo.training.backends import attach_backend
 from zoo_actor_critic import A2C, PPO
-from zoo_compiled import sources
+from zoo_compiled import rollouts, sources, whole_rollouts
 from zoo_ddpg import TD3
+from zoo_gym.batch import CartPole
 from zoo_sac import SAC
 
 SNAKE = {"network": "snake", "shared_trunk": True, "activation": "relu", "hidden": [24, 40]}
 EARLY = {"learning_starts": 0, "batch_size": 48, "hidden": [64, 48], "gradient_steps": 2}
+NORMALIZED = {"normalize_observations": True, "observation_epsilon": 0.5}
 PLAIN = {"double": False, "dueling": False}
 CASES = {
     "a2c": ("a2c", "CartPole-v1", {"normalize_observations": True, "normalize_rewards": True}),
@@ -35,6 +37,7 @@ CASES = {
     "td3": ("td3", "soccer", EARLY | {"network": "soccer", "saturation_coef": 1}),
     "prioritized": ("td3", "Pendulum-v1", EARLY | {"buffer": "prioritized", "activation": "tanh"}),
     "sac": ("sac", "Pendulum-v1", EARLY | {"normalize_observations": True, "temperature": 0.3}),
+    "layer norm": ("sac", "Pendulum-v1", EARLY | NORMALIZED | {"activation": "layernorm-relu"}),
     "delayed": ("sac", "soccer", EARLY | {"network": "soccer", "policy_delay": 2, "critics": 3}),
     "sac, augmented": ("sac", "soccer", EARLY | {"mirror": "augment", "buffer": "prioritized"}),
     "dqn": ("dqn", "CartPole-v1", EARLY | {"normalize_observations": True, "n_steps": 2}),
@@ -110,6 +113,40 @@ def test_either_backend_resumes_the_others_run(stop_at, agent, env, more, backen
     whole, mixed = (arrays_of(zoo.load(run).state_dict()) for run in ("whole", "mixed"))
     for name, array in whole.items():
         assert mixed[name] == pytest.approx(array, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("agent", "env", "more"),
+    [
+        ("a2c", "CartPole-v1", {"env.time_limit": 20}),
+        ("ppo", "CartPole-v1", {"run.envs": 33, "agent.batch_size": 100}),
+        ("ppo", "Pendulum-v1", {"env.time_limit": 9, "agent.log_std_init": 1}),
+    ],
+)
+def test_a_rollout_in_one_program_is_the_one_that_is_played_step_by_step(
+    monkeypatch, agent, env, more
+):
+    settings = more | {"run.episodes_per_point": 3, "agent.n_steps": 16}
+    with monkeypatch.context() as patch:
+        patch.delattr(rollouts.Rollouts, "choose")
+        quick(agent, env, 1500, "whole", settings=settings)
+    monkeypatch.setattr(whole_rollouts, "LONGEST", 0)
+    quick(agent, env, 1500, "by step", settings=settings)
+    whole, by_step = (logged(run, "episodes") for run in ("whole", "by step"))
+    assert [row["steps"] for row in whole] == [row["steps"] for row in by_step]
+    for row, expected in zip(whole, by_step, strict=True):
+        assert row["metrics"] == pytest.approx(expected["metrics"], rel=1e-4)
+
+
+def test_a_patch_of_a_batched_envs_step_is_kept(monkeypatch):
+    def paying_double(env, actions, step=CartPole.step):
+        observations, rewards, *rest = step(env, actions)
+        return observations, 2 * rewards, *rest
+
+    monkeypatch.setattr(CartPole, "step", paying_double)
+    run = quick("ppo", "CartPole-v1", 400, settings={"run.episodes_per_point": 1})
+    episode = logged(run["run"], "episodes")[0]["metrics"]
+    assert (run["backend"], episode["return"]) == ("compiled", 2 * episode["steps"])
 
 
 class OwnLoss(PPO):

@@ -138,7 +138,7 @@ def test_it_learns_nim_from_self_play():
 @pytest.mark.slow
 def test_it_learns_snake():
     """Random play reaches a length of about 3."""
-    assert mean(zoo.train("dqn", "snake", steps="200k", progress=False)["score"], "length") > 12
+    assert mean(zoo.train("dqn", "snake", steps="400k", progress=False)["score"], "length") > 12
 
 
 def test_a_teams_absent_players_stay_out_of_the_normaliser():

@@ -54,6 +54,14 @@ def test_merging_infos_changes_no_value():
     assert merged["_a"].tolist() == [True, True, False]
 
 
+def test_the_infos_of_several_processes_are_joined_without_a_change():
+    first = {"a": {0: np.int64(1)}, "b": {0: np.float32(2), 1: np.float32(3)}}
+    second = {"a": {1: np.float64(0.5)}, "b": {0: None}}
+    joined = infos.join([infos.pack(first, 0), infos.pack(second, 2)], 4)
+    assert (joined["a"].tolist(), joined["b"].tolist()) == ([1, 0, 0, 0.5], [2, 3, None, None])
+    assert joined["_a"].tolist() == [True, False, False, True]
+
+
 @pytest.mark.parametrize(
     "name", [*BENT.split(), "BeyondBounds", "SavesFiles", "RandomBounds", "wrapped"]
 )

@@ -25,6 +25,7 @@ def test_snake_plays_where_no_cache_can_be_written(monkeypatch):
     words = [sys.executable, "-c", code]
     result = subprocess.run(words, capture_output=True, text=True, check=True)
     assert result.stdout == f"{Path('zoo_snake/__init__.py').absolute()} 3\n"
+    assert result.stderr.count("set NUMBA_CACHE_DIR") == 1
 
 
 CONSTANTS = """

@@ -41,8 +41,8 @@ def test_a_seed_repeats_an_evaluation_and_another_changes_it():
 
 
 def test_a_short_last_point_is_divided_by_its_own_count():
-    curve = Curve(["return"], 2)
-    points = curve.add(np.array([[1.0], [3], [5], [7], [20]])) + curve.remainder()
+    curve = Curve(["return"], 2, budget=10)
+    points = curve.add(np.array([[1.0], [3], [5], [7], [20]]), 10) + curve.remainder()
     assert [(p["episodes"], p["metrics"]["return"]) for p in points] == [(2, 2), (2, 6), (1, 20)]
 
 

@@ -100,6 +100,7 @@ def test_a_game_is_recorded(command):
 def test_self_play_is_the_default_and_logs_each_opponent(soccer_run):
     rows = [row["metrics"] for row in opponents(soccer_run) if row["episodes"]]
     assert {"share/weak", "share/strong", "win/strong"} <= {name for row in rows for name in row}
+    assert not any("presser" in name for row in rows for name in row)
     assert any(name.startswith("win/self@") for row in rows for name in row)
     for row in rows:
         assert sum(v for name, v in row.items() if name.startswith("share/")) == pytest.approx(1)
@@ -220,7 +221,7 @@ class Lopsided(toys.Bidding):
         ("eval soccer --weights weak --opponent stronk", "Did you mean 'strong'"),
         ("eval soccer --weights weak --set env.opponent=3", "a name, a path or a zoo.Policy"),
         ("eval snake --opponent random", "snake has one player"),
-        ("train ddpg soccer --set env.actions=discrete", "continuous actions.* These can: a2c"),
+        ("train sac soccer --set env.actions=discrete", "continuous actions.* These can: a2c"),
         ("train ddpg soccer --set run.pool=unifrom", "Did you mean 'uniform'"),
         ("train ddpg soccer --set env.frame_stack=2", "run.pool=none"),
         ("train ddpg soccer --set run.pool_bound=0.5", "run.pool_bound"),

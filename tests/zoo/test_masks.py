@@ -151,7 +151,7 @@ def test_a_mirrored_observation_gets_a_mirrored_mask():
         (["ppo", "FrozenLake-v1", "--set=env.action_masks=true"], "gave no action mask"),
         (
             ["sb3-dqn", GATE],
-            "action masks, which --set env.action_masks=false turns off. These can: a2c, ppo, dqn",
+            "masks, which --set env.action_masks=false turns off. These can: a2c, ppo, ddpg, td3",
         ),
     ],
 )

@@ -14,6 +14,7 @@ import importlib, os, types
 GLContext = importlib.import_module("mujoco." + os.environ.get("MUJOCO_GL", "glfw")).GLContext
 MjModel = types.SimpleNamespace(from_xml_string=str)
 MjrContext = lambda model, font: None
+get_mju_user_warning = lambda: print
 """
 BACKEND = """
 import os

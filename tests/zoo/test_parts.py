@@ -6,7 +6,7 @@ import torch
 from gymnasium import spaces
 
 import zoo
-from zoo.nn import Bounds, Layers, Network, Target
+from zoo.nn import Bounds, Inputs, Layers, Network, NormalizedReLU, Target
 
 
 def test_bounds_scale_finite_axes_and_leave_the_others():
@@ -52,3 +52,15 @@ def test_a_batched_env_is_seeded_as_gymnasiums_vector_envs_are(seed, mask, seeds
     env = zoo.BatchedEnv(3, [spaces.Discrete(2)] * 2, {})
     reset, env_seeds = env.to_reset(seed, {"reset_mask": mask} if mask else None)
     assert (reset.tolist(), env_seeds) == (mask or [True] * 3, seeds)
+
+
+def test_a_large_epsilon_shrinks_wide_entries_and_hardly_magnifies_quiet_ones():
+    inputs = Inputs(spaces.Box(-9, 9, (2,)), normalize=True, epsilon=9)
+    inputs.update({"vector": torch.tensor([[-4.0, 0], [4, 0]])})  # the variances are 16 and 0
+    ready = inputs({"vector": torch.tensor([[5.0, 6]])})
+    assert ready["vector"][0].tolist() == pytest.approx([1, 2])
+
+
+def test_normalized_relu_standardises_each_row_first():
+    outputs = NormalizedReLU()(torch.tensor([[1.0, 3], [50, 10]]))
+    assert outputs.flatten().tolist() == pytest.approx([0, 1, 1, 0], abs=1e-4)

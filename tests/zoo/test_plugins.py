@@ -98,7 +98,7 @@ def test_a_target_that_fails_to_import_names_its_package(plug, command):
 def test_a_target_that_is_no_agent_names_its_package(plug, command):
     plug(agent={"odd": dict})
     assert "zoo-guest has to be a subclass" in command("train", "odd", "snake", code=2)
-    assert "These can: a2c" in command("train", "ddpg", "snake", code=2)
+    assert "These can: a2c" in command("train", "sac", "snake", code=2)
 
 
 @pytest.mark.parametrize(
@@ -176,6 +176,7 @@ def test_run_hooks_are_called_in_order_and_cannot_change_the_run(plug):
         raise OSError("the server is down")
 
     settings = {"env.time_limit": 5, "run.envs": 2, "run.evaluations": 1, "agent.n_steps": 8}
+    settings["run.episodes_per_point"] = 100
     zoo.train("a2c", toys.Noisy, steps=32, out="alone", settings=settings)
     calls = []
     plug(zoo_run_metrics=failing)

@@ -169,7 +169,8 @@ def test_a_log_from_windows_with_junk_after_the_checkpoint_goes_on_as_a_clean_on
 
 def test_a_log_that_was_cut_keeps_its_whole_rows_and_the_gap_is_named(small_run, caplog):
     log = Path(shutil.copytree(small_run, "run"), "metrics.jsonl")
-    first, second, *_ = log.read_bytes().splitlines(keepends=True)
+    rows = log.read_bytes().splitlines(keepends=True)
+    first, second, *_ = (row for row in rows if b'"update"' in row)
     log.write_bytes(first + second[:20])
     zoo.resume("run", steps=2304)
     assert "have a gap" in caplog.text

@@ -1,5 +1,6 @@
 import hashlib
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,8 @@ def test_shipped_weights_are_small_and_match_the_catalog():
 
 @pytest.mark.slow
 def test_all_but_the_slow_atari_ones_reach_their_scores(command):
-    names = [name for name, weights in SHIPPED.items() if not weights.env.startswith("atari/")]
+    skipped = ("atari/",) if find_spec("Box2D") else ("atari/", "LunarLander", "BipedalWalker")
+    names = [name for name, weights in SHIPPED.items() if not weights.env.startswith(skipped)]
     assert [row["name"] for row in command("verify", *names, "--json")] == names
 
 
@@ -55,6 +57,11 @@ def ship(plug):
 def test_a_wrong_record_is_named_and_exits_1(command, ship, lines, fault):
     ship(*lines)
     assert fault in command("verify", "Copy", code=1)
+
+
+def test_a_recorded_spread_widens_what_counts_as_the_same_score(command, ship):
+    ship("score = 400", "std = 34")  # three errors of a difference are 102
+    assert command("verify", "copy").rstrip().endswith("ok")
 
 
 def test_a_damaged_file_fails_only_its_row(command, ship):

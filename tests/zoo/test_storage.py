@@ -137,3 +137,9 @@ def test_every_agent_has_a_run_in_each_format_since_it_was_added():
     for folder, expected in zip(FORMATS, [agents - {"sac", "dqn"}, agents], strict=True):
         stored = {read_config(run / "config.toml")[0]["agent"] for run in folder.glob("*-*")}
         assert stored == expected
+
+
+def test_weights_from_before_a_setting_existed_keep_its_default_over_a_presets():
+    weights = next(run for run in RUNS if run.match("format-1/td3-pendulum"))
+    config = zoo.train("td3", "Pendulum-v1", weights=weights, preset="large", dry_run=True)
+    assert config["agent"]["observation_epsilon"] == 1e-8

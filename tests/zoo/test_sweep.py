@@ -102,11 +102,11 @@ def test_killed_workers_ctrl_c_and_a_killed_driver_leave_the_same_weights(proces
 
 
 def test_pairings_that_cannot_work_are_listed_first(caplog):
-    result = planned(["ddpg", "a2c"], ["cartpole-v1", "Pendulum-v1"])
+    result = planned(["sac", "a2c"], ["cartpole-v1", "Pendulum-v1"])
     assert [(cell["agent"], cell["env"]) for cell in result["impossible"]] == [
-        ("ddpg", "CartPole-v1")
+        ("sac", "CartPole-v1")
     ]
-    assert "Leaving out ddpg on CartPole-v1" in caplog.text
+    assert "Leaving out sac on CartPole-v1" in caplog.text
     assert len(result["runs"]) == 3
     assert not Path("out").exists()
 

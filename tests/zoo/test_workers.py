@@ -26,6 +26,7 @@ TWO = {"run.threads": 2}
 def _any_env_is_slow(monkeypatch):
     monkeypatch.setattr(env_workers, "SHARE_OF_A_STEP", 1e-12)
     monkeypatch.setattr(env_workers, "SHARE_OF_A_RUN", 1e-12)
+    monkeypatch.setattr(env_workers, "SHARE_ON_A_BUSY_CORE", 1e-12)
     monkeypatch.setattr(sys, "argv", ["zoo"])
 
 
@@ -115,3 +116,22 @@ def test_evaluations_take_under_a_tenth_of_the_steps_unless_the_user_asks_for_mo
 def test_short_episodes_are_not_thinned_out_until_luck_picks_the_best_weights():
     run = zoo.train("ppo", "tasks:TMaze", steps="20k", progress=False)
     assert {row["episodes"] for row in logged(run["run"], "evaluation")} == {32}
+
+
+@pytest.mark.usefixtures("_any_env_is_slow")
+@pytest.mark.parametrize(
+    ("loads", "workers"),
+    [
+        ([[3, 100]] * 3, 0),
+        ([[3, 100], [0, 10]], 1),
+        ([[100, 0, 0]], 1),
+        ([[100, 100, 0, 0, 0]] * 3, 0),
+    ],
+)
+def test_a_quick_env_gets_no_worker_on_a_core_that_stays_busy(monkeypatch, loads, workers):
+    samples = iter(loads)
+    monkeypatch.setattr(env_workers.os, "sched_getaffinity", lambda _: {0, 1, 2}, raising=False)
+    monkeypatch.setattr(env_workers, "SHARE_ON_A_BUSY_CORE", 1)
+    monkeypatch.setattr(env_workers.psutil, "cpu_percent", lambda *_, **__: next(samples))
+    run = quick("a2c", "FrozenLake-v1", 64, settings=TWO | {"run.evaluations": 0})
+    assert run["workers"] == workers

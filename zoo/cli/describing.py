@@ -53,7 +53,9 @@ def describe(name: str, *, imports: Imports = ()) -> dict[str, Any]:
         settings = _setting_rows(run_settings_class(), "run")
         return {"kind": "settings", "name": "run", "settings": settings}
     if found := shipped.get(name.casefold()):
-        recorded = found.model_dump(include={"summary", "score", "command", "sha256"})
+        recorded = found.model_dump(
+            include={"summary", "score", "command", "seconds", "sha256"}, exclude_none=True
+        )
         return _weights(found.file) | recorded
     note(name)
     for kind in KINDS:
@@ -139,6 +141,7 @@ def _run(folder: Path) -> dict[str, Any]:
     with suppress(ZooError):  # a run with a damaged or missing log can still be described
         scores = [row for row in read_metrics(folder) if row["kind"] == "score"]
     finished = steps >= config["run"]["steps"] and not state["evaluation_due"]
+    finished = finished or state.get("has_reached_goal", False)
     if scores:  # the evaluation that picked the weights is biased, so show the closing score
         best = {"steps": scores[-1]["weights_steps"], "metrics": scores[-1]["metrics"]}
     elif best:

@@ -60,6 +60,11 @@ class EnvBuilder:
         return self.entry.scripted if self.entry and not self.changes_spaces else {}
 
     @property
+    def training_opponents(self) -> list[str]:
+        """The scripted players that are not held out for final scores."""
+        return [name for name in self.scripted if self.entry and name not in self.entry.held_out]
+
+    @property
     def changes_spaces(self) -> bool:
         """True if a wrapper may change what a player sees or does."""
         return not all(spec.is_a(RewardWrapper | wrappers.TimeLimit) for spec in self.wrappers)
@@ -71,8 +76,8 @@ class EnvBuilder:
 
     @property
     def opponent(self) -> Any:
-        """The opponent to load. The default is the last scripted policy."""
-        return self.wrapping.opponent or ["random", *self.scripted][-1]
+        """The opponent to load. The default is the last of the training opponents."""
+        return self.wrapping.opponent or ["random", *self.training_opponents][-1]
 
     def recorded_settings(self) -> dict[str, Any]:
         """Return the settings that a weights file records, which leave out the opponent."""

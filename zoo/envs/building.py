@@ -15,6 +15,7 @@ from zoo.envs.frames import stack_frames
 from zoo.envs.games import game_env
 from zoo.envs.global_rng import seeded_entropy
 from zoo.envs.masking import WithMasks, shows_masks
+from zoo.envs.mujoco_warnings import log_mujoco_warnings
 from zoo.envs.opengl import allow_headless_mujoco
 from zoo.envs.snapshots import Env, WithSnapshots, can_snapshot
 from zoo.envs.versus import player_spaces, versus
@@ -108,9 +109,11 @@ def _construct(
         if render_mode and takes(target, "render_mode"):
             settings = {**settings, "render_mode": render_mode}
         allow_headless_mujoco()  # an env may draw while it is built
+        log_mujoco_warnings()
         with seeded_entropy:
             env: Any = target(**settings)
         allow_headless_mujoco()  # or only then import MuJoCo
+        log_mujoco_warnings()
         _require_env(name, env)
         inner = getattr(env, "unwrapped", env)
         if render_mode and getattr(inner, "render_mode", None) != render_mode:

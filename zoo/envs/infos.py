@@ -5,6 +5,7 @@ and fails on a None after a number.
 """
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -33,31 +34,42 @@ def pack(collected: Collected, first: int) -> Packed:
     return packed
 
 
-def unpack(shares: Sequence[Packed]) -> Collected:
-    collected: Collected = {}
+def join(shares: Sequence[Packed], count: int) -> dict[str, Any]:
+    """Return what `merge` does, from the packed infos of all shares in order."""
+    by_key: dict[Any, list[tuple[list[int], Any]]] = {}
     for packed in shares:
-        for key, (indices, values) in packed.items():
-            collected.setdefault(key, {}).update(zip(indices, values, strict=True))
-    return collected
+        for key, part in packed.items():
+            by_key.setdefault(key, []).append(part)
+    joined: Packed = {}
+    for key, parts in by_key.items():
+        indices, values = zip(*parts, strict=True)
+        are_arrays = key != "final_obs" and all(type(each) is np.ndarray for each in values)
+        column = np.concatenate(values) if are_arrays else [*chain(*values)]
+        joined[key] = [*chain(*indices)], column
+    return _merge(joined, count, 0)
 
 
 def merge(collected: Collected, count: int, depth: int = 0) -> dict[str, Any]:
     """Return an array of `count` values for each key, and under "_key" which envs have one."""
+    return _merge({key: ([*d], [*d.values()]) for key, d in collected.items()}, count, depth)
+
+
+def _merge(packed: Packed, count: int, depth: int) -> dict[str, Any]:
     merged: dict[str, Any] = {}
-    for key, values in collected.items():
-        if isinstance(key, str) and key.startswith("_") and key[1:] in collected:
+    for key, (indices, values) in packed.items():
+        if isinstance(key, str) and key.startswith("_") and key[1:] in packed:
             continue  # that is the name of another key's mask
         if key == "final_obs":
-            merged[key] = _objects(values, count)
-        elif depth < MAX_DEPTH and all(isinstance(value, dict) for value in values.values()):
+            merged[key] = _objects(indices, values, count)
+        elif depth < MAX_DEPTH and all(isinstance(value, dict) for value in values):
             inner: Collected = {}
-            for index, value in values.items():
+            for index, value in zip(indices, values, strict=True):
                 collect(inner, value, index)
             merged[key] = merge(inner, count, depth + 1)
         else:
-            merged[key] = _column(values, count)
+            merged[key] = _column(indices, values, count)
         merged[f"_{key}"] = mask = np.zeros(count, bool)
-        mask[slice(None) if len(values) == count else list(values)] = True
+        mask[slice(None) if len(indices) == count else indices] = True
     return merged
 
 
@@ -70,23 +82,24 @@ def row(merged: dict[str, Any], index: int) -> dict[str, Any]:
     }
 
 
-def _column(values: dict[int, Any], count: int) -> NDArray[Any]:
-    kinds = set(map(type, values.values()))
-    if not all(issubclass(kind, NUMERIC) for kind in kinds):
-        return _objects(values, count)
-    has_arrays = any(issubclass(kind, np.ndarray) for kind in kinds)
-    if has_arrays and len({getattr(value, "shape", ()) for value in values.values()}) > 1:
-        return _objects(values, count)
-    rows = np.array(list(values.values()))
-    if len(rows) == count and list(values) == sorted(values):
+def _column(indices: list[int], values: Any, count: int) -> NDArray[Any]:
+    if type(values) is list:
+        kinds = set(map(type, values))
+        if not all(issubclass(kind, NUMERIC) for kind in kinds):
+            return _objects(indices, values, count)
+        has_arrays = any(issubclass(kind, np.ndarray) for kind in kinds)
+        if has_arrays and len({getattr(value, "shape", ()) for value in values}) > 1:
+            return _objects(indices, values, count)
+    rows = np.asarray(values)
+    if len(rows) == count and indices == sorted(indices):
         return rows
     column = np.zeros((count, *rows.shape[1:]), rows.dtype)
-    column[list(values)] = rows
+    column[indices] = rows
     return column
 
 
-def _objects(values: dict[int, Any], count: int) -> NDArray[Any]:
+def _objects(indices: list[int], values: Any, count: int) -> NDArray[Any]:
     column = np.full(count, None, object)
-    for index, value in values.items():
+    for index, value in zip(indices, values, strict=True):
         column[index] = value
     return column

@@ -15,7 +15,14 @@ from zoo.envs.snapshots import reseed
 from zoo.envs.team import ACTIVE, GAME_OVER, TEAM
 from zoo.envs.workers import Workers
 from zoo.errors import ZooError
-from zoo.protocols.capabilities import LIFE_LOST, RAW_RETURN, SUCCESS, VectorSnapshots, metric_names
+from zoo.protocols.capabilities import (
+    LIFE_LOST,
+    RAW_RETURN,
+    SUCCESS,
+    CompiledSteps,
+    VectorSnapshots,
+    metric_names,
+)
 from zoo.protocols.masks import ACTION_MASK, MASKED, Masks
 from zoo.spaces import is_convolved, select, stack
 from zoo.state import State
@@ -63,6 +70,7 @@ class Monitor(VectorWrapper):
             self.metadata = {key: v for key, v in env.metadata.items() if key != "frame_stack"}
         self.metrics = metric_names(env.metadata)
         self.has_snapshots = isinstance(env, VectorSnapshots)  # else episodes restart on resuming
+        self.compiled_step = env.compiled_step if isinstance(env, CompiledSteps) else None
         self.steps = 0
         self.action_masks: Masks | None = None
         self.active: Masks | None = None
@@ -89,14 +97,29 @@ class Monitor(VectorWrapper):
         # A team's game is one episode, which its first player reports.
         ended = (self._info[GAME_OVER] if self._team_size else terminated | truncated).nonzero()[0]
         if len(ended):
-            unbranched = ~self._branched[ended]
-            self._branched[ended] = False
-            envs = ended[unbranched] // (self._team_size or 1)
-            self.on_episodes(envs, self._close_episodes(ended)[unbranched])
+            self._report_episodes(ended)
         if LIFE_LOST in self._info:
             terminated = terminated | self._end_lives(self._info[LIFE_LOST])
         self.on_step()
         return self.observation, rewards, terminated, truncated, self._info
+
+    def count_steps(self, observation: Any, rewards: NDArray[Any], ended: Masks) -> None:
+        """Count steps, [time, env], that `compiled_step` took. They led to `observation`."""
+        self.observation, self._info, first = observation, {}, 0
+        for last in sorted({*ended.nonzero()[0].tolist(), len(ended) - 1}):
+            self.steps += (last + 1 - first) * self.num_envs
+            self._returns += rewards[first : last + 1].sum(0)
+            self._lengths += last + 1 - first
+            if len(envs := ended[last].nonzero()[0]):
+                self._report_episodes(envs)
+            first = last + 1
+        self.on_step()
+
+    def _report_episodes(self, ended: NDArray[np.intp]) -> None:
+        unbranched = ~self._branched[ended]
+        self._branched[ended] = False
+        envs = ended[unbranched] // (self._team_size or 1)
+        self.on_episodes(envs, self._close_episodes(ended)[unbranched])
 
     def _read_info(self) -> None:
         if self._is_masked:

@@ -17,6 +17,7 @@ from zoo.spaces import leaves
 from zoo.state import State
 
 ALIGNMENT = 64  # bytes
+SCALARS = {bool, int, float, str, np.bool_, np.int64, np.float32, np.float64}
 
 
 def shared_batch(space: Space[Any], n: int, path: str) -> Any:
@@ -92,8 +93,10 @@ class InWorker(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, _sendable(info)
 
     def step(self, action: Any) -> Any:
-        *results, info = self.env.step(action)
-        return *results, _sendable(info) if info else info
+        result = self.env.step(action)
+        if SCALARS.issuperset(map(type, result[4].values())):  # which is quicker to tell
+            return result
+        return *result[:4], _sendable(result[4])
 
 
 def _sendable(info: dict[str, Any]) -> dict[str, Any]:

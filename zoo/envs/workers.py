@@ -115,7 +115,7 @@ class Workers(VectorEnv[Any, Any, Any]):
 
     def _with_observations(self, packed: Sequence[infos.Packed]) -> tuple[Any, dict[str, Any]]:
         observations = map_arrays(np.copy, self._observations)
-        return observations, infos.merge(infos.unpack(packed), self.num_envs)
+        return observations, infos.join(packed, self.num_envs)
 
     def call(self, name: str, *arguments: Any, **named: Any) -> tuple[Any, ...]:
         by_share = self._in_all("call", name, arguments, named)

@@ -17,6 +17,8 @@ from zoo.storage.run_folder import CONFIG
 from zoo.training.agents import AgentLike, agent_entry
 from zoo.training.config import INCIDENTAL, from_toml, read_config
 
+FORMAT_1_DEFAULTS = {"deterministic": True, "episodes_per_point": 100}
+
 
 @dataclass(frozen=True)
 class Job:
@@ -43,10 +45,11 @@ class Job:
 
     def in_format(self, version: int) -> Self:
         """Return the job as a sweep or a study that began in that format has to run it."""
+        if version > 1:
+            return self
         run = self.settings["run"]
-        if version == 1 and run["deterministic"] is None:  # format 1 evaluated greedily
-            return replace(self, settings=self.settings | {"run": run | {"deterministic": True}})
-        return self
+        former = {key: value for key, value in FORMAT_1_DEFAULTS.items() if run[key] is None}
+        return replace(self, settings=self.settings | {"run": run | former})
 
     @property
     def steps(self) -> int:
@@ -55,7 +58,8 @@ class Job:
     def score(self) -> Score | None:
         """Return the final score, or None if the job is not finished."""
         score = Score.stored(self.folder)
-        return score if score and score.steps >= self.steps else None
+        may_end_early = self.settings["run"].get("stop_at") is not None
+        return score if score and (may_end_early or score.steps >= self.steps) else None
 
     def check_folder(self) -> None:
         """Raise unless the folder is unused or holds this same run."""

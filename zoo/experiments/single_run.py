@@ -17,6 +17,7 @@ from zoo.settings.sections import merge, sections
 from zoo.storage import archive, run_folder
 from zoo.storage.files import StrPath, slug, user_path
 from zoo.training.agents import AgentLike
+from zoo.training.callbacks import Callback, require_callable
 from zoo.training.loop import Loop
 from zoo.training.opening import new_run, stored_run
 from zoo.training.progress import Progress
@@ -44,6 +45,7 @@ def train(
     checkpoint_every: float | str | None = None,
     device: str | None = None,
     imports: Imports = (),
+    callback: Callback | None = None,
     render: bool = False,
     progress: bool = True,
     dry_run: bool = False,
@@ -54,7 +56,11 @@ def train(
     `{"agent.gamma": 0.9, "env.size": 8}`. On Ctrl-C or SIGTERM the run is saved, and then
     `KeyboardInterrupt` is raised. A `dry_run` checks everything, writes nothing, and returns what
     config.toml would hold.
+
+    `callback` gets each row of the log before it is written. It may add numbers to
+    `row["metrics"]`, and stops the run by returning False.
     """
+    require_callable(callback)
     time_limit = validate(Limit, {"time": time}).time
     if out is not None:
         run_folder.require_unused(user_path(out))
@@ -72,7 +78,8 @@ def train(
         folder = run_folder.create(path, numbered=out is None)
         stack.enter_context(run_folder.locked(folder))
         run_folder.require_unused(folder)  # another process may have taken it since
-        return Loop(run, folder, 0).train(time_limit, Progress(run, time_limit, progress), _plot)
+        loop = Loop(run, folder, 0, callback)
+        return loop.train(time_limit, Progress(run, time_limit, progress), _plot)
 
 
 @takes_imports
@@ -87,6 +94,7 @@ def resume(
     backend: str | None = None,
     imports: Imports = (),
     trust_snapshots: bool = False,
+    callback: Callback | None = None,
     render: bool = False,
     progress: bool = True,
 ) -> dict[str, Any]:
@@ -95,7 +103,9 @@ def resume(
     `steps` is a new total. `env` is needed only if the run had a factory, `imports` only if its
     agent or env is from a module, and `data` only if that has moved. `trust_snapshots` is needed
     only for someone else's run on an env, such as Atari, that cannot check a snapshot.
+    `callback` is as in `train`.
     """
+    require_callable(callback)
     time_limit, folder = validate(Limit, {"time": time}).time, user_path(run)
     run_folder.require_run(folder)
     with ExitStack() as stack:
@@ -104,7 +114,7 @@ def resume(
         opened, log_size = stored_run(stack, folder, changes, env, data, trust_snapshots, render)
         if render:
             _watch(stack, opened)
-        loop = Loop(opened, folder, log_size)
+        loop = Loop(opened, folder, log_size, callback)
         return loop.train(time_limit, Progress(opened, time_limit, progress), _plot)
 
 

@@ -2,7 +2,7 @@
 
 from zoo.nn.bounds import Bounds
 from zoo.nn.descent import Descent
-from zoo.nn.features import Features
+from zoo.nn.features import Features, NormalizedReLU
 from zoo.nn.inputs import Inputs, RunningMoments
 from zoo.nn.memory import require_memory, training_bytes
 from zoo.nn.networks import ActorAndCritics, Layers, Network, Target
@@ -16,6 +16,7 @@ __all__ = [
     "Inputs",
     "Layers",
     "Network",
+    "NormalizedReLU",
     "Recurrent",
     "RunningMoments",
     "Target",

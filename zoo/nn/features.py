@@ -8,7 +8,20 @@ from torch import Tensor, nn
 from zoo.errors import ZooError, suggest
 from zoo.plugins.registry import lookup
 
-ACTIVATIONS: dict[str, type[nn.Module]] = {"relu": nn.ReLU, "tanh": nn.Tanh, "silu": nn.SiLU}
+
+class NormalizedReLU(nn.Module):
+    """Layer normalisation (Ba et al., 2016) with no parameters, and then ReLU."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.relu(nn.functional.layer_norm(features, features.shape[-1:]))
+
+
+ACTIVATIONS: dict[str, type[nn.Module]] = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "silu": nn.SiLU,
+    "layernorm-relu": NormalizedReLU,
+}
 
 
 class Features(nn.Module):

@@ -17,7 +17,7 @@ VECTOR = "vector"
 # The normalisers subsample a larger batch to about this many rows, since more only cost time.
 VECTOR_SAMPLE, IMAGE_SAMPLE = 512, 64
 FEW_NUMBERS = 50_000  # for fewer, numpy is quicker than torch
-PIXEL_EPSILON = 1e-3  # added to the variance, which is 0 for a pixel that has not changed yet
+EPSILON, PIXEL_EPSILON = 1e-8, 1e-3  # added to a variance, which is 0 until its entry changes
 
 
 class RunningMoments(nn.Module):
@@ -27,8 +27,9 @@ class RunningMoments(nn.Module):
     mean: Tensor
     variance: Tensor
 
-    def __init__(self, *shape: int) -> None:
+    def __init__(self, *shape: int, epsilon: float = EPSILON) -> None:
         super().__init__()
+        self.epsilon = epsilon
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("variance", torch.ones(shape))
@@ -48,7 +49,7 @@ class RunningMoments(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         """Standardise rows of shape (..., *shape), and clip them to -10..10."""
-        return (rows - self.mean).mul_((self.variance + 1e-8).rsqrt_()).clamp_(-10, 10)
+        return (rows - self.mean).mul_((self.variance + self.epsilon).rsqrt_()).clamp_(-10, 10)
 
 
 def _mean_row(rows: Any) -> Any:
@@ -65,10 +66,17 @@ class Inputs(nn.Module):
     values become one-hot, and tables join the vector.
     """
 
-    def __init__(self, space: Space[Any], normalize: bool = False, per_pixel: bool = False) -> None:
+    def __init__(
+        self,
+        space: Space[Any],
+        normalize: bool = False,
+        per_pixel: bool = False,
+        epsilon: float = EPSILON,
+    ) -> None:
         """Standardise each vector entry and each grid channel if `normalize` is true.
 
-        With `per_pixel`, standardise each pixel of a grid instead of each channel.
+        With `per_pixel`, standardise each pixel of a grid instead of each channel. `epsilon` is
+        added to the variance of the vector's entries.
         """
         super().__init__()
         self.space = space
@@ -82,7 +90,7 @@ class Inputs(nn.Module):
         width = sum(spaces.flatdim(leaf) for leaf, _ in leaves(space) if not is_convolved(leaf))
         if width:
             self.shapes[VECTOR] = (width,)
-        self.moments = RunningMoments(width) if normalize and width else None
+        self.moments = RunningMoments(width, epsilon=epsilon) if normalize and width else None
         self.pixels, self.channels = nn.ModuleDict(), nn.ModuleDict()
         for name in self._grids:
             if per_pixel:

@@ -22,8 +22,8 @@ class Layers(Settings):
     """A name from `zoo list networks`, or auto to choose by the observation's shape."""
     hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field([64, 64], max_length=16)
     """The width of each dense layer."""
-    activation: Literal["relu", "tanh", "silu"] = "relu"
-    """The activation after each dense layer."""
+    activation: Literal["relu", "tanh", "silu", "layernorm-relu"] = "relu"
+    """The activation after each dense layer. layernorm-relu first standardises its outputs."""
     normalize_observations: bool = False
     """Whether inputs are standardised by running statistics, and grids channel by channel."""
 

@@ -41,9 +41,11 @@ class Shipped(BaseModel):
     env: str
     file: Path  # relative to the catalog
     score: float  # mean return
+    std: float = 0  # of those returns
     episodes: PositiveInt = 100  # over which the score was measured
     default: bool = False
     steps: int | None = None
+    seconds: float | None = None  # that the training took
     sha256: str = ""
     summary: str = ""
     command: str = ""

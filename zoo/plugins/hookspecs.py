@@ -22,7 +22,8 @@ def zoo_register_envs(register: Register) -> None:
 
     vector: a natively batched `VectorEnv`, built as `vector(num_envs, **settings)`.
     scripted: a mapping from names to `zoo.Policy` classes, built from the env's two spaces.
-        In a two-player game the last one is the default opponent.
+        In a two-player game the last one that is not held out is the default opponent.
+    held_out: the names among those that no default pool, opponent or evaluation may use.
     alias: settings. The name then stands for the env that the target names, with these settings.
     """
 
@@ -127,4 +128,4 @@ def zoo_run_checkpointed(run: Path, steps: int) -> None:
 
 @hookspec
 def zoo_run_ended(run: Path, status: str) -> None:
-    """Handle a run's end. `status` is "finished", "out of time", "interrupted" or "failed"."""
+    """Handle a run's end: "finished", "out of time", "stopped", "interrupted" or "failed"."""

@@ -4,7 +4,7 @@ import logging
 import os
 import pkgutil
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib.metadata import EntryPoint, entry_points
@@ -67,6 +67,7 @@ class Entry:
     summary: str = ""
     vector: str | Callable[..., object] | None = None
     scripted: Mapping[str, Any] = field(default_factory=dict)
+    held_out: Collection[str] = ()  # scripted players that play only where they are named
     alias: Mapping[str, Any] | None = None  # settings, with which it stands for the env `target`
     option: tuple[str, str] | None = None  # an importer's argument: its name and its help
 
@@ -153,6 +154,8 @@ class Registry:
             raise TypeError(f"the summary of '{name}' has to be text, and is {summary!r}")
         if not isinstance(extra.get("scripted", {}), Mapping):
             raise TypeError(f"`scripted` of '{name}' has to be a dict from names to policies")
+        if not set(extra.get("held_out", ())) <= set(extra.get("scripted", ())):
+            raise TypeError(f"`held_out` of '{name}' has to be a list of names from `scripted`")
         if kind == "env" and plugin.package != DISTRIBUTION and _is_gymnasium_env(name):
             plugin.report(f"reuses the env name '{name}', which belongs to Gymnasium.")
             return

@@ -31,7 +31,9 @@ def _verified(record: Shipped) -> dict[str, Any]:
             faults.append(f"They were trained for {steps:,} steps.")
         returns = evaluate(record.env, record.file, episodes=record.episodes)["metrics"]["return"]
         score = returns["mean"]
-        if not agrees(record.score, score, returns["std"] or 0, record.episodes):
+        # A rare fall may be among the recorded episodes and not among these.
+        std = max(returns["std"] or 0, record.std)
+        if not agrees(record.score, score, std, record.episodes):
             faults.append("The score differs.")
     except ZooError as error:
         faults.append(str(error))

@@ -16,6 +16,7 @@ reported as one episode. These capabilities are keys of `env.metadata`:
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 RAW_RETURN, LIFE_LOST = "raw_return", "life_lost"
@@ -53,6 +54,18 @@ class VectorSnapshots(Protocol):
 
     def restore(self, snapshots: Any, indices: Sequence[int] | None = None) -> Any:
         """Restore the envs at `indices`, or all of them, and return every env's observation."""
+
+
+@runtime_checkable
+class CompiledSteps(Protocol):
+    """A `VectorEnv` that compiled code can step. It has float32 vectors, and nothing in `info`."""
+
+    def compiled_step(self, envs: slice) -> partial[Any]:
+        """Return a numba function that allocates nothing, bound to the arrays of these envs.
+
+        It then takes their actions, [env, entry], and the arrays to write: observations, the final
+        ones where episodes end, float64 rewards, terminations and truncations.
+        """
 
 
 @runtime_checkable

@@ -86,10 +86,12 @@ def _layout(
         list(dict.fromkeys(n for group in task for run in group.records for n in run.metrics()))
         for task in tasks
     ]
-    known = {name for names in logged for name in names}
+    known = {name.casefold() for names in logged for name in names}
     if unknown := [name for name in wanted if name not in known]:
         raise ZooError(f"These runs have no metric '{unknown[0]}'. {suggest(unknown[0], known)}")
-    shown = [[n for n in names or ["return"] if n in wanted or not wanted] for names in logged]
+    shown = [
+        [n for n in names or ["return"] if n.casefold() in wanted or not wanted] for names in logged
+    ]
     longest = max(map(len, shown))
     across = longest if longest > 1 else sum(map(len, shown))
     columns = 2 if across == 4 else min(across, 3)
@@ -171,18 +173,21 @@ def _curves(axes: "Axes", groups: Sequence[Group], metric: str, x: int, palette:
 
 
 def _opponents(axes: "Axes", pool: Mapping[str, Points], measure: str, x: int) -> None:
-    """Draw a bold line per fixed opponent, and a thin one per copy, with the newest darkest."""
-    from matplotlib import colormaps
-
+    """Draw a line for each fixed opponent, and one band for all the learner's copies."""
     names = [key.removeprefix("share/") for key in pool if key.startswith("share/")]
-    copies = [name for name in names if name.startswith(COPY)]
-    for number, name in enumerate(names):
-        style: dict[str, Any] = {"color": f"C{number + 1}", "lw": 2, "label": name, "zorder": 3}
-        if name in copies:
-            shade = colormaps["Blues"](0.3 + 0.7 * (copies.index(name) + 1) / len(copies))
-            style = {"color": shade, "lw": 0.9, "label": "own copies" if name == copies[-1] else ""}
-        points = pool.get(f"{measure}/{name}", np.empty((0, 3)))
-        axes.plot(points[:, x], points[:, VALUE], **style)
+    curves = {name: pool.get(f"{measure}/{name}", np.empty((0, 3))) for name in names}
+    copies = [curves.pop(name) for name in names if name.startswith(COPY)]
+    for number, (name, points) in enumerate(curves.items(), 1):
+        style: dict[str, Any] = {"marker": "." if len(points) < 10 else "", "zorder": 3}
+        axes.plot(points[:, x], points[:, VALUE], color=f"C{number}", label=name, **style)
+    if copies:
+        points = np.concatenate(copies)
+        at = np.unique(points[:, x])
+        values = [points[points[:, x] == each, VALUE] for each in at]
+        # The band is their range of win rates, or their total share of the games.
+        ends = [(min(v), max(v)) if measure == "win" else (0, sum(v)) for v in values]
+        low, high = np.reshape(ends, (-1, 2)).T
+        axes.fill_between(at, low, high, color="C0", alpha=0.3, lw=1, label="own copies")
     axes.set_ylim(-0.03, 1.03)
     axes.set_xlim(left=0)
     if measure == "share" and names:

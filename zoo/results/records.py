@@ -64,6 +64,13 @@ class Record:
         steps, seconds = np.max([np.zeros(2), *ends], axis=0)
         return int(steps), float(seconds)
 
+    @property
+    def is_finished(self) -> bool:
+        """True if the run has used its budget, or has reached run.stop_at."""
+        run, returns = self.settings["run"], self.points("evaluation", "return")[:, VALUE]
+        has_reached_goal = run.get("stop_at") is not None and any(returns >= run["stop_at"])
+        return has_reached_goal or bool(self.duration[0] >= run.get("steps", 0))
+
     def points(self, kind: str, metric: str) -> Points:
         return self.series.get(kind, {}).get(metric, np.empty((0, 3)))
 

@@ -9,6 +9,8 @@ from zoo.rl.distributions import (
     Distribution,
     Gaussian,
     distribution_for,
+    gumbel_noise,
+    gumbel_softmax,
     masked,
     squashed_gaussian,
 )
@@ -25,6 +27,7 @@ from zoo.rl.metrics import MetricAverages
 from zoo.rl.noise import OrnsteinUhlenbeck
 from zoo.rl.off_policy import TransitionCollector, Transitions
 from zoo.rl.on_policy import Rollout, RolloutCallback, RolloutCollector
+from zoo.rl.policies import ContinuousPolicy, DiscretePolicy, PolicyLayers
 from zoo.rl.replay import OffPolicyAgent, ReplaySettings, new_policy
 from zoo.rl.returns import (
     discounted_returns,
@@ -41,13 +44,16 @@ from zoo.rl.schedules import exponential, linear, lr_scale
 __all__ = [
     "ILLEGAL",
     "Categorical",
+    "ContinuousPolicy",
     "CountBonus",
+    "DiscretePolicy",
     "Distribution",
     "Gaussian",
     "LossAversion",
     "MetricAverages",
     "OffPolicyAgent",
     "OrnsteinUhlenbeck",
+    "PolicyLayers",
     "ReplaySettings",
     "RewardNormalizer",
     "RewardTransform",
@@ -65,6 +71,8 @@ __all__ = [
     "explained_variance",
     "exponential",
     "gae",
+    "gumbel_noise",
+    "gumbel_softmax",
     "importance_weights",
     "linear",
     "lr_scale",

@@ -30,6 +30,22 @@ def masked(scores: Tensor, action_masks: Tensor | None) -> Tensor:
     return scores if action_masks is None else scores.masked_fill(~action_masks, ILLEGAL)
 
 
+def gumbel_softmax(logits: Tensor, noise: Tensor) -> Tensor:
+    """Return the one-hot maximum of logits + noise, with the gradient of their softmax.
+
+    All are [row, action]. With `gumbel_noise` that is a sample of softmax(logits): the
+    straight-through estimator of Jang et al. (2017).
+    """
+    soft = (logits + noise).softmax(1)
+    hard = torch.zeros_like(soft).scatter(1, soft.argmax(1, keepdim=True), 1)
+    return hard + (soft - soft.detach())
+
+
+def gumbel_noise(like: Tensor) -> Tensor:
+    """Return draws from the standard Gumbel distribution, which are all finite."""
+    return -(-torch.rand_like(like).clamp(min=1e-20).log()).log()
+
+
 class Categorical(nn.Module):
     """One independent categorical for each entry of the space. The outputs are their logits."""
 

@@ -15,6 +15,7 @@ from zoo.errors import ZooError, one_line
 from zoo.protocols.capabilities import LIFE_LOST, RAW_RETURN, Keyboard, metric_names
 from zoo.protocols.masks import ACTION_MASK, are_legal
 from zoo.protocols.policy import Player, Policy
+from zoo.show.camera import follow_the_robot
 from zoo.show.move_picker import MovePicker
 from zoo.spaces import stack
 
@@ -44,6 +45,7 @@ class Game:
         self._player = Player(policy, env.team_size or 1) if policy else None
         with seeded_globals():  # an env's constructor may seed the global RNGs
             self.env = env.make("rgb_array")
+        follow_the_robot(self.env, env)
         metadata = self.env.metadata
         human_fps = metadata.get("human_fps") if policy is None else None
         self.fps: float = human_fps or metadata.get("render_fps") or 30

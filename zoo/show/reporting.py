@@ -126,7 +126,7 @@ def _row(group: Group, record: Record, metric: str, episodes: int, overrides: Ro
         "method": group.method,
         "seed": record.seed,
         "run": str(record.folder),
-        "finished": steps >= record.settings["run"].get("steps", 0),
+        "finished": record.is_finished,
         "steps": steps,
         "seconds": seconds,
         "steps_per_second": steps / seconds if seconds else 0.0,

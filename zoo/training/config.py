@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import tomli_w
-from pydantic import BaseModel, Field, SerializeAsAny
+from pydantic import BaseModel, Field, SerializeAsAny, model_validator
 
 from zoo.errors import ZooError
 from zoo.plugins.registry import registry
@@ -59,8 +59,11 @@ class RunSettings(Settings, extra="allow"):
     deterministic: bool | None = None
     """Whether the policy plays its likeliest action, in evaluations and by default afterwards.
     If unset, each evaluation also tries sampling, and the weights record the better mode."""
-    episodes_per_point: Count = Field(100, ge=1)
-    """Training episodes in each point of the learning curve."""
+    stop_at: float | None = None
+    """The run ends once an evaluation's mean return reaches this."""
+    episodes_per_point: Count | None = Field(None, ge=1)
+    """Training episodes in each point of the learning curve. If unset it is 100, or fewer where
+    those would take more than a hundredth of the budget."""
     holdout: float | None = Field(None, ge=0, lt=1)
     """The fraction of the episodes in --data that is held out from training."""
     pool: str | None = None
@@ -76,6 +79,12 @@ class RunSettings(Settings, extra="allow"):
     """The discount that each new outcome applies to the earlier ones."""
     pool_window: Count = Field(0, ge=0)
     """Tau: how many of the latest outcomes count, or 0 for all."""
+
+    @model_validator(mode="after")
+    def _can_stop(self) -> Self:
+        if self.stop_at is not None and not self.evaluations:
+            raise ValueError("run.stop_at needs evaluations, and run.evaluations is 0")
+        return self
 
 
 def run_settings_class() -> type[RunSettings]:

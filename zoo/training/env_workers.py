@@ -1,11 +1,13 @@
 """Decides how many processes step a run's envs."""
 
+import os
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+import psutil
 from gymnasium.utils.env_checker import data_equivalence
 
 from zoo.envs.builder import EnvDescription
@@ -20,6 +22,7 @@ from zoo.training.config import RunSettings
 # In seconds. A process has to save more than a message costs in each step, and more than its start
 # costs over the run.
 SHARE_OF_A_STEP, SHARE_OF_A_RUN = 2e-4, 2.0
+SHARE_ON_A_BUSY_CORE = 2e-3  # of a step, as taking turns with another process costs far more
 INSTALLED = {"site-packages", "dist-packages"}
 
 
@@ -74,6 +77,8 @@ def _where_they_pay(env: EnvDescription, run: RunSettings, most: int) -> EnvWork
     seconds = median(here.seconds)
     worthwhile = min(seconds * run.envs / SHARE_OF_A_STEP, seconds * run.steps / SHARE_OF_A_RUN)
     processes = min(most, int(worthwhile))
+    if processes > max(despite_load := int(seconds * run.envs / SHARE_ON_A_BUSY_CORE), 1):
+        processes = max(free_cores(processes), despite_load)
     if processes < 2 or here.draws_from_globals:
         return EnvWorkers()
     pool, is_same = Pool(processes - 1), False
@@ -87,3 +92,14 @@ def _where_they_pay(env: EnvDescription, run: RunSettings, most: int) -> EnvWork
         if not is_same:
             pool.close()
     return EnvWorkers(pool, Pool(processes - 1)) if is_same else EnvWorkers()
+
+
+def free_cores(wanted: int) -> int:
+    """Return how many of the `wanted` cores are idle. A brief load is ignored."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    for _ in range(3):
+        loads = enumerate(psutil.cpu_percent(0.1, percpu=True))
+        free = round(sum(1 - load / 100 for core, load in loads if not allowed or core in allowed))
+        if free >= wanted:
+            return wanted
+    return free

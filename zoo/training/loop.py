@@ -1,4 +1,4 @@
-"""Trains a run in its folder until its budget, its time or a signal ends it."""
+"""Trains a run in its folder until its budget, score, time, callback or a signal ends it."""
 
 import logging
 import math
@@ -21,6 +21,7 @@ from zoo.policies.weights import Weights
 from zoo.storage import archive
 from zoo.storage.metrics_log import MetricsLog, cut_back
 from zoo.storage.run_folder import BEST, CHECKPOINT, CONFIG, LAST, prepare
+from zoo.training.callbacks import Callback, call_back
 from zoo.training.progress import Progress
 from zoo.training.run import Run
 from zoo.training.signals import Interrupted
@@ -38,8 +39,11 @@ log = logging.getLogger("zoo")
 class Loop:
     """The training loop. Only checkpoints depend on time, so all else repeats exactly."""
 
-    def __init__(self, run: Run, folder: Path, log_size: int) -> None:
+    def __init__(
+        self, run: Run, folder: Path, log_size: int, callback: Callback | None = None
+    ) -> None:
         self.run, self.folder = run, folder
+        self._callback, self._is_told_to_stop = callback, False
         self.started = perf_counter() - run.seconds
         self._iteration_seconds = self._evaluation_seconds = 0.0
         self._evaluated_at: int | None = None
@@ -114,6 +118,10 @@ class Loop:
         self._saved_at = began = perf_counter()
         self.started = began - run.seconds
         while run.env.steps < run.settings.steps or run.selection.due:
+            if run.selection.has_reached_goal:
+                break
+            if self._is_told_to_stop:
+                return "stopped"
             if self._watchdog.signal is not None or self._is_out_of_time(began, time_limit):
                 return self._stopped_status()
             if not run.selection.due:
@@ -189,7 +197,7 @@ class Loop:
         if status == "interrupted" or not run.settings.evaluations:
             return None
         try:
-            if status == "out of time" and self._evaluated_at != run.env.steps:
+            if status != "finished" and self._evaluated_at != run.env.steps:
                 self._evaluate(is_last=True)
                 self._write_weights(self._finite_weights())
             assert run.description
@@ -235,12 +243,16 @@ class Loop:
         }
 
     def _episodes_ended(self, envs: object, rows: Episodes) -> None:
-        for point in self.run.curve.add(rows):
+        for point in self.run.curve.add(rows, self.run.env.steps):
             self._record("episodes", point)
 
     def _record(self, kind: str, content: Mapping[str, Any]) -> None:
         seconds = round(perf_counter() - self.started, 3)
         row = {"kind": kind, "steps": self.run.env.steps, "seconds": seconds, **content}
+        if self._callback:
+            with self.run.keeping_rng():
+                row, goes_on = call_back(self._callback, row)
+            self._is_told_to_stop |= not goes_on
         self.log.append(row)
         self._emit("zoo_run_metrics", row=row)
 

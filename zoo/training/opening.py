@@ -111,6 +111,10 @@ def stored_run(
         opponent = Weights.model_validate(state["opponent"]) if state["opponent"] else None
         log_size, evaluation_due = max(int(state["log_size"]), 0), state["evaluation_due"]
     _refuse_edits(folder / run_folder.CONFIG, config)
+    if state.get("has_reached_goal") and "steps" in changes:
+        changes = {**changes, "stop_at": None}
+    elif state.get("has_reached_goal"):
+        log.warning("This run has reached run.stop_at. With --steps, it trains on to that total.")
     settings = resolve_hardware(validate(RunSettings, {**dict(config.run), **changes}, "run."))
     if settings.steps < steps_done and settings.steps != config.run.steps:
         raise ZooError(f"--steps is the new total, and {folder} is already at {steps_done:,}.")

@@ -64,7 +64,8 @@ def plan(
         inherited["env"] |= inherit(named, source).settings
     if start:
         fields = agent_type.Settings.model_fields
-        inherited["agent"] = {key: v for key, v in start.config.items() if key in fields}
+        stored = start.build().config  # which has the defaults of settings that are newer than it
+        inherited["agent"] = {key: value for key, value in stored.items() if key in fields}
 
     with ExitStack() as stack:
 

@@ -99,7 +99,9 @@ class Run:
             raise
         metadata = self.env.metadata if isinstance(self.env, Monitor) else {}
         self.needs_seal = bool(metadata.get(UNCHECKED_SNAPSHOTS))
-        self.curve = Curve(metric_names(metadata), self.settings.episodes_per_point)
+        self.curve = Curve(
+            metric_names(metadata), self.settings.episodes_per_point, self.settings.steps
+        )
         seed, ignore_rewards = self.generators.evaluation_seed, self.agent_class.needs_data
         self.selection = Selection(self.settings, seed, evaluated, ignore_rewards)
         self.selection.workers = self.workers.evaluation
@@ -162,7 +164,7 @@ class Run:
     def _start_self_play(self, env: EnvDescription, vector: VectorVersus) -> list[EnvDescription]:
         """Fill the pool with the scripted players and env.opponent. Return an env for each."""
         default = str(env.opponent)
-        names = {name.casefold(): name for name in [*env.scripted, default]}.values()
+        names = {name.casefold(): name for name in [*env.training_opponents, default]}.values()
         spaces = vector.single_observation_space, vector.single_action_space
         opponents = {name: self._opponent if name == default else name for name in names}
         fixed = {name: load_opponent(each, env, *spaces) for name, each in opponents.items()}

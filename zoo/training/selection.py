@@ -75,6 +75,7 @@ class Selection:
         self._tries_both = settings.deterministic is None and not ignore_rewards
         self.deterministic = settings.deterministic is not False  # the latest evaluation's choice
         self.due = False  # True until a scheduled evaluation has completed
+        self.has_reached_goal = False  # that of run.stop_at
         self._steps_taken = 0  # in all evaluations
         self.best: Weights | None = None
         self.best_metrics: dict[str, float] = {}
@@ -120,6 +121,8 @@ class Selection:
         self.deterministic, self.due = evaluation.deterministic, False
         self._steps_taken += evaluation.steps
         metrics, update = evaluation.metrics, {"episode_limit": weights.episode_limit}
+        if (goal := self._settings.stop_at) is not None and metrics["return"] >= goal:
+            self.has_reached_goal = True
         if self._ignore_rewards:
             self.monitored = {"steps": weights.steps, "metrics": metrics}
         elif self.best and self._rank(metrics) < self._rank(to_beat):
@@ -184,6 +187,7 @@ class Selection:
             "deterministic": self.deterministic,
             "evaluation_due": self.due,
             "evaluation_steps": self._steps_taken,
+            "has_reached_goal": self.has_reached_goal,
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -191,3 +195,5 @@ class Selection:
         self.best_metrics, self.monitored = state["best_metrics"], state["monitored"]
         self.deterministic, self.due = state["deterministic"], state["evaluation_due"]
         self._steps_taken = state.get("evaluation_steps", 0)
+        has_goal = self._settings.stop_at is not None
+        self.has_reached_goal = has_goal and state.get("has_reached_goal", False)

@@ -1,0 +1,110 @@
+"""Bases for the policies of the agents that replay. They see to the inputs and the mirror."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+from pydantic import Field
+from torch import Tensor, nn
+
+from zoo.nn import Bounds, Inputs, Layers
+from zoo.nn.inputs import EPSILON
+from zoo.protocols.mirror import Mirror
+from zoo.protocols.policy import Policy
+from zoo.rl.distributions import Categorical
+
+Array = NDArray[Any]
+
+
+class PolicyLayers(Layers):
+    """The settings that these policies are built from."""
+
+    observation_epsilon: float = Field(default=EPSILON, ge=1e-30, le=1e30)
+    """Is added to each vector entry's variance. A large one keeps quiet entries small."""
+    mirror: Literal["auto", "canonical", "augment", "off"] = "auto"
+    """How the env's symmetry is used. auto is canonical where it declares one."""
+
+
+class NetworkPolicy(Policy):
+    """With a `symmetry`, its networks see only the canonical side."""
+
+    architecture: ClassVar[type[PolicyLayers]] = PolicyLayers
+    networks: nn.Module
+
+    def __init__(
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        symmetry: Mapping[str, Any] | None = None,
+        **config: Any,
+    ) -> None:
+        arch = self.architecture(**config)
+        super().__init__(observation_space, action_space, **arch.model_dump(), symmetry=symmetry)
+        self.canonical = Mirror(**symmetry) if symmetry else None
+        self.inputs = Inputs(
+            observation_space, arch.normalize_observations, epsilon=arch.observation_epsilon
+        )
+        self._adapt_to_actions()
+        self.build(arch)
+
+    @abstractmethod
+    def _adapt_to_actions(self) -> None: ...
+
+    @abstractmethod
+    def build(self, arch: Any) -> None:
+        """Set `self.networks`, from an instance of `architecture`."""
+
+    @abstractmethod
+    def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        """Return what the policy acts on, [row, output], from the result of `self.inputs`."""
+
+    @torch.no_grad()
+    def network_outputs(self, observations: Any) -> Array:
+        tensors = self.inputs.tensors(observations, next(self.networks.parameters()).device)
+        return np.asarray(self.forward(self.inputs(tensors)).numpy(force=True))
+
+
+class ContinuousPolicy(NetworkPolicy):
+    action_space: spaces.Box
+
+    def _adapt_to_actions(self) -> None:
+        self.bounds, self.size = Bounds(self.action_space), spaces.flatdim(self.action_space)
+        self.for_env = self.bounds.for_env
+
+    @abstractmethod
+    def scaled_actions(self, outputs: Array, deterministic: bool) -> Array:
+        """Return actions, [row, action], on a scale where the bounds are -1 and 1."""
+
+    def act(self, observations: Any, deterministic: bool) -> Array:
+        flips = self.canonical and self.canonical.flips(observations)
+        if self.canonical:
+            observations = self.canonical.observations(observations, flips)
+        scaled = self.scaled_actions(self.network_outputs(observations), deterministic)
+        actions = self.for_env(scaled)
+        return np.asarray(self.canonical.actions(actions, flips)) if self.canonical else actions
+
+
+class DiscretePolicy(NetworkPolicy):
+    """Its network gives a score for each action."""
+
+    takes_masks = True
+    action_space: spaces.Discrete[np.int64]
+
+    def _adapt_to_actions(self) -> None:
+        self.canonical = self.canonical and self.canonical.by_index(self.action_space)
+        self.for_env, self.size = Categorical(self.action_space).for_env, int(self.action_space.n)
+
+    def scores(self, observations: Any) -> Array:
+        """Return the scores, which are minus infinity for an illegal action."""
+        masks = self.masks_for(observations)
+        if self.canonical:
+            flips = self.canonical.flips(observations)
+            scores = self.network_outputs(self.canonical.observations(observations, flips))
+            scores = self.canonical.action_masks(scores, flips)  # they are ordered as masks are
+        else:
+            scores = self.network_outputs(observations)
+        return scores if masks is None else np.where(masks, scores, -np.inf)
