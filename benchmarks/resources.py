@@ -70,7 +70,7 @@ def memory() -> Iterator[bench.Row]:
     for agent, env, steps in LONG_RUNS:
         with tempfile.TemporaryDirectory() as scratch:
             run = bench.zoo("train", agent, env, "--steps", steps, "--out", Path(scratch, "run"))
-        training = run["memory"][-round(run["seconds"]) - 3 : -3]  # the last seconds draw the curve
+        training = run["memory"][-round(run["seconds"]) - 1 : -3]  # the last seconds draw the curve
         early, late = training[len(training) // 5], training[-1]
         name = f"`zoo train {agent} {env} --steps {steps}`: memory at a fifth, and at the end"
         yield name, f"{early:.0f} MB, {late:.0f} MB", "", ""

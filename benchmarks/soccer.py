@@ -30,9 +30,9 @@ def outcomes(weights: object, opponent: str) -> list[float]:
 
 
 def players() -> None:
-    opponents = "random", "weak", "strong"
+    opponents = "random", "weak", "strong", "presser"
     bench.header("Won, drawn, lost (%)", *(f"Against `{name}`" for name in opponents))
-    for name in ("ddpg-soccer", "strong", "weak"):
+    for name in ("ddpg-soccer", "presser", "strong", "weak"):
         results = (outcomes(name, opponent) for opponent in opponents)
         bench.row(f"`{name}`", *(", ".join(f"{x:.1f}" for x in result) for result in results))
 
