@@ -34,6 +34,7 @@ from .results.curves import plot as plot
 from .settings.model import Count as Count
 from .settings.model import Settings as Settings
 from .show.collecting import rollouts as rollouts
+from .show.exporting import export as export
 from .show.playback import play as play
 from .show.reporting import report as report
 from .show.tournament import tournament as tournament

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 import zoo
-from zoo.rl import ILLEGAL
+from zoo.rl import ILLEGAL, masked
 from zoo_actor_critic.networks import ActorCritic, Architecture, RecurrentActorCritic
 
 
@@ -57,6 +57,21 @@ class ActorCriticPolicy(zoo.Policy):
         features = self._features(self._canonical(observations)[0])
         state_before = torch.as_tensor(state, device=features.device)
         return self.network.memory.step(features, state_before).numpy(force=True)
+
+    def predict_in_torch(
+        self, observations: Any, state: Tensor | None, action_masks: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        network, (observations, flips) = self.network, self._canonical(observations)
+        features = network.features(network.inputs.split(observations))
+        if isinstance(network, RecurrentActorCritic) and state is not None:
+            state = network.memory.step(features, state)
+            outputs = network.outputs_after(features, state)
+        else:
+            outputs = network.actor(features)
+        if self._by_index:
+            action_masks = self._by_index.action_masks(action_masks, flips)
+        actions = network.distribution.env_mode(masked(outputs, action_masks))
+        return self.canonical.actions(actions, flips) if self.canonical else actions, state
 
     @torch.no_grad()
     def network_outputs(self, observations: Any) -> NDArray[Any]:

@@ -22,6 +22,8 @@ ONEDNN_IS_FASTER = bool(_capabilities.get("avx512_bf16") and not _capabilities.g
 
 class Dense(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():  # an exported network takes any batch size
+            return super().forward(input)
         large = input.numel() * self.out_features >= LARGE and input.is_cpu
         if large and not ONEDNN_IS_FASTER and input.ndim == 2 and len(input) <= FEW_ROWS:
             return torch.addmm(self.bias[:, None], self.weight, input.T).T

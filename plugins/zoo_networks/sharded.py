@@ -21,7 +21,8 @@ class ConvStack(nn.Sequential):
     """Convolutions, and from `nn.Flatten` on dense layers, which take the whole batch."""
 
     def forward(self, input: Tensor) -> Tensor:
-        layers, shards = list(self), _shard_count(input)
+        is_exported = torch.compiler.is_compiling()  # and then takes any batch size
+        layers, shards = list(self), 1 if is_exported else _shard_count(input)
         if shards > 1 and input.is_cpu and not input.requires_grad:
             flatten = next(i for i, layer in enumerate(layers) if isinstance(layer, nn.Flatten))
             convolutions, layers = layers[: flatten + 1], layers[flatten + 1 :]

@@ -55,6 +55,9 @@ class SACPolicy(rl.ContinuousPolicy):
         noise = 0 if deterministic else self.rng.standard_normal((len(outputs), self.size))
         return self.sample(outputs, noise)
 
+    def scaled_mode(self, outputs: Tensor) -> Tensor:
+        return outputs[:, : self.size].tanh()
+
     def sample(self, outputs: NDArray[Any], noise: NDArray[Any] | float) -> NDArray[Any]:
         """Return tanh(mean + std * noise), [row, action], as `rl.squashed_gaussian` does."""
         means, log_stds = outputs[:, : self.size], outputs[:, self.size :].clip(*self.log_std_range)

@@ -8,7 +8,10 @@ import torch
 from gymnasium import Space
 from numpy.typing import NDArray
 from stable_baselines3.common.policies import BasePolicy
+from torch import Tensor
 
+from zoo import rl
+from zoo_sb3 import in_torch
 from zoo_sb3.policies import SB3Policy
 from zoo_sb3.preprocessing import Preprocessing
 
@@ -35,6 +38,9 @@ class ImportedPolicy(SB3Policy):
     def _network_input(self, observations: Any) -> Any:
         return self.preprocessing(observations)
 
+    def _network_input_in_torch(self, observations: Any) -> Any:
+        return in_torch.preprocessed(self.preprocessing, observations)
+
 
 class MaskablePolicy(ImportedPolicy):
     """The policy of sb3-contrib's MaskablePPO."""
@@ -50,6 +56,12 @@ class MaskablePolicy(ImportedPolicy):
         return np.asarray(
             network.predict(inputs, deterministic=deterministic, action_masks=masks)[0]
         )
+
+    def _mode_in_torch(self, inputs: Any, state: Any, masks: Any) -> tuple[Tensor, None]:
+        network: Any = self.network
+        features = BasePolicy.extract_features(network, inputs, network.pi_features_extractor)
+        logits = network.action_net(network.mlp_extractor.forward_actor(features))
+        return rl.Categorical(self.action_space).env_mode(rl.masked(logits, masks)), None
 
 
 class RecurrentPolicy(ImportedPolicy):
@@ -85,6 +97,14 @@ class RecurrentPolicy(ImportedPolicy):
     def _predict(self, inputs: Any, deterministic: bool, masks: Any) -> NDArray[Any]:
         state = self._lstm_state(self.recurrent_state[:, : self._size])
         return self.network.predict(inputs, state, deterministic=deterministic)[0]
+
+    def _mode_in_torch(self, inputs: Any, state: Any, masks: Any) -> tuple[Tensor, Tensor]:
+        network: Any = self.network
+        features = BasePolicy.extract_features(network, inputs, network.pi_features_extractor)
+        before = state[:, self._size :]
+        outputs, after = in_torch.lstm_step(network.lstm_actor, features, before)
+        latent = network.mlp_extractor.forward_actor(outputs)
+        return network._get_action_dist_from_latent(latent).mode(), torch.cat([before, after], 1)
 
 
 def policy_class_for(network: BasePolicy) -> type[ImportedPolicy]:

@@ -15,11 +15,14 @@ from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.dqn.policies import DQNPolicy
+from torch import Tensor
 
 import zoo
-from zoo_sb3.spaces import by_key, channels_first, channels_first_space, parts, suits_cnn
+from zoo_sb3 import in_torch
+from zoo_sb3.spaces import by_key, channels_first, channels_first_space, from_keys, parts, suits_cnn
 
 ACTIVATIONS = {"relu": torch.nn.ReLU, "tanh": torch.nn.Tanh, "silu": torch.nn.SiLU}
+EPSILON, CLIP = 1e-8, 10  # the defaults of VecNormalize
 
 
 class Architecture(zoo.Settings):
@@ -79,6 +82,20 @@ class SB3Policy(zoo.Policy):
     def _network_input(self, observations: Any) -> Any:
         return self.normalize(channels_first(self.observation_space, observations))
 
+    def predict_in_torch(
+        self, observations: Any, state: Tensor | None, action_masks: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        with in_torch.unchecked_distributions():
+            inputs = self._network_input_in_torch(observations)
+            actions, state = self._mode_in_torch(inputs, state, action_masks)
+        return in_torch.within_bounds(self.network, actions), state
+
+    def _network_input_in_torch(self, observations: Any) -> Any:
+        raise NotImplementedError("it normalises observations outside torch")
+
+    def _mode_in_torch(self, inputs: Any, state: Any, masks: Any) -> tuple[Tensor, Tensor | None]:
+        return self.network._predict(inputs, deterministic=True), None
+
 
 def moments_state(moments: RunningMeanStd) -> dict[str, Any]:
     return {"mean": moments.mean, "var": moments.var, "count": moments.count}
@@ -123,9 +140,15 @@ class RebuildablePolicy(SB3Policy):
         """Standardise and clip observations, as `VecNormalize` does with its defaults."""
         inputs = by_key(observations)
         for key, moments in self.moments.items():
-            z_scores = (inputs[key] - moments.mean) / np.sqrt(moments.var + 1e-8)
-            inputs[key] = z_scores.clip(-10, 10).astype(np.float32)
+            z_scores = (inputs[key] - moments.mean) / np.sqrt(moments.var + EPSILON)
+            inputs[key] = z_scores.clip(-CLIP, CLIP).astype(np.float32)
         return inputs if isinstance(observations, Mapping) else inputs[""]
+
+    def _network_input_in_torch(self, observations: Any) -> Any:
+        inputs = by_key(channels_first(self.observation_space, observations))
+        for key, moments in self.moments.items():
+            inputs[key] = in_torch.standardized(inputs[key], moments, EPSILON, CLIP)
+        return from_keys(inputs)
 
     def state_dict(self) -> dict[str, Any]:
         moments = {key: moments_state(each) for key, each in self.moments.items()}

@@ -18,7 +18,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from zoo_sb3.frames import Frames
 from zoo_sb3.normalizer import observation_moments
 from zoo_sb3.saved_model import Arrays
-from zoo_sb3.spaces import by_key, from_keys, parts
+from zoo_sb3.spaces import Array, by_key, from_keys, move_axis, parts
 
 UNBOUNDED = 1e30  # Gym wrote the largest float32 where Gymnasium has infinity
 
@@ -30,11 +30,11 @@ class Layout:
     transposed: bool = False  # whether an image's channels move to the front
     axis: int = -1  # the axis of a transposed frame along which frames are concatenated
 
-    def transpose(self, array: NDArray[Any]) -> NDArray[Any]:
-        return np.moveaxis(array, -1, -3) if self.transposed else array
+    def transpose(self, array: Array) -> Array:
+        return move_axis(array, -1, -3) if self.transposed else array
 
-    def transpose_back(self, array: NDArray[Any]) -> NDArray[Any]:
-        return np.moveaxis(array, -3, -1) if self.transposed else array
+    def transpose_back(self, array: Array) -> Array:
+        return move_axis(array, -3, -1) if self.transposed else array
 
     def join(self, frames: NDArray[Any]) -> NDArray[Any]:
         """Concatenate frames of shape (batch, count, *frame) into a batch of stacks."""

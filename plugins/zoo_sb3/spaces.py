@@ -1,13 +1,15 @@
 """Checks which spaces SB3 supports, and puts images in the channel order that it expects."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from gymnasium import Space, spaces
+from numpy.typing import NDArray
 from stable_baselines3.common.preprocessing import is_image_space
-from torch import nn
+from torch import Tensor, nn
 
+Array = TypeVar("Array", NDArray[Any], Tensor)
 MIN_IMAGE_SIZE = 36  # the smallest side that the kernels of SB3's NatureCNN fit
 
 
@@ -26,6 +28,12 @@ def from_keys(arrays: dict[str, Any]) -> Any:
     return arrays[""] if set(arrays) == {""} else arrays
 
 
+def move_axis(values: Array, source: int, destination: int) -> Array:
+    if isinstance(values, Tensor):
+        return values.movedim(source, destination)
+    return np.moveaxis(values, source, destination)
+
+
 def _channels_last(space: Space[Any]) -> bool:
     return is_image_space(space) and bool(np.argmin(space.shape or ()))
 
@@ -34,7 +42,7 @@ def channels_first(space: Space[Any], value: Any) -> Any:
     """Return one observation of `space`, or a batch, with each image's channels first."""
     if isinstance(space, spaces.Dict):
         return {key: channels_first(part, value[key]) for key, part in space.items()}
-    return np.moveaxis(value, -1, -3) if _channels_last(space) else value
+    return move_axis(value, -1, -3) if _channels_last(space) else value
 
 
 def channels_first_space(space: Space[Any]) -> Space[Any]:

@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 import stable_baselines3 as sb3
+import torch
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
@@ -17,6 +18,8 @@ from stable_baselines3.common.vec_env import (
 )
 
 import zoo
+from zoo.policies.graph import Graph
+from zoo.spaces import stack
 
 IMAGE = spaces.Box(0, 255, (36, 38, 3), np.uint8)
 SPACES = {
@@ -90,6 +93,11 @@ def assert_same_actions(model, policy):
     for _ in range(6):
         expected = model.predict(batch, deterministic=True)[0]
         np.testing.assert_allclose(policy.predict(observation)[0], expected[0], atol=1e-4)
+        graph = Graph(policy, has_masks=False)  # as it is exported
+        inputs = graph.arrays(stack(policy.observation_space, [observation]), None, None)
+        np.testing.assert_allclose(
+            graph(*map(torch.tensor, inputs)).detach(), expected[:1], atol=1e-4
+        )
         batch = theirs.step(expected)[0]
         observation, _, terminated, _, _ = ours.step(expected[0])
         if terminated:

@@ -14,6 +14,7 @@ from zoo.errors import ZooError, suggest
 from zoo.plugins.catalog import catalog
 from zoo.plugins.imports import Imports, note, takes_imports
 from zoo.plugins.registry import Entry, registry
+from zoo.policies import hub
 from zoo.policies.locating import shipped_by_name
 from zoo.policies.weights import Weights
 from zoo.settings.env import env_settings_class
@@ -43,7 +44,8 @@ KINDS = (
 
 @takes_imports
 def describe(name: str, *, imports: Imports = ()) -> dict[str, Any]:
-    path, shipped = user_path(name), shipped_by_name()
+    path = hub.download(name) if name.startswith(hub.SCHEME) else user_path(name)
+    shipped = shipped_by_name()
     with archive.blaming(path):
         if run_folder.is_run(path):
             return _run(path)

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from zoo.cli import authoring, browsing, experiments, playing, training
+from zoo.cli import authoring, browsing, experiments, exporting, playing, training
 from zoo.cli.options import DEBUG, debug_option
 from zoo.errors import ZooError, one_line, suggest
 from zoo.plugins.registry import DISTRIBUTION, OWN_COMMANDS, registry
@@ -78,6 +78,7 @@ for command in (
     training.resume,
     playing.play,
     playing.evaluate,
+    exporting.export,
     playing.verify,
     playing.tournament,
     experiments.sweep,

@@ -3,8 +3,10 @@
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
+from torch import Tensor
 
 HUGE = 1e30  # some envs write "unbounded" as the largest float
 
@@ -29,6 +31,16 @@ class Bounds:
         if np.dtype(space.dtype).kind != "f":
             actions = actions.round()
         return np.asarray(np.minimum(np.maximum(actions, space.low), space.high), space.dtype)
+
+    def for_env_in_torch(self, scaled: Tensor) -> Tensor:
+        """Do what `for_env` does to a tensor. The result holds floats, whatever the space does."""
+        space = self._space
+        centre, half_range = torch.tensor(self._centre), torch.tensor(self._half_range)
+        actions = centre + half_range * scaled.reshape(-1, *space.shape)
+        if np.dtype(space.dtype).kind != "f":
+            actions = actions.round()
+        low, high = (torch.tensor(bound, dtype=actions.dtype) for bound in (space.low, space.high))
+        return actions.maximum(low).minimum(high)
 
     def from_env(self, actions: NDArray[Any]) -> NDArray[Any]:
         """Turn (batch, *shape) actions into (batch, size) scaled actions."""

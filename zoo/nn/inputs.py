@@ -129,6 +129,19 @@ class Inputs(nn.Module):
             parts[VECTOR] = np.hstack(columns) if len(columns) > 1 else columns[0]
         return parts
 
+    def split(self, observations: Any) -> dict[str, Tensor]:
+        """Return what `tensors` does, for observations that are tensors already."""
+        parts: dict[str, Tensor] = {}
+        columns = []
+        for leaf, value in leaves(self.space, observations):
+            if is_convolved(leaf):
+                parts[f"grid{len(parts)}"] = value if leaf.dtype == np.uint8 else value.float()
+            else:
+                columns.append(_flat_in_torch(leaf, value))
+        if columns:
+            parts[VECTOR] = torch.cat(columns, 1)
+        return parts
+
     def update(self, parts: Mapping[str, Tensor]) -> None:
         """Add these observations to the normaliser's statistics, if there is one."""
         if self.moments:
@@ -148,8 +161,9 @@ class Inputs(nn.Module):
     def _grid(self, name: str, stored: Tensor) -> Tensor:
         grid = stored.movedim(-1, -3) if channels_last(self._grids[name]) else stored
         grid = grid.reshape(-1, *self.shapes[name])
-        if not grid.is_contiguous(memory_format=torch.channels_last):  # twice as fast as a copy
-            grid = torch.stack(grid.unbind(1), 3).movedim(3, 1)
+        is_exported = torch.compiler.is_compiling()
+        if not (is_exported or grid.is_contiguous(memory_format=torch.channels_last)):
+            grid = torch.stack(grid.unbind(1), 3).movedim(3, 1)  # twice as fast as a copy
         return grid / 255 if grid.dtype == torch.uint8 else grid
 
     def forward(self, parts: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -187,3 +201,17 @@ def _flat(space: Space[Any], values: NDArray[Any]) -> NDArray[np.float32]:
     if isinstance(space, spaces.Box) and space.dtype == np.uint8:
         return np.asarray(values / np.float32(255))
     return np.ascontiguousarray(values, np.float32)
+
+
+def _flat_in_torch(space: Space[Any], values: Tensor) -> Tensor:
+    values = values.reshape(-1, math.prod(space.shape or ()))
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+        entries = [entry for entry, size in enumerate(sizes) for _ in range(size)]
+        starts = np.ravel(space.start).tolist()
+        options = [
+            start + i for start, size in zip(starts, sizes, strict=True) for i in range(size)
+        ]
+        return (values.long()[:, entries] == torch.tensor(options)).float()
+    is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8
+    return values.float() / 255 if is_bytes else values.float()

@@ -13,7 +13,7 @@ from zoo.settings.model import validate
 from zoo.spaces import Family
 from zoo.storage.files import CATALOG, read_toml
 
-Trait = Literal["contest", "turn-based", "team", "recurrent", "large"]
+Trait = Literal["contest", "turn-based", "team", "recurrent", "huge", "large"]
 
 
 class Preset(BaseModel):

@@ -80,6 +80,9 @@ class Head(Policy):
     def update_recurrent_state(self, observations: Any, state: NDArray[Any]) -> NDArray[Any]:
         return self.policy.update_recurrent_state(observations, state)
 
+    def predict_in_torch(self, observations: Any, state: Any, action_masks: Any) -> Any:
+        return self.policy.predict_in_torch(observations, state, action_masks)
+
     def uniform(self, observations: Any) -> Policy:
         """Return a policy that picks among the legal actions at random, with `self.rng`."""
         policy = RandomPolicy(self.observation_space, self.action_space)

@@ -7,6 +7,7 @@ from zoo.envs.builder import EnvBuilder
 from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError, suggest
 from zoo.plugins.catalog import Shipped, catalog
+from zoo.policies import hub
 from zoo.protocols.policy import Policy, RandomPolicy
 from zoo.storage.files import StrPath, user_path
 from zoo.storage.run_folder import BEST, is_run
@@ -37,7 +38,7 @@ def script_class(weights: StrPath | None, env: EnvConfig | EnvBuilder) -> type[P
 
 
 def locate(weights: StrPath | None, env: EnvConfig | EnvBuilder | None) -> Path:
-    """Return the weights file for a path, a run folder or the name of shipped weights."""
+    """Return the weights file for a path, a run folder, shipped weights or an hf:// address."""
     if weights is None:
         if env is None:
             raise ZooError("Give weights, or an env whose shipped weights you want.")
@@ -47,6 +48,8 @@ def locate(weights: StrPath | None, env: EnvConfig | EnvBuilder | None) -> Path:
             f"No weights ship for {env.name}. Train some with `zoo train AGENT {env.name}`, "
             f"or give --weights one of: {', '.join(scripts_of(env))}."
         )
+    if isinstance(weights, str) and weights.startswith(hub.SCHEME):
+        return hub.download(weights)
     shipped = shipped_by_name()
     if record := shipped.get(policy_name(weights)):
         return record.file

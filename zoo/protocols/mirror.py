@@ -65,7 +65,8 @@ class Mirror:
         """Return a mask of the observations that have to be mirrored to be canonical."""
         observations = _array(observations)
         first = np.ravel(self.deciding).tolist()
-        if first and (lead := self._lead(observations, first[0])).all():
+        has_shortcut = first and isinstance(observations, np.ndarray)  # an export cannot branch
+        if has_shortcut and (lead := self._lead(observations, first[0])).all():
             return lead < 0
         leads = observations - self.observations(observations)
         if first:
@@ -111,6 +112,8 @@ def _either(where: Any, mirrored: Any, plain: Any) -> Any:
     if where is None:
         return mirrored
     if hasattr(plain, "new_tensor"):
+        if "bool" in str(plain.dtype):  # onnxruntime has no `where` for them
+            return (where & mirrored) | (~where & plain)
         return mirrored.where(where, plain)
     return np.where(where, mirrored, plain)
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from copy import copy, deepcopy
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import gymnasium
 import numpy as np
@@ -15,6 +15,9 @@ from zoo.protocols import masks
 from zoo.protocols.masks import Masks
 from zoo.spaces import batch_size, channels_last, layout, leaves, stack
 from zoo.state import Stateful
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 ENDLESS_LIMIT = 10_000  # steps, for an env that might never end an episode
 
@@ -83,6 +86,16 @@ class Policy(Stateful, ABC):
         An episode starts with zeros. `act` then finds the result in `self.recurrent_state`.
         """
         raise NotImplementedError("a policy with a recurrent_size defines update_recurrent_state")
+
+    def predict_in_torch(
+        self, observations: Any, state: "Tensor | None", action_masks: "Tensor | None"
+    ) -> "tuple[Tensor, Tensor | None]":
+        """Return a batch's deterministic actions and next state, by torch's operations alone.
+
+        `zoo export` traces this. The observations are tensors, laid out and typed as the env gives
+        them. `state` is None without a `recurrent_size`, and `action_masks` without masks.
+        """
+        raise NotImplementedError("it has no method predict_in_torch")
 
     def conditioned(
         self, action_masks: Masks | None = None, recurrent_state: NDArray[Any] | None = None

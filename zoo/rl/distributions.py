@@ -64,6 +64,11 @@ class Categorical(nn.Module):
             return np.asarray(outputs.argmax(1, keepdims=True))
         return np.stack([outputs[:, part].argmax(1) for part in self._slices], axis=1)
 
+    def env_mode(self, outputs: Tensor) -> Tensor:
+        """Return `for_env(mode(outputs))` for a tensor."""
+        indices = torch.stack([part.argmax(1) for part in outputs.split(self.sizes, 1)], 1)
+        return indices.reshape(self._batch_shape) + torch.tensor(self._start, dtype=torch.int64)
+
     def sample(self, outputs: Array, rng: np.random.Generator) -> Array:
         """Sample by the Gumbel-max trick."""
         return self.mode(outputs + self.noise(outputs.shape, rng))
@@ -97,6 +102,7 @@ class Gaussian(nn.Module):
         super().__init__()
         self.size, bounds = math.prod(space.shape), Bounds(space)
         self.for_env, self.from_env = bounds.for_env, bounds.from_env
+        self.env_mode = bounds.for_env_in_torch
         self.log_std = nn.Parameter(torch.zeros(self.size))
 
     def mode(self, outputs: Array) -> Array:

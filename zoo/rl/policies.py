@@ -15,7 +15,7 @@ from zoo.nn import Bounds, Inputs, Layers
 from zoo.nn.inputs import EPSILON
 from zoo.protocols.mirror import Mirror
 from zoo.protocols.policy import Policy
-from zoo.rl.distributions import Categorical
+from zoo.rl.distributions import Categorical, masked
 
 Array = NDArray[Any]
 
@@ -67,6 +67,14 @@ class NetworkPolicy(Policy):
         tensors = self.inputs.tensors(observations, next(self.networks.parameters()).device)
         return np.asarray(self.forward(self.inputs(tensors)).numpy(force=True))
 
+    def _canonical_outputs(self, observations: Any) -> tuple[Tensor, Tensor | None]:
+        """Return the outputs for a batch of tensors, and which rows were mirrored for them."""
+        flips = None
+        if self.canonical:
+            flips = self.canonical.flips(observations)
+            observations = self.canonical.observations(observations, flips)
+        return self.forward(self.inputs(self.inputs.split(observations))), flips
+
 
 class ContinuousPolicy(NetworkPolicy):
     action_space: spaces.Box
@@ -86,6 +94,17 @@ class ContinuousPolicy(NetworkPolicy):
         scaled = self.scaled_actions(self.network_outputs(observations), deterministic)
         actions = self.for_env(scaled)
         return np.asarray(self.canonical.actions(actions, flips)) if self.canonical else actions
+
+    def scaled_mode(self, outputs: Tensor) -> Tensor:
+        """Return the deterministic `scaled_actions`, for a tensor."""
+        return outputs
+
+    def predict_in_torch(
+        self, observations: Any, state: Tensor | None, action_masks: Tensor | None
+    ) -> tuple[Tensor, None]:
+        outputs, flips = self._canonical_outputs(observations)
+        actions = self.bounds.for_env_in_torch(self.scaled_mode(outputs))
+        return self.canonical.actions(actions, flips) if self.canonical else actions, None
 
 
 class DiscretePolicy(NetworkPolicy):
@@ -108,3 +127,11 @@ class DiscretePolicy(NetworkPolicy):
         else:
             scores = self.network_outputs(observations)
         return scores if masks is None else np.where(masks, scores, -np.inf)
+
+    def predict_in_torch(
+        self, observations: Any, state: Tensor | None, action_masks: Tensor | None
+    ) -> tuple[Tensor, None]:
+        scores, flips = self._canonical_outputs(observations)
+        if self.canonical:
+            scores = self.canonical.action_masks(scores, flips)
+        return masked(scores, action_masks).argmax(1) + int(self.action_space.start), None

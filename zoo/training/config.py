@@ -124,8 +124,13 @@ class Config(BaseModel):
         return {name: to_toml(table, name) for name, table in self.model_dump().items()}
 
     def write(self, path: Path) -> None:
-        with replacing(path) as partial:
-            partial.write_text(tomli_w.dumps(self.tables()), encoding="utf-8")
+        write_config(self.model_dump(), path)
+
+
+def write_config(tables: Mapping[str, Any], path: Path) -> None:
+    text = tomli_w.dumps({name: to_toml(table, name) for name, table in tables.items()})
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
 
 
 def read_config(path: Path) -> tuple[dict[str, Any], Sections]:

@@ -39,7 +39,8 @@ from zoo.training.presets import find_preset, naming_preset, settings_of
 
 DEFAULT_POOL = "discounted-ucb"
 EVAL_FRACTION = 0.05
-LARGE = 8  # numbers in an observation. Classic control has fewer, and most of MuJoCo more.
+# Numbers in an observation. Classic control has fewer than 8, and Ant and Humanoid over 100.
+LARGE, HUGE = 8, 64
 NORMALIZERS = "normalize_observations", "normalize_pictures"
 
 
@@ -144,7 +145,10 @@ def _traits(
         traits.append("team")
     if agent_settings.get("recurrent"):
         traits.append("recurrent")
-    if sum(math.prod(leaf.shape or ()) for leaf, _ in leaves(observations)) >= LARGE:
+    size = sum(math.prod(leaf.shape or ()) for leaf, _ in leaves(observations))
+    if size >= HUGE:
+        traits.append("huge")
+    if size >= LARGE:
         traits.append("large")
     return traits
 

@@ -76,6 +76,14 @@ class Clone(zoo.Policy):
         noise = 0 if deterministic else self.rng.gumbel(size=outputs.shape)
         return np.asarray((outputs + noise).argmax(1) + getattr(space, "start", 0), space.dtype)
 
+    def predict_in_torch(
+        self, observations: Any, state: Tensor | None, action_masks: Tensor | None
+    ) -> tuple[Tensor, None]:
+        outputs, space = self.actor(self.inputs(self.inputs.split(observations))), self.action_space
+        if isinstance(space, spaces.Box):
+            return Bounds(space).for_env_in_torch(outputs.tanh()), None
+        return masked(outputs, action_masks).argmax(1) + int(getattr(space, "start", 0)), None
+
 
 class QValues(zoo.Policy):
     """A greedy policy over Q values, whether or not it is asked to be deterministic.
@@ -121,3 +129,9 @@ class QValues(zoo.Policy):
     def act(self, observations: Any, deterministic: bool) -> Array:
         space = self.action_space
         return np.asarray(self.scores(observations).argmax(1) + space.start, space.dtype)
+
+    def predict_in_torch(
+        self, observations: Any, state: Tensor | None, action_masks: Tensor | None
+    ) -> tuple[Tensor, None]:
+        values = self.allowed_values(self.inputs(self.inputs.split(observations)), action_masks)
+        return values.argmax(1) + int(self.action_space.start), None

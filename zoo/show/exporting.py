@@ -1,0 +1,93 @@
+"""`export` writes a policy for use outside zoo: as one file that runs, or as a folder to share."""
+
+import logging
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from zoo.envs.config import EnvLike
+from zoo.errors import ZooError, require_extra
+from zoo.plugins.imports import Imports, takes_imports
+from zoo.policies.evaluation import Options
+from zoo.policies.exporting import write_graph
+from zoo.policies.importing import Importer
+from zoo.policies.loading import load, policy_and_env
+from zoo.policies.locating import WeightsLike
+from zoo.policies.rollouts import record_episodes
+from zoo.protocols.dataset import DataLike, Dataset
+from zoo.protocols.policy import Policy
+from zoo.settings.parsing import several
+from zoo.settings.sections import env_section
+from zoo.show.sharing import write_folder
+from zoo.storage.files import StrPath, user_path
+
+CHECK = Options(episodes=4, seed=0, max_steps=250)
+
+log = logging.getLogger("zoo")
+
+
+@takes_imports
+def export(
+    weights: WeightsLike,
+    out: StrPath,
+    *,
+    env: EnvLike | None = None,
+    data: DataLike | None = None,
+    episodes: int | str = 100,
+    settings: Mapping[str, Any] | None = None,
+    imports: Imports = (),
+    trust_pickle: bool = False,
+    **importer_options: StrPath | None,
+) -> dict[str, Any]:
+    """Write a policy to `out`, and return what `zoo export --json` prints.
+
+    An `out` that ends in .onnx or .pt2 is a file that takes the deterministic action. It is checked
+    on episodes of `env`, which defaults to the one that the weights record, or on those in `data`.
+    Any other `out` is a folder for the Hugging Face Hub, with a score over `episodes`.
+    """
+    path, importer = user_path(out), Importer(trust_pickle, importer_options)
+    if not _is_graph_file(path, str(out)):
+        importer.refuse_options()
+        if data or settings:
+            raise ZooError("A folder holds weights with their own settings. Drop --set and --data.")
+        return {"out": str(path), "format": "folder", **write_folder(weights, env, episodes, path)}
+
+    if path.suffix.lower() == ".onnx":
+        for module in ("onnxruntime", "onnxscript"):
+            require_extra(module, "Exporting to ONNX", "export")
+    if data:
+        policy, played = _with_data(weights, env, data, importer)
+    else:
+        policy, description = policy_and_env(weights, env, env_section(settings), importer)
+        played = record_episodes(policy, description, CHECK)
+    result = write_graph(policy, played, path)
+    if not policy.deterministic:
+        log.warning(
+            "zoo samples this policy's actions, and the file takes the likeliest one. "
+            "`zoo eval --deterministic` gives the file's score."
+        )
+    return {"out": str(path), "format": path.suffix[1:].lower(), **result}
+
+
+def _is_graph_file(path: Path, typed: str) -> bool:
+    is_graph_file = path.suffix.lower() in (".onnx", ".pt2")
+    if is_graph_file and path.is_dir():
+        raise ZooError(f"{path} is a folder. Choose another --out.")
+    is_folder = path.is_dir() or typed.endswith(("/", "\\"))
+    if not (is_graph_file or is_folder) and re.fullmatch(r"\.[a-zA-Z]+", path.suffix):
+        raise ZooError(
+            f"Cannot export to {path}. Name a file that ends in .onnx or .pt2, or a folder, with a "
+            "slash at its end."
+        )
+    return is_graph_file
+
+
+def _with_data(
+    weights: WeightsLike, env: EnvLike | None, data: DataLike, importer: Importer
+) -> tuple[Policy, Dataset]:
+    if not isinstance(weights, Policy):
+        weights = load(weights, env, trust_pickle=importer.trust_pickle, **importer.options)
+    dataset = Dataset.join(Dataset.read(*several(data)), across_envs=True)
+    dataset.require_spaces(weights.observation_space, weights.action_space, "these weights")
+    return weights, dataset
