@@ -36,7 +36,7 @@ def _own_folder(tmp_path, monkeypatch):
 def _no_curves(request, monkeypatch):
     """Drawing curve.png takes longer than most runs here."""
     if not request.node.get_closest_marker("curves"):
-        monkeypatch.setattr(single_run, "plot", lambda folder, out: None)
+        monkeypatch.setattr(single_run, "write_curve", lambda folder: None)
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 from glob import glob
+from inspect import signature
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -163,6 +164,38 @@ def test_the_page_on_your_own_env_runs_and_its_maze_needs_memory(follow, command
     page, policy = ran("your-env.md"), zoo.load("runs/memory")
     rewards = [page["play_episode"](policy, page["MaskedMaze"](sign_steps=1)) for _ in range(20)]
     assert rewards == [1] * 20
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs_and_its_exported_policy_pushes_to_the_target(
+    follow, command, monkeypatch
+):
+    env, usage = code("tutorial.md")
+    Path("puck.py").write_text(env)
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setattr(pygame.event, "get", lambda: [pygame.event.Event(pygame.QUIT)])
+    assert follow("tutorial.md")["checked"] == 200
+
+    shutil.rmtree("runs/puck")
+    for words in commands("tutorial.md"):
+        if "runs/puck" in words and words[0] != "play":
+            command(*words)
+    exec(usage, names := {})
+    assert names["policy"](names["observations"])[0, 0] > 0.8
+
+
+@pytest.mark.slow
+def test_the_export_page_runs(follow):
+    assert "replay.mp4" in follow("export.md")["files"]
+    assert ran("export.md")["actions"].shape == (1,)
+
+
+def test_the_api_reference_has_every_public_name_and_only_real_arguments():
+    text = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"`zoo\.(\w+)", text)) == {*zoo.__all__, "testing"}
+    for owner, name, arguments in re.findall(r"`(zoo|policy)\.(\w+)\((.*?)\)`", text):
+        function = getattr(zoo if owner == "zoo" else zoo.Policy, name)
+        assert set(re.findall(r"\w+", arguments)) <= set(signature(function).parameters), name
 
 
 def test_the_rl_page_names_all_of_zoo_rl():

@@ -100,7 +100,7 @@ def info(name: str, imports: tuple[str, ...]) -> dict[str, Any]:
 
 @click.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
-@click.option("--out", metavar="FILE", required=True, help="A .png, .pdf or .svg file.")
+@click.option("--out", metavar="FILE", help="A .png, .pdf or .svg.  [default: a new .png in runs/]")
 @click.option("--x", metavar="steps|time", default="steps", help="The x axis.  [default: steps]")
 @click.option("--metric", metavar="NAME", multiple=True, help="Draw only this. May be repeated.")
 @compare_option

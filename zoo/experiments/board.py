@@ -9,6 +9,7 @@ from rich.table import Column
 
 from zoo.experiments.jobs import Job
 from zoo.experiments.process import Event
+from zoo.notebook import ProgressBar, in_notebook
 from zoo.terminal import printable, progress_console
 from zoo.training.progress import abbreviate
 
@@ -19,7 +20,8 @@ class Board:
     def __init__(self, out: Path, shown: bool) -> None:
         self._out, self._shown_at = out, perf_counter()
         self._console = progress_console(shown)
-        self._live = shown and (self._console.is_interactive or self._console.is_jupyter)
+        self._in_cell = ProgressBar() if shown and in_notebook() else None
+        self._live = shown and self._console.is_interactive and not in_notebook()
         self._bars = bars.Progress(
             bars.TextColumn("{task.description}", markup=False, table_column=Column(max_width=50)),
             bars.BarColumn(bar_width=None, table_column=Column(ratio=1)),
@@ -80,14 +82,20 @@ class Board:
         self.log(f"{self._ended}/{self._total} {self._name(job)} {ending}")
 
     def refresh(self) -> None:
-        if perf_counter() - self._shown_at < (0.25 if self._live else 60):
+        if perf_counter() - self._shown_at < (0.25 if self._live or self._in_cell else 60):
             return
         self._shown_at, done = perf_counter(), sum(self._fractions.values())
         self._bars.update(self._overall, completed=done, text=f"{self._ended}/{self._total} runs")
-        if self._live:
+        if self._in_cell:
+            self._show_in_cell(self._in_cell)
+        elif self._live:
             self._bars.refresh()
         else:
             self.log(f"{done / self._total:.0%} done, and {len(self._running)} running")
+
+    def _show_in_cell(self, bar: ProgressBar) -> None:
+        fraction = sum(self._fractions.values()) / max(self._total, 1)
+        bar.show(fraction, f"{self._ended}/{self._total} runs")
 
     def __enter__(self) -> Self:
         if self._live:
@@ -95,5 +103,7 @@ class Board:
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._live:
+        if self._in_cell:
+            self._show_in_cell(self._in_cell)
+        elif self._live:
             self._bars.stop()

@@ -11,7 +11,7 @@ from zoo.envs.config import EnvLike
 from zoo.errors import ZooError
 from zoo.plugins.imports import Imports, takes_imports
 from zoo.protocols.dataset import DataLike
-from zoo.results.curves import plot
+from zoo.results.curves import write_curve
 from zoo.settings.model import Duration, Settings, validate
 from zoo.settings.sections import merge, sections
 from zoo.storage import archive, run_folder
@@ -79,7 +79,7 @@ def train(
         stack.enter_context(run_folder.locked(folder))
         run_folder.require_unused(folder)  # another process may have taken it since
         loop = Loop(run, folder, 0, callback)
-        return loop.train(time_limit, Progress(run, time_limit, progress), _plot)
+        return loop.train(time_limit, Progress(run, time_limit, progress), write_curve)
 
 
 @takes_imports
@@ -115,15 +115,11 @@ def resume(
         if render:
             _watch(stack, opened)
         loop = Loop(opened, folder, log_size, callback)
-        return loop.train(time_limit, Progress(opened, time_limit, progress), _plot)
+        return loop.train(time_limit, Progress(opened, time_limit, progress), write_curve)
 
 
 def _without_none(**flags: Any) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
-
-
-def _plot(folder: Path) -> None:
-    plot(folder, out=folder / run_folder.CURVE)
 
 
 def _watch(stack: ExitStack, run: Run) -> None:

@@ -25,10 +25,12 @@ R = TypeVar("R")
 
 # The keys are `module` or `module:Name`. A value is the class itself, if the user passed one.
 _named: ContextVar[dict[str, type | None] | None] = ContextVar("named", default=None)
+# Classes from a notebook's cells stay named once the user has passed them. Nothing imports those.
+_from_cells: dict[str, None] = {}
 
 
 def named() -> Mapping[str, type | None]:
-    return _named.get() or {}
+    return {**_from_cells, **(_named.get() or {})}
 
 
 @contextmanager
@@ -90,6 +92,8 @@ def name_of(target: str | type) -> str:
 def note(target: str | type) -> str:
     """Record a name that the user typed or a class that they passed, and return its name."""
     name = name_of(target)
+    if isinstance(target, type) and package(name) == "__main__":
+        _from_cells[name] = None
     if (scope := _named.get()) is not None:
         scope[name] = scope.get(name) if isinstance(target, str) else target
     return name

@@ -16,7 +16,8 @@ from zoo.results.records import SECONDS, STEPS, VALUE, Points, Record, find
 from zoo.results.statistics import mean_curve
 from zoo.settings.parsing import several
 from zoo.storage.figures import figure_path, save_figure
-from zoo.storage.files import StrPath
+from zoo.storage.files import StrPath, next_free
+from zoo.storage.run_folder import CURVE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,7 +33,7 @@ Palette = Mapping[str, str]  # a colour for each method
 
 def plot(
     *runs: StrPath,
-    out: StrPath,
+    out: StrPath | None = None,
     x: str = "steps",
     metric: str | Sequence[str] = (),
     compare: str | Sequence[str] = (),
@@ -40,11 +41,23 @@ def plot(
     """Draw all runs in or under these folders against "steps" or "time", a panel for each metric.
 
     Runs that differ only in their seed give one mean with its 95% interval. Each task has its
-    own rows. A single run with self-play gets two more panels, about its opponents.
+    own rows. A single run with self-play gets two more panels, about its opponents. `out` defaults
+    to a new file in runs/, and a notebook shows the figure too.
     """
+    path = figure_path(next_free("curves", ".png") if out is None else out)
+    return save_figure(_figure(runs, x, metric, compare), path)
+
+
+def write_curve(run: Path) -> None:
+    """Draw the picture that a run keeps in its folder."""
+    save_figure(_figure([run], "steps", (), ()), run / CURVE, inline=False)
+
+
+def _figure(
+    runs: Sequence[StrPath], x: str, metric: str | Sequence[str], compare: str | Sequence[str]
+) -> "Figure":
     from matplotlib.figure import Figure  # a bare Figure needs no backend and no display
 
-    path = figure_path(out)
     if (column := AXES.get(x.casefold())) is None:
         raise ZooError(f"The x axis cannot be '{x}'. {suggest('', AXES)}")
     records = [Record.read(folder) for folder in find(runs)]
@@ -75,7 +88,7 @@ def plot(
             axes = _panel(figure, grid[down, half * columns : (half + 1) * columns], title, column)
             _opponents(axes, group.records[0].series["opponents"], measure, column)
     _legend(figure, groups, palette)
-    return save_figure(figure, path)
+    return figure
 
 
 def _layout(

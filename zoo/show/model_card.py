@@ -42,8 +42,8 @@ def model_card(
         "actions.",
         "\n".join(["| Metric | Mean | Standard deviation |", "|---|---|---|", *rows]),
         "## Using it",
-        f"Install zoo with its extra `hub`, and put this repository's name for `OWNER/REPO`. `{BEST}`"
-        " holds arrays and settings, and no code.",
+        f"Install zoo with its extra `hub`, and put this repository's name for `OWNER/REPO`. "
+        f"`{BEST}` holds arrays and settings, and no code.",
         _usage(weights, env, score["episodes"], has_video),
         "## Training",
         _block("sh", command)

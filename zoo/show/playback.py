@@ -12,6 +12,7 @@ from pydantic import Field
 
 from zoo.envs.config import EnvLike
 from zoo.envs.global_rng import seeded_globals
+from zoo.notebook import in_notebook, show_recording
 from zoo.plugins.imports import Imports, takes_imports
 from zoo.policies.evaluation import bounded, count_at_limit, summaries
 from zoo.policies.heads import Head
@@ -62,7 +63,8 @@ def play(
     """Show a policy in a window or record it, and return what `zoo play --json` prints.
 
     A window plays until it is closed and a recording holds one episode, unless `episodes` says
-    otherwise. With no display, the game is recorded to a new GIF in runs/.
+    otherwise. With no display, the game is recorded to a new GIF in runs/. A notebook gets a
+    video under its cell in place of a window.
     """
     flags = {"episodes": episodes, "fps": fps, "seed": seed, "max_steps": max_steps}
     options = validate(Options, flags)
@@ -77,7 +79,7 @@ def play(
     else:
         policy, description = policy_and_env(weights, env, env_settings, importer, head)
     head = policy.name if isinstance(policy, Head) else None
-    windowed = human or (path is None and has_display())
+    windowed = human or (path is None and not in_notebook() and has_display())
     unlimited, limit = description, None
     if not windowed or options.max_steps:
         fallback = policy._episode_limit if policy else ENDLESS_LIMIT
@@ -92,7 +94,9 @@ def play(
     with seeded_globals(seed), ExitStack() as stack, one_thread():
         game = stack.enter_context(closing(Game(description, policy, bool(mode), seed)))
         panel, frame_rate = Panel(game, player, opponent_name), options.fps or game.fps
-        if not (windowed or path):
+        if in_notebook() and not (windowed or path):
+            path = next_free(description.name, ".mp4")  # a GIF of a 3-D scene is far larger
+        elif not (windowed or path):
             path = next_free(description.name, ".gif")
             log.warning("There is no display, so the game is being recorded.")
         add_frame = stack.enter_context(recording(path, frame_rate)) if path else None
@@ -112,6 +116,8 @@ def play(
                 game.advance()
                 record_frame()
 
+    if path and in_notebook():
+        show_recording(path)
     rows = np.reshape(game.finished, (-1, len(game.metrics)))
     return {
         "env": description.name,

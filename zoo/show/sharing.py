@@ -30,11 +30,9 @@ def write_folder(
     weights: WeightsLike, env: EnvLike | None, episodes: int | str, folder: Path
 ) -> dict[str, Any]:
     """Fill `folder`, and return its `files` and the `score` on its card."""
-    for taken in (folder / name for name in (BEST, CONFIG, CARD, VIDEO)):
-        if taken.exists() or folder.is_file():
-            raise ZooError(
-                f"{folder if folder.is_file() else taken} exists. Remove it, or choose another --out."
-            )
+    for taken in (folder, *(folder / name for name in (BEST, CONFIG, CARD, VIDEO))):
+        if taken.is_file():
+            raise ZooError(f"{taken} exists. Remove it, or choose another --out.")
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         if isinstance(weights, Policy):

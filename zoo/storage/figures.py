@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from zoo.errors import ZooError
+from zoo.notebook import in_notebook, show_png
 from zoo.storage.files import StrPath, replacing, user_path
 
 if TYPE_CHECKING:
@@ -22,11 +23,19 @@ def figure_path(name: StrPath) -> Path:
     return path
 
 
-def save_figure(figure: "Figure", path: Path) -> Path:
+def save_figure(figure: "Figure", path: Path, inline: bool = True) -> Path:
+    """Write the figure. With `inline`, a notebook also shows it."""
+    content = _rendered(figure, path.suffix[1:].lower())
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+    if inline and in_notebook():
+        show_png(content if path.suffix.lower() == ".png" else _rendered(figure, "png"))
+    return path
+
+
+def _rendered(figure: "Figure", file_format: str) -> bytes:
     buffer = BytesIO()  # matplotlib's PDF writer hides a full disk behind an error of its own
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the figure shows a missing glyph as a box
-        figure.savefig(buffer, dpi=120, format=path.suffix[1:].lower())
-    with replacing(path) as partial:
-        partial.write_bytes(buffer.getbuffer())
-    return path
+        figure.savefig(buffer, dpi=120, format=file_format)
+    return buffer.getvalue()

@@ -1,4 +1,4 @@
-"""Shows a run's progress: a live bar in a terminal, and a line every ten seconds in a pipe."""
+"""Shows a run's progress: a live bar, or in a pipe a line every ten seconds."""
 
 from datetime import timedelta
 from time import perf_counter
@@ -6,6 +6,7 @@ from time import perf_counter
 from rich import progress as bars
 from rich.table import Column
 
+from zoo.notebook import ProgressBar, in_notebook
 from zoo.terminal import counted, printable, progress_console
 from zoo.training.run import Run
 
@@ -23,7 +24,8 @@ class Progress:
         self._run, self._time_limit = run, time_limit
         self._start = run.env.steps, run.seconds
         self._console = progress_console(shown)
-        self._live = self._console.is_interactive or self._console.is_jupyter
+        self._in_cell = ProgressBar() if shown and in_notebook() else None
+        self._live = self._console.is_interactive and not in_notebook()
         self._shown_at = perf_counter()
         self._bar = bars.Progress(
             bars.BarColumn(bar_width=None, table_column=Column(ratio=1)),
@@ -52,11 +54,13 @@ class Progress:
             self._bar.start()
 
     def update(self, force: bool = False) -> None:
-        if not force and perf_counter() - self._shown_at < (0.25 if self._live else 10):
+        interval = 0.25 if self._live or self._in_cell else 10
+        if not force and perf_counter() - self._shown_at < interval:
             return
-        self._shown_at = perf_counter()
-        if self._live:
-            steps = self._run.env.steps
+        self._shown_at, steps = perf_counter(), self._run.env.steps
+        if self._in_cell:
+            self._in_cell.show(steps / self._run.settings.steps, self._text())
+        elif self._live:
             self._bar.update(self._task, completed=steps, description=self._text(), refresh=True)
         else:
             self._console.print(self._text(), soft_wrap=True)

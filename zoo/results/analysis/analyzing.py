@@ -88,5 +88,8 @@ def _write(
         title, name = f"{title}, per interval", f"{name}-per-interval"
     figure = draw(analysis, numbers, title, unit)
     write_csv(numbers, csv := stem.with_name(f"{name}.csv"))
-    images = (save_figure(figure, stem.with_name(f"{name}.{kind}")) for kind in ("png", "pdf"))
+    images = (
+        save_figure(figure, stem.with_name(f"{name}.{kind}"), inline=kind == "png")
+        for kind in ("png", "pdf")
+    )
     return [*images, csv]
