@@ -32,7 +32,7 @@ class Teacher:
             raise zoo.ZooError("agent.teacher starts in mid-episode, so it cannot be recurrent.")
         if self._env.action_masks is not None and not policy.takes_masks:
             raise zoo.ZooError(
-                "agent.teacher does not keep to action masks, and this env has some."
+                "agent.teacher does not respect action masks, and this env has some."
             )
         return policy.policy if isinstance(policy, zoo.Head) else policy  # it acts greedily
 

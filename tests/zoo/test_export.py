@@ -200,7 +200,7 @@ def test_a_dataset_stands_in_for_the_env():
 
 def test_a_head_exports_its_greedy_action_and_says_so(caplog):
     zoo.export(zoo.Head.on(zoo.load("ppo-cartpole"), "epsilon:1"), "policy.pt2")
-    assert "takes the likeliest" in caplog.text
+    assert "takes the greedy" in caplog.text
 
 
 def test_a_policy_that_cannot_be_exported_is_named(command):

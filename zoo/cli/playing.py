@@ -26,7 +26,7 @@ opponent_option = click.option(
 )  # fmt: skip
 mode_option = click.option(
     "--deterministic/--stochastic", default=None,
-    help="Take the likeliest action, or sample one.  [default: stored in the weights]",
+    help="Take the greedy action, or sample one.  [default: stored in the weights]",
 )  # fmt: skip
 player_options = together(
     click.argument("env"),

@@ -77,7 +77,7 @@ class OpponentSeat:
         if is_unchecked and not are_legal(policy.action_space, actions, masks).all():
             raise ZooError(
                 f"The opponent {policy.kind or type(policy).__name__} made an illegal move, which "
-                "would count as a win. Use one that keeps to action masks."
+                "would count as a win. Use one that respects action masks."
             )
         return actions
 

@@ -78,7 +78,7 @@ class ActorAndCritics(nn.Module):
         return torch.cat(values) if len(values) > 1 else values[0]
 
     def forward(self, observations: Mapping[str, Tensor]) -> Tensor:
-        """Return each critic's value of the actor's likeliest action."""
+        """Return each critic's value of the actor's greedy action."""
         return self.q_values(observations, self.actor(observations)[:, : self._actions].tanh())
 
 

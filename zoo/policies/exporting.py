@@ -156,9 +156,10 @@ def _difference(
         return difference
     if difference and isinstance(space, spaces.Discrete):
         scores = policy.conditioned(masks, state).scores(observations)
-        chosen = np.c_[actions, expected] - space.start
-        if scores is not None and np.allclose(*np.take_along_axis(scores, chosen, 1).T, TIE, TIE):
-            return 0.0
+        if scores is not None:
+            pairs = np.take_along_axis(scores, np.c_[actions, expected] - space.start, 1)
+            if np.allclose(pairs[:, 0], pairs[:, 1], TIE, TIE):
+                return 0.0
     if difference:
         raise ZooError("the exported file takes other actions than it does")
     return 0.0

@@ -19,7 +19,7 @@ from zoo.spaces import batch_size, stack
 class Head(Policy):
     """The base of all heads. A subclass implements `draw` and `log_probabilities`.
 
-    One that draws only legal actions sets `takes_masks`. `self.policy` then keeps to the masks.
+    One that draws only legal actions sets `takes_masks`. `self.policy` then respects the masks.
     """
 
     kind = "head"
@@ -57,7 +57,7 @@ class Head(Policy):
         wrapped._origin, wrapped._episode_limit = policy._origin, policy._episode_limit
         objection = wrapped.objection()
         if policy.needs_masks and not head_class.takes_masks:
-            objection = objection or "it does not keep to action masks"
+            objection = objection or "it does not respect action masks"
         if objection:
             raise ZooError(f"The head '{head}' does not fit: {objection}. See `zoo list heads`.")
         space = deepcopy(policy.observation_space)

@@ -67,7 +67,7 @@ def policy_and_env(
     wrapped = Head.on(policy, head)
     if description.has_masks and policy.takes_masks and not wrapped.takes_masks:
         raise ZooError(
-            f"The head '{head}' does not keep to the action masks of {description.name}."
+            f"The head '{head}' does not respect the action masks of {description.name}."
         )
     return wrapped, description
 
@@ -76,7 +76,7 @@ def _for_masks(policy: Policy, env: EnvDescription) -> Policy:
     """Return the policy as it is to play: format 1 weights get masks only on request."""
     setting = env.settings.get("action_masks") if "action_masks" in env.applied_by_zoo else None
     if setting and not policy.takes_masks:
-        raise ZooError("This policy cannot keep to action masks. Drop env.action_masks.")
+        raise ZooError("This policy cannot respect action masks. Drop env.action_masks.")
     if policy.needs_masks and not env.has_masks:
         if setting is None:
             raise ZooError(

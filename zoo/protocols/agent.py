@@ -92,7 +92,7 @@ class Agent(Stateful, ABC):
     needs_snapshots: ClassVar[bool] = False
     """True if the agent calls `env.snapshots` and `env.branch`. Envs without them are refused."""
     takes_masks: ClassVar[bool] = False
-    """True if it keeps to `env.action_masks`. Otherwise envs that have masks are refused."""
+    """True if it respects `env.action_masks`. Otherwise envs that have masks are refused."""
     needs_data: ClassVar[bool] = False
     """True if the agent learns from `setup.data`. Its result is then its last weights, because
     selecting the best ones would leak the true reward."""

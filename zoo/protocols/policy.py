@@ -35,7 +35,7 @@ class Policy(Stateful, ABC):
     deterministic = True  # how it acts unless told otherwise
 
     takes_masks = False
-    """True if its methods keep to the legal actions in `self.masks_for(observations)`."""
+    """True if its methods respect the legal actions in `self.masks_for(observations)`."""
     needs_masks = False
     """True if it was trained with masks, so that its outputs for illegal actions mean nothing."""
     recurrent_size = 0
@@ -156,7 +156,7 @@ class Policy(Stateful, ABC):
                 f"({error}). `policy.make_env()` gives the env that it was trained on."
             ) from error
         if action_masks is not None and not self.takes_masks:
-            raise ZooError("This policy cannot keep to `action_masks`. Leave them out.")
+            raise ZooError("This policy cannot respect `action_masks`. Leave them out.")
         legal = (
             self.masks_for(batch) if action_masks is None else self._as_masks(action_masks, batch)
         )

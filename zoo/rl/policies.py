@@ -1,4 +1,4 @@
-"""Bases for the policies of the agents that replay. They see to the inputs and the mirror."""
+"""Bases for the policies of off-policy agents. They handle the inputs and the mirror."""
 
 from abc import abstractmethod
 from collections.abc import Mapping

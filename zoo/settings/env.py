@@ -24,7 +24,7 @@ class WrapperSettings(Settings):
     """Wrappers, innermost first: names from `zoo list wrappers`, module:Class, or tables with a
     name and arguments."""
     action_masks: bool | None = None
-    """Whether policies keep to the env's action masks. If unset, they do wherever it has some."""
+    """Whether policies respect the env's action masks. If unset, they do wherever it has some."""
     cooperative: bool | None = None
     """Whether the two players of a game are a team, and not opponents. If unset, their rewards
     in random play decide."""

@@ -64,7 +64,7 @@ def export(
     result = write_graph(policy, played, path)
     if not policy.deterministic:
         log.warning(
-            "zoo samples this policy's actions, and the file takes the likeliest one. "
+            "zoo samples this policy's actions, and the file takes the greedy one. "
             "`zoo eval --deterministic` gives the file's score."
         )
     return {"out": str(path), "format": path.suffix[1:].lower(), **result}
@@ -87,7 +87,8 @@ def _with_data(
     weights: WeightsLike, env: EnvLike | None, data: DataLike, importer: Importer
 ) -> tuple[Policy, Dataset]:
     if not isinstance(weights, Policy):
-        weights = load(weights, env, trust_pickle=importer.trust_pickle, **importer.options)
+        options: dict[str, Any] = {"trust_pickle": importer.trust_pickle, **importer.options}
+        weights = load(weights, env, **options)
     dataset = Dataset.join(Dataset.read(*several(data)), across_envs=True)
     dataset.require_spaces(weights.observation_space, weights.action_space, "these weights")
     return weights, dataset

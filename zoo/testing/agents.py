@@ -130,7 +130,7 @@ class AgentChecks:
         if self.masks is not None:
             require(
                 all(are_legal(space, batch, self.masks).all() for batch in actions),
-                "The policy takes illegal actions. Keep to `self.masks_for(observations)`.",
+                "The policy takes illegal actions. Respect `self.masks_for(observations)`.",
             )
         mask = None if self.masks is None else self.masks[0]
         single, _ = policy.predict(self.observations[0], deterministic=True, action_masks=mask)

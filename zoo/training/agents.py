@@ -51,7 +51,7 @@ def _objection(agent: type[Agent], env: Any) -> str | None:
         return objection
     has_masks = env.action_masks is not None if isinstance(env, Dataset) else metadata.get(MASKED)
     if has_masks and not agent.takes_masks:
-        return "it does not keep to action masks, which --set env.action_masks=false turns off"
+        return "it does not respect action masks, which --set env.action_masks=false turns off"
     return None
 
 

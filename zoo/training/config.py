@@ -57,7 +57,7 @@ class RunSettings(Settings, extra="allow"):
     """Evaluations are thinned out to take about this many steps for each one of training. If
     unset, it is 0.05 on single envs, unless you set run.evaluations or run.eval_episodes."""
     deterministic: bool | None = None
-    """Whether the policy plays its likeliest action, in evaluations and by default afterwards.
+    """Whether the policy plays its greedy action, in evaluations and by default afterwards.
     If unset, each evaluation also tries sampling, and the weights record the better mode."""
     stop_at: float | None = None
     """The run ends once an evaluation's mean return reaches this."""

@@ -157,7 +157,7 @@ class Run:
         if policy.needs_masks and not policy.takes_masks:
             raise ZooError(
                 f"{name} learns with action masks, and its policy would play without. Set "
-                f"`takes_masks` on {type(policy).__name__}, and keep to `self.masks_for`."
+                f"`takes_masks` on {type(policy).__name__}, and respect `self.masks_for`."
             )
         return agent
 
