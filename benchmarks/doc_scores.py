@@ -1,6 +1,7 @@
 """Runs the manual's examples in full, and checks each score in a comment such as `# scores 500`.
 
-Give the names of pages to check only those. It exits with 1 if a score differs.
+Give the names of pages to check only those. It exits with 1 if a score differs. The few
+scores in Python examples are checked by tests/test_docs.py, which runs those in full.
 """
 
 import json
@@ -30,7 +31,8 @@ def needed(lines: list[str]) -> list[str]:
     for line in reversed(lines):
         made = re.search(r"(?:--out|^zoo new) (\S+)", line)
         is_used = made and any(re.search(rf"[ /]{re.escape(made[1])}\b", each) for each in kept)
-        if SCORE.search(line) or is_used or (kept and line.startswith("pip install")):
+        installs_a_plugin = re.match(r"pip install (-e )?\./", line)
+        if SCORE.search(line) or is_used or (kept and installs_a_plugin):
             kept.append(line)
     return kept[::-1]
 

@@ -195,7 +195,12 @@ def test_the_api_reference_has_every_public_name_and_only_real_arguments():
     assert set(re.findall(r"`zoo\.(\w+)", text)) == {*zoo.__all__, "testing"}
     for owner, name, arguments in re.findall(r"`(zoo|policy)\.(\w+)\((.*?)\)`", text):
         function = getattr(zoo if owner == "zoo" else zoo.Policy, name)
-        assert set(re.findall(r"\w+", arguments)) <= set(signature(function).parameters), name
+        positional, _, keywords = arguments.partition("*")
+        values = re.findall(r"\w+", positional if owner == "zoo" else f"self, {positional}")
+        named = {key: key for key in re.findall(r", (\w+)", keywords)}
+        assert set(named) <= set(signature(function).parameters), name
+        bound = signature(function).bind(*values, **named).arguments
+        assert all(key == value for key, value in bound.items()), name
 
 
 def test_the_rl_page_names_all_of_zoo_rl():

@@ -196,6 +196,16 @@ def test_a_dataset_stands_in_for_the_env():
         FIXTURES / "cql-cartpole", "policy.pt2", data=FIXTURES / "data" / "cartpole"
     )
     assert result["checked"] == len(zoo.Dataset.read(FIXTURES / "data" / "cartpole")[0])
+    assert torch.export.load("policy.pt2").example_inputs is None
+
+
+def test_the_check_has_enough_observations_and_suits_a_narrow_range_of_actions():
+    env = partial(toys.Cue, *toys.OBSERVATIONS["Box"], spaces.Box(0, 1e-4, (1,)), [[0], [1e-4]])
+    policy = untrained(env)
+    assert zoo.export(policy, "policy.pt2", env=env)["checked"] >= 200
+    policy.act = lambda observations, deterministic: np.full((len(observations), 1), 5e-5, "f")
+    with pytest.raises(zoo.ZooError, match="takes other actions"):
+        zoo.export(policy, "policy.pt2", env=env)
 
 
 def test_a_head_exports_its_greedy_action_and_says_so(caplog):
@@ -222,6 +232,7 @@ def test_a_file_that_acts_differently_is_refused_and_replaces_nothing():
     assert Path("policy.pt2").read_text() == "before"
 
 
-def test_a_mistyped_suffix_makes_no_folder(command):
-    assert "ends in .onnx or .pt2" in command("export", "ppo-cartpole", "--out=a.onx", code=2)
+@pytest.mark.parametrize("name", ["a.onx", "a.h5"])
+def test_a_mistyped_suffix_makes_no_folder(command, name):
+    assert "ends in .onnx or .pt2" in command("export", "ppo-cartpole", "--out", name, code=2)
     assert not list(Path().iterdir())

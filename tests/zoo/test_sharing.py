@@ -59,6 +59,31 @@ def test_a_folder_has_the_score_a_video_and_commands_that_give_them_again(
     assert outcome("again") == outcome(run)
 
 
+@pytest.mark.slow
+def test_no_file_names_a_local_folder_and_the_command_names_all_that_the_run_needed(
+    command, tmp_path
+):
+    (tmp_path / "private").mkdir()
+    start = shutil.copy(locate("ddpg-soccer", None), tmp_path / "private" / "best.safetensors")
+    other = shutil.copy(start, tmp_path / "private" / "other.safetensors")
+    run = quick("ddpg", "soccer", 16, weights=start, settings={"env.opponent": str(other)})["run"]
+    zoo.export(run, "first", episodes=2)
+    zoo.export("first", "second", episodes=2)
+    for folder in map(Path, ("first", "second")):
+        assert not any(str(tmp_path).encode() in file.read_bytes() for file in folder.iterdir())
+        assert 'opponent = "other.safetensors"' in (folder / "config.toml").read_text()
+        assert "--weights private-best.safetensors" in (folder / "README.md").read_text()
+
+
+def test_the_card_names_the_modules_that_others_need():
+    settings = {"env.wrappers": "tasks:Bonus"}
+    run = quick("a2c", "toys:Clock", 16, settings=settings)["run"]
+    zoo.export(run, "shared", episodes=2, imports=["toys", "tasks:Bonus"])
+    card = Path("shared/README.md").read_text()
+    assert "not in this folder: `tasks`, `toys`." in card
+    assert "--config config.toml --import toys --import tasks" in card
+
+
 def test_an_env_that_cannot_draw_gets_no_video(caplog):
     result = zoo.export(quick("a2c", toys.cue(), 16)["run"], "shared", env=toys.cue(), episodes=2)
     assert result["files"] == ["README.md", "best.safetensors"]
@@ -68,7 +93,7 @@ def test_an_env_that_cannot_draw_gets_no_video(caplog):
 def test_an_edited_card_is_never_replaced(command):
     Path("shared").mkdir()
     Path("shared/README.md").write_text("mine")
-    assert "README.md exists" in command("export", "ppo-cartpole", "--out=shared", code=2)
+    assert "Choose another --out" in command("export", "ppo-cartpole", "--out=shared", code=2)
     assert [file.read_text() for file in Path("shared").iterdir()] == ["mine"]
 
 
@@ -78,7 +103,7 @@ def test_names_stay_text_in_the_card():
     metric = {"mean": 1.0, "std": 0.0, "count": 2}
     score = {"env": name, "opponent": name, "episodes": 2, "deterministic": True}
     score["metrics"] = {"return": metric, name: metric}
-    card = ModelCard(model_card(weights, score, f"zoo train {name}", has_video=False))
+    card = ModelCard(model_card(weights, score, f"zoo train {name}", [name], has_video=False))
     assert card.data.license is None
     assert card.data.eval_results[0].dataset_name == name.replace("\n", "\\n")
     html = MarkdownIt().enable("table").render(card.text)

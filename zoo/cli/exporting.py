@@ -36,7 +36,9 @@ def _show(result: dict[str, Any]) -> None:
 @click.option("--out", metavar="PATH", required=True, help="A .onnx or .pt2 file, or a folder.")
 @click.option("--env", metavar="ENV", help="The env to check it on.  [default: the one W records]")
 @click.option("--data", metavar="DATASET", multiple=True, help="Check a file on this, with no env.")
-@click.option("--episodes", metavar="N", default="100", show_default=True, help="For a folder.")
+@click.option(
+    "--episodes", metavar="N", default="100", show_default=True, help="How many score a folder."
+)
 @set_option
 @trust_option
 @import_option

@@ -40,7 +40,9 @@ def _show(result: dict[str, Any]) -> None:
         echo("There is no closing score: run.evaluations is 0, or scoring took too long.")
     if result["status"] != "finished":
         echo("Carry on with:", f"  zoo resume {folder}{import_flags(result['imports'])}")
-    if result["steps"]:
+    if result["steps"] and result["env"] == "unknown":  # its dataset names no env
+        echo("Export it with:", f"  zoo export {folder} --data DATASET --out policy.pt2")
+    elif result["steps"]:
         verb, command = ("Watch", "play") if result["can_draw"] else ("Score", "eval")
         flags = import_flags(result["weights_imports"])
         echo(f"{verb} it with:", f"  zoo {command} {env} --weights {folder}{flags}")

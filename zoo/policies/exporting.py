@@ -15,6 +15,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from zoo.errors import ZooError, one_line
+from zoo.nn.bounds import Bounds
 from zoo.policies.graph import Graph
 from zoo.policies.heads import Head
 from zoo.protocols.dataset import Dataset
@@ -28,7 +29,9 @@ Runner = Callable[[list[Array]], list[Array]]
 
 OPSET = 18  # onnxruntime has run it since 1.14
 MAX_CHECKED = 1000  # observations
-TOLERANCE = 1e-3  # of continuous actions, as a fraction of the largest one
+TOLERANCE = (
+    1e-3  # of continuous actions, as a fraction of the distance from their centre to a bound
+)
 TIE = 1e-5  # rounding may pick either of two actions whose scores are this close
 
 
@@ -76,8 +79,8 @@ def write_graph(policy: Policy, data: Dataset, path: Path) -> dict[str, Any]:
         is_explained = isinstance(error, NotImplementedError | ZooError)
         cause = str(error) if is_explained else one_line(error)[:300]
         raise ZooError(
-            f"Cannot export the policy '{inner.kind or type(inner).__name__}': {cause}. "
-            "docs/export.md says what a policy of your own needs."
+            f"Cannot export the policy '{inner.kind or type(inner).__name__}': "
+            f"{cause.rstrip('.')}. docs/export.md says what a policy of your own needs."
         ) from error
     with replacing(path) as partial:
         partial.write_bytes(content)
@@ -113,6 +116,7 @@ def _trace(graph: Graph, steps: Steps) -> torch.export.ExportedProgram:
 def _as_pt2(graph: Graph, program: torch.export.ExportedProgram) -> tuple[bytes, Runner]:
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # it has the paths of the user's files
+    program.example_inputs = None  # they are observations, which may be from a private log
     torch.export.save(program, file := io.BytesIO())
     module = torch.export.load(io.BytesIO(file.getvalue())).module()
 
@@ -152,8 +156,10 @@ def _difference(
     if states and not np.allclose(states[0], state, TOLERANCE, TOLERANCE):
         raise ZooError("the exported file remembers other things than it does")
     difference = float(np.abs(actions.astype(float) - expected).max())
-    if isinstance(space, spaces.Box) and difference <= TOLERANCE * max(1, np.abs(expected).max()):
-        return difference
+    if isinstance(space, spaces.Box):
+        scaled = Bounds(space).from_env
+        if np.allclose(scaled(actions), scaled(expected), TOLERANCE, TOLERANCE):
+            return difference
     if difference and isinstance(space, spaces.Discrete):
         scores = policy.conditioned(masks, state).scores(observations)
         if scores is not None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from zoo.envs.builder import EnvDescription
 from zoo.envs.config import EnvLike
 from zoo.errors import ZooError, require_extra
 from zoo.plugins.imports import Imports, takes_imports
@@ -13,16 +14,18 @@ from zoo.policies.evaluation import Options
 from zoo.policies.exporting import write_graph
 from zoo.policies.importing import Importer
 from zoo.policies.loading import load, policy_and_env
-from zoo.policies.locating import WeightsLike
+from zoo.policies.locating import WeightsLike, locate
 from zoo.policies.rollouts import record_episodes
-from zoo.protocols.dataset import DataLike, Dataset
+from zoo.policies.weights import Weights
+from zoo.protocols.dataset import UNKNOWN, DataLike, Dataset
 from zoo.protocols.policy import Policy
 from zoo.settings.parsing import several
 from zoo.settings.sections import env_section
 from zoo.show.sharing import write_folder
 from zoo.storage.files import StrPath, user_path
 
-CHECK = Options(episodes=4, seed=0, max_steps=250)
+EPISODES, EPISODE_STEPS = 4, 250  # of the check, which plays more if they give too few steps
+FEWEST_STEPS = 200
 
 log = logging.getLogger("zoo")
 
@@ -47,10 +50,15 @@ def export(
     Any other `out` is a folder for the Hugging Face Hub, with a score over `episodes`.
     """
     path, importer = user_path(out), Importer(trust_pickle, importer_options)
-    if not _is_graph_file(path, str(out)):
+    is_graph_file = _is_graph_file(path, str(out))
+    if settings and (data or not is_graph_file):
+        raise ZooError("--set changes only the env on which a .onnx or .pt2 is checked. Drop it.")
+    if data and not is_graph_file:
+        raise ZooError("A folder's score is from its env, and not from --data. Drop that.")
+    if not (env or data):
+        _require_recorded_env(weights, importer)
+    if not is_graph_file:
         importer.refuse_options()
-        if data or settings:
-            raise ZooError("A folder holds weights with their own settings. Drop --set and --data.")
         return {"out": str(path), "format": "folder", **write_folder(weights, env, episodes, path)}
 
     if path.suffix.lower() == ".onnx":
@@ -60,7 +68,7 @@ def export(
         policy, played = _with_data(weights, env, data, importer)
     else:
         policy, description = policy_and_env(weights, env, env_section(settings), importer)
-        played = record_episodes(policy, description, CHECK)
+        played = _episodes(policy, description)
     result = write_graph(policy, played, path)
     if not policy.deterministic:
         log.warning(
@@ -75,12 +83,32 @@ def _is_graph_file(path: Path, typed: str) -> bool:
     if is_graph_file and path.is_dir():
         raise ZooError(f"{path} is a folder. Choose another --out.")
     is_folder = path.is_dir() or typed.endswith(("/", "\\"))
-    if not (is_graph_file or is_folder) and re.fullmatch(r"\.[a-zA-Z]+", path.suffix):
+    if not (is_graph_file or is_folder) and re.fullmatch(r"\.[a-zA-Z]\w*", path.suffix):
         raise ZooError(
             f"Cannot export to {path}. Name a file that ends in .onnx or .pt2, or a folder, with a "
             "slash at its end."
         )
     return is_graph_file
+
+
+def _episodes(policy: Policy, env: EnvDescription) -> Dataset:
+    count = EPISODES
+    while True:
+        options = Options(episodes=count, seed=0, max_steps=EPISODE_STEPS)
+        if len(played := record_episodes(policy, env, options)) >= FEWEST_STEPS:
+            return played
+        count *= 4
+
+
+def _require_recorded_env(weights: WeightsLike, importer: Importer) -> None:
+    """Refuse weights that were learned from a dataset which names no env."""
+    if isinstance(weights, Policy) or importer.can_open(path := locate(weights, None)):
+        return
+    if Weights.read(path).env == UNKNOWN:
+        raise ZooError(
+            "These weights record no env. Name one with --env. A .onnx or .pt2 file can be checked "
+            "on --data instead."
+        )
 
 
 def _with_data(

@@ -3,11 +3,12 @@
 import json
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from zoo.envs.config import FACTORY
-from zoo.plugins.imports import needed_imports, wrapper_names
+from zoo.plugins.imports import needed_imports, package, wrapper_names
 from zoo.plugins.registry import DISTRIBUTION
 from zoo.policies.weights import Weights
 from zoo.storage.files import slug
@@ -16,12 +17,30 @@ from zoo.terminal import counted, number, printable
 
 TASK = "reinforcement-learning"
 ADDRESS = "hf://OWNER/REPO"
+NOTEBOOK = "__main__"  # the module of its cells
+
+
+@dataclass(frozen=True)
+class Training:
+    """The names of the files that a run started from."""
+
+    config: str
+    weights: str
+    data: Sequence[str]
 
 
 def model_card(
-    weights: Weights, score: Mapping[str, Any], command: str | None, has_video: bool
+    weights: Weights,
+    score: Mapping[str, Any],
+    training: Training | str | None,
+    modules: Sequence[str],
+    has_video: bool,
 ) -> str:
-    """Return Markdown, with the Hub's metadata at its top. `score` is from `zoo.evaluate`."""
+    """Return Markdown, with the Hub's metadata at its top.
+
+    `score` is from `zoo.evaluate`, `training` may be a whole command, and `modules` are the user's
+    own that the policy needs.
+    """
     env = score["env"]
     versions = ", ".join(_code(f"{name} {each}") for name, each in weights.versions.items())
     mode = "deterministic" if score["deterministic"] else "sampled"
@@ -34,8 +53,9 @@ def model_card(
     blocks = [
         _front_matter(weights.agent, env, score["metrics"]["return"]),
         f"# {_code(weights.agent)} on {_code(env)}",
-        f"This policy was trained with zoo for {counted(weights.steps, 'step')}, with the seed "
-        f"{weights.seed}. Its versions were {versions}.",
+        f"This policy was trained with zoo on {_code(weights.env)} for "
+        f"{counted(weights.steps, 'step')}, with the seed {weights.seed}. "
+        f"Its versions were {versions}.",
         "`replay.mp4` shows it playing." if has_video else "",
         "## Score",
         f"These figures are over {counted(score['episodes'], 'episode')}{against}, with {mode} "
@@ -45,10 +65,9 @@ def model_card(
         f"Install zoo with its extra `hub`, and put this repository's name for `OWNER/REPO`. "
         f"`{BEST}` holds arrays and settings, and no code.",
         _usage(weights, env, score["episodes"], has_video),
+        _needed_code(modules),
         "## Training",
-        _block("sh", command)
-        if command
-        else "The weights do not record their training's settings.",
+        *_training(weights, training),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -73,15 +92,46 @@ def _front_matter(agent: str, env: str, returns: Mapping[str, Any]) -> str:
 
 
 def _usage(weights: Weights, env: str, episodes: int, can_draw: bool) -> str:
-    if env == FACTORY:
-        return _block("python", f'zoo.evaluate(make_env, "{ADDRESS}")  # make_env builds the env')
-    words = [env, "--weights", ADDRESS]
-    for module in needed_imports([weights.policy, *wrapper_names(weights.env_settings)], env):
-        words += ["--import", module]
+    names = [weights.policy, *wrapper_names(weights.env_settings)]
+    if env == FACTORY or NOTEBOOK in map(package, [env, *names]):
+        call = f'zoo.evaluate(env, "{ADDRESS}", imports="{NOTEBOOK}")'
+        return _block("python", f"{call}  # env is its class or factory")
+    words = [env, "--weights", ADDRESS, *_import_flags(names, env)]
     lines = [f"zoo eval {shlex.join(words)} --episodes {episodes}"]
     if can_draw:
         lines.append(f"zoo play {shlex.join(words)}")
     return _block("sh", *lines)
+
+
+def _import_flags(names: Sequence[str], typed: str) -> list[str]:
+    needed = needed_imports(names, typed)
+    return [word for module in needed for word in ("--import", module)]
+
+
+def _needed_code(modules: Sequence[str]) -> str:
+    names = ["classes from a notebook" if each == NOTEBOOK else _code(each) for each in modules]
+    return f"It also needs code that is not in this folder: {', '.join(names)}." if names else ""
+
+
+def _training(weights: Weights, training: Training | str | None) -> list[str]:
+    if not isinstance(training, Training):
+        return [_block("sh", training) if training else "The training's settings are not recorded."]
+    if NOTEBOOK in map(package, (weights.agent, weights.env)):
+        command = _block("python", f'zoo.train(agent, env, config="{training.config}")')
+    else:
+        words = ["zoo", "train", weights.agent, weights.env, "--config", training.config]
+        words += _import_flags(wrapper_names(weights.env_settings), weights.env)
+        if training.weights:
+            words += ["--weights", training.weights]
+        for dataset in training.data:
+            words += ["--data", dataset]
+        command = _block("sh", shlex.join(words))
+    return [
+        command,
+        "That trains for the run's whole budget, and any other file that it names is not in this "
+        "folder. It gives these very weights only with the same versions and kind of processor, "
+        "and if the run was neither stopped early nor given a larger budget later.",
+    ]
 
 
 def _fence(text: str, shortest: int) -> str:
