@@ -22,7 +22,8 @@ def test_without_its_extra_the_install_command_is_named(
 
 
 @pytest.mark.parametrize(
-    ("env", "preset"), [("InvertedPendulum-v5", "continuous"), ("Reacher-v5", "large")]
+    ("env", "preset"),
+    [("InvertedPendulum-v5", "continuous"), ("Reacher-v5", "large"), ("Ant-v5", "huge")],
 )
 @pytest.mark.parametrize("agent", ["a2c", "ppo", "sac", "td3"])
 def test_the_fallback_follows_the_size_of_the_observation(agent, env, preset):

@@ -75,8 +75,8 @@ class Weights(BaseModel):
     def read(cls, path: Path) -> Self:
         if registry().find("importer", path.suffix):
             raise ZooError(
-                f"{path} is not one of zoo's weights files. Those of other libraries can only be "
-                "played, evaluated, and exported as .onnx or .pt2."
+                f"{path} is not one of zoo's weights files. Those of other libraries work in `zoo "
+                "play`, `zoo eval`, and `zoo export` to a .onnx or .pt2 file."
             )
         try:
             return cls.model_validate(archive.read(path, "weights"))
