@@ -33,6 +33,9 @@ OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract", "arcp", "nsz", "afn"},
     "error_model": "numpy",
     "_nrt": False,
+    # A callee is optimised once alone and again within its caller, and the two round differently.
+    # Unless it is inlined, the process that compiles runs the first, and later ones the second.
+    "forceinline": True,
 }
 CACHE_LINE, MARGIN = 64, 1024  # bytes
 # A plain number would widen the arithmetic to float64.

@@ -27,7 +27,8 @@ def test_without_its_extra_the_install_command_is_named(
 )
 @pytest.mark.parametrize("agent", ["a2c", "ppo", "sac", "td3"])
 def test_the_fallback_follows_the_size_of_the_observation(agent, env, preset):
-    assert zoo.train(agent, env, dry_run=True)["about"]["preset"] == preset
+    expected = "large" if (agent, preset) == ("a2c", "huge") else preset  # it has no such fallback
+    assert zoo.train(agent, env, dry_run=True)["about"]["preset"] == expected
 
 
 @pytest.mark.slow

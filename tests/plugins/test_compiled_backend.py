@@ -1,6 +1,8 @@
 """The compiled backend against the torch agents, and when each of them is chosen."""
 
 import functools
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -327,3 +329,23 @@ def test_the_player_for_evaluations_acts_as_the_policy_does(case):
     assert player is not agent.policy
     expected = agent.policy.network_outputs(observations)
     assert player.network_outputs(observations) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.slow
+def test_the_run_that_compiles_has_the_weights_of_those_that_load_the_cache(tmp_path, monkeypatch):
+    program = """
+import sys, zoo
+for agent, env in [("sac", "Pendulum-v1"), ("td3", "Pendulum-v1"), ("dqn", "CartPole-v1"),
+                   ("ppo", "CartPole-v1"), ("a2c", "Pendulum-v1")]:
+    settings = {"run.evaluations": 0, "run.backend": "compiled"}
+    if agent == "td3":
+        settings["agent.activation"] = "layernorm-relu"
+    zoo.train(agent, env, steps=2000, out=f"{sys.argv[1]}/{agent}", settings=settings)
+"""
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    for out in ("first", "second"):
+        subprocess.run([sys.executable, "-c", program, out], check=True, capture_output=True)
+    differing = [
+        run.name for run in Path("first").iterdir() if outcome(run) != outcome(f"second/{run.name}")
+    ]
+    assert not differing
