@@ -29,9 +29,7 @@ Runner = Callable[[list[Array]], list[Array]]
 
 OPSET = 18  # onnxruntime has run it since 1.14
 MAX_CHECKED = 1000  # observations
-TOLERANCE = (
-    1e-3  # of continuous actions, as a fraction of the distance from their centre to a bound
-)
+TOLERANCE = 1e-3  # of continuous actions, on a scale where their bounds are -1 and 1
 TIE = 1e-5  # rounding may pick either of two actions whose scores are this close
 
 

@@ -67,12 +67,16 @@ class NetworkPolicy(Policy):
         tensors = self.inputs.tensors(observations, next(self.networks.parameters()).device)
         return np.asarray(self.forward(self.inputs(tensors)).numpy(force=True))
 
+    def _to_canonical(self, observations: Any) -> tuple[Any, Any]:
+        """Return the observations as the networks see them, and which rows were mirrored."""
+        if not self.canonical:
+            return observations, None
+        flips = self.canonical.flips(observations)
+        return self.canonical.observations(observations, flips), flips
+
     def _canonical_outputs(self, observations: Any) -> tuple[Tensor, Tensor | None]:
         """Return the outputs for a batch of tensors, and which rows were mirrored for them."""
-        flips = None
-        if self.canonical:
-            flips = self.canonical.flips(observations)
-            observations = self.canonical.observations(observations, flips)
+        observations, flips = self._to_canonical(observations)
         return self.forward(self.inputs(self.inputs.split(observations))), flips
 
 
@@ -88,9 +92,7 @@ class ContinuousPolicy(NetworkPolicy):
         """Return actions, [row, action], on a scale where the bounds are -1 and 1."""
 
     def act(self, observations: Any, deterministic: bool) -> Array:
-        flips = self.canonical and self.canonical.flips(observations)
-        if self.canonical:
-            observations = self.canonical.observations(observations, flips)
+        observations, flips = self._to_canonical(observations)
         scaled = self.scaled_actions(self.network_outputs(observations), deterministic)
         actions = self.for_env(scaled)
         return np.asarray(self.canonical.actions(actions, flips)) if self.canonical else actions
@@ -120,12 +122,10 @@ class DiscretePolicy(NetworkPolicy):
     def scores(self, observations: Any) -> Array:
         """Return the scores, which are minus infinity for an illegal action."""
         masks = self.masks_for(observations)
+        observations, flips = self._to_canonical(observations)
+        scores = self.network_outputs(observations)
         if self.canonical:
-            flips = self.canonical.flips(observations)
-            scores = self.network_outputs(self.canonical.observations(observations, flips))
             scores = self.canonical.action_masks(scores, flips)  # they are ordered as masks are
-        else:
-            scores = self.network_outputs(observations)
         return scores if masks is None else np.where(masks, scores, -np.inf)
 
     def predict_in_torch(
