@@ -95,7 +95,7 @@ def _to_actor_and_critics(agent: DDPG | SAC, *targets: nn.Module) -> Objections:
     if len({type(leaves(part)[0]) for part in (networks.actor, *networks.critics)}) > 1:
         yield "its actor and its critics transform their inputs differently"
     yield from _to_adam(agent.actor_optimizer, networks.actor)
-    yield from _to_adam(agent.critic_optimizer, networks.critics)
+    yield from _to_optimizer(agent.critic_optimizer, networks.critics)
 
 
 def _to_dqn(agent: DQN) -> Objections:

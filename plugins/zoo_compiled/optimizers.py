@@ -80,8 +80,12 @@ class Optimizer:
         slots = iter(np.split(squares, len(squares)))
         adding = [[gradients.add_up(chunk, next(slots)) for chunk in task] for task in tasks]
         clipping: Stage = [[steps.clip_norm(squares, limit, self._scales)]]
+        wide, targets = (
+            [p for p, state in self._state.items() if "momentum" in state],
+            targets or {},
+        )
         stepping = [
-            [call for chunk in task for call in self._step(chunk, gradients, targets or {}, tau)]
+            [call for chunk in task for call in self._step(chunk, gradients, targets, tau)]
             for task in tasks
         ]
         if limit:
@@ -89,10 +93,11 @@ class Optimizer:
         else:  # each chunk can then be stepped while it is in the cache
             yield [first + second for first, second in zip(adding, stepping, strict=True)]
             yield clipping
-        wide = [p for p, state in self._state.items() if "momentum" in state]
         by_layer = [self._muon(parameter, gradients.shards[0][parameter]) for parameter in wide]
         for stages in zip_longest(*by_layer, fillvalue=[]):
             yield [task for stage in stages for task in stage]
+        if pairs := [(values_of(targets[p]), values_of(p)) for p in wide if p in targets]:
+            yield [[steps.follow(flat(target), flat(values), tau)] for target, values in pairs]
 
     def _tasks(self) -> list[list[Chunk]]:
         tasks: list[list[Chunk]] = []
@@ -124,6 +129,8 @@ class Optimizer:
             means, squares = (chunk.of(values_of(state[k])) for k in ("exp_avg", "exp_avg_sq"))
             step, eps = state["step"].numpy().reshape(1), self._rule.eps
             yield steps.adam(values, gradients, means, squares, step, rate, eps, scales)
+        else:  # Muon steps a whole layer, once all of its chunks are summed
+            return
         if parameter in targets:
             yield steps.follow(chunk.of(values_of(targets[parameter])), values, tau)
 

@@ -42,9 +42,12 @@ class DDPG(rl.OffPolicyAgent):
         self.policy = policy = rl.new_policy(setup, settings, kind, Architecture)
         super().__init__(setup, settings, policy.inputs, policy.for_env)
         self.targets = Target(policy.networks)
-        critic_rate = settings.critic_learning_rate or settings.learning_rate
-        self.actor_optimizer = Descent((policy.networks.actor.parameters(), settings.learning_rate))
-        self.critic_optimizer = Descent((policy.networks.critics.parameters(), critic_rate))
+        networks, rate = policy.networks, settings.learning_rate
+        self.actor_optimizer = Descent((networks.actor.parameters(), rate))
+        self.critic_optimizer = Descent(
+            (networks.critics.parameters(), settings.critic_learning_rate or rate),
+            muon=settings.critic_optimizer == "muon",
+        )
         self.noise = parts.noise(setup, settings)
 
     def explore(self, observations: Mapping[str, Tensor], progress: float) -> NDArray[Any]:

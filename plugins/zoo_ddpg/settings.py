@@ -11,6 +11,8 @@ from zoo_ddpg.policy import Architecture
 class DDPGSettings(rl.ReplaySettings, Architecture):
     critic_learning_rate: float | None = Field(None, gt=0)
     """The critics' learning rate at the start, if not learning_rate."""
+    critic_optimizer: Literal["adam", "muon"] = "adam"
+    """Adam, or Muon for the critics' wide layers. Muon suits large batches."""
     saturation_coef: float = Field(1e-3, ge=0)
     """The penalty on the actor's squared outputs before tanh, which keeps tanh from saturating."""
 

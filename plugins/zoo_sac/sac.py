@@ -39,7 +39,8 @@ class SAC(rl.OffPolicyAgent):
         policy.temperature.to(setup.device).reset(settings.temperature)
         self.actor_optimizer = Descent((networks.actor.parameters(), rate))
         self.critic_optimizer = Descent(
-            (networks.critics.parameters(), settings.critic_learning_rate or rate)
+            (networks.critics.parameters(), settings.critic_learning_rate or rate),
+            muon=settings.critic_optimizer == "muon",
         )
         if settings.temperature_learning_rate is not None:
             rate = settings.temperature_learning_rate

@@ -1,5 +1,7 @@
 """The settings of SAC. Actions are on a scale where their bounds are -1 and 1."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from zoo import rl
@@ -9,6 +11,8 @@ from zoo_sac.policy import Architecture
 class SACSettings(rl.ReplaySettings, Architecture, defaults={"learning_rate": 3e-4}):
     critic_learning_rate: float | None = Field(None, gt=0)
     """The critics' learning rate at the start, if not learning_rate."""
+    critic_optimizer: Literal["adam", "muon"] = "adam"
+    """Adam, or Muon for the critics' wide layers. Muon suits large batches."""
     policy_delay: int = Field(1, ge=1)
     """Updates of the critics for each one of the actor and the temperature."""
     temperature: float = Field(1.0, gt=0)

@@ -24,6 +24,7 @@ from zoo_sac import SAC
 SNAKE = {"network": "snake", "shared_trunk": True, "activation": "relu", "hidden": [24, 40]}
 EARLY = {"learning_starts": 0, "batch_size": 48, "hidden": [64, 48], "gradient_steps": 2}
 NORMALIZED = {"normalize_observations": True, "observation_epsilon": 0.5}
+MUON = {"critic_optimizer": "muon", "critic_learning_rate": 5e-3, "tau": 0.5}
 PLAIN = {"double": False, "dueling": False}
 CASES = {
     "a2c": ("a2c", "CartPole-v1", {"normalize_observations": True, "normalize_rewards": True}),
@@ -37,9 +38,11 @@ CASES = {
     "mirror": ("ppo", "soccer", {"n_steps": 16, "network": "soccer", "mirror": "canonical"}),
     "ddpg": ("ddpg", "Pendulum-v1", EARLY | {"normalize_observations": True, "n_steps": 2}),
     "td3": ("td3", "soccer", EARLY | {"network": "soccer", "saturation_coef": 1}),
+    "td3, muon": ("td3", "soccer", EARLY | MUON),
     "prioritized": ("td3", "Pendulum-v1", EARLY | {"buffer": "prioritized", "activation": "tanh"}),
     "sac": ("sac", "Pendulum-v1", EARLY | {"normalize_observations": True, "temperature": 0.3}),
     "layer norm": ("sac", "Pendulum-v1", EARLY | NORMALIZED | {"activation": "layernorm-relu"}),
+    "sac, muon": ("sac", "soccer", EARLY | MUON),
     "delayed": ("sac", "soccer", EARLY | {"network": "soccer", "policy_delay": 2, "critics": 3}),
     "sac, augmented": ("sac", "soccer", EARLY | {"mirror": "augment", "buffer": "prioritized"}),
     "dqn": ("dqn", "CartPole-v1", EARLY | {"normalize_observations": True, "n_steps": 2}),
@@ -317,7 +320,7 @@ def test_the_device_auto_stays_on_the_cpu_where_the_backend_applies(monkeypatch)
 
 
 @pytest.mark.parametrize(
-    "case", ["a2c", "muon", "no layers", "masks", "mirror", "td3", "sac", "dqn"]
+    "case", ["a2c", "muon", "no layers", "masks", "mirror", "td3", "sac", "sac, muon", "dqn"]
 )
 def test_the_player_for_evaluations_acts_as_the_policy_does(case):
     name, env, settings = CASES[case]
