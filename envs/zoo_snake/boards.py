@@ -18,7 +18,8 @@ class Boards:
     def __init__(self, count: int, settings: SnakeSettings) -> None:
         self.settings, self.relative = settings, settings.actions == "relative"
         self.games = np.zeros(count, rules.GAME)
-        self.grids = np.zeros((count, settings.size, settings.size), np.int32)
+        self._sizes = np.array(settings.sizes, np.int64)
+        self.grids = np.zeros((count, self._sizes.max(), self._sizes.max()), np.int32)
         self._rules = tuple(
             rules.Rules(
                 self.relative,
@@ -46,7 +47,7 @@ class Boards:
         self.games["random"][index] = np.random.default_rng(seed).integers(2**63)
 
     def restart(self, mask: NDArray[np.bool_]) -> None:
-        rules.restart(self.games, self.grids, mask)
+        rules.restart(self.games, self.grids, mask, self._sizes)
 
     def step(
         self, actions: Any
@@ -71,17 +72,27 @@ class Boards:
         """Return each board's snake length, whether it is won, and the steps played on it."""
         length = self.games["length"].astype(np.int64)
         steps = self.games["tick"].astype(np.int64) - rules.START_LENGTH
-        return length, length >= self.grids[0].size, steps
+        return length, length >= sizes_of(self.grids) ** 2, steps
 
     def snapshot(self) -> NDArray[np.uint8]:
         return pack(self.games, self.grids)
 
     def restore(self, snapshots: Any, indices: Sequence[int] | None = None) -> None:
-        games, grids = unpack(snapshots, self.settings.size)
+        games, grids = unpack(snapshots, self.settings.sizes)
         targets = np.arange(len(self.games)) if indices is None else np.asarray(indices, int)
         if len(targets) != len(games):
             raise zoo.ZooError(f"{len(games)} snapshots cannot restore {len(targets)} boards.")
         self.games[targets], self.grids[targets] = games, grids
+
+
+def sizes_of(grids: rules.Grid) -> NDArray[np.intp]:
+    return np.asarray(np.count_nonzero(grids[:, 0] != rules.OUTSIDE, axis=1))
+
+
+def board_in(grid: rules.Grid) -> rules.Grid:
+    """Return a view of the grid's part that its game is played on."""
+    size = rules.board_size(grid)
+    return grid[:size, :size]
 
 
 def pack(games: NDArray[Any], grids: rules.Grid) -> NDArray[np.uint8]:
@@ -90,19 +101,25 @@ def pack(games: NDArray[Any], grids: rules.Grid) -> NDArray[np.uint8]:
     return np.concatenate([part.reshape(len(games), -1) for part in parts], axis=1)
 
 
-def unpack(snapshots: Any, size: int) -> tuple[NDArray[Any], rules.Grid]:
+def unpack(snapshots: Any, sizes: Sequence[int]) -> tuple[NDArray[Any], rules.Grid]:
     """Invert `pack`, and validate the result, because the kernel checks no index."""
-    rows, split = np.asarray(snapshots, np.uint8), rules.GAME.itemsize
-    if rows.ndim == 2 and rows.shape[1] == split + 4 * size**2:
+    rows, split, side = np.asarray(snapshots, np.uint8), rules.GAME.itemsize, max(sizes)
+    if rows.ndim == 2 and rows.shape[1] == split + 4 * side**2:
         games = rows[:, :split].copy().view(rules.GAME)[:, 0]
-        grids = rows[:, split:].copy().view(np.int32).reshape(-1, size, size)
+        grids = rows[:, split:].copy().view(np.int32).reshape(-1, side, side)
         cells = np.stack([games[name] for name in ("row", "col", "food_row", "food_col")])
         body = grids > (games["tick"] - games["length"])[:, None, None]
+        own_sizes = sizes_of(grids)
+        outside = np.indices((side, side)).max(axis=0) >= own_sizes[:, None, None]
         if (
-            ((cells >= 0) & (cells < size)).all()
+            np.isin(own_sizes, sizes).all()
+            and np.array_equal(grids == rules.OUTSIDE, outside)
+            and ((cells >= 0) & (cells < own_sizes)).all()
             and np.isin(games["heading"], range(4)).all()
             and (games["length"] >= rules.START_LENGTH).all()
+            and (games["tick"] >= games["length"]).all()
             and (body.sum(axis=(1, 2)) == games["length"]).all()
         ):
             return games, grids
-    raise zoo.ZooError(f"The data is not a snapshot of a {size}x{size} snake board.")
+    shapes = " or ".join(f"{size}x{size}" for size in sizes)
+    raise zoo.ZooError(f"The data is not a snapshot of a {shapes} snake board.")

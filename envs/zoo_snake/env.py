@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import zoo
-from zoo_snake.boards import Boards
+from zoo_snake.boards import Boards, board_in
 from zoo_snake.mirror import mirror_of
 from zoo_snake.rules import DOWN, LEFT, RIGHT, UP, relative_action
 from zoo_snake.settings import SnakeSettings
@@ -30,7 +30,7 @@ KEYS |= {"w": UP, "d": RIGHT, "s": DOWN, "a": LEFT}
 def _render_frame(boards: Boards, index: int) -> NDArray[np.uint8]:
     from zoo_snake.draw import draw  # training needs no pygame
 
-    return draw(boards.games[index], boards.grids[index])
+    return draw(boards.games[index], board_in(boards.grids[index]))
 
 
 class Snake(gymnasium.Env[Array, Any]):

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import zoo
-from zoo_snake.rules import COL_STEP, ROW_STEP, UP, Grid, hunger_limit, time_to_free
+from zoo_snake.rules import COL_STEP, ROW_STEP, UP, Grid, board_size, hunger_limit, time_to_free
 
 WALL = FOOD = -1.0  # the view marks no food in its cells, and the board has no walls
 # The indices of the extra entries that follow the cells in a view.
@@ -29,13 +29,13 @@ def _from_edge(row: int, col: int, row_step: int, col_step: int, size: int) -> i
 @zoo.compiled(error_model="numpy")
 def view(games: NDArray[Any], grids: Grid, radius: int, rotated: bool) -> NDArray[np.float32]:
     """Return [env, view_size]: the cells around the head, farthest row first, then the `EXTRAS`."""
-    size, side = grids.shape[1], 2 * radius + 1
-    views, cells = np.empty((len(games), view_size(radius)), np.float32), size * size
-    entered, shown = grids.reshape(-1, cells), np.empty(cells, np.float32)
+    stride, side = grids.shape[1], 2 * radius + 1
+    views = np.empty((len(games), view_size(radius)), np.float32)
+    entered, shown = grids.reshape(-1, stride * stride), np.empty(stride * stride, np.float32)
     for i in range(len(games)):
-        game = games[i]
+        game, size = games[i], board_size(grids[i])
         unentered = time_to_free(game, 0)
-        for cell in range(cells):  # for the whole board, as this loop vectorises
+        for cell in range(size * stride):  # for the whole board, as this loop vectorises
             wait = np.float32(max(np.int32(unentered + entered[i, cell]), np.int32(0)))
             shown[cell] = wait / (wait + HALF_WAIT)
         for cell in range(views.shape[1]):
@@ -46,8 +46,8 @@ def view(games: NDArray[Any], grids: Grid, radius: int, rotated: bool) -> NDArra
         # The head's position on the rotated board gives the part of the view inside the walls.
         head_y = _from_edge(game.row, game.col, -ahead_row, -ahead_col, size)
         head_x = _from_edge(game.row, game.col, right_row, right_col, size)
-        ahead_step, right_step = ahead_row * size + ahead_col, right_row * size + right_col
-        corner = game.row * size + game.col + radius * (ahead_step - right_step)
+        ahead_step, right_step = ahead_row * stride + ahead_col, right_row * stride + right_col
+        corner = game.row * stride + game.col + radius * (ahead_step - right_step)
         left, end = max(radius - head_x, 0), min(radius - head_x + size, side)
         for y in range(max(radius - head_y, 0), min(radius - head_y + size, side)):
             cell, x = corner - y * ahead_step + left * right_step, left
@@ -60,7 +60,7 @@ def view(games: NDArray[Any], grids: Grid, radius: int, rotated: bool) -> NDArra
         ahead, right = down * ahead_row + across * ahead_col, down * right_row + across * right_col
         out[FOOD_AHEAD], out[FOOD_RIGHT] = ahead / size, right / size
         out[AHEAD_SIGN], out[RIGHT_SIGN] = np.sign(ahead), np.sign(right)
-        out[LENGTH] = game.length / cells
+        out[LENGTH] = game.length / (size * size)
         out[HUNGER] = game.hunger / hunger_limit(size)
         out[COLOUR] = 1 - 2 * ((head_y + head_x) & 1)
     return views

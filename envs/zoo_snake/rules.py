@@ -3,6 +3,8 @@
 A board is a `GAME` record plus a grid that holds the tick at which the head last entered each
 cell. A cell frees in `entered - tick + length` moves, so a move writes one cell and the body
 needs no list. The record holds the RNG state too, which makes a snapshot a plain copy.
+
+Where sizes are mixed, every grid fits the largest, and its cells beyond the board are `OUTSIDE`.
 """
 
 from typing import Any, NamedTuple
@@ -26,6 +28,7 @@ UP, RIGHT, DOWN, LEFT = range(4)
 ROW_STEP = (-1, 0, 1, 0)
 COL_STEP = (0, 1, 0, -1)
 START_LENGTH = 3
+OUTSIDE = -1
 NO_SHAPING, DISTANCE, POTENTIAL = range(3)
 
 
@@ -37,6 +40,14 @@ class Rules(NamedTuple):
     distance_scale: float
     potential_gamma: float
     time_limit: int  # 0 for none
+
+
+@zoo.compiled(inline="always")
+def board_size(grid: Grid) -> int:
+    size = len(grid)
+    while grid[0, size - 1] == OUTSIDE:
+        size -= 1
+    return size
 
 
 @zoo.compiled(inline="always")
@@ -63,23 +74,38 @@ def random_below(game: Game, bound: int) -> int:
 
 @zoo.compiled()
 def place_food(game: Game, grid: Grid) -> None:
+    size = board_size(grid)
     while True:
-        game.food_row, game.food_col = random_below(game, len(grid)), random_below(game, len(grid))
+        game.food_row, game.food_col = random_below(game, size), random_below(game, size)
         if time_to_free(game, grid[game.food_row, game.food_col]) <= 0:
             return
 
 
 @zoo.compiled()
-def restart(games: NDArray[Any], grids: Grid, mask: NDArray[np.bool_]) -> None:
+def draw_size(game: Game, sizes: NDArray[np.int64]) -> int:
+    """Draw in proportion to 1 / size**4. A win takes about size**4 steps, so all get as many."""
+    while len(sizes) > 1:
+        size = sizes[random_below(game, len(sizes))]
+        if random_below(game, size**4) < sizes.min() ** 4:
+            return int(size)
+    return int(sizes[0])
+
+
+@zoo.compiled()
+def restart(
+    games: NDArray[Any], grids: Grid, mask: NDArray[np.bool_], sizes: NDArray[np.int64]
+) -> None:
     """Begin a new game on the chosen boards: head in the centre, facing right."""
     for i in range(len(games)):
         if not mask[i]:
             continue
         game, grid = games[i], grids[i]
-        game.row = game.col = len(grid) // 2
+        size = draw_size(game, sizes)
+        game.row = game.col = size // 2
         game.heading, game.hunger = RIGHT, 0
         game.length = game.tick = START_LENGTH
-        grid[:] = 0
+        grid[:] = OUTSIDE
+        grid[:size, :size] = 0
         for behind in range(START_LENGTH):
             grid[game.row, game.col - behind] = game.tick - behind
         place_food(game, grid)
@@ -101,7 +127,7 @@ def food_distance(game: Game, size: int) -> float:
 @zoo.compiled(inline="always")
 def move(game: Game, grid: Grid, action: int, rules: Rules) -> tuple[float, bool]:
     """Play one move on one board. Return the reward and whether the game is over."""
-    size = len(grid)
+    size = board_size(grid)
     distance_before = food_distance(game, size)
     heading = turn(game.heading, action, rules.relative)
     row, col = game.row + ROW_STEP[heading], game.col + COL_STEP[heading]
@@ -120,13 +146,13 @@ def move(game: Game, grid: Grid, action: int, rules: Rules) -> tuple[float, bool
         reward += rules.food_reward
         game.length += 1
         game.hunger = 0
-        if game.length < grid.size:
+        if game.length < size * size:
             place_food(game, grid)
     if dead or game.hunger >= hunger_limit(size):
         reward += rules.death_reward
         dead = True
 
-    over = dead or game.length >= grid.size
+    over = dead or game.length >= size * size
     if rules.shaping == POTENTIAL:
         distance_after = 0.0 if over else food_distance(game, size)
         reward += rules.distance_scale * (distance_before - rules.potential_gamma * distance_after)

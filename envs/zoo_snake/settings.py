@@ -1,15 +1,21 @@
 """The settings of snake."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Discriminator, Field, Tag, model_validator
 
 import zoo
 
+Size = Annotated[int, Field(ge=4, le=64)]
+OneOrMoreSizes = Annotated[
+    Annotated[Size, Tag("one")] | Annotated[list[Size], Field(min_length=1), Tag("more")],
+    Discriminator(lambda value: "more" if isinstance(value, list | tuple) else "one"),
+]
+
 
 class SnakeSettings(zoo.Settings):
-    size: int = Field(10, ge=4, le=64)
-    """Cells along each side of the board."""
+    size: OneOrMoreSizes = 10
+    """Cells along each side of the board, or a list from which each game draws its size."""
     observation: Literal["view", "board", "pixels"] = "view"
     """The cells around the head as a vector, the whole board as an array, or an RGB image."""
     radius: int = Field(5, ge=1, le=63)
@@ -28,3 +34,13 @@ class SnakeSettings(zoo.Settings):
     """The discount in potential shaping, which should equal the agent's."""
     time_limit: zoo.Count = Field(0, ge=0, lt=2**31)
     """Steps after which an episode is truncated, or 0 for no limit."""
+
+    @property
+    def sizes(self) -> list[int]:
+        return self.size if isinstance(self.size, list) else [self.size]
+
+    @model_validator(mode="after")
+    def _observation_fits_all_sizes(self) -> Self:
+        if len(set(self.sizes)) > 1 and self.observation != "view":
+            raise ValueError("only env.observation=view has the same shape on several sizes")
+        return self

@@ -1,6 +1,7 @@
 """The kernel, against a slow snake that keeps its body in a list."""
 
 from collections import Counter
+from itertools import product
 
 import gymnasium
 import numpy as np
@@ -9,6 +10,8 @@ from gymnasium.utils.env_checker import check_env, data_equivalence
 from gymnasium.vector import SyncVectorEnv
 
 import zoo
+from zoo_snake.boards import sizes_of
+from zoo_snake.observations import LENGTH
 
 COMPASS = [(-1, 0), (0, 1), (1, 0), (0, -1)]
 
@@ -75,15 +78,16 @@ def food_of(env):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("observation", ["view", "board"])
 @pytest.mark.parametrize("actions", ["relative", "absolute"])
-@pytest.mark.parametrize("size", [4, 5, 10])
+@pytest.mark.parametrize(
+    ("size", "observation"), [*product([4, 5, 10], ["view", "board"]), ([4, 5, 6], "view")]
+)
 def test_the_kernel_plays_and_shows_what_a_slow_snake_does(size, actions, observation):
     env = zoo.make("snake", size=size, actions=actions, observation=observation, radius=3)
     rng, lengths = np.random.default_rng(size), []
     for seed in range(25):
         observed, info = env.reset(seed=seed)
-        slow, over = SlowSnake(size, actions == "relative"), False
+        slow, over = SlowSnake(sizes_of(env.boards.grids)[0], actions == "relative"), False
         while not over:
             food = food_of(env)
             assert food not in slow.body
@@ -100,7 +104,7 @@ def test_the_kernel_plays_and_shows_what_a_slow_snake_does(size, actions, observ
             assert (reward, over, truncated) == (*slow.step(action, food), False)
             assert info["length"] == len(slow.body)
             assert observed in env.observation_space
-        assert info["win"] == (len(slow.body) == size**2)
+        assert info["win"] == (len(slow.body) == slow.size**2)
         lengths.append(info["length"])
     assert max(lengths) >= 12  # the games got long enough to meet their own tails
 
@@ -120,6 +124,19 @@ def test_food_falls_uniformly_on_the_free_cells():
     counts = Counter((boards == -1).reshape(-1, 16).argmax(1).tolist())
     assert set(counts) == set(range(16)) - {8, 9, 10}
     assert sum((count - 1000) ** 2 / 1000 for count in counts.values()) < 33  # p = 0.001, 12 dof
+
+
+def test_mixed_sizes_are_drawn_so_that_each_gets_as_many_steps():
+    env = zoo.make_vec("snake", 17_000, size=[4, 8])
+    observations, _ = env.reset(seed=0)
+    cells = Counter(np.rint(3 / observations[:, LENGTH]).tolist())
+    assert set(cells) == {16, 64}
+    assert cells[64] == pytest.approx(1000, abs=100)  # 1 in 17, as (8 / 4)**4 is 16
+
+
+def test_mixed_sizes_need_the_view():
+    with pytest.raises(zoo.ZooError, match=r"only env\.observation=view"):
+        zoo.make("snake", size=[4, 8], observation="board")
 
 
 def test_a_step_limit_truncates_and_does_not_terminate():
@@ -151,7 +168,9 @@ def test_potential_shaping_adds_up_to_the_first_distance():
         assert total == pytest.approx(first + (info["length"] - 3) - 3)
 
 
-@pytest.mark.parametrize("settings", [{}, {"observation": "pixels", "size": 5, "time_limit": 6}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"observation": "pixels", "size": 5, "time_limit": 6}, {"size": [5, 6]}]
+)
 def test_the_batch_plays_the_games_of_as_many_single_envs(settings):
     batch = zoo.make_vec("snake", 7, **settings)
     singles = SyncVectorEnv([lambda: zoo.make("snake", **settings)] * 7, autoreset_mode="SameStep")
@@ -167,8 +186,9 @@ def test_the_batch_plays_the_games_of_as_many_single_envs(settings):
     assert endings > 20
 
 
-def test_a_snapshot_brings_back_the_same_future_and_only_where_asked():
-    env = zoo.make_vec("snake", 4, size=4)
+@pytest.mark.parametrize("size", [4, [4, 5]])
+def test_a_snapshot_brings_back_the_same_future_and_only_where_asked(size):
+    env = zoo.make_vec("snake", 4, size=size)
     env.reset(seed=0)
     actions, snapshot = np.random.default_rng(0).integers(3, size=(100, 4)), env.snapshot()
     first = [env.step(action)[0] for action in actions]
@@ -182,9 +202,13 @@ def test_a_snapshot_brings_back_the_same_future_and_only_where_asked():
 def test_a_snapshot_of_another_board_is_refused():
     with pytest.raises(zoo.ZooError, match="not a snapshot of a 10x10"):
         zoo.make("snake").restore(zoo.make("snake", size=6).snapshot())
+    mixed = zoo.make("snake", size=[4, 10])
+    mixed.reset(seed=0)
+    with pytest.raises(zoo.ZooError, match="not a snapshot of a 10x10"):
+        zoo.make("snake").restore(mixed.snapshot())
 
 
-@pytest.mark.parametrize("size", [5, 6])
+@pytest.mark.parametrize("size", [5, 6, [4, 6]])
 def test_a_mirrored_game_shows_mirrored_views(size):
     env, twin = zoo.make("snake", size=size), zoo.make("snake", size=size)
     mirror, rng = env.mirror, np.random.default_rng(0)
@@ -214,7 +238,7 @@ def test_an_action_outside_the_space_is_refused(action):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("size", [4, 64])
+@pytest.mark.parametrize("size", [4, 64, [4, 64]])
 def test_the_smallest_and_largest_boards_draw_and_share_one_view(size):
     env = zoo.make("snake", size=size, render_mode="rgb_array")
     assert env.reset(seed=0)[0].shape == (11 * 11 + 7,)
