@@ -99,7 +99,8 @@ def test_a_game_is_recorded(command):
 @pytest.mark.slow
 def test_self_play_is_the_default_and_logs_each_opponent(soccer_run):
     rows = [row["metrics"] for row in opponents(soccer_run) if row["episodes"]]
-    assert {"share/weak", "share/strong", "win/strong"} <= {name for row in rows for name in row}
+    logged = {name for row in rows for name in row}
+    assert {"share/random", "share/weak", "share/strong", "win/strong"} <= logged
     assert not any("presser" in name for row in rows for name in row)
     assert any(name.startswith("win/self@") for row in rows for name in row)
     for row in rows:
@@ -110,8 +111,8 @@ def test_self_play_is_the_default_and_logs_each_opponent(soccer_run):
 @pytest.mark.slow
 def test_the_pool_is_capped_and_keeps_the_scripted_players(soccer_run):
     state = pool(soccer_run)
-    assert state["pool"]["names"][:2] == ["weak", "strong"]
-    assert state["pool"]["names"][4:] == ["self@4000"]
+    assert state["pool"]["names"][:3] == ["weak", "strong", "random"]
+    assert state["pool"]["names"][5:] == ["self@4000"]
     assert len(state["copies"]) <= 3 + TINY["run.envs"]
 
 

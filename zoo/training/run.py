@@ -162,12 +162,14 @@ class Run:
         return agent
 
     def _start_self_play(self, env: EnvDescription, vector: VectorVersus) -> list[EnvDescription]:
-        """Fill the pool with the scripted players and env.opponent. Return an env for each."""
+        """Start the pool, and return an env for each scripted player and for env.opponent."""
         default = str(env.opponent)
         names = {name.casefold(): name for name in [*env.training_opponents, default]}.values()
         spaces = vector.single_observation_space, vector.single_action_space
         opponents = {name: self._opponent if name == default else name for name in names}
         fixed = {name: load_opponent(each, env, *spaces) for name, each in opponents.items()}
+        if "random" not in map(str.casefold, fixed):  # it leads to states that no script does
+            fixed["random"] = load_opponent("random", env, *spaces)
         self.self_play = SelfPlay(fixed, self.settings, self.generators.agent)
         vector.seat.opponents = self.self_play
         return [with_opponent(env, each) for each in opponents.values()]
