@@ -36,6 +36,7 @@ CASES = {
     "DDPG, 256x256": ("ddpg", "Pendulum-v1", {"agent.learning_starts": 300, **WIDE}),
     "A2C on Pong": ("a2c", "atari/pong", {}),
 }
+PRESETS = {"atari/pong": "standard"}  # the default has a network that SB3 lacks
 ACTIVATIONS = {"relu": torch.nn.ReLU, "tanh": torch.nn.Tanh}
 Advance = Callable[[], int]  # trains a little, and gives the steps so far
 
@@ -54,6 +55,7 @@ class Done(Exception):
 
 def in_a_run(agent: str, env, settings: dict, measure: Callable, preset: str | None = None):
     """What `measure` gives for zoo's whole loop, with its log and without its evaluations."""
+    preset = preset or PRESETS.get(env)
 
     def instead(loop: Loop, *arguments: object) -> None:
         def advance() -> int:
@@ -163,7 +165,7 @@ def compared(name: str, zoo_rates: list[float], peer_rates: list[float], peer: s
 def rows(names=CASES) -> Iterator[bench.Row]:
     for name in names:
         agent, env, settings = CASES[name]
-        config = zoo.train(agent, env, settings=settings, dry_run=True)
+        config = zoo.train(agent, env, preset=PRESETS.get(env), settings=settings, dry_run=True)
         preset, count = config["agent"], config["run"]["envs"]
         baselines = {
             "SB3": [matched(agent, preset, envs) for envs in usual_envs(env, count)],
