@@ -57,7 +57,14 @@ class A2C(zoo.Agent):
 
     def iterate(self, progress: float) -> Mapping[str, float]:
         self.learn(self.collect(progress), progress)
+        self.cap_std()
         return self.metrics.pop()
+
+    def cap_std(self) -> None:
+        """Bring a Gaussian policy's log standard deviation back under `log_std_max`."""
+        distribution, ceiling = self.policy.network.distribution, self.settings.log_std_max
+        if ceiling is not None and isinstance(distribution, rl.Gaussian):
+            distribution.log_std.detach().clamp_(max=ceiling)
 
     def collect(self, progress: float) -> rl.Rollout:
         """Play `n_steps` in each env, and return them with values and transformed rewards."""

@@ -47,5 +47,7 @@ class A2CSettings(Architecture):
     """An exploration bonus: this / sqrt(an observation's visits) is added to on-policy rewards."""
     log_std_init: float = Field(0.0, ge=-10, le=3)
     """A Gaussian policy's initial log standard deviation, with actions scaled to [-1, 1]."""
+    log_std_max: float | None = Field(None, ge=-10, le=3)
+    """A ceiling on that log standard deviation, which an entropy bonus may raise without end."""
     buffer: str = "rollout"
     """A name from `zoo list buffers`."""

@@ -64,6 +64,7 @@ class LiDER(SIL):
             elif episode["phases"][0] == Phase.REFRESH_START:
                 self.consider_refresh(episode, progress)
         self.imitate(progress)
+        self.cap_std()
         return self.metrics.pop() | self.counters.metrics()
 
     def consider_refresh(self, refresh: Episode, progress: float) -> None:

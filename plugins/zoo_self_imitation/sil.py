@@ -96,6 +96,7 @@ class SIL(A2C):
         for episode in self.episodes.add(rollout):
             self.remember(episode)
         self.imitate(progress)
+        self.cap_std()
         return self.metrics.pop() | self.counters.metrics()
 
     def remember(self, episode: Episode) -> None:

@@ -269,7 +269,11 @@ def test_a_wrong_action_is_refused_by_both_backends():
     ("agent", "settings"),
     [
         ("a2c", {"run.snapshots": True, "agent.normalize_pictures": True}),
-        ("lider", {"agent.sil_batch_size": 8, "agent.buffer_size": 150}),
+        (
+            "lider",
+            {"agent.sil_batch_size": 8, "agent.buffer_size": 150, "agent.sil_positive_only": False},
+        ),
+        ("ddpg", {"run.snapshots": True, "agent.batch_size": 8, "agent.learning_starts": 200}),
     ],
 )
 def test_with_snapshots_a_run_resumes_exactly(agent, settings, stop_at):
@@ -280,7 +284,7 @@ def test_with_snapshots_a_run_resumes_exactly(agent, settings, stop_at):
     zoo.resume("broken")
     assert outcome("broken") == outcome("whole")
     last = [row for row in read_metrics(Path("whole")) if row["kind"] == "update"][-1]
-    assert agent == "a2c" or last["metrics"]["count/refreshes"] > 2
+    assert agent != "lider" or last["metrics"]["count/refreshes"] > 2
 
 
 @pytest.mark.slow

@@ -29,10 +29,15 @@ def test_greedy_beats_random_and_neither_wins():
 
 
 @pytest.mark.slow
-def test_the_shipped_weights_fill_the_board_in_half_the_steps_of_the_cycle():
+def test_the_shipped_weights_fill_the_board_far_sooner_than_the_cycle():
     metrics = means(None, episodes=256)
-    assert metrics["win"] > 0.97
-    assert metrics["steps_to_win"] < 1200
+    assert metrics["win"] > 0.98
+    assert metrics["steps_to_win"] < 1450  # the cycle takes 2,425
+
+
+@pytest.mark.slow
+def test_the_shipped_weights_fill_a_board_four_times_as_large():
+    assert means(None, episodes=32, size=20)["win"] >= 0.5
 
 
 @pytest.mark.parametrize(

@@ -130,3 +130,15 @@ def test_ppo_logs_its_diagnostics_as_means_over_all_its_updates(monkeypatch):
     for name in ("approx_kl", "clip_fraction", "grad_norm", "policy_loss", "value_loss", "entropy"):
         assert logged[name] == pytest.approx(sum(each[name].item() for each in updates) / 8)
     assert (logged["approx_kl"] > 0, logged["explained_variance"] < 1) == (True, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", ["a2c", "ppo", "sil", "lider"])
+@pytest.mark.parametrize("backend", ["torch", "compiled"])
+def test_an_entropy_bonus_raises_the_noise_to_its_ceiling_and_no_further(agent, backend):
+    settings = {"agent.ent_coef": 100, "agent.learning_rate": 0.05, "agent.log_std_max": 0.1}
+    settings |= {"agent.n_steps": 8, "agent.hidden": [8], "run.envs": 2, "run.backend": backend}
+    settings |= {"agent.schedule": "constant", "run.evaluations": 0, "env.opponent": "weak"}
+    run = zoo.train(agent, "soccer", steps=320, settings=settings, progress=False)["run"]
+    log_std = zoo.load(f"{run}/last.safetensors").network.distribution.log_std
+    assert log_std.tolist() == pytest.approx([0.1] * 4)

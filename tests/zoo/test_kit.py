@@ -229,6 +229,23 @@ def test_a_planted_fault_is_named(plug, kind, target, message):
         check("faulty")
 
 
+class RemembersLastGame(zoo.Policy):
+    calls = 0
+
+    def act(self, observations, deterministic):
+        self.calls += 1
+        return np.full((len(observations), 4), self.calls / 100, np.float32)
+
+
+def test_an_opponent_with_hidden_state_is_named(plug):
+    def register_game(register):
+        register("game", "zoo_soccer.env:Soccer", scripted={"forgetful": RemembersLastGame})
+
+    plug(zoo_register_envs=register_game)
+    with pytest.raises(AssertionError, match="state that the opponent, forgetful, keeps"):
+        check("game")
+
+
 def test_a_vector_form_has_to_play_as_the_single_env(plug):
     def vector(reward):
         single = partial(toys.Clock, reward=reward)

@@ -111,10 +111,10 @@ def _seeding(builder: EnvDescription) -> None:
         play(env, 37)
         reused = [{"observation": start(env, 0), "reward": 0}, *play(env)]
     if found := difference(episodes(builder), reused):
-        raise Fault(
-            f"With one seed, a used env and a new one differ in {where(found)}. Have reset "
-            "clear all state that an episode changes."
-        )
+        advice = "Have reset clear all state that an episode changes."
+        if "opponent" in builder.applied_by_zoo:
+            advice += f" The cause may also be state that the opponent, {builder.opponent}, keeps."
+        raise Fault(f"With one seed, a used env and a new one differ in {where(found)}. {advice}")
 
 
 def _metrics(builder: EnvDescription) -> None:
