@@ -40,7 +40,8 @@ def test_from_a_wheel_snake_learns_compiled_and_plays(python):
     run(python, "-m", "pip", "install", *OFFLINE, "--ignore-installed", *Path("dist").iterdir())
     zoo = python.with_name("zoo")
     small = "env.size=6", "env.radius=2", "run.envs=64", "agent.gamma=0.95", "run.evaluations=0"
-    settings = [f"--set={setting}" for setting in (*small, "agent.gae_lambda=0.8")]
+    brief = "agent.gae_lambda=0.8", "agent.loss_aversion=1", "agent.loss_aversion_growth=1"
+    settings = [f"--set={setting}" for setting in (*small, *brief)]
     run(zoo, "train", "a2c", "snake", "--steps", "300k", "--out", "run", *settings)
     played = run(zoo, "play", "snake", "--weights", "run", "--record", "a.gif", "--seed", 0)
     assert int(played.partition("length")[2].split()[0]) > 8  # random play ends at 3 or 4

@@ -42,5 +42,8 @@ class SnakeSettings(zoo.Settings):
     @model_validator(mode="after")
     def _observation_fits_all_sizes(self) -> Self:
         if len(set(self.sizes)) > 1 and self.observation != "view":
-            raise ValueError("only env.observation=view has the same shape on several sizes")
+            raise ValueError(
+                "env.size lists several sizes, but only env.observation=view has one shape on all. "
+                "Give one size for the other observations, and for the scripted players"
+            )
         return self

@@ -210,6 +210,14 @@ def test_the_held_out_player_is_at_least_a_match_for_strong():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("opponent", "least"), [("random", 0.95), ("weak", 0.95), ("strong", 0.95), ("presser", 0.8)]
+)
+def test_the_shipped_player_beats_every_scripted_one(opponent, least):
+    assert outcome_rate("win", None, opponent) >= least
+
+
+@pytest.mark.slow
 def test_in_drills_the_opponent_stands_still():
     assert outcome_rate("win", "strong", "strong", mode="shooting") > 0.7
     assert outcome_rate("loss", "random", "strong", mode="defence") > 0.5

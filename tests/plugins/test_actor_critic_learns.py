@@ -15,7 +15,8 @@ def learned(agent, env, steps, settings=None, episodes=32):
 def test_a2c_learns_snake():
     """Random play ends at a length of about 3.3."""
     settings = {"env.size": 6, "env.radius": 2, "run.envs": 64, "agent.gamma": 0.95}
-    assert learned("a2c", "snake", "300k", settings | {"agent.gae_lambda": 0.8})["length"] > 12
+    settings |= {"agent.gae_lambda": 0.8, "agent.loss_aversion": 1, "agent.loss_aversion_growth": 1}
+    assert learned("a2c", "snake", "300k", settings)["length"] > 12
 
 
 @pytest.mark.slow

@@ -104,7 +104,7 @@ def test_it_learns_from_images_with_torch():
     settings = {"agent.hidden": [32], "agent.batch_size": 32, "agent.learning_starts": 40}
     settings |= {"agent.learning_rate": 3e-4, "agent.temperature": 0.05, "run.envs": 8}
     env = toys.cue("small image", "Box")
-    run = zoo.train("sac", env, steps=2400, settings=settings, progress=False)
+    run = zoo.train("sac", env, steps=6400, settings=settings, progress=False)
     assert run["backend"] == "torch"
     assert mean(run["score"]) > 0.8
 

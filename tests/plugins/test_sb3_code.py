@@ -126,4 +126,6 @@ def test_the_wrapper_is_a_base_policy_that_takes_tensors(small_run):
     with pytest.raises(zoo.ZooError, match="Keep its zoo weights"):
         wrapped.save("policy.pth")
     actions = wrapped(wrapped.obs_to_tensor(observations)[0], deterministic=True)
-    assert torch.equal(actions, torch.as_tensor(policy.predict(observations)[0]))
+    assert torch.equal(
+        actions, torch.as_tensor(policy.predict(observations, deterministic=True)[0])
+    )

@@ -184,7 +184,7 @@ def test_a_player_that_reports_no_outcome_wins_by_its_return(says, winner):
 def test_a_plugins_pettingzoo_game_gets_self_play_and_is_learned(plug):
     plug(env={"bidding": toys.Bidding})
     settings = {"agent.learning_rate": 1e-2, "agent.gamma": 0, "run.pool_every": 2400}
-    run = train("bidding", 4000, settings)["run"]
+    run = train("bidding", 4000, settings | {"run.pool_margin": None})["run"]
     assert pool(run)["pool"]["names"] == ["random", "self@2400"]
     assert zoo.evaluate("bidding", run)["metrics"]["win"]["mean"] > 0.9
 

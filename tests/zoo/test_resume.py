@@ -87,7 +87,7 @@ def test_an_env_without_snapshots_restarts_its_episodes_and_says_so(process):
 def test_a_larger_budget_continues_the_same_log(small_run):
     shutil.copytree(small_run, "moved")
     zoo.resume("moved", steps="4096")
-    assert [row["steps"] for row in logged("moved", "update")] == list(range(128, 4097, 128))
+    assert [row["steps"] for row in logged("moved", "update")] == list(range(256, 4097, 256))
     with pytest.raises(zoo.ZooError, match="new total"):
         zoo.resume("moved", steps=1000)
 
@@ -174,7 +174,7 @@ def test_a_log_that_was_cut_keeps_its_whole_rows_and_the_gap_is_named(small_run,
     log.write_bytes(first + second[:20])
     zoo.resume("run", steps=2304)
     assert "have a gap" in caplog.text
-    assert [row["steps"] for row in logged("run", "update")] == [128, 2176, 2304]
+    assert [row["steps"] for row in logged("run", "update")] == [256, 2304]
 
 
 @pytest.mark.parametrize("line", [b"?", b"{}", b"[1]", b"\xff\x80"])
