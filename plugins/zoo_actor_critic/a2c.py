@@ -39,6 +39,7 @@ class A2C(zoo.Agent):
     def __init__(self, setup: zoo.Setup, settings: A2CSettings) -> None:
         self.setup, self.settings, self.metrics = setup, settings, rl.MetricAverages()
         self.policy = parts.policy(setup, settings)
+        self.cap_std()
         network, envs = self.policy.network, setup.env.num_envs
         what = "Training this network on a rollout of agent.n_steps times run.envs"
         require_memory(self.memory_needed(), what, setup.device)

@@ -26,8 +26,6 @@ def policy(setup: zoo.Setup, settings: A2CSettings) -> ActorCriticPolicy:
     distribution = built.network.to(setup.device).distribution
     if isinstance(distribution, rl.Gaussian):
         torch.nn.init.constant_(distribution.log_std, settings.log_std_init)
-        if settings.log_std_max is not None:
-            distribution.log_std.detach().clamp_(max=settings.log_std_max)
     return built
 
 

@@ -80,10 +80,7 @@ class Optimizer:
         slots = iter(np.split(squares, len(squares)))
         adding = [[gradients.add_up(chunk, next(slots)) for chunk in task] for task in tasks]
         clipping: Stage = [[steps.clip_norm(squares, limit, self._scales)]]
-        wide, targets = (
-            [p for p, state in self._state.items() if "momentum" in state],
-            targets or {},
-        )
+        targets = targets or {}
         stepping = [
             [call for chunk in task for call in self._step(chunk, gradients, targets, tau)]
             for task in tasks
@@ -93,6 +90,7 @@ class Optimizer:
         else:  # each chunk can then be stepped while it is in the cache
             yield [first + second for first, second in zip(adding, stepping, strict=True)]
             yield clipping
+        wide = [p for p, state in self._state.items() if "momentum" in state]
         by_layer = [self._muon(parameter, gradients.shards[0][parameter]) for parameter in wide]
         for stages in zip_longest(*by_layer, fillvalue=[]):
             yield [task for stage in stages for task in stage]

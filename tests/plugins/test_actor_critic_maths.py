@@ -142,3 +142,8 @@ def test_an_entropy_bonus_raises_the_noise_to_its_ceiling_and_no_further(agent, 
     run = zoo.train(agent, "soccer", steps=320, settings=settings, progress=False)["run"]
     log_std = zoo.load(f"{run}/last.safetensors").network.distribution.log_std
     assert log_std.tolist() == pytest.approx([0.1] * 4)
+
+
+def test_the_noise_starts_under_its_ceiling():
+    agent = runs.agent_on("a2c", "Pendulum-v1", log_std_init=1, log_std_max=-0.5)
+    assert agent.policy.network.distribution.log_std.item() == -0.5

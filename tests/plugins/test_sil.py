@@ -138,10 +138,11 @@ def test_frames_are_stored_once_and_stacks_come_back_whole_after_the_ring_wraps(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("agent", "size"), [("sil", "186"), ("lider", "1,1")])
+@pytest.mark.parametrize(("agent", "size"), [("sil", "715"), ("lider", "2,2")])
 def test_a_buffer_that_cannot_fit_is_refused_at_the_start_with_its_size(command, agent, size):
     words = "train", agent, "atari/pong", "--set=agent.buffer_size=1e8", "--set=run.envs=2"
-    assert f"takes {size}" in command(*words, "--out=run", code=2)
+    preset = {"sil": "standard", "lider": "a3ctbsil"}[agent]
+    assert f"takes {size}" in command(*words, f"--preset={preset}", "--out=run", code=2)
     assert "does not exist" in command("resume", "run", code=2)
 
 

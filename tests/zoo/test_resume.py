@@ -172,9 +172,9 @@ def test_a_log_that_was_cut_keeps_its_whole_rows_and_the_gap_is_named(small_run,
     rows = log.read_bytes().splitlines(keepends=True)
     first, second, *_ = (row for row in rows if b'"update"' in row)
     log.write_bytes(first + second[:20])
-    zoo.resume("run", steps=2304)
+    zoo.resume("run", steps=2560)
     assert "have a gap" in caplog.text
-    assert [row["steps"] for row in logged("run", "update")] == [256, 2304]
+    assert [row["steps"] for row in logged("run", "update")] == [256, 2304, 2560]
 
 
 @pytest.mark.parametrize("line", [b"?", b"{}", b"[1]", b"\xff\x80"])
