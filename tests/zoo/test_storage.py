@@ -1,5 +1,7 @@
 import json
 import shutil
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -143,3 +145,33 @@ def test_weights_from_before_a_setting_existed_keep_its_default_over_a_presets()
     weights = next(run for run in RUNS if run.match("format-1/td3-pendulum"))
     config = zoo.train("td3", "Pendulum-v1", weights=weights, preset="large", dry_run=True)
     assert config["agent"]["observation_epsilon"] == 1e-8
+
+
+SOCCER_1 = FIXTURES / "format-1/ddpg-soccer/config.toml"  # today's preset has Muon, which is newer
+
+
+def optimizer_with(config):
+    return zoo.train("ddpg", "soccer", config=config, dry_run=True)["agent"]["critic_optimizer"]
+
+
+def test_an_older_runs_config_takes_no_newer_setting_from_todays_preset():
+    assert optimizer_with(SOCCER_1) == "adam"
+
+
+@pytest.mark.parametrize(
+    ("written_by", "optimizer"), [("0.0.1", "adam"), (version("zoo-rl"), "muon")]
+)
+def test_only_a_current_config_leaves_a_missing_setting_to_the_preset(written_by, optimizer):
+    text = SOCCER_1.read_text().replace("format = 1", f"format = {archive.FORMAT}")
+    Path("config.toml").write_text(text.replace('zoo-rl = "0.1.0"', f'zoo-rl = "{written_by}"'))
+    assert optimizer_with("config.toml") == optimizer
+
+
+def test_an_older_sweep_goes_on_only_with_the_defaults_of_newer_settings():
+    shutil.copytree(SOCCER_1.parent, "old/soccer/ddpg/seed-0")
+    sweep = partial(zoo.sweep, "ddpg", "soccer", out="old", seeds=2, dry_run=True)
+    assert len(sweep(config=SOCCER_1)["runs"]) == 2
+    settings = read_config(SOCCER_1)[1]
+    del settings["run"]["seed"]
+    with pytest.raises(zoo.ZooError, match="critic_optimizer = 'adam', and now it would be 'muon'"):
+        sweep(settings=settings)

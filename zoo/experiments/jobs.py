@@ -14,7 +14,7 @@ from zoo.settings.sections import Sections, dotted, sections
 from zoo.storage import run_folder
 from zoo.storage.archive import FORMAT
 from zoo.storage.run_folder import CONFIG
-from zoo.training.agents import AgentLike, agent_entry
+from zoo.training.agents import AgentLike, agent_entry, default_settings
 from zoo.training.config import INCIDENTAL, from_toml, read_config
 
 FORMAT_1_DEFAULTS = {"deterministic": True, "episodes_per_point": 100}
@@ -121,16 +121,19 @@ def first_format(out: Path) -> int:
 
 def identity(about: Mapping[str, Any], settings: Sections) -> dict[str, Any]:
     """Return the values that distinguish a run from any other."""
-    named = {"agent": about.get("agent"), "env": about.get("env"), "data": about.get("data_sha256")}
+    named = {"agent": about.get("agent"), "env": about.get("env")}
+    named["data"] = about.get("data_sha256", "")
     values = {key: value for key, value in dotted(settings).items() if key not in INCIDENTAL}
-    # An env takes any keyword, so an added one makes a different run. An agent that has gained a
-    # setting since the run started is still the same agent.
+    # An env takes any keyword, so an added one makes a different run.
     env = {key: value for key, value in settings["env"].items() if value is not None}
     return named | values | {"env settings": env}
 
 
 def require_same(folder: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
-    for key, value in stored.items():
+    """Raise if they differ. A setting that the agent has gained since was at its default."""
+    defaults = dotted(sections({"agent": default_settings(str(wanted["agent"]))}))
+    gained = {key: value for key, value in defaults.items() if key in wanted and key not in stored}
+    for key, value in {**stored, **gained}.items():
         if key == "env settings":  # a study of format 1 also lists those that are null
             value = {name: setting for name, setting in value.items() if setting is not None}
         if wanted.get(key) != value:

@@ -10,8 +10,9 @@ from zoo.errors import ZooError
 from zoo.parallel import cores
 from zoo.settings.model import Settings, validate
 from zoo.settings.sections import Sections, merge, sections
-from zoo.training.config import read_config, run_settings_class
+from zoo.training.config import run_settings_class
 from zoo.training.machine import resolve_hardware
+from zoo.training.rerun import read_settings
 
 
 class Resources(Settings):
@@ -25,7 +26,7 @@ class Resources(Settings):
     ) -> Sections:
         """Merge the config file, settings and flags, and add a run's threads and device."""
         flags = {"run.steps": steps, "run.threads": self.cpus}
-        about, from_file = read_config(config) if config else ({}, sections({}))
+        about, from_file = read_settings(config) if config else ({}, sections({}))
         if about.get("weights"):
             raise ZooError(
                 f"{config} is from a run that started from the weights '{about['weights']}', and "

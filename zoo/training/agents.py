@@ -15,6 +15,7 @@ from zoo.protocols.agent import Agent
 from zoo.protocols.capabilities import Snapshots
 from zoo.protocols.dataset import Dataset
 from zoo.protocols.masks import MASKED
+from zoo.settings.model import validate
 from zoo.spaces import is_numeric
 from zoo.storage.spaces import space_to_data
 
@@ -39,6 +40,17 @@ def agent_class(agent: Entry) -> type[Agent]:
     if not (isinstance(target, type) and issubclass(target, Agent)):
         raise ZooError(f"'{agent.name}' from the {agent.plugin} has to be a subclass of zoo.Agent.")
     return target
+
+
+def default_settings(name: str) -> dict[str, Any]:
+    """Return the defaults of the agent that a file names, or none if zoo cannot find it.
+
+    A setting's default is how the agent worked before it had that setting.
+    """
+    with suppress(ZooError):
+        settings = agent_class(registry().get("agent", name)).Settings
+        return validate(settings, {}, "agent.").model_dump(mode="json")
+    return {}
 
 
 def _objection(agent: type[Agent], env: Any) -> str | None:

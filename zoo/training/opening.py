@@ -31,7 +31,13 @@ from zoo.training.config import Config, RunSettings, from_toml, read_config
 from zoo.training.data import data_for, data_to_resume, recorded_env
 from zoo.training.machine import resolve_hardware, tuned_for
 from zoo.training.planning import plan
-from zoo.training.rerun import StartingWeights, is_rerun, recorded_data, recorded_preset
+from zoo.training.rerun import (
+    StartingWeights,
+    is_rerun,
+    read_settings,
+    recorded_data,
+    recorded_preset,
+)
 from zoo.training.run import Run, SpaceForNetwork
 
 log = logging.getLogger("zoo")
@@ -49,7 +55,7 @@ def new_run(
 ) -> Run:
     """Plan and build a run, which stays open until `stack` closes. Nothing is written."""
     entry, requested = agent_entry(agent), None if env is None else EnvConfig.of(env)
-    about, from_file = read_config(user_path(config_file)) if config_file else ({}, sections({}))
+    about, from_file = read_settings(user_path(config_file)) if config_file else ({}, sections({}))
     read = partial(data_for, entry, env=requested, overridden=from_file["env"] | settings["env"])
     if not data and about.get("data") and agent_class(entry).needs_data:
         dataset = recorded_data(about, config_file, read)

@@ -1,20 +1,24 @@
-"""Records a run's starting weights, data and preset, and finds them again for a rerun."""
+"""Finds a run's settings, starting weights, data and preset again for a rerun."""
 
 import hashlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
 from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError
 from zoo.plugins.env_names import same_env
-from zoo.plugins.registry import Entry
+from zoo.plugins.registry import DISTRIBUTION, Entry
 from zoo.policies.locating import locate
 from zoo.protocols.dataset import Dataset
+from zoo.settings.sections import Sections
+from zoo.storage.archive import FORMAT
 from zoo.storage.files import StrPath, user_path
-from zoo.training.config import About
+from zoo.training.agents import default_settings
+from zoo.training.config import About, read_config
 from zoo.training.presets import find_preset
 
 
@@ -53,6 +57,20 @@ class StartingWeights:
         about.weights, about.weights_sha256 = self.name, self.checksum()
         if user_path(self.name).exists():  # and not the name of shipped weights
             about.weights_file = str(self.file.resolve())
+
+
+def read_settings(path: Path) -> tuple[dict[str, Any], Sections]:
+    """Return the [about] table and the settings of a file for --config.
+
+    An older zoo's run lacks the settings that its agent has gained since. They get their defaults,
+    as today's preset would make it a different run.
+    """
+    about, settings = read_config(path)
+    versions, current = about.get("versions"), version(DISTRIBUTION)
+    written_by = versions.get(DISTRIBUTION, current) if isinstance(versions, dict) else current
+    if settings["agent"] and (about.get("format", FORMAT), written_by) != (FORMAT, current):
+        settings["agent"] = default_settings(str(about.get("agent"))) | settings["agent"]
+    return about, settings
 
 
 def is_rerun(about: Mapping[str, Any], agent: Entry, env: EnvConfig | None) -> bool:
