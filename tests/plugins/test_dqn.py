@@ -141,6 +141,15 @@ def test_it_learns_snake():
     assert mean(zoo.train("dqn", "snake", steps="400k", progress=False)["score"], "length") > 12
 
 
+def test_each_pixel_can_be_standardised():
+    """A pixel is black in one of the cue's images and white in the other."""
+    agent = agent_on("dqn", toys.cue("small image"), 64, normalize_pictures=True)
+    for _ in range(8):
+        agent.iterate(0)
+    pixels = agent.policy.inputs(agent.buffer.sample(256))["grid0"]
+    np.testing.assert_allclose(pixels.abs(), 1, atol=0.15)
+
+
 def test_a_teams_absent_players_stay_out_of_the_normaliser():
     agent = agent_on("dqn", "tasks:Crowd", 4, normalize_observations=True)
     for _ in range(20):

@@ -23,6 +23,8 @@ Array = NDArray[Any]
 class PolicyLayers(Layers):
     """The settings that these policies are built from."""
 
+    normalize_pictures: bool = False
+    """Whether each pixel is standardised too, which removes a static background."""
     observation_epsilon: float = Field(default=EPSILON, ge=1e-30, le=1e30)
     """Is added to each vector entry's variance. A large one keeps quiet entries small."""
     mirror: Literal["auto", "canonical", "augment", "off"] = "auto"
@@ -46,7 +48,10 @@ class NetworkPolicy(Policy):
         super().__init__(observation_space, action_space, **arch.model_dump(), symmetry=symmetry)
         self.canonical = Mirror(**symmetry) if symmetry else None
         self.inputs = Inputs(
-            observation_space, arch.normalize_observations, epsilon=arch.observation_epsilon
+            observation_space,
+            arch.normalize_observations,
+            arch.normalize_pictures,
+            arch.observation_epsilon,
         )
         self._adapt_to_actions()
         self.build(arch)
