@@ -1,7 +1,6 @@
 import json
 import shutil
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -150,21 +149,23 @@ def test_weights_from_before_a_setting_existed_keep_its_default_over_a_presets()
 SOCCER_1 = FIXTURES / "format-1/ddpg-soccer/config.toml"  # today's preset has Muon, which is newer
 
 
-def optimizer_with(config):
-    return zoo.train("ddpg", "soccer", config=config, dry_run=True)["agent"]["critic_optimizer"]
-
-
 def test_an_older_runs_config_takes_no_newer_setting_from_todays_preset():
-    assert optimizer_with(SOCCER_1) == "adam"
+    config = zoo.train("ddpg", "soccer", config=SOCCER_1, dry_run=True)
+    assert config["agent"]["critic_optimizer"] == "adam"
 
 
-@pytest.mark.parametrize(
-    ("written_by", "optimizer"), [("0.0.1", "adam"), (version("zoo-rl"), "muon")]
-)
-def test_only_a_current_config_leaves_a_missing_setting_to_the_preset(written_by, optimizer):
-    text = SOCCER_1.read_text().replace("format = 1", f"format = {archive.FORMAT}")
-    Path("config.toml").write_text(text.replace('zoo-rl = "0.1.0"', f'zoo-rl = "{written_by}"'))
-    assert optimizer_with("config.toml") == optimizer
+@pytest.mark.parametrize("agent", ["ddpg", "td3", "ppo"])
+def test_an_older_config_leaves_deleted_settings_to_the_preset(agent):
+    Path("trimmed.toml").write_text(SOCCER_1.read_text().split("[agent]")[0])
+    plan = partial(zoo.train, agent, "soccer", dry_run=True)
+    newer = {"critic_optimizer": "adam"} if agent == "ddpg" else {}
+    assert plan(config="trimmed.toml")["agent"] == plan()["agent"] | newer
+
+
+def test_an_older_config_takes_newer_settings_from_the_starting_weights():
+    train = partial(zoo.train, "ddpg", "soccer", config=SOCCER_1, progress=False)
+    train(out="first", settings={"agent.observation_epsilon": 0.5})
+    assert train(weights="first", dry_run=True)["agent"]["observation_epsilon"] == 0.5
 
 
 def test_an_older_sweep_goes_on_only_with_the_defaults_of_newer_settings():

@@ -56,7 +56,7 @@ def sweep(
     request, folder = Request.of(user_path(file) if file else None, flags), user_path(out)
     require_not_a_run(folder)
     source = user_path(request.config) if request.config else None
-    base_settings = resources.layered(source, request.settings, None)
+    base_settings = resources.layered(request.agents, source, request.settings, None)
     planned = cells(request, base_settings)
 
     rows, todo, version = {}, [], first_format(folder)

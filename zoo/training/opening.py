@@ -34,7 +34,7 @@ from zoo.training.planning import plan
 from zoo.training.rerun import (
     StartingWeights,
     is_rerun,
-    read_settings,
+    newer_settings,
     recorded_data,
     recorded_preset,
 )
@@ -55,7 +55,7 @@ def new_run(
 ) -> Run:
     """Plan and build a run, which stays open until `stack` closes. Nothing is written."""
     entry, requested = agent_entry(agent), None if env is None else EnvConfig.of(env)
-    about, from_file = read_settings(user_path(config_file)) if config_file else ({}, sections({}))
+    about, from_file = read_config(user_path(config_file)) if config_file else ({}, sections({}))
     read = partial(data_for, entry, env=requested, overridden=from_file["env"] | settings["env"])
     if not data and about.get("data") and agent_class(entry).needs_data:
         dataset = recorded_data(about, config_file, read)
@@ -72,8 +72,11 @@ def new_run(
     if requested:
         requested = recorded_env(requested, dataset, start)
     implied = sections({"env": requested.settings if requested else {}})  # as by ALE/Pong-v5
+    newer = newer_settings(about, [entry.name])
+    if start:  # the settings of the weights' network come first
+        newer["agent"] = {k: v for k, v in newer["agent"].items() if k not in start.config}
     try:
-        user_settings = merge([from_file, implied, settings])
+        user_settings = merge([newer, from_file, implied, settings])
         config, description = plan(entry, requested, preset, user_settings, start, dataset)
     except ZooError as error:
         if not about.get("agent") or is_rerun(about, entry, requested):

@@ -1,25 +1,32 @@
-"""Finds a run's settings, starting weights, data and preset again for a rerun."""
+"""Records a run's starting weights, data and preset, and finds them again for a rerun."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
 from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError
 from zoo.plugins.env_names import same_env
-from zoo.plugins.registry import DISTRIBUTION, Entry
+from zoo.plugins.registry import Entry
 from zoo.policies.locating import locate
 from zoo.protocols.dataset import Dataset
-from zoo.settings.sections import Sections
+from zoo.settings.sections import Sections, sections
 from zoo.storage.archive import FORMAT
 from zoo.storage.files import StrPath, user_path
 from zoo.training.agents import default_settings
-from zoo.training.config import About, read_config
+from zoo.training.config import About
 from zoo.training.presets import find_preset
+
+# Agent settings that a preset may set, and the first format whose runs record each.
+ADDED_IN_FORMAT = {
+    "critic_optimizer": 2,
+    "log_std_max": 2,
+    "normalize_pictures": 2,  # for the off-policy agents
+    "observation_epsilon": 2,
+}
 
 
 @dataclass(frozen=True)
@@ -59,18 +66,16 @@ class StartingWeights:
             about.weights_file = str(self.file.resolve())
 
 
-def read_settings(path: Path) -> tuple[dict[str, Any], Sections]:
-    """Return the [about] table and the settings of a file for --config.
+def newer_settings(about: Mapping[str, Any], agents: Collection[str]) -> Sections:
+    """Return the defaults of the settings that a config.toml is too old to hold.
 
-    An older zoo's run lacks the settings that its agent has gained since. They get their defaults,
-    as today's preset would make it a different run.
+    Today's preset would otherwise set them, and make it a different run. There are none unless the
+    file is from one of the `agents` that are to train.
     """
-    about, settings = read_config(path)
-    versions, current = about.get("versions"), version(DISTRIBUTION)
-    written_by = versions.get(DISTRIBUTION, current) if isinstance(versions, dict) else current
-    if settings["agent"] and (about.get("format", FORMAT), written_by) != (FORMAT, current):
-        settings["agent"] = default_settings(str(about.get("agent"))) | settings["agent"]
-    return about, settings
+    agent, version = str(about.get("agent")), about.get("format", FORMAT)
+    newer = {key for key, since in ADDED_IN_FORMAT.items() if since > version}
+    defaults = default_settings(agent) if agent in agents else {}
+    return sections({"agent": {key: value for key, value in defaults.items() if key in newer}})
 
 
 def is_rerun(about: Mapping[str, Any], agent: Entry, env: EnvConfig | None) -> bool:
