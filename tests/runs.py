@@ -43,7 +43,9 @@ def agent_on(name, env, envs=1, env_settings=None, **settings):
     kind, vector = zoo.lookup("agent", name), zoo.make_vec(env, envs, **(env_settings or {}))
     mirror = getattr(zoo.make(env, **(env_settings or {})).unwrapped, "mirror", None)
     setup = zoo.Setup(Monitor(vector, 0), np.random.default_rng(0), "cpu", mirror)
-    return kind(setup, kind.Settings(**settings))
+    agent = kind(setup, kind.Settings(**settings))
+    agent.policy.rng = np.random.default_rng(0)
+    return agent
 
 
 def best_return(agent, env, goal, stage=25_000, max_steps=300_000, imports=()):

@@ -131,7 +131,7 @@ def identity(about: Mapping[str, Any], settings: Sections) -> dict[str, Any]:
 
 def require_same(folder: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
     """Raise if they differ. A setting that the agent has gained since was at its default."""
-    defaults = dotted(sections({"agent": default_settings(str(wanted["agent"]))}))
+    defaults = dotted(sections({"agent": default_settings(str(wanted.get("agent")))}))
     gained = {key: value for key, value in defaults.items() if key in wanted and key not in stored}
     for key, value in {**stored, **gained}.items():
         if key == "env settings":  # a study of format 1 also lists those that are null
