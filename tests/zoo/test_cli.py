@@ -78,7 +78,7 @@ def test_debug_shows_the_traceback(process):
         (lambda good: good[:-1] + bytes([good[-1] ^ 1]), "checksum"),
         (lambda good: b"<!DOCTYPE html>", "not a zoo weights file"),
         (lambda good: safetensors.numpy.save({"w": np.ones(2)}), "zoo did not write"),
-        (lambda good: good.replace(b'format\\": 2', b'format\\": 9'), "Upgrade zoo"),
+        (lambda good: good.replace(b'format\\": 3', b'format\\": 9'), "Upgrade zoo"),
     ],
 )
 def test_damaged_or_foreign_weights_are_named(command, small_run, corrupt, message):

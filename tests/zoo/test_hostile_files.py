@@ -133,7 +133,7 @@ def test_a_walker_off_the_map_is_refused(row):
     ("spoil", "message"),
     [
         (lambda good: good[: len(good) // 2], "damaged"),
-        (lambda good: good.replace(b'format\\": 2', b'format\\": 9', 1), "Upgrade zoo"),
+        (lambda good: good.replace(b'format\\": 3', b'format\\": 9', 1), "Upgrade zoo"),
     ],
 )
 def test_a_truncated_or_newer_checkpoint_is_named(command, small_run, spoil, message):
@@ -145,7 +145,7 @@ def test_a_truncated_or_newer_checkpoint_is_named(command, small_run, spoil, mes
 
 def test_a_newer_run_folder_is_named(command, small_run):
     file = Path(shutil.copytree(small_run, "run"), "config.toml")
-    file.write_text(file.read_text().replace("format = 2", "format = 9"))
+    file.write_text(file.read_text().replace("format = 3", "format = 9"))
     assert "Upgrade zoo" in command("plot", "run", "--out=a.png", code=2)
 
 

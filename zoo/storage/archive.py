@@ -22,7 +22,7 @@ from zoo.errors import ZooError, one_line
 from zoo.storage.files import replacing
 from zoo.storage.seals import seal
 
-FORMAT = 2
+FORMAT = 3
 # The exceptions that code raises on data with an unexpected structure.
 MALFORMED = ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
 Arrays = dict[str, NDArray[Any]]

@@ -9,10 +9,20 @@ from zoo.storage import archive
 
 
 def read_checkpoint(path: Path) -> State:
-    """Return the upgraded state. "format" stays as stored, for the agent's own upgrade."""
+    """Return the upgraded state, whose "format" is that of the agent's part.
+
+    An agent upgrades its part itself, if that format is older than today's.
+    """
     state = archive.read(path, "checkpoint")
     with archive.blaming(path):
-        return state if "format" in state else _from_format_1(state)
+        if "format" not in state:
+            return _from_format_1(state)
+        return _from_format_2(state) if state["format"] == 2 else state
+
+
+def _from_format_2(state: State) -> State:
+    """Format 3 keeps an agent's part as it was, so `upgrade_state` has nothing to convert."""
+    return state | {"format": 3}
 
 
 def _from_format_1(state: State) -> State:
