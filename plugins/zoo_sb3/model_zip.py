@@ -1,6 +1,7 @@
 """Opens a model.zip that SB3 saved. That runs the pickles inside, so the user must trust it."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,18 @@ import zoo
 from zoo_sb3.frames import Frames
 from zoo_sb3.imported import ImportedPolicy, policy_class_for
 from zoo_sb3.network import load_network
-from zoo_sb3.normalizer import load_normalizer
-from zoo_sb3.normalizer_search import find_normalizer, require_raw_observations, was_normalized
+from zoo_sb3.normalizer import are_equal, load_normalizer, read_normalizer
+from zoo_sb3.normalizer_search import own_statistics, statistics_in
 from zoo_sb3.preprocessing import Preprocessing, frame_count, preprocessing_for
 from zoo_sb3.saved_model import SavedModel
 
 log = logging.getLogger("zoo")
 
 NO_STATISTICS = Path("none")
+FIX = (
+    "Give its file with --vec-normalize FILE. If it had none, or normalised only rewards, add "
+    "--vec-normalize none."
+)
 
 
 def import_model(
@@ -37,7 +42,7 @@ def import_model(
     unchanged = preprocessing_for(space, None, space)
     assert unchanged is not None
     if env is None:
-        preprocessing = _with_statistics(unchanged, model, statistics, None)
+        preprocessing = _with_statistics(unchanged, model, statistics, has_env=False)
         return policy_class(space, network.action_space, network, preprocessing)
 
     # SB3's AtariWrapper presses FIRE for each life, so its policies never learn to.
@@ -46,7 +51,7 @@ def import_model(
     actions = _action_space(network.action_space, env.action_space)
     matching = preprocessing_for(env.observation_space, stacked, space)
     if matching and actions is not None:
-        preprocessing = _with_statistics(matching, model, statistics, env)
+        preprocessing = _with_statistics(matching, model, statistics, has_env=True)
         policy = policy_class(env.observation_space, actions, network, preprocessing)
         vars(policy)["env_settings"] = env_settings
         return policy
@@ -77,38 +82,50 @@ def _action_space(saved: Space[Any], env_space: Space[Any]) -> Space[Any] | None
 
 
 def _with_statistics(
-    preprocessing: Preprocessing,
-    model: SavedModel,
-    statistics: Path | None,
-    env: gymnasium.Env[Any, Any] | None,
+    preprocessing: Preprocessing, model: SavedModel, statistics: Path | None, has_env: bool
 ) -> Preprocessing:
-    """Add the VecNormalize statistics that the user named, or else those that zoo finds."""
-    has_env = env is not None
+    """Add the VecNormalize statistics that the user named, or else the model's own."""
     if statistics == NO_STATISTICS and not statistics.is_file():
         return preprocessing
-    if statistics:
-        normalizer = load_normalizer(statistics)
-    else:
-        frames = preprocessing.frames
-        # VecFrameStack gives a stack bounds in another order than its values.
-        raw_space = frames.space if has_env and frames.count == 1 else None
-        is_normalized = preprocessing.has_normalized_images() or was_normalized(model, raw_space)
-        if is_normalized is False:
-            return preprocessing
-        found = find_normalizer(
-            model,
-            is_needed=bool(is_normalized),
-            fits=lambda each: not has_env or preprocessing.with_normalizer(each) is not None,
-        )
-        if found is None:
-            if env is not None:
-                require_raw_observations(model, env, preprocessing)
-            return preprocessing
-        statistics, normalizer = found
-    if normalized := preprocessing.with_normalizer(normalizer):
+    if (statistics := statistics or _find_statistics(preprocessing, model)) is None:
+        return preprocessing
+    if normalized := preprocessing.with_normalizer(load_normalizer(statistics)):
         return normalized
     fix = "" if has_env else " If they are for single frames, name the env as well."
     raise zoo.ZooError(
         f"The statistics in {statistics} do not fit the model's observations. Give the file "
         f"that was saved with it.{fix}"
     )
+
+
+def _find_statistics(preprocessing: Preprocessing, model: SavedModel) -> Path | None:
+    """Return the model's VecNormalize file, or None if the zip shows that it needs none."""
+    has_normalized_images = preprocessing.has_normalized_images()
+    if model.saw_raw_observations and not has_normalized_images:
+        return None
+    folder = model.path.parent
+    near = statistics_in(folder, *folder.glob("*/"))
+    found = own_statistics(model, near + statistics_in(folder.resolve().parent))
+    if found and are_equal(list(map(read_normalizer, found))):
+        log.warning("Using the VecNormalize statistics in %s.", found[0])
+        return found[0]
+    if possible := found or [path for path in near if _may_apply(preprocessing, path)]:
+        raise zoo.ZooError(
+            f"zoo cannot tell whether {model.path} was trained with the VecNormalize statistics in "
+            f"{' or '.join(map(str, possible[:5]))}. {FIX}"
+        )
+    if model.is_untrained and not has_normalized_images:
+        return None
+    is_known = model.original_observations is not None and not model.is_off_policy
+    verb = "was" if is_known or has_normalized_images else "does not show whether it was"
+    raise zoo.ZooError(
+        f"{model.path} {verb} trained under a VecNormalize, and zoo found no statistics for it in "
+        f"its folder, one below or the one above. {FIX}"
+    )
+
+
+def _may_apply(preprocessing: Preprocessing, statistics: Path) -> bool:
+    """Return False if the statistics are for observations of another shape."""
+    with suppress(Exception):  # damaged, or a subclass
+        return preprocessing.with_normalizer(read_normalizer(statistics)) is not None
+    return True

@@ -1,6 +1,7 @@
 """Reads the file that `VecNormalize.save` wrote, in any version of SB3."""
 
 import pickle
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,16 @@ def observation_moments(normalizer: VecNormalize) -> dict[str, RunningMeanStd]:
         return {}
     keys = normalizer.norm_obs_keys or [""]
     return {key: each for key, each in by_key(normalizer.obs_rms).items() if key in keys}
+
+
+def are_equal(normalizers: Sequence[VecNormalize]) -> bool:
+    """Return True if all have the same statistics of observations."""
+    first, *others = map(observation_moments, normalizers)
+    return all(other.keys() == first.keys() for other in others) and all(
+        np.array_equal(each.mean, other[key].mean) and np.array_equal(each.var, other[key].var)
+        for other in others
+        for key, each in first.items()
+    )
 
 
 def _moments(saved: Any) -> RunningMeanStd:

@@ -58,6 +58,29 @@ class SavedModel:
         """False if the model was saved during `learn`, as by a callback."""
         return bool(self.attributes.get("_current_progress_remaining", 1) <= 0)
 
+    @property
+    def is_untrained(self) -> bool:
+        """True if `learn` never gave the model an observation."""
+        return self.attributes.get("num_timesteps") == 0 and self.original_observations is None
+
+    def is_of_same_run(self, other: "SavedModel") -> bool:
+        started = self.attributes.get("start_time")
+        return other == self or bool(started and started == other.attributes.get("start_time"))
+
+    @property
+    def saw_raw_observations(self) -> bool:
+        """True if the zip proves that no VecNormalize changed the model's observations.
+
+        Two float32 batches of an off-policy algorithm prove nothing: `last_observations` may be the
+        step after `original_observations`, or the same step standardised.
+        """
+        if self.attributes.get("_last_original_obs", "absent") is None:
+            return not self.is_untrained
+        last, original = self.last_observations, self.original_observations
+        if last is None or original is None or last.keys() != original.keys():
+            return False
+        return all(_is_raw(array, original[key]) for key, array in last.items())
+
     @cached_property
     def last_observations(self) -> Arrays | None:
         """The last batch that the policy was given. Loading a model with an env clears it."""
@@ -80,3 +103,16 @@ class SavedModel:
             return None
         is_batch = arrays and all(isinstance(array, np.ndarray) for array in arrays.values())
         return arrays if is_batch else None
+
+
+def _is_raw(last: NDArray[Any], original: NDArray[Any]) -> bool:
+    """Return True if `last` is not a VecNormalize's output.
+
+    That is float32, which a VecFrameStack around it casts to the type of the space.
+    """
+    if np.array_equal(last, original):
+        return True
+    if last.dtype.kind == "f":
+        return not np.array_equal(last, last.astype(np.float32), equal_nan=True)
+    is_image = last.dtype == np.uint8 and last.ndim == 4  # normalised images have a float space
+    return is_image or last.size == original.size

@@ -91,7 +91,8 @@ def test_a_model_of_sb3_1_acts_as_it_did_there_and_needs_no_gym(name, env, monke
     for module in ["gym", "shimmy", *(each for each in sys.modules if each.startswith("gym."))]:
         monkeypatch.setitem(sys.modules, module, None)
     recorded = np.load(OLD / f"{name}.npz")
-    policy = zoo.load(OLD / f"{name}.zip", env, trust_pickle=True)
+    statistics = "none" if name == "dqn" else None  # its zip cannot show that it had none
+    policy = zoo.load(OLD / f"{name}.zip", env, trust_pickle=True, vec_normalize=statistics)
     actions = policy.predict(recorded["observations"])[0]
     np.testing.assert_allclose(actions, recorded["actions"], atol=1e-5)
 

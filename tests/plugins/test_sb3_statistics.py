@@ -15,6 +15,8 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import zoo
+import zoo_sb3
+from zoo.policies.importing import Importer
 
 OBSERVATIONS = np.random.default_rng(0).uniform(-1, 1, (16, 3)).astype(np.float32)
 ARGUMENTS = {sb3.A2C: {}, sb3.SAC: {"buffer_size": 100}}
@@ -68,51 +70,84 @@ def test_statistics_one_folder_up_are_used_if_they_belong_to_the_model_or_its_ru
     assert_plays_with(algorithm, "models/rl_model_20_steps.zip", "stats")
 
 
-def test_unrelated_files_one_folder_up_and_source_code_cause_no_refusal():
+def test_unrelated_files_one_folder_up_and_source_code_are_not_used():
     train(sb3.SAC, "other.zip", "vecnormalize.pkl", seed=1)
     Path("other.zip").unlink()
     Path("vecnormalize_damaged.pkl").write_bytes(b"\x80")
     Path("models").mkdir()
     train(sb3.SAC, "models/model.zip")
     Path("models/train.py").write_text("from stable_baselines3.common.vec_env import VecNormalize")
-    assert_plays_with(sb3.SAC, "models/model.zip", None)
+    with pytest.raises(zoo.ZooError, match="found no statistics"):
+        load("models/model.zip")
 
 
-class Prices(gymnasium.Env):
-    """Its space is unbounded float32, so neither bounds nor types show a VecNormalize."""
-
-    observation_space, action_space = spaces.Box(-np.inf, np.inf, (3,)), spaces.Box(-1, 1, (1,))
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.time = 0
-        return self.np_random.uniform(20, 70, 3).astype(np.float32), {}
-
-    def step(self, action):
-        self.time += 1
-        return self.np_random.uniform(20, 70, 3).astype(np.float32), 0.0, self.time == 8, False, {}
+def pendulum_in_float64():
+    space = spaces.Box(-8, 8, (3,), np.float64)
+    return TransformObservation(gymnasium.make("Pendulum-v1"), lambda x: np.float64(x) / 3, space)
 
 
-@pytest.mark.parametrize("frames", [1, 2])
-def test_missing_statistics_are_noticed_on_an_unbounded_space(frames):
-    env = make_vec_env(Prices, seed=0)
-    env = VecNormalize(VecFrameStack(env, frames) if frames > 1 else env)
-    sb3.SAC("MlpPolicy", env, seed=0, buffer_size=100).learn(30).save("model.zip")
-    with pytest.raises(zoo.ZooError, match=r"looks standardised.*--vec-normalize none"):
-        zoo.load("model.zip", Prices, trust_pickle=True)
-    assert zoo.load("model.zip", Prices, trust_pickle=True, vec_normalize="none")
+@pytest.mark.parametrize("is_normalized", [False, True])
+@pytest.mark.parametrize("env", ["Acrobot-v1", "CartPole-v1", "Pendulum-v1"])
+def test_an_off_policy_zip_of_float32_observations_needs_the_users_word(env, is_normalized):
+    envs = make_vec_env(env, seed=0)
+    algorithm = sb3.TD3 if env == "Pendulum-v1" else sb3.DQN
+    model = algorithm("MlpPolicy", VecNormalize(envs) if is_normalized else envs, buffer_size=50)
+    model.learn(20).save("model.zip")
+    for named in (env, None):
+        with pytest.raises(zoo.ZooError, match=r"does not show whether.*--vec-normalize none"):
+            zoo.load("model.zip", named, trust_pickle=True)
+    policy = zoo.load("model.zip", env, trust_pickle=True, vec_normalize="none")
+    raw = envs.reset()
+    np.testing.assert_array_equal(policy.predict(raw)[0], model.predict(raw, deterministic=True)[0])
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("env", [Prices, "Pendulum-v1", "MountainCarContinuous-v0", "CartPole-v1"])
-def test_a_model_of_raw_observations_opens_whether_a_step_or_a_reset_came_last(env):
-    algorithm = sb3.DQN if env == "CartPole-v1" else sb3.TD3
-    options = {"buffer_size": 100, "policy_kwargs": {"net_arch": [8]}, "train_freq": 1}
-    vec_env = make_vec_env(env, seed=0)
-    model = algorithm("MlpPolicy", vec_env, learning_starts=10_000, seed=0, **options)
-    for steps in (5, 3, 192, 799):  # the totals 8, 200 and 999 each end an episode of one env
-        model.learn(steps, reset_num_timesteps=False).save("model.zip")
-        assert zoo.load("model.zip", env, trust_pickle=True)
+@pytest.mark.parametrize("env", [pendulum_in_float64, "FrozenLake-v1"])
+def test_an_off_policy_zip_of_other_types_shows_that_it_needs_no_statistics(env):
+    algorithm = sb3.DQN if env == "FrozenLake-v1" else sb3.TD3
+    model = algorithm("MlpPolicy", envs := make_vec_env(env, seed=0), buffer_size=50)
+    model.learn(20).save("model.zip")
+    policy, raw = zoo.load("model.zip", env, trust_pickle=True), envs.reset()
+    np.testing.assert_allclose(policy.predict(raw)[0], model.predict(raw, deterministic=True)[0])
+
+
+@both_families
+@pytest.mark.parametrize("frames", [None, 1])
+def test_float64_observations_do_not_hide_a_missing_file(algorithm, frames):
+    envs = VecNormalize(make_vec_env(pendulum_in_float64, seed=0))
+    envs = VecFrameStack(envs, frames) if frames else envs
+    algorithm("MlpPolicy", envs, **ARGUMENTS[algorithm]).learn(20).save("model.zip")
+    with pytest.raises(zoo.ZooError, match="found no statistics"):
+        zoo.load("model.zip", pendulum_in_float64, trust_pickle=True)
+
+
+@both_families
+def test_a_zip_that_was_saved_again_gets_its_statistics_or_is_refused(algorithm):
+    train(algorithm, "model.zip", "vec_normalize.pkl")
+    algorithm.load("model.zip", make_vec_env("Pendulum-v1")).save("model.zip")
+    assert_plays_with(algorithm, "model.zip", "vec_normalize.pkl")
+    Path("vec_normalize.pkl").unlink()
+    with pytest.raises(zoo.ZooError, match="found no statistics"):
+        load("model.zip")
+
+
+@both_families
+def test_an_equal_count_of_steps_does_not_give_a_zip_the_file_of_another_run(algorithm):
+    for seed, name in enumerate("ab"):
+        train(algorithm, f"{name}.zip", f"{name}.pkl", seed)
+        algorithm.load(f"{name}.zip", make_vec_env("Pendulum-v1")).save(f"{name}.zip")
+    Path("a.pkl").unlink()
+    with pytest.raises(zoo.ZooError, match=r"cannot tell whether a\.zip"):
+        load("a.zip")
+
+
+@both_families
+def test_a_zip_that_left_out_its_observations_is_refused(algorithm):
+    model = algorithm(
+        "MlpPolicy", VecNormalize(make_vec_env("Pendulum-v1")), **ARGUMENTS[algorithm]
+    )
+    model.learn(20).save("model.zip", exclude=["_last_original_obs"])
+    with pytest.raises(zoo.ZooError, match="does not show whether"):
+        load("model.zip")
 
 
 @both_families
@@ -120,8 +155,41 @@ def test_each_model_in_a_folder_gets_its_own_statistics(algorithm):
     files = {"a.zip": "second.pkl", "b.zip": "first.pkl", "plain.zip": None}
     for seed, (model, statistics) in enumerate(files.items()):
         train(algorithm, model, statistics, seed)
-    for model, statistics in files.items():
-        assert_plays_with(algorithm, model, statistics)
+    assert_plays_with(algorithm, "a.zip", "second.pkl")
+    assert_plays_with(algorithm, "b.zip", "first.pkl")
+    if algorithm is sb3.A2C:
+        assert_plays_with(algorithm, "plain.zip", None)
+    else:
+        with pytest.raises(zoo.ZooError, match="--vec-normalize none"):
+            load("plain.zip")
+
+
+def test_a_folder_stands_for_its_one_zip():
+    Path("saved").mkdir()
+    train(sb3.SAC, "saved/model.zip", "saved/stats.pkl")
+    expected = load("saved/model.zip").predict(OBSERVATIONS)[0]
+    np.testing.assert_array_equal(load("saved").predict(OBSERVATIONS)[0], expected)
+    shutil.copy("saved/model.zip", "saved/copy.zip")
+    with pytest.raises(zoo.ZooError, match=r"several models.*copy\.zip"):
+        load("saved")
+
+
+@pytest.mark.slow
+def test_an_opponent_names_its_statistics_after_its_file(command):
+    envs = VecNormalize(zoo_sb3.make_vec_env("soccer", 1, seed=0))
+    sb3.TD3("MlpPolicy", envs, seed=0, buffer_size=50).learn(20).save("model.zip")
+    Path("far/from").mkdir(parents=True)
+    envs.save(statistics := "far/from/it.pkl")
+    words = "eval", "soccer", "--weights=random", "--trust-pickle", "--episodes=2", "--opponent"
+    assert "'model.zip,vec-normalize=VALUE'" in command(*words, "model.zip", code=2)
+    for value in ("none", statistics):
+        opponent = zoo.load("model.zip", trust_pickle=True, vec_normalize=value)
+        typed = Importer(True).opponent_setting(f"model.zip,vec-normalize={value}")["opponent"]
+        raw = envs.get_original_obs()
+        np.testing.assert_array_equal(typed.predict(raw)[0], opponent.predict(raw)[0])
+    assert command(*words, "model.zip,vec-normalize=none", "--json")["episodes"] == 2
+    players = "random", "model.zip,vec-normalize=none"
+    assert len(zoo.tournament("soccer", players, episodes=2, trust_pickle=True)["players"]) == 2
 
 
 @both_families
