@@ -15,7 +15,7 @@ from zoo.plugins.env_names import gymnasium_id, same_env
 from zoo.plugins.imports import Imports, takes_imports
 from zoo.policies.heads import Head
 from zoo.policies.importing import Importer
-from zoo.policies.locating import WeightsLike, locate, policy_name, script_class
+from zoo.policies.locating import WeightsLike, policy_name, script_class
 from zoo.policies.opponents import describe, make, with_opponent
 from zoo.policies.weights import Weights, require_fit
 from zoo.protocols.policy import Policy, RandomPolicy
@@ -111,7 +111,7 @@ def _find(
     elif overridden and (script := script_class(weights, overridden)):
         importer.refuse_options()
         return _scripted(script, policy_name(weights), overridden)
-    elif importer.can_open(path := locate(weights, requested)):
+    elif importer.can_open(path := importer.locate(weights, requested)):
         policy, config, description = importer.open(path, overridden)
         return policy, config, with_opponent(description) if description else None
     else:

@@ -7,6 +7,7 @@ from zoo.envs.builder import EnvBuilder
 from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError, suggest
 from zoo.plugins.catalog import Shipped, catalog
+from zoo.plugins.registry import registry
 from zoo.policies import hub
 from zoo.protocols.policy import Policy, RandomPolicy
 from zoo.storage.files import StrPath, user_path
@@ -37,8 +38,13 @@ def script_class(weights: StrPath | None, env: EnvConfig | EnvBuilder) -> type[P
     return found
 
 
-def locate(weights: StrPath | None, env: EnvConfig | EnvBuilder | None) -> Path:
-    """Return the weights file for a path, a run folder, shipped weights or an hf:// address."""
+def locate(
+    weights: StrPath | None, env: EnvConfig | EnvBuilder | None, with_neighbours: bool = False
+) -> Path:
+    """Return the weights file for a path, a folder, shipped weights or an hf:// address.
+
+    `with_neighbours` also downloads the files around another library's weights.
+    """
     if weights is None:
         if env is None:
             raise ZooError("Give weights, or an env whose shipped weights you want.")
@@ -48,17 +54,14 @@ def locate(weights: StrPath | None, env: EnvConfig | EnvBuilder | None) -> Path:
             f"No weights ship for {env.name}. Train some with `zoo train AGENT {env.name}`, "
             f"or give --weights one of: {', '.join(scripts_of(env))}."
         )
-    if isinstance(weights, str) and weights.startswith(hub.SCHEME):
-        return hub.download(weights)
+    if hub.is_address(weights):
+        return hub.download(str(weights), with_neighbours)
     shipped = shipped_by_name()
     if record := shipped.get(policy_name(weights)):
         return record.file
     path = user_path(weights)
-    if path.is_dir() and not (path / BEST).exists():
-        fix = f"`zoo resume {path}` writes it again" if is_run(path) else "Give a run folder"
-        raise ZooError(f"The folder {path} has no {BEST}. {fix}.")
     if path.exists():
-        return path / BEST if path.is_dir() else path
+        return _weights_in(path) if path.is_dir() else path
     scripts = scripts_of(env) if env else {}
     if policy_name(weights) in scripts:
         raise ZooError(f"'{weights}' is a scripted policy, and has no network. Give a run folder.")
@@ -66,6 +69,20 @@ def locate(weights: StrPath | None, env: EnvConfig | EnvBuilder | None) -> Path:
     hint = "Check the path, or see `zoo list weights`."
     advice = suggest(str(weights), known, hint if env else f"{hint} Scripts need an env.")
     raise ZooError(f"There is no weights file, run folder or policy called '{weights}'. {advice}")
+
+
+def _weights_in(folder: Path) -> Path:
+    """Return the folder's best weights, or else its one model from another library."""
+    if (folder / BEST).exists():
+        return folder / BEST
+    if is_run(folder):
+        raise ZooError(f"The folder {folder} has no {BEST}. `zoo resume {folder}` writes it again.")
+    models = sorted(file for file in folder.glob("*") if registry().find("importer", file.suffix))
+    if len(models) > 1:
+        raise ZooError(f"{folder} has several models. Name one: {', '.join(map(str, models))}.")
+    if not models:
+        raise ZooError(f"The folder {folder} has no {BEST}. Give a run folder.")
+    return models[0]
 
 
 def label(weights: WeightsLike) -> str:
