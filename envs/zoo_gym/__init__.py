@@ -3,9 +3,11 @@
 from collections.abc import Callable
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 
 import zoo
-from zoo_gym.bridge import EnvFactory
+from zoo_gym.bridge import BatchFactory, EnvFactory
+from zoo_gym.followed import is_followed
 
 # Listed by `zoo list envs`, as they need no further package. All other ids are found by name.
 FAMILIES = {"classic_control": "classic control", "toy_text": "toy text"}
@@ -46,11 +48,8 @@ WRAPPERS = {
 def zoo_register_envs(register: Callable[..., None]) -> None:
     newest = {spec.name: spec for spec in gymnasium.registry.values() if spec.namespace is None}
     for spec in newest.values():
-        for module, family in FAMILIES.items():
-            if str(spec.entry_point).startswith(f"gymnasium.envs.{module}."):
-                vector = f"zoo_gym.batch:{spec.name}" if spec.id in BATCHED else None
-                summary = f"From Gymnasium's {family} set"
-                register(spec.id, EnvFactory(spec), summary=summary, vector=vector)
+        if summary := _family_summary(spec):  # the caller may yet change what the id stands for
+            register(spec.id, EnvFactory(spec), summary, listed_only=True)
 
 
 @zoo.hookimpl
@@ -60,10 +59,18 @@ def zoo_find_env(name: str, register: Callable[..., None]) -> None:
     specs = {known.casefold(): spec for known, spec in gymnasium.registry.items()}
     if callable(env_class := getattr(module, env_id, None)):
         register(name, env_class, summary=f"From the module {module_name}")
-    elif spec := specs.get(env_id.casefold()):
-        register(name if module else spec.id, EnvFactory(spec), summary="From Gymnasium's registry")
-    elif module:
-        raise zoo.ZooError(f"{module_name} has no class '{env_id}' and registers no such id.")
+    elif spec := gymnasium.registry.get(env_id) or specs.get(env_id.casefold()):
+        summary = _family_summary(spec) or "From Gymnasium's registry"
+        is_batched = not module and spec.id in BATCHED and is_followed(spec)
+        vector = BatchFactory(spec) if is_batched else None
+        register(name if module else spec.id, EnvFactory(spec), summary, vector=vector)
+
+
+def _family_summary(spec: EnvSpec) -> str:
+    for module, family in FAMILIES.items():
+        if str(spec.entry_point).startswith(f"gymnasium.envs.{module}."):
+            return f"From Gymnasium's {family} set"
+    return ""
 
 
 @zoo.hookimpl

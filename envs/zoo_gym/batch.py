@@ -6,14 +6,15 @@ from functools import partial
 from math import pi
 from typing import Any, ClassVar
 
-import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Discrete
 from numpy.typing import NDArray
 
 import zoo
 from zoo_gym import dynamics
 from zoo_gym.bridge import EnvFactory
+from zoo_gym.followed import is_followed
 from zoo_gym.generators import as_state, as_words
 from zoo_gym.stepping import batch_step, observe
 
@@ -24,13 +25,14 @@ Info = dict[str, Any]
 class Batch(zoo.BatchedEnv):
     """Plays the same episodes as `SyncVectorEnv` with same-step autoreset, up to rounding."""
 
-    id: ClassVar[str]
     rules: Callable[..., bool]
     option: ClassVar[str | None] = None  # the env's attribute that the dynamics take
     angles: ClassVar[int] = 0  # how many leading state entries are observed as cosine and sine
 
-    def __init__(self, num_envs: int, **settings: Any) -> None:
-        env: Any = EnvFactory(gymnasium.spec(self.id))(**settings)
+    def __init__(self, task: EnvSpec, num_envs: int, **settings: Any) -> None:
+        self._task = task
+        self._require_unchanged()
+        env: Any = EnvFactory(task)(**settings)
         spec, first = env.spec, env.unwrapped
         self._envs = [copy(first) for _ in range(num_envs)]  # none has an RNG yet to share
         spaces = first.observation_space, first.action_space
@@ -45,8 +47,18 @@ class Batch(zoo.BatchedEnv):
         for index, each in enumerate(self._envs):
             self._generators[index] = as_words(each.np_random.bit_generator.state)
 
+    def _require_unchanged(self) -> None:
+        if not is_followed(self._task):
+            raise zoo.ZooError(
+                f"Gymnasium's code for {self._task.id} was changed while zoo's compiled form of it "
+                f"was in use. Change it beforehand, or name the env gymnasium:{self._task.id}, "
+                "which always runs Gymnasium's code."
+            )
+
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Array, Info]:
         mask, seeds = self.to_reset(seed, options)
+        if "reset_mask" not in (options or {}):  # a partial reset may come with each step
+            self._require_unchanged()
         env_options = {key: value for key, value in (options or {}).items() if key != "reset_mask"}
         for index in np.flatnonzero(mask).tolist():
             env = self._envs[index]
@@ -111,25 +123,34 @@ class Batch(zoo.BatchedEnv):
 
 
 class CartPole(Batch):
-    id, option = "CartPole-v1", "_sutton_barto_reward"
+    option = "_sutton_barto_reward"
     rules = staticmethod(batch_step(dynamics.cart_pole, [(-0.05, 0.05)] * 4))
 
 
 class Acrobot(Batch):
-    id, angles = "Acrobot-v1", 2
+    angles = 2
     rules = staticmethod(batch_step(dynamics.acrobot, [(-0.1, 0.1)] * 4, np.float32))
 
 
 class Pendulum(Batch):
-    id, option, angles = "Pendulum-v1", "g", 1
+    option, angles = "g", 1
     rules = staticmethod(batch_step(dynamics.pendulum, [(-pi, pi), (-1, 1)]))
 
 
 class MountainCar(Batch):
-    id, option = "MountainCar-v0", "goal_velocity"
+    option = "goal_velocity"
     rules = staticmethod(batch_step(dynamics.mountain_car, [(-0.6, -0.4)]))
 
 
 class MountainCarContinuous(Batch):
-    id, option = "MountainCarContinuous-v0", "goal_velocity"
+    option = "goal_velocity"
     rules = staticmethod(batch_step(dynamics.continuous_mountain_car, [(-0.6, -0.4)]))
+
+
+BY_CLASS = {
+    "AcrobotEnv": Acrobot,
+    "CartPoleEnv": CartPole,
+    "Continuous_MountainCarEnv": MountainCarContinuous,
+    "MountainCarEnv": MountainCar,
+    "PendulumEnv": Pendulum,
+}

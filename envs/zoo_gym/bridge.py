@@ -1,6 +1,7 @@
 """Builds the env behind a Gymnasium id."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
 
@@ -57,3 +58,14 @@ class EnvFactory:
             for name, p in signature(creator).parameters.items()
             if p.kind is not p.VAR_POSITIONAL
         }
+
+
+@dataclass(frozen=True)
+class BatchFactory:
+    """Builds the compiled vector form of a classic-control task. Only then is numba imported."""
+
+    spec: EnvSpec
+
+    def __call__(self, num_envs: int, **settings: Any) -> Any:
+        batch = import_module("zoo_gym.batch").BY_CLASS[str(self.spec.entry_point).split(":")[1]]
+        return batch(self.spec, num_envs, **settings)

@@ -11,4 +11,5 @@ from zoo.storage.files import CATALOG, read_toml
 
 def register_with_gymnasium() -> None:
     for name, arguments in read_toml(CATALOG)["gymnasium"].items():
-        gymnasium.register(name, **arguments)
+        if name not in gymnasium.registry:  # or it would replace the caller's own
+            gymnasium.register(name, **arguments)

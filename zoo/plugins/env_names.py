@@ -9,13 +9,21 @@ from typing import Any
 import gymnasium
 
 from zoo.errors import ZooError
-from zoo.plugins.registry import Entry, registry
+from zoo.plugins.registry import DISTRIBUTION, Entry, by_name, registry
 from zoo.settings.env import env_settings_class
 
 
 def find_env(name: str) -> Entry:
     """Return the entry for a name. A registered env comes first, as it has presets."""
-    return _registered_entry(name) or registry().get("env", name, also=gymnasium.registry)
+    if entry := _registered_entry(name):
+        return entry
+    entry = registry().get("env", name, also=gymnasium.registry)
+    if entry.name != name and name in gymnasium.registry and entry.plugin.package == DISTRIBUTION:
+        raise ZooError(
+            f"'{name}' may be zoo's env or the id in Gymnasium's registry. Write {entry.name} for "
+            f"the first, or gymnasium:{name} for the second."
+        )
+    return entry
 
 
 def recorded_entry(name: str) -> Entry:
@@ -29,11 +37,13 @@ def recorded_entry(name: str) -> Entry:
 def _registered_entry(gymnasium_id: str) -> Entry | None:
     """Return the registered env that a Gymnasium id such as zoo/Snake-v0 leads to, if any."""
     spec = gymnasium.registry.get(gymnasium_id)
-    if spec and spec.entry_point == "zoo:make" and set(spec.kwargs) == {"env"}:
+    if spec is None or spec.max_episode_steps or spec.additional_wrappers:
+        return None
+    if spec.entry_point == "zoo:make" and set(spec.kwargs) == {"env"}:
         return registry().get("env", spec.kwargs["env"])
-    if spec and not (spec.kwargs or spec.max_episode_steps):
+    if not spec.kwargs:
         for entry in registry().entries("env"):
-            if entry.target == spec.entry_point:
+            if entry.target == by_name(spec.entry_point):
                 return entry
     return None
 

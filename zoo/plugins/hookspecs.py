@@ -25,6 +25,7 @@ def zoo_register_envs(register: Register) -> None:
         In a two-player game the last one that is not held out is the default opponent.
     held_out: the names among those that no default pool, opponent or evaluation may use.
     alias: settings. The name then stands for the env that the target names, with these settings.
+    listed_only: True if the name is only for `zoo list`, and `zoo_find_env` gives the env.
     """
 
 
@@ -105,6 +106,8 @@ def zoo_register_catalogs(register: Register) -> None:
 @hookspec
 def zoo_find_env(name: str, register: Register) -> None:
     """Register `name` now if it is one of your envs. This is called for unregistered names.
+
+    It is called at each use of the name, as zoo does not keep the answer.
 
     `name` may come from an untrusted file, so never import it, unless it holds a colon: the core
     passes those on only when the user has named their package.

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any, ParamSpec, TypeVar
@@ -27,6 +28,9 @@ R = TypeVar("R")
 _named: ContextVar[dict[str, type | None] | None] = ContextVar("named", default=None)
 # Classes from a notebook's cells stay named once the user has passed them. Nothing imports those.
 _from_cells: dict[str, None] = {}
+# The current folders that zoo has added to sys.path, and what it has imported from each.
+_added_folders: set[str] = set()
+_imported_from: dict[str, Path] = {}
 
 
 def named() -> Mapping[str, type | None]:
@@ -134,8 +138,10 @@ def import_module(name: str) -> ModuleType:
     """Import a module that is installed or lies in the current folder."""
     if name == _script_name() and name not in sys.modules:
         return sys.modules["__main__"]  # importing it would run the script again
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)  # a console script, unlike `python`, does not look there
+    _enter(here := Path.cwd())
+    before = set(sys.modules)
+    if name not in before:
+        importlib.invalidate_caches()  # Python can miss a file that is new
     try:
         return importlib.import_module(name)
     except Exception as error:
@@ -144,6 +150,38 @@ def import_module(name: str) -> ModuleType:
             f"The module '{name}' failed to import ({one_line(error)}). It has to be installed, or "
             f"lie in the current folder.{hint}"
         ) from error
+    finally:
+        for new in sys.modules.keys() - before:
+            if "." not in new and _lies_in(here, _spec(new)):
+                _imported_from[new] = here
+
+
+def _enter(here: Path) -> None:
+    """Have imports find what lies in this folder, and not its namesake in an earlier folder."""
+    if str(here) not in sys.path or str(here) in _added_folders:
+        # A console script, unlike `python`, does not look there. Installed packages come first.
+        others = [folder for folder in sys.path if folder != str(here)]
+        place = next((i for i, each in enumerate(others) if each in _added_folders), len(others))
+        sys.path[:] = *others[:place], str(here), *others[place:]
+        _added_folders.add(str(here))
+    for top, folder in list(_imported_from.items()):
+        if folder != here and _lies_in(here, PathFinder.find_spec(top)):
+            del _imported_from[top]
+            if _lies_in(folder, _spec(top)):
+                for name in [name for name in list(sys.modules) if package(name) == top]:
+                    del sys.modules[name]
+
+
+def _spec(module: str) -> ModuleSpec | None:
+    return getattr(sys.modules.get(module), "__spec__", None)
+
+
+def _lies_in(folder: Path, spec: ModuleSpec | None) -> bool:
+    """Return True for a top-level module or package that is directly in `folder`."""
+    if spec is None:
+        return False
+    places = spec.submodule_search_locations or [spec.origin or ""]
+    return any(Path(place).parent == folder for place in places)
 
 
 def attribute(name: str) -> object:

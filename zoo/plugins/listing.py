@@ -16,6 +16,7 @@ def listing(kind: str) -> list[dict[str, Any]]:
     kind = PLURALS.get(kind) or (f"{kind}s" if f"{kind}s" in KINDS else kind)
     if kind not in KINDS:
         raise ZooError(f"There is no list of '{kind}'. {suggest(kind, KINDS)}")
+    registry().discover()
     if kind in REGISTERED:
         rows = [
             {"name": entry.name, "plugin": entry.plugin.name, "summary": entry.summary}

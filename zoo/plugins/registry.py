@@ -4,6 +4,7 @@ import logging
 import os
 import pkgutil
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -19,6 +20,7 @@ from zoo.plugins import hookspecs, imports
 log = logging.getLogger("zoo")
 
 DISTRIBUTION = "zoo-rl"
+DISABLE = "ZOO_DISABLE_PLUGINS"
 PLURALS = {
     "agent": "agents",
     "env": "envs",
@@ -70,6 +72,7 @@ class Entry:
     held_out: Collection[str] = ()  # scripted players that play only where they are named
     alias: Mapping[str, Any] | None = None  # settings, with which it stands for the env `target`
     option: tuple[str, str] | None = None  # an importer's argument: its name and its help
+    listed_only: bool = False  # it is for `zoo list`, and `zoo_find_env` gives the env itself
 
     def load(self, target: object = None) -> Any:
         """Import this entry's target, or another of its import strings."""
@@ -86,20 +89,44 @@ class Entry:
 class Registry:
     """The plugins and their entries. A failing plugin is reported, and the others keep working."""
 
-    def __init__(self, points: Iterable[EntryPoint], disabled: Iterable[str] = ()) -> None:
+    def __init__(self) -> None:
         self.plugins: list[Plugin] = []
         self._manager = pluggy.PluginManager("zoo")
         self._manager.add_hookspecs(hookspecs)
         self._owners: dict[object, Plugin] = {}
         self._entries: dict[str, dict[str, Entry]] = {}
-        off = {_normalized(name) for name in disabled}
+        self._unloaded: list[tuple[Plugin, EntryPoint]] = []
+        self._disabled = ""  # the value of ZOO_DISABLE_PLUGINS that applies
+        self.discover()
+
+    def discover(self) -> bool:
+        """Add the plugins that have been installed since the last call. Return True if any."""
+        known = {(plugin.package, plugin.name) for plugin in self.plugins}
+        points = [p for p in entry_points(group="zoo") if (_package(p), p.name) not in known]
         # Built-ins load first, so that a third party can never take over one of their names.
         for point in sorted(points, key=lambda p: (_package(p) != DISTRIBUTION, p.name)):
             plugin = Plugin(point.name, _package(point), point.dist.version if point.dist else "")
-            plugin.disabled = bool(off & {_normalized(plugin.name), _normalized(plugin.package)})
             self.plugins.append(plugin)
-            if not plugin.disabled:
-                self.add(plugin, point.load)
+            self._unloaded.append((plugin, point))
+        if points:
+            self._load_enabled()
+        self._follow_variable()
+        return bool(points)
+
+    def _follow_variable(self) -> None:
+        if self._disabled != os.environ.get(DISABLE, ""):
+            self._load_enabled()
+
+    def _load_enabled(self) -> None:
+        self._disabled = os.environ.get(DISABLE, "")
+        off = {_normalized(name) for name in self._disabled.split(",")}
+        for plugin in self.plugins:
+            plugin.disabled = bool(off & {_normalized(plugin.name), _normalized(plugin.package)})
+        self._entries.clear()
+        enabled = [(plugin, point) for plugin, point in self._unloaded if not plugin.disabled]
+        self._unloaded = [(plugin, point) for plugin, point in self._unloaded if plugin.disabled]
+        for plugin, point in enabled:
+            self.add(plugin, point.load)
 
     def add(self, plugin: Plugin, load: Callable[[], object]) -> None:
         name = f"{plugin.package}:{plugin.name}"
@@ -123,17 +150,25 @@ class Registry:
         for unmarked in set(known) & set(dir(module)) - {hook.name for hook in callers}:
             plugin.report(f"defines {unmarked} without @zoo.hookimpl, so it is never called.")
 
-    def call(self, hook: str, kind: str = "", **arguments: Any) -> None:
-        """Call a hook on each plugin separately, with a `register` for entries of `kind`.
+    def call(self, hook: str, **arguments: Any) -> None:
+        """Call a hook that registers nothing."""
+        self._follow_variable()
+        self._call(hook, "", {}, arguments)
 
-        The order is that of loading, as pluggy's `trylast` could put a third party first.
+    def _call(
+        self, hook: str, kind: str, added: dict[str, Entry], arguments: Mapping[str, Any]
+    ) -> dict[str, Entry]:
+        """Call a hook on each plugin separately, and return `added` with their entries of `kind`.
+
+        The order is that of `plugins`, as pluggy's `trylast` could put a third party first.
         """
-        impls, loaded = getattr(self._manager.hook, hook).get_hookimpls(), list(self._owners)
-        for impl in sorted(impls, key=lambda impl: loaded.index(impl.plugin)):
-            if hook == "zoo_find_env" and arguments["name"].casefold() in self._entries[kind]:
+        impls = getattr(self._manager.hook, hook).get_hookimpls()
+        for impl in sorted(impls, key=lambda impl: self.plugins.index(self._owners[impl.plugin])):
+            if hook == "zoo_find_env" and arguments["name"].casefold() in added:
                 break
-            plugin = self._owners[impl.plugin]
-            offered = {**arguments, "register": partial(self._register, kind, plugin)}
+            if (plugin := self._owners[impl.plugin]).disabled:
+                continue
+            offered = {**arguments, "register": partial(self._register, added, kind, plugin)}
             try:
                 named = {name: offered[name] for name in impl.kwargnames if name in offered}
                 impl.function(*(offered[name] for name in impl.argnames), **named)
@@ -141,9 +176,17 @@ class Registry:
                 if hook == "zoo_find_env" and isinstance(error, ZooError):
                     raise  # the name is this plugin's, and it says why the env cannot be had
                 plugin.report(f"failed in {hook} ({one_line(error)}).")
+        return added
 
     def _register(
-        self, kind: str, plugin: Plugin, name: str, target: object, summary: str = "", **extra: Any
+        self,
+        added: dict[str, Entry],
+        kind: str,
+        plugin: Plugin,
+        name: str,
+        target: object,
+        summary: str = "",
+        **extra: Any,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise TypeError(f"register takes the {kind}'s name first, as text, and got {name!r}")
@@ -159,18 +202,24 @@ class Registry:
         if kind == "env" and plugin.package != DISTRIBUTION and _is_gymnasium_env(name):
             plugin.report(f"reuses the env name '{name}', which belongs to Gymnasium.")
             return
-        entry = Entry(kind, plugin, name, target, summary, **extra)
-        holder = self._entries[kind].setdefault(name.casefold(), entry)
+        if "vector" in extra:
+            extra["vector"] = by_name(extra["vector"])
+        entry = Entry(kind, plugin, name, by_name(target), summary, **extra)
+        holder = added.setdefault(name.casefold(), entry)
         if holder is not entry:
             plugin.report(f"reuses the {kind} name '{name}' of the {holder.plugin}.")
 
     def entries(self, kind: str) -> list[Entry]:
+        return [entry for entry in self._registered(kind).values() if entry.alias is None]
+
+    def _registered(self, kind: str) -> dict[str, Entry]:
         if kind not in PLURALS:
             raise ZooError(f"Unknown kind '{kind}'. {suggest(kind, PLURALS)}")
+        self._follow_variable()
         if kind not in self._entries:
-            self._entries[kind] = {}
-            self.call(f"zoo_register_{PLURALS[kind]}", kind)
-        return [entry for entry in self._entries[kind].values() if entry.alias is None]
+            added = self._entries[kind] = {}  # a hook may look up what an earlier one registered
+            return self._call(f"zoo_register_{PLURALS[kind]}", kind, added, {})
+        return self._entries[kind]
 
     def load_all(self) -> None:
         """Call every `zoo_register_*` hook, so that all faults are reported."""
@@ -179,16 +228,17 @@ class Registry:
 
     def find(self, kind: str, name: str) -> Entry | None:
         """Return the entry with this name in any letter case, or None."""
-        self.entries(kind)
+        entry = self._registered(kind).get(name.casefold())
         if kind in ("agent", "policy") and ":" in name:
             imports.require_named(kind, name, imports.named())
             found = imports.attribute(name)
             is_of_kind = isinstance(found, type) and getattr(found, "plugin_kind", None) == kind
             module = name.partition(":")[0]
             return Entry(kind, Plugin(module, module, ""), name, found) if is_of_kind else None
-        if kind == "env":
-            self.call("zoo_find_env", kind, name=name)
-        return self._entries[kind].get(name.casefold())
+        if kind == "env" and (entry is None or entry.listed_only):
+            # What a plugin finds is not kept: an id can be registered again, and a class redefined.
+            return self._call("zoo_find_env", kind, {}, {"name": name}).get(name.casefold())
+        return entry
 
     def entry_of(self, kind: str, cls: type) -> Entry | None:
         """Return the entry that registers exactly this class, without importing other plugins."""
@@ -201,18 +251,45 @@ class Registry:
         """Return the entry, or raise an error that suggests the nearest name here or in `also`."""
         if entry := self.find(kind, name):
             return entry
+        if self.discover():
+            return self.get(kind, name, also)
+        if kind == "env" and (reason := _why_no_env(name)):
+            raise ZooError(reason)
         if kind in ("agent", "policy") and ":" in name:
             module, _, rest = name.partition(":")
             raise ZooError(f"{module} has no subclass of zoo.{kind.title()} called '{rest}'.")
         known = [*also, *(entry.name for entry in self.entries(kind))]
         in_family = [k for k in known if "/" in k and _bare(k.partition("/")[2]) == _bare(name)]
         fallback = f"`zoo list {PLURALS[kind]}` shows the known names."
-        if kind == "env" and re.search(r"-v\d+$", name):
-            fallback += " If a package registers it, add --import PACKAGE."
         advice = f"Did you mean '{in_family[0]}'?" if in_family else suggest(name, known, fallback)
+        if kind == "env" and re.search(r"-v\d+$", name):
+            advice += f" If a module registers it, write MODULE:{name}, or add --import MODULE."
         if any(plugin.problems or plugin.disabled for plugin in self.plugins):
             advice += " A plugin is broken or turned off: see `zoo list plugins`."
         raise ZooError(f"Unknown {kind} '{name}'. {advice}")
+
+
+def _why_no_env(name: str) -> str:
+    """Return why no plugin found this env, if there is more to say than that it is unknown."""
+    module, _, env_id = name.rpartition(":")
+    old = getattr(sys.modules.get("gym.envs.registration"), "registry", {})
+    if env_id in getattr(old, "env_specs", old):  # it became a plain dict in Gym 0.24
+        return (
+            f"'{env_id}' is in the registry of old Gym, and zoo uses Gymnasium's. Register it with "
+            f"gymnasium.register, or install shimmy and name a function of yours that returns "
+            f"shimmy.GymV26CompatibilityV0({env_id!r}). If the env's step returns four values, use "
+            "GymV21CompatibilityV0."
+        )
+    return f"{module} has no class '{env_id}' and registers no such id." if module else ""
+
+
+def by_name(target: Any) -> Any:
+    """Return a class's import string if it has one, as that follows a reload of its module."""
+    if not isinstance(target, type):
+        return target
+    module = sys.modules.get(target.__module__)
+    is_in_module = getattr(module, target.__qualname__, None) is target
+    return f"{target.__module__}:{target.__qualname__}" if is_in_module else target
 
 
 def _may_name(target: object, cls: type) -> bool:
@@ -244,7 +321,7 @@ def _normalized(name: str) -> str:
 
 @cache
 def registry() -> Registry:
-    return Registry(entry_points(group="zoo"), os.environ.get("ZOO_DISABLE_PLUGINS", "").split(","))
+    return Registry()
 
 
 def lookup(kind: str, name: str) -> Any:
