@@ -99,6 +99,48 @@ def test_a_pt2_file_takes_any_batch_size():
         np.testing.assert_allclose(module(observations), expected, atol=1e-5)
 
 
+def assert_moves(*inputs):
+    """Check that policy.pt2 acts the same in float64, and runs on another device."""
+    module = torch.export.load("policy.pt2").module()
+    expected = module(*inputs)
+    assert {each.dtype for each in module.double().parameters()} == {torch.float64}
+    doubled = module(*(each.double() if each.is_floating_point() else each for each in inputs))
+    torch.testing.assert_close(doubled, expected, check_dtype=False, atol=1e-4, rtol=1e-4)
+    moved = module.to("meta")(*(each.to("meta") for each in inputs))
+    assert all(each.is_meta for each in (moved if isinstance(moved, tuple) else [moved]))
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [
+        *("a2c-snake", "ddpg-soccer", "ppo-pong"),
+        *(FIXTURES / run for run in ("ppo-pendulum", "bcq-cartpole", "sb3-ppo-pendulum")),
+    ],
+    ids=lambda weights: Path(weights).name,
+)
+def test_a_pt2_file_moves_to_another_type_and_device(weights):
+    zoo.export(weights, "policy.pt2")
+    assert_moves(torch.tensor(zoo.load(weights).make_env().reset(seed=0)[0][None]))
+
+
+def test_a_pt2_file_moves_with_its_memory_and_with_sb3s_stack():
+    policy = untrained(tasks.TMaze, recurrent="lstm", recurrent_size=4)
+    zoo.export(policy, "policy.pt2", env=tasks.TMaze)
+    assert_moves(torch.rand(5, 2), torch.rand(5, policy.recurrent_size))
+    envs = VecFrameStack(VecNormalize(make_vec_env("Pendulum-v1")), 2)
+    sb3.A2C("MlpPolicy", envs, seed=0).learn(50).save("model.zip")
+    envs.venv.save("vecnormalize.pkl")
+    zoo.export("model.zip", "policy.pt2", env="Pendulum-v1", trust_pickle=True)
+    assert_moves(torch.rand(5, 6))
+
+
+def test_a_pt2_file_holds_only_the_weights_that_act():
+    zoo.export(policy := untrained(tasks.TMaze), "policy.pt2", env=tasks.TMaze)
+    stored = [each.tolist() for each in torch.export.load("policy.pt2").module().parameters()]
+    assert policy.network.actor.weight.tolist() in stored
+    assert policy.network.critic.weight.tolist() not in stored
+
+
 @pytest.mark.parametrize(
     ("observations", "actions", "inputs"),
     [
@@ -116,6 +158,8 @@ def test_a_pt2_file_takes_any_batch_size():
 def test_every_kind_of_space_exports(observations, actions, inputs):
     env = toys.cue(observations, actions)
     assert names(zoo.export(untrained(env), "policy.onnx", env=env)) == inputs
+    ports = zoo.export(untrained(env), "policy.pt2", env=env)["inputs"]
+    assert_moves(*(torch.tensor(np.ones((2, *each["shape"]), each["dtype"])) for each in ports))
 
 
 @pytest.mark.parametrize(("key", "name"), [("linear", "linear"), ("action", "observation.action")])

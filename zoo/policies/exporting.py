@@ -18,6 +18,7 @@ from zoo.errors import ZooError, one_line
 from zoo.nn.bounds import Bounds
 from zoo.policies.graph import Graph
 from zoo.policies.heads import Head
+from zoo.policies.movable import movable
 from zoo.protocols.dataset import Dataset
 from zoo.protocols.masks import Masks
 from zoo.protocols.policy import Policy
@@ -112,6 +113,7 @@ def _trace(graph: Graph, steps: Steps) -> torch.export.ExportedProgram:
 
 
 def _as_pt2(graph: Graph, program: torch.export.ExportedProgram) -> tuple[bytes, Runner]:
+    program = movable(program)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # it has the paths of the user's files
     program.example_inputs = None  # they are observations, which may be from a private log
