@@ -67,12 +67,16 @@ def test_no_file_names_a_local_folder_and_the_command_names_all_that_the_run_nee
     start = shutil.copy(locate("ddpg-soccer", None), tmp_path / "private" / "best.safetensors")
     other = shutil.copy(start, tmp_path / "private" / "other.safetensors")
     run = quick("ddpg", "soccer", 16, weights=start, settings={"env.opponent": str(other)})["run"]
-    zoo.export(run, "first", episodes=2)
+    assert zoo.export(run, "first", episodes=2)["withheld"] == ["env.opponent", "weights"]
     zoo.export("first", "second", episodes=2)
     for folder in map(Path, ("first", "second")):
-        assert not any(str(tmp_path).encode() in file.read_bytes() for file in folder.iterdir())
-        assert 'opponent = "other.safetensors"' in (folder / "config.toml").read_text()
-        assert "--weights private-best.safetensors" in (folder / "README.md").read_text()
+        assert not any(b"private" in file.read_bytes() for file in folder.iterdir())
+        assert "--set env.opponent=VALUE --weights WEIGHTS" in (folder / "README.md").read_text()
+    words = "train", "ddpg", "soccer", "--config=first/config.toml", "--out=again"
+    assert "Give them with --weights" in command(*words, code=2)
+    assert "--set env.opponent=VALUE" in command(*words, "--weights", start, code=2)
+    command(*words, "--weights", start, f"--set=env.opponent={other}")
+    assert outcome("again") == outcome(run)
 
 
 def test_the_card_names_the_modules_that_others_need():

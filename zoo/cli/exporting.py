@@ -6,16 +6,28 @@ from typing import Any
 import click
 
 import zoo
-from zoo.cli.options import WithImporterOptions, import_option, reports, set_option
+from zoo.cli.options import WithImporterOptions, import_option, publish_option, reports, set_option
 from zoo.cli.playing import describe_play, show_metrics, trust_option
 from zoo.cli.text import table
+from zoo.settings.parsing import typed
 from zoo.terminal import counted, echo
+
+
+def _show_settings(published: dict[str, Any], withheld: list[str]) -> None:
+    echo("These settings are published, as are the agent's numbers. --withhold env.KEY hides one.")
+    for name, value in published.items():
+        echo(f"  {name} = {typed(value)}")
+    if withheld:
+        echo("These are withheld, so others have to supply their own. --publish NAME shows one.")
+        for name in withheld:
+            echo(f"  {name}")
 
 
 def _show(result: dict[str, Any]) -> None:
     if result["format"] == "folder":
         echo(f"{result['score']['env']}: {describe_play(result['score'])}")
         show_metrics(result["score"])
+        _show_settings(result["published"], result["withheld"])
         echo(f"Wrote {', '.join(result['files'])} to {result['out']}. Upload them with:")
         echo(f"  hf upload OWNER/REPO {shlex.quote(result['out'])} .")
         return
@@ -39,6 +51,11 @@ def _show(result: dict[str, Any]) -> None:
 @click.option(
     "--episodes", metavar="N", default="100", show_default=True, help="How many score a folder."
 )
+@publish_option
+@click.option(
+    "--withhold", metavar="env.KEY", multiple=True,
+    help="Keep a setting out of a folder, such as a private number. May be repeated.",
+)  # fmt: skip
 @set_option
 @trust_option
 @import_option

@@ -54,6 +54,11 @@ import_option = click.option(
     "--import", "imports", multiple=True, metavar="MODULE",
     help="Import a module, and let files name agents and envs from it. May be repeated.",
 )  # fmt: skip
+publish_option = click.option(
+    "--publish", multiple=True, metavar="NAME",
+    help="Let others see the text in a setting such as env.map, or the path of weights or data. "
+    "May be repeated.",
+)  # fmt: skip
 preset_option = click.option("--preset", metavar="NAME", help="One of `zoo list presets`, or none.")
 data_option = click.option("--data", metavar="DATASET", multiple=True, help="Data to learn from.")
 compare_option = click.option(

@@ -15,6 +15,7 @@ from zoo.plugins.env_names import find_env, recorded_entry, same_env
 from zoo.plugins.registry import Entry
 from zoo.settings.env import OPTIONAL, WrapperSettings, env_settings_class, with_nested
 from zoo.settings.model import validate
+from zoo.settings.withheld import require_supplied
 
 FACTORY = "<factory>"  # stands for the name of an env that Python code supplied
 
@@ -95,6 +96,7 @@ class EnvConfig:
     def resolve(self) -> EnvBuilder:
         """Check the settings, and fill in the defaults that the env declares."""
         target: Any = self.entry.load() if self.entry else self.factory
+        require_supplied(self.settings, "env")
         model, applied_by_zoo = env_settings_class(target)
         checked = validate(model, with_nested(model, self.settings), "env.")
         settings = checked.model_dump(exclude_unset=not hasattr(target, "Settings"))

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,8 @@ def export(
     data: DataLike | None = None,
     episodes: int | str = 100,
     settings: Mapping[str, Any] | None = None,
+    publish: str | Sequence[str] = (),
+    withhold: str | Sequence[str] = (),
     imports: Imports = (),
     trust_pickle: bool = False,
     **importer_options: StrPath | None,
@@ -47,19 +49,24 @@ def export(
 
     An `out` that ends in .onnx or .pt2 is a file that takes the deterministic action. It is checked
     on episodes of `env`, which defaults to the one that the weights record, or on those in `data`.
-    Any other `out` is a folder for the Hugging Face Hub, with a score over `episodes`.
+    Any other `out` is a folder for the Hugging Face Hub, with a score over `episodes`. It leaves
+    out the settings that hold text, unless `publish` names them, and those that `withhold` names.
     """
     path, importer = user_path(out), Importer(trust_pickle, importer_options)
     is_graph_file = _is_graph_file(path, str(out))
-    if settings and (data or not is_graph_file):
-        raise ZooError("--set changes only the env on which a .onnx or .pt2 is checked. Drop it.")
+    if settings and data:
+        raise ZooError("--set changes the env, and --data takes the env's place. Drop one of them.")
+    if (publish or withhold) and is_graph_file:
+        raise ZooError(f"A {path.suffix} file holds no settings. Drop --publish and --withhold.")
     if data and not is_graph_file:
         raise ZooError("A folder's score is from its env, and not from --data. Drop that.")
     if not (env or data):
         _require_recorded_env(weights, importer)
     if not is_graph_file:
         importer.refuse_options()
-        return {"out": str(path), "format": "folder", **write_folder(weights, env, episodes, path)}
+        names = several(publish), several(withhold)
+        written = write_folder(weights, env, episodes, path, settings, *names)
+        return {"out": str(path), "format": "folder", **written}
 
     if path.suffix.lower() == ".onnx":
         for module in ("onnxruntime", "onnxscript"):

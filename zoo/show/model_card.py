@@ -11,6 +11,9 @@ from zoo.envs.config import FACTORY
 from zoo.plugins.imports import needed_imports, package, wrapper_names
 from zoo.plugins.registry import DISTRIBUTION
 from zoo.policies.weights import Weights
+from zoo.settings.parsing import several, typed
+from zoo.settings.sections import SECTIONS
+from zoo.settings.withheld import WITHHELD, withheld_in
 from zoo.storage.files import slug
 from zoo.storage.run_folder import BEST
 from zoo.terminal import counted, number, printable
@@ -22,11 +25,10 @@ NOTEBOOK = "__main__"  # the module of its cells
 
 @dataclass(frozen=True)
 class Training:
-    """The names of the files that a run started from."""
+    """The name and the tables of a run's published settings."""
 
-    config: str
-    weights: str
-    data: Sequence[str]
+    file: str
+    tables: Mapping[str, Mapping[str, Any]]
 
 
 def model_card(
@@ -66,6 +68,7 @@ def model_card(
         f"`{BEST}` holds arrays and settings, and no code.",
         _usage(weights, env, score["episodes"], has_video),
         _needed_code(modules),
+        *_settings(weights.env_settings),
         "## Training",
         *_training(weights, training),
     ]
@@ -93,19 +96,40 @@ def _front_matter(agent: str, env: str, returns: Mapping[str, Any]) -> str:
 
 def _usage(weights: Weights, env: str, episodes: int, can_draw: bool) -> str:
     names = [weights.policy, *wrapper_names(weights.env_settings)]
+    withheld = withheld_in(weights.env_settings, "env")
     if env == FACTORY or NOTEBOOK in map(package, [env, *names]):
-        call = f'zoo.evaluate(env, "{ADDRESS}", imports="{NOTEBOOK}")'
+        call = f'zoo.evaluate(env, "{ADDRESS}", imports="{NOTEBOOK}"{_set_argument(withheld)})'
         return _block("python", f"{call}  # env is its class or factory")
-    words = [env, "--weights", ADDRESS, *_import_flags(names, env)]
+    words = [env, "--weights", ADDRESS, *_import_flags(names, env), *_set_flags(withheld)]
     lines = [f"zoo eval {shlex.join(words)} --episodes {episodes}"]
     if can_draw:
         lines.append(f"zoo play {shlex.join(words)}")
     return _block("sh", *lines)
 
 
-def _import_flags(names: Sequence[str], typed: str) -> list[str]:
-    needed = needed_imports(names, typed)
+def _import_flags(names: Sequence[str], env: str) -> list[str]:
+    needed = needed_imports(names, env)
     return [word for module in needed for word in ("--import", module)]
+
+
+def _set_flags(withheld: Sequence[str]) -> list[str]:
+    return [word for name in withheld for word in ("--set", f"{name}=VALUE")]
+
+
+def _set_argument(withheld: Sequence[str]) -> str:
+    pairs = ", ".join(f"{json.dumps(name)}: VALUE" for name in withheld)
+    return f", settings={{{pairs}}}" if withheld else ""
+
+
+def _settings(settings: Mapping[str, Any]) -> list[str]:
+    blocks = []
+    if settings:
+        lines = [f"env.{key} = {typed(value)}" for key, value in settings.items()]
+        blocks += ["The weights record these settings of the env:", _block("text", *lines)]
+    if withheld := withheld_in(settings, "env"):
+        names = ", ".join(map(_code, withheld))
+        blocks.append(f"The author withheld {names}. Supply your own in place of each `VALUE`.")
+    return blocks
 
 
 def _needed_code(modules: Sequence[str]) -> str:
@@ -116,21 +140,25 @@ def _needed_code(modules: Sequence[str]) -> str:
 def _training(weights: Weights, training: Training | str | None) -> list[str]:
     if not isinstance(training, Training):
         return [_block("sh", training) if training else "The training's settings are not recorded."]
+    about = training.tables["about"]
+    withheld = [name for key in SECTIONS for name in withheld_in(training.tables[key], key)]
     if NOTEBOOK in map(package, (weights.agent, weights.env)):
-        command = _block("python", f'zoo.train(agent, env, config="{training.config}")')
+        call = f'zoo.train(agent, env, config="{training.file}"{_set_argument(withheld)})'
+        command = _block("python", call)
     else:
-        words = ["zoo", "train", weights.agent, weights.env, "--config", training.config]
+        words = ["zoo", "train", weights.agent, weights.env, "--config", training.file]
         words += _import_flags(wrapper_names(weights.env_settings), weights.env)
-        if training.weights:
-            words += ["--weights", training.weights]
-        for dataset in training.data:
-            words += ["--data", dataset]
+        words += _set_flags(withheld)
+        for flag in ("weights", "data"):
+            for name in several(about.get(flag)):
+                words += [f"--{flag}", flag.upper() if name == WITHHELD else name]
         command = _block("sh", shlex.join(words))
     return [
         command,
-        "That trains for the run's whole budget, and any other file that it names is not in this "
-        "folder. It gives these very weights only with the same versions and kind of processor, "
-        "and if the run was neither stopped early nor given a larger budget later.",
+        "That trains for the run's whole budget. A word in capitals stands for something that was "
+        "withheld, and any other file that it names is not in this folder. It gives these very "
+        "weights only with the same versions, backend and kind of processor, and if the run was "
+        "neither stopped early nor given a larger budget later.",
     ]
 
 

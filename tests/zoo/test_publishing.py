@@ -1,0 +1,220 @@
+"""What is made for sharing holds no text from a run's settings, unless the user names it."""
+
+import shlex
+import shutil
+import zipfile
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import gymnasium
+import pytest
+
+import toys
+import zoo
+from runs import outcome, quick
+from zoo.envs.config import EnvConfig
+from zoo.policies.weights import Weights
+from zoo.show.publishing import publishable
+
+HIDDEN = "<withheld>"
+SECRETS = {
+    "env.api_key": "SECRET-key",
+    "env.prices": ["/data/SECRET/*.csv"],
+    "env.limits": {"SECRET-client": 3},
+    "env.config.database": "postgresql://me:SECRET@host/db",
+}
+
+
+class Broker(toys.Cue):
+    def __init__(
+        self,
+        api_key: str | None = None,
+        prices=(),
+        limits=None,
+        config={"database": "", "days": 2},  # noqa: B006
+        side: Literal["buy", "sell"] = "buy",
+        token="SECRET-default",
+        account=0,
+    ):
+        super().__init__(*toys.OBSERVATIONS["Box"], *toys.ACTIONS["Discrete"])
+        self.given = api_key, prices, limits, config
+
+
+class Audit(gymnasium.Wrapper):
+    def __init__(self, env, url, level: Literal["low", "high"] = "low", every=1):
+        super().__init__(env)
+
+
+@pytest.fixture(autouse=True)
+def _broker(plug):
+    plug(env={"broker": Broker}, wrapper={"Audit": Audit})
+
+
+def public(env_settings, env="broker", **names):
+    return publishable({"about": {"env": env}, "env": env_settings}, **names)["env"]
+
+
+def leaks(*paths):
+    return [path.name for path in paths if b"SECRET" in path.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"api_key": "a", "side": "sell", "account": 7}, {"side": "sell", "account": 7}),
+        ({"side": "a"}, {"side": HIDDEN}),
+        ({"api_key": "snake"}, {}),
+        ({"api_key": 123456}, {}),
+        ({"api_key": None}, {"api_key": None}),
+        ({"prices": [1, ["a", 2]]}, {"prices": [1, [HIDDEN, 2]]}),
+        ({"limits": {"a": 1}}, {"limits": HIDDEN}),
+        ({"config": {"database": "a", "days": 5}}, {"config": {"database": HIDDEN, "days": 5}}),
+        ({"opponent": "random"}, {"opponent": "random"}),
+        ({"opponent": "runs/a"}, {"opponent": HIDDEN}),
+        (
+            {
+                "wrappers": [
+                    "ClipAction",
+                    {"name": "Audit", "url": "a", "level": "high", "every": 2},
+                ]
+            },
+            {
+                "wrappers": [
+                    "ClipAction",
+                    {"name": "Audit", "url": HIDDEN, "level": "high", "every": 2},
+                ]
+            },
+        ),
+    ],
+)
+def test_only_numbers_and_declared_choices_are_public(given, expected):
+    assert public(given) == dict.fromkeys(given, HIDDEN) | expected
+
+
+def test_text_at_its_default_is_left_to_the_readers_code():
+    assert public({"token": "SECRET-default"}) == {}
+    assert public({"token": "SECRET-default"}, withhold=["env.token"]) == {}
+    factory = EnvConfig.of(partial(Broker, api_key="SECRET"))
+    tables = {"about": {"env": factory.name}, "env": {"api_key": "SECRET", "side": "sell"}}
+    assert publishable(tables, factory)["env"] == {"side": "sell"}
+
+
+def test_an_env_that_is_not_at_hand_declares_nothing():
+    assert public({"side": "sell", "size": 3}, env="gone:Env") == {"side": HIDDEN, "size": 3}
+
+
+def test_the_user_names_what_to_publish_and_what_to_withhold():
+    given = {"api_key": "a", "account": 7, "limits": {"b": 1, "c": 2}}
+    named = public(given, publish=["env.limits"], withhold=["env.account", "env.limits.c"])
+    assert named == {"api_key": HIDDEN, "account": HIDDEN, "limits": {"b": 1, "c": HIDDEN}}
+    assert public(given, publish=["env.api"])["api_key"] == HIDDEN
+
+
+def test_an_agent_keeps_its_choices_and_plugins_and_the_run_loses_its_machine():
+    about = {"agent": "lider", "env": "keydoor", "command": "zoo a", "weights": "runs/a"}
+    agent = {"teacher": "runs/b", "variant": "add_all", "buffer": "rollout", "gamma": 0.9}
+    run = {"seed": 1, "device": "cuda:3", "threads": 64, "torch_threads": 8, "workers": True}
+    assert publishable({"about": about | {"data": ["a"]}, "agent": agent, "run": run}) == {
+        "about": {"agent": "lider", "env": "keydoor", "weights": HIDDEN, "data": [HIDDEN]},
+        "agent": agent | {"teacher": HIDDEN},
+        "run": {"seed": 1},
+    }
+
+
+@pytest.fixture
+def run():
+    settings = SECRETS | {"env.side": "sell", "env.account": 4321}
+    return quick("a2c", "broker", 32, "SECRET/run", settings=settings)["run"]
+
+
+def test_a_folder_holds_no_secret_and_the_command_lists_both_kinds(run, command):
+    text = command("export", run, "--out=shared", "--episodes=2")
+    assert not leaks(*Path("shared").iterdir())
+    published, withheld = text.split("These are withheld")
+    assert "env.account = 4321" in published
+    assert "env.side = sell" in published
+    assert all(name in withheld for name in SECRETS)
+    assert "env.account = 4321" in Path("shared/README.md").read_text()
+
+
+def test_a_reader_is_asked_for_each_withheld_setting_and_the_card_says_how(run, command):
+    score = zoo.export(run, "shared", episodes=2)["score"]
+    for words in (
+        ["eval", "broker", "--weights=shared"],
+        ["play", "broker", "--weights=shared", "--record=a.gif"],
+        ["export", "shared", "--out=a.pt2"],
+        ["export", "shared", "--out=again"],
+        ["train", "a2c", "broker", "--weights=shared"],
+        ["train", "a2c", "broker", "--config=shared/config.toml"],
+    ):
+        message = command(*words, code=2)
+        assert all(f"--set {name}=VALUE" in message for name in SECRETS)
+    with pytest.raises(zoo.ZooError, match=r"leave out env\.prices, env\.limits, env\.config\.d"):
+        zoo.load("shared").make_env(api_key="mine")
+
+    assert zoo.evaluate("broker", "shared", episodes=2, settings=SECRETS) == score
+    zoo.export("shared", "again", episodes=2, settings=SECRETS)
+    assert not leaks(*Path("again").iterdir())
+    zoo.train("a2c", "broker", config="shared/config.toml", settings=SECRETS, out="rerun")
+    assert outcome("rerun")[0] == outcome(run)[0]
+    lines = Path("shared/README.md").read_text().splitlines()
+    for line in [line for line in lines if line.startswith("zoo ")]:
+        assert {f"{name}=VALUE" for name in SECRETS} <= set(shlex.split(line))
+
+
+def test_flags_publish_text_and_withhold_a_number(run, command):
+    flags = "--publish=env.prices", "--withhold=env.account", "--episodes=2", "--json"
+    result = command("export", run, "--out=shared", *flags)
+    assert result["published"]["env.prices"] == SECRETS["env.prices"]
+    assert "env.account" in result["withheld"]
+    stored = Weights.read(Path("shared/best.safetensors")).env_settings
+    assert (stored["prices"], stored["account"]) == (SECRETS["env.prices"], HIDDEN)
+    assert "4321" not in Path("shared/config.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--withhold=env.acount", "Did you mean 'env.account'?"),
+        ("--publish=api_key", "Did you mean 'env.api_key'?"),
+        ("--withhold=run.seed", "takes settings of the env"),
+        ("--set=env.side=buy", "Drop env.side"),
+    ],
+)
+def test_a_wrong_name_writes_nothing(run, command, flag, cause):
+    assert cause in command("export", run, "--out=shared", flag, code=2)
+    assert not Path("shared").exists()
+
+
+def test_a_loaded_policy_and_a_factory_leak_nothing(run):
+    zoo.export(zoo.Head.on(zoo.load(run), "epsilon:0.1"), "loaded", episodes=2)
+    factory = partial(Broker, token="SECRET-token")
+    other = quick("a2c", factory, 16, settings=SECRETS)["run"]
+    zoo.export(other, "made", env=factory, episodes=2)
+    assert not leaks(*Path("loaded").iterdir(), *Path("made").iterdir())
+
+
+def test_the_paths_of_data_are_withheld():
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/format-2/data/cartpole", "SECRET")
+    run = zoo.train("bc", data="SECRET", steps=2, progress=False)["run"]
+    assert zoo.export(run, "shared", episodes=2)["withheld"] == ["data"]
+    assert not leaks(*Path("shared").iterdir())
+    assert "--data DATA" in Path("shared/README.md").read_text()
+
+
+def test_text_that_the_policy_needs_stops_the_export(run):
+    stored = Weights.read(file := Path(run, "best.safetensors"))
+    stored.config["activation"] = "Tanh"  # it loads, and is not spelled as any choice is
+    stored.write(file)
+    with pytest.raises(zoo.ZooError, match=r"--publish agent\.activation"):
+        zoo.export(run, "shared", episodes=2)
+    assert zoo.export(run, "shared", episodes=2, publish="agent.activation")["files"]
+
+
+@pytest.mark.slow
+def test_a_graph_file_holds_no_setting(run):
+    for name in ("a.onnx", "a.pt2"):
+        zoo.export(run, name)
+    zipfile.ZipFile("a.pt2").extractall("unpacked")
+    assert not leaks(Path("a.onnx"), *filter(Path.is_file, Path("unpacked").rglob("*")))
