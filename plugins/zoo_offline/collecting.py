@@ -16,10 +16,9 @@ from pydantic import Field
 import zoo
 from zoo.commands import Imports, several, takes_imports, user_path, validate
 from zoo_offline import minari_files
-from zoo_offline.names import require_distinct, slug
+from zoo_offline.names import HUMAN, require_distinct, slug
 
 StrPath = str | PathLike[str]
-HUMAN = "human"  # the behaviour policy of play at the keyboard
 
 
 class Options(zoo.Settings):

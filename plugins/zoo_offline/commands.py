@@ -34,7 +34,7 @@ def _show_datasets(result: dict[str, Any]) -> None:
         (d["behavior"], d["dataset_id"], d["episodes"], d["steps"], number(d["return"]), d["path"])
         for d in result["datasets"]
     ]
-    table(("behaviour policy", "id", "episodes", "steps", "stored return", "folder"), rows)
+    table(("behaviour policy", "id", "episodes", "steps", "return", "folder"), rows)
     echo(f"Collected with --seed {result['seed']}.")
     if not all(dataset["probabilities"] for dataset in result["datasets"]):
         echo(
@@ -202,6 +202,12 @@ def _short(value: float | None) -> str:
 @click.option("--by", metavar="NAME", help="The estimator that ranks.  [default: SNDR, or else DM]")
 @behavior_option
 @id_option
+@click.option(
+    "--assume",
+    metavar="FACT",
+    multiple=True,
+    help="What the data does not record: same-env, raw-rewards, unseen, cut or ended.",
+)
 @click.option(
     "--steps",
     metavar="N",

@@ -183,6 +183,9 @@ def _require_same(run: Path, stored: Mapping[str, Any], config: Mapping[str, Any
         if stored[table][key] != config[table].get(key):
             what = "data" if key == "data_sha256" else f"{table}.{key}".removeprefix("about.")
             raise zoo.ZooError(f"{run} was fitted with other {what}. Change the label or --out.")
+    before, now = (each["about"].get("checksums", {}).get("agent") for each in (stored, config))
+    if before not in (None, now):
+        raise zoo.ZooError(f"{run} was fitted with other agent code. Change the label or --out.")
 
 
 def _run(jobs: Sequence[Job], out: Path, progress: bool) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from importlib import import_module
 from io import BytesIO
 from pathlib import Path
@@ -15,10 +16,13 @@ from gymnasium.envs.registration import EnvSpec
 from pydantic import BaseModel, Field
 
 import zoo
+from zoo_offline.names import HUMAN
+from zoo_offline.raw_rewards import has_plain_rewards
 
 FORMAT = 1
 METADATA, EPISODES, LOG_PROBABILITY = "metadata.json", "main_data.hdf5", "log_probability"
-ACTION_MASK = "action_mask"
+ACTION_MASK, RAW_REWARD, RAW_RETURN = "action_mask", "raw_reward", "raw_return"
+SCALAR = spaces.Box(-np.inf, np.inf, ())
 # Gymnasium's wrappers that only watch, check or draw.
 PASSIVE_WRAPPERS = {
     "HumanRendering",
@@ -39,6 +43,9 @@ class Origin(BaseModel):
     env: str
     env_settings: dict[str, Any] = {}
     seed: int | None = None
+    env_checksums: dict[str, str] = {}
+    cut: list[int] | None = None
+    """The numbers of the episodes that the logger stopped, if known."""
 
 
 def minari(module: str = "") -> Any:
@@ -96,9 +103,6 @@ def _read_one(folder: Path) -> zoo.Dataset:
         if not episodes:
             raise zoo.ZooError(f"The dataset {folder} is empty. Collect it again.")
         lengths = [len(episode["rewards"]) for episode in episodes]
-        logged: Any = [(episode["infos"] or {}).get(LOG_PROBABILITY) for episode in episodes]
-        has_probabilities = all(column is not None for column in logged)
-        scalar = spaces.Box(-np.inf, np.inf, ())
 
         def column(name: str, space: Space[Any], extra_rows: int = 0) -> Any:
             return _concatenate(
@@ -111,23 +115,23 @@ def _read_one(folder: Path) -> zoo.Dataset:
             dtype = actions.dtype.type if actions.dtype.kind in "iu" else np.int64
             action_space = spaces.Discrete(action_space.n, start=action_space.start, dtype=dtype)
         observations = column("observations", opened.observation_space, 1)
-        return zoo.Dataset(
+        data = zoo.Dataset(
             opened.observation_space,
             action_space,
             observations=observations,
             action_masks=_masks(episodes, observations, action_space),
             actions=actions,
-            rewards=column("rewards", scalar).astype(float),
-            terminations=column("terminations", scalar).astype(bool),
+            rewards=column("rewards", SCALAR).astype(float),
+            terminations=column("terminations", SCALAR).astype(bool),
             lengths=np.array(lengths),
-            log_probabilities=(
-                _concatenate(scalar, [c[1:] for c in logged], lengths)
-                if has_probabilities
-                else None
-            ),
+            log_probabilities=_from_infos(episodes, LOG_PROBABILITY, lengths),
             sources=(str(folder),),
-            **origin.model_dump(exclude={"format"}),
+            **origin.model_dump(exclude={"format", "cut"}),
         )
+        if "zoo" in metadata:
+            raw_rewards = _from_infos(episodes, RAW_REWARD, lengths)
+            return replace(data, raw_rewards=raw_rewards, cut=_cut(data, origin))
+        return replace(data, raw_rewards=_foreign_raw_rewards(data, episodes, metadata))
     except zoo.ZooError:
         raise
     except Exception as error:
@@ -135,6 +139,32 @@ def _read_one(folder: Path) -> zoo.Dataset:
         raise zoo.ZooError(
             f"The dataset {folder} is damaged ({cause}). Get a fresh copy."
         ) from error
+
+
+def _from_infos(episodes: list[Any], key: str, lengths: list[int]) -> Any:
+    """Return a number for each step, or None if an episode lacks them. Row 0 is the reset's."""
+    columns: Any = [(episode["infos"] or {}).get(key) for episode in episodes]
+    if any(column is None for column in columns):
+        return None
+    return _concatenate(SCALAR, [column[1:] for column in columns], lengths)
+
+
+def _foreign_raw_rewards(data: zoo.Dataset, episodes: list[Any], metadata: dict[str, Any]) -> Any:
+    """Return the raw rewards of a dataset that another tool wrote, or None if they are unknown."""
+    if (scores := _from_infos(episodes, RAW_RETURN, data.lengths.tolist())) is not None:
+        return np.where(data.times == 0, scores, np.diff(scores, prepend=0)).astype(float)
+    entry_point = json.loads(metadata.get("env_spec") or "{}").get("entry_point")
+    return data.rewards if has_plain_rewards(data, entry_point) else None
+
+
+def _cut(data: zoo.Dataset, origin: Origin) -> Any:
+    """Return a mask of the episodes that zoo stopped."""
+    if origin.cut is not None:
+        return np.isin(np.arange(len(data.lengths)), origin.cut)
+    # Releases that kept no record cut episodes only at one length for all, and where a person quit.
+    cut = data.lengths == data.lengths.max()
+    cut[-1] |= data.behavior == HUMAN
+    return cut & ~data.terminations[data.lengths.cumsum() - 1]
 
 
 def _masks(episodes: list[Any], observations: Any, actions: Space[Any]) -> Any:
@@ -246,6 +276,8 @@ def write(data: zoo.Dataset, folder: Path) -> None:
         env=data.env,
         env_settings={**data.env_settings},
         seed=data.seed,
+        env_checksums={**data.env_checksums},
+        cut=None if data.cut is None else np.flatnonzero(data.cut).tolist(),
     )
     starts = data.lengths.cumsum() - data.lengths
 
@@ -255,6 +287,8 @@ def write(data: zoo.Dataset, folder: Path) -> None:
         infos = {}
         if log_probabilities is not None:  # infos have a row for the reset too
             infos[LOG_PROBABILITY] = np.r_[0.0, log_probabilities[steps]]
+        if data.raw_rewards is not None:
+            infos[RAW_REWARD] = np.r_[0.0, data.raw_rewards[steps]]
         rows = slice(steps.start + number, steps.stop + number + 1)
         if data.action_masks is not None:
             infos[ACTION_MASK] = data.action_masks[rows].astype(np.int8)

@@ -7,6 +7,8 @@ from typing import Any, Protocol, TypeVar
 import zoo
 from zoo.commands import several, suggest
 
+HUMAN = "human"  # the behaviour policy of play at the keyboard
+
 
 def slug(name: str) -> str:
     """Return a name that is valid as a file name and a Minari id: epsilon-0_3 for epsilon:0.3."""

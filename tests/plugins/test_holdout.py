@@ -96,7 +96,10 @@ def test_a_manifest_of_format_1_learns_its_episodes_from_the_fits_data():
     more = zoo.rollouts("CartPole-v1", "random", episodes=3)
     assert counts(zoo.Dataset.join([*zoo.Dataset.read("d"), more]), "c") == (3, 4)
     shutil.rmtree("d")
-    assert "not on record" in ope(more, "c")["candidates"][0]["warnings"][-1]
+    undated = replace(more, env_checksums={})
+    with pytest.raises(zoo.ZooError, match=r"not on record.*--assume unseen"):
+        ope(undated, "c")
+    assert counts(more, "c") == counts(undated, "c", assume="unseen") == (3, 0)
 
 
 TASKS = {"tiny": toys.cue(), "small": "FrozenLake-v1", "large": "CartPole-v1"}

@@ -15,6 +15,7 @@ from gymnasium import spaces
 from zoo.envs.contest import Referee, contest_metadata
 from zoo.envs.contract import ContractError, Reset, as_flag, as_info, as_reward, unpack_step
 from zoo.envs.players import Players
+from zoo.protocols.capabilities import UNWRAPPED_RETURN
 from zoo.protocols.masks import ACTION_MASK
 from zoo.state import State
 
@@ -83,6 +84,8 @@ class Joint(gymnasium.Env[Any, Any]):
             truncated = True
         pair = self._observations(observations)
         info, other = self._infos(observations, infos, terminated or truncated)
+        if players.changes_rewards:
+            info[UNWRAPPED_RETURN] = float(self._referee.returns[0])
         if terminated or truncated:
             info = self._referee.final_info(info, other, terminated)
         return pair, players.reward(rewards[0]), terminated, truncated, info

@@ -27,8 +27,8 @@ from zoo.envs.contract import (
 from zoo.envs.frames import Frames
 from zoo.envs.players import Players
 from zoo.envs.turns import reset_turns
-from zoo.protocols.capabilities import RAW_RETURN, VectorSnapshots, metric_names
-from zoo.protocols.masks import ACTION_MASK, MASKED, by_entry, option_counts
+from zoo.protocols.capabilities import RAW_RETURN, UNWRAPPED_RETURN, VectorSnapshots, metric_names
+from zoo.protocols.masks import ACTION_MASK, by_entry, option_counts
 from zoo.spaces import map_arrays, select, stack
 from zoo.state import State
 
@@ -178,6 +178,8 @@ class Team(gymnasium.Env[Any, Any]):
             TERMINATED: terminated | ~was_active,
             TRUNCATED: truncated,
         }
+        if players.changes_rewards:
+            info[UNWRAPPED_RETURN] = state["returns"].copy()
         return self._batch(), info | {ACTION_MASK: state["masks"].copy()} if players.masks else info
 
     def _mask(self, name: Any, observation: Any, info: Info, is_active: bool) -> NDArray[np.int8]:
@@ -271,8 +273,8 @@ class VectorTeam(VectorWrapper):
             batch = info["final_obs"][game] if over[game] else select(observations, game)
             results = merging.row(last if over[game] else info, game)
             scores = {name: value for name, value in results.items() if not np.ndim(value)}
-            if ACTION_MASK in results:
-                scores[ACTION_MASK] = results[ACTION_MASK][player]
+            for key in results.keys() & {ACTION_MASK, UNWRAPPED_RETURN}:
+                scores[key] = results[key][player]
             merging.collect(
                 finals, {"final_obs": select(batch, player), "final_info": scores}, index
             )
@@ -282,7 +284,7 @@ class VectorTeam(VectorWrapper):
         return _by_player(observations), rewards, terminated, truncated, result
 
     def _info(self, info: Info) -> Info:
-        keys = [ACTIVE, ACTION_MASK] if self.metadata[MASKED] else [ACTIVE]
+        keys = [key for key in (ACTIVE, ACTION_MASK, UNWRAPPED_RETURN) if key in info]
         everyone = np.ones(self.num_envs, bool)
         return {key: _by_player(info[key]) for key in keys} | {f"_{key}": everyone for key in keys}
 

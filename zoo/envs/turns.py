@@ -15,6 +15,7 @@ from zoo.envs.contest import Referee, contest_metadata
 from zoo.envs.contract import as_flag, as_info, as_reward, takes
 from zoo.envs.global_rng import seeded_entropy
 from zoo.envs.players import Players
+from zoo.protocols.capabilities import UNWRAPPED_RETURN
 from zoo.protocols.masks import ACTION_MASK
 from zoo.state import State
 
@@ -79,6 +80,8 @@ class Turns(gymnasium.Env[Any, Any]):
             learner = self._names[0]
             truncated = truncated or self.game.agent_selection == learner or self._has_left(learner)
         self._observe(terminated or truncated)
+        if self._players.changes_rewards:
+            self.info[UNWRAPPED_RETURN] = float(self._referee.returns[0])
         if not (self._steps and self.info[LEARNER_MOVES]):
             return self._observation, 0.0, False, False, self.info
         reward, self._unpaid, info = self._players.reward(self._unpaid), 0.0, self.info

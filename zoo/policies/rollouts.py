@@ -1,6 +1,7 @@
 """Records the episodes that a policy plays as a dataset."""
 
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,21 +9,23 @@ from numpy.typing import NDArray
 
 from zoo.envs.builder import EnvDescription
 from zoo.envs.global_rng import seeded_globals
-from zoo.envs.monitor import final_masks
+from zoo.envs.monitor import final_masks, metric_value
 from zoo.envs.sharing import one_at_a_time_if_shared
 from zoo.envs.team import ACTIVE, GAME_OVER
 from zoo.errors import ZooError
 from zoo.policies.evaluation import Options, bounded, episodes_per_env, report_cut
 from zoo.policies.heads import Head, within_bounds
 from zoo.policies.locating import label
+from zoo.policies.provenance import env_checksums
 from zoo.policies.threads import one_thread
-from zoo.protocols.capabilities import LIFE_LOST
+from zoo.protocols.capabilities import LIFE_LOST, RAW_RETURN, UNWRAPPED_RETURN
 from zoo.protocols.dataset import Dataset
 from zoo.protocols.masks import ACTION_MASK
 from zoo.protocols.policy import Player, Policy
 from zoo.spaces import join, select, stack
 
 Array = NDArray[Any]
+TOTALS = UNWRAPPED_RETURN, RAW_RETURN  # the keys of an info that may hold the return so far
 
 
 class EpisodeRecorder:
@@ -32,7 +35,10 @@ class EpisodeRecorder:
         self._columns: dict[str, list[tuple[Array, Any]]] = {}
 
     def add(self, episodes: Array, **columns: Any) -> None:
-        """Store rows under their episode numbers. The arrays are not copied."""
+        """Store rows under their episode numbers. The arrays are not copied.
+
+        The column "totals" is (step, TOTALS), with NaN where an info lacks that key.
+        """
         for name, rows in columns.items():
             self._columns.setdefault(name, []).append((episodes, rows))
 
@@ -44,11 +50,52 @@ class EpisodeRecorder:
         for name in list(self._columns):
             episodes, rows = (join(part) for part in zip(*self._columns.pop(name), strict=True))
             columns[name] = select(rows, episodes.argsort(kind="stable"))
+        if "totals" in columns:
+            starts = columns["lengths"].cumsum()[:-1]
+            parts = np.split(columns["rewards"], starts), np.split(columns.pop("totals"), starts)
+            columns["raw_rewards"] = np.concatenate(list(map(_raw_rewards, *parts)))
         settings = env.recorded_settings()
         if env.wrapping.opponent:
             settings["opponent"] = label(env.wrapping.opponent)
         fields: Any = columns | {"env": env.name, "env_settings": settings}
+        fields["env_checksums"] = env_checksums(env)
         return Dataset(env.observation_space, env.action_space, **fields)
+
+
+def _raw_rewards(rewards: Array, totals: Array) -> Array:
+    """Return one episode's rewards, such that they add up to what `zoo eval` reports for it."""
+    unwrapped, reported = totals.T
+    rewards, total = rewards.copy(), 0.0
+    if not np.isnan(unwrapped).all():
+        for step, known in enumerate(unwrapped):
+            if not np.isnan(known):
+                rewards[step] = known - total
+            total += rewards[step]
+    only_sums_up = np.isnan(reported[:-1]).all() and np.isclose(
+        reported[-1], rewards.sum(), 1e-9, 1e-9
+    )
+    if np.isnan(reported[-1]) or only_sums_up:
+        return rewards
+    # The env keeps a score of its own, which is earned in the steps that report it.
+    steps, rewards = np.flatnonzero(~np.isnan(reported)), np.zeros(len(rewards))
+    rewards[steps] = np.diff(reported[steps], prepend=0)
+    return rewards
+
+
+def _totals(info: dict[str, Any], ended: Array, is_team: bool) -> Array:
+    """Return the totals in a vector env's info, (env, TOTALS), with NaN for those that it lacks."""
+    totals = np.full((len(ended), len(TOTALS)), np.nan)
+    for source, envs in ((info, ~ended), (info.get("final_info", {}), ended)):
+        for column, key in enumerate(TOTALS):
+            if key in source and not (is_team and key == RAW_RETURN):  # a mean over the players
+                rows = np.flatnonzero(envs & source.get(f"_{key}", True))
+                totals[rows, column] = [as_total(source[key][row]) for row in rows]
+    return totals
+
+
+def as_total(value: object) -> float:
+    """Return the value of one of TOTALS as a number. None and NaN say that there is none yet."""
+    return metric_value(value, "return so far")
 
 
 def record_episodes(policy: Policy, env: EnvDescription, options: Options) -> Dataset:
@@ -78,6 +125,9 @@ def record_episodes(policy: Policy, env: EnvDescription, options: Options) -> Da
             actions = within_bounds(vector.single_action_space, actions)
             observations, rewards, terminated, truncated, info = vector.step(actions)
             recorder.add(ids, rewards=rewards[live].astype(float), terminations=terminated[live])
+            recorder.add(
+                ids, totals=_totals(info, terminated | truncated, bool(env.team_size))[live]
+            )
             player.forget(terminated | truncated | info.get(LIFE_LOST, False))
             if (ended := (terminated | truncated) & live).any():
                 final = stack(vector.single_observation_space, info["final_obs"][ended])
@@ -89,9 +139,11 @@ def record_episodes(policy: Policy, env: EnvDescription, options: Options) -> Da
             games_over = info[GAME_OVER][::size] if env.team_size else ended
             remaining = remaining - (games_over & (remaining > 0))
     data = recorder.dataset(env)
-    if limited is not env and not options.max_steps:
-        report_cut(int((data.lengths == limit).sum()), limit)
-    return data
+    was_truncated = ~data.terminations[data.lengths.cumsum() - 1]
+    cut = was_truncated & (data.lengths == limit) & (limited is not env)
+    if not options.max_steps:
+        report_cut(int(cut.sum()), limit)
+    return replace(data, cut=cut)
 
 
 def _draw(policy: Policy, observations: Any) -> tuple[Array, Array | None]:

@@ -20,6 +20,9 @@ from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 RAW_RETURN, LIFE_LOST = "raw_return", "life_lost"
+# zoo's own key: the sum so far of the rewards beneath env.wrappers, in a step whose reward they
+# may have changed.
+UNWRAPPED_RETURN = "unwrapped_return"
 SUCCESS = "is_success"  # reported wherever an episode's last info has it, as SB3 does
 UNCHECKED_SNAPSHOTS = "unchecked_snapshots"
 

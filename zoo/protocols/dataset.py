@@ -14,6 +14,7 @@ from zoo.errors import ZooError
 from zoo.plugins.env_names import differing_settings, same_env
 from zoo.plugins.registry import registry
 from zoo.protocols.masks import option_counts
+from zoo.protocols.provenance import ENV, env_difference, is_anonymous
 from zoo.spaces import join, layout, leaves, select
 from zoo.storage.files import StrPath, user_path
 
@@ -32,6 +33,7 @@ class Dataset:
     actions: Array = field(repr=False)
     """The actions as sampled, so continuous ones may lie beyond their bounds."""
     rewards: Array = field(repr=False)
+    """The rewards that an agent learns from, which wrappers or the env may have shaped."""
     terminations: Array = field(repr=False)
     """A flag for each step. An episode whose last flag is false was truncated."""
     lengths: Array = field(repr=False)
@@ -47,6 +49,12 @@ class Dataset:
     """The seed that `zoo collect` had, if these are its episodes."""
     action_masks: Array | None = field(default=None, repr=False)
     """Which actions were legal at each row of `observations`, as booleans, if the env said so."""
+    raw_rewards: Array | None = field(default=None, repr=False)
+    """Each step's part of the return that `zoo eval` reports, if known."""
+    cut: Array | None = field(default=None, repr=False)
+    """For each episode, whether the logger stopped it before the env did, if known."""
+    env_checksums: Mapping[str, str] = field(default_factory=dict)
+    """What tells its env from others of that name, if zoo logged it."""
 
     def __post_init__(self) -> None:
         if not len(self.lengths) or self.lengths.min() < 1:
@@ -61,6 +69,12 @@ class Dataset:
         ]
         if self.log_probabilities is not None:
             columns.append(("log-probabilities", number, self.log_probabilities, steps))
+        if self.raw_rewards is not None:
+            columns.append(("raw rewards", number, self.raw_rewards, steps))
+        if self.cut is not None:
+            columns.append(
+                ("flags of cut episodes", spaces.Discrete(2), self.cut, len(self.lengths))
+            )
         if self.action_masks is not None:
             masks = spaces.MultiBinary(max(sum(option_counts(self.action_space)), 1))
             columns.append(("action masks", masks, self.action_masks, steps + len(self.lengths)))
@@ -134,6 +148,8 @@ class Dataset:
             terminations=self.terminations[steps],
             lengths=self.lengths[episodes],
             log_probabilities=None if known is None else known[steps],
+            raw_rewards=None if self.raw_rewards is None else self.raw_rewards[steps],
+            cut=None if self.cut is None else self.cut[episodes],
             sources=(),
         )
 
@@ -146,7 +162,7 @@ class Dataset:
         return same_env(self.env, env)
 
     def env_conflict(self, other: "Dataset", ignored: Collection[str] = ()) -> str | None:
-        """Describe how its env differs from that of `other`, apart from `ignored` settings."""
+        """Describe how its env's name or settings differ from those of `other`, bar `ignored`."""
         if UNKNOWN in (self.env, other.env):
             return None
         other_name = ", ".join(other.sources) or "the first"
@@ -155,6 +171,20 @@ class Dataset:
         keys = differing_settings(self.env, self.env_settings, other.env_settings)
         if named := [f"env.{key}" for key in keys if key not in ignored]:
             return f"{self} and {other_name} were logged with different {', '.join(named)}"
+        return None
+
+    def env_doubt(self, other: "Dataset") -> str | None:
+        """Say why its env is not known to be that of `other`, or return None if it is."""
+        if conflict := self.env_conflict(other):
+            return conflict
+        both = f"{self} and {', '.join(other.sources) or 'another'}"
+        mine, theirs = self.env_checksums, other.env_checksums
+        if UNKNOWN in (self.env, other.env):
+            return f"{both} do not both name their env"
+        if is_anonymous(self.env) and not (ENV in mine and ENV in theirs):
+            return f"{both} do not both record which {self.env} they were logged on"
+        if difference := env_difference(mine, theirs, self.env_settings == other.env_settings):
+            return f"{both} were logged on {self.env} with different {difference}"
         return None
 
     def require_spaces(self, observations: Space[Any], actions: Space[Any], other: str) -> None:
@@ -180,22 +210,28 @@ class Dataset:
         return list({each.sources or id(each): each for each in found}.values())
 
     @staticmethod
+    def doubt_among(datasets: "Sequence[Dataset]") -> str | None:
+        """Say why these are not known to be of one env, or return None if they are."""
+        reference = max(datasets, key=lambda each: len(each.env_checksums))
+        doubts = (each.env_doubt(reference) for each in datasets if each is not reference)
+        return next(filter(None, doubts), None)
+
+    @staticmethod
     def join(datasets: "Sequence[Dataset]", across_envs: bool = False) -> "Dataset":
         """Return all their episodes as one, under the first one's names.
 
-        Datasets from different envs or settings are refused, unless `across_envs`.
+        Datasets that are not known to be of one env and settings are refused, unless `across_envs`.
         """
         first = datasets[0]
         for other in datasets[1:]:
             other.require_spaces(first.observation_space, first.action_space, str(first).lower())
-            if not across_envs and (conflict := other.env_conflict(first)):
-                raise ZooError(f"{conflict}. Give datasets of one env, with the same settings.")
+        if not across_envs and (doubt := Dataset.doubt_among(datasets)):
+            raise ZooError(f"{doubt}. Give datasets of one env, or pass across_envs=True.")
         if len(datasets) == 1:
             return first
         names = ["observations", "actions", "rewards", "terminations", "lengths"]
-        if all(each.log_probabilities is not None for each in datasets):
-            names.append("log_probabilities")
-        columns: dict[str, Any] = {"log_probabilities": None}
+        columns: dict[str, Any] = dict.fromkeys(["log_probabilities", "raw_rewards", "cut"])
+        names += [n for n in columns if all(getattr(each, n) is not None for each in datasets)]
         columns |= {name: join([getattr(each, name) for each in datasets]) for name in names}
         if any(each.action_masks is not None for each in datasets):
             columns["action_masks"] = join([each._masks_or_all_legal() for each in datasets])

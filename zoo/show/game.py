@@ -12,7 +12,13 @@ from zoo.envs.global_rng import seeded_entropy, seeded_globals
 from zoo.envs.monitor import metric_value
 from zoo.envs.team import ACTIVE, TERMINATED
 from zoo.errors import ZooError, one_line
-from zoo.protocols.capabilities import LIFE_LOST, RAW_RETURN, Keyboard, metric_names
+from zoo.protocols.capabilities import (
+    LIFE_LOST,
+    RAW_RETURN,
+    UNWRAPPED_RETURN,
+    Keyboard,
+    metric_names,
+)
 from zoo.protocols.masks import ACTION_MASK, are_legal
 from zoo.protocols.policy import Player, Policy
 from zoo.show.camera import follow_the_robot
@@ -111,7 +117,8 @@ class Game:
             ended = self.info[TERMINATED] if self._team_size else self.info.get(LIFE_LOST, False)
             self._player.forget(np.array(ended))
         self.steps += 1
-        self._reward_sum += float(reward)
+        unwrapped = self.info.get(UNWRAPPED_RETURN, self._reward_sum + float(reward))
+        self._reward_sum = float(np.mean(unwrapped))  # a team has one for each player
         self.terminated, self.over = terminated, terminated or truncated
         raw = self.info.get(RAW_RETURN)
         self.score = self._reward_sum if raw is None else metric_value(raw, RAW_RETURN)

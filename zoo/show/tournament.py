@@ -55,5 +55,7 @@ def tournament(
         raise ZooError("In a tournament the players are each other's opponents. Drop env.opponent.")
     specs = (Importer(trust_pickle).opponent_setting(each)["opponent"] for each in weights)
     players = [load_opponent(s, game, game.observation_space, game.action_space) for s in specs]
-    result = round_robin(game, players, list(map(label, weights)), options.episodes, seed)
+    names = list(map(label, weights))
+    labels = [f"{name} ({i})" if names.count(name) > 1 else name for i, name in enumerate(names, 1)]
+    result = round_robin(game, players, labels, options.episodes, seed)
     return result | {"plot": plot and str(heat_map(result, plot))}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from zoo.commands import (
 )
 from zoo_offline.collecting import StrPath, derived_seed
 from zoo_offline.evaluation import drawing
+from zoo_offline.evaluation.assumptions import SAME_ENV, as_scored, require_known
 from zoo_offline.evaluation.estimators import NAMES, Estimators, Steps, with_intervals
 from zoo_offline.evaluation.fitted_q import Array, FittedQ, at_rows, in_chunks, seeded
 from zoo_offline.evaluation.scoring import score
@@ -56,6 +58,7 @@ def ope(
     by: str | None = None,
     behavior: Names = (),
     dataset_id: Ids = (),
+    assume: Names = (),
     steps: int | str = 5000,
     seed: int = 0,
     out: StrPath | None = None,
@@ -64,7 +67,8 @@ def ope(
 ) -> dict[str, Any]:
     """Estimate each candidate's return from the selected datasets, best first.
 
-    Episodes that any candidate was fitted on are left out.
+    The return is that of `zoo.evaluate`, discounted by `gamma`. Episodes that any candidate was
+    fitted on are left out. `assume` names facts that the data does not record, as --assume does.
     `steps` is the number of updates of fitted Q evaluation. With `truth`, each candidate also plays
     `episodes` on `env`. That is by default the data's env, whose settings `settings` overrides.
     `out` is the file for a plot.
@@ -79,7 +83,8 @@ def ope(
             "by": (by or "").upper(),
         },
     )
-    folder = user_path(candidates)
+    folder, assumed = user_path(candidates), several(assume)
+    require_known(assumed)
     if by and options.by not in NAMES:
         raise zoo.ZooError(f"There is no estimator '{by}'. Choose from: {', '.join(NAMES)}.")
     plot = None if out is None else figure_path(out)
@@ -88,17 +93,19 @@ def ope(
     if not (entries := manifest.candidates):
         raise zoo.ZooError(f"{folder} holds no candidate. Run `zoo candidates` to its end.")
     policies = [_load(folder / entry.file, datasets) for entry in entries]
-    usable = unseen(datasets, folder, manifest)
-    logged, horizon = usable.data, int(usable.data.lengths.max())
     truth_options: dict[str, Any] = {}
     if truth:
-        truth_options = {"env": _env(env, logged), "max_steps": horizon, "seed": options.seed}
-        is_logged_env = env is None or (isinstance(env, str) and logged.is_from(env))
-        env_settings = logged.env_settings if is_logged_env else {}
-        truth_options["settings"] = {f"env.{k}": v for k, v in env_settings.items()} | dict(
-            settings or {}
-        )
-        zoo.rollouts(weights=policies[0], episodes=1, **truth_options)  # fail before the slow part
+        first = datasets[0]
+        env_settings = first.env_settings if _is_logged_env(env, first) else {}
+        chosen = {f"env.{key}": value for key, value in env_settings.items()} | dict(settings or {})
+        truth_options = {"env": _env(env, first), "settings": chosen, "seed": options.seed}
+        for policy in policies:  # fail before the slow part
+            trial = zoo.rollouts(weights=policy, episodes=1, max_steps=1, **truth_options)
+            if env is None and not settings and SAME_ENV not in assumed:
+                _require_logged_env(trial, first)
+    usable = unseen(datasets, folder, manifest, assumed)
+    logged, horizon = usable.data, int(usable.data.lengths.max())
+    truth_options["max_steps"] = horizon
 
     rows: list[dict[str, Any]] = []
     for number, (entry, policy) in enumerate(zip(entries, policies, strict=True), 1):
@@ -112,13 +119,9 @@ def ope(
             options.steps,
             derived_seed(options.seed, entry.file.as_posix()),
         )
-        if entry.run.as_posix() in usable.unrecorded:
-            row["warnings"].append(
-                "its episodes are not on record and its data is gone, so none could be left out"
-            )
         if truth:
             rollouts = zoo.rollouts(weights=policy, episodes=options.episodes, **truth_options)
-            row["truth"] = _mean_return(rollouts, options.gamma)
+            row["truth"] = _mean_return(as_scored(rollouts, horizon), options.gamma)
         rows.append(row)
 
     ranked_by = options.by or _default_estimator(rows)
@@ -165,6 +168,23 @@ def _env(env: Any, data: zoo.Dataset) -> Any:
     if env is None and data.env in ("unknown", "<factory>"):
         raise zoo.ZooError("--truth needs --env here, as the data does not name its env.")
     return env_from_file(data.env) if env is None else env
+
+
+def _is_logged_env(env: Any, data: zoo.Dataset) -> bool:
+    """Return True if the user's `env` stands for the data's, so that the data's settings apply."""
+    if env is None or (callable(env) and data.env == "<factory>"):
+        return True
+    if isinstance(env, type):
+        return data.env.rpartition(":")[2] == env.__name__
+    return isinstance(env, str) and data.is_from(env)
+
+
+def _require_logged_env(trial: zoo.Dataset, logged: zoo.Dataset) -> None:
+    """Refuse to score the estimates against true returns from another env than the data's."""
+    if doubt := logged.env_doubt(replace(trial, sources=("the episodes for --truth",))):
+        raise zoo.ZooError(
+            f"{doubt}. Say where to play, with --env or --set, or add --assume {SAME_ENV}."
+        )
 
 
 def estimate(
@@ -254,7 +274,8 @@ def _data_warnings(data: zoo.Dataset) -> list[str]:
 
 def _mean_return(data: zoo.Dataset, gamma: float) -> dict[str, Any]:
     returns = np.bincount(data.episodes, gamma**data.times * data.rewards)
-    degrees_of_freedom = max(len(returns) - 1, 1)
+    if not (degrees_of_freedom := len(returns) - 1):
+        return {"value": float(returns[0]), "ci95": None}
     mean, half_width = (
         returns.mean(),
         stdtrit(degrees_of_freedom, 0.975) * returns.std() / math.sqrt(degrees_of_freedom),

@@ -1,0 +1,99 @@
+"""A checksum follows what code does and reads, and nothing else."""
+
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from zoo.envs.config import EnvConfig
+from zoo.plugins.checksums import checksum
+from zoo.policies.opponents import describe
+from zoo.policies.provenance import env_checksums
+
+PRELUDE = "import argparse, dataclasses, functools, numpy as np, torch\n"
+
+
+def checksum_of(source, value):
+    scope = {"__name__": "__main__"}
+    exec(PRELUDE + source.replace("VALUE", value), scope)
+    return checksum(scope["make"])
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "make = lambda: dict(size=VALUE)",
+        "make = lambda: dict(kVALUE=0)",
+        "make = lambda size=VALUE: size",
+        "size = VALUE\nmake = lambda: [size for _ in 'ab']",
+        "make = (lambda size: lambda: size)(VALUE)",
+        "make = functools.partial(dict, size=VALUE)",
+        "table = np.zeros(5000)\ntable[2500] = VALUE\nmake = lambda: table",
+        "table = torch.full((3,), VALUE)\nmake = lambda: table",
+        "args = argparse.Namespace(size=VALUE)\nmake = lambda: args.size",
+        "config = {'size': VALUE}\nmake = lambda: dict(**config)",
+        "@functools.cache\ndef size(): return VALUE\nmake = lambda: size()",
+        "class Base:\n size = VALUE\nclass make(Base):\n def step(self): return super().size",
+        "class make:\n @property\n def size(self): return VALUE",
+        "@dataclasses.dataclass\nclass make:\n size: int = VALUE",
+        "class Maker:\n def build(self): pass\nit = Maker()\nit.size = VALUE\nmake = it.build",
+    ],
+)
+def test_any_value_that_code_reads_counts(source):
+    assert checksum_of(source, "1") == checksum_of(source, "1") != checksum_of(source, "2")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def make():\n 'Version VALUE'\n return 0  # VALUE",
+        "args = argparse.Namespace(size=5, seed=VALUE)\nmake = lambda: args.size",
+        "config = {'size': 5, 'seed': VALUE}\nmake = lambda: config['size']",
+        "rng = np.random.default_rng(VALUE)\nmake = lambda: rng.random()",
+    ],
+)
+def test_comments_and_seeds_do_not_count(source):
+    assert checksum_of(source, "1") == checksum_of(source, "2")
+
+
+def test_a_handle_equals_only_itself():
+    first, second = threading.Lock(), threading.Lock()
+    assert checksum([first]) == checksum([first]) != checksum([second])
+
+
+SCRIPT = """
+import gymnasium, numpy as np, time
+from zoo.envs.config import EnvConfig
+from zoo.policies.opponents import describe
+from zoo.policies.provenance import env_checksums
+
+class Maze(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+    def __init__(self):
+        self.walls, self.tiles = np.random.default_rng().random(9), {"lava", "ice", "sand"}
+        self.prices, self.started = open("prices.txt").read(), time.perf_counter_ns()
+    def reset(self, *, seed=None, options=None):
+        return int("ice" in {"ice", "mud", "tar"}), {}
+
+print(env_checksums(describe(EnvConfig.of(lambda: Maze()))))
+"""
+
+
+@pytest.mark.slow
+def test_an_env_has_the_same_checksums_in_every_process_until_its_file_changes():
+    Path("script.py").write_text(SCRIPT)
+    printed = []
+    for number, prices in enumerate(["1", "1", "2"]):
+        Path("prices.txt").write_text(prices)
+        environment = os.environ | {"PYTHONHASHSEED": str(number)}
+        printed.append(subprocess.check_output([sys.executable, "script.py"], env=environment))
+    assert printed[0] == printed[1] != printed[2]
+
+
+def test_a_patched_class_of_gymnasium_is_another_env(monkeypatch):
+    before = env_checksums(describe(EnvConfig.of("Acrobot-v1")))
+    monkeypatch.setattr("gymnasium.envs.classic_control.AcrobotEnv.AVAIL_TORQUE", [-9, 0, 9])
+    assert env_checksums(describe(EnvConfig.of("Acrobot-v1"))) != before
