@@ -58,6 +58,13 @@ def test_each_formula_matches_its_worked_example(name, means):
 
 
 @pytest.mark.slow
+def test_runs_on_two_unknown_factories_get_a_figure_each():
+    folders = [run(name, {100: LIDER}, env="<factory>") for name in "ab"]
+    files = zoo.analyze(*folders, out="out", only="old-used")["files"]
+    assert {Path(file).stem for file in files} == {f"factory-as-in-{n}-old-used" for n in "ab"}
+
+
+@pytest.mark.slow
 def test_a_repeated_seed_counts_once_and_other_run_settings_make_another_method(caplog):
     specs = {"a": (1, 0, 8), "copy": (1, 0, 8), "b": (4, 1, 8), "wide": (9, 0, 16)}
     folders = [

@@ -90,6 +90,14 @@ def test_groups_are_named_by_what_differs():
     ]
 
 
+def test_settings_that_look_alike_still_give_each_group_its_own_name():
+    records = [
+        Record(Path(name), {"agent": "a2c", "env": "maze"}, sections({"agent.k": k}), {})
+        for name, k in (("a", 1), ("b", True))
+    ]
+    assert [group.method for group in grouped(records)] == ["a2c as in a", "a2c as in b"]
+
+
 def test_an_env_setting_makes_another_task_unless_it_is_to_be_compared():
     runs = ("a2c", "maze", {"env.size": 6}), ("ppo", "maze", {})
     assert names(*runs) == [("maze, size=6", "a2c", 1), ("maze, size=default", "ppo", 1)]

@@ -1,5 +1,6 @@
 """Draws learning curves."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +12,8 @@ import numpy as np
 from zoo.envs.contest import OUTCOMES
 from zoo.errors import ZooError, suggest
 from zoo.protocols.pool import COPY
-from zoo.results.groups import Group, grouped, split
+from zoo.results.groups import Group, grouped, independent, split
+from zoo.results.namesakes import told_apart
 from zoo.results.records import SECONDS, STEPS, VALUE, Points, Record, find
 from zoo.results.statistics import mean_curve
 from zoo.settings.parsing import several
@@ -30,6 +32,8 @@ AXES = {"steps": STEPS, "time": SECONDS}
 MAX_POOLS = 4
 Palette = Mapping[str, str]  # a colour for each method
 
+log = logging.getLogger("zoo")
+
 
 def plot(
     *runs: StrPath,
@@ -37,30 +41,36 @@ def plot(
     x: str = "steps",
     metric: str | Sequence[str] = (),
     compare: str | Sequence[str] = (),
+    assume_same: bool = False,
 ) -> Path:
     """Draw all runs in or under these folders against "steps" or "time", a panel for each metric.
 
     Runs that differ only in their seed give one mean with its 95% interval. Each task has its
     own rows. A single run with self-play gets two more panels, about its opponents. `out` defaults
-    to a new file in runs/, and a notebook shows the figure too.
+    to a new file in runs/, and a notebook shows the figure too. With `assume_same`, envs, agents
+    and starting weights of one name count as the same, whatever their checksums.
     """
     path = figure_path(next_free("curves", ".png") if out is None else out)
-    return save_figure(_figure(runs, x, metric, compare), path)
+    records = [Record.read(folder) for folder in find(runs)]
+    repeats: dict[str, str] = {}
+    records = list(independent(records if assume_same else told_apart(records), repeats))
+    for folder, reason in repeats.items():
+        log.warning("%s is left out. %s", folder, reason)
+    return save_figure(_figure(records, x, metric, compare), path)
 
 
 def write_curve(run: Path) -> None:
     """Draw the picture that a run keeps in its folder."""
-    save_figure(_figure([run], "steps", (), ()), run / CURVE, inline=False)
+    save_figure(_figure([Record.read(run)], "steps", (), ()), run / CURVE, inline=False)
 
 
 def _figure(
-    runs: Sequence[StrPath], x: str, metric: str | Sequence[str], compare: str | Sequence[str]
+    records: Sequence[Record], x: str, metric: str | Sequence[str], compare: str | Sequence[str]
 ) -> "Figure":
     from matplotlib.figure import Figure  # a bare Figure needs no backend and no display
 
     if (column := AXES.get(x.casefold())) is None:
         raise ZooError(f"The x axis cannot be '{x}'. {suggest('', AXES)}")
-    records = [Record.read(folder) for folder in find(runs)]
     groups = grouped(records, several(compare))
     if len(records) == 1:
         groups = [replace(groups[0], method=records[0].folder.resolve().name)]

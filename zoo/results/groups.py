@@ -7,6 +7,7 @@ an agent with all the other settings.
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from zoo.errors import ZooError, suggest
@@ -83,7 +84,20 @@ def grouped(records: Sequence[Record], compare: Iterable[str] = ()) -> list[Grou
         task = _name(first.env, defining_settings(first), task_keys[first.env])
         method = _name(first.agent, defining_settings(first), method_keys[first.agent])
         groups.append(Group(task, method, part))
+    for alike in split(groups, lambda group: (group.task, group.method)):
+        if len(alike) > 1:  # their settings look the same, as 1 and true do
+            labels = folder_labels([group.records[0] for group in alike])
+            for group, label in zip(alike, labels, strict=True):
+                group.method += f" as in {label}"
     return [group for on_task in split(groups, lambda group: group.task) for group in on_task]
+
+
+def folder_labels(records: Sequence[Record]) -> list[str]:
+    """Return the folders of these runs, without the leading part that they share."""
+    paths = [record.folder.resolve().parts for record in records]
+    levels = zip(*(parts[:-1] for parts in paths), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
+    return ["/".join(parts[shared:]) for parts in paths]
 
 
 def independent(

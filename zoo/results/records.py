@@ -54,6 +54,12 @@ class Record:
         return str(self.about.get("env", ""))
 
     @property
+    def checksums(self) -> dict[str, str]:
+        """Those of `zoo.protocols.provenance`, which runs before format 3 lack."""
+        recorded = self.about.get("checksums")
+        return {key: str(recorded[key]) for key in recorded} if isinstance(recorded, dict) else {}
+
+    @property
     def seed(self) -> Any:
         return self.settings["run"].get("seed")
 

@@ -7,7 +7,13 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from zoo.errors import ZooError
 from zoo.policies.evaluation import evaluate, final_seed
+from zoo.policies.importing import Importer
+from zoo.policies.loading import policy_and_env
+from zoo.policies.provenance import env_checksums
+from zoo.protocols.provenance import ENV, env_difference
+from zoo.results.records import Record
 from zoo.storage.archive import FORMAT, check_format
 from zoo.storage.files import replacing
 from zoo.storage.run_folder import BEST, SCORE
@@ -65,6 +71,19 @@ class Score(BaseModel, allow_inf_nan=False):
     def write(self, folder: Path) -> None:
         with replacing(folder / SCORE) as partial:
             partial.write_text(self.model_dump_json(indent=1), encoding="utf-8")
+
+
+def require_unchanged_env(record: Record, overrides: Mapping[str, Any]) -> None:
+    """Refuse to score a run if its env's name now leads to another env than it trained on."""
+    if ENV not in record.checksums:
+        return
+    settings = {**record.settings["env"], **overrides}
+    env = policy_and_env(record.folder / BEST, None, settings, Importer())[1]
+    if changed := env_difference(record.checksums, env_checksums(env), not overrides):
+        raise ZooError(
+            f"The {changed} of {env.name} changed after this run began, so its score would be "
+            "for another env. To score it on the env as it is now, add --assume-same."
+        )
 
 
 def _checksum(folder: Path) -> str:

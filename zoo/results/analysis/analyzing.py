@@ -14,11 +14,12 @@ from zoo.results.analysis.drawing import draw
 from zoo.results.analysis.tables import table
 from zoo.results.analysis.trials import MAY_DIFFER, Trial, methods, varied
 from zoo.results.groups import independent, split
+from zoo.results.namesakes import told_apart
 from zoo.results.records import Record, find
 from zoo.settings.model import Settings, validate
 from zoo.settings.parsing import several
 from zoo.storage.figures import save_figure
-from zoo.storage.files import StrPath, slug, user_path, write_csv
+from zoo.storage.files import StrPath, fingerprint, slug, user_path, write_csv
 
 log = logging.getLogger("zoo")
 
@@ -28,18 +29,25 @@ class Options(Settings):
 
 
 def analyze(
-    *runs: StrPath, out: StrPath, only: str | Sequence[str] = (), intervals: int | None = None
+    *runs: StrPath,
+    out: StrPath,
+    only: str | Sequence[str] = (),
+    intervals: int | None = None,
+    assume_same: bool = False,
 ) -> dict[str, Any]:
     """Write each analysis of each env to `out` as PNG, PDF and CSV, and list the files.
 
     Curves show running totals. With `intervals`, they show the change over each of that many bins.
+    `assume_same` is as in `zoo.plot`.
     """
     intervals = validate(Options, {"intervals": intervals}).intervals
     entries = [registry().get("analysis", name) for name in several(only)]
     analyses = {entry.name: entry.load() for entry in entries or registry().entries("analysis")}
     names = list(analyses)
     repeats: dict[str, str] = {}
-    trials = list(map(Trial.of, independent(map(Record.read, find(runs)), repeats, MAY_DIFFER)))
+    records = [Record.read(folder) for folder in find(runs)]
+    records = records if assume_same else told_apart(records)
+    trials = list(map(Trial.of, independent(records, repeats, MAY_DIFFER)))
     for folder, reason in repeats.items():
         log.warning("%s is left out. %s", folder, reason)
     skipped = {
@@ -59,12 +67,15 @@ def analyze(
 
     files: list[Path] = []
     unit_settings = [key for each in analyses.values() for key in each.unit_settings]
+    stems: set[str] = set()
     for on_env in split(usable, lambda trial: trial.env):
         env = on_env[0].env
+        of_env = f"{slug(env)}-{fingerprint(env)}" if slug(env).casefold() in stems else slug(env)
+        stems.add(of_env.casefold())
         if mixed := ", ".join(key for key in varied(on_env) if key in unit_settings):
             log.warning("The runs on %s differ in %s, and so in their units.", env, mixed)
         for name, analysis in analyses.items():
-            stem = user_path(out) / f"{slug(env)}-{name}"
+            stem = user_path(out) / f"{of_env}-{name}"
             files += _write(analysis, on_env, unit_settings, intervals, stem)
     return {"out": str(user_path(out)), "files": list(map(str, files)), "skipped": skipped}
 
