@@ -160,10 +160,10 @@ class Registry:
     ) -> dict[str, Entry]:
         """Call a hook on each plugin separately, and return `added` with their entries of `kind`.
 
-        The order is that of `plugins`, as pluggy's `trylast` could put a third party first.
+        The order is that of loading, as pluggy's `trylast` could put a third party first.
         """
-        impls = getattr(self._manager.hook, hook).get_hookimpls()
-        for impl in sorted(impls, key=lambda impl: self.plugins.index(self._owners[impl.plugin])):
+        impls, loaded = getattr(self._manager.hook, hook).get_hookimpls(), list(self._owners)
+        for impl in sorted(impls, key=lambda impl: loaded.index(impl.plugin)):
             if hook == "zoo_find_env" and arguments["name"].casefold() in added:
                 break
             if (plugin := self._owners[impl.plugin]).disabled:
