@@ -1,5 +1,9 @@
-"""Assigns jobs to workers, and restarts a job from its checkpoint if its worker dies."""
+"""Assigns jobs to workers, and restarts a job from its checkpoint if its worker dies.
 
+A job that finds the GPU full waits until another has ended, and from then on fewer run at once.
+"""
+
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,10 +20,13 @@ from zoo.experiments.jobs import Job
 from zoo.experiments.process import Event, Process
 from zoo.experiments.resources import Resources
 from zoo.storage import run_folder
+from zoo.terminal import counted
 from zoo.training.signals import Stop
 
 MAX_RETRIES = 2
 POLL_INTERVAL = 0.05  # seconds
+# What torch, CUDA, cuBLAS or cuDNN, and `require_memory` say. They share no type of exception.
+GPU_IS_FULL = re.compile(r"CUDA (error: )?out of memory|_STATUS_\w*ALLOC\w*_FAILED|GPU can spare")
 
 
 class Worker(Protocol):
@@ -35,6 +42,7 @@ class Task:
     worker: Worker
     deaths: int = 0
     stopping: bool = False
+    had_company: bool = False
 
     def stop(self) -> None:
         if not self.stopping:
@@ -46,6 +54,8 @@ class WorkerPool:
     def __init__(self, spawn: Callable[[], Worker], size: int, signals: Stop, board: Board) -> None:
         self._spawn, self._size, self.signals, self.board = spawn, size, signals, board
         self._tasks: list[Task] = []
+        self._waiting: list[Job] = []  # for memory on the GPU
+        self._full_size = size
 
     def run(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Event]]:
         """Run jobs and yield their events, "end" last. Take a job only when a worker is free."""
@@ -53,7 +63,8 @@ class WorkerPool:
         try:
             while True:
                 while len(self._tasks) < self._size and self.signals.signal is None:
-                    if (job := next(queue, None)) is None:
+                    job = self._waiting.pop(0) if self._waiting else next(queue, None)
+                    if job is None:
                         break
                     self._tasks.append(Task(job, idle.pop() if idle else self._spawn()))
                     self._tasks[-1].worker.begin(job.request())
@@ -61,6 +72,8 @@ class WorkerPool:
                     idle.pop().close()
                 if not self._tasks:
                     return
+                for task in self._tasks:
+                    task.had_company |= len(self._tasks) > 1
                 time.sleep(POLL_INTERVAL)
                 for task in list(self._tasks):
                     yield from self._poll(task, idle)
@@ -69,6 +82,7 @@ class WorkerPool:
             for worker in idle + [task.worker for task in self._tasks]:
                 worker.close()
             self._tasks.clear()
+            self._waiting.clear()
 
     def _poll(self, task: Task, idle: list[Worker]) -> Iterator[tuple[Job, Event]]:
         if self.signals.signal is not None:
@@ -85,11 +99,27 @@ class WorkerPool:
                     return
                 self._tasks.remove(task)
                 event["status"] = "stopped" if task.stopping else "failed"
+            elif event.get("status") == "failed" and GPU_IS_FULL.search(event["error"]):
+                self._tasks.remove(task)
+                task.worker.close()  # which frees all that it holds there
+                if task.stopping:
+                    event["status"] = "stopped"
+                elif task.had_company:
+                    self._wait_for_memory(task.job)
+                    return
+                else:  # it is too large by itself, which says nothing of the others
+                    self._size = self._full_size
             elif event["kind"] == "end":
                 self._tasks.remove(task)
                 idle.append(task.worker)
             self.board.show(task.job, event)
             yield task.job, event
+
+    def _wait_for_memory(self, job: Job) -> None:
+        self._waiting.append(job)
+        self._size = max(len(self._tasks), 1)
+        at_once = counted(self._size, "run")
+        self.board.log_job(job, f"waits, as the GPU is full. Training {at_once} at a time.")
 
     def stop(self, job: Job) -> None:
         for task in self._tasks:
