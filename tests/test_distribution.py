@@ -46,7 +46,7 @@ def test_from_a_wheel_snake_learns_compiled_and_plays(python):
     played = run(zoo, "play", "snake", "--weights", "run", "--record", "a.gif", "--seed", 0)
     assert int(played.partition("length")[2].split()[0]) > 8  # random play ends at 3 or 4
     assert "length" in run(zoo, "eval", "snake", "--episodes", 1)
-    assert list(Path("venv").rglob("zoo_snake/__pycache__/rules.step-*.nbi"))
+    assert list(Path("venv").rglob("zoo_snake/__pycache__/rules.step-*.kernel"))
 
 
 @pytest.mark.slow

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import zoo_snake
+from zoo.compiling.files import MOST_FILES, KernelFiles
 
 
 @pytest.mark.slow
@@ -154,3 +156,115 @@ def test_a_constant_that_was_patched_for_a_while_does_not_reach_the_next_start()
 def test_kernels_run_as_python_when_the_jit_is_off(monkeypatch):
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     assert python("import zoo; print(zoo.compiled()(lambda: 3)())") == 3
+
+
+LAB = """
+import zoo
+
+@zoo.compiled()
+def inner(n):  # it is recursive, so that it is called and not inlined
+    return VALUE if n < 2 else max(inner(n - 1), inner(n - 2))
+
+@zoo.compiled()
+def outer(n):
+    return inner(n)
+"""
+USE = "import lab; print([lab.outer(5), lab.outer.stats.cache_hits.total()])"
+
+
+def edit(value):
+    Path("lab.py").write_text(LAB.replace("VALUE", str(value)))
+
+
+@pytest.fixture
+def cache_folder(monkeypatch):
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+    return Path("__pycache__")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+def test_a_save_that_fails_costs_only_time(cache_folder):
+    edit(3)
+    assert python(USE) == [3, 0]
+    files = set(cache_folder.iterdir())
+    edit(7)
+    limit = "from resource import *; setrlimit(RLIMIT_FSIZE, (4096, 4096))"
+    assert python(f"{limit}; {USE}") == [7, 0]
+    assert set(cache_folder.iterdir()) == files
+    assert [python(USE), python(USE)] == [[7, 0], [7, 1]]
+
+
+@pytest.mark.slow
+def test_a_damaged_file_is_compiled_and_written_again(cache_folder):
+    edit(3)
+    python(USE)
+    for file in cache_folder.iterdir():
+        file.write_bytes(file.read_bytes()[:1000])
+    assert [python(USE), python(USE)] == [[3, 0], [3, 1]]
+
+
+@pytest.mark.slow
+def test_cached_code_from_before_and_after_an_edit_stays_apart_in_one_process():
+    for value in (3, 7):
+        edit(value)
+        python(USE)
+    Path("later.py").write_text(Path("lab.py").read_text())
+    edit(3)
+    code = (
+        "import importlib, shutil, lab; before = lab.outer(5); shutil.copy('later.py', 'lab.py')\n"
+        "importlib.reload(lab); print([before, lab.outer(5), lab.outer.stats.cache_hits.total()])"
+    )
+    assert python(code) == [3, 7, 1]
+
+
+@pytest.mark.slow
+def test_a_recursive_call_that_numba_cannot_load_works_at_the_next_start_too():
+    Path("lab.py").write_text(
+        LAB.replace("VALUE", "3").replace("return inner(n)", "return inner(5)")
+    )
+    assert [python(USE)[0], python(USE)[0]] == [3, 3]
+
+
+@pytest.mark.slow
+def test_each_kind_of_processor_has_its_own_code(monkeypatch):
+    edit(3)
+    for hits in (0, 1):
+        assert python(USE) == [3, hits]
+        with monkeypatch.context() as patch:
+            patch.setenv("NUMBA_CPU_NAME", "generic")
+            assert python(USE) == [3, hits]
+
+
+def test_no_changed_byte_and_no_file_of_another_key_is_read():
+    files = KernelFiles(Path("cache"), "kernel")
+    files.write("one", b"code")
+    (path,) = Path("cache").iterdir()
+    intact = path.read_bytes()
+    for index, byte in enumerate(intact):
+        for rest in (b"", bytes([byte ^ 1]) + intact[index + 1 :]):
+            path.write_bytes(intact[:index] + rest)
+            assert files.read("one") is None
+    files.write("two", b"other code")
+    for path in Path("cache").iterdir():
+        path.write_bytes(intact)
+    assert (files.read("one"), files.read("two")) == (b"code", None)
+
+
+def test_old_files_go_and_those_in_use_stay():
+    def age(seconds):
+        for path in Path("cache").iterdir():
+            os.utime(path, (path.stat().st_mtime - seconds,) * 2)
+
+    files, other = KernelFiles(Path("cache"), "kernel"), KernelFiles(Path("cache"), "renamed")
+    other.write("key", b"code")
+    Path("cache/module.pyc").touch()
+    for edits in range(100):
+        files.write(str(edits), b"code")
+        age(60)
+        assert files.read("0") == b"code"
+    assert len(list(Path("cache").iterdir())) == MOST_FILES + 2
+    age(365 * 24 * 3600)
+    files.read("0"), files.write("new", b"code")
+    kept = sorted(path.name.partition("-")[0] for path in Path("cache").iterdir())
+    assert kept == ["kernel", "kernel", "module.pyc"]

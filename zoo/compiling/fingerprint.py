@@ -1,92 +1,22 @@
-"""Compiles functions with numba, with a disk cache that is never out of date.
-
-numba freezes into a kernel the globals that it reads and the functions that it calls, but its own
-cache watches only the file that defines the kernel. This one is keyed on all that is frozen.
-"""
+"""Hashes all that numba freezes into a kernel."""
 
 import dis
 import hashlib
-import logging
 import pickle
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from enum import Enum
 from functools import cache
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
-from numba import njit
-from numba.core.caching import FunctionCache, NullCache
 from numba.core.dispatcher import Dispatcher
 from numba.core.types import Type
 from numba.core.typing.templates import builtin_registry
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-# These need no hash: numba reimplements their functions, and drops its cache when it is upgraded.
+# These need no hash: numba reimplements their functions, and their versions are in the cache's key.
 LIBRARIES = {"numba", "numpy", *sys.stdlib_module_names}
-
-log = logging.getLogger("zoo")
-
-
-def compiled(**options: Any) -> Callable[[Function], Function]:
-    """Compile a function with `numba.njit`, and cache the machine code on disk.
-
-    It compiles again when a constant that it reads or a function that it calls has changed, in
-    any file. numba keeps the code beside the source, or else in the user's cache folder. If it
-    can write to neither, as in some containers, each process compiles for itself.
-    """
-
-    def decorate(function: Function) -> Function:
-        kernel: Any = njit(**options)(function)
-        if kernel is not function:  # NUMBA_DISABLE_JIT leaves it as it is
-            try:
-                kernel._cache = KernelCache(kernel)
-            except RuntimeError:  # there is no folder for a cache
-                kernel._cache = NoCache()
-        return cast(Function, kernel)
-
-    return decorate
-
-
-@cache
-def _say_once(outlook: str = "Later runs reuse it.") -> None:
-    log.warning("Compiling for this machine, which takes a few seconds. %s", outlook)
-
-
-class NoCache(NullCache):
-    def load_overload(self, sig: object, target_context: object) -> None:
-        _say_once("To keep the result, set NUMBA_CACHE_DIR to a folder that you can write to.")
-
-
-class KernelCache(FunctionCache):
-    """numba's cache, keyed on the kernel's fingerprint."""
-
-    def __init__(self, kernel: Dispatcher) -> None:
-        super().__init__(kernel.py_func)  # type: ignore[no-untyped-call]
-        self._kernel = kernel
-        self._digests: set[str] = set()  # fingerprints that this process compiled or loaded
-
-    def _index_key(self, sig: object, codegen: Any) -> tuple[object, ...]:
-        digest = Fingerprint(self._kernel).digest
-        self._digests.add(digest)
-        return sig, codegen.magic_tuple(), digest
-
-    def load_overload(self, sig: object, target_context: object) -> object:
-        if (loaded := super().load_overload(sig, target_context)) is None:  # type: ignore[no-untyped-call]
-            _say_once()
-        return loaded
-
-    def save_overload(self, sig: object, data: object) -> None:
-        """Save the kernel, unless it links one that froze other values, as under a test's patch."""
-        caches = [kernel._cache for kernel in Fingerprint(self._kernel).kernels]
-        if not any(isinstance(each, KernelCache) and each._is_outdated() for each in caches):
-            super().save_overload(sig, data)  # type: ignore[no-untyped-call]
-
-    def _is_outdated(self) -> bool:
-        return bool(self._digests - {Fingerprint(self._kernel).digest})
 
 
 class Fingerprint:
@@ -94,6 +24,8 @@ class Fingerprint:
 
     def __init__(self, kernel: Dispatcher) -> None:
         self.kernels: list[Any] = []
+        self.is_complete = True  # False if it uses a value that cannot be hashed
+        self.is_recursive = False
         self._hash = hashlib.sha256()
         self._visited: dict[object, int] = {}
         self._add(kernel, ())
@@ -138,11 +70,17 @@ class Fingerprint:
             case _ if callable(value):
                 self._add_callable(value)
             case _:  # a type that a numba extension adds
-                with suppress(pickle.PicklingError, AttributeError, TypeError, ValueError):
-                    self._hash.update(pickle.dumps(value))
+                self._add_pickled(value)
+
+    def _add_pickled(self, value: object) -> None:
+        try:
+            self._hash.update(pickle.dumps(value))
+        except Exception:
+            self.is_complete = False
 
     def _add_callable(self, value: object) -> None:
         if not self._is_new(id(value)):
+            self.is_recursive |= value is self.kernels[0]
             return
         module = getattr(value, "__module__", None) or ""
         self._write(module, getattr(value, "__name__", None))
