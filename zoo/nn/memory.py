@@ -9,26 +9,39 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.nn.parameter import is_lazy
 
 from zoo.errors import ZooError
+from zoo.nn.memory_limits import cgroup_limit, room_under_rlimits
 from zoo.storage import archive
 
 RESERVE = 2e9  # bytes, for the system and the rest of the run
+RUN_RESERVE = 1e9  # the run's own part of that
 # In float32: the weight, its gradient, two averages of Adam, and the best and last weights' copies.
 BYTES_PER_PARAMETER = 6 * 4
 # A file's network may be built several times over, as a target and as an opponent.
 COPIES, SPARE_PARAMETERS = 8, 2**22
 
 
-def require_memory(needed: float, what: str, device: torch.device | str = "cpu") -> None:
-    """Raise a `ZooError` that names `what`, unless the device has `needed` bytes to spare."""
+def require_memory(
+    needed: float, what: str, device: torch.device | str = "cpu", *, allocated: float = 0
+) -> None:
+    """Raise a `ZooError` that names `what`, unless the device has `needed` bytes to spare.
+
+    `allocated` is the part of those bytes that this process has allocated already.
+    """
     if torch.device(device).type == "cuda":
-        available, place = float(torch.cuda.mem_get_info(device)[1]), "the GPU"
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        spare = {"the GPU": torch.cuda.mem_get_info(device)[0] + cached + allocated}
     else:
-        total = psutil.virtual_memory().total
-        available, place = max(total - RESERVE, total / 2), "this machine"
-    if needed > available:
+        total, limit = psutil.virtual_memory().total, cgroup_limit()
+        spare = {
+            "this machine": max(total - RESERVE, total / 2),
+            "this container or job": max(limit - RUN_RESERVE, limit / 2),
+            "this process, under its ulimit,": room_under_rlimits() + allocated,
+        }
+    place = min(spare, key=spare.__getitem__)
+    if needed > spare[place]:
         raise ZooError(
             f"{what} takes {needed / 1e9:,.1f} GB, and {place} can spare "
-            f"{available / 1e9:,.1f} GB. Make it smaller."
+            f"{spare[place] / 1e9:,.1f} GB. Make it smaller."
         )
 
 
