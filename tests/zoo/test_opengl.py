@@ -1,5 +1,6 @@
 """MuJoCo with no display. A stand-in for it has the backends that each test says are working."""
 
+import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -102,3 +103,37 @@ def test_hopper_is_recorded_with_no_display(process, monkeypatch):
         pytest.skip("needs EGL or OSMesa")
     assert code == 0, stderr
     assert len(Image.open("a.gif").crop((0, 0, 300, 300)).getcolors()) > 20
+
+
+DM_CONTROL = {
+    "glfw_renderer": "GLFWContext",
+    "pyopengl/egl_renderer": "EGLContext",
+    "pyopengl/osmesa_renderer": "OSMesaContext",
+}
+DRAW = """
+import os, toys, zoo
+from dm_control._render.glfw_renderer import GLFWContext as Renderer  # chosen on import
+
+zoo.make(toys.Clock)
+variables = dict(os.environ)
+print(type(Renderer(max_width=8, max_height=8)).__name__, os.environ == variables)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("stand_in")
+@pytest.mark.parametrize(
+    ("working", "used"),
+    [("glfw egl", "GLFWContext"), ("egl", "EGLContext"), ("osmesa", "OSMesaContext")],
+)
+def test_dm_control_falls_back_too_and_no_variable_stays_set(monkeypatch, working, used):
+    Path("dm_control/_render/pyopengl").mkdir(parents=True)
+    Path("dm_control/__init__.py").touch()
+    for module, context in DM_CONTROL.items():
+        sets = "import os; os.environ['PYOPENGL_PLATFORM'] = 'x'\n" if "/" in module else ""
+        code = f"{sets}class {context}:\n    def __init__(self, max_width, max_height): pass"
+        Path(f"dm_control/_render/{module}.py").write_text(code)
+    monkeypatch.setenv("WORKING", working)
+    monkeypatch.delenv("PYOPENGL_PLATFORM", raising=False)
+    result = subprocess.run([sys.executable, "-c", DRAW], capture_output=True, text=True)
+    assert result.stdout == f"{used} True\n", result.stderr
