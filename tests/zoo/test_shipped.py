@@ -32,6 +32,14 @@ def test_the_list_shows_scores_and_steps(command):
     assert row.split()[:4] == ["ppo-pong", "atari/pong", "18.4", f"{SHIPPED['ppo-pong'].steps:,}"]
 
 
+def test_weights_that_were_trained_in_stages_show_the_steps_of_all(command):
+    for weights in SHIPPED.values():
+        assert bool(weights.earlier_steps) == ("--weights" in weights.command)
+    listed = next(row for row in command("list", "weights", "--json") if row["name"] == "a2c-snake")
+    total = 80_000_000 + 150_000_000 + 114_688  # the preset's, the command's and the file's
+    assert listed["steps"] == command("info", "a2c-snake", "--json")["steps"] == total
+
+
 @pytest.fixture
 def ship(plug):
     """Ship a copy of CartPole's weights, which score 500, with these lines in the catalog."""

@@ -58,7 +58,7 @@ def describe(name: str, *, imports: Imports = ()) -> dict[str, Any]:
         recorded = found.model_dump(
             include={"summary", "score", "command", "seconds", "sha256"}, exclude_none=True
         )
-        return _weights(found.file) | recorded
+        return _weights(found.file) | recorded | found.total_steps()
     note(name)
     for kind in KINDS:
         if entry := registry().find(kind, name):

@@ -44,12 +44,20 @@ class Shipped(BaseModel):
     std: float = 0  # of those returns
     episodes: PositiveInt = 100  # over which the score was measured
     default: bool = False
-    steps: int | None = None
+    steps: int | None = None  # of the last run, as the file records them
+    earlier_steps: int = 0  # of the runs that the last one started from
     seconds: float | None = None  # that the training took
     sha256: str = ""
     summary: str = ""
     command: str = ""
     plugin: str
+
+    def total_steps(self) -> dict[str, int]:
+        """Return what replaces `steps` for a reader, who compares the cost of all the training."""
+        if not self.earlier_steps:
+            return {}
+        last = self.steps or 0
+        return {"steps": self.earlier_steps + last, "steps_of_last_run": last}
 
 
 @dataclass

@@ -32,7 +32,9 @@ def listing(kind: str) -> list[dict[str, Any]]:
 
 
 def _weights() -> list[dict[str, Any]]:
-    shipped = [weights.model_dump(mode="json") for weights in catalog().shipped(None)]
+    shipped = [
+        each.model_dump(mode="json") | each.total_steps() for each in catalog().shipped(None)
+    ]
     scripted = [
         {"name": name, "plugin": entry.plugin.name, "env": entry.name, "summary": "Scripted"}
         for entry in registry().entries("env")
