@@ -13,6 +13,7 @@ from gymnasium.envs.registration import WrapperSpec
 
 import toys
 import zoo
+from zoo.plugins.env_names import find_env
 from zoo.plugins.listing import listing
 from zoo.plugins.registry import registry
 
@@ -99,6 +100,26 @@ def test_an_id_of_zoos_own_env_keeps_its_wrappers_and_time_limit():
     assert first_reward("zoo/Snake-v0") == -7
     gymnasium.register("Lab-v0", "zoo:make", kwargs={"env": "keydoor"}, max_episode_steps=2)
     assert score("Lab-v0", "steps") == 2
+
+
+@pytest.mark.parametrize("name", ["snake", "zoo/Snake-v0", "keydoor", "atari/pong"])
+def test_a_patched_step_of_zoos_own_env_is_not_skipped_for_its_vector_form(monkeypatch, name):
+    env_class = type(zoo.make(name).unwrapped)
+    assert find_env(name).vector
+
+    def paying(self, action, step=env_class.step):
+        observation, _, *rest = step(self, action)
+        return observation, 7.0, *rest
+
+    monkeypatch.setattr(env_class, "step", paying)
+    assert first_reward(name) == 7
+
+
+def test_each_vector_form_of_zoos_own_is_used():
+    for entry in registry().entries("env"):
+        if entry.vector:
+            entry.load(getattr(entry.target, "entry_point", None))
+            assert find_env(entry.name).vector
 
 
 def test_an_atari_id_with_other_arguments_gets_them():

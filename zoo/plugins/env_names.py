@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -16,14 +17,28 @@ from zoo.settings.env import env_settings_class
 def find_env(name: str) -> Entry:
     """Return the entry for a name. A registered env comes first, as it has presets."""
     if entry := _registered_entry(name):
-        return entry
+        return _as_it_is_now(entry)
     entry = registry().get("env", name, also=gymnasium.registry)
     if entry.name != name and name in gymnasium.registry and entry.plugin.package == DISTRIBUTION:
         raise ZooError(
             f"'{name}' may be zoo's env or the id in Gymnasium's registry. Write {entry.name} for "
             f"the first, or gymnasium:{name} for the second."
         )
-    return entry
+    return _as_it_is_now(entry)
+
+
+def _as_it_is_now(entry: Entry) -> Entry:
+    """Leave out the vector form of a built-in env whose class has a method from somewhere else."""
+    path = getattr(entry.target, "entry_point", entry.target)
+    if not (entry.vector and entry.plugin.package == DISTRIBUTION and isinstance(path, str)):
+        return entry
+    module, _, name = path.partition(":")
+    if (cls := _attribute(module, name)) is None:  # nobody has imported it
+        return entry
+    scope = vars(sys.modules[module])
+    methods = (v for v in vars(cls).values() if callable(v) and not isinstance(v, type))
+    is_patched = any(getattr(method, "__globals__", None) is not scope for method in methods)
+    return replace(entry, vector=None) if is_patched else entry
 
 
 def recorded_entry(name: str) -> Entry:
