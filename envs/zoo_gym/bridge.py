@@ -1,5 +1,6 @@
 """Builds the env behind a Gymnasium id."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from inspect import Parameter, Signature, signature
@@ -40,7 +41,9 @@ class EnvFactory:
         arguments = {"time_limit": limit} | self._arguments()
         return Signature(sorted(arguments.values(), key=lambda argument: argument.kind))
 
-    def _arguments(self) -> dict[str, Parameter]:
+    @property
+    def func(self) -> Callable[..., Any]:
+        """What builds the bare env. This and `keywords` are as in `functools.partial`."""
         entry_point = self.spec.entry_point
         for extra, module in EXTRAS.items():
             if str(entry_point).startswith(f"gymnasium.envs.{extra}."):
@@ -51,11 +54,18 @@ class EnvFactory:
             raise zoo.ZooError(f"{self.spec.id} cannot be loaded: {error}") from error
         if creator is None:
             raise zoo.ZooError(f"{self.spec.id} is registered only as a vector env.")
+        return creator
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return self.spec.kwargs
+
+    def _arguments(self) -> dict[str, Parameter]:
         return {
             name: p.replace(kind=p.KEYWORD_ONLY, default=self.spec.kwargs.get(name, p.default))
             if p.kind is not p.VAR_KEYWORD
             else p
-            for name, p in signature(creator).parameters.items()
+            for name, p in signature(self.func).parameters.items()
             if p.kind is not p.VAR_POSITIONAL
         }
 

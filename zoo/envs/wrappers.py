@@ -19,6 +19,8 @@ from zoo.plugins.registry import registry
 from zoo.protocols.capabilities import RAW_RETURN
 from zoo.protocols.masks import ACTION_MASK, are_legal, option_counts
 from zoo.settings.env import wrapper_entries
+from zoo.settings.model import argument_defaults
+from zoo.settings.nested import refuse_typos
 from zoo.state import State
 
 UNKNOWN_ARGUMENTS = "unknown_arguments"  # true for a dataset's wrapper that did not record its own
@@ -41,6 +43,9 @@ class WrapperSpec:
     def is_a(self, kind: Any) -> bool:
         return isinstance(self.target, type) and issubclass(self.target, kind)
 
+    def refuse_typos(self) -> None:
+        refuse_typos(self.arguments, argument_defaults(self.target), f"{self.name}.")
+
     def apply(self, env: Any, env_name: str) -> Any:
         arguments = dict(self.arguments)
         if self.target.__module__.startswith("gymnasium."):  # it insists on tuples for shapes
@@ -50,6 +55,8 @@ class WrapperSpec:
         except ZooError:
             raise
         except Exception as error:
+            if isinstance(error, TypeError):
+                self.refuse_typos()
             raise ZooError(
                 f"The wrapper {self.name} cannot wrap {env_name} ({one_line(error)}). Check "
                 'env.wrappers. Arguments go in a table, as in {name="ClipReward", max_reward=1}.'

@@ -1,13 +1,12 @@
 """An env's settings: those that it declares, and those of the wrappers that zoo adds."""
 
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from typing import Any
 
 from pydantic import Field
 
-from zoo.errors import ZooError
-from zoo.settings.model import Count, Settings, extended, settings_class
+from zoo.settings.model import Count, Settings, default_of, extended, setting_names, settings_class
+from zoo.settings.nested import as_tree, changed, like_default, refuse_typos
 from zoo.settings.parsing import several
 
 
@@ -53,16 +52,29 @@ def wrapper_entries(value: Any) -> list[Any]:
 
 
 def with_nested(model: type[Settings], values: Mapping[str, Any]) -> dict[str, Any]:
-    """Move each key such as "config.duration" into the dict "config", or into its default."""
+    """Move each key such as "config.duration" into the table "config", or into its default."""
     result = {key: value for key, value in values.items() if "." not in key}
-    for key in (key for key in values if "." in key):
-        name, *path, last = key.split(".")
-        field = model.model_fields.get(name)
-        default = field.default if field and not field.is_required() else None
-        table = result[name] = deepcopy(result.get(name, default)) or {}
-        for part in path:
-            table = table.setdefault(part, {}) if isinstance(table, dict) else None
-        if not isinstance(table, dict):
-            raise ZooError(f"env.{key} reaches into a value that is not a table.")
-        table[last] = values[key]
+    for name, changes in as_tree({k: v for k, v in values.items() if "." in k}, "env.").items():
+        start = result.get(name, default := default_of(model, name))
+        refuse_typos(changes, start, f"env.{name}.", also=default)
+        result[name] = changed(start, changes, f"env.{name}.")
     return result
+
+
+def refuse_env_typos(model: type[Settings], typed: Mapping[str, Any]) -> None:
+    """Refuse a likely typo that `validate` would take: in a whole table, or for **kwargs.
+
+    This is only for what the user has just typed. Settings from a file have to keep working.
+    """
+    given = {key.partition(".")[0]: None if "." in key else v for key, v in typed.items()}
+    known = dict.fromkeys(setting_names(model))
+    known |= {key: default_of(model, key) for key in known if isinstance(given.get(key), Mapping)}
+    refuse_typos(given, known, "env.")
+
+
+def as_arguments(model: type[Settings], values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return settings as a constructor takes them, with a dataclass where its default is one."""
+    return {
+        key: like_default(v, default_of(model, key), f"env.{key}") if isinstance(v, dict) else v
+        for key, v in values.items()
+    }

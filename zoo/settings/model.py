@@ -1,7 +1,9 @@
 """Declares and validates settings."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from copy import copy
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args, get_origin
 
@@ -15,6 +17,8 @@ from pydantic import (
     create_model,
     field_validator,
 )
+from pydantic.fields import FieldInfo
+from pydantic_core import PydanticUndefined
 
 from zoo.errors import ZooError, suggest
 from zoo.settings.parsing import parse_count, parse_duration
@@ -31,6 +35,8 @@ class Settings(BaseModel):
     )
 
     _declared: ClassVar[set[str]] = set()  # the fields whose defaults this very class sets
+    # For a class from a signature: what goes to **kwargs, and the defaults of a dataclass.
+    _hidden: ClassVar[Mapping[str, FieldInfo]] = {}
 
     def __init_subclass__(cls, defaults: Mapping[str, Any] | None = None, **config: Any) -> None:
         super().__init_subclass__(**config)
@@ -99,7 +105,51 @@ def settings_class(target: Callable[..., Any]) -> type[Settings]:
         if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) and p.name != "render_mode"
     }
     open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters)
-    return extended(Settings, fields, extra="allow" if open_ended else "forbid")
+    model = extended(Settings, fields, extra="allow" if open_ended else "forbid")
+    hidden = {name: Field(v) for name, v in argument_defaults(target).items() if name not in fields}
+    if dataclasses.is_dataclass(target):  # its signature has a placeholder for each factory
+        for each in dataclasses.fields(target):
+            if each.init and each.default_factory is not dataclasses.MISSING:
+                hidden[each.name] = Field(default_factory=each.default_factory)
+    model._hidden = hidden
+    return model
+
+
+def argument_defaults(target: Callable[..., Any]) -> dict[str, Any]:
+    """Return the arguments that `target` is known to take, with their defaults or None.
+
+    With **kwargs, they include those of a class's ancestors, and the `keywords` of a partial.
+    """
+    inner, keywords = target, {}
+    if not isinstance(target, type) and isinstance(getattr(target, "keywords", None), Mapping):
+        inner, keywords = getattr(target, "func", target), target.keywords  # type: ignore[attr-defined]
+    ancestors = inner.__mro__[:-1] if isinstance(inner, type) else ()
+    chain: list[Any] = [target, *ancestors]
+    found: dict[str, Any] = dict(keywords)
+    for each in chain:
+        try:
+            parameters = inspect.signature(each).parameters.values()
+        except ValueError:  # it is written in C
+            break
+        for p in parameters:
+            if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY):
+                found.setdefault(p.name, None if p.default is p.empty else p.default)
+        if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+            break
+    return found
+
+
+def setting_names(model: type[Settings]) -> list[str]:
+    return [*model.model_fields, *model._hidden]
+
+
+def default_of(model: type[Settings], name: str) -> Any:
+    """Return a setting's default, or None if it has none that stands alone."""
+    field = model._hidden.get(name) or model.model_fields.get(name)
+    if field and field.default_factory:
+        with suppress(ValueError):  # the factory needs the other settings
+            return field.get_default(call_default_factory=True)
+    return None if field is None or field.default is PydanticUndefined else field.default
 
 
 def extended(base: type[Settings], fields: Mapping[str, Any], **config: Any) -> type[Settings]:
@@ -125,6 +175,9 @@ def _explain(model: type[BaseModel], problem: Mapping[str, Any], prefix: str) ->
     if not problem["loc"]:
         return f"{message}."
     key = str(problem["loc"][0])
+    if problem["type"] in ("extra_forbidden", "missing") and len(problem["loc"]) > 1:
+        fault = "is missing" if problem["type"] == "missing" else "is unknown"
+        return f"The setting {prefix}{'.'.join(map(str, problem['loc']))} {fault}."
     if problem["type"] == "extra_forbidden":
         advice = suggest(key, model.model_fields).replace("mean '", f"mean '{prefix}")
         return f"Unknown setting '{prefix}{key}'. {advice}"

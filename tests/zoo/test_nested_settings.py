@@ -1,0 +1,147 @@
+"""Settings within settings: one key changes, the others stay, and a typo is named."""
+
+import dataclasses
+import re
+from functools import partial
+from types import MappingProxyType
+
+import gymnasium
+import pydantic
+import pytest
+
+import toys
+import zoo
+
+
+def table():
+    return {"duration": 40, "road": {"lanes": 4, "size": 9}}
+
+
+DEFAULT = table()
+
+
+class Plain(toys.Clock):
+    def __init__(self, config=DEFAULT):
+        super().__init__(length=2)
+        self.config = config
+
+
+class Inherits(Plain):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+
+
+class Open(Plain):
+    def __init__(self, **kwargs):
+        super().__init__(kwargs.get("config"))
+
+
+@dataclasses.dataclass
+class FromFactory(toys.Clock):
+    config: dict = dataclasses.field(default_factory=table)
+
+
+class Declares(Plain):
+    class Settings(zoo.Settings):
+        config: dict = pydantic.Field(default_factory=table)
+
+
+@pytest.fixture(
+    params=[
+        Plain,
+        Inherits,
+        FromFactory,
+        Declares,
+        partial(Plain, config=MappingProxyType(DEFAULT)),
+        partial(lambda **kwargs: Open(**kwargs), config=DEFAULT),
+        (Plain, {"config": DEFAULT}),
+        (lambda **kwargs: Open(**kwargs), {"config": DEFAULT}),
+        (Inherits, {}),
+    ]
+)
+def env(request):
+    """An env whose `config` is `table()`, in each of the ways to say so."""
+    if isinstance(request.param, tuple):
+        gymnasium.register("Nested-v0", request.param[0], kwargs=request.param[1])
+    yield "Nested-v0" if isinstance(request.param, tuple) else request.param
+    gymnasium.registry.pop("Nested-v0", None)
+
+
+def config_of(env, settings):
+    return zoo.make(env, **settings).unwrapped.config
+
+
+def test_one_key_changes_and_neither_the_others_nor_the_default_do(env):
+    config = config_of(env, {"config.road.lanes": 2})
+    assert config == {"duration": 40, "road": {"lanes": 2, "size": 9}}
+    config_of(env, {"config.duration": 1})["road"].clear()
+    assert table() == DEFAULT
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("duraton", "duration"),
+        ("Duration", "duration"),
+        ("raod.lanes", "road"),
+        ("road.lane", "road.lanes"),
+        ("road.szie", "road.size"),
+    ],
+)
+def test_a_likely_typo_is_named(env, typed, meant):
+    with pytest.raises(zoo.ZooError, match=re.escape(f"Did you mean 'env.config.{meant}'?")):
+        config_of(env, {f"config.{typed}": 5})
+
+
+def test_a_new_key_is_added_and_a_similar_one_beside_the_old(env):
+    assert config_of(env, {"config.wind": 3}) == table() | {"wind": 3}
+    both = {"config.durations": 5, "config.duration": 40}
+    assert config_of(env, both) == table() | {"durations": 5}
+
+
+def test_a_key_changes_a_table_that_is_given_too():
+    settings = {"config.road.lanes": 1, "config.road": {"size": 2}, "config": {"duration": 3}}
+    assert config_of(Plain, settings) == {"duration": 3, "road": {"lanes": 1, "size": 2}}
+
+
+def test_a_key_that_is_a_number_is_found():
+    assert config_of(partial(Plain, config={1: 0, 2: 0}), {"config.1": 5}) == {1: 5, 2: 0}
+
+
+class Road(pydantic.BaseModel):
+    lanes: int = 4
+    size: int = 9
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    duration: int = 40
+    road: Road = dataclasses.field(default_factory=Road)
+
+
+@pytest.mark.parametrize(
+    ("key", "advice"), [("road.lane", "mean 'env.config.road.lanes'"), ("wind", "duration, road")]
+)
+def test_a_dataclass_or_a_model_takes_no_new_key(key, advice):
+    with pytest.raises(zoo.ZooError, match=f"Unknown setting 'env.config.{key}'.*{advice}"):
+        config_of(partial(Plain, config=Config()), {f"config.{key}": 1})
+
+
+def test_a_declared_model_keeps_the_other_values_of_its_default():
+    class Paved(Plain):
+        class Settings(zoo.Settings):
+            config: Road = Road(size=1)
+
+    assert config_of(Paved, {"config.lanes": 2}) == {"lanes": 2, "size": 1}
+
+
+def test_a_misspelt_argument_of_a_wrapper_is_named():
+    with pytest.raises(zoo.ZooError, match=r"Did you mean 'ClipReward\.max_reward'"):
+        zoo.make(Plain, wrappers=[{"name": "ClipReward", "max_rewrad": 1}])
+
+
+@pytest.mark.slow
+def test_a_run_with_a_new_key_like_an_old_one_resumes():
+    settings = {"env.config.durations": 5, "env.config.duration": 40, "run.evaluations": 0}
+    zoo.train("a2c", Plain, steps=64, out="run", settings=settings | {"run.envs": 2})
+    assert zoo.resume("run", env=Plain, steps=1024)["steps"] >= 1024
