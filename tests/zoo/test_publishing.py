@@ -1,5 +1,8 @@
 """What is made for sharing holds no text from a run's settings, unless the user names it."""
 
+import base64
+import html
+import re
 import shlex
 import shutil
 import zipfile
@@ -218,3 +221,22 @@ def test_a_graph_file_holds_no_setting(run):
         zoo.export(run, name)
     zipfile.ZipFile("a.pt2").extractall("unpacked")
     assert not leaks(Path("a.onnx"), *filter(Path.is_file, Path("unpacked").rglob("*")))
+
+
+@pytest.mark.slow
+def test_a_reports_page_keeps_runs_apart_and_shows_no_secret_or_folder(run):
+    for name in ("a", "b"):
+        settings = SECRETS | {"env.api_key": f"SECRET-{name}", "env.side": "buy"}
+        quick("a2c", "broker", 32, f"SECRET/{name}", settings=settings, weights=run)
+    shutil.copytree("SECRET/a", "SECRET/repeat")
+    arguments = {"out": "page.html", "episodes": 2, "settings": {"env.token": "SECRET-token"}}
+    assert len(zoo.report("SECRET", **arguments)["groups"]) == 3
+    text = html.unescape(Path("page.html").read_text(encoding="utf-8"))
+    curves = [base64.b64decode(each) for each in re.findall(r'svg\+xml;base64,([^"]+)', text)]
+    assert len(curves) == 3
+    assert not any(b"SECRET" in each for each in [text.encode(), *curves])
+    for shown in ("api_key=<withheld 3>", "side=sell", "leaves out 1 run"):
+        assert shown in text
+
+    zoo.report("SECRET", publish="env.api_key", **arguments)
+    assert "api_key=SECRET-a" in Path("page.html").read_text(encoding="utf-8")

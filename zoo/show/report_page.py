@@ -1,6 +1,7 @@
 """Renders the report as one self-contained HTML page."""
 
 import io
+import logging
 import tempfile
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,7 @@ from zoo.policies.importing import Importer
 from zoo.policies.loading import policy_and_env
 from zoo.results.curves import colours, task_figure
 from zoo.results.groups import Group, brief, split
+from zoo.results.records import Record
 from zoo.results.statistics import RESAMPLES
 from zoo.results.summary import Row
 from zoo.show.game import Game
@@ -32,8 +34,17 @@ if TYPE_CHECKING:
 CLIP_FRAMES, CLIP_SIDE = 300, 240
 MAX_PAIRED = 12  # a table of probabilities shows this many of the best methods
 
+log = logging.getLogger("zoo")
 
-def page(result: Mapping[str, Any], groups: Sequence[Group], clips: bool) -> str:
+
+def page(
+    result: Mapping[str, Any],
+    groups: Sequence[Group],
+    records: Mapping[str, Record],
+    env_settings: Row,
+    clips: bool,
+) -> str:
+    """Return the page for what `public_report` gives. Clips play under `env_settings`."""
     palette, tasks = colours(groups), []
     for pairs in split(zip(groups, result["groups"], strict=True), lambda pair: pair[0].task):
         pairs.sort(key=lambda pair: -pair[1]["iqm"])
@@ -47,7 +58,10 @@ def page(result: Mapping[str, Any], groups: Sequence[Group], clips: bool) -> str
                 "curves": _svg(figure),
                 "pairwise": _pairwise(rows, improvements),
                 "keys": list(dict.fromkeys(key for row in rows for key in row["settings"])),
-                "clips": [_clip(*pair, result["env_settings"]) for pair in pairs] if clips else [],
+                "clips": [
+                    _clip(records[row["best_run"]], row["method"], env_settings)
+                    for row in (rows if clips else [])
+                ],
             }
         )
     overall = sorted(result["overall"], key=lambda row: -row["iqm"])
@@ -96,10 +110,9 @@ def _svg(figure: "Figure") -> str:
     return f"data:image/svg+xml;base64,{b64encode(buffer.getvalue()).decode()}"
 
 
-def _clip(group: Group, row: Row, env_settings: Row) -> dict[str, str]:
-    """Return a GIF of the start of an episode of the group's best run, or why there is none."""
-    record = next(each for each in group.records if str(each.folder) == row["best_run"])
-    seed, clip = final_seed(record.seed), {"method": group.method, "seed": record.seed}
+def _clip(record: Record, method: str, env_settings: Row) -> dict[str, str]:
+    """Return a GIF of the start of one of the run's episodes, if the env can draw."""
+    seed, clip = final_seed(record.seed), {"method": method, "seed": record.seed}
     try:
         settings = record.settings["env"] | env_settings
         policy, env = policy_and_env(record.folder / BEST, None, settings, Importer())
@@ -118,5 +131,6 @@ def _clip(group: Group, row: Row, env_settings: Row) -> dict[str, str]:
                         break
                     game.advance()
             return clip | {"gif": f"data:image/gif;base64,{b64encode(path.read_bytes()).decode()}"}
-    except ZooError as error:
-        return clip | {"gif": "", "reason": str(error)}
+    except ZooError as error:  # its text may quote a setting, so it stays off the page
+        log.warning("There is no clip of %s. %s", record.folder, error)
+        return clip | {"gif": ""}

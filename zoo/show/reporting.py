@@ -21,6 +21,8 @@ from zoo.results.summary import Row, summarise
 from zoo.settings.model import Count, Settings, validate
 from zoo.settings.parsing import several
 from zoo.settings.sections import env_section
+from zoo.show.public_report import public_report
+from zoo.show.publishing import require_known
 from zoo.storage.files import StrPath, replacing, user_path, write_csv
 from zoo.storage.run_folder import BEST, CONFIG
 
@@ -40,12 +42,14 @@ def report(
     compare: str | Sequence[str] = (),
     settings: Mapping[str, Any] | None = None,
     clips: bool = True,
+    publish: str | Sequence[str] = (),
     imports: Imports = (),
     progress: bool = True,
 ) -> dict[str, Any]:
     """Compare all runs in or under these folders, and return what `zoo report --json` prints.
 
     `out` is a page that ends in .html, a table of the runs that ends in .csv, or a list of them.
+    The page withholds the text in settings, unless `publish` names them.
     """
     count, metric = validate(Options, {"episodes": episodes}, "--").episodes, metric.casefold()
     files, overrides = [user_path(file) for file in several(out)], env_section(settings)
@@ -58,6 +62,8 @@ def report(
         f"env.{key}" for key in overrides if any(key in r.settings["env"] for r in records)
     ]
     groups = grouped(records, several(compare) + overridden)
+    tables = ({"about": record.about, **record.settings} for record in records)
+    require_known(several(publish), "--publish", {"about": {}, "env": overrides}, *tables)
     known = {name for record in records for name in record.metrics()} | {"return", "steps"}
     if metric not in known:
         raise ZooError(f"These runs have no metric '{metric}'. {suggest(metric, known)}")
@@ -96,7 +102,9 @@ def report(
         else:
             from zoo.show.report_page import page  # slow to import
 
-            text = page(result, groups, clips)
+            scored = [record for group in groups for record in group.records]
+            public = public_report(result, scored, several(compare) + overridden, several(publish))
+            text = page(*public, overrides, clips)
             with replacing(file) as partial:
                 partial.write_text(text, encoding="utf-8", errors="replace")
     return result

@@ -79,13 +79,12 @@ def write_folder(
             training = Training(CONFIG, config)
 
         score = evaluate(env, policy, episodes=episodes, settings=settings)
-        # The card and the video name the players, so these must not be given as paths.
-        opponent = in_weights["env"].get("opponent")
-        is_secret = bool(score["opponent"]) and opponent == WITHHELD
+        against = {"about": {"env": score["env"]}, "env": {"opponent": score["opponent"]}}
+        is_secret = withheld_in(publishable(against, requested or trained_on, publish), "")
         try:
             if is_secret:
                 raise ZooError("It would show env.opponent, which --publish allows.")
-            record = scratch / VIDEO
+            record = scratch / VIDEO  # it shows the player's name, so that must be no path
             play(env, policy, record=record, seed=0, max_steps=VIDEO_STEPS, settings=settings)
         except ZooError as error:
             log.warning("There is no video. %s", error)
