@@ -47,8 +47,13 @@ class SB3Policy(zoo.Policy):
         if deterministic:
             return self._predict(inputs, True, masks)
         device = self.network.device
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            torch.manual_seed(self.rng.integers(2**63))  # SB3 samples with the global generator
+        is_cuda = device.type == "cuda"
+        with torch.random.fork_rng([device] if is_cuda else []):
+            # SB3 samples with its device's global generator, and only that one is restored.
+            generator = (
+                torch.cuda.default_generators[device.index] if is_cuda else torch.default_generator
+            )
+            generator.manual_seed(int(self.rng.integers(2**63)))
             actor: Any = getattr(self.network, "actor", self.network)
             if getattr(actor, "use_sde", False):
                 actor.reset_noise(len(next(iter(by_key(inputs).values()))))

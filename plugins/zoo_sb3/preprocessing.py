@@ -64,6 +64,12 @@ def _alike(first: Space[Any], second: Space[Any]) -> bool:
     return first == second or str(first) == str(second)
 
 
+def _is_unbounded(space: Space[Any]) -> bool:
+    if not isinstance(space, spaces.Box):
+        return False
+    return bool(np.all(np.abs(np.array([space.low, space.high], float)) >= UNBOUNDED))
+
+
 def _is_normalized_image(frame: Space[Any], target: Space[Any]) -> bool:
     """Return True if `target` is what VecNormalize makes of an image: floats within ±clip_obs."""
     if not (is_image_space(frame) and isinstance(target, spaces.Box)):
@@ -123,6 +129,11 @@ class Preprocessing:
     def has_normalized_images(self) -> bool:
         frame_parts, target = parts(self.frames.space), parts(self.network_space)
         return any(_is_normalized_image(frame_parts[key], target[key]) for key in target)
+
+    def has_lost_bounds(self) -> bool:
+        """Return True if a part of a frame has bounds, and the network's input for it has none."""
+        frame_parts, target = parts(self.frames.space), parts(self.network_space)
+        return any(_is_unbounded(target[k]) and not _is_unbounded(frame_parts[k]) for k in target)
 
     def has_stack_bounds(self) -> bool:
         """Return True if the network's bounds are those that VecFrameStack gives these frames."""

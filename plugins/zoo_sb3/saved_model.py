@@ -54,6 +54,11 @@ class SavedModel:
         return "n_delta" in self.attributes
 
     @property
+    def is_from_gymnasium(self) -> bool:
+        """False for a model of Gym's envs, many of which gained their bounds only later."""
+        return b"gymnasium" in (self.pickled("observation_space") or b"")
+
+    @property
     def has_finished(self) -> bool:
         """False if the model was saved during `learn`, as by a callback."""
         return bool(self.attributes.get("_current_progress_remaining", 1) <= 0)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 from gymnasium import spaces
-from gymnasium.wrappers import TransformObservation
+from gymnasium.wrappers import NormalizeObservation, TransformObservation
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
@@ -162,6 +162,14 @@ def test_each_model_in_a_folder_gets_its_own_statistics(algorithm):
     else:
         with pytest.raises(zoo.ZooError, match="--vec-normalize none"):
             load("plain.zip")
+
+
+def test_a_model_of_gymnasiums_normaliser_is_refused_on_the_plain_env():
+    env = NormalizeObservation(gymnasium.make("Pendulum-v1"))
+    sb3.A2C("MlpPolicy", env).learn(10).save("model.zip")
+    with pytest.raises(zoo.ZooError, match="such as NormalizeObservation"):
+        load("model.zip")
+    assert_plays_with(sb3.A2C, "model.zip", None, vec_normalize="none")
 
 
 def test_a_folder_stands_for_its_one_zip():
