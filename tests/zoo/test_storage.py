@@ -150,30 +150,7 @@ def test_weights_from_before_a_setting_existed_keep_its_default_over_a_presets()
 SOCCER_1 = FIXTURES / "format-1/ddpg-soccer/config.toml"  # today's preset has Muon, which is newer
 
 
-def test_an_older_runs_config_takes_no_newer_setting_from_todays_preset():
-    config = zoo.train("ddpg", "soccer", config=SOCCER_1, dry_run=True)
-    assert config["agent"]["critic_optimizer"] == "adam"
-
-
-@pytest.mark.parametrize("agent", ["ddpg", "td3", "ppo"])
-def test_an_older_config_leaves_deleted_settings_to_the_preset(agent):
-    Path("trimmed.toml").write_text(SOCCER_1.read_text().split("[agent]")[0])
-    plan = partial(zoo.train, agent, "soccer", dry_run=True)
-    newer = {"critic_optimizer": "adam"} if agent == "ddpg" else {}
-    assert plan(config="trimmed.toml")["agent"] == plan()["agent"] | newer
-
-
 def test_an_older_config_takes_newer_settings_from_the_starting_weights():
     train = partial(zoo.train, "ddpg", "soccer", config=SOCCER_1, progress=False)
     train(out="first", settings={"agent.observation_epsilon": 0.5})
     assert train(weights="first", dry_run=True)["agent"]["observation_epsilon"] == 0.5
-
-
-def test_an_older_sweep_goes_on_only_with_the_defaults_of_newer_settings():
-    shutil.copytree(SOCCER_1.parent, "old/soccer/ddpg/seed-0")
-    sweep = partial(zoo.sweep, "ddpg", "soccer", out="old", seeds=2, dry_run=True)
-    assert len(sweep(config=SOCCER_1)["runs"]) == 2
-    settings = read_config(SOCCER_1)[1]
-    del settings["run"]["seed"]
-    with pytest.raises(zoo.ZooError, match="critic_optimizer = 'adam', and now it would be 'muon'"):
-        sweep(settings=settings)

@@ -9,6 +9,7 @@ import pytest
 from optuna.distributions import FloatDistribution, IntDistribution
 
 import zoo
+from zoo.experiments.planner import Planner
 from zoo.experiments.ranges import Range
 from zoo.experiments.study import opened
 from zoo.experiments.tuning import Subject
@@ -19,7 +20,7 @@ QUICK = "--set=env.length=1", "--steps=512", "--set=run.evaluations=2", "--set=r
 
 
 def subject(agent="a2c", env="CartPole-v1", **settings):
-    return Subject(agent, env, None, sections(settings), [], "return", format=2)
+    return Subject(Planner(agent, env, sections(settings)), "return")
 
 
 @pytest.mark.parametrize(

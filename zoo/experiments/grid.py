@@ -12,13 +12,14 @@ from pydantic import BeforeValidator, Field
 from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError
 from zoo.experiments.jobs import Job
-from zoo.protocols.agent import Agent
+from zoo.experiments.planner import EarlierRun, Planner
 from zoo.settings.model import Count, Seed, Settings, validate
 from zoo.settings.parsing import several, typed
 from zoo.settings.sections import Sections, dotted, sections
 from zoo.storage.files import fingerprint, read_toml, slug, user_path
 from zoo.training.agents import Mismatch, agent_class, agent_entry
 from zoo.training.config import INCIDENTAL, from_toml
+from zoo.training.stored_presets import ConfigFile
 
 MAX_VALUE_LENGTH = 24  # in a folder's name
 Names = Annotated[list[str], BeforeValidator(several)]
@@ -105,16 +106,25 @@ def _name_part(text: str) -> str:
     return text if plain else f"{slug(text)[:MAX_VALUE_LENGTH]}-{fingerprint(text)}".lstrip("-")
 
 
-def cells(request: Request, settings: Sections) -> list[Cell]:
+def cells(request: Request, config: ConfigFile, settings: Sections, out: Path) -> list[Cell]:
     """Return every cell. A pairing may be impossible, but a value that works nowhere raises."""
     grid = _checked_grid(request)
     agents = {entry.name: agent_class(entry) for entry in map(agent_entry, request.agents)}
     envs = {_canonical_name(name): None for name in request.envs}
-    planned = [
-        cell
-        for env, agent in product(envs, agents)
-        for cell in _cells_of(agent, env, request, grid, settings, agents)
-    ]
+    known = {f"agent.{key}" for cls in agents.values() for key in cls.Settings.model_fields}
+    any_takes_data = any(cls.needs_data for cls in agents.values())
+    planned: list[Cell] = []
+    for env, (agent, cls) in product(envs, agents.items()):
+        # An agent goes without the settings and data that only others take.
+        inapplicable = known - {f"agent.{key}" for key in cls.Settings.model_fields}
+        varied = {key: values for key, values in grid.items() if key not in inapplicable}
+        fixed = {key: value for key, value in dotted(settings).items() if key not in inapplicable}
+        data = request.data if cls.needs_data or not any_takes_data else []
+        earlier = _earlier_runs(out, agent, env)
+        planner = Planner(
+            agent, env, sections(fixed), request.preset, config, data, list(earlier.values())
+        )
+        planned += _cells_of(planner, varied, earlier)
     if not any(cell.job for cell in planned):
         raise ZooError(" ".join(dict.fromkeys(str(cell.error) for cell in planned)))
     for key, values in grid.items():
@@ -147,25 +157,28 @@ def _checked_grid(request: Request) -> dict[str, list[Any]]:
     return grid
 
 
+def _earlier_runs(out: Path, agent: str, env: str) -> dict[Path, EarlierRun]:
+    """Return a run from each cell that the agent already has on the env, by the cell's folder."""
+    found = {}
+    for folder in sorted((out / slug(env)).glob("*/seed-*")):
+        if (cell := folder.parent.relative_to(out)) in found:
+            continue
+        names = [part.partition("=")[0] for part in cell.name.split(",") if "=" in part]
+        varied = [name if name.startswith(("env.", "run.")) else f"agent.{name}" for name in names]
+        if (run := EarlierRun.read(folder, varied)) and run.about.get("agent") == agent:
+            found[cell] = run
+    return found
+
+
 def _cells_of(
-    agent: str,
-    env: str,
-    request: Request,
-    grid: Mapping[str, list[Any]],
-    settings: Sections,
-    agents: Mapping[str, type[Agent]],
+    planner: Planner, grid: Mapping[str, list[Any]], earlier: Mapping[Path, EarlierRun]
 ) -> Iterator[Cell]:
-    """Yield an agent's cells on an env, without the settings and data that only others take."""
-    known = {f"agent.{key}" for cls in agents.values() for key in cls.Settings.model_fields}
-    inapplicable = known - {f"agent.{key}" for key in agents[agent].Settings.model_fields}
-    takes_data = agents[agent].needs_data or not any(cls.needs_data for cls in agents.values())
-    data = request.data if takes_data else []
-    varied = {key: values for key, values in grid.items() if key not in inapplicable}
-    fixed = {key: value for key, value in dotted(settings).items() if key not in inapplicable}
-    for values in product(*varied.values()):
-        cell = Cell(agent, env, dict(zip(varied, values, strict=True)))
+    for index, values in enumerate(product(*grid.values())):
+        cell = Cell(planner.agent, planner.env, dict(zip(grid, values, strict=True)))
         try:
-            cell.job = Job.planned(agent, env, request.preset, sections(fixed | cell.point), data)
+            cell.job = planner.job(cell.point, earlier.get(cell.folder))
         except ZooError as error:
             cell.error = error
+        if cell.job and earlier and index == 0:
+            planner.note_changes(cell.job, cell.point)
         yield cell

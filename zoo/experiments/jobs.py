@@ -1,7 +1,6 @@
 """A job is a planned run: all of its settings, and its folder."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -12,12 +11,11 @@ from zoo.plugins import imports
 from zoo.results.scores import Score
 from zoo.settings.sections import Sections, dotted, sections
 from zoo.storage import run_folder
-from zoo.storage.archive import FORMAT
 from zoo.storage.run_folder import CONFIG
 from zoo.training.agents import AgentLike, agent_entry, default_settings
 from zoo.training.config import INCIDENTAL, from_toml, read_config
-
-FORMAT_1_DEFAULTS = {"deterministic": True, "episodes_per_point": 100}
+from zoo.training.presets import PresetLike
+from zoo.training.stored_presets import recorded_preset
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class Job:
 
     @classmethod
     def planned(
-        cls, agent: str, env: str, preset: str | None, settings: Sections, data: Sequence[str]
+        cls, agent: str, env: str, preset: PresetLike, settings: Sections, data: Sequence[str]
     ) -> Self:
         """Validate a run as `zoo train` does, on the CPU, as the GPU may be on another node."""
         options: dict[str, Any] = {"preset": preset, "settings": settings, "data": data or None}
@@ -42,14 +40,6 @@ class Job:
     def at(self, folder: Path, seed: int) -> Self:
         settings = self.settings | {"run": self.settings["run"] | {"seed": seed}}
         return replace(self, folder=folder, settings=settings)
-
-    def in_format(self, version: int) -> Self:
-        """Return the job as a sweep or a study that began in that format has to run it."""
-        if version > 1:
-            return self
-        run = self.settings["run"]
-        former = {key: value for key, value in FORMAT_1_DEFAULTS.items() if run[key] is None}
-        return replace(self, settings=self.settings | {"run": run | former})
 
     @property
     def steps(self) -> int:
@@ -80,7 +70,8 @@ class Job:
 
     def request(self) -> dict[str, Any]:
         """Return the message that tells a worker to run this job."""
-        about = {key: self.about[key] for key in ("agent", "env", "preset", "data")}
+        about = {key: self.about[key] for key in ("agent", "env", "data")}
+        about["preset"] = recorded_preset(self.about)
         about["imports"] = imports.needed_imports(self.wrappers)
         return {**about, "settings": self.settings, "out": str(self.folder.absolute())}
 
@@ -109,16 +100,6 @@ def _require_importable(target: object) -> None:
         )
 
 
-def first_format(out: Path) -> int:
-    """Return the oldest format among the runs of a sweep or a study."""
-    versions = [FORMAT]
-    for path in (*out.glob(f"*/*/{CONFIG}"), *out.glob(f"*/*/*/{CONFIG}")):
-        with suppress(ZooError):  # `check_folder` reports the problem
-            if path.is_file():
-                versions.append(read_config(path)[0].get("format", FORMAT))
-    return min(versions)
-
-
 def identity(about: Mapping[str, Any], settings: Sections) -> dict[str, Any]:
     """Return the values that distinguish a run from any other."""
     named = {"agent": about.get("agent"), "env": about.get("env")}
@@ -130,8 +111,8 @@ def identity(about: Mapping[str, Any], settings: Sections) -> dict[str, Any]:
 
 
 def require_same(folder: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
-    """Raise if they differ. A setting that the agent has gained since was at its default."""
-    defaults = dotted(sections({"agent": default_settings(str(wanted.get("agent")))}))
+    """Raise if they differ. A setting that is newer than `stored` was at its default."""
+    defaults = dotted(default_settings(str(wanted.get("agent"))))
     gained = {key: value for key, value in defaults.items() if key in wanted and key not in stored}
     for key, value in {**stored, **gained}.items():
         if key == "env settings":  # a study of format 1 also lists those that are null

@@ -41,6 +41,13 @@ class Range:
         # A study stores only scalar choices, and a list of layers is not one.
         return cls(CategoricalDistribution([json.dumps(resolved(key, each)) for each in choices]))
 
+    def examples(self) -> list[Any]:
+        """Return every choice, or both ends."""
+        if isinstance(self.distribution, FloatDistribution | IntDistribution):
+            return [self.distribution.low, self.distribution.high]
+        assert isinstance(self.distribution, CategoricalDistribution)
+        return list(map(self.value, self.distribution.choices))
+
     def value(self, sampled: Any) -> Any:
         if isinstance(self.distribution, CategoricalDistribution):
             return json.loads(sampled)

@@ -1,7 +1,6 @@
 """The cores, GPUs and cluster that the runs of a sweep or a study may use."""
 
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import Field
@@ -10,10 +9,9 @@ from zoo.errors import ZooError
 from zoo.parallel import cores
 from zoo.settings.model import Settings, validate
 from zoo.settings.sections import Sections, merge, sections
-from zoo.training.agents import agent_entry
-from zoo.training.config import read_config, run_settings_class
+from zoo.training.config import run_settings_class
 from zoo.training.machine import resolve_hardware
-from zoo.training.rerun import newer_settings
+from zoo.training.stored_presets import ConfigFile
 
 
 class Resources(Settings):
@@ -23,23 +21,17 @@ class Resources(Settings):
     gpus: float = Field(0.0, ge=0, le=64)
 
     def layered(
-        self,
-        agents: Iterable[str],
-        config: Path | None,
-        settings: Mapping[str, Any] | None,
-        steps: int | str | None,
+        self, config: ConfigFile, settings: Mapping[str, Any] | None, steps: int | str | None
     ) -> Sections:
         """Merge the config file, settings and flags, and add a run's threads and device."""
         flags = {"run.steps": steps, "run.threads": self.cpus}
-        about, from_file = read_config(config) if config else ({}, sections({}))
-        if about.get("weights"):
+        if weights := config.about.get("weights"):
             raise ZooError(
-                f"{config} is from a run that started from the weights '{about['weights']}', and "
+                f"{config.path} is from a run that started from the weights '{weights}', and "
                 "these runs start from scratch. Remove its [about] table to use its settings alone."
             )
         overrides = sections({key: value for key, value in flags.items() if value is not None})
-        newer = newer_settings(about, [agent_entry(agent).name for agent in agents])
-        merged = merge([newer, from_file, sections(settings), overrides])
+        merged = merge([config.settings, sections(settings), overrides])
         run = validate(run_settings_class(), merged["run"], "run.")
         if self.gpus and not self.ray:
             raise ZooError("--gpus is what a run asks of Ray. Here, use --set run.device=cuda.")

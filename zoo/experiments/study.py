@@ -4,8 +4,9 @@ import json
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import optuna
@@ -15,10 +16,12 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from zoo.errors import ZooError, one_line
 from zoo.experiments.jobs import require_same
+from zoo.experiments.planner import EarlierRun
 from zoo.experiments.ranges import Range
-from zoo.storage.archive import FORMAT, check_format
+from zoo.settings.sections import SECTIONS, sections
+from zoo.storage.archive import FORMAT, blaming, check_format
 from zoo.storage.files import inside
-from zoo.storage.run_folder import STUDY
+from zoo.storage.run_folder import STUDY, TRIALS
 
 NAME = "zoo"
 RANDOM_TRIALS = 8  # this many are sampled at random before TPE takes over
@@ -37,12 +40,17 @@ class Study:
             load_if_exists=True,
         )  # fmt: skip
 
-    def require_subject(self, path: Path, subject: Mapping[str, Any]) -> None:
-        """Raise if anything but the tuned values changed, as trials would not be comparable."""
+    def require_subject(
+        self, path: Path, subject: Mapping[str, Any], origin: Mapping[str, Any]
+    ) -> None:
+        """Raise if anything but the tuned values changed, as trials would not be comparable.
+
+        A new study also stores `origin`, which says where its settings and ranges came from.
+        """
         ranges = {f"the range of {key}": str(r.distribution) for key, r in self._ranges.items()}
         wanted = json.loads(json.dumps({**subject, "ranges": sorted(self._ranges), **ranges}))
         if NAME not in self._study.user_attrs:
-            self._study.set_user_attr(NAME, {"format": FORMAT, "subject": wanted})
+            self._study.set_user_attr(NAME, {"format": FORMAT, "subject": wanted, **origin})
         check_format(path, self._study.user_attrs[NAME]["format"])
         require_same(path, self._study.user_attrs[NAME]["subject"], wanted)
 
@@ -102,10 +110,65 @@ class Study:
         ]
 
 
+@dataclass(frozen=True)
+class Beginning:
+    """What a stored study was begun with."""
+
+    untuned: EarlierRun
+    ranges: dict[str, Range]
+    """Empty if no trial has been sampled."""
+    has_named_ranges: bool
+    """True if they are known to be from --range."""
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        if not inside(folder, STUDY).is_file():
+            return None
+        with _storage(folder) as storage:
+            if NAME not in optuna.get_all_study_names(storage):
+                return None
+            study = optuna.load_study(study_name=NAME, storage=storage)
+            stored, trials = study.user_attrs.get(NAME), study.get_trials(deepcopy=False)
+        if stored is None:
+            return None
+        with blaming(folder / STUDY):
+            check_format(folder / STUDY, stored["format"])
+            subject = stored["subject"]
+            settings = sections(
+                {k: v for k, v in subject.items() if k.split(".")[0] in SECTIONS and "." in k}
+            )
+            about = stored.get("about") or {"preset": _preset_name(folder)}
+            sampled = (
+                t.distributions for t in trials if sorted(t.distributions) == subject["ranges"]
+            )
+            ranges = {key: Range(each) for key, each in next(sampled, {}).items()}
+            return cls(EarlierRun(about, settings), ranges, stored.get("has_named_ranges", False))
+
+
+def _preset_name(folder: Path) -> str:
+    """Return the preset of a study of format 1 or 2, which only its runs name."""
+    for path in (*folder.glob("rechecks/untuned/*"), *sorted(folder.glob(f"{TRIALS}/*"))):
+        if run := EarlierRun.read(path):
+            return str(run.about.get("preset"))
+    return "none"
+
+
 @contextmanager
 def opened(
-    folder: Path, ranges: Mapping[str, Range], seed: int, subject: Mapping[str, Any]
+    folder: Path,
+    ranges: Mapping[str, Range],
+    seed: int,
+    subject: Mapping[str, Any],
+    origin: Mapping[str, Any] | None = None,
 ) -> Iterator[Study]:
+    with _storage(folder) as storage:
+        study = Study(storage, ranges, seed)
+        study.require_subject(folder / STUDY, subject, origin or {})
+        yield study
+
+
+@contextmanager
+def _storage(folder: Path) -> Iterator[optuna.storages.RDBStorage]:
     path, verbosity = inside(folder, STUDY), optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
@@ -113,9 +176,7 @@ def opened(
         connect = {"creator": lambda: sqlite3.connect(path)}
         storage = optuna.storages.RDBStorage(f"sqlite:///{STUDY}", engine_kwargs=connect)
         try:
-            study = Study(storage, ranges, seed)
-            study.require_subject(path, subject)
-            yield study
+            yield storage
         finally:
             storage.remove_session()
             storage.engine.dispose()

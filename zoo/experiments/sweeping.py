@@ -6,7 +6,7 @@ from typing import Any
 
 from zoo.errors import ZooError
 from zoo.experiments.grid import Request, cells
-from zoo.experiments.jobs import first_format, importable_env, importable_name
+from zoo.experiments.jobs import importable_env, importable_name
 from zoo.experiments.resources import Resources
 from zoo.experiments.worker_pool import require_not_a_run, worker_pool
 from zoo.plugins.imports import Imports, needed_imports, takes_imports
@@ -16,6 +16,7 @@ from zoo.storage.files import StrPath, inside, user_path
 from zoo.terminal import counted
 from zoo.training.agents import AgentLike
 from zoo.training.signals import Interrupted
+from zoo.training.stored_presets import ConfigFile
 
 log = logging.getLogger("zoo")
 
@@ -55,11 +56,11 @@ def sweep(
     flags |= {"config": config and str(config), "data": list(map(str, several(data)))}
     request, folder = Request.of(user_path(file) if file else None, flags), user_path(out)
     require_not_a_run(folder)
-    source = user_path(request.config) if request.config else None
-    base_settings = resources.layered(request.agents, source, request.settings, None)
-    planned = cells(request, base_settings)
+    source = ConfigFile.read(user_path(request.config) if request.config else None)
+    base_settings = resources.layered(source, request.settings, None)
+    planned = cells(request, source, base_settings, folder)
 
-    rows, todo, version = {}, [], first_format(folder)
+    rows, todo = {}, []
     # Seed by seed, so that an interrupted sweep has the same number of runs in each cell.
     for run_seed in range(request.seed, request.seed + request.seeds):
         for cell in planned:
@@ -68,7 +69,7 @@ def sweep(
             path = inside(folder, cell.folder / f"seed-{run_seed}")
             if path in rows:
                 raise ZooError(f"Two of these runs would share {path}. Drop one of them.")
-            job = cell.job.in_format(version).at(path, run_seed)
+            job = cell.job.at(path, run_seed)
             job.check_folder()
             score = job.score()
             rows[path] = cell.summary() | {

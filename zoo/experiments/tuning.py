@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-import tomli_w
 from pydantic import Field
 
+from zoo.envs.builder import EnvDescription
 from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError, require_extra, suggest
-from zoo.experiments.jobs import Job, first_format, importable_env, importable_name
+from zoo.experiments.jobs import Job, importable_env, importable_name
+from zoo.experiments.planner import EarlierRun, Planner
 from zoo.experiments.resources import Resources
 from zoo.experiments.worker_pool import WorkerPool, require_not_a_run, worker_pool
 from zoo.plugins.imports import Imports, needed_imports, takes_imports
@@ -19,17 +21,18 @@ from zoo.policies.opponents import describe
 from zoo.protocols.capabilities import metric_names
 from zoo.settings.model import Seed, Settings, validate
 from zoo.settings.parsing import several
-from zoo.settings.sections import Sections, dotted, sections
-from zoo.storage.files import StrPath, inside, replacing, user_path
+from zoo.settings.sections import dotted, sections
+from zoo.storage.files import StrPath, inside, user_path
 from zoo.storage.run_folder import TRIALS
 from zoo.terminal import counted
 from zoo.training.agents import AgentLike, agent_class, agent_entry
-from zoo.training.config import INCIDENTAL, to_toml
+from zoo.training.config import INCIDENTAL, write_config
 from zoo.training.signals import Interrupted
+from zoo.training.stored_presets import ConfigFile
 
 if TYPE_CHECKING:
     from zoo.experiments.ranges import Range
-    from zoo.experiments.study import Study
+    from zoo.experiments.study import Beginning, Study
 
 BEST, UNTUNED = "best.toml", "untuned"
 MAX_TRIALS = 100_000  # the rechecks' seeds start at this offset, so no trial has used them
@@ -46,43 +49,63 @@ class Options(Settings):
 class Subject:
     """The agent, env and fixed settings that a study tunes."""
 
-    agent: str
-    env: str
-    preset: str | None
-    fixed: Sections
-    data: list[str]
+    planner: Planner
     metric: str
-    format: int
+    beginning: "Beginning | None" = None
 
-    def job(self, tuned: Mapping[str, Any]) -> Job:
-        settings = sections(dotted(self.fixed) | dict(tuned))
-        job = Job.planned(self.agent, self.env, self.preset, settings, self.data)
-        return job.in_format(self.format)
+    @cached_property
+    def untuned(self) -> Job:
+        return self.planner.job({}, self.beginning.untuned if self.beginning else None)
+
+    @cached_property
+    def env(self) -> EnvDescription:
+        return describe(EnvConfig(self.untuned.about["env"], self.untuned.settings["env"]))
+
+    def job(self, tuned: Mapping[str, Any], trial: Path | None = None) -> Job:
+        """Plan a job with these values. `trial` is the folder of the trial that has them."""
+        if not tuned:
+            return self.untuned
+        return self.planner.job(tuned, EarlierRun.read(trial) if trial else None)
 
     def resolved(self, key: str, value: Any) -> Any:
         return dotted(self.job({key: value}).settings).get(key, value)
 
     def ranges(self, requested: Mapping[str, Any] | None) -> dict[str, "Range"]:
-        """Return the user's ranges, or else the agent's for the settings that are not fixed."""
+        """Return the user's ranges, or else those that the study began with, or the agent's."""
+        if specs := dotted(sections(requested)):
+            return self._parsed(specs)
+        if self.beginning and self.beginning.ranges and not self.beginning.has_named_ranges:
+            return self.beginning.ranges
+        if ranges := self._default_ranges():
+            return ranges
+        raise ZooError(
+            f"{self.planner.agent} declares no ranges to search, other than for settings that are "
+            "fixed or have no effect. Give one, such as --range agent.learning_rate=1e-4..1e-2:log."
+        )
+
+    def _parsed(self, specs: Mapping[str, Any]) -> dict[str, "Range"]:
         from zoo.experiments.ranges import Range
 
-        declared = agent_class(agent_entry(self.agent)).ranges
-        specs = dotted(sections(requested)) or {
-            f"agent.{key}": spec for key, spec in declared.items() if key not in self.fixed["agent"]
-        }
-        if not specs:
-            raise ZooError(
-                f"{self.agent} declares no ranges to search. Give one, such as "
-                "--range agent.learning_rate=1e-4..1e-2:log."
-            )
         if untunable := sorted(specs.keys() & {*INCIDENTAL, "run.seed", "run.steps"}):
             raise ZooError(f"{untunable[0]} cannot be tuned. Drop that range.")
         return {key: Range.of(key, spec, self.resolved) for key, spec in specs.items()}
 
-    def require_metric(self, job: Job) -> None:
-        known = metric_names(describe(EnvConfig(job.about["env"], job.settings["env"])).metadata)
-        if self.metric not in known:
-            raise ZooError(f"{self.env} has no '{self.metric}'. {suggest(self.metric, known)}")
+    def _default_ranges(self) -> dict[str, "Range"]:
+        """Return the agent's ranges, but for settings that are fixed or never have an effect."""
+        agent, fixed = agent_class(agent_entry(self.planner.agent)), self.planner.fixed["agent"]
+        ranges = self._parsed({f"agent.{k}": v for k, v in agent.ranges.items() if k not in fixed})
+        untuned = validate(agent.Settings, self.untuned.settings["agent"], "agent.")
+        unused = agent.unused_settings(untuned, self.env.action_space)
+        for key, searched in ranges.items():  # one setting's values may give another an effect
+            for value in searched.examples():
+                settings = untuned.model_copy(update={key.removeprefix("agent."): value})
+                unused = unused & agent.unused_settings(settings, self.env.action_space)
+        return {key: r for key, r in ranges.items() if key.removeprefix("agent.") not in unused}
+
+    def require_metric(self) -> None:
+        if self.metric not in (known := metric_names(self.env.metadata)):
+            advice = suggest(self.metric, known)
+            raise ZooError(f"{self.planner.env} has no '{self.metric}'. {advice}")
 
     def score(self, job: Job) -> float | None:
         score = job.score()
@@ -119,26 +142,30 @@ def tune(
     best `recheck` trials and the untuned settings then train on `seeds` fresh seeds each.
     """
     require_extra("optuna", "zoo tune", "tune")
-    from zoo.experiments.study import opened
+    from zoo.experiments.study import Beginning, opened
 
     counts = {"trials": trials, "recheck": recheck, "seeds": seeds, "seed": seed}
     options, folder = validate(Options, counts, "--"), user_path(out)
     resources = validate(Resources, {"jobs": jobs, "ray": ray, "cpus": cpus, "gpus": gpus}, "--")
     env = importable_env(env)
     require_not_a_run(folder)
-    name, version = importable_name(agent), first_format(folder)
-    fixed = resources.layered([name], user_path(config) if config else None, settings, steps)
-    datasets = list(map(str, several(data)))
-    subject = Subject(name, env, preset, fixed, datasets, metric.casefold(), version)
-    untuned = subject.job({})
-    subject.require_metric(untuned)
-    space = subject.ranges(ranges)
+    name, source = importable_name(agent), ConfigFile.read(user_path(config) if config else None)
+    fixed, datasets = resources.layered(source, settings, steps), list(map(str, several(data)))
+    beginning = Beginning.read(folder)
+    earlier = _earlier_runs(beginning, folder) if beginning else []
+    planner = Planner(name, env, fixed, preset, source, datasets, earlier)
+    subject = Subject(planner, metric.casefold(), beginning)
+    subject.require_metric()
+    untuned, space = subject.untuned, subject.ranges(ranges)
+    origin = {"about": _about(untuned), "has_named_ranges": bool(ranges)}
     identity = untuned.at(folder, options.seed).identity() | {"--metric": subject.metric}
 
     with (
         worker_pool(folder, resources, fixed["run"]["threads"], progress) as pool,
-        opened(folder, space, options.seed, identity) as study,
+        opened(folder, space, options.seed, identity, origin) as study,
     ):
+        if beginning:
+            planner.note_changes(untuned, {})
         _search(study, pool, subject, options, folder)
         candidates: dict[str, dict[str, Any]] = {UNTUNED: {}}
         candidates |= {f"trial-{t.number}": study.settings(t) for t in study.best(options.recheck)}
@@ -157,8 +184,17 @@ def tune(
     if rechecked := [row for row in result["rechecks"] if row["mean"] is not None]:
         best = max(rechecked, key=lambda row: row["mean"])  # the untuned settings win a tie
         result |= {"best": best["name"], "config": str(folder / BEST)}
-        _write_config(subject.job(best["settings"]), folder / BEST)
+        _write_config(subject.job(best["settings"], folder / TRIALS / best["name"]), folder / BEST)
     return result
+
+
+def _earlier_runs(beginning: "Beginning", out: Path) -> list[EarlierRun]:
+    """Return the untuned settings, and a trial for each other preset that trials have used."""
+    by_preset = {beginning.untuned.preset["name"]: beginning.untuned}
+    for folder in sorted(out.glob(f"{TRIALS}/*")):
+        if run := EarlierRun.read(folder, beginning.ranges):
+            by_preset.setdefault(run.preset["name"], run)
+    return list(by_preset.values())
 
 
 def _search(
@@ -171,7 +207,7 @@ def _search(
         for trial in study.open_trials(options.trials):
             path = inside(out, f"{TRIALS}/trial-{trial.number}")
             try:
-                job = subject.job(study.settings(trial)).at(path, options.seed + trial.number)
+                job = subject.job(study.settings(trial), path).at(path, options.seed + trial.number)
                 job.check_folder()
             except ZooError as error:  # values that are each allowed may be incompatible
                 study.fail(trial, str(error))
@@ -223,7 +259,7 @@ def _recheck(
     seeds = range(first, first + options.seeds)
     runs = {}
     for name, tuned in candidates.items():
-        job = subject.job(tuned)
+        job = subject.job(tuned, out / TRIALS / name)
         runs[name] = [job.at(inside(out, f"rechecks/{name}/seed-{n}"), n) for n in seeds]
     jobs = [job for on_seed in zip(*runs.values(), strict=True) for job in on_seed]
     for job in jobs:
@@ -242,9 +278,14 @@ def _recheck(
     return rows
 
 
+def _about(job: Job) -> dict[str, Any]:
+    """Return the part of a run's [about] table that is the same for every seed and machine."""
+    keys = "format", "agent", "env", "preset", "preset_settings", "preset_is_named"
+    return {key: job.about[key] for key in keys}
+
+
 def _write_config(job: Job, path: Path) -> None:
-    """Write every setting but the seed and the machine's, so that presets cannot change it."""
+    """Write every setting but the seed and the machine's."""
     left_out = {*INCIDENTAL, "run.seed"}
     kept = {key: value for key, value in dotted(job.settings).items() if key not in left_out}
-    with replacing(path) as partial:
-        partial.write_text(tomli_w.dumps(to_toml(sections(kept))), encoding="utf-8")
+    write_config({"about": _about(job), **sections(kept)}, path)

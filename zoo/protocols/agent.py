@@ -122,6 +122,14 @@ class Agent(Stateful, ABC):
         """Return why it cannot train on `env`, such as "it needs discrete actions", or None."""
         return None
 
+    @classmethod
+    def unused_settings(cls, settings: Any, action_space: gymnasium.Space[Any]) -> set[str]:
+        """Return the settings that have no effect with the others and with these actions.
+
+        `zoo tune` leaves out their default ranges.
+        """
+        return set()
+
 
 class Buffer(ABC):
     """Stores rows and samples them. `rng` belongs to the run, which saves it."""

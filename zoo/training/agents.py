@@ -15,9 +15,11 @@ from zoo.protocols.agent import Agent
 from zoo.protocols.capabilities import Snapshots
 from zoo.protocols.dataset import Dataset
 from zoo.protocols.masks import MASKED
-from zoo.settings.model import validate
+from zoo.settings.model import Settings
+from zoo.settings.sections import Sections, sections
 from zoo.spaces import is_numeric
 from zoo.storage.spaces import space_to_data
+from zoo.training.config import run_settings_class
 
 AgentLike = str | type[Agent]
 
@@ -42,15 +44,17 @@ def agent_class(agent: Entry) -> type[Agent]:
     return target
 
 
-def default_settings(name: str) -> dict[str, Any]:
-    """Return the defaults of the agent that a file names, or none if zoo cannot find it.
+def default_settings(agent: str) -> Sections:
+    """Return the run.* defaults, and those of the agent that a file names if zoo can find it.
 
-    A setting's default is how the agent worked before it had that setting.
+    A setting's default is how zoo worked before it had that setting.
     """
+    models: dict[str, type[Settings]] = {"run": run_settings_class()}
     with suppress(ZooError):
-        settings = agent_class(registry().get("agent", name)).Settings
-        return validate(settings, {}, "agent.").model_dump(mode="json")
-    return {}
+        models["agent"] = agent_class(registry().get("agent", agent)).Settings
+    return sections(
+        {name: m.model_construct().model_dump(mode="json") for name, m in models.items()}
+    )
 
 
 def _objection(agent: type[Agent], env: Any) -> str | None:

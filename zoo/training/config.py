@@ -104,6 +104,8 @@ class About(BaseModel):
     agent: str
     env: str
     preset: str = "none"
+    preset_settings: Sections | None = None  # as they were then. Formats 1 and 2 have none.
+    preset_is_named: bool = False  # by the user, and not chosen by zoo
     weights: str = ""  # the starting weights, as the user named them
     weights_file: str = ""
     weights_sha256: str = ""

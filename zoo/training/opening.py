@@ -31,14 +31,10 @@ from zoo.training.config import Config, RunSettings, from_toml, read_config
 from zoo.training.data import data_for, data_to_resume, recorded_env
 from zoo.training.machine import resolve_hardware, tuned_for
 from zoo.training.planning import plan
-from zoo.training.rerun import (
-    StartingWeights,
-    is_rerun,
-    newer_settings,
-    recorded_data,
-    recorded_preset,
-)
+from zoo.training.presets import PresetLike
+from zoo.training.rerun import StartingWeights, recorded_data
 from zoo.training.run import Run, SpaceForNetwork
+from zoo.training.stored_presets import ConfigFile
 
 log = logging.getLogger("zoo")
 
@@ -48,14 +44,15 @@ def new_run(
     agent: AgentLike,
     env: EnvLike | None,
     settings: Sections,
-    preset: str | None,
+    preset: PresetLike,
     config_file: StrPath | None,
     weights: StrPath | None,
     data: DataLike | None,
 ) -> Run:
     """Plan and build a run, which stays open until `stack` closes. Nothing is written."""
     entry, requested = agent_entry(agent), None if env is None else EnvConfig.of(env)
-    about, from_file = read_config(user_path(config_file)) if config_file else ({}, sections({}))
+    file = ConfigFile.read(user_path(config_file) if config_file else None)
+    about, from_file, is_rerun = file.about, file.settings, file.is_from(entry, requested)
     read = partial(data_for, entry, env=requested, overridden=from_file["env"] | settings["env"])
     if not data and about.get("data") and agent_class(entry).needs_data:
         dataset = recorded_data(about, config_file, read)
@@ -65,21 +62,22 @@ def new_run(
         raise ZooError(f"Name the env that {entry.name} is to train on. See `zoo list envs`.")
 
     origin = None if weights is None else StartingWeights.of(weights, requested)
-    if is_rerun(about, entry, requested):
+    if is_rerun:
         origin = origin or StartingWeights.recorded(about, config_file, requested)
-        preset = preset or recorded_preset(about, entry)
+    preset = preset or file.preset(entry, requested)
     start = Weights.read(origin.file) if origin else None
     if requested:
         requested = recorded_env(requested, dataset, start)
     implied = sections({"env": requested.settings if requested else {}})  # as by ALE/Pong-v5
-    newer = newer_settings(about, [entry.name])
-    if start:  # the settings of the weights' network come first
-        newer["agent"] = {k: v for k, v in newer["agent"].items() if k not in start.config}
+    user_settings = merge([from_file, implied, settings])
     try:
-        user_settings = merge([newer, from_file, implied, settings])
         config, description = plan(entry, requested, preset, user_settings, start, dataset)
+        has_masks = description is not None and description.has_masks
+        if file.is_format_1 and has_masks and "action_masks" not in config.env:
+            user_settings["env"]["action_masks"] = file.takes_masks(config.about.env)
+            config, description = plan(entry, requested, preset, user_settings, start, dataset)
     except ZooError as error:
-        if not about.get("agent") or is_rerun(about, entry, requested):
+        if not about.get("agent") or is_rerun:
             raise
         source = f"{config_file} is from a run of {about['agent']} on {about.get('env')}"
         raise ZooError(f"{source}, so keep only the tables that apply. {error}") from error

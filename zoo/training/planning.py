@@ -35,7 +35,7 @@ from zoo.terminal import is_command_line
 from zoo.training.agents import agent_class, check_pairing, require_recurrence
 from zoo.training.config import NO_POOL, About, Config, RunSettings, run_settings_class
 from zoo.training.machine import resolve_hardware
-from zoo.training.presets import find_preset, naming_preset, settings_of
+from zoo.training.presets import PresetLike, find_preset, naming_preset, settings_of
 
 DEFAULT_POOL = "discounted-ucb"
 EVAL_FRACTION = 0.05
@@ -47,7 +47,7 @@ NORMALIZERS = "normalize_observations", "normalize_pictures"
 def plan(
     agent: Entry,
     env: EnvConfig | None,
-    preset_name: str | None,
+    preset_name: PresetLike,
     chosen: Sections,
     start: Weights | None,
     data: Dataset | None = None,
@@ -112,8 +112,9 @@ def plan(
         description = with_opponent(description)
         if not run.workers and (run.evaluations or not agent_type.offline):
             require_unshared(description)
-        is_open = not chosen["run"].keys() & {"evaluations", "eval_episodes", "eval_fraction"}
-        if is_open and not (description.is_batched or agent_type.offline or run.eval_fraction):
+        is_open = not chosen["run"].keys() & {"evaluations", "eval_episodes"}
+        is_open = is_open and "eval_fraction" not in merged["run"]
+        if is_open and not (description.is_batched or agent_type.offline):
             run = run.model_copy(update={"eval_fraction": EVAL_FRACTION})
     run = run.model_copy(update={"snapshots": run.snapshots or agent_type.needs_snapshots})
     config = Config(
@@ -121,6 +122,10 @@ def plan(
             agent=agent.name,
             env=named.name,
             preset=preset.name if preset else "none",
+            preset_settings=settings_of(preset),
+            preset_is_named=(
+                preset_name["is_named"] if isinstance(preset_name, dict) else bool(preset_name)
+            ),
             data=[] if data is None else list(data.sources),
             data_sha256="" if data is None else data.digest,
             command=shlex.join(["zoo", *sys.argv[1:]]) if is_command_line() else "",

@@ -2,14 +2,28 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import TypedDict
 
 from zoo.errors import ZooError
 from zoo.plugins.catalog import Preset, Trait, catalog
 from zoo.plugins.registry import DISTRIBUTION, Entry, registry
-from zoo.settings.sections import Sections, dotted, sections
+from zoo.settings.sections import SECTIONS, Sections, dotted, sections
 from zoo.spaces import Family
 from zoo.training.agents import agent_class
+
+
+class KeptPreset(TypedDict):
+    """A preset as it was when settings were stored. It is plain data, for a worker process."""
+
+    name: str | None
+    settings: Sections
+    """Only a section that is missing here comes from today's preset."""
+    is_named: bool
+    """False if zoo chose it, and True if --preset or --config did."""
+
+
+PresetLike = str | KeptPreset | None
 
 
 def lineage(agent: Entry) -> list[Entry]:
@@ -27,9 +41,11 @@ def lineage(agent: Entry) -> list[Entry]:
 
 
 def find_preset(
-    agent: Entry, env: str, family: Family | None, name: str | None, traits: Sequence[Trait] = ()
+    agent: Entry, env: str, family: Family | None, name: PresetLike, traits: Sequence[Trait] = ()
 ) -> Preset | None:
     """Return the named or the default preset of the agent, or else of its nearest ancestor."""
+    if isinstance(name, dict):
+        return _completed(name, agent, env, family, traits)
     presets, owners = catalog(), lineage(agent)
     for owner in owners:
         try:
@@ -39,6 +55,21 @@ def find_preset(
             if owner is owners[-1]:  # no ancestor is left that could have a preset of this name
                 raise
     return None
+
+
+def _completed(
+    kept: KeptPreset, agent: Entry, env: str, family: Family | None, traits: Sequence[Trait]
+) -> Preset:
+    """Return the kept preset. What it lacks comes from today's of that name, or the default."""
+    preset = None
+    if kept["settings"].keys() != set(SECTIONS):
+        preset = find_preset(agent, env, family, None, traits)
+        with suppress(ZooError):
+            preset = find_preset(agent, env, family, kept["name"], traits)
+    if preset is None:
+        name = kept["name"] or "none"
+        preset = Preset(name=name, agent=agent.name, plugin="the stored run")
+    return preset.model_copy(update={"settings": settings_of(preset) | kept["settings"]})
 
 
 def _for_subclass(preset: Preset, owner: Entry, agent: Entry) -> Preset:

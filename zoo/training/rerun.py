@@ -1,7 +1,7 @@
-"""Records a run's starting weights, data and preset, and finds them again for a rerun."""
+"""Records a run's starting weights and data, and finds them again for a rerun."""
 
 import hashlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,24 +9,10 @@ from typing import Any, Self
 
 from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError
-from zoo.plugins.env_names import same_env
-from zoo.plugins.registry import Entry
 from zoo.policies.locating import locate
 from zoo.protocols.dataset import Dataset
-from zoo.settings.sections import Sections, sections
-from zoo.storage.archive import FORMAT
 from zoo.storage.files import StrPath, user_path
-from zoo.training.agents import default_settings
 from zoo.training.config import About
-from zoo.training.presets import find_preset
-
-# Agent settings that a preset may set, and the first format whose runs record each.
-ADDED_IN_FORMAT = {
-    "critic_optimizer": 2,
-    "log_std_max": 2,
-    "normalize_pictures": 2,  # for the off-policy agents
-    "observation_epsilon": 2,
-}
 
 
 @dataclass(frozen=True)
@@ -66,25 +52,6 @@ class StartingWeights:
             about.weights_file = str(self.file.resolve())
 
 
-def newer_settings(about: Mapping[str, Any], agents: Collection[str]) -> Sections:
-    """Return the defaults of the settings that a config.toml is too old to hold.
-
-    Today's preset would otherwise set them, and make it a different run. There are none unless the
-    file is from one of the `agents` that are to train.
-    """
-    agent, version = str(about.get("agent")), about.get("format", FORMAT)
-    newer = {key for key, since in ADDED_IN_FORMAT.items() if since > version}
-    defaults = default_settings(agent) if agent in agents else {}
-    return sections({"agent": {key: value for key, value in defaults.items() if key in newer}})
-
-
-def is_rerun(about: Mapping[str, Any], agent: Entry, env: EnvConfig | None) -> bool:
-    """Return True if a config.toml is from a run of this agent, and of this env if one is named."""
-    recorded = str(about.get("env"))
-    is_same_env = env is None or env.is_same_env(recorded) or same_env(recorded, env.alias)
-    return about.get("agent") == agent.name and is_same_env
-
-
 def recorded_data(
     about: Mapping[str, Any], config: StrPath | None, read: Callable[[list[str]], Dataset | None]
 ) -> Dataset | None:
@@ -99,12 +66,3 @@ def recorded_data(
             "it with --data."
         )
     return data
-
-
-def recorded_preset(about: Mapping[str, Any], agent: Entry) -> str | None:
-    """Return the run's preset, if it still exists. A different one could add other settings."""
-    with suppress(ZooError):
-        name = str(about.get("preset"))
-        find_preset(agent, str(about.get("env")), None, name)
-        return name
-    return None
