@@ -9,6 +9,7 @@ import pytest
 
 import zoo
 from zoo.storage import archive
+from zoo.training.config import read_config
 
 RELEASE = Path(__file__).parents[1] / "fixtures/release-0.2.0"
 IMPORTS = ["kept_envs"]
@@ -37,6 +38,13 @@ def arrays(weights):
     return found
 
 
+def assert_same_weights(weights, released):
+    """Another processor rounds differently."""
+    reached = arrays(weights)
+    for key, array in arrays(released).items():
+        np.testing.assert_allclose(reached[key], array, rtol=1e-4, atol=1e-4, err_msg=key)
+
+
 each_run = pytest.mark.parametrize("name", sorted(p.name for p in RELEASE.glob("trained/*")))
 
 
@@ -50,10 +58,16 @@ def test_a_run_scores_what_the_release_scored(kept, name):
 def test_a_run_resumes_to_the_weights_that_the_release_reached(kept, name):
     steps = 2 * kept(f"trained/{name}")["steps"]
     assert zoo.resume("kept", steps=steps, imports=IMPORTS, progress=False)["steps"] == steps
-    reached, expected = arrays("kept/last.safetensors"), arrays("kept/resumed.safetensors")
-    assert reached.keys() == expected.keys()
-    for key, array in expected.items():
-        np.testing.assert_allclose(reached[key], array, rtol=1e-4, atol=1e-4, err_msg=key)
+    assert_same_weights("kept/last.safetensors", "kept/resumed.safetensors")
+
+
+@each_run
+def test_a_runs_config_trains_the_weights_that_the_release_trained(kept, name):
+    """This fails if a newer setting's default is not how zoo worked before."""
+    kept(f"trained/{name}")
+    about = read_config(Path("kept/config.toml"))[0]
+    zoo.train(about["agent"], about["env"], config="kept/config.toml", out="again", progress=False)
+    assert_same_weights("again/last.safetensors", "kept/last.safetensors")
 
 
 def test_a_sweep_keeps_its_scores_and_takes_another_seed(kept):
@@ -75,6 +89,4 @@ def test_a_study_keeps_its_scores_and_takes_another_trial(kept):
 def test_a_hub_folder_scores_the_same_and_its_config_trains_its_weights(kept):
     assert kept("hub")["score"] == pytest.approx(score("kept"), rel=1e-4)
     zoo.train("sac", "Pendulum-v1", config="kept/config.toml", out="again", progress=False)
-    reached = arrays("again")
-    for key, array in arrays("kept").items():
-        np.testing.assert_allclose(reached[key], array, rtol=1e-4, atol=1e-4, err_msg=key)
+    assert_same_weights("again", "kept")

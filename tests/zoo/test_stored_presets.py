@@ -190,7 +190,14 @@ def test_a_config_of_format_1_trains_without_masks_as_it_did():
         planned(agent, env, config=edited(source, as_best))
 
 
-sweep = partial(zoo.sweep, *PAIR, out="kept", jobs=1, seeds=1, progress=False)
+def sweep(*pair, **arguments):
+    """Returns the folders of the sweep's runs, which all have to finish."""
+    arguments = {"out": "kept", "jobs": 1, "seeds": 1} | arguments
+    runs = zoo.sweep(*(() if "agents" in arguments else pair or PAIR), **arguments)["runs"]
+    assert {run["status"] for run in runs} == {"finished"}
+    return [run["run"] for run in runs]
+
+
 tune = partial(zoo.tune, *PAIR, out="kept", jobs=1, recheck=1, seeds=1, progress=False)
 CELLS = Path("kept/Pendulum-v1")
 
@@ -198,8 +205,8 @@ CELLS = Path("kept/Pendulum-v1")
 @pytest.mark.slow
 def test_a_sweep_and_a_study_take_an_old_file_as_it_is(presets):
     presets(later=LATER)
-    [run] = sweep(config=STORED[0])["runs"]
-    assert differences(run["run"], STORED[0].parent) == {}
+    [run] = sweep(config=STORED[0])
+    assert differences(run, STORED[0].parent) == {}
     result = tune(config=STORED[0], ranges={"agent.tau": [0.5, 1]}, trials=1, out="study")
     assert differences("study/trials/trial-0", STORED[0].parent).keys() == {"agent.tau"}
     assert planned(config=result["config"])["agent.critic_optimizer"] == "adam"
@@ -209,10 +216,10 @@ def test_a_sweep_and_a_study_take_an_old_file_as_it_is(presets):
 @pytest.mark.parametrize("later", [{"first": LATER}, {"renamed": LATER}])
 def test_a_sweep_gains_seeds_and_values_on_the_preset_it_began_with(presets, later):
     presets(first=FIRST)
-    [first] = sweep(grid={"agent.gamma": [0.5]})["runs"]
+    [first] = sweep(grid={"agent.gamma": [0.5]})
     presets(**later)
-    runs = sweep(grid={"agent.gamma": [0.5, 0.25]}, seeds=2)["runs"]
-    found = [differences(run["run"], first["run"]) for run in runs]
+    runs = sweep(grid={"agent.gamma": [0.5, 0.25]}, seeds=2)
+    found = [differences(run, first) for run in runs]
     assert found == [{}, {"agent.gamma": 0.25}] * 2
     assert len(zoo.report("kept")["groups"]) == 2
 
@@ -222,8 +229,8 @@ def test_a_sweep_goes_on_with_a_named_preset_that_is_gone(presets):
     presets({"name": "quick", "default": False, "settings": FIRST})
     sweep(preset="quick")
     presets()
-    first, second = sweep(preset="quick", seeds=2)["runs"]
-    assert differences(second["run"], first["run"]) == {}
+    first, second = sweep(preset="quick", seeds=2)
+    assert differences(second, first) == {}
 
 
 @pytest.mark.slow
@@ -239,12 +246,12 @@ def test_a_sweep_refuses_what_the_user_changed(presets):
 @pytest.mark.slow
 def test_a_new_value_that_selects_another_preset_gets_it(presets):
     memory = {"name": "memory", "when": "recurrent", "settings": {"agent": {"gamma": 0.25}}}
-    grid = partial(zoo.sweep, "a2c", "CartPole-v1", out="kept", steps=16, seeds=1, jobs=1)
+    grid = partial(sweep, "a2c", "CartPole-v1", steps=16)
     presets(memory, agent="a2c", plain={"agent": {"gamma": 0.5}})
     grid(grid={"agent.recurrent": [None]})
     presets(memory, agent="a2c", plain={"agent": {"gamma": 0.75}})
-    runs = grid(grid={"agent.recurrent": [None, "gru"]})["runs"]
-    assert [stored(run["run"])["agent.gamma"] for run in runs] == [0.5, 0.25]
+    runs = grid(grid={"agent.recurrent": [None, "gru"]})
+    assert [stored(run)["agent.gamma"] for run in runs] == [0.5, 0.25]
 
 
 def kept(name):
@@ -256,8 +263,8 @@ def kept(name):
 def test_an_old_sweep_gains_seeds_and_values_with_the_settings_it_began_with(presets):
     arguments = kept("sweep") | {"grid": {"agent.gamma": [0.9, 0.5]}}
     presets(renamed=LATER)
-    runs = zoo.sweep(**arguments, out="kept", seeds=2)["runs"]
-    found = [differences(run["run"], runs[0]["run"]) for run in runs]
+    runs = sweep(**arguments, seeds=2)
+    found = [differences(run, runs[0]) for run in runs]
     assert found == [{}, {"agent.gamma": 0.5}] * 2
     assert len(zoo.sweep(**arguments, out="kept", seeds=3, dry_run=True)["runs"]) == 6
 
@@ -266,8 +273,8 @@ def test_an_old_sweep_gains_seeds_and_values_with_the_settings_it_began_with(pre
 def test_an_old_sweeps_grid_value_is_not_taken_for_its_preset(presets):
     arguments = kept("sweep") | {"grid": {"agent.tau": [0.125]}}
     presets(renamed=LATER)
-    [run] = zoo.sweep(**arguments, out="kept", seeds=1)["runs"]
-    found = differences(run["run"], CELLS / "td3,gamma=0.9/seed-0")
+    [run] = sweep(**arguments)
+    found = differences(run, CELLS / "td3,gamma=0.9/seed-0")
     assert found == {"agent.gamma": 0.99, "agent.tau": 0.125}
 
 
@@ -275,10 +282,9 @@ def test_an_old_sweeps_grid_value_is_not_taken_for_its_preset(presets):
 def test_a_sweep_of_format_1_goes_on_with_greedy_actions_and_no_newer_settings(presets):
     shutil.copytree(STORED[0].parent, CELLS / "td3/seed-0")
     presets(continuous=LATER)
-    first, second = sweep(seeds=2)["runs"]
-    assert differences(second["run"], STORED[0].parent) == {}
-    assert stored(second["run"])["run.deterministic"] is True
-    assert first["status"] == "finished"
+    _, second = sweep(seeds=2)
+    assert differences(second, STORED[0].parent) == {}
+    assert stored(second)["run.deterministic"] is True
     with pytest.raises(zoo.ZooError, match="critic_optimizer = 'adam', and now it would be 'muon'"):
         zoo.sweep(*PAIR, out="kept", settings={"agent.critic_optimizer": "muon"})
 

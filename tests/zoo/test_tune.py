@@ -54,6 +54,32 @@ def test_a_fixed_setting_is_not_searched():
     assert "agent.gamma" not in subject(**{"agent.gamma": 0.5}).ranges(None)
 
 
+@pytest.mark.slow
+def test_a_setting_that_has_no_effect_is_not_searched(plug):
+    class Mine(zoo.lookup("agent", "a2c")):
+        ranges = {
+            "gamma": "0.5..1",
+            "gae_lambda": "0..1",
+            "n_steps": "1,4",
+            "log_std_init": "-1..0",
+        }
+
+        @classmethod
+        def unused_settings(cls, settings, action_space):
+            unused = set() if action_space.shape else {"log_std_init"}
+            return unused | ({"gae_lambda"} if settings.n_steps == 1 else set())
+
+    plug(agent={"mine": Mine})
+
+    def searched(env, **settings):
+        return {key.removeprefix("agent.") for key in subject("mine", env, **settings).ranges(None)}
+
+    assert searched("Pendulum-v1") == Mine.ranges.keys()
+    assert searched("CartPole-v1") == {"gamma", "gae_lambda", "n_steps"}
+    assert searched("CartPole-v1", **{"agent.n_steps": 1}) == {"gamma"}
+    assert "agent.log_std_init" in subject("mine").ranges({"agent.log_std_init": "-1..0"})
+
+
 SPACE = {"x": Range(FloatDistribution(0, 1))}
 
 
