@@ -254,6 +254,15 @@ def test_a_new_value_that_selects_another_preset_gets_it(presets):
     assert [stored(run)["agent.gamma"] for run in runs] == [0.5, 0.25]
 
 
+def test_a_sweep_goes_on_after_its_env_gained_a_setting():
+    shutil.copytree(RELEASE / "trained/a2c-snake", run := Path("kept/snake/a2c/seed-0"))
+    shutil.copy(edited(run / "config.toml", lambda t: t["env"].pop("radius")), run / "config.toml")
+    again = partial(zoo.sweep, "a2c", "snake", out="kept", seeds=2, dry_run=True)
+    assert len(again()["runs"]) == 2
+    with pytest.raises(zoo.ZooError, match="was started with env settings"):
+        again(settings={"env.radius": 1})
+
+
 def kept(name):
     shutil.copytree(RELEASE / name, "kept")
     return json.loads(Path("kept/expected.json").read_text())["arguments"]

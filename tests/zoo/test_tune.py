@@ -4,6 +4,7 @@ import sys
 import time
 import tomllib
 from pathlib import Path
+from typing import ClassVar
 
 import pytest
 from optuna.distributions import FloatDistribution, IntDistribution
@@ -57,7 +58,7 @@ def test_a_fixed_setting_is_not_searched():
 @pytest.mark.slow
 def test_a_setting_that_has_no_effect_is_not_searched(plug):
     class Mine(zoo.lookup("agent", "a2c")):
-        ranges = {
+        ranges: ClassVar = {
             "gamma": "0.5..1",
             "gae_lambda": "0..1",
             "n_steps": "1,4",

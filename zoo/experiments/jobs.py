@@ -1,10 +1,12 @@
 """A job is a planned run: all of its settings, and its folder."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError
 from zoo.experiments.single_run import train
 from zoo.plugins import imports
@@ -115,7 +117,9 @@ def require_same(folder: Path, stored: Mapping[str, Any], wanted: Mapping[str, A
     defaults = dotted(default_settings(str(wanted.get("agent"))))
     gained = {key: value for key, value in defaults.items() if key in wanted and key not in stored}
     for key, value in {**stored, **gained}.items():
-        if key == "env settings":  # a study of format 1 also lists those that are null
+        if key == "env settings" and wanted.get(key) != value:
+            with suppress(ZooError):  # the env too may have gained settings
+                value = EnvConfig.from_file(wanted["env"], value).resolve().settings
             value = {name: setting for name, setting in value.items() if setting is not None}
         if wanted.get(key) != value:
             raise ZooError(

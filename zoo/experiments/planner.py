@@ -17,7 +17,7 @@ from zoo.storage.run_folder import CONFIG
 from zoo.training.agents import agent_entry
 from zoo.training.config import read_config
 from zoo.training.presets import KeptPreset
-from zoo.training.stored_presets import ConfigFile, recorded_preset, settings_as_preset
+from zoo.training.stored_presets import ConfigFile, preset_of_run, recorded_preset
 
 log = logging.getLogger("zoo")
 
@@ -44,8 +44,7 @@ class EarlierRun:
 
     @property
     def preset(self) -> KeptPreset:
-        name = str(self.about.get("preset", "none"))
-        return recorded_preset(self.about) or settings_as_preset(name, self.settings)
+        return preset_of_run(self.about, self.settings)
 
     def preset_elsewhere(self, today: Job | None) -> KeptPreset:
         """Return the preset for another point, which `today` has on today's preset.

@@ -108,8 +108,11 @@ def recorded_preset(about: Mapping[str, Any]) -> KeptPreset | None:
     )
 
 
-def settings_as_preset(name: str, settings: Sections) -> KeptPreset:
-    """Return a run's own settings in place of the preset, which formats 1 and 2 do not record."""
+def preset_of_run(about: Mapping[str, Any], settings: Sections) -> KeptPreset:
+    """Return the preset for more runs like this one. In formats 1 and 2, that is its settings."""
+    if recorded := recorded_preset(about):
+        return recorded
+    name = str(about.get("preset", "none"))
     run = {"eval_fraction": None} | settings["run"]  # format 1 thins out no evaluations
     run = {k: v for k, v in run.items() if f"run.{k}" not in (*INCIDENTAL, "run.seed")}
     return KeptPreset(name=name, settings=settings | {"run": run}, is_named=False)
