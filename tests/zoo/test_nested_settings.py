@@ -135,6 +135,20 @@ def test_a_declared_model_keeps_the_other_values_of_its_default():
     assert config_of(Paved, {"config.lanes": 2}) == {"lanes": 2, "size": 1}
 
 
+def test_a_wrapper_that_empties_its_table_leaves_that_of_the_next_copy():
+    class Pays(gymnasium.RewardWrapper):
+        def __init__(self, env, config):
+            super().__init__(env)
+            self.pay = config.pop("pay", 0)
+
+        def reward(self, reward):
+            return self.pay
+
+    env = zoo.make_vec(Plain, 3, wrappers=[{"name": Pays, "config": {"pay": 5}}])
+    env.reset(seed=0)
+    assert env.step(env.action_space.sample())[1].tolist() == [5, 5, 5]
+
+
 def test_a_misspelt_argument_of_a_wrapper_is_named():
     with pytest.raises(zoo.ZooError, match=r"Did you mean 'ClipReward\.max_reward'"):
         zoo.make(Plain, wrappers=[{"name": "ClipReward", "max_rewrad": 1}])

@@ -20,7 +20,7 @@ from zoo.protocols.capabilities import RAW_RETURN
 from zoo.protocols.masks import ACTION_MASK, are_legal, option_counts
 from zoo.settings.env import wrapper_entries
 from zoo.settings.model import argument_defaults
-from zoo.settings.nested import refuse_typos
+from zoo.settings.nested import copied, refuse_typos
 from zoo.state import State
 
 UNKNOWN_ARGUMENTS = "unknown_arguments"  # true for a dataset's wrapper that did not record its own
@@ -47,7 +47,7 @@ class WrapperSpec:
         refuse_typos(self.arguments, argument_defaults(self.target), f"{self.name}.")
 
     def apply(self, env: Any, env_name: str) -> Any:
-        arguments = dict(self.arguments)
+        arguments = copied(dict(self.arguments))
         if self.target.__module__.startswith("gymnasium."):  # it insists on tuples for shapes
             arguments = {k: tuple(v) if isinstance(v, list) else v for k, v in arguments.items()}
         try:

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from copy import deepcopy
 from difflib import get_close_matches
 from typing import Any
 
@@ -43,9 +42,16 @@ def _takes_new_keys(table: object) -> bool:
     return not dataclasses.is_dataclass(table)
 
 
+def copied(value: Any) -> Any:
+    """Copy plain dicts and lists at any depth, as code that takes one may pop from it."""
+    if type(value) is dict:
+        return {key: copied(each) for key, each in value.items()}
+    return list(map(copied, value)) if type(value) is list else value
+
+
 def changed(start: object, changes: Changes, prefix: str) -> dict[Any, Any]:
     """Return a copy of the table `start` as a dict, with the changes. None is an empty table."""
-    if (table := {} if start is None else deepcopy(_items(start))) is None:
+    if (table := {} if start is None else copied(_items(start))) is None:
         raise ZooError(f"{prefix}{next(iter(changes))} reaches into a value that is not a table.")
     keys = {str(key): key for key in table}
     for name, value in changes.items():
