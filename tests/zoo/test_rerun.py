@@ -40,6 +40,14 @@ def test_starting_weights_that_changed_or_are_gone_are_named():
     assert zoo.train("ppo", "CartPole-v1", config=config, weights="second")["steps"] == 16
 
 
+def test_starting_weights_with_no_checksum_have_to_be_named():
+    """Format 1 records none, and shipped weights change between releases."""
+    config = start_from("ppo-cartpole", "first")
+    config.write_text(config.read_text().replace("weights_sha256", "unknown"))
+    with pytest.raises(zoo.ZooError, match=r"may have changed since\. Give them with --weights"):
+        zoo.train("ppo", "CartPole-v1", config=config)
+
+
 def test_a_sweep_refuses_a_config_with_starting_weights():
     config = start_from("ppo-cartpole", "first")
     with pytest.raises(zoo.ZooError, match="these runs start from scratch"):

@@ -31,13 +31,13 @@ class StartingWeights:
         """Return the weights that the run behind `config` started from, if any."""
         if not (name := str(about.get("weights", ""))):
             return None
-        fault = "cannot be found"
+        checksum, fault = about.get("weights_sha256"), "cannot be found"
         for path in filter(None, (about.get("weights_file"), name)):
             with suppress(ZooError, OSError):
                 found = cls(name, locate(str(path), env))
-                if about.get("weights_sha256") in (None, "", found.checksum()):
+                if checksum == found.checksum():
                     return found
-                fault = "have changed since"
+                fault = "have changed since" if checksum else "may have changed since"
         raise ZooError(
             f"{config} is from a run that started from the weights '{name}', which {fault}. Give "
             "them with --weights, or remove its [about] table to start from scratch."
