@@ -11,7 +11,7 @@ from torch import Tensor
 
 import zoo
 from zoo import rl
-from zoo.nn import require_memory
+from zoo.nn import depends_on_mode, eval_mode, require_memory
 from zoo_actor_critic import parts, sequences
 from zoo_actor_critic.networks import RecurrentActorCritic
 from zoo_actor_critic.policy import ActorCriticPolicy
@@ -34,11 +34,12 @@ class A2C(zoo.Agent):
     }
     takes_masks = True
     updates_once: ClassVar[bool] = True  # so the pass that chose the actions can serve the update
+    policy_class: ClassVar[type[ActorCriticPolicy]] = ActorCriticPolicy
     policy: ActorCriticPolicy
 
     def __init__(self, setup: zoo.Setup, settings: A2CSettings) -> None:
         self.setup, self.settings, self.metrics = setup, settings, rl.MetricAverages()
-        self.policy = parts.policy(setup, settings)
+        self.policy = parts.policy(setup, settings, self.policy_class)
         self.cap_std()
         network, envs = self.policy.network, setup.env.num_envs
         what = "Training this network on a rollout of agent.n_steps times run.envs"
@@ -78,7 +79,8 @@ class A2C(zoo.Agent):
 
         # An update passes through a recurrent network's sequences at once, which is faster.
         is_recurrent = isinstance(network, RecurrentActorCritic)
-        with torch.set_grad_enabled(self.updates_once and not is_recurrent):
+        serves_update = self.updates_once and not is_recurrent and not depends_on_mode(network)
+        with torch.set_grad_enabled(serves_update), eval_mode(network):
             step = network.step if isinstance(network, RecurrentActorCritic) else actor
             rollout = self.collector.collect(step, self.settings.n_steps)
             values = network.values(rollout.observations, features)
@@ -91,8 +93,11 @@ class A2C(zoo.Agent):
         network, rows = self.policy.network, self.rows(rollout, progress)
         self.store(rows, rollout)
         batch = self.sample(len(self.buffer))
-        # The pass that chose the actions serves the update too, unless the buffer gives other rows.
-        outputs, values = (rollout.outputs, rollout.values) if batch is rows else network(batch)
+        # The pass that chose the actions serves the update too, if it kept its graph for that.
+        if batch is rows and (rollout.outputs.requires_grad or rollout.values.requires_grad):
+            outputs, values = rollout.outputs, rollout.values
+        else:
+            outputs, values = network(batch)
         self.update(batch, outputs, values, progress)
         network.inputs.update(parts.active(rows))
 
@@ -181,7 +186,11 @@ class A2C(zoo.Agent):
     def sample(self, size: int) -> Rows:
         """Return the steps in `size` of the buffer's rows, which are sequences if recurrent."""
         batch = self.buffer.sample(size)
-        return sequences.as_rows(batch) if self.settings.recurrent else batch
+        if self.settings.recurrent:
+            return sequences.as_rows(batch)
+        if "active" in batch and depends_on_mode(self.policy.network):
+            return parts.active(batch)  # or batch norm would learn from a team's padding
+        return batch
 
     def _new_buffer(self, capacity: int) -> zoo.Buffer:
         buffer: zoo.Buffer = zoo.lookup("buffer", self.settings.buffer)(capacity, self.setup.rng)

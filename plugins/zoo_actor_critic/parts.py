@@ -18,11 +18,13 @@ from zoo_actor_critic.settings import A2CSettings
 Regularizer = Callable[[Mapping[str, Tensor], float], Tensor]
 
 
-def policy(setup: zoo.Setup, settings: A2CSettings) -> ActorCriticPolicy:
+def policy(
+    setup: zoo.Setup, settings: A2CSettings, kind: type[ActorCriticPolicy] = ActorCriticPolicy
+) -> ActorCriticPolicy:
     architecture = settings.model_dump(include=set(Architecture.model_fields))
     architecture |= setup.mirroring(settings.mirror)
     spaces = setup.env.single_observation_space, setup.env.single_action_space
-    built = ActorCriticPolicy(*spaces, **architecture)
+    built = kind(*spaces, **architecture)
     distribution = built.network.to(setup.device).distribution
     if isinstance(distribution, rl.Gaussian):
         torch.nn.init.constant_(distribution.log_std, settings.log_std_init)

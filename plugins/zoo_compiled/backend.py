@@ -42,10 +42,13 @@ class Compiled(zoo.Backend):
 
             self._attach_off_policy(agent, dqn.stand_in(agent), "q_values")
 
-    def _attach_off_policy(self, agent: zoo.Agent, stand_in: "OffPolicy", acting: str) -> None:
+    def _attach_off_policy(
+        self, agent: DDPG | SAC | DQN, stand_in: "OffPolicy", acting: str
+    ) -> None:
         self._actor = stand_in.actor
         methods = {acting: self._actor.on_inputs}
         replace_methods(agent, replay=stand_in.replay, update=stand_in.update, **methods)
+        agent.collector.uses_torch = type(agent).__module__ not in recorded()
 
     def player(self, agent: zoo.Agent) -> zoo.Policy:
         """A variant may change its policy in any way, so that plays through torch."""
@@ -54,5 +57,5 @@ class Compiled(zoo.Backend):
         if not is_own or change_in(agent.policy, *methods):
             return agent.policy
         player = copy(agent.policy)
-        vars(player)["network_outputs"] = self._actor.on_observations
+        vars(player).update(network_outputs=self._actor.on_observations, _networks=list)
         return player

@@ -10,7 +10,7 @@ from torch import nn
 
 import zoo
 from zoo import rl
-from zoo.nn import Descent, Features, Inputs, Layers, NormalizedReLU
+from zoo.nn import Descent, Features, Inputs, Layers, NormalizedReLU, depends_on_mode
 from zoo_actor_critic import A2C, PPO
 from zoo_compiled.modules import leaves
 from zoo_compiled.sources import change_in, recorded
@@ -157,7 +157,9 @@ def _to_layers(*parts: nn.Module) -> Objections:
             yield "its network has several branches"
     chain: list[Any] = [leaf for part in parts for leaf in leaves(part)]
     if hasattr(chain[0], "on_array") and not list(chain[0].parameters()):
-        chain.pop(0)
+        transform = chain.pop(0)
+        if depends_on_mode(transform):
+            yield f"{type(transform).__name__} depends on training mode"
     are_linear = all(isinstance(each, nn.Linear) and each.bias is not None for each in chain[::2])
     if not (len(chain) % 2 and are_linear and {*map(type, chain[1::2])} <= {*ACTIVATIONS}):
         yield "its network is not a chain of dense layers"

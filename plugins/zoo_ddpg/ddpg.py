@@ -14,7 +14,7 @@ from zoo import rl
 from zoo.nn import Bounds, Descent, Target
 from zoo_ddpg import parts
 from zoo_ddpg.gumbel import GumbelPolicy
-from zoo_ddpg.policy import Architecture, DDPGPolicy
+from zoo_ddpg.policy import DDPGPolicy
 from zoo_ddpg.settings import DDPGSettings, TD3Settings
 
 Rows = dict[str, Tensor]
@@ -33,13 +33,14 @@ class DDPG(rl.OffPolicyAgent):
         "noise_sigma": "0.05..0.6",
     }
     takes_masks = True
+    policy_class: ClassVar[type[DDPGPolicy | GumbelPolicy] | None] = None  # or by the actions
     policy: DDPGPolicy | GumbelPolicy
     settings: DDPGSettings
 
     def __init__(self, setup: zoo.Setup, settings: DDPGSettings) -> None:
         self.is_discrete = isinstance(setup.env.single_action_space, gymnasium.spaces.Discrete)
-        kind: Any = GumbelPolicy if self.is_discrete else DDPGPolicy
-        self.policy = policy = rl.new_policy(setup, settings, kind, Architecture)
+        kind: Any = self.policy_class or (GumbelPolicy if self.is_discrete else DDPGPolicy)
+        self.policy = policy = rl.new_policy(setup, settings, kind, kind.architecture)
         super().__init__(setup, settings, policy.inputs, policy.for_env)
         self.targets = Target(policy.networks)
         networks, rate = policy.networks, settings.learning_rate

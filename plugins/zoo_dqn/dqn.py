@@ -11,9 +11,9 @@ from torch import Tensor
 
 import zoo
 from zoo import rl
-from zoo.nn import Descent, Target
+from zoo.nn import Descent, Target, eval_mode
 from zoo_dqn.exploration import EpsilonGreedy
-from zoo_dqn.policy import Architecture, DQNPolicy
+from zoo_dqn.policy import DQNPolicy
 from zoo_dqn.settings import DQNSettings
 
 Rows = dict[str, Tensor]
@@ -29,11 +29,13 @@ class DQN(rl.OffPolicyAgent):
         "exploration_fraction": "0.05..0.8",
     }
     takes_masks = True
+    policy_class: ClassVar[type[DQNPolicy]] = DQNPolicy
     policy: DQNPolicy
     settings: DQNSettings
 
     def __init__(self, setup: zoo.Setup, settings: DQNSettings) -> None:
-        self.policy = policy = rl.new_policy(setup, settings, DQNPolicy, Architecture)
+        kind = self.policy_class
+        self.policy = policy = rl.new_policy(setup, settings, kind, kind.architecture)
         super().__init__(setup, settings, policy.inputs, policy.for_env)
         self.targets = Target(policy.networks)
         group = policy.networks.parameters(), settings.learning_rate
@@ -55,7 +57,7 @@ class DQN(rl.OffPolicyAgent):
 
     def update(self, rows: Rows, progress: float) -> None:
         settings, batch = self.settings, rl.Transitions.from_rows(rows, self.policy.inputs)
-        with torch.no_grad():
+        with torch.no_grad(), eval_mode(self.policy.networks):
             targets = self.q_target(batch)
         q_values = self.policy.networks(batch.observations).gather(1, batch.actions).T
         weights = self.prioritized(rows, q_values.detach() - targets, progress)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from zoo import parallel
+from zoo.nn import depends_on_mode
 
 # A shard has at least this many input numbers, and the larger count if there are more than two.
 SMALLEST_SHARD, SHARD_NUMBERS = 50_000, 400_000
@@ -23,7 +24,7 @@ class ConvStack(nn.Sequential):
     def forward(self, input: Tensor) -> Tensor:
         is_exported = torch.compiler.is_compiling()  # and then takes any batch size
         layers, shards = list(self), 1 if is_exported else _shard_count(input)
-        if shards > 1 and input.is_cpu and not input.requires_grad:
+        if shards > 1 and input.is_cpu and not input.requires_grad and not depends_on_mode(self):
             flatten = next(i for i, layer in enumerate(layers) if isinstance(layer, nn.Flatten))
             convolutions, layers = layers[: flatten + 1], layers[flatten + 1 :]
             trained = [p for each in convolutions for p in each.parameters() if p.requires_grad]

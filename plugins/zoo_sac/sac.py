@@ -12,8 +12,8 @@ from torch import Tensor
 
 import zoo
 from zoo import rl
-from zoo.nn import Bounds, Descent, Target
-from zoo_sac.policy import Architecture, SACPolicy, Temperature
+from zoo.nn import Bounds, Descent, Target, eval_mode
+from zoo_sac.policy import SACPolicy, Temperature
 from zoo_sac.settings import SACSettings
 
 Rows = dict[str, Tensor]
@@ -28,11 +28,13 @@ class SAC(rl.OffPolicyAgent):
         "learning_rate": "1e-4..5e-3:log",
         "target_entropy": "-2..0",
     }
+    policy_class: ClassVar[type[SACPolicy]] = SACPolicy
     policy: SACPolicy
     settings: SACSettings
 
     def __init__(self, setup: zoo.Setup, settings: SACSettings) -> None:
-        self.policy = policy = rl.new_policy(setup, settings, SACPolicy, Architecture)
+        kind = self.policy_class
+        self.policy = policy = rl.new_policy(setup, settings, kind, kind.architecture)
         super().__init__(setup, settings, policy.inputs, policy.for_env)
         networks, rate = policy.networks, settings.learning_rate
         self.targets = Target(networks.critics)
@@ -71,7 +73,7 @@ class SAC(rl.OffPolicyAgent):
         settings, batch = self.settings, rl.Transitions.from_rows(rows, self.policy.inputs)
         lr_scale = rl.lr_scale(settings.schedule, progress)
 
-        with torch.no_grad():
+        with torch.no_grad(), eval_mode(self.policy.networks):
             targets = self.q_target(batch)
         q_values = self.policy.networks.q_values(batch.observations, batch.actions)
         weights = self.prioritized(rows, q_values.detach() - targets, progress)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from zoo.errors import ZooError, suggest
 from zoo.plugins.registry import lookup
+from zoo.protocols.modes import eval_mode
 
 
 class NormalizedReLU(nn.Module):
@@ -49,7 +50,7 @@ class Features(nn.Module):
             if network.casefold() != "auto" and (len(shape) > 1 or not has_grids):
                 name = network
             self.parts[part] = lookup("network", name)(shape, hidden, ACTIVATIONS[activation])
-            with torch.no_grad():
+            with torch.no_grad(), eval_mode(self.parts[part]):
                 self.size += self.parts[part](torch.zeros(2, *shape)).shape[1]
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:

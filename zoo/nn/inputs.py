@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from zoo.errors import ZooError
+from zoo.nn.centres import Centre, Extent, initial_centres, widened
+from zoo.protocols.dataset import Dataset
 from zoo.spaces import channels_last, height_width, is_convolved, leaves
 
 VECTOR = "vector"
@@ -64,6 +66,9 @@ class Inputs(nn.Module):
     `tensors` returns the parts in their storage form, with images still as bytes. Calling the
     module turns them into floats: (batch, width) and (batch, channels, height, width). Discrete
     values become one-hot, and tables join the vector.
+
+    Entries that vary little around a large value, such as timestamps, have a centre. It is
+    subtracted before the cast to float32, and the state dict holds it.
     """
 
     def __init__(
@@ -80,6 +85,7 @@ class Inputs(nn.Module):
         """
         super().__init__()
         self.space = space
+        self.centres = initial_centres(space, normalize)
         self._is_float_vector = len(space.shape or ()) == 1 and np.dtype(space.dtype).kind == "f"
         grids = [leaf.shape or () for leaf, _ in leaves(space) if is_convolved(leaf)]
         self._grids = {f"grid{index}": shape for index, shape in enumerate(grids)}
@@ -102,8 +108,42 @@ class Inputs(nn.Module):
     def normalizes(self) -> bool:
         return bool(self.moments or self.pixels or self.channels)
 
+    def centre_on(self, data: Dataset) -> None:
+        """Take the centres from a dataset, before any use. In a run, zoo has done that already."""
+        self.centres = Extent.of(data).centres(bool(self.moments or self.channels))
+
+    def add_centres(self, extent: Extent, observations: Any) -> None:
+        """Centre more of the vector's entries, and restart their statistics.
+
+        `observations` is any batch.
+        """
+        found = extent.centres(is_normalized=bool(self.moments))
+        if not found or VECTOR not in self.shapes:
+            return
+        before = self.arrays(observations)[VECTOR][0].copy()
+        for index, (leaf, _) in enumerate(leaves(self.space)):
+            if index in found and not is_convolved(leaf):
+                old = self.centres.get(index, found[index])
+                pairs = zip(old, found[index], strict=True)
+                self.centres[index] = Centre(*(np.where(old.middle, *pair) for pair in pairs))
+        if self.moments:
+            moved = np.flatnonzero(self.arrays(observations)[VECTOR][0] != before)
+            self.moments.mean[moved], self.moments.variance[moved] = 0, 1
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        for index, centre in self.centres.items():
+            destination[f"{prefix}centre{index}"] = torch.tensor(centre.middle)
+            destination[f"{prefix}scale{index}"] = torch.tensor(centre.scale)
+
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
-        """Drop the channel normalisers for a format-1 network, which learned on raw grids."""
+        self.centres = {}
+        for index, (leaf, _) in enumerate(leaves(self.space)):
+            keys = f"{prefix}centre{index}", f"{prefix}scale{index}"
+            if keys[0] in state_dict:
+                stored = (state_dict.pop(key).reshape(leaf.shape).numpy(force=True) for key in keys)
+                self.centres[index] = Centre(*map(widened, stored))
+        # A format-1 network learned on raw grids, so it has no channel normalisers.
         if not any(key.startswith(f"{prefix}channels.") for key in state_dict):
             self.channels.clear()
         super()._load_from_state_dict(state_dict, prefix, *rest)
@@ -115,11 +155,13 @@ class Inputs(nn.Module):
 
     def arrays(self, observations: Any) -> dict[str, NDArray[Any]]:
         """Return what `tensors` does, as arrays."""
-        if self._is_float_vector:
+        if self._is_float_vector and not self.centres:
             return {VECTOR: np.ascontiguousarray(observations, np.float32)}
         parts: dict[str, NDArray[Any]] = {}
         columns = []
-        for leaf, value in leaves(self.space, observations):
+        for index, (leaf, value) in enumerate(leaves(self.space, observations)):
+            if centre := self.centres.get(index):
+                value = (value - centre.middle) * centre.scale
             if is_convolved(leaf):
                 stored = np.uint8 if leaf.dtype == np.uint8 else np.float32
                 parts[f"grid{len(parts)}"] = np.ascontiguousarray(value, stored)
@@ -133,7 +175,10 @@ class Inputs(nn.Module):
         """Return what `tensors` does, for observations that are tensors already."""
         parts: dict[str, Tensor] = {}
         columns = []
-        for leaf, value in leaves(self.space, observations):
+        for index, (leaf, value) in enumerate(leaves(self.space, observations)):
+            if centre := self.centres.get(index):
+                middle, scale = (torch.tensor(each[None], device=value.device) for each in centre)
+                value = (value - middle) * scale
             if is_convolved(leaf):
                 parts[f"grid{len(parts)}"] = value if leaf.dtype == np.uint8 else value.float()
             else:

@@ -83,17 +83,28 @@ class ActorAndCritics(nn.Module):
 
 
 class Target(Generic[M]):
-    """Holds a target network: a copy that trails the online network. Checkpoints include it."""
+    """Holds a target network: a copy that trails the online network. Checkpoints include it.
+
+    It is in eval mode, so it has no dropout, and batch norm uses the statistics that it follows.
+    """
 
     def __init__(self, online: M) -> None:
         self._online, self.network = online, deepcopy(online).requires_grad_(False)
+        self.network.eval()
         self._target_parameters: list[Tensor] = list(self.network.parameters())
         self._online_parameters: list[Tensor] = list(online.parameters())
+        pairs = zip(self.network.modules(), online.modules(), strict=True)
+        self._with_buffers = [pair for pair in pairs if pair[0]._buffers]
 
     @torch.no_grad()
     def follow(self, tau: float) -> None:
-        """Move the target's parameters the fraction `tau` of the way to the online ones."""
+        """Move the target's parameters and buffers the fraction `tau` towards the online ones."""
         torch._foreach_lerp_(self._target_parameters, self._online_parameters, tau)
+        for target, online in self._with_buffers:
+            for name, new in online._buffers.items():  # a layer may replace its buffers
+                old = getattr(target, name, None)
+                if new is not None and not (old is not None and torch.equal(old, new)):
+                    setattr(target, name, _followed(old, new, tau))
 
     def catch_up(self) -> None:
         """Copy the online network. Call it at the first update, after initial weights load."""
@@ -104,3 +115,10 @@ class Target(Generic[M]):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state)
+
+
+def _followed(old: Tensor | None, new: Tensor, tau: float) -> Tensor:
+    """Return a target's next buffer. What has no average, such as a count, is copied."""
+    if old is None or old.shape != new.shape or not new.is_floating_point():
+        return new.clone()
+    return torch.where(old.isfinite() & new.isfinite(), old.lerp(new, tau), new)

@@ -1,5 +1,6 @@
 """The policy interface. A policy holds all its preprocessing, and loads without an agent."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from copy import copy, deepcopy
@@ -13,13 +14,19 @@ from numpy.typing import NDArray
 from zoo.errors import ZooError
 from zoo.protocols import masks
 from zoo.protocols.masks import Masks
+from zoo.protocols.modes import acting, networks_of
 from zoo.spaces import batch_size, channels_last, layout, leaves, stack
 from zoo.state import Stateful
 
 if TYPE_CHECKING:
     from torch import Tensor
+    from torch.nn import Module
 
 ENDLESS_LIMIT = 10_000  # steps, for an env that might never end an episode
+ACTING_METHODS = (
+    *("act", "probabilities", "scores", "log_probabilities"),
+    *("update_recurrent_state", "predict_in_torch"),
+)
 
 
 class Policy(Stateful, ABC):
@@ -27,6 +34,8 @@ class Policy(Stateful, ABC):
 
     To be stored, one also sets `kind` to its registered name. It is then rebuilt as
     `cls(observation_space, action_space, **config)`, followed by `load_state_dict`.
+
+    The torch modules among its attributes are in eval mode while any of `ACTING_METHODS` runs.
     """
 
     plugin_kind: ClassVar[str] = "policy"
@@ -49,6 +58,14 @@ class Policy(Stateful, ABC):
     _is_format_1 = False  # True for weights from before action masks
     _episode_limit = ENDLESS_LIMIT  # or more, if its training saw long episodes
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in ACTING_METHODS:
+            owner = next(base for base in cls.__mro__ if name in vars(base))
+            is_new = owner is cls or not issubclass(owner, Policy)  # the latter is a mixin
+            if is_new and inspect.isfunction(method := vars(owner)[name]):
+                setattr(cls, name, acting(method))
+
     def __init__(
         self, observation_space: Space[Any], action_space: Space[Any], **config: Any
     ) -> None:
@@ -56,6 +73,9 @@ class Policy(Stateful, ABC):
         self.action_space = action_space
         self.config = config
         self.rng = np.random.default_rng()
+
+    def _networks(self) -> "list[Module]":
+        return networks_of(self)
 
     @abstractmethod
     def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:

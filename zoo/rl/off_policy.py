@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from zoo.nn import Inputs
 from zoo.protocols.agent import Rows, Setup
+from zoo.rl import learner
 from zoo.rl.mirroring import MirroredView
 from zoo.state import State
 
@@ -52,6 +54,8 @@ class TransitionCollector:
     "canonical", rows are stored as the network sees them, so updates need not mirror anything.
     """
 
+    uses_torch = True  # or else a backend acts, and no network's mode has to be switched
+
     def __init__(
         self,
         setup: Setup,
@@ -64,15 +68,16 @@ class TransitionCollector:
         """`for_env` converts the actions that are stored to those that the env takes."""
         self.view = MirroredView(setup, mirror)
         self.ended = np.zeros(setup.env.num_envs, bool)  # the episodes that the last step ended
-        self._env, self._device, self._inputs = setup.env, setup.device, inputs
+        self._env, self._device, self.inputs = setup.env, setup.device, inputs
         self._for_env, self._gamma = for_env, np.float32(gamma)
         self._window: deque[Columns] = deque(maxlen=n_steps)
 
     def collect(self, act: Callable[[Mapping[str, Tensor]], Array]) -> Rows:
         """Step with `act`, which maps observations to actions. Return a row for each env.
 
-        Any masks are among the observations, as "action_masks". There are no rows in the first
-        `n_steps` - 1 calls, and none for a team's players who are not in the game.
+        `act` runs with the agent's networks in eval mode. Any masks are among the observations, as
+        "action_masks". There are no rows in the first `n_steps` - 1 calls, and none for a team's
+        players who are not in the game.
         """
         step, active = self._current(), self._env.active
         observations = self._tensors(step)
@@ -81,9 +86,9 @@ class TransitionCollector:
             if active is None
             else self._tensors({k: v[active] for k, v in step.items()})
         )
-        self._inputs.update(playing)
-        with torch.no_grad():
-            inputs = self._inputs(observations)
+        self.inputs.update(playing)
+        with torch.no_grad(), learner.acting() if self.uses_torch else nullcontext():
+            inputs = self.inputs(observations)
             actions = act(inputs | {MASKS: observations[MASKS]} if MASKS in step else inputs)
         if actions.dtype == np.float64:  # as from adding numpy's noise, which no network takes
             actions = actions.astype(np.float32)
@@ -115,7 +120,7 @@ class TransitionCollector:
         return columns if masks is None else columns | {MASKS: masks.copy()}
 
     def _columns(self, observations: Any) -> Columns:
-        parts = self._inputs.arrays(observations)
+        parts = self.inputs.arrays(observations)
         return {name: part.copy() for name, part in parts.items()}  # envs reuse arrays
 
     def _tensors(self, columns: Columns) -> Rows:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from zoo.nn import Inputs
 from zoo.protocols.agent import Setup
+from zoo.rl import learner
 from zoo.rl.distributions import Distribution, masked
 from zoo.rl.mirroring import MirroredView
 from zoo.state import State
@@ -50,7 +51,7 @@ class Rollout:
     def with_values(self, values: Tensor, critic: Network) -> Self:
         """Return the rollout with the `values` of its rows, bootstrapped with `critic`."""
         truncated, final_values = self.truncated, np.zeros_like(self.rewards)
-        with torch.no_grad():
+        with torch.no_grad(), learner.acting():
             last_values = critic(self.last_observations).numpy(force=True)
             if truncated.any():
                 final_values[truncated] = critic(self.final_observations).numpy(force=True)
@@ -120,7 +121,11 @@ class RolloutCollector:
         self._state: Array | None = np.zeros(shape, np.float32) if state_size else None
 
     def collect(self, actor: Network | RecurrentNetwork, n_steps: int) -> Rollout:
-        """Take `n_steps` in each env, or fewer if the run has to stop on a slow env."""
+        """Take `n_steps` in each env, or fewer if the run has to stop on a slow env.
+
+        The agent's networks act in eval mode. If that changes the policy's outputs and gradients
+        are enabled, `outputs` is from one more call of `actor`, on all rows in training mode.
+        """
         outputs = []
 
         def choose(t: int, observations: Mapping[str, Array]) -> Array:
@@ -131,10 +136,21 @@ class RolloutCollector:
             outputs.append(masked(result, step.get("action_masks")))
             return self._distribution.sample(outputs[t].numpy(force=True), self._rng)
 
-        return replace(self.play(choose, n_steps), outputs=torch.cat(outputs))
+        if not (torch.is_grad_enabled() and learner.policy_depends_on_mode()):
+            return replace(self.play(choose, n_steps), outputs=torch.cat(outputs))
+        rollout = self.play(choose, n_steps)
+        result = actor(rollout.observations)
+        for_update = result if isinstance(result, Tensor) else result[0]
+        return replace(
+            rollout, outputs=masked(for_update, rollout.observations.get("action_masks"))
+        )
 
     def play(self, choose: Callable[[int, Mapping[str, Array]], Array], n_steps: int) -> Rollout:
         """Like `collect`, with `choose(t, observations)` for the actions. It gives no `outputs`."""
+        with learner.acting():
+            return self._play(choose, n_steps)
+
+    def _play(self, choose: Callable[[int, Mapping[str, Array]], Array], n_steps: int) -> Rollout:
         env, view = self._env, self._view
         rewards = np.zeros((n_steps, env.num_envs), np.float32)
         terminated, ended = np.zeros((2, n_steps, env.num_envs), bool)

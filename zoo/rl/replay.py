@@ -11,6 +11,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from zoo.nn import Inputs, Layers, Target, require_memory, training_bytes
+from zoo.nn.centres import Centre
 from zoo.plugins.registry import lookup
 from zoo.protocols.agent import Agent, Buffer, Rows, Setup
 from zoo.protocols.mirror import Mirror
@@ -111,7 +112,9 @@ class OffPolicyAgent(Agent):
 
     def sample(self) -> Rows:
         rows = self.buffer.sample(min(self.settings.batch_size, len(self.buffer)))
-        return half_mirrored(rows, self._augmenting) if self._augmenting else rows
+        if not self._augmenting:
+            return rows
+        return half_mirrored(rows, self._augmenting, self.collector.inputs.centres.get(0))
 
     @abstractmethod
     def update(self, rows: Rows, progress: float) -> None:
@@ -140,14 +143,20 @@ class OffPolicyAgent(Agent):
         self.updates = state["updates"]
 
 
-def half_mirrored(rows: Rows, mirror: Mirror) -> Rows:
-    """Return the rows with every other one mirrored."""
+def half_mirrored(rows: Rows, mirror: Mirror, centre: Centre | None = None) -> Rows:
+    """Return the rows with every other one mirrored. `centre` has been taken off their vectors."""
     actions = rows["actions"]
     even = torch.arange(len(actions), device=actions.device) % 2 == 0
     flags = even if actions.is_floating_point() else even[:, None]  # an index is [row, 1]
     mirrored = {"actions": mirror.actions(actions, flags)}
     for prefix in "", NEXT:
-        mirrored[prefix + "vector"] = mirror.observations(rows[prefix + "vector"], even)
+        vectors = rows[prefix + "vector"]
+        if centre is None:
+            mirrored[prefix + "vector"] = mirror.observations(vectors, even)
+        else:
+            middle, scale = (torch.tensor(each, device=vectors.device) for each in centre)
+            raw = mirror.observations(vectors / scale + middle, even)
+            mirrored[prefix + "vector"] = ((raw - middle) * scale).float()
         if MASKS in rows:
             mirrored[prefix + MASKS] = mirror.action_masks(rows[prefix + MASKS], even)
     return rows | mirrored

@@ -1,7 +1,7 @@
 """Behaviour cloning: the policy learns to predict the logged action."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 from gymnasium import spaces
@@ -17,11 +17,14 @@ from zoo_offline.agents.transitions import DatasetSampler, OfflineSettings, stat
 class BC(zoo.Agent):
     Settings = OfflineSettings
     needs_data = offline = takes_masks = True
+    policy_class: ClassVar[type[Clone]] = Clone
     policy: Clone
 
     def __init__(self, setup: zoo.Setup, settings: OfflineSettings) -> None:
         env, architecture = setup.env, settings.model_dump(include=set(Architecture.model_fields))
-        self.policy = Clone(env.single_observation_space, env.single_action_space, **architecture)
+        self.policy = self.policy_class(
+            env.single_observation_space, env.single_action_space, **architecture
+        )
         self.sampler = DatasetSampler(setup, self.policy.inputs, settings.batch_size)
         actor = self.policy.actor.to(setup.device)
         self.sampler.require_memory(actor, actor)

@@ -5,7 +5,7 @@ Discrete BCQ (Fujimoto et al., 2019) rules those out, and CQL (Kumar et al., 202
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 import torch
@@ -16,19 +16,22 @@ from torch.nn import functional
 
 import zoo
 from zoo import rl
-from zoo.nn import Descent, Target
+from zoo.nn import Descent, Target, eval_mode
 from zoo_offline.agents.policies import Architecture, QValues
 from zoo_offline.agents.transitions import DatasetSampler, ValueSettings, state_from_format_1
 
 
 class DoubleDQN(zoo.Agent):
     needs_data = offline = takes_masks = True
+    policy_class: ClassVar[type[QValues]] = QValues
     policy: QValues
 
     def __init__(self, setup: zoo.Setup, settings: ValueSettings) -> None:
         env, self.settings = setup.env, settings
         architecture = settings.model_dump(include={*Architecture.model_fields, "threshold"})
-        self.policy = QValues(env.single_observation_space, env.single_action_space, **architecture)
+        self.policy = self.policy_class(
+            env.single_observation_space, env.single_action_space, **architecture
+        )
         self.sampler = DatasetSampler(setup, self.policy.inputs, settings.batch_size)
         networks = torch.nn.ModuleList(filter(None, (self.policy.q, self.policy.clone)))
         self.optimizer = Descent((networks.to(setup.device).parameters(), settings.learning_rate))
@@ -51,7 +54,8 @@ class DoubleDQN(zoo.Agent):
     @torch.no_grad()
     def q_target(self, batch: rl.Transitions) -> Tensor:
         """Return r + gamma * Q'(s', a'), [row], where a' is the action that the policy takes."""
-        allowed = self.policy.allowed_values(batch.next_observations, batch.next_action_masks)
+        with eval_mode(*filter(None, (self.policy.q, self.policy.clone))):
+            allowed = self.policy.allowed_values(batch.next_observations, batch.next_action_masks)
         best = allowed.argmax(1, keepdim=True)
         next_values = self.target.network(batch.next_observations).gather(1, best)[:, 0]
         return rl.td_target(batch.rewards, batch.discounts, next_values)

@@ -1,7 +1,7 @@
 """TD3+BC (Fujimoto and Gu, 2021): TD3 whose actor also clones the logged actions."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 import torch
@@ -39,6 +39,7 @@ def actor_loss(values: Tensor, actions: Tensor, logged: Tensor, alpha: float) ->
 class TD3BC(zoo.Agent):
     Settings = TD3BCSettings
     needs_data = offline = True
+    policy_class: ClassVar[type[Clone]] = Clone
     policy: Clone
 
     def __init__(self, setup: zoo.Setup, settings: TD3BCSettings) -> None:
@@ -46,7 +47,7 @@ class TD3BC(zoo.Agent):
         architecture = settings.model_dump(include=set(Architecture.model_fields)) | {
             "critic": True
         }
-        self.policy = policy = Clone(
+        self.policy = policy = self.policy_class(
             env.single_observation_space, env.single_action_space, **architecture
         )
         self.sampler = DatasetSampler(setup, policy.inputs, settings.batch_size)

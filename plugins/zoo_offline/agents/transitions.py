@@ -33,10 +33,13 @@ class ValueSettings(OfflineSettings):
 
 
 def fit_normalizer(inputs: Inputs, data: zoo.Dataset) -> None:
-    """Give a normaliser the statistics of all the data."""
+    """Give `inputs` the centres, and any normaliser the statistics, of all the data."""
+    inputs.centre_on(data)
+    # An episode's last observation may be zeros, which would swamp an entry that has a centre.
+    rows = data.rows if inputs.centres else np.arange(len(data) + len(data.lengths))
     if inputs.normalizes:
-        for start in range(0, len(data) + len(data.lengths), CHUNK - 1):
-            inputs.update(inputs.tensors(data.observed(slice(start, start + CHUNK - 1))))
+        for start in range(0, len(rows), CHUNK - 1):
+            inputs.update(inputs.tensors(data.observed(rows[start : start + CHUNK - 1])))
 
 
 class DatasetSampler:

@@ -1,0 +1,107 @@
+"""Builds and iterates an agent so that its networks work, whoever wrote the agent.
+
+`Inputs` is given only a space, and a collector only a function to call. From here the first gets
+its centres, and the second the networks that have to act in eval mode.
+"""
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from zoo.nn.centres import Extent, centring_on
+from zoo.nn.inputs import Inputs
+from zoo.nn.mode_dependence import allow_single_rows, depends_on_mode
+from zoo.plugins.registry import registry
+from zoo.protocols.agent import Agent, Setup
+from zoo.protocols.modes import eval_mode, networks_of
+from zoo.state import State
+
+_iterating: ContextVar[Agent | None] = ContextVar("iterating", default=None)
+
+
+class Learner:
+    """Holds an agent, and watches its first observations for entries that need a centre.
+
+    Large entries get theirs before the agent sees anything. Smaller ones, such as a latitude, get
+    it between two iterations, once enough rows have shown how little they vary.
+    """
+
+    def __init__(
+        self, agent_class: type[Agent], setup: Setup, settings: Any, centres: bool = True
+    ) -> None:
+        """Without `centres`, its networks get the observations as they are."""
+        self._env, self._extent = setup.env, None
+        is_canonical = getattr(settings, "mirror", None) in ("auto", "canonical")
+        self._canonical = setup.mirror if is_canonical else None
+        if centres and not _needs_raw_observations(settings):
+            if setup.data is None:
+                self._extent = Extent(setup.env.single_observation_space)
+                self.watch()
+            else:
+                self._extent = Extent.of(setup.data)
+        with centring_on(self._extent):
+            self.agent = agent_class(setup, settings)
+        if setup.data is not None or (self._extent and self._extent.is_complete):
+            self.keep_centres()
+        allow_single_rows(*_networks(self.agent))
+
+    def watch(self) -> None:
+        """Take in the env's latest observations. Call it after each step."""
+        if self._extent is None or (self._extent.rows and self._extent.is_complete):
+            return
+        observations, active = self._env.observation, self._env.active
+        if self._canonical:
+            flips = self._canonical.flips(observations)
+            observations = self._canonical.observations(observations, flips)
+        rows = np.arange(self._env.num_envs)
+        self._extent.add(observations, rows if active is None else rows[active])
+
+    def keep_centres(self) -> None:
+        """Stop watching, as when trained weights are loaded."""
+        self._extent = None
+
+    def iterate(self, progress: float) -> Mapping[str, float]:
+        if self._extent and self._extent.is_complete:
+            for module in {each for network in _networks(self.agent) for each in network.modules()}:
+                if isinstance(module, Inputs) and module.space == self._extent.space:
+                    module.add_centres(self._extent, self._env.observation)
+            self.keep_centres()
+        token = _iterating.set(self.agent)
+        try:
+            return self.agent.iterate(progress)
+        finally:
+            _iterating.reset(token)
+
+    def state_dict(self) -> State | None:
+        return self._extent.state_dict() if self._extent else None
+
+    def load_state_dict(self, state: State | None) -> None:
+        if state is None:
+            self.keep_centres()
+        elif self._extent:
+            self._extent.load_state_dict(state)
+
+
+def _needs_raw_observations(settings: Any) -> bool:
+    name = getattr(settings, "network", None)
+    entry = registry().find("network", name) if isinstance(name, str) else None
+    return bool(entry and getattr(entry.load(), "needs_raw_observations", False))
+
+
+def _networks(agent: Agent) -> list[nn.Module]:
+    return networks_of(agent) + networks_of(agent.policy)
+
+
+def acting() -> eval_mode:
+    """Return a context in which the networks of the agent that is iterating are in eval mode."""
+    agent = _iterating.get()
+    return eval_mode() if agent is None else eval_mode(*_networks(agent))
+
+
+def policy_depends_on_mode() -> bool:
+    """Return True if the policy of the agent that is iterating has dropout or the like."""
+    agent = _iterating.get()
+    return agent is not None and depends_on_mode(*networks_of(agent.policy))
