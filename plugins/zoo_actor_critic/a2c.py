@@ -228,6 +228,10 @@ class A2C(zoo.Agent):
         return parts.state_from_format_1(state)
 
     @classmethod
+    def unused_settings(cls, settings: Any, action_space: gymnasium.Space[Any]) -> set[str]:
+        return {"gae_lambda"} if settings.n_steps == 1 or settings.gamma == 0 else set()
+
+    @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
         if rl.distribution_for(env.action_space) is None:
             return "it needs Discrete, MultiDiscrete, MultiBinary or Box actions"

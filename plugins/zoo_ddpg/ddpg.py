@@ -120,6 +120,12 @@ class DDPG(rl.OffPolicyAgent):
         return parts.state_from_format_1(state)
 
     @classmethod
+    def unused_settings(cls, settings: Any, action_space: gymnasium.Space[Any]) -> set[str]:
+        is_discrete = isinstance(action_space, gymnasium.spaces.Discrete)
+        unused = {"noise_sigma"} if is_discrete else set()
+        return unused | super().unused_settings(settings, action_space)
+
+    @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
         space = env.action_space
         if isinstance(space, gymnasium.spaces.Discrete) or not Bounds.objection(space):

@@ -80,6 +80,12 @@ class DQN(rl.OffPolicyAgent):
         return rl.q_loss(q_values, targets, weights)
 
     @classmethod
+    def unused_settings(cls, settings: Any, action_space: gymnasium.Space[Any]) -> set[str]:
+        is_constant = settings.exploration_initial_eps == settings.exploration_final_eps
+        unused = {"exploration_fraction"} if is_constant else set()
+        return unused | super().unused_settings(settings, action_space)
+
+    @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
         is_discrete = isinstance(env.action_space, gymnasium.spaces.Discrete)
         return None if is_discrete else "it needs Discrete actions"

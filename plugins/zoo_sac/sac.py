@@ -120,5 +120,10 @@ class SAC(rl.OffPolicyAgent):
         return torch.sum(self.temperature.log * (entropy - target))
 
     @classmethod
+    def unused_settings(cls, settings: Any, action_space: gymnasium.Space[Any]) -> set[str]:
+        unused = {"target_entropy"} if settings.temperature_learning_rate == 0 else set()
+        return unused | super().unused_settings(settings, action_space)
+
+    @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
         return Bounds.objection(env.action_space)

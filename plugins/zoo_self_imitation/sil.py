@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import gymnasium
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -150,6 +151,11 @@ class SIL(A2C):
             parts[STACK] = parts[STACK][:, -1]
         action = 8 * self.policy.network.distribution.size
         return sum(part[0].nbytes for part in parts.values()) + action + 48  # and its priority
+
+    @classmethod
+    def unused_settings(cls, settings: Any, action_space: gymnasium.Space[Any]) -> set[str]:
+        unused = set() if settings.sil_updates else {"sil_vf_coef"}
+        return unused | super().unused_settings(settings, action_space)
 
     def upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
         state = super().upgrade_state(state, version)

@@ -81,6 +81,29 @@ def test_a_setting_that_has_no_effect_is_not_searched(plug):
     assert "agent.log_std_init" in subject("mine").ranges({"agent.log_std_init": "-1..0"})
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("agent", "env", "fixed", "unused"),
+    [
+        ("td3", "Pendulum-v1", {}, set()),
+        ("td3", "CartPole-v1", {}, {"noise_sigma"}),
+        ("sac", "Pendulum-v1", {"temperature_learning_rate": 0}, {"target_entropy"}),
+        (
+            "dqn",
+            "CartPole-v1",
+            {"exploration_initial_eps": 0.1, "exploration_final_eps": 0.1},
+            {"exploration_fraction"},
+        ),
+        ("ppo", "CartPole-v1", {"n_steps": 1}, {"gae_lambda"}),
+        ("sil", "CartPole-v1", {"sil_updates": 0}, {"sil_vf_coef"}),
+    ],
+)
+def test_built_in_agents_search_only_what_has_an_effect(agent, env, fixed, unused):
+    expected = zoo.lookup("agent", agent).ranges.keys() - fixed.keys() - unused
+    searched = subject(agent, env, **{f"agent.{key}": v for key, v in fixed.items()}).ranges(None)
+    assert searched.keys() == {f"agent.{key}" for key in expected}
+
+
 SPACE = {"x": Range(FloatDistribution(0, 1))}
 
 
