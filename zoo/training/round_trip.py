@@ -96,7 +96,8 @@ def _reloaded(run: Run) -> Policy:
 
 def _behaviour(policy: Policy, observations: Any, masks: Masks | None, seed: int) -> list[Any]:
     """Return the greedy actions, sampled ones and the scores, over two steps if recurrent."""
-    policy, results = copy(policy), []
+    policy = copy(policy)
+    results: list[Any] = []
     policy.rng = np.random.default_rng(seed)
     player = Player(policy, batch_size(policy.observation_space, observations))
     for _ in range(2 if policy.recurrent_size else 1):
