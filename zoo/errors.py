@@ -1,5 +1,6 @@
 """Errors that a user can fix."""
 
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
@@ -22,7 +23,16 @@ def suggest(name: str, known: Iterable[str], otherwise: str = "") -> str:
 
 
 def one_line(error: BaseException) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".split())
+    return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
+
+
+def with_place(error: BaseException) -> str:
+    """Return `one_line`, with the file, the line and the code that raised the error."""
+    frames = traceback.extract_tb(error.__traceback__)
+    if not frames:
+        return one_line(error)
+    code = f": {frames[-1].line}" if frames[-1].line and not str(error) else ""
+    return f"{one_line(error)}, in line {frames[-1].lineno} of {frames[-1].filename}{code}"
 
 
 def require_extra(module: str, user: str, extra: str) -> None:

@@ -1,10 +1,14 @@
 """Prints to a terminal. Names come from users and their files, so they stay plain text."""
 
+import signal
 import sys
 from pathlib import Path
 
 import click
 from rich.console import Console
+
+# What a scheduler sends to stop a command, and what a terminal sends as it closes.
+TERMINATIONS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 def printable(text: str) -> str:
@@ -36,3 +40,7 @@ def number(value: float | None) -> str:
 def is_command_line() -> bool:
     """Return True in the command `zoo`, and False in a script or a notebook."""
     return Path(sys.argv[0]).stem == "zoo" or Path(sys.argv[0]).parent.name == "zoo"
+
+
+def is_sweep_worker() -> bool:
+    return Path(sys.argv[0]).parts[-3:] == ("zoo", "experiments", "worker.py")

@@ -187,11 +187,29 @@ def test_an_env_that_seeds_generators_itself_repeats_with_a_seed_and_differs_wit
     assert first["return"]["std"] > 0.3  # that of four uniform numbers is 0.58
 
 
-def test_envs_that_share_state_are_evaluated_one_at_a_time_and_refused_for_training(command):
-    assert zoo.evaluate(habits.ClassList, "random")["metrics"]["return"]["mean"] == 10
-    assert zoo.rollouts(habits.ClassList, "random", episodes=3).lengths.tolist() == [10] * 3
-    assert "run.workers=true" in command("train", "ppo", "habits:ClassList", code=2)
-    assert "disturb each other" in command("check", "habits:ClassList", code=1)
+def test_an_env_that_cannot_be_built_is_traced_to_its_line(command):
+    Path("picky.py").write_text("def make(size=0):\n    assert size > 2\n")
+    output = command("train", "a2c", "picky:make", code=2)
+    assert f"(AssertionError, in line 2 of {Path.cwd() / 'picky.py'}: assert size > 2)" in output
+    assert "--debug" in output
+
+
+def test_an_old_gym_env_with_no_seed_method_trains_inside_shimmy():
+    import gym
+    from shimmy import GymV21CompatibilityV0
+
+    class Old(gym.Env):
+        observation_space = action_space = gym.spaces.Discrete(2)
+
+        def reset(self):
+            self.cue = random.randrange(2)
+            return self.cue
+
+        def step(self, action):
+            return self.cue, float(action == self.cue), True, {}
+
+    result = zoo.train("ppo", lambda: GymV21CompatibilityV0(env=Old()), steps="10k")
+    assert result["best"]["metrics"]["return"] == 1
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])

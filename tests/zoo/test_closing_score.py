@@ -1,12 +1,13 @@
 """The closing score of a run, its action mode, and the step limit of its episodes."""
 
 import gymnasium
+import numpy as np
 import pytest
 
 import habits
 import toys
 import zoo
-from runs import logged
+from runs import logged, mean
 from zoo.training.selection import episode_limit
 
 
@@ -19,11 +20,10 @@ def test_the_closing_score_is_not_biased_by_the_choice_of_weights(command):
     assert score["episodes"] == 512  # a twentieth of 40,960 steps, at four steps each
     assert -0.2 < low < 0 < high < 0.2
 
-    mean = score["metrics"]["return"]["mean"]
     again = zoo.evaluate("habits:Lottery", "run", episodes=512, seed=2**32)
     assert again["metrics"] == score["metrics"]
-    assert result["best"]["metrics"]["return"] == mean
-    assert command("info", "run", "--json")["best"]["metrics"]["return"] == mean
+    assert result["best"]["metrics"]["return"] == mean(score)
+    assert command("info", "run", "--json")["best"]["metrics"]["return"] == mean(score)
 
 
 def test_the_command_ends_with_an_interval_and_a_next_step_that_works(command):
@@ -52,7 +52,7 @@ def test_the_limit_for_an_endless_env_leaves_room_for_twice_the_longest_episode(
 
 @pytest.mark.slow
 def test_evaluations_last_as_long_as_the_episodes_of_training(command):
-    settings = {"run.envs": 1, "run.eval_episodes": 1, "run.evaluations": 2}
+    settings = {"run.envs": 1, "run.eval_envs": 1, "run.eval_episodes": 1, "run.evaluations": 2}
     settings |= {"agent.n_steps": 1024, "agent.hidden": [], "run.deterministic": True}
     result = zoo.train("a2c", "habits:Marathon", steps=11_000, out="run", settings=settings)
     early, late = logged("run", "evaluation")
@@ -70,3 +70,50 @@ def test_a_time_limit_wrapper_counts_as_the_envs_own_limit():
         lambda: gymnasium.wrappers.TimeLimit(toys.Clock(), 10_001), "random", episodes=1
     )
     assert (result["metrics"]["steps"]["mean"], result["cut"]) == (10_001, 0)
+
+
+class Pays(habits.Walk):
+    """Each action has its pay."""
+
+    pay = 1.0, 0.5
+
+    def reward(self, action):
+        return self.pay[action]
+
+
+class Always(zoo.Policy):
+    action = 0
+
+    def act(self, observations, deterministic):
+        return np.full(len(observations), self.action)
+
+    def state_dict(self):
+        return {"action": self.action}
+
+    def load_state_dict(self, state):
+        self.action = state["action"]
+
+
+class Switches(zoo.Agent):
+    """It takes action 0, and from the middle of its budget action 1."""
+
+    def __init__(self, setup, settings):
+        self.env = setup.env
+        self.policy = Always(self.env.single_observation_space, self.env.single_action_space)
+
+    def iterate(self, progress):
+        self.policy.action = int(progress >= 0.5)
+        self.env.step(self.policy.act(self.env.observation, True))
+
+
+@pytest.mark.parametrize(("later_pay", "step", "score"), [((0, 0.5), 64, 2), ((1, 0.5), 32, 4)])
+def test_the_best_and_the_last_weights_meet_at_the_end(monkeypatch, later_pay, step, score):
+    def change(row):
+        if row["kind"] == "evaluation":
+            monkeypatch.setattr(Pays, "pay", later_pay)
+
+    settings = {"run.evaluations": 2}
+    result = zoo.train(Switches, Pays, steps=64, out="run", settings=settings, callback=change)
+    assert [row["metrics"]["return"] for row in logged("run", "evaluation")] == [4, 2]
+    assert (result["best"]["steps"], mean(result["score"])) == (step, score)
+    assert mean(zoo.evaluate(Pays, "run", imports=Always)) == score

@@ -79,11 +79,11 @@ def test_weights_play_on_a_board_of_another_size(small_run):
 
 
 def test_predict_takes_one_observation_or_a_batch(small_run):
-    policy = zoo.load(small_run)
+    policy, twin = zoo.load(small_run, seed=0), zoo.load(small_run, seed=0)
     observations, _ = zoo.make_vec("snake", 5).reset(seed=0)
-    actions, state = policy.predict(observations, state="kept", deterministic=True)
+    actions, state = policy.predict(observations, state="kept")
     assert (actions.shape, state) == ((5,), "kept")
-    assert [policy.predict(one, deterministic=True)[0] for one in observations] == actions.tolist()
+    assert [twin.predict(one)[0] for one in observations] == actions.tolist()
     with pytest.raises(zoo.ZooError, match=r"takes Box\(128,\) observations"):
         policy.predict(np.zeros(4))
 

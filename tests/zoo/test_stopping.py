@@ -1,6 +1,8 @@
 """A run stops promptly even if its env is slow. Waiting for these envs would take hours."""
 
+import os
 import signal
+import sys
 import time
 from contextlib import suppress
 from functools import partial
@@ -11,8 +13,11 @@ import pytest
 import habits
 import zoo
 from runs import outcome
+from zoo.cli.training import _show
+from zoo.policies.weights import Weights
 from zoo.storage.metrics_log import read_metrics
 from zoo.training import loop
+from zoo.training.signals import Stop
 
 SMALL = {"run.envs": 1, "agent.n_steps": 8, "run.eval_episodes": 1, "run.evaluations": 2}
 HOURS = 10_000
@@ -107,3 +112,70 @@ def test_an_env_that_swallows_every_exception_does_not_hold_up_an_evaluation():
 
     result = zoo.train("a2c", Stubborn, steps=8, time=0.1, settings=SMALL)
     assert (result["status"], result["score"]) == ("out of time", None)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no process groups")
+@pytest.mark.parametrize(
+    ("env", "workers", "name"),
+    [
+        ("Saved", True, "SIGTERM"),
+        ("Saved", True, "SIGHUP"),
+        ("WithSimulator", True, "SIGTERM"),
+        ("WithSimulator", False, "SIGTERM"),
+        ("WithSimulator", False, "SIGINT"),
+    ],
+)
+def test_a_signal_to_the_whole_process_group_saves_the_run(process, env, workers, name):
+    flags = "--steps=100M", "--set=run.envs=2", f"--set=run.workers={workers}", "--out=run"
+    flags += "--set=run.episodes_per_point=1", "--checkpoint-every=1h", "--json"
+    child = process("train", "a2c", f"copies:{env}", *flags, start_new_session=True)
+    while not (Path("run/metrics.jsonl").exists() and Path("run/metrics.jsonl").stat().st_size):
+        assert child.poll() is None, child.stderr.read()
+        time.sleep(0.05)
+    number = getattr(signal, name)
+    if name != "SIGINT":
+        child.send_signal(number)  # as `timeout` does, before it signals the group
+        time.sleep(0.001)
+    os.killpg(child.pid, number)
+    _, errors = child.communicate()
+    assert child.returncode == 128 + number, errors
+    saved = Weights.read(Path("run/last.safetensors")).steps
+    assert 0 < saved < zoo.resume("run", imports="copies", callback=lambda row: False)["steps"]
+
+
+def test_only_a_second_ctrl_c_cuts_saving_short():
+    with Stop() as stop:
+        for number in signal.SIGTERM, signal.SIGTERM, signal.SIGINT:
+            signal.raise_signal(number)
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+    assert stop.signal == signal.SIGTERM
+
+
+class SlowToScore(habits.Walk):
+    """While it `hangs`, it does so in a seeded reset, with which each evaluation starts."""
+
+    hangs = False
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None and self.hangs:
+            time.sleep(HOURS)
+        return super().reset(seed=seed)
+
+
+@pytest.mark.slow
+def test_a_run_with_no_closing_score_gives_the_cause_and_its_last_evaluation(monkeypatch, capsys):
+    def arm(row):
+        if row["kind"] == "evaluation":
+            monkeypatch.setattr(SlowToScore, "hangs", True)
+
+    settings = SMALL | {"run.eval_envs": 1, "run.evaluations": 10**6}
+    result = zoo.train("a2c", SlowToScore, steps="1M", time=2, settings=settings, callback=arm)
+    _show(result)
+    output = capsys.readouterr().out
+    assert "as its episodes would not have ended within 1 s of the time limit" in output
+    assert "The last evaluation, at step 8, had a mean return of 4 over 1 episode" in output
+
+    unscored = zoo.train("a2c", habits.Walk, steps=8, settings=SMALL | {"run.evaluations": 0})
+    assert unscored["why_no_score"] == "run.evaluations is 0"

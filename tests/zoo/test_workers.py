@@ -1,5 +1,6 @@
 """Envs in worker processes: the same results, and when a run uses them."""
 
+import os
 import subprocess
 import sys
 from contextlib import closing
@@ -43,11 +44,11 @@ def test_uneven_shares_play_as_one_process_does_and_a_pool_is_reused():
             return trace, envs.call("tag")
 
     with closing(Pool(2)) as pool:
-        first = pool.started()
+        first = pool.started(2)
         for name in "Blackjack-v1", TAXI, "CartPole-v1":
             build = lambda name=name: gymnasium.make(name)  # noqa: E731
             assert data_equivalence(played(build, pool), played(build, False), exact=True)
-        assert pool.started() == first
+        assert pool.started(2) == first
 
 
 @pytest.mark.parametrize("env", [TAXI, "CartPole-v1", "tasks:Nim", "tasks:Crowd"])
@@ -135,3 +136,21 @@ def test_a_quick_env_gets_no_worker_on_a_core_that_stays_busy(monkeypatch, loads
     monkeypatch.setattr(env_workers.psutil, "cpu_percent", lambda *_, **__: next(samples))
     run = quick("a2c", "FrozenLake-v1", 64, settings=TWO | {"run.evaluations": 0})
     assert run["workers"] == workers
+
+
+def test_a_full_temporary_folder_is_named(tmp_path):
+    script = (
+        "import resource, signal, zoo\n"
+        "signal.signal(signal.SIGXFSZ, signal.SIG_IGN)\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (16, 16))\n"
+        "try: zoo.make_vec('copies:Counter', 2, workers=True)\n"
+        "except zoo.ZooError as error: print(error)\n"
+    )
+    env = os.environ | {"TMPDIR": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
+    output = subprocess.check_output([sys.executable, "-c", script], env=env, text=True)
+    assert f"cannot share their observations in {tmp_path}" in output
+
+
+def test_python_exits_though_workers_were_left_open():
+    script = "import zoo; envs = zoo.make_vec('copies:Counter', 2, workers=True); print('built')"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "built\n"

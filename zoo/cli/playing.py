@@ -100,6 +100,7 @@ def play(**arguments: Any) -> dict[str, Any]:
 @click.command("eval", cls=WithImporterOptions)
 @player_options
 @click.option("--episodes", metavar="N", default="100", show_default=True)
+@click.option("--envs", type=int, metavar="N", help="Open at most this many copies of ENV at once.")
 @seed_option
 @reports(_show)
 def evaluate(**arguments: Any) -> dict[str, Any]:

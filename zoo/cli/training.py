@@ -15,7 +15,7 @@ from zoo.cli.options import (
     set_option,
 )
 from zoo.cli.playing import describe_play, show_metrics
-from zoo.terminal import counted, echo
+from zoo.terminal import counted, echo, number
 
 time_option = click.option(
     "--time", metavar="10m", help="Stop after this long at the latest. The run stays resumable."
@@ -36,8 +36,13 @@ def _show(result: dict[str, Any]) -> None:
         which = f"best weights, from step {score['steps']:,}," if result["best"] else "last weights"
         echo(f"The {which} on new seeds: {describe_play(score)}")
         show_metrics(score)
-    elif result["status"] == "out of time":
-        echo("There is no closing score: run.evaluations is 0, or scoring took too long.")
+    elif result["last_evaluation"] or result["status"] == "out of time":
+        echo(f"There is no closing score, as {result['why_no_score']}.")
+        if last := result["last_evaluation"]:
+            echo(
+                f"The last evaluation, at step {last['steps']:,}, had a mean return of "
+                f"{number(last['metrics']['return'])} over {counted(last['episodes'], 'episode')}."
+            )
     if result["status"] != "finished":
         echo("Carry on with:", f"  zoo resume {folder}{import_flags(result['imports'])}")
     if result["steps"] and result["env"] == "unknown":  # its dataset names no env

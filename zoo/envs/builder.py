@@ -1,5 +1,6 @@
 """An env whose name and settings are resolved: it builds single envs and vector envs."""
 
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
@@ -14,20 +15,25 @@ from zoo.envs.checked import CheckedVector
 from zoo.envs.contest import is_two_player
 from zoo.envs.games import IS_GUESS
 from zoo.envs.global_rng import seeded_globals
+from zoo.envs.layers import layers
 from zoo.envs.masking import BatchWithMasks
 from zoo.envs.snapshots import Env
 from zoo.envs.team import TEAM, OnePlayer, Team, VectorTeam
 from zoo.envs.turns import TURNS
-from zoo.envs.vectors import WorkersLike, vectorised
-from zoo.envs.versus import Versus, player_spaces, vector_versus
+from zoo.envs.vectors import Borrowed, WorkersLike, vectorised
+from zoo.envs.versus import player_spaces, vector_versus
 from zoo.envs.wrappers import WrapperSpec
 from zoo.errors import ZooError
+from zoo.plugins.imports import package
 from zoo.plugins.registry import DISTRIBUTION, Entry
 from zoo.protocols.capabilities import Keyboard, Snapshots, VectorSnapshots
 from zoo.protocols.masks import MASKED, option_counts
 from zoo.protocols.mirror import Mirror, stacked
 from zoo.protocols.policy import Policy, RandomPolicy
 from zoo.settings.env import WrapperSettings
+
+KNOWN_PACKAGES = {"ale_py", "gymnasium", "pettingzoo"}
+NEUTRAL = {"zoo", *sys.stdlib_module_names}  # their classes say nothing about an env
 
 
 def _no_opponent(observations: Space[Any], actions: Space[Any]) -> Policy:
@@ -51,6 +57,8 @@ class EnvBuilder:
     """True if masks were looked for and not found, so that one in a step would be ignored."""
     batches_wrappers: bool = field(default=True, kw_only=True)
     """False if a time limit or a frame stack has to wrap single envs, as their snapshots differ."""
+    added_limit: int = field(default=0, kw_only=True)
+    """The time limit that `with_time_limit` added."""
     seat: Seat = field(default=_no_opponent, kw_only=True)
     """Loads the opponent in a two-player game. `zoo.policies.opponents` passes it in."""
 
@@ -88,8 +96,8 @@ class EnvBuilder:
 
     def with_time_limit(self, steps: int) -> Self:
         if "time_limit" in self.applied_by_zoo:
-            return self._wrapping(time_limit=steps)
-        return replace(self, arguments={**self.arguments, "time_limit": steps})
+            return replace(self._wrapping(time_limit=steps), added_limit=steps)
+        return replace(self, arguments={**self.arguments, "time_limit": steps}, added_limit=steps)
 
     def as_in_format_1(self) -> Self:
         """Return the env for a run from before masks, teams and batched wrappers."""
@@ -146,10 +154,15 @@ class EnvBuilder:
                 has_snapshots=isinstance(env, Snapshots),
                 has_keyboard=isinstance(inner, Keyboard)
                 and not any(spec.is_a(ActionWrapper) for spec in self.wrappers),
-                module=type(inner.game if isinstance(inner, Versus | Team) else inner).__module__,
+                modules=self._modules(env),
                 mirror=_mirror(env, self.wrapping.frame_stack) if keeps_symmetry else None,
             )
             yield description, player
+
+    def _modules(self, env: Env) -> tuple[str, ...]:
+        classes = [base for layer in layers(env) for base in type(layer).__mro__]
+        names = [each.__module__ for each in (*classes, *(spec.target for spec in self.wrappers))]
+        return tuple(name for name in dict.fromkeys(names) if package(name) not in NEUTRAL)
 
     def describe(self) -> "EnvDescription":
         with self.probe() as (description, _):
@@ -180,7 +193,9 @@ class EnvBuilder:
         # Opponents act on the whole batch, but a frame stack needs each env to have its own.
         has_own_opponent = self.wrapping.frame_stack > 1
         build = self._build(render_mode, self.seat if has_own_opponent else None)
-        vector = vectorised(build, n, workers)
+        if isinstance(workers, Borrowed):
+            workers.env.limit_steps(self.added_limit)
+        vector = workers if isinstance(workers, Borrowed) else vectorised(build, n, workers)
         if snapshots and not isinstance(vector, VectorSnapshots):
             vector.close()
             raise ZooError(f"{self.name} has no snapshots. Drop the setting that asks for them.")
@@ -238,10 +253,16 @@ class EnvDescription(EnvBuilder):
     has_snapshots: bool
     has_keyboard: bool
     mirror: Mirror | None
-    module: str
-    """Where the env's class is defined."""
-    one_at_a_time: bool = False
-    """True if its copies are known to share state."""
+    modules: Sequence[str]
+    """Where the classes of the env and of its wrappers are defined."""
+    max_copies: int | None = None
+    """The most copies that an evaluation may open at once."""
+
+    @property
+    def is_well_known(self) -> bool:
+        """True if its copies are independent and cheap, being batched or from a known package."""
+        own = [package(str(self.entry.vector))] if self.entry and self._is_built_in else []
+        return self.is_batched or {*map(package, self.modules)} <= {*KNOWN_PACKAGES, *own}
 
     @property
     def two_player(self) -> bool:

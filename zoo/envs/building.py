@@ -10,7 +10,7 @@ from gymnasium import Space, wrappers
 
 from zoo.envs.checked import checked
 from zoo.envs.contest import is_two_player
-from zoo.envs.contract import takes
+from zoo.envs.contract import BuildError, takes
 from zoo.envs.frames import stack_frames
 from zoo.envs.games import game_env
 from zoo.envs.global_rng import seeded_entropy
@@ -20,7 +20,7 @@ from zoo.envs.opengl import allow_headless_mujoco
 from zoo.envs.snapshots import Env, WithSnapshots, can_snapshot
 from zoo.envs.versus import player_spaces, versus
 from zoo.envs.wrappers import Wrapped, WrapperSpec
-from zoo.errors import ZooError, one_line
+from zoo.errors import ZooError, with_place
 from zoo.protocols.capabilities import Snapshots
 from zoo.protocols.masks import ACTION_MASK, option_counts
 from zoo.protocols.policy import Policy
@@ -121,9 +121,9 @@ def _construct(
     except ZooError:
         raise
     except Exception as error:
-        raise ZooError(
-            f"The env '{name}' could not be built ({one_line(error)}). Check its settings and that "
-            "all it needs is installed."
+        raise BuildError(
+            f"The env '{name}' could not be built ({with_place(error)}). Check its settings and "
+            "that all it needs is installed. --debug shows the traceback."
         ) from error
     # A copy of a marked env has another id. A factory that calls zoo.make marks it in this build.
     identity, first_build = getattr(inner, "_zoo_build", (None, 0))

@@ -24,6 +24,7 @@ from zoo.envs.contract import (
     takes,
     unpack_step,
 )
+from zoo.envs.layers import StepLimited
 from zoo.envs.masking import refuse_unused_mask
 from zoo.envs.snapshots import Env
 from zoo.errors import ZooError
@@ -52,7 +53,15 @@ def checked(name: str, env: Env, refuses_masks: bool = False) -> Env:
         if not (takes(inner.reset, "seed") and takes(inner.reset, "options")):
             outer.env = WithResetArguments(inner)
         outer = inner
+    if "gym_env" in vars(outer):
+        _allow_seeding(vars(outer)["gym_env"])
     return Checked(name, env, refuses_masks)
+
+
+def _allow_seeding(old_gym_env: Any) -> None:
+    """shimmy calls `seed`, which an env lacks if it draws from the global generators or none."""
+    if not hasattr(old_gym_env, "seed"):
+        old_gym_env.seed = lambda seed=None: None
 
 
 def refuse_normalizer(name: str, wrapper: Env) -> None:
@@ -100,7 +109,7 @@ def has_snapshots(env: Any) -> bool:
     return True
 
 
-class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
+class Checked(StepLimited, gymnasium.Wrapper[Any, Any, Any, Any]):
     """Copies and converts what an env returns, and names the cause where it cannot.
 
     The env's own attributes and its spec show through.
@@ -150,6 +159,8 @@ class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
             if type(terminated) is not bool or type(truncated) is not bool:
                 terminated = as_flag(terminated, "terminated")
                 truncated = as_flag(truncated, "truncated")
+            if self._steps == self.step_limit:
+                truncated = True
             info = {} if type(info) is dict and not info else self._info(info)
             return self._convert(observation), reward, terminated, truncated, info
         except ContractError as error:

@@ -42,6 +42,10 @@ class BrokenEnv(ZooError):
     """A `ContractError` with that name and step."""
 
 
+class BuildError(ZooError):
+    """An env's constructor raised an error."""
+
+
 def takes(function: Callable[..., Any], name: str) -> bool:
     """Return True if `function` accepts the keyword argument `name`."""
     parameters = inspect.signature(function).parameters

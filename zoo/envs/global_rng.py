@@ -4,13 +4,16 @@ torch's is left out until someone imports torch, as scripted policies play witho
 """
 
 import random
+import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import get_ident
 from typing import Any
 
 import numpy as np
 
+from zoo.process_state import preserved
 from zoo.state import State
 
 MT_WORDS = 624  # in the state of numpy's global generator
@@ -49,13 +52,10 @@ def set_global_states(states: State) -> None:
 @contextmanager
 def seeded_globals(seed: int | None = None) -> Iterator[None]:
     """Seed the global generators, if a seed is given, and put the caller's back afterwards."""
-    before = global_states()
-    try:
+    with preserved():
         if seed is not None:
             seed_globals(seed)
         yield
-    finally:
-        set_global_states(before)
 
 
 class _SeededEntropy:
@@ -66,18 +66,22 @@ class _SeededEntropy:
     """
 
     def __init__(self) -> None:
-        self._before: list[tuple[Any, Any]] = []
+        self._entered: list[tuple[int, Any, Any]] = []  # a thread, and the functions that it found
 
     def __enter__(self) -> None:
-        self._before.append((_numpy_entropy.randbits, random.seed))
-        _numpy_entropy.randbits, random.seed = random.getrandbits, _seed_python
+        self._entered.append((get_ident(), _numpy_entropy.randbits, random.seed))
+        _numpy_entropy.randbits, random.seed = self._entropy, self._seed_python
 
     def __exit__(self, *error: object) -> None:
-        _numpy_entropy.randbits, random.seed = self._before.pop()
+        _, _numpy_entropy.randbits, random.seed = self._entered.pop()
 
+    def _entropy(self, bits: int) -> int:
+        """Leave other threads alone, whose draws would change both their result and the env's."""
+        is_inside = any(entry[0] == get_ident() for entry in self._entered)
+        return random.getrandbits(bits) if is_inside else secrets.randbits(bits)
 
-def _seed_python(a: Any = None, version: int = 2) -> None:
-    _python_seed(random.getrandbits(64) if a is None else a, version)
+    def _seed_python(self, a: Any = None, version: int = 2) -> None:
+        _python_seed(self._entropy(64) if a is None else a, version)
 
 
 _numpy_entropy: Any = np.random.bit_generator

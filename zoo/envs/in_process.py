@@ -1,6 +1,7 @@
 """A vector env that steps single envs one after another."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,9 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
 from zoo.envs import infos
+from zoo.envs.contract import BuildError
 from zoo.envs.global_rng import seeded_entropy
+from zoo.envs.layers import limit_steps
 from zoo.envs.snapshots import Env
 from zoo.errors import ZooError
 from zoo.spaces import layout, stack
@@ -27,6 +30,13 @@ def require_same_spaces(copies: Sequence[Sequence[Space[Any]]]) -> None:
             )
 
 
+def too_many_copies(error: ZooError) -> ZooError:
+    return ZooError(
+        f"One copy of the env opens, and a further one does not. {error} If only N can be open at "
+        "once, train with --set run.envs=N, and evaluate with --envs N."
+    )
+
+
 class InProcess(SyncVectorEnv):
     """Gymnasium's vector env, with same-step autoreset and zoo's merge of infos.
 
@@ -34,8 +44,17 @@ class InProcess(SyncVectorEnv):
     """
 
     def __init__(self, build: Callable[[], Env], n: int) -> None:
-        envs = [build() for _ in range(n)]
-        require_same_spaces([(env.observation_space, env.action_space) for env in envs])
+        envs: list[Env] = []
+        with ExitStack() as on_error:
+            try:
+                while len(envs) < n:
+                    envs.append(on_error.enter_context(build()))
+            except BuildError as error:
+                if envs:
+                    raise too_many_copies(error) from error
+                raise
+            require_same_spaces([(env.observation_space, env.action_space) for env in envs])
+            on_error.pop_all()
         space = envs[0].observation_space
         super().__init__(
             [partial(envs.__getitem__, index) for index in range(n)],
@@ -54,6 +73,10 @@ class InProcess(SyncVectorEnv):
     def step(self, actions: Any) -> Any:
         *results, collected = self.step_each(actions)
         return *results, infos.merge(collected, self.num_envs) if collected else {}
+
+    def limit_steps(self, steps: int) -> None:
+        for env in self.envs:
+            limit_steps(env, steps)
 
     def reset_each(self, **arguments: Any) -> Any:
         """Like `reset`, with the infos not yet merged. The same goes for `step_each`."""

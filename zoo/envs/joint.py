@@ -14,6 +14,7 @@ from gymnasium import spaces
 
 from zoo.envs.contest import Referee, contest_metadata
 from zoo.envs.contract import ContractError, Reset, as_flag, as_info, as_reward, unpack_step
+from zoo.envs.layers import StepLimited
 from zoo.envs.players import Players
 from zoo.protocols.capabilities import UNWRAPPED_RETURN
 from zoo.protocols.masks import ACTION_MASK
@@ -24,7 +25,7 @@ OPPONENT_MASK = "opponent_mask"  # in the info, beside the first player's
 Info = dict[str, Any]
 
 
-class Joint(gymnasium.Env[Any, Any]):
+class Joint(StepLimited, gymnasium.Env[Any, Any]):
     """Both players as one env. It ends when either finishes, unless the other stays in `agents`.
 
     A player who has left keeps its last observation, and its actions have no effect.
@@ -36,7 +37,7 @@ class Joint(gymnasium.Env[Any, Any]):
         self.action_space = spaces.Tuple([players.action_space] * 2)
         self.metadata = contest_metadata(players)
         self.render_mode = getattr(self.game, "render_mode", None)
-        self._limit, self._steps, self._reset = time_limit, 0, Reset(self.game)
+        self.step_limit, self._steps, self._reset = time_limit, 0, Reset(self.game)
         self.masks: Info = {}
         self._left: list[Any] = []  # a player who is out: its seat, its observation and its info
         if players.has_snapshots:
@@ -80,7 +81,7 @@ class Joint(gymnasium.Env[Any, Any]):
             name = players.names[seat]
             self._left = [seat, deepcopy(observations[name]), as_info(as_info(infos).get(name))]
             terminated = truncated = False
-        if self._limit and self._steps >= self._limit and not terminated:
+        if self.step_limit and self._steps >= self.step_limit and not terminated:
             truncated = True
         pair = self._observations(observations)
         info, other = self._infos(observations, infos, terminated or truncated)

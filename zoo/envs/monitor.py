@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import Space
@@ -72,12 +72,14 @@ class Monitor(VectorWrapper):
         self.has_snapshots = isinstance(env, VectorSnapshots)  # else episodes restart on resuming
         self.compiled_step = env.compiled_step if isinstance(env, CompiledSteps) else None
         self.steps = 0
+        self.has_failed = False  # True once a step has raised an error
         self.action_masks: Masks | None = None
         self.active: Masks | None = None
         self._is_masked, self._team_size = env.metadata.get(MASKED), env.metadata.get(TEAM)
         self.must_stop: Callable[[], bool] = lambda: False  # if so, an agent ends its rollout early
         self.on_step: Callable[[], None] = lambda: None
         self.on_episodes: Callable[[NDArray[np.intp], Episodes], None] = lambda envs, rows: None
+        self._while_lent: State | None = None
         self.reset(seed=seed)
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
@@ -86,10 +88,15 @@ class Monitor(VectorWrapper):
         self._returns = np.zeros(self.num_envs)
         self._lengths = np.zeros(self.num_envs)
         self._branched = np.zeros(self.num_envs, bool)
+        self._has_ended = np.zeros(self.num_envs // (self._team_size or 1), bool)
         return self.observation, self._info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        self.observation, rewards, terminated, truncated, self._info = self.env.step(actions)
+        try:
+            self.observation, rewards, terminated, truncated, self._info = self.env.step(actions)
+        except Exception:
+            self.has_failed = True
+            raise
         self.steps += len(rewards)
         self._returns += rewards
         self._lengths += 1
@@ -118,6 +125,7 @@ class Monitor(VectorWrapper):
     def _report_episodes(self, ended: NDArray[np.intp]) -> None:
         unbranched = ~self._branched[ended]
         self._branched[ended] = False
+        self._has_ended[ended // (self._team_size or 1)] = True
         envs = ended[unbranched] // (self._team_size or 1)
         self.on_episodes(envs, self._close_episodes(ended)[unbranched])
 
@@ -181,8 +189,31 @@ class Monitor(VectorWrapper):
                 rows[reported, column] = _metric_values(final[name], ended[reported], name)
         return rows
 
+    @property
+    def can_lend(self) -> bool:
+        """False if restarting the open episodes now might keep training from ever ending one."""
+        return self.has_snapshots or bool(self._has_ended.all())
+
+    def lend(self) -> None:
+        """Let an evaluation play on these envs. Call `take_back` before the next step."""
+        self._while_lent = self.save()
+
+    @property
+    def is_lent(self) -> bool:
+        return self._while_lent is not None
+
+    def take_back(self, seed: int) -> bool:
+        """Return False if the open episodes had to restart, for lack of snapshots."""
+        state, self._while_lent = self._while_lent, None
+        assert state
+        cast(Workers, self.unwrapped).limit_steps(0)
+        self.reset(seed=seed)  # a snapshot may leave out a generator that the evaluation seeded
+        return self.has_snapshots and self.load(state, seed)
+
     # Not `state_dict`, or an agent that keeps its env as an attribute would save it again.
     def save(self) -> State:
+        if self._while_lent:
+            return self._while_lent
         state: State = {"steps": self.steps}
         if self.has_snapshots:
             state["envs"] = self.env.snapshot()

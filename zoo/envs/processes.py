@@ -8,17 +8,21 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from multiprocessing.util import Finalize
 from pickle import dumps, loads
 from types import ModuleType
 from typing import Any
 
 import cloudpickle
 import gymnasium
+import psutil
 from gymnasium.envs.registration import load_env_creator
 
 from zoo.errors import ZooError
+from zoo.terminal import TERMINATIONS
 
 PATIENCE = 5  # seconds for which a worker may close its envs
+MAX_WORKERS = 256
 
 
 class Process:
@@ -27,9 +31,11 @@ class Process:
             raise ZooError("A daemon process, as in a Pool, cannot have workers. Drop run.workers.")
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, _gymnasium_ids()), daemon=True)
+        # It is no daemon, as that could not start the processes that an env may need.
+        self._process = context.Process(target=_serve, args=(theirs, _gymnasium_ids()))
         with _main_module_hidden(), theirs:
             self._process.start()
+        self._kill = Finalize(self, self._process.kill, exitpriority=0)  # or Python's exit waits
         self.is_busy = False
 
     def hold(self, build: Callable[[], object]) -> None:
@@ -56,10 +62,17 @@ class Process:
             raise error from ChildProcessError(trace)
         return result
 
-    def close(self) -> None:
+    def memory(self) -> int:
+        """Return the bytes that it takes, apart from those that it shares with others."""
+        return int(psutil.Process(self._process.pid).memory_full_info().uss)
+
+    def hang_up(self) -> None:
         self._pipe.close()
+
+    def close(self) -> None:
+        self.hang_up()
         self._process.join(0 if self.is_busy else PATIENCE)
-        self._process.kill()
+        self._kill()
         self._process.join()
 
 
@@ -67,18 +80,25 @@ class Pool:
     """Processes that step the envs of one vector env at a time, beside the main process or not."""
 
     def __init__(self, size: int, main_helps: bool = True) -> None:
+        if size > MAX_WORKERS:
+            raise ZooError(
+                f"zoo starts at most {MAX_WORKERS} workers, and {size:,} envs need a process each "
+                "here. Lower that with --set run.envs=N."
+            )
         self.size, self.main_helps = size, main_helps
         self._processes: list[Process] = []
 
-    def started(self) -> list[Process]:
-        """Return the processes. Any that were interrupted in their work are replaced."""
+    def started(self, count: int) -> list[Process]:
+        """Return `count` processes. Any that were interrupted in their work are replaced."""
         if any(process.is_busy for process in self._processes):
             self.close()
-        while len(self._processes) < self.size:
+        while len(self._processes) < count:
             self._processes.append(Process())
-        return list(self._processes)
+        return self._processes[:count]
 
     def close(self) -> None:
+        for process in self._processes:  # so that they all exit at once
+            process.hang_up()
         while self._processes:
             self._processes.pop().close()
 
@@ -107,8 +127,10 @@ def _gymnasium_ids() -> dict[str, bytes]:
 
 
 def _serve(pipe: Any, gymnasium_ids: dict[str, bytes]) -> None:
-    # Ctrl-C reaches the workers too, and the main process still needs them to save the run.
+    # A terminal, Slurm and systemd signal the workers too, and saving the run still needs them.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in TERMINATIONS:  # the env's own programs would inherit SIG_IGN, and never end
+        signal.signal(number, lambda *_: None)
     warnings.filterwarnings("ignore", ".*Overriding environment")
     for name in gymnasium_ids.keys() - gymnasium.registry.keys():
         with suppress(Exception):

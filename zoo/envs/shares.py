@@ -20,13 +20,18 @@ ALIGNMENT = 64  # bytes
 SCALARS = {bool, int, float, str, np.bool_, np.int64, np.float32, np.float64}
 
 
+def batch_bytes(space: Space[Any], n: int) -> int:
+    """Return a size that the file of `shared_batch` does not exceed."""
+    return sum(array.nbytes + ALIGNMENT for _, array in leaves(space, create_empty_array(space, n)))
+
+
 def shared_batch(space: Space[Any], n: int, path: str) -> Any:
     """Return a batch of `n` observations in a file that several processes map into memory."""
     offset = 0
 
     def mapped(shape: tuple[int, ...], dtype: Any) -> Any:
         nonlocal offset
-        array = np.memmap(path, dtype, "r+", offset, shape)  # which extends the file
+        array = np.memmap(path, dtype, "r+", offset, shape)
         offset += array.nbytes + -array.nbytes % ALIGNMENT
         return np.asarray(array)
 
@@ -71,6 +76,9 @@ class Share:
 
     def set_attr(self, name: str, values: list[Any]) -> None:
         self._envs.set_attr(name, values)
+
+    def limit_steps(self, steps: int) -> None:
+        self._envs.limit_steps(steps)
 
     def global_states(self) -> State:
         return global_states()

@@ -25,6 +25,7 @@ from zoo.envs.contract import (
     unpack_step,
 )
 from zoo.envs.frames import Frames
+from zoo.envs.layers import StepLimited
 from zoo.envs.players import Players
 from zoo.envs.turns import reset_turns
 from zoo.protocols.capabilities import RAW_RETURN, UNWRAPPED_RETURN, VectorSnapshots, metric_names
@@ -72,14 +73,14 @@ class OneMoveAtATime:
         return {name: self._game.observe(name) for name in names}
 
 
-class Team(gymnasium.Env[Any, Any]):
+class Team(StepLimited, gymnasium.Env[Any, Any]):
     """It ends when the last player leaves. Its reward and its return are means over the players.
 
     The row of a player who is not in the game holds a stale observation, and its action is ignored.
     """
 
     def __init__(self, players: Players, time_limit: int = 0, frame_stack: int = 1) -> None:
-        self.game, self._players, self._limit = players.game, players, time_limit
+        self.game, self._players, self.step_limit = players.game, players, time_limit
         self._parallel, self._waits = players.game, False
         if players.takes_turns:
             from pettingzoo.utils.conversions import aec_to_parallel
@@ -140,7 +141,7 @@ class Team(gymnasium.Env[Any, Any]):
             terminated[i] = as_flag(results[1][name], "a termination")
             truncated[i] = as_flag(results[2][name], "a truncation")
         state["steps"] += 1
-        is_out_of_time = bool(self._limit and state["steps"] >= self._limit)
+        is_out_of_time = bool(self.step_limit and state["steps"] >= self.step_limit)
         truncated |= is_out_of_time & state[ACTIVE] & ~terminated
         batch, info = self._observe(observations, infos, rewards, terminated, truncated)
         if info[ACTIVE].any() and not is_out_of_time:

@@ -14,6 +14,7 @@ from gymnasium import spaces
 from zoo.envs.contest import Referee, contest_metadata
 from zoo.envs.contract import as_flag, as_info, as_reward, takes
 from zoo.envs.global_rng import seeded_entropy
+from zoo.envs.layers import StepLimited
 from zoo.envs.players import Players
 from zoo.protocols.capabilities import UNWRAPPED_RETURN
 from zoo.protocols.masks import ACTION_MASK
@@ -31,7 +32,7 @@ def reset_turns(game: Any, seed: int | None, options: Any) -> None:
         game.reset(**{name: value for name, value in arguments.items() if takes(game.reset, name)})
 
 
-class Turns(gymnasium.Env[Any, Any]):
+class Turns(StepLimited, gymnasium.Env[Any, Any]):
     """The learner changes seats after each game. A seed's parity picks the seat to start with.
 
     Every game has a move by the learner. If one ends before that, as when the opponent folds, the
@@ -44,7 +45,7 @@ class Turns(gymnasium.Env[Any, Any]):
         self.action_space = spaces.Tuple([spaces.Discrete(2), players.action_space])
         self.metadata = contest_metadata(players, **{TURNS: True})
         self.render_mode = getattr(self.game, "render_mode", None)
-        self._limit, self._seat = time_limit, 1
+        self.step_limit, self._seat = time_limit, 1
         self._steps, self._unpaid = 0, 0.0  # the learner's moves, and its rewards before the first
         self._observation: Any = None
         self.info: Info = {}
@@ -76,7 +77,7 @@ class Turns(gymnasium.Env[Any, Any]):
             if self._has_left(self.game.agent_selection) and not any(self._endings()):
                 self.game.step(None)  # which takes that player out, and the other plays on
         terminated, truncated = self._endings()
-        if self._limit and self._steps >= self._limit and not terminated:
+        if self.step_limit and self._steps >= self.step_limit and not terminated:
             learner = self._names[0]
             truncated = truncated or self.game.agent_selection == learner or self._has_left(learner)
         self._observe(terminated or truncated)

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import VectorEnv, VectorWrapper
 
 from zoo.envs.global_rng import seeded_globals
 from zoo.envs.in_process import InProcess
@@ -12,10 +13,20 @@ from zoo.envs.snapshots import Env, VectorWithSnapshots, WithSnapshots
 from zoo.envs.workers import Workers
 from zoo.protocols.capabilities import Snapshots
 
-WorkersLike = bool | Pool  # True gives each env a process of its own
+
+class Borrowed(VectorWrapper):
+    """A run's own copies of an env, which an evaluation plays on and leaves open."""
+
+    env: InProcess | Workers
+
+    def close(self, **arguments: Any) -> None:
+        """Do nothing, as the run closes them."""
 
 
-def vectorised(build: Callable[[], Env], n: int, workers: WorkersLike) -> VectorEnv:
+WorkersLike = bool | Pool | Borrowed  # True gives each env a process of its own
+
+
+def vectorised(build: Callable[[], Env], n: int, workers: bool | Pool) -> VectorEnv:
     member = partial(_member, build)
     with seeded_globals():  # or an env that seeds them when it is built would override the run
         vector: Workers | InProcess

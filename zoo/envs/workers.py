@@ -1,10 +1,11 @@
 """A vector env whose envs are shared out among processes."""
 
+import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,15 @@ from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from zoo.envs import infos
+from zoo.envs.contract import BuildError
 from zoo.envs.global_rng import seeded_globals
-from zoo.envs.in_process import require_same_spaces
+from zoo.envs.in_process import require_same_spaces, too_many_copies
 from zoo.envs.processes import Pool, Process
-from zoo.envs.shares import Share, shared_batch
+from zoo.envs.shares import Share, batch_bytes, shared_batch
 from zoo.envs.snapshots import Env
-from zoo.errors import ZooError
+from zoo.errors import StorageError
 from zoo.spaces import map_arrays, select
 from zoo.state import State
-
-MAX_WORKERS = 256
 
 
 class Workers(VectorEnv[Any, Any, Any]):
@@ -32,11 +32,6 @@ class Workers(VectorEnv[Any, Any, Any]):
         self._own_pool = None
         self._processes: list[Process] = []
         if pool is None:
-            if n > MAX_WORKERS:
-                raise ZooError(
-                    f"run.workers starts at most {MAX_WORKERS} processes, and run.envs is {n:,} "
-                    "here. Lower that with --set run.envs=N."
-                )
             pool = self._own_pool = Pool(n, main_helps=False)
         self.num_envs, count = n, min(n, pool.size + pool.main_helps)
         self._shares = [slice(*ends) for ends in pairwise(n * i // count for i in range(count + 1))]
@@ -48,16 +43,22 @@ class Workers(VectorEnv[Any, Any, Any]):
 
     def _build(self, build: Callable[[], Env], pool: Pool) -> None:
         remote = self._shares[1:] if pool.main_helps else self._shares
-        processes = pool.started()[: len(remote)]
+        processes = pool.started(len(remote))
         with seeded_globals():
             seeds = np.random.randint(2**31 - 1, size=len(remote)).tolist()  # noqa: NPY002
         for process, rows, seed in zip(processes, remote, seeds, strict=True):
             process.hold(partial(Share, build, rows, seed))
         if pool.main_helps:
             self._local = Share(build, self._shares[0], None)
+        errors = []
         for process in processes:
-            process.reply()
-            self._processes.append(process)
+            try:
+                process.reply()
+                self._processes.append(process)
+            except BuildError as error:
+                errors.append(error)
+        if errors:
+            raise too_many_copies(errors[0]) if self._processes or self._local else errors[0]
 
         descriptions = self._in_all("description")
         require_same_spaces([each[:2] for each in descriptions])
@@ -65,12 +66,26 @@ class Workers(VectorEnv[Any, Any, Any]):
         self.single_observation_space, self.single_action_space = space, actions
         self.observation_space = batch_space(space, self.num_envs)
         self.action_space = batch_space(actions, self.num_envs)
-        with TemporaryDirectory(
-            ignore_cleanup_errors=True
-        ) as folder:  # a mapping outlives its name
-            (path := Path(folder, "observations")).touch()
-            self._observations = shared_batch(space, self.num_envs, str(path))
-            self._in_all("open", str(path), self.num_envs)
+        self._share_observations()
+
+    def _share_observations(self) -> None:
+        space, n = self.single_observation_space, self.num_envs
+        with ExitStack() as stack:
+            try:
+                # A mapping outlives its name.
+                folder = stack.enter_context(
+                    tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+                )
+                # On a full disk, writing to a part of the mapping that has no block is fatal.
+                (path := Path(folder, "observations")).write_bytes(bytes(batch_bytes(space, n)))
+            except OSError as error:
+                place = tempfile.tempdir or "a temporary folder"
+                raise StorageError(
+                    f"The workers cannot share their observations in {place}: "
+                    f"{error.strerror or error}. Make room, or name another folder in TMPDIR."
+                ) from error
+            self._observations = shared_batch(space, n, str(path))
+            self._in_all("open", str(path), n)
 
     def _in_each(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Call a method of every share at once, each with its own arguments."""
@@ -127,6 +142,9 @@ class Workers(VectorEnv[Any, Any, Any]):
     def set_attr(self, name: str, values: Any) -> None:
         values = values if isinstance(values, list | tuple) else [values] * self.num_envs
         self._in_each("set_attr", [(name, list(values[rows])) for rows in self._shares])
+
+    def limit_steps(self, steps: int) -> None:
+        self._in_all("limit_steps", steps)
 
     def render(self) -> tuple[Any, ...]:
         return self.call("render")

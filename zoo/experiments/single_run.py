@@ -18,6 +18,8 @@ from zoo.storage import archive, run_folder
 from zoo.storage.files import StrPath, slug, user_path
 from zoo.training.agents import AgentLike
 from zoo.training.callbacks import Callback, require_callable
+from zoo.training.env_workers import Onlookers
+from zoo.training.leftovers import freeing_memory
 from zoo.training.loop import Loop
 from zoo.training.opening import new_run, stored_run
 from zoo.training.progress import Progress
@@ -28,6 +30,7 @@ class Limit(Settings):
     time: Duration | None = Field(gt=0)
 
 
+@freeing_memory()
 @takes_imports
 def train(
     agent: AgentLike,
@@ -66,8 +69,9 @@ def train(
         run_folder.require_unused(user_path(out))
     flags = _without_none(steps=steps, seed=seed, checkpoint_every=checkpoint_every, device=device)
     overrides = merge([sections(settings), sections({"run": flags})])
+    onlookers = Onlookers(callback is not None, render)
     with ExitStack() as stack:
-        run = new_run(stack, agent, env, overrides, preset, config, weights, data)
+        run = new_run(stack, agent, env, overrides, preset, config, weights, data, onlookers)
         if dry_run:
             return run.config.tables()
         if render:
@@ -82,6 +86,7 @@ def train(
         return loop.train(time_limit, Progress(run, time_limit, progress), write_curve)
 
 
+@freeing_memory()
 @takes_imports
 def resume(
     run: StrPath,
@@ -111,7 +116,8 @@ def resume(
     with ExitStack() as stack:
         stack.enter_context(run_folder.locked(folder))
         changes = _without_none(steps=steps, device=device, backend=backend)
-        opened, log_size = stored_run(stack, folder, changes, env, data, trust_snapshots, render)
+        onlookers = Onlookers(callback is not None, render)
+        opened, log_size = stored_run(stack, folder, changes, env, data, trust_snapshots, onlookers)
         if render:
             _watch(stack, opened)
         loop = Loop(opened, folder, log_size, callback)

@@ -19,6 +19,7 @@ from zoo.experiments.board import Board
 from zoo.experiments.jobs import Job
 from zoo.experiments.process import Event, Process
 from zoo.experiments.resources import Resources
+from zoo.process_state import as_caller
 from zoo.storage import run_folder
 from zoo.terminal import counted
 from zoo.training.signals import Stop
@@ -74,7 +75,8 @@ class WorkerPool:
                     return
                 for task in self._tasks:
                     task.had_company |= len(self._tasks) > 1
-                time.sleep(POLL_INTERVAL)
+                with as_caller():  # which lets other threads use zoo meanwhile
+                    time.sleep(POLL_INTERVAL)
                 for task in list(self._tasks):
                     yield from self._poll(task, idle)
                 self.board.refresh()

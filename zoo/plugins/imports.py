@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Any, ParamSpec, TypeVar
 
 from zoo.errors import ZooError, one_line
+from zoo.process_state import preserved
 from zoo.settings.env import wrapper_entries
 from zoo.settings.parsing import several
 from zoo.settings.sections import sections
@@ -55,14 +56,14 @@ def takes_imports(function: Callable[P, R]) -> Callable[P, R]:
     """Run a public function inside `importing`, with its keyword argument `imports`.
 
     Wrappers in its settings count as typed, unless zoo itself makes the call, with settings that
-    may be from a file.
+    may be from a file. The caller's generators and switches are put back afterwards.
     """
 
     @wraps(function)
     def call(*arguments: P.args, **keywords: P.kwargs) -> R:
         imports: Imports = keywords.get("imports", ())  # type: ignore[assignment]
         is_from_user = _named.get() is None
-        with importing(imports):
+        with preserved(), importing(imports):
             for argument in ("settings", "grid", "ranges") if is_from_user else ():
                 _note_wrappers(keywords.get(argument))
             return function(*arguments, **keywords)

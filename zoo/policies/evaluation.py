@@ -1,8 +1,9 @@
 """Evaluates a policy over many episodes."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ from pydantic import Field
 from zoo.envs.builder import EnvDescription
 from zoo.envs.config import EnvLike
 from zoo.envs.global_rng import seeded_globals
+from zoo.envs.independence import for_playing
 from zoo.envs.monitor import Episodes, Monitor
-from zoo.envs.sharing import one_at_a_time_if_shared
-from zoo.envs.vectors import WorkersLike
+from zoo.envs.vectors import Borrowed, WorkersLike
 from zoo.plugins.imports import Imports, takes_imports
 from zoo.policies.heads import Head
 from zoo.policies.importing import Importer
@@ -22,6 +23,7 @@ from zoo.policies.loading import policy_and_env
 from zoo.policies.locating import WeightsLike
 from zoo.policies.opponents import opponent_label
 from zoo.policies.threads import one_thread
+from zoo.process_state import let_others_run
 from zoo.protocols.capabilities import SUCCESS
 from zoo.protocols.policy import ENDLESS_LIMIT, Player, Policy
 from zoo.settings.model import Count, Seed, Settings, validate
@@ -30,6 +32,7 @@ from zoo.storage.files import StrPath
 from zoo.terminal import counted
 
 FINAL_SEEDS = 2**32  # the seeds of training and of its evaluations are below this
+SIDE_BY_SIDE = 16  # the most copies of a single env that an evaluation opens
 
 log = logging.getLogger("zoo")
 
@@ -38,6 +41,7 @@ class Options(Settings):
     episodes: Count = Field(ge=1)
     seed: Seed
     max_steps: Count | None = Field(ge=1)
+    envs: Count | None = Field(default=None, ge=1)
 
 
 @takes_imports
@@ -51,17 +55,24 @@ def evaluate(
     seed: int = 0,
     deterministic: bool | None = None,
     max_steps: int | str | None = None,
+    envs: int | None = None,
     settings: Mapping[str, Any] | None = None,
     imports: Imports = (),
     trust_pickle: bool = False,
     **importer_options: StrPath | None,
 ) -> dict[str, Any]:
-    """Play `episodes` and return what `zoo eval --json` prints."""
-    options = validate(Options, {"episodes": episodes, "seed": seed, "max_steps": max_steps})
+    """Play `episodes` and return what `zoo eval --json` prints.
+
+    `envs` is the most copies of the env to open at once. By default it is what training allowed.
+    """
+    counts = {"episodes": episodes, "max_steps": max_steps, "envs": envs}
+    options = validate(Options, counts | {"seed": seed})
     importer = Importer(trust_pickle, importer_options)
     changes = env_section(settings) | importer.opponent_setting(opponent)
     policy, description = policy_and_env(weights, env, changes, importer, head)
-    description = one_at_a_time_if_shared(description, options.episodes)
+    if options.envs:
+        description = replace(description, max_copies=options.envs)
+    description = for_playing(description, options.episodes)
     if deterministic is None:
         deterministic = policy.deterministic
     return {
@@ -129,9 +140,15 @@ def episodes_per_env(
     env: EnvDescription, episodes: int, workers: WorkersLike = False
 ) -> NDArray[np.int64]:
     """Give each env a fixed count of episodes. Taking the first to end would favour short ones."""
-    max_envs = 256 if env.is_batched and workers is not True else 16
-    n = 1 if env.one_at_a_time else min(episodes, max_envs)
+    n = min(episodes, 256 if env.is_batched and workers is not True else SIDE_BY_SIDE)
+    n = min(n, env.max_copies or n)
     return (episodes + np.arange(n)) // n
+
+
+def copies_to_open(env: EnvDescription, episodes: int, workers: WorkersLike = False) -> int:
+    if isinstance(workers, Borrowed):
+        return workers.num_envs
+    return len(episodes_per_env(env, episodes, workers))
 
 
 def play_episodes(
@@ -143,8 +160,13 @@ def play_episodes(
     workers: WorkersLike = False,
     on_step: Callable[[], None] = lambda: None,
 ) -> tuple[Sequence[str], Episodes]:
-    """Return the names of the metrics, and their values with shape (episodes, metrics)."""
-    n = len(remaining := episodes_per_env(env, episodes, workers))
+    """Return the names of the metrics, and their values with shape (episodes, metrics).
+
+    With fewer copies than usual, they take the seeds in rounds, so the episodes start the same.
+    """
+    counts = episodes_per_env(replace(env, max_copies=None), episodes, workers)
+    n = copies_to_open(env, episodes, workers)
+    rounds = np.pad(counts, (0, -len(counts) % n)).reshape(-1, n)
     played: list[Episodes] = []
 
     def keep(envs: NDArray[np.intp], rows: Episodes) -> None:
@@ -153,19 +175,36 @@ def play_episodes(
         played.append(rows[wanted])
 
     # Env i gets the env seed plus i, so using `seed` directly would make 0 and 1 share most games.
-    policy.rng = np.random.default_rng(seed)
-    env_seed = int(policy.rng.integers(2**30))
-    with seeded_globals(env_seed), closing(env.make_vec(n, workers)) as vector, one_thread():
-        monitor = Monitor(vector, env_seed)
-        monitor.on_episodes, monitor.on_step = keep, on_step
-        player = Player(policy, monitor.num_envs)
-        while remaining.any():
-            acting = player.observe(monitor.observation, monitor.action_masks)
-            _, _, terminated, truncated, _ = monitor.step(
-                acting.act(monitor.observation, deterministic)
-            )
-            player.forget(terminated | truncated)
+    rng = np.random.default_rng(seed)
+    env_seed = int(rng.integers(2**30))
+    with (
+        seeded_globals(env_seed),
+        closing(env.make_vec(n, workers)) as vector,
+        one_thread(),
+        drawing_from(rng, policy),
+    ):
+        for number, remaining in enumerate(rounds):
+            monitor = Monitor(vector, env_seed + number * n)
+            monitor.on_episodes, monitor.on_step = keep, on_step
+            player = Player(policy, monitor.num_envs)
+            while remaining.any():
+                acting = player.observe(monitor.observation, monitor.action_masks)
+                _, _, terminated, truncated, _ = monitor.step(
+                    acting.act(monitor.observation, deterministic)
+                )
+                player.forget(terminated | truncated)
+                let_others_run()
     return monitor.metrics, np.concatenate(played)
+
+
+@contextmanager
+def drawing_from(rng: np.random.Generator, policy: Policy) -> Iterator[None]:
+    """Let a policy sample with `rng`, and then give it its own generator back."""
+    own, policy.rng = policy.rng, rng
+    try:
+        yield
+    finally:
+        policy.rng = own
 
 
 def summaries(names: Sequence[str], rows: Episodes) -> dict[str, dict[str, Any]]:

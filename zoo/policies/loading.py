@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium import Space
 
 from zoo.envs.builder import EnvDescription
@@ -19,6 +21,7 @@ from zoo.policies.locating import WeightsLike, policy_name, script_class
 from zoo.policies.opponents import describe, make, with_opponent
 from zoo.policies.weights import Weights, require_fit
 from zoo.protocols.policy import Policy, RandomPolicy
+from zoo.settings.model import Seed, Settings, validate
 from zoo.spaces import layout
 from zoo.storage.files import StrPath
 
@@ -26,11 +29,16 @@ from zoo.storage.files import StrPath
 Found = tuple[Policy, EnvConfig | None, EnvDescription | None]
 
 
+class Sampling(Settings):
+    seed: Seed | None
+
+
 @takes_imports
 def load(
     weights: StrPath | None = None,
     env: EnvLike | None = None,
     *,
+    seed: int | None = None,
     imports: Imports = (),
     trust_pickle: bool = False,
     **importer_options: StrPath | None,
@@ -38,10 +46,13 @@ def load(
     """Return the policy in a weights file or a run folder, or a shipped or scripted one by name.
 
     `env` picks among shipped and scripted policies, and `None` is the best shipped for it.
+    `seed` makes its sampled actions repeat.
     `trust_pickle` and the importers' options, such as `vec_normalize`, are for the files of other
     libraries.
     """
+    rng = np.random.default_rng(validate(Sampling, {"seed": seed}).seed)
     policy, config, description = _find(weights, env, {}, Importer(trust_pickle, importer_options))
+    policy.rng = rng
     if env is not None and config is not None:
         check_fit(policy, description or describe(config))
     if config:
@@ -62,6 +73,8 @@ def policy_and_env(
         raise ZooError("This policy does not record an env. Name the env to play it on.")
     check_fit(policy, description := description or describe(config))
     policy = _for_masks(policy, description)
+    if not description.is_well_known:
+        description = replace(description, max_copies=policy._max_copies)
     if head is None:
         return policy, description
     wrapped = Head.on(policy, head)

@@ -1,5 +1,6 @@
 """Builds envs for users, which includes giving a two-player env its opponent."""
 
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -14,6 +15,7 @@ from zoo.envs.snapshots import Env
 from zoo.errors import ZooError
 from zoo.policies.locating import WeightsLike, label, locate, script_class
 from zoo.policies.weights import Weights, require_fit
+from zoo.process_state import preserved
 from zoo.protocols.policy import Policy
 
 Builder = TypeVar("Builder", bound=EnvBuilder)
@@ -55,13 +57,14 @@ def load_opponent(
 ) -> Policy:
     """Return the opponent for these spaces. The env settings in its weights are ignored."""
     if isinstance(weights, Policy):
-        policy = weights
+        policy = copy(weights)  # it is given a generator
     elif not isinstance(weights, str | PathLike):
         raise ZooError(f"An opponent is a name, a path or a zoo.Policy, and not {weights!r}.")
     elif script := script_class(weights, env):
         policy = script(observations, actions)
     else:
-        policy = Weights.read(locate(weights, env)).build()
+        with preserved():  # building a network draws its initial weights
+            policy = Weights.read(locate(weights, env)).build()
     subject = f"The weights of the opponent '{label(weights)}'"
     require_fit(policy, env.name, observations, actions, subject)
     return policy

@@ -9,15 +9,16 @@ from numpy.typing import NDArray
 
 from zoo.envs.builder import EnvDescription
 from zoo.envs.global_rng import seeded_globals
+from zoo.envs.independence import for_playing
 from zoo.envs.monitor import final_masks, metric_value
-from zoo.envs.sharing import one_at_a_time_if_shared
 from zoo.envs.team import ACTIVE, GAME_OVER
 from zoo.errors import ZooError
-from zoo.policies.evaluation import Options, bounded, episodes_per_env, report_cut
+from zoo.policies.evaluation import Options, bounded, drawing_from, episodes_per_env, report_cut
 from zoo.policies.heads import Head, within_bounds
 from zoo.policies.locating import label
 from zoo.policies.provenance import env_checksums
 from zoo.policies.threads import one_thread
+from zoo.process_state import let_others_run
 from zoo.protocols.capabilities import LIFE_LOST, RAW_RETURN, UNWRAPPED_RETURN
 from zoo.protocols.dataset import Dataset
 from zoo.protocols.masks import ACTION_MASK
@@ -100,16 +101,17 @@ def as_total(value: object) -> float:
 
 def record_episodes(policy: Policy, env: EnvDescription, options: Options) -> Dataset:
     """Play as `zoo.evaluate` does, and return every step. Each player of a team has an episode."""
-    env = one_at_a_time_if_shared(env, options.episodes)
+    env = for_playing(env, options.episodes)
     limited, limit = bounded(env, options.max_steps, policy._episode_limit)
     recorder = EpisodeRecorder()
     remaining = episodes_per_env(limited, options.episodes)
-    policy.rng = np.random.default_rng(options.seed)
-    env_seed = int(policy.rng.integers(2**30))
+    rng = np.random.default_rng(options.seed)
+    env_seed = int(rng.integers(2**30))
     with (
         seeded_globals(env_seed),
         closing(limited.make_vec(len(remaining))) as vector,
         one_thread(),
+        drawing_from(rng, policy),
     ):
         observations, info = vector.reset(seed=env_seed)
         player, size = Player(policy, vector.num_envs), env.team_size or 1
@@ -138,6 +140,7 @@ def record_episodes(policy: Policy, env: EnvDescription, options: Options) -> Da
             episode_ids = episode_ids + ended
             games_over = info[GAME_OVER][::size] if env.team_size else ended
             remaining = remaining - (games_over & (remaining > 0))
+            let_others_run()
     data = recorder.dataset(env)
     was_truncated = ~data.terminations[data.lengths.cumsum() - 1]
     cut = was_truncated & (data.lengths == limit) & (limited is not env)

@@ -1,6 +1,7 @@
 """Plays every policy against every other, from both sides, and rates them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import permutations
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from zoo.envs.builder import EnvDescription
 from zoo.envs.contest import OUTCOMES
-from zoo.envs.sharing import one_at_a_time_if_shared
+from zoo.envs.independence import for_playing
 from zoo.policies.evaluation import bounded, count_at_limit, play_episodes, report_cut
 from zoo.policies.opponents import with_opponent
 from zoo.policies.ratings import ratings
@@ -18,7 +19,8 @@ from zoo.protocols.policy import Policy
 def round_robin(
     game: EnvDescription, players: Sequence[Policy], labels: Sequence[str], episodes: int, seed: int
 ) -> dict[str, Any]:
-    game = one_at_a_time_if_shared(game, episodes)
+    limits = [player._max_copies for player in players if player._max_copies]
+    game = for_playing(replace(game, max_copies=min(limits, default=None)), episodes)
     limited, limit = bounded(game, None, max(player._episode_limit for player in players))
     cut = 0
     wins, draws = np.zeros((2, len(players), len(players)), int)

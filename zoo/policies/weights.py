@@ -32,6 +32,7 @@ class Weights(BaseModel):
     config: dict[str, Any]
     deterministic: bool
     episode_limit: int = Field(default=ENDLESS_LIMIT, ge=1)  # format 1 has none
+    max_copies: int | None = Field(default=None, ge=1)  # formats 1 and 2 have none
     needs_masks: bool | None = None  # None is from format 1, which has no masks
     observation_space: dict[str, Any]
     action_space: dict[str, Any]
@@ -59,6 +60,7 @@ class Weights(BaseModel):
             config=policy.config,
             deterministic=policy.deterministic,
             episode_limit=policy._episode_limit,
+            max_copies=policy._max_copies,
             needs_masks=None if policy._is_format_1 else policy.needs_masks,
             observation_space=space_to_data(policy.observation_space),
             action_space=space_to_data(policy.action_space),
@@ -115,6 +117,7 @@ class Weights(BaseModel):
             each.needs_masks, each._is_format_1 = bool(self.needs_masks), self.needs_masks is None
         if ":" in self.policy:  # its class is not registered, and may have inherited another `kind`
             vars(policy)["kind"] = self.policy
+        policy._max_copies = self.max_copies
         policy._origin = self.agent, self.steps, self.seed
         return policy
 

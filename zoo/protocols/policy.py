@@ -57,6 +57,7 @@ class Policy(Stateful, ABC):
     _origin: tuple[str, int, int] = ("", 0, 0)  # the agent, steps and seed of its weights
     _is_format_1 = False  # True for weights from before action masks
     _episode_limit = ENDLESS_LIMIT  # or more, if its training saw long episodes
+    _max_copies: int | None = None  # of its env that its run allowed to be open at once
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -13,7 +13,7 @@ CAMERA_SETTINGS = {"camera_id", "camera_name", "default_camera_config"}
 def follow_the_robot(env: Any, description: EnvDescription) -> None:
     """Use the model's camera "track", unless the user chose one or a wrapper may observe it."""
     is_left_to_zoo = not (description.wrappers or CAMERA_SETTINGS & description.settings.keys())
-    is_robot = description.module.startswith("gymnasium.envs.mujoco")
+    is_robot = type(env.unwrapped).__module__.startswith("gymnasium.envs.mujoco")
     if is_robot and is_left_to_zoo and len(description.observation_space.shape or ()) == 1:
         model = env.unwrapped.model
         for index in range(model.ncam):

@@ -14,7 +14,7 @@ from zoo.envs.config import EnvLike
 from zoo.envs.global_rng import seeded_globals
 from zoo.notebook import in_notebook, show_recording
 from zoo.plugins.imports import Imports, takes_imports
-from zoo.policies.evaluation import bounded, count_at_limit, summaries
+from zoo.policies.evaluation import bounded, count_at_limit, drawing_from, summaries
 from zoo.policies.heads import Head
 from zoo.policies.importing import Importer
 from zoo.policies.loading import policy_and_env
@@ -86,12 +86,13 @@ def play(
         description, limit = bounded(description, options.max_steps, fallback)
     player, mode = "you", None
     if policy:
-        policy.rng = np.random.default_rng(seed)
         mode = policy.deterministic if deterministic is None else deterministic
         player = f"{label(weights)}, {'deterministic' if mode else head or 'stochastic'}"
     opponent_name = opponent_label(description, opponent)
 
     with seeded_globals(seed), ExitStack() as stack, one_thread():
+        if policy:
+            stack.enter_context(drawing_from(np.random.default_rng(seed), policy))
         game = stack.enter_context(closing(Game(description, policy, bool(mode), seed)))
         panel, frame_rate = Panel(game, player, opponent_name), options.fps or game.fps
         if in_notebook() and not (windowed or path):

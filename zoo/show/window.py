@@ -9,6 +9,7 @@ from time import perf_counter, sleep
 import pygame
 
 from zoo.errors import ZooError
+from zoo.process_state import let_others_run
 from zoo.show.panel import Panel
 
 REFRESH = 1 / 60
@@ -68,6 +69,7 @@ class Window:
             while self.open:
                 self.update()
                 sleep(REFRESH / 2)
+                let_others_run()
 
     def update(self) -> None:
         for event in pygame.event.get():

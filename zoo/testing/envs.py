@@ -12,9 +12,9 @@ from gymnasium.utils.env_checker import check_env
 
 from zoo.envs.builder import EnvBuilder, EnvDescription
 from zoo.envs.global_rng import global_states, seed_globals, set_global_states
+from zoo.envs.independence import doubt
 from zoo.envs.masking import mask_method
 from zoo.envs.monitor import Monitor
-from zoo.envs.sharing import require_unshared
 from zoo.envs.snapshots import Env
 from zoo.policies.importing import Importer
 from zoo.policies.loading import policy_and_env
@@ -36,6 +36,7 @@ def env_findings(builder: EnvBuilder) -> Iterator[Finding]:
         "Gymnasium's checker": _gymnasium,
         "spaces": _spaces,
         "seeding": _seeding,
+        "independence": _independence,
         "metrics": _metrics,
         "snapshots": _snapshots,
         "mirror": check_mirror,
@@ -59,7 +60,14 @@ def _runs(builder: EnvDescription) -> None:
         for actions in random_actions(env.action_space, STEPS):
             masks = env.action_masks
             env.step(actions if masks is None else legalized(env.action_space, actions, masks))
-    require_unshared(builder)
+
+
+def _independence(builder: EnvDescription) -> None:
+    if reason := doubt(builder, None):
+        raise Fault(
+            f"Its copies may disturb each other, as {reason}. So each needs a process of its own. "
+            "Create all state in __init__, and draw from self.np_random alone."
+        )
 
 
 def _future(env: Env) -> list[dict[str, Any]]:

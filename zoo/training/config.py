@@ -53,6 +53,9 @@ class RunSettings(Settings, extra="allow"):
     """How often the policy is scored on separate seeds, to choose the best weights."""
     eval_episodes: Count = Field(16, ge=1, le=1_000_000)
     """Episodes in each of those evaluations."""
+    eval_envs: Count | None = Field(None, ge=0)
+    """The most copies of the env that an evaluation opens. With 0 it borrows those of training,
+    which is the default if you set run.envs to 16 or less for an env that zoo does not know."""
     eval_fraction: float | None = Field(None, gt=0)
     """Evaluations are thinned out to take about this many steps for each one of training. If
     unset, it is 0.05 on single envs, unless you set run.evaluations or run.eval_episodes."""
@@ -79,6 +82,11 @@ class RunSettings(Settings, extra="allow"):
     """The discount that each new outcome applies to the earlier ones."""
     pool_window: Count = Field(0, ge=0)
     """Tau: how many of the latest outcomes count, or 0 for all."""
+
+    @property
+    def max_copies(self) -> int | None:
+        """The most copies of the env that an evaluation may play on, if there is a limit."""
+        return self.envs if self.eval_envs == 0 else self.eval_envs
 
     @model_validator(mode="after")
     def _can_stop(self) -> Self:

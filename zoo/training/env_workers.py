@@ -1,22 +1,27 @@
 """Decides how many processes step a run's envs."""
 
+import logging
 import os
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from typing import Literal
 
 import psutil
 from gymnasium.utils.env_checker import data_equivalence
 
 from zoo.envs.builder import EnvDescription
+from zoo.envs.independence import BRIEF, PATIENT, doubt, require_apart
 from zoo.envs.processes import Pool
-from zoo.envs.sharing import is_known_unshared
 from zoo.envs.trial import Trial
 from zoo.envs.vectors import WorkersLike
+from zoo.errors import ZooError
+from zoo.nn.memory import require_memory
 from zoo.parallel import limit
-from zoo.terminal import is_command_line
+from zoo.policies.evaluation import SIDE_BY_SIDE
+from zoo.terminal import is_command_line, is_sweep_worker
 from zoo.training.config import RunSettings
 
 # In seconds. A process has to save more than a message costs in each step, and more than its start
@@ -25,18 +30,27 @@ SHARE_OF_A_STEP, SHARE_OF_A_RUN = 2e-4, 2.0
 SHARE_ON_A_BUSY_CORE = 2e-3  # of a step, as taking turns with another process costs far more
 INSTALLED = {"site-packages", "dist-packages"}
 
+log = logging.getLogger("zoo")
+
+
+@dataclass(frozen=True)
+class Onlookers:
+    """What follows a run from within its main process."""
+
+    callback: bool = False  # which may set the env's variables
+    window: bool = False  # which plays a further copy
+
 
 @dataclass(frozen=True)
 class EnvWorkers:
     """Evaluations have a pool of their own, as one that is abandoned has its processes killed."""
 
-    training: WorkersLike = False
+    training: Pool | Literal[False] = False
     evaluation: WorkersLike = False
 
-    def count(self, envs: int) -> int:
-        if isinstance(self.training, Pool):
-            return self.training.size
-        return envs if self.training else 0
+    @property
+    def count(self) -> int:
+        return self.training.size if self.training else 0
 
     def close(self) -> None:
         for pool in self.training, self.evaluation:
@@ -44,29 +58,65 @@ class EnvWorkers:
                 pool.close()
 
 
-def choose_workers(env: EnvDescription, run: RunSettings) -> EnvWorkers:
-    most = min(limit(), run.envs)
+def choose_workers(env: EnvDescription, run: RunSettings, onlookers: Onlookers) -> EnvWorkers:
+    """Return the workers. Copies share a process only if they are known to be independent."""
     if env.is_batched and not env.has_snapshots:  # its single envs would only lose
         return EnvWorkers()
+    if run.envs == 1 and run.workers:
+        return _one_process_each(run)
+    may_choose = run.workers is None and _is_beyond_scripts(env, onlookers.callback)
+    evaluations_open_none = run.eval_envs == 0 or not run.evaluations
+    is_only_copy = run.envs == 1 and evaluations_open_none and not onlookers.window
+    patience = BRIEF if run.workers else PATIENT if may_choose else None
+    if not is_only_copy and (reason := doubt(env, patience)):
+        if not (run.workers or may_choose):
+            raise ZooError(
+                f"Copies of {env.name} may share state, such as an attribute of the class or a "
+                f"global, as {reason}. Create all state in __init__, or train on one copy with "
+                "--set run.envs=1. --set run.workers=true gives each copy a process, where it does "
+                "not see a script's variables."
+            )
+        return _kept_apart(env, run, reason)
+    most = min(limit(), run.envs)
     if run.workers:
-        if run.envs == 1 or not is_known_unshared(env):
-            return EnvWorkers(True, True)
         return EnvWorkers(Pool(max(most - 1, 1)), Pool(max(most - 1, 1)))
-    if run.workers is None and most > 1 and not env.is_batched and _is_beyond_scripts(env):
+    if may_choose and most > 1 and not env.is_batched:
         with suppress(Exception):  # the run itself reports an env's faults
             return _where_they_pay(env, run, most)
     return EnvWorkers()
 
 
-def _is_beyond_scripts(env: EnvDescription) -> bool:
+def _one_process_each(run: RunSettings) -> EnvWorkers:
+    evaluating = SIDE_BY_SIDE if run.eval_envs is None else min(run.eval_envs, SIDE_BY_SIDE)
+    return EnvWorkers(Pool(run.envs, main_helps=False), Pool(evaluating, main_helps=False))
+
+
+def _kept_apart(env: EnvDescription, run: RunSettings, reason: str) -> EnvWorkers:
+    workers = _one_process_each(run)
+    assert workers.training
+    assert isinstance(workers.evaluation, Pool)
+    with ExitStack() as on_error:
+        on_error.callback(workers.close)
+        require_apart(env, workers.training.started(2))
+        count = run.envs + (workers.evaluation.size if run.evaluations else 0)
+        needed = count * workers.training.started(1)[0].memory()
+        require_memory(needed, f"A process for each copy of {env.name}, with run.envs={run.envs},")
+        on_error.pop_all()
+    if not run.workers:
+        log.warning("Each copy of %s gets a process of its own, as %s.", env.name, reason)
+    return workers
+
+
+def _is_beyond_scripts(env: EnvDescription, has_callback: bool) -> bool:
     """Return True unless a script may set or read the env's variables, which a worker copies.
 
     No trial can show that, as the env may use them only when an episode ends.
     """
-    if is_command_line():
+    if is_command_line() or is_sweep_worker():
         return True
-    modules = [env.module, *(wrapper.target.__module__ for wrapper in env.wrappers)]
-    modules += env.name.split(":")[:-1]
+    if has_callback and not env.is_well_known:
+        return False
+    modules = [*env.modules, *env.name.split(":")[:-1]]
     files = (Path(getattr(sys.modules.get(name), "__file__", None) or "") for name in modules)
     return env.entry is not None and all(INSTALLED & set(file.parts) for file in files)
 
@@ -83,7 +133,7 @@ def _where_they_pay(env: EnvDescription, run: RunSettings, most: int) -> EnvWork
         return EnvWorkers()
     pool, is_same = Pool(processes - 1), False
     try:
-        worker = pool.started()[0]
+        worker = pool.started(1)[0]
         worker.hold(here.repeater())
         worker.reply()
         worker.request("results")

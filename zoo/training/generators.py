@@ -16,7 +16,9 @@ class Generators:
         self.agent, self.policy = np.random.default_rng(words[3]).spawn(2)
         self._cuda = device if device != "cpu" else None
         seed_globals(global_seed)
-        torch.manual_seed(global_seed)  # for the GPUs too
+        if self._cuda:
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(global_seed)
 
     def state_dict(self) -> State:
         return {

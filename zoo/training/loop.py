@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -13,11 +13,12 @@ import numpy as np
 
 from zoo.envs.contract import BrokenEnv
 from zoo.envs.monitor import Episodes, Monitor
-from zoo.errors import ZooError
+from zoo.errors import StorageError, ZooError, one_line
 from zoo.parallel import record_iteration
 from zoo.plugins.imports import needed_imports, wrapper_names
 from zoo.plugins.registry import registry
 from zoo.policies.weights import Weights
+from zoo.process_state import as_caller, let_others_run
 from zoo.storage import archive
 from zoo.storage.metrics_log import MetricsLog, cut_back
 from zoo.storage.run_folder import BEST, CHECKPOINT, CONFIG, LAST, prepare
@@ -46,6 +47,7 @@ class Loop:
         self._callback, self._is_told_to_stop = callback, False
         self.started = perf_counter() - run.seconds
         self._iteration_seconds = self._evaluation_seconds = 0.0
+        self._is_iterating = self._has_abandoned = False
         self._evaluated_at: int | None = None
         prepare(folder)
         # The checkpoint comes first: a folder with anything else in it can always be resumed.
@@ -84,30 +86,44 @@ class Loop:
     def _train_and_score(self, time_limit: float | None, progress: Progress) -> dict[str, Any]:
         try:
             with closing(self.log):
-                with progress, self._saving_if_the_env_breaks():
+                with progress, self._saving_after_a_fault():
                     status = self._iterate_until(time_limit, progress)
-                self._checkpoint()
+                    self._checkpoint()
                 score = self._finish(status)
             return self._result(status, self._summary(), score)
         except Abandoned:  # halfway through an iteration, where the agent cannot be saved
-            cut_back(self.folder, self._saved_log_size)
             log.warning(
                 "An iteration was too slow to wait for, so the run is back at its checkpoint from "
                 "step %s. Fewer run.envs or agent.n_steps make iterations shorter.",
                 f"{self._saved['steps']:,}",
             )
-            return self._result(self._stopped_status(), self._saved, None)
+        except Exception as error:
+            if self._watchdog.signal is None or isinstance(error, StorageError):
+                raise
+            log.warning(  # the signal may have reached a simulator, or closed the terminal
+                "After the signal came an error (%s). The run is saved at step %s.",
+                one_line(error),
+                f"{self._saved['steps']:,}",
+            )
+        cut_back(self.folder, self._saved_log_size)
+        return self._result(self._stopped_status(), self._saved, None)
 
     @contextmanager
-    def _saving_if_the_env_breaks(self) -> Iterator[None]:
-        """Save on `BrokenEnv`. The agent is intact, because the bad values never reached it."""
+    def _saving_after_a_fault(self) -> Iterator[None]:
+        """Save if the env breaks, or anything fails after a signal, while the agent is intact."""
         try:
             yield
-        except BrokenEnv:
-            if self.run.selection.due or not getattr(self.run.env, "has_snapshots", False):
+        except Exception as error:
+            if not (isinstance(error, BrokenEnv) or self._watchdog.signal):
+                raise
+            env = self.run.env
+            if not self._is_iterating:
                 self._checkpoint()
-            else:  # resuming plays the same steps again, so only the weights are worth keeping
-                self._write_weights(self._finite_weights())
+            elif isinstance(env, Monitor) and env.has_failed:  # nothing bad reached the agent
+                if env.has_snapshots:  # resuming plays the same steps again
+                    self._write_weights(self._finite_weights())
+                else:
+                    self._checkpoint()
             raise
 
     def _stopped_status(self) -> str:
@@ -129,17 +145,20 @@ class Loop:
                     self._checkpoint()
                 self._iterate()
             if run.selection.due:
-                with suppress(Abandoned):
+                try:
                     self._evaluate(is_last=run.env.steps >= run.settings.steps)
+                except Abandoned:  # which may leave borrowed envs halfway through a step
+                    self._has_abandoned = True
             run.seconds = perf_counter() - self.started
             progress.update()
+            let_others_run()
         return "finished"
 
     def _is_out_of_time(self, began: float, time_limit: float | None) -> bool:
         if not time_limit:
             return False
-        # Time is reserved for the last evaluation and the closing score.
-        reserved = min(2 * self._evaluation_seconds, time_limit / 4)
+        # Time is reserved for the last evaluation, the play-off and the closing score.
+        reserved = min(3 * self._evaluation_seconds, time_limit / 4)
         return perf_counter() + self._iteration_seconds + reserved >= began + time_limit
 
     def _is_checkpoint_due(self) -> bool:
@@ -154,6 +173,7 @@ class Loop:
         began = perf_counter()
         # Abandoning loses the time since the last checkpoint, so it is worth waiting that long.
         with self._watchdog.guard(max(GRACE, began - self._saved_at)):
+            self._is_iterating = True
             metrics = {k: float(v) for k, v in run.iterate(before / budget).items()}
         self._iteration_seconds = perf_counter() - began
         record_iteration(self._iteration_seconds)
@@ -175,15 +195,17 @@ class Loop:
             if crossed_mark(OPPONENT_ROWS):
                 self._record("opponents", run.self_play.metrics())
         run.selection.due = crossed_mark(run.settings.evaluations)
+        self._is_iterating = False
 
     def _evaluate(self, is_last: bool) -> None:
         run, began, weights = self.run, perf_counter(), self._finite_weights()
         # Before any episode has ended, each is at least as long as the run so far.
         length = run.curve.latest().get("steps", max(run.env.steps / run.settings.envs, 1))
-        if not (episodes := run.selection.episodes_to_play(run.env.steps, length, is_last)):
+        episodes = run.selection.episodes_to_play(run.env.steps, length, is_last)
+        if not (episodes and (is_last or run.can_evaluate)):
             run.selection.due = False
             return
-        with run.keeping_rng(), self._watchdog.guard(GRACE):
+        with run.evaluating(), self._watchdog.guard(GRACE):
             evaluation, to_beat = run.selection.evaluate(run.player(), episodes)
         run.selection.keep_if_best(weights, evaluation, to_beat)
         self._record("evaluation", evaluation.as_row())
@@ -191,24 +213,34 @@ class Loop:
 
     def _finish(self, status: str) -> dict[str, Any] | None:
         """Return the closing score. Resuming discards these rows, which keeps it exact."""
-        run = self.run
+        run, selection = self.run, self.run.selection
         for point in run.curve.remainder():
             self._record("episodes", point)
-        if status == "interrupted" or not run.settings.evaluations:
+        if status == "interrupted" or not run.settings.evaluations or self._has_abandoned:
             return None
+        assert run.description
+        steps = run.env.steps if status == "finished" else 0
         try:
             if status != "finished" and self._evaluated_at != run.env.steps:
                 self._evaluate(is_last=True)
-                self._write_weights(self._finite_weights())
-            assert run.description
-            weights = run.selection.best or run.selection.with_mode(run.weights())
-            steps = run.env.steps if status == "finished" else 0
-            with run.keeping_rng(), self._watchdog.guard(GRACE):
-                score = run.selection.score(weights, run.description, steps)
+            last = selection.with_mode(self._finite_weights())
+            with run.evaluating(), self._watchdog.guard(GRACE):
+                selection.play_off(last, steps)
+            with run.evaluating(), self._watchdog.guard(GRACE):
+                score = selection.score(selection.best or last, run.description, steps)
         except Abandoned:
             return None
+        finally:
+            self._write_weights(self._finite_weights())
         self._record("score", {"seconds": round(run.seconds, 3), **_as_row(score)})
         return score
+
+    def _why_no_score(self) -> str:
+        if not self.run.settings.evaluations:
+            return "run.evaluations is 0"
+        if self._watchdog.signal is not None:
+            return "a signal stopped the run"
+        return f"its episodes would not have ended within {GRACE:g} s of the time limit"
 
     def _summary(self) -> dict[str, Any]:
         run, best = self.run, self.run.selection.best
@@ -218,6 +250,7 @@ class Loop:
             "steps_per_second": run.env.steps / run.seconds if run.seconds else 0.0,
             "best": {"steps": best.steps} if best else None,
             "monitored": run.selection.monitored,
+            "last_evaluation": run.selection.latest,
         }
 
     def _result(
@@ -233,10 +266,11 @@ class Loop:
             "env": about.env,
             "status": status,
             "backend": self.run.backend,
-            "workers": self.run.workers.count(self.run.settings.envs),
+            "workers": self.run.workers.count,
             **summary,
             "best": best | {"metrics": metrics} if best else None,
             "score": score,
+            "why_no_score": None if score else self._why_no_score(),
             "can_draw": bool(self.run.description and self.run.description.can_draw),
             "imports": needed_imports([about.agent, about.env, kind, *wrappers]),
             "weights_imports": needed_imports([kind, *wrappers], typed=about.env),
@@ -250,7 +284,7 @@ class Loop:
         seconds = round(perf_counter() - self.started, 3)
         row = {"kind": kind, "steps": self.run.env.steps, "seconds": seconds, **content}
         if self._callback:
-            with self.run.keeping_rng():
+            with as_caller():
                 row, goes_on = call_back(self._callback, row)
             self._is_told_to_stop |= not goes_on
         self.log.append(row)

@@ -9,6 +9,7 @@ import torch
 
 from zoo.errors import ZooError
 from zoo.parallel import cores, using
+from zoo.process_state import preserved
 from zoo.training.config import RunSettings
 
 
@@ -27,20 +28,18 @@ def resolve_hardware(run: RunSettings) -> RunSettings:
 
 @contextmanager
 def tuned_for(run: RunSettings) -> Iterator[None]:
-    """Set up torch and the threads for training."""
-    old_threads, old_deterministic = torch.get_num_threads(), torch.backends.cudnn.deterministic
-    torch.set_num_threads(run.torch_threads)
-    torch.backends.cudnn.deterministic = True
+    """Set up torch and the threads for training, and put the caller's switches back afterwards."""
+    if run.device != "cpu":
+        torch.cuda.init()  # or `preserved` could not see a seed that the caller has given it
     # Adam's averages for dead units decay into denormal floats, which slow a CPU many times over.
     flush_denormals = partial(torch.set_flush_denormal, True)
-    flush_denormals()
-    # glibc keeps as much freed memory as twice the largest block freed so far, up to 64 MB. With
-    # less, each update hands its tensors back to the system and faults them in again.
-    torch.empty(30 * 2**20, dtype=torch.uint8)
-    try:
-        with using(run.threads or cores(), flush_denormals):
-            yield
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(old_threads)
-        torch.backends.cudnn.deterministic = old_deterministic
+    with preserved(), using(run.threads or cores(), flush_denormals):
+        flush_denormals()
+        torch.set_num_threads(run.torch_threads)
+        torch.set_default_dtype(torch.float32)
+        torch.set_grad_enabled(True)
+        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+        # glibc keeps as much freed memory as twice the largest block freed so far, up to 64 MB.
+        # With less, each update hands its tensors back to the system and faults them in again.
+        torch.empty(30 * 2**20, dtype=torch.uint8)
+        yield

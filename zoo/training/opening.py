@@ -29,6 +29,7 @@ from zoo.training.backends import TORCH
 from zoo.training.checkpoints import read_checkpoint
 from zoo.training.config import Config, RunSettings, from_toml, read_config
 from zoo.training.data import data_for, data_to_resume, recorded_env
+from zoo.training.env_workers import Onlookers
 from zoo.training.machine import resolve_hardware, tuned_for
 from zoo.training.planning import plan
 from zoo.training.presets import PresetLike
@@ -48,6 +49,7 @@ def new_run(
     config_file: StrPath | None,
     weights: StrPath | None,
     data: DataLike | None,
+    onlookers: Onlookers,
 ) -> Run:
     """Plan and build a run, which stays open until `stack` closes. Nothing is written."""
     entry, requested = agent_entry(agent), None if env is None else EnvConfig.of(env)
@@ -91,7 +93,9 @@ def new_run(
             dataset.require_spaces(policy.observation_space, policy.action_space, "these weights")
         space = partial(marked_like, policy.observation_space)
     stack.enter_context(tuned_for(config.run))
-    build = partial(Run, agent=entry, description=description, data=dataset, space=space)
+    build = partial(
+        Run, agent=entry, description=description, data=dataset, space=space, onlookers=onlookers
+    )
     device = str(user_settings["run"].get("device", "auto"))
     run = stack.enter_context(closing(_on_fastest_device(build, config, device)))
     if start and origin:
@@ -107,7 +111,7 @@ def stored_run(
     env: EnvLike | None,
     data: DataLike | None,
     trust_snapshots: bool,
-    needs_env: bool,
+    onlookers: Onlookers,
 ) -> tuple[Run, int]:
     """Return the run in `folder` with these run.* `changes`, and the saved size of its log."""
     state = read_checkpoint(path := folder / run_folder.CHECKPOINT)
@@ -133,7 +137,7 @@ def stored_run(
     entry = registry().get("agent", config.about.agent)
     dataset, description = data_to_resume(entry, config.about, data), None
     with archive.blaming(path):
-        if requested or needs_env or settings.evaluations or not agent_class(entry).offline:
+        if requested or onlookers.window or settings.evaluations or not agent_class(entry).offline:
             builder = _env_to_resume(config, requested).resolve()
             builder = builder.as_in_format_1() if config.about.format == 1 else builder
             description = with_opponent(builder.describe())
@@ -143,7 +147,8 @@ def stored_run(
         stack.enter_context(tuned_for(settings))
 
         def build(config: Config) -> Run:
-            return Run(config, entry, description, dataset, opponent, no_larger_than(state), space)
+            limit = no_larger_than(state)
+            return Run(config, entry, description, dataset, opponent, limit, space, onlookers)
 
         run = _on_fastest_device(build, config, changes.get("device", config.run.device))
         stack.enter_context(closing(run))

@@ -15,14 +15,14 @@ from gymnasium.spaces import flatdim
 from zoo.envs.builder import EnvDescription
 from zoo.envs.config import EnvConfig
 from zoo.envs.masking import legal_action, refuse_unused_mask
-from zoo.envs.sharing import require_unshared
 from zoo.envs.snapshots import Env
 from zoo.envs.team import OnePlayer
-from zoo.errors import ZooError, one_line
+from zoo.errors import ZooError, with_place
 from zoo.nn.memory import BYTES_PER_PARAMETER, require_memory
 from zoo.nn.networks import Layers
 from zoo.plugins.catalog import Trait
 from zoo.plugins.registry import Entry, registry
+from zoo.policies.evaluation import SIDE_BY_SIDE
 from zoo.policies.loading import inherit
 from zoo.policies.opponents import with_opponent
 from zoo.policies.weights import Weights, versions
@@ -110,8 +110,8 @@ def plan(
 
     if description:
         description = with_opponent(description)
-        if not run.workers and (run.evaluations or not agent_type.offline):
-            require_unshared(description)
+        has_limit = "envs" in chosen["run"] and "eval_envs" not in merged["run"]
+        run = _with_eval_envs(run, description, has_limit, agent_type.offline)
         is_open = not chosen["run"].keys() & {"evaluations", "eval_episodes"}
         is_open = is_open and "eval_fraction" not in merged["run"]
         if is_open and not (description.is_batched or agent_type.offline):
@@ -183,6 +183,17 @@ def _run_settings(
     return run.model_copy(update={"pool": name if two_player else None})
 
 
+def _with_eval_envs(
+    run: RunSettings, env: EnvDescription, has_limit: bool, is_offline: bool
+) -> RunSettings:
+    """Read a small run.envs from the user as a limit, since the env may be a costly simulator."""
+    if run.eval_envs == 0 and (is_offline or env.is_batched):
+        raise ZooError("This run has no single envs to borrow. Drop run.eval_envs=0.")
+    if has_limit and run.envs <= SIDE_BY_SIDE and not env.is_well_known:
+        return run.model_copy(update={"eval_envs": run.envs if is_offline else 0})
+    return run
+
+
 def _try_a_step(name: str, env: Env, chosen: Mapping[str, Any], looks_for_masks: bool) -> None:
     """Step the env once, because many envs accept a bad setting and only fail when they step."""
     env = env.env if isinstance(env, OnePlayer) else env
@@ -194,7 +205,7 @@ def _try_a_step(name: str, env: Env, chosen: Mapping[str, Any], looks_for_masks:
     except Exception as error:
         typed = ", ".join(f"env.{key}={value!r}" for key, value in chosen.items())
         fix = f"Check {typed}." if typed else "`zoo check` tells more about an env's faults."
-        raise ZooError(f"{name} failed in its first step ({one_line(error)}). {fix}") from error
+        raise ZooError(f"{name} failed in its first step ({with_place(error)}). {fix}") from error
     if looks_for_masks and option_counts(env.action_space) and not env.metadata.get(MASKED):
         refuse_unused_mask(name, info)
 

@@ -40,7 +40,7 @@ class Progress:
 
     def __enter__(self) -> None:
         run, about = self._run, self._run.config.about
-        workers = run.workers.count(run.settings.envs)
+        workers = run.workers.count
         heading = (
             f"Training {about.agent} on {about.env}: {abbreviate(run.settings.steps)} steps, "
             f"preset {about.preset}, seed {run.settings.seed}, {run.settings.device}, "

@@ -1,15 +1,26 @@
 """A run in memory: the agent, its env and its best weights, which a checkpoint stores."""
 
 import logging
+import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from gymnasium import Space
 
 from zoo.envs.builder import EnvDescription
+from zoo.envs.independence import for_playing
 from zoo.envs.monitor import Monitor
+from zoo.envs.vectors import Borrowed
 from zoo.envs.versus import VectorVersus
 from zoo.errors import ZooError
 from zoo.plugins import imports
@@ -30,7 +41,7 @@ from zoo.training.agents import agent_class
 from zoo.training.backends import attach_backend
 from zoo.training.config import NO_POOL, Config
 from zoo.training.curve import Curve
-from zoo.training.env_workers import EnvWorkers, choose_workers
+from zoo.training.env_workers import EnvWorkers, Onlookers, choose_workers
 from zoo.training.generators import Generators
 from zoo.training.selection import Selection, episode_limit
 from zoo.training.self_play import SelfPlay
@@ -61,6 +72,7 @@ class Run:
         opponent: Weights | None = None,
         memory_limit: AbstractContextManager[None] | None = None,
         space: SpaceForNetwork | None = None,
+        onlookers: Onlookers | None = None,
     ) -> None:
         """Build the env, and then the agent within `memory_limit`.
 
@@ -77,12 +89,14 @@ class Run:
         if description and self._stored_opponent:
             self._opponent = self._stored_opponent.build()
             description = with_opponent(description, self._opponent)
+        if description:
+            description = self._for_evaluations(description)
         self.description, self.seconds = description, 0.0
         self.generators = Generators(self.settings.seed, self.settings.device)
         self.self_play: SelfPlay | None = None
         self.unlogged: dict[str, float] = {}  # each metric's latest value since the last log row
         self.on_step: list[Callable[[], None]] = []
-        self.workers = EnvWorkers()
+        self.workers, self._onlookers = EnvWorkers(), onlookers or Onlookers()
         self.env = self._open_env(space or self._space_for_network, data)
         try:
             self.data = None if data is None else self._training_data(data)
@@ -105,6 +119,16 @@ class Run:
         seed, ignore_rewards = self.generators.evaluation_seed, self.agent_class.needs_data
         self.selection = Selection(self.settings, seed, evaluated, ignore_rewards)
         self.selection.workers = self.workers.evaluation
+        self._lender = None
+        if self.settings.eval_envs == 0 and isinstance(self.env, Monitor):
+            self._lender, self.selection.workers = self.env, Borrowed(self.env.unwrapped)
+
+    def _for_evaluations(self, env: EnvDescription) -> EnvDescription:
+        run = self.settings
+        env = replace(env, max_copies=run.max_copies)
+        if self.agent_class.offline and run.evaluations and not run.workers:
+            return for_playing(env, run.eval_episodes)
+        return env
 
     def _open_env(self, for_network: SpaceForNetwork, data: Dataset | None) -> Monitor | Offline:
         if data is not None and self.agent_class.offline:
@@ -113,7 +137,8 @@ class Run:
         assert self.description
         run = self.settings
         with ExitStack() as on_error:
-            self.workers = on_error.enter_context(closing(choose_workers(self.description, run)))
+            self.workers = choose_workers(self.description, run, self._onlookers)
+            on_error.callback(self.workers.close)
             vector = self.description.make_vec(run.envs, self.workers.training, None, run.snapshots)
             on_error.callback(vector.close)
             space = for_network(vector.single_observation_space)
@@ -175,11 +200,34 @@ class Run:
         return [with_opponent(env, each) for each in opponents.values()]
 
     def iterate(self, progress: float) -> Mapping[str, float]:
+        if self._lender and self._lender.is_lent:
+            self._take_envs_back(self._lender)
         metrics = self.agent.iterate(progress) or {}
         if isinstance(self.env, Offline):
             self.env.steps += 1
             self._stepped()
         return metrics
+
+    @property
+    def can_evaluate(self) -> bool:
+        """False while an evaluation would cost training its first episodes."""
+        return not self._lender or self._lender.can_lend
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        if self._lender:
+            self._lender.lend()
+        with self.keeping_rng():
+            yield
+
+    def _take_envs_back(self, env: Monitor) -> None:
+        with self.keeping_rng():
+            is_exact = env.take_back(self._restart_seed())
+        if not is_exact:  # an agent drops the steps of its open episodes as it loads
+            self.agent.load_state_dict(deepcopy(self.agent.state_dict()))
+
+    def _restart_seed(self) -> int:
+        return (self.generators.env_seed + self.env.steps) % 2**31
 
     def player(self) -> Policy:
         """Return the policy to evaluate, which may act through the backend."""
@@ -217,6 +265,7 @@ class Run:
             ended = self.data.terminations[self.data.lengths.cumsum() - 1].astype(bool)
             longest = max(longest, self.data.lengths[ended].max(initial=0))
         policy._episode_limit = episode_limit(longest)
+        policy._max_copies = self.settings.max_copies
         settings = self.description.recorded_settings() if self.description else self.config.env
         steps, seed = self.env.steps, self.settings.seed
         return Weights.of(policy, about.env, settings, about.agent, steps, seed)
@@ -239,8 +288,7 @@ class Run:
 
     def load_state_dict(self, state: State) -> None:
         self.env.steps = state["env"]["steps"]
-        fresh_seed = (self.generators.env_seed + self.env.steps) % 2**31
-        if isinstance(self.env, Monitor) and not self.env.load(state["env"], fresh_seed):
+        if isinstance(self.env, Monitor) and not self.env.load(state["env"], self._restart_seed()):
             log.warning(
                 "%s has no snapshots, so its open episodes restart: this run will differ "
                 "from an unbroken one.",
@@ -258,6 +306,8 @@ class Run:
         self.selection.load_state_dict(state)
 
     def close(self) -> None:
-        with closing(self.workers):
+        # The signal that stops a run may have ended the env's own simulator too.
+        is_stopped = isinstance(sys.exception(), KeyboardInterrupt)
+        with closing(self.workers), suppress(Exception) if is_stopped else nullcontext():
             if isinstance(self.env, Monitor):
                 self.env.close()

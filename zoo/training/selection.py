@@ -13,8 +13,8 @@ from zoo.envs.vectors import WorkersLike
 from zoo.policies.evaluation import (
     Options,
     bounded,
+    copies_to_open,
     count_at_limit,
-    episodes_per_env,
     final_seed,
     play_episodes,
     score_policy,
@@ -80,6 +80,7 @@ class Selection:
         self.best: Weights | None = None
         self.best_metrics: dict[str, float] = {}
         self.monitored: dict[str, Any] | None = None  # the last evaluation, with ignore_rewards
+        self.latest: dict[str, Any] | None = None  # the last evaluation's row, and its steps
         self.workers: WorkersLike = False
         self.on_step: Callable[[], None] = lambda: None
 
@@ -120,6 +121,7 @@ class Selection:
     ) -> None:
         self.deterministic, self.due = evaluation.deterministic, False
         self._steps_taken += evaluation.steps
+        self.latest = {"steps": weights.steps, **evaluation.as_row()}
         metrics, update = evaluation.metrics, {"episode_limit": weights.episode_limit}
         if (goal := self._settings.stop_at) is not None and metrics["return"] >= goal:
             self.has_reached_goal = True
@@ -134,13 +136,33 @@ class Selection:
         """Return the weights with `deterministic` set as the latest evaluation chose."""
         return weights.model_copy(update={"deterministic": self.deterministic})
 
-    def score(self, weights: Weights, env: EnvDescription, steps: int) -> dict[str, Any]:
-        """Score weights as `zoo eval` would, on new seeds and about a twentieth of `steps`."""
-        run = self._settings
+    def play_off(self, last: Weights, steps: int) -> None:
+        """Let the best and the `last` weights play the same new episodes, and keep the winner.
+
+        The best may have been lucky, or have been scored when the env was easier.
+        """
+        if not self.best or self.best.steps == last.steps:
+            return
+        fewest = min(self._settings.eval_episodes, FEWEST_EPISODES)
+        episodes = max(self._score_episodes(steps) // (2 * len(self._envs)), fewest)
+        best, challenger = (
+            self._play(
+                each.build(), each.deterministic, episodes, last.episode_limit, anew=True
+            ).metrics
+            for each in (self.best, last)
+        )
+        if self._rank(challenger) > self._rank(best):
+            self.best, self.best_metrics = last, challenger
+
+    def _score_episodes(self, steps: int) -> int:
         latest = self.monitored["metrics"] if self.monitored else self.best_metrics
         affordable = int(SCORE_FRACTION * steps / latest["steps"]) if "steps" in latest else 0
-        episodes = max(min(affordable, MAX_SCORE_EPISODES), run.eval_episodes, 2)
-        options = Options(episodes=episodes, seed=final_seed(run.seed), max_steps=None)
+        return max(min(affordable, MAX_SCORE_EPISODES), self._settings.eval_episodes, 2)
+
+    def score(self, weights: Weights, env: EnvDescription, steps: int) -> dict[str, Any]:
+        """Score weights as `zoo eval` would, on new seeds and about a twentieth of `steps`."""
+        seed = final_seed(self._settings.seed)
+        options = Options(episodes=self._score_episodes(steps), seed=seed, max_steps=None)
         policy = weights.build()
         score = score_policy(
             policy, env, options, weights.deterministic, self.workers, self.on_step
@@ -149,9 +171,11 @@ class Selection:
         return {"steps": weights.steps, **score, "opponent": opponent_label(env)}
 
     def _play(
-        self, policy: Policy, deterministic: bool, episodes: int, fallback: int
+        self, policy: Policy, deterministic: bool, episodes: int, fallback: int, anew: bool = False
     ) -> Evaluation:
+        """Play the run's usual evaluation episodes, or `anew` some that it has not played."""
         played, steps = [], 0
+        seed = self._seed + 1 if anew else self._seed
 
         def on_step() -> None:
             nonlocal steps
@@ -160,9 +184,9 @@ class Selection:
 
         for env in self._envs:
             limited, limit = bounded(env, None, fallback)
-            side_by_side = len(episodes_per_env(limited, episodes, self.workers))
+            side_by_side = copies_to_open(limited, episodes, self.workers)
             names, rows = play_episodes(
-                policy, limited, episodes, self._seed, deterministic, self.workers, on_step
+                policy, limited, episodes, seed, deterministic, self.workers, on_step
             )
             played.append(rows)
         added = None if limited is env else limit
@@ -184,6 +208,7 @@ class Selection:
             "best": dict(self.best) if self.best else None,
             "best_metrics": self.best_metrics,
             "monitored": self.monitored,
+            "latest_evaluation": self.latest,
             "deterministic": self.deterministic,
             "evaluation_due": self.due,
             "evaluation_steps": self._steps_taken,
@@ -195,5 +220,6 @@ class Selection:
         self.best_metrics, self.monitored = state["best_metrics"], state["monitored"]
         self.deterministic, self.due = state["deterministic"], state["evaluation_due"]
         self._steps_taken = state.get("evaluation_steps", 0)
+        self.latest = state.get("latest_evaluation")
         has_goal = self._settings.stop_at is not None
         self.has_reached_goal = has_goal and state.get("has_reached_goal", False)

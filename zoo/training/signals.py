@@ -1,8 +1,10 @@
-"""Defers Ctrl-C and SIGTERM until the run can be saved."""
+"""Defers Ctrl-C, SIGTERM and SIGHUP until the run can be saved."""
 
 import signal
 import threading
 from typing import Any
+
+from zoo.terminal import TERMINATIONS
 
 
 class Interrupted(KeyboardInterrupt):
@@ -14,22 +16,30 @@ class Interrupted(KeyboardInterrupt):
 
 
 class Stop:
-    """While entered, Ctrl-C and SIGTERM only set `signal`. A second one interrupts at once."""
+    """While entered, signals that end a process only set `signal`.
+
+    A second Ctrl-C interrupts at once. A second SIGTERM does not: `timeout` sends two, and a sweep
+    passes on one that its workers have got already.
+    """
 
     def __init__(self) -> None:
         self.signal: int | None = None
+        self._had_ctrl_c = False
         self._old_handlers: dict[int, Any] = {}
 
     def __enter__(self) -> "Stop":
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            ending = [each for each in TERMINATIONS if signal.getsignal(each) != signal.SIG_IGN]
+            for number in (signal.SIGINT, *ending):  # nohup, for one, has SIGHUP ignored
                 self._old_handlers[number] = signal.signal(number, self._handle)
         return self
 
     def _handle(self, number: int, frame: object) -> None:
-        if self.signal is not None:
-            raise KeyboardInterrupt
-        self.signal = number
+        if number == signal.SIGINT:
+            if self._had_ctrl_c:
+                raise KeyboardInterrupt
+            self._had_ctrl_c = True
+        self.signal = self.signal or number
 
     def __exit__(self, *error: object) -> None:
         for number, handler in self._old_handlers.items():

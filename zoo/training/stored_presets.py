@@ -16,7 +16,7 @@ from zoo.plugins.registry import Entry
 from zoo.settings.sections import SECTIONS, Sections, sections
 from zoo.storage.files import read_toml
 from zoo.training.agents import agent_class
-from zoo.training.config import INCIDENTAL, from_toml, read_config
+from zoo.training.config import INCIDENTAL, RunSettings, from_toml, read_config
 from zoo.training.presets import KeptPreset
 
 # Every best.toml since format 1 has these settings, which are more than anyone types.
@@ -76,8 +76,10 @@ class ConfigFile:
             return KeptPreset(name=name, settings=recorded["settings"], is_named=True)
         if not (self.about.get("agent") or self._has_whole_run_table):
             return None
-        whole = self._whole_tables(agent)
-        return KeptPreset(name=name, settings={table: {} for table in whole}, is_named=True)
+        whole = {
+            table: _run_defaults() if table == "run" else {} for table in self._whole_tables(agent)
+        }
+        return KeptPreset(name=name, settings=whole, is_named=True)
 
     def _whole_tables(self, agent: Entry) -> set[str]:
         """Return the tables that are as zoo wrote them, and so need nothing from a preset."""
@@ -113,6 +115,14 @@ def preset_of_run(about: Mapping[str, Any], settings: Sections) -> KeptPreset:
     if recorded := recorded_preset(about):
         return recorded
     name = str(about.get("preset", "none"))
-    run = {"eval_fraction": None} | settings["run"]  # format 1 thins out no evaluations
-    run = {k: v for k, v in run.items() if f"run.{k}" not in (*INCIDENTAL, "run.seed")}
+    run = _run_defaults() | _shared_by_runs(settings["run"])
     return KeptPreset(name=name, settings=settings | {"run": run}, is_named=False)
+
+
+def _run_defaults() -> dict[str, Any]:
+    """Return the defaults, so that planning chooses none of the settings that a file lacks."""
+    return _shared_by_runs(RunSettings.model_construct().model_dump())
+
+
+def _shared_by_runs(run: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in run.items() if f"run.{k}" not in (*INCIDENTAL, "run.seed")}

@@ -1,0 +1,202 @@
+"""Tests whether copies of an env are independent, which they must be to share a process.
+
+Copies that share a list on their class, or a global simulator, give wrong results and no error.
+"""
+
+import hashlib
+import logging
+import random
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from zoo.envs.builder import EnvDescription
+from zoo.envs.global_rng import seed_globals
+from zoo.envs.in_process import too_many_copies
+from zoo.envs.layers import layers
+from zoo.envs.masking import legal_action
+from zoo.envs.processes import Process
+from zoo.envs.snapshots import Env
+from zoo.errors import ZooError, one_line
+from zoo.process_state import preserved
+from zoo.spaces import leaves, random_actions
+
+DECLARED = "independent_copies"  # in the metadata of an env whose author vouches for that
+FEWEST_STEPS, MOST_STEPS = 32, 1000  # between these, the test lasts until an episode has ended
+QUICK = 0.02  # seconds for which it goes on in any case
+BRIEF, PATIENT = 1.0, 10.0  # seconds, for when giving up costs little and much
+GENERATORS = np.random.Generator, np.random.RandomState, random.Random
+
+log = logging.getLogger("zoo")
+
+
+class Copy:
+    """A copy of an env that takes seeded random steps, and gives a hash of what each returned.
+
+    Sharing a random generator does no harm. So each step seeds all those that can be found.
+    """
+
+    def __init__(self, build: Callable[[], Env], modules: Sequence[str], seed: int) -> None:
+        self._seed, self.episodes = seed, 0
+        self._generators = _generators(_namespaces(modules))
+        with ExitStack() as stack:
+            for generator in self._generators:
+                stack.callback(_keeping(generator))
+            self.rewind()
+            self._env = stack.enter_context(build())
+            self._closing = stack.pop_all()
+        self._generators += _generators(getattr(each, "__dict__", {}) for each in layers(self._env))
+        self._actions = random_actions(self._env.action_space, 2 * FEWEST_STEPS)[seed:]
+
+    def rewind(self) -> None:
+        self._steps, self._is_over = 0, True
+        self._reseed()
+
+    def _reseed(self) -> None:
+        seed_globals(seed := self._seed * 2**20 + self._steps)
+        for generator in self._generators:
+            if isinstance(generator, np.random.Generator):
+                generator.bit_generator.state = type(generator.bit_generator)(seed).state
+            else:
+                generator.seed(seed)
+
+    def step(self) -> bytes:
+        env, digest, outcome = self._env, hashlib.sha256(), list[Any]()
+        self._steps += 1
+        self._reseed()
+        try:
+            if self._is_over:
+                observation, _ = env.reset(seed=self._seed * 2**20 + self._steps)
+            else:
+                action = self._actions[self._steps % len(self._actions)]
+                observation, *outcome, _ = env.step(legal_action(env, action))
+        except Exception as error:  # the real run reports a fault that the env has by itself
+            self._is_over, self.episodes = True, self.episodes + 1
+            return type(error).__name__.encode()
+        self._is_over = any(outcome[1:])
+        self.episodes += self._is_over
+        for _, value in leaves(env.observation_space, observation):
+            digest.update(np.asarray(value).tobytes())
+        digest.update(np.array(outcome, float).tobytes())
+        return digest.digest()
+
+    def close(self) -> None:
+        self._closing.close()
+
+
+def _namespaces(modules: Sequence[str]) -> Iterator[Any]:
+    for name in filter(sys.modules.__contains__, modules):
+        yield (scope := vars(sys.modules[name]))
+        yield from (vars(value) for value in scope.values() if isinstance(value, type))
+
+
+def _generators(namespaces: Iterator[Any]) -> list[Any]:
+    return [value for each in namespaces for value in each.values() if type(value) in GENERATORS]
+
+
+def _keeping(generator: Any) -> Callable[[], None]:
+    """Return a function that restores the generator's present state."""
+    if isinstance(generator, np.random.Generator):
+        return partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)
+    if isinstance(generator, np.random.RandomState):
+        return partial(generator.set_state, generator.get_state())
+    return partial(generator.setstate, generator.getstate())
+
+
+def doubt(env: EnvDescription, patience: float | None) -> str | None:
+    """Return why copies of `env` are not known to be independent, or None if they are.
+
+    A new copy has to play the same whether it is alone, or another is opened, played and closed
+    beside it. The test gives up if the first part takes over `patience` seconds.
+    """
+    if env.is_well_known or env.metadata.get(DECLARED):
+        return None
+    new_copy = partial(Copy, env.against_random(), env.modules)
+    with preserved():
+        if not (alone := _play_alone(env.name, new_copy, patience)):
+            return "it is too slow to test"
+        try:
+            is_same = _plays_the_same_in_company(new_copy, alone)
+        except Exception as error:
+            return f"two copies cannot be open together ({one_line(error.__cause__ or error)})"
+    return None if is_same else "a seeded episode changes when another copy plays beside it"
+
+
+def _play_alone(name: str, new_copy: Callable[[int], Copy], patience: float | None) -> list[bytes]:
+    trace, began, has_told = list[bytes](), perf_counter(), False
+    with closing(new_copy(0)) as copy:
+        while len(trace) < MOST_STEPS:
+            seconds = perf_counter() - began
+            if copy.episodes and len(trace) >= FEWEST_STEPS and seconds > QUICK:
+                break
+            if patience and seconds > patience:
+                return []
+            if seconds > PATIENT and not has_told:
+                log.warning("Testing whether copies of %s are independent, on one episode.", name)
+                has_told = True
+            trace.append(copy.step())
+    return trace
+
+
+def _plays_the_same_in_company(new_copy: Callable[[int], Copy], alone: list[bytes]) -> bool:
+    with closing(new_copy(0)) as copy:
+        if [copy.step(), copy.step()] != alone[:2]:
+            return False
+        with closing(new_copy(1)) as other:
+            for expected in alone[2:-2]:
+                other.step()
+                if copy.step() != expected:
+                    return False
+        return [copy.step(), copy.step()] == alone[-2:]
+
+
+def for_playing(env: EnvDescription, episodes: int) -> EnvDescription:
+    """Return the env with one copy at a time, unless copies are known to be independent."""
+    if episodes > 1 and env.max_copies != 1 and doubt(env, BRIEF):
+        return replace(env, max_copies=1)
+    return env
+
+
+def require_apart(env: EnvDescription, processes: Sequence[Process]) -> None:
+    """Refuse copies that disturb each other from separate processes, as through a file."""
+
+    def call(process: Process, method: str) -> Any:
+        process.request(method)
+        return process.reply()
+
+    def replay(steps: int, in_company: bool) -> Iterator[bytes]:
+        call(first, "rewind")
+        for _ in range(steps):
+            if in_company:
+                call(second, "step")
+            yield call(first, "step")
+
+    first, second = processes
+    with ExitStack() as stack:
+        for seed, process in enumerate(processes):
+            process.hold(partial(Copy, env.against_random(), env.modules, seed))
+            try:
+                process.reply()
+            except ZooError as error:
+                if process is first:
+                    raise
+                raise too_many_copies(error) from error
+            stack.callback(call, process, "close")
+        alone, deadline = list[bytes](), perf_counter() + BRIEF
+        for result in replay(FEWEST_STEPS, False):
+            alone.append(result)
+            if len(alone) > 2 and perf_counter() > deadline:
+                break
+        repeats = list(replay(len(alone), False)) == alone
+        if repeats and list(replay(len(alone), True)) != alone:
+            raise ZooError(
+                f"Copies of {env.name} disturb each other even in separate processes, so they "
+                "share something such as a file or a server. Give each its own, or train on one "
+                "copy with --set run.envs=1."
+            )

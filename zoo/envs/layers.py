@@ -1,0 +1,28 @@
+"""Walks from an env's outermost wrapper to the object that holds its rules."""
+
+from collections.abc import Iterator
+from typing import Any
+
+# Where Gymnasium's, PettingZoo's, shimmy's and zoo's own layers keep the next one.
+INNER = "env", "aec_env", "gym_env", "_contest", "game"
+
+
+def layers(env: object) -> Iterator[Any]:
+    seen = set()
+    while env is not None and id(env) not in seen:
+        seen.add(id(env))
+        yield env
+        attributes = getattr(env, "__dict__", {})
+        env = next((attributes[name] for name in INNER if name in attributes), None)
+
+
+class StepLimited:
+    """A layer that truncates an episode after `step_limit` steps, unless that is 0."""
+
+    step_limit = 0
+
+
+def limit_steps(env: object, steps: int) -> None:
+    """Set the time limit of an env that is already built, inside any of the user's wrappers."""
+    [*_, innermost] = (layer for layer in layers(env) if isinstance(layer, StepLimited))
+    innermost.step_limit = steps
