@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import zoo
-from zoo.cli.options import compare_option, import_option, reports
+from zoo.cli.options import assume_same_option, compare_option, import_option, reports
 from zoo.cli.text import table
 from zoo.plugins.listing import KINDS, listing
 from zoo.settings.parsing import typed
@@ -104,6 +104,7 @@ def info(name: str, imports: tuple[str, ...]) -> dict[str, Any]:
 @click.option("--x", metavar="steps|time", default="steps", help="The x axis.  [default: steps]")
 @click.option("--metric", metavar="NAME", multiple=True, help="Draw only this. May be repeated.")
 @compare_option
+@assume_same_option
 @reports(lambda result: echo(f"Drawn to {result['plot']}"))
 def plot(runs: tuple[str, ...], **options: Any) -> dict[str, Any]:
     """Draw the learning curves of all runs in or under these folders.
@@ -118,6 +119,7 @@ def plot(runs: tuple[str, ...], **options: Any) -> dict[str, Any]:
 @click.option("--out", metavar="DIR", required=True, help="Where the PNG, PDF and CSV files go.")
 @click.option("--only", metavar="NAME", multiple=True, help="A name from `zoo list analyses`.")
 @click.option("--intervals", metavar="N", type=int, help="Draw N intervals, not running totals.")
+@assume_same_option
 @reports(lambda result: echo(f"Wrote {counted(len(result['files']), 'file')} to {result['out']}"))
 def analyze(runs: tuple[str, ...], **options: Any) -> dict[str, Any]:
     """Plot the analyses that plugins add, for the runs in or under these folders."""

@@ -151,6 +151,7 @@ def _show_report(result: dict[str, Any]) -> None:
 @click.option("--metric", metavar="NAME", help="What to compare.  [default: return]")
 @click.option("--episodes", metavar="N", help="Episodes in a final score.  [default: 100]")
 @options.compare_option
+@options.assume_same_option
 @set_option
 @import_option
 @click.option("--clips/--no-clips", default=True, help="Whether the page shows the best policies.")

@@ -61,6 +61,9 @@ publish_option = click.option(
 )  # fmt: skip
 preset_option = click.option("--preset", metavar="NAME", help="One of `zoo list presets`, or none.")
 data_option = click.option("--data", metavar="DATASET", multiple=True, help="Data to learn from.")
+assume_same_option = click.option(
+    "--assume-same", is_flag=True, help="Take envs, agents and weights of one name as the same."
+)
 compare_option = click.option(
     "--compare", multiple=True, metavar="env.KEY",
     help="Treat runs that differ in this env setting as methods on one task. May be repeated.",

@@ -15,8 +15,9 @@ from rich.progress import track
 from zoo.errors import ZooError, suggest
 from zoo.plugins.imports import Imports, takes_imports
 from zoo.results.groups import Group, grouped, independent
+from zoo.results.namesakes import told_apart
 from zoo.results.records import Record, find
-from zoo.results.scores import EPISODES, Score
+from zoo.results.scores import EPISODES, Score, require_unchanged_env
 from zoo.results.summary import Row, summarise
 from zoo.settings.model import Count, Settings, validate
 from zoo.settings.parsing import several
@@ -43,6 +44,7 @@ def report(
     settings: Mapping[str, Any] | None = None,
     clips: bool = True,
     publish: str | Sequence[str] = (),
+    assume_same: bool = False,
     imports: Imports = (),
     progress: bool = True,
 ) -> dict[str, Any]:
@@ -50,6 +52,7 @@ def report(
 
     `out` is a page that ends in .html, a table of the runs that ends in .csv, or a list of them.
     The page withholds the text in settings, unless `publish` names them.
+    `assume_same` is as in `zoo.plot`.
     """
     count, metric = validate(Options, {"episodes": episodes}, "--").episodes, metric.casefold()
     files, overrides = [user_path(file) for file in several(out)], env_section(settings)
@@ -57,6 +60,7 @@ def report(
         raise ZooError(f"Cannot write {invalid[0]}. Name a file that ends in .html or .csv.")
     left_out: dict[str, str] = {}
     records = list(_readable(find(runs), left_out))
+    records = records if assume_same else told_apart(records)
     # Runs scored under the same settings are one task, and their training settings name the method.
     overridden = [
         f"env.{key}" for key in overrides if any(key in r.settings["env"] for r in records)
@@ -74,7 +78,7 @@ def report(
     console = Console(stderr=True)
     for group, record in track(pairs, "Scoring", console=console, transient=True, disable=quiet):
         try:
-            rows[record.folder] = _row(group, record, metric, count, overrides)
+            rows[record.folder] = _row(group, record, metric, count, overrides, assume_same)
         except ZooError as error:
             left_out[str(record.folder)] = str(error)
     if not rows:
@@ -121,10 +125,14 @@ def _readable(folders: Sequence[Path], left_out: dict[str, str]) -> Iterator[Rec
             left_out[str(folder)] = str(error)
 
 
-def _row(group: Group, record: Record, metric: str, episodes: int, overrides: Row) -> Row:
+def _row(
+    group: Group, record: Record, metric: str, episodes: int, overrides: Row, assume_same: bool
+) -> Row:
     steps, seconds = record.duration
     score = Score.stored(record.folder)
     if not score or overrides or score.episodes != episodes:
+        if not assume_same:
+            require_unchanged_env(record, overrides)
         settings = record.settings | {"env": record.settings["env"] | overrides}
         score = Score.of(record.folder, None, settings, steps, episodes)
     if metric not in score.metrics:

@@ -119,6 +119,7 @@ class About(BaseModel):
     weights_sha256: str = ""
     data: list[str] = []  # the paths of the run's datasets
     data_sha256: str = ""
+    checksums: dict[str, str] = {}  # of the agent's and the env's code, which names do not show
     command: str = ""
     versions: dict[str, str] = {}
 

@@ -9,7 +9,7 @@ from zoo.plugins.env_names import same_env
 from zoo.plugins.registry import Entry
 from zoo.policies.loading import as_recorded
 from zoo.policies.weights import Weights
-from zoo.protocols.dataset import DataLike, Dataset
+from zoo.protocols.dataset import UNKNOWN, DataLike, Dataset
 from zoo.settings.parsing import several
 from zoo.storage.spaces import space_from_data
 from zoo.training.agents import agent_class
@@ -46,6 +46,9 @@ def data_for(
                 f"{conflict}. To learn from both, name the env, and give each "
                 "setting that differs with --set."
             )
+    named = [each for each in datasets if each.env != UNKNOWN]
+    if env is None and not overridden and named and (doubt := Dataset.doubt_among(named)):
+        raise ZooError(f"{doubt}. To learn from both, name the env.")
     if matching[0] is datasets[0]:
         return joined
     return replace(joined, env=matching[0].env, env_settings=matching[0].env_settings)

@@ -25,6 +25,7 @@ from zoo.plugins.registry import Entry, registry
 from zoo.policies.evaluation import SIDE_BY_SIDE
 from zoo.policies.loading import inherit
 from zoo.policies.opponents import with_opponent
+from zoo.policies.provenance import run_checksums
 from zoo.policies.weights import Weights, versions
 from zoo.protocols.dataset import Dataset
 from zoo.protocols.masks import MASKED, option_counts
@@ -128,6 +129,7 @@ def plan(
             ),
             data=[] if data is None else list(data.sources),
             data_sha256="" if data is None else data.digest,
+            checksums=run_checksums(agent_type, description, data),
             command=shlex.join(["zoo", *sys.argv[1:]]) if is_command_line() else "",
             versions=versions(),
         ),
