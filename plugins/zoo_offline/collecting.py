@@ -111,6 +111,7 @@ def collect(
         )
         data = replace(data, behavior=name, id=number, seed=options.seed)
         minari_files.write(data, dataset_path(name, number))
+        assert data.raw_rewards is not None
         written.append(
             {
                 "behavior": name,
@@ -118,7 +119,7 @@ def collect(
                 "path": str(dataset_path(name, number)),
                 "episodes": len(data.lengths),
                 "steps": len(data),
-                "return": float(data.rewards.sum() / len(data.lengths)),
+                "return": float(data.raw_rewards.sum() / len(data.lengths)),
                 "probabilities": data.log_probabilities is not None,
             }
         )

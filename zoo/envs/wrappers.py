@@ -16,7 +16,7 @@ from zoo.envs.wrapper_state import can_save, load_attributes, saved_attributes
 from zoo.errors import ZooError, one_line
 from zoo.plugins import imports
 from zoo.plugins.registry import registry
-from zoo.protocols.capabilities import RAW_RETURN
+from zoo.protocols.capabilities import RAW_RETURN, UNWRAPPED_RETURN
 from zoo.protocols.masks import ACTION_MASK, are_legal, option_counts
 from zoo.settings.env import wrapper_entries
 from zoo.settings.model import argument_defaults
@@ -182,8 +182,11 @@ class Wrapped(Checked):
         return self._observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        before = self._tally.total
         self._observation, reward, terminated, truncated, info = super().step(action)
-        if terminated or truncated or self.render_mode:  # a window shows the score as it grows
+        if self._tally.total != before + reward:
+            info.setdefault(UNWRAPPED_RETURN, self._tally.total)
+        if terminated or truncated:
             info.setdefault(RAW_RETURN, self._tally.total)
         return self._observation, reward, terminated, truncated, info
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from zoo.errors import ZooError
 from zoo.policies.evaluation import Options, bounded
 from zoo.policies.locating import WeightsLike
 from zoo.policies.opponents import describe, opponent_label
-from zoo.policies.rollouts import EpisodeRecorder
+from zoo.policies.rollouts import TOTALS, EpisodeRecorder, as_total
 from zoo.protocols.dataset import Dataset
 from zoo.show.game import Game
 from zoo.show.panel import Panel
@@ -39,12 +40,16 @@ def record_human(env: EnvDescription, options: Options) -> Dataset:
                     recorder.add(episode, action_masks=legal[None])
             outcome = {"rewards": np.array([reward]), "terminations": np.array([terminated])}
             recorder.add(episode, actions=stack(action_space, [action]), **outcome)
+            recorder.add(episode, totals=np.array([[as_total(game.info.get(k)) for k in TOTALS]]))
 
         game.on_step = record_step
         with suppress(KeyboardInterrupt):
             panel = Panel(game, "you", opponent_label(env))
             Window(panel, game.fps, options.episodes).show()
-    return recorder.dataset(env)
+    data = recorder.dataset(env)
+    cut = (data.lengths == options.max_steps) & (limited is not env)
+    cut[len(game.finished) :] = True
+    return replace(data, cut=cut & ~data.terminations[data.lengths.cumsum() - 1])
 
 
 def env_for_human(
