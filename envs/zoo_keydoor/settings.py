@@ -1,6 +1,7 @@
 """The settings of Key-Door-Treasure."""
 
 from stat import S_ISREG
+from typing import Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
@@ -13,7 +14,7 @@ MAX_FILE_BYTES = 2**16
 
 
 class KeyDoorSettings(zoo.Settings):
-    map: str = "classic"
+    map: Literal["classic", "vault", "halls"] | str = "classic"
     """classic, vault or halls, a text file, or a map's text. Runs record a file's text."""
     apples: bool = False
     """Whether the cells marked `a` hold apples, which lure the agent away from the key."""

@@ -18,7 +18,9 @@ import zoo
 from runs import outcome, quick
 from zoo.envs.config import EnvConfig
 from zoo.policies.weights import Weights
+from zoo.protocols.provenance import AGENT
 from zoo.show.publishing import publishable
+from zoo.training.config import read_config, write_config
 
 HIDDEN = "<withheld>"
 SECRETS = {
@@ -240,3 +242,28 @@ def test_a_reports_page_keeps_runs_apart_and_shows_no_secret_or_folder(run):
 
     zoo.report("SECRET", publish="env.api_key", **arguments)
     assert "api_key=SECRET-a" in Path("page.html").read_text(encoding="utf-8")
+
+
+def test_a_page_numbers_the_agents_that_a_report_tells_apart_by_their_folders(run):
+    for folder in (Path(run), shutil.copytree(run, Path("SECRET/b"))):
+        about, settings = read_config(folder / "config.toml")
+        about["checksums"] = {AGENT: folder.name}
+        write_config({"about": about, **settings}, folder / "config.toml")
+    result = zoo.report("SECRET", out="page.html", episodes=2, clips=False)
+    assert sorted(group["method"] for group in result["groups"]) == ["a2c as in b", "a2c as in run"]
+    text = Path("page.html").read_text(encoding="utf-8")
+    assert [name in text for name in ("a2c (1)", "a2c (2)", "as in")] == [True, True, False]
+
+
+def test_the_names_of_keydoors_maps_are_public_and_a_maps_text_is_not():
+    assert public({"map": "vault"}, "keydoor") == {"map": "vault"}
+    assert public({"map": "###\n###"}, "keydoor") == {"map": HIDDEN}
+
+
+def test_an_agent_never_trains_on_a_withheld_setting():
+    with pytest.raises(zoo.ZooError, match=r"--set agent\.teacher=VALUE"):
+        zoo.train("lider", "keydoor", settings={"agent.teacher": HIDDEN})
+
+
+def test_the_report_command_checks_what_it_is_to_publish(run, command):
+    assert "Did you mean 'env.api_key'?" in command("report", run, "--publish=env.apikey", code=2)

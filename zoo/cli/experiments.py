@@ -154,6 +154,7 @@ def _show_report(result: dict[str, Any]) -> None:
 @options.assume_same_option
 @set_option
 @import_option
+@options.publish_option
 @click.option("--clips/--no-clips", default=True, help="Whether the page shows the best policies.")
 @reports(_show_report)
 def report(runs: tuple[str, ...], **arguments: Any) -> dict[str, Any]:

@@ -31,6 +31,7 @@ from zoo.protocols.dataset import Dataset
 from zoo.protocols.masks import MASKED, option_counts
 from zoo.settings.model import Settings, validate
 from zoo.settings.sections import Sections, merge, sections
+from zoo.settings.withheld import require_supplied
 from zoo.spaces import family, has_unscaled_grid, is_convolved, leaves, random_actions
 from zoo.terminal import is_command_line
 from zoo.training.agents import agent_class, check_pairing, require_recurrence
@@ -104,6 +105,7 @@ def plan(
             run = _run_settings(merged["run"], description, has_data=data is not None)
             if description:
                 _try_a_step(named.name, built, chosen["env"], "action_masks" not in merged["env"])
+            require_supplied(merged["agent"], "agent")
             settings = validate(agent_type.Settings, merged["agent"], "agent.")
             if isinstance(settings, Layers) and not start:
                 settings = _raw_if_needed(settings, chosen["agent"])
