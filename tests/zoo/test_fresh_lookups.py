@@ -74,6 +74,13 @@ def test_an_id_is_what_was_last_registered(name):
     assert score(name) == 9
 
 
+def test_a_loaded_policy_makes_the_env_that_its_id_is_now():
+    gymnasium.register("Lab-v0", toys.Clock, kwargs={"length": 2})
+    policy = zoo.load("random", "Lab-v0")
+    gymnasium.register("Lab-v0", toys.Clock, kwargs={"length": 5})
+    assert policy.make_env().unwrapped.length == 5
+
+
 def test_an_id_that_was_removed_is_unknown():
     gymnasium.register("Lab-v0", toys.Clock)
     zoo.make("Lab-v0")

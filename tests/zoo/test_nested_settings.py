@@ -11,6 +11,7 @@ import pytest
 
 import toys
 import zoo
+from zoo.envs.config import EnvConfig
 
 
 def table():
@@ -44,6 +45,11 @@ class FromFactory(toys.Clock):
 class Declares(Plain):
     class Settings(zoo.Settings):
         config: dict = pydantic.Field(default_factory=table)
+
+
+class Shaped(gymnasium.Wrapper):
+    def __init__(self, env, bonus=MappingProxyType({"speed": 1})):
+        super().__init__(env)
 
 
 @pytest.fixture(
@@ -159,3 +165,40 @@ def test_a_run_with_a_new_key_like_an_old_one_resumes():
     settings = {"env.config.durations": 5, "env.config.duration": 40, "run.evaluations": 0}
     zoo.train("a2c", Plain, steps=64, out="run", settings=settings | {"run.envs": 2})
     assert zoo.resume("run", env=Plain, steps=1024)["steps"] >= 1024
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda env, settings: zoo.make(env, **settings),
+        lambda env, settings: zoo.train("a2c", env, settings={"env": settings}, dry_run=True),
+        lambda env, settings: zoo.evaluate(env, "random", settings={"env": settings}),
+    ],
+)
+@pytest.mark.parametrize(
+    ("env", "settings", "meant"),
+    [
+        (Plain, {"config": {"road": {"lane": 1}}}, "env.config.road.lanes"),
+        (Inherits, {"confg": {}}, "env.config"),
+        (Open, {"timelimit": 5}, "env.time_limit"),
+        (partial(Open, friction=1), {"fricton": 2}, "env.friction"),
+        (Plain, {"wrappers": [{"name": Shaped, "bonus": {"spede": 2}}]}, "Shaped.bonus.speed"),
+    ],
+)
+def test_a_typo_is_named_in_a_whole_table_and_among_open_arguments(use, env, settings, meant):
+    with pytest.raises(zoo.ZooError, match=f"Did you mean '.*{meant}'"):
+        use(env, settings)
+
+
+def test_what_a_file_has_recorded_is_never_taken_for_a_typo():
+    recorded = EnvConfig("<factory>", {"config": {"duraton": 5}}, Plain)
+    assert recorded.resolve().make().unwrapped.config == {"duraton": 5}
+
+
+@pytest.mark.slow
+def test_a_dataclass_stays_one_also_in_a_run_that_is_opened_again():
+    env, expected = partial(Plain, config=Config()), Config(40, Road(lanes=2))
+    assert config_of(env, {"config.road.lanes": 2}) == expected
+    settings = {"env.config.road.lanes": 2, "run.envs": 2, "run.evaluations": 0}
+    zoo.train("a2c", env, steps=64, out="run", settings=settings)
+    assert zoo.load("run", env).make_env().unwrapped.config == expected

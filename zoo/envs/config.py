@@ -1,8 +1,7 @@
 """An env's name and settings, as a user or a file gives them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Self
 
 import gymnasium
@@ -13,7 +12,14 @@ from zoo.errors import ZooError
 from zoo.plugins import imports
 from zoo.plugins.env_names import find_env, recorded_entry, same_env
 from zoo.plugins.registry import Entry
-from zoo.settings.env import OPTIONAL, WrapperSettings, env_settings_class, with_nested
+from zoo.settings.env import (
+    OPTIONAL,
+    WrapperSettings,
+    as_arguments,
+    env_settings_class,
+    refuse_env_typos,
+    with_nested,
+)
 from zoo.settings.model import validate
 from zoo.settings.withheld import require_supplied
 
@@ -32,6 +38,8 @@ class EnvConfig:
     named: Mapping[str, type | None] = field(default_factory=lambda: dict(imports.named()))
     """The modules that the user had named when this was made."""
     is_from_file: bool = False
+    typed: frozenset[str] = frozenset()
+    """The settings that the user has just given. Only those are checked for typos."""
 
     @classmethod
     def of(cls, env: "EnvLike", settings: Mapping[str, Any] | None = None) -> "EnvConfig":
@@ -39,6 +47,7 @@ class EnvConfig:
         config = (
             env.updated(settings or {}) if isinstance(env, EnvConfig) else cls._new(env, settings)
         )
+        config = config.with_typed(settings or {})
         wrappers = imports.wrappers_in((settings or {}).get("wrappers"))
         typed = {
             imports.name_of(each): None if isinstance(each, str) else each for each in wrappers
@@ -72,7 +81,10 @@ class EnvConfig:
     def updated(self, settings: Mapping[str, Any]) -> Self:
         return replace(self, settings={**self.settings, **settings})
 
-    @cached_property
+    def with_typed(self, keys: Iterable[str]) -> Self:
+        return replace(self, typed=self.typed.union(keys))
+
+    @property
     def entry(self) -> Entry | None:
         """The env's entry in the registry, or None for a factory."""
         if self.factory:
@@ -95,21 +107,26 @@ class EnvConfig:
 
     def resolve(self) -> EnvBuilder:
         """Check the settings, and fill in the defaults that the env declares."""
-        target: Any = self.entry.load() if self.entry else self.factory
+        target: Any = entry.load() if (entry := self.entry) else self.factory
         require_supplied(self.settings, "env")
         model, applied_by_zoo = env_settings_class(target)
         checked = validate(model, with_nested(model, self.settings), "env.")
+        refuse_env_typos(model, {k: v for k, v in self.settings.items() if k in self.typed})
         settings = checked.model_dump(exclude_unset=not hasattr(target, "Settings"))
         wrappers = []
         if "wrappers" in applied_by_zoo:
             wrappers = resolve_wrappers(settings.get("wrappers"), {**self.named, **imports.named()})
             settings["wrappers"] = [spec.recorded() for spec in wrappers] or None
+            for spec in wrappers if "wrappers" in self.typed else ():
+                spec.refuse_typos()
         for key in applied_by_zoo & set(OPTIONAL):
             if settings.get(key) is None:
                 settings.pop(key, None)
         arguments = {key: value for key, value in settings.items() if key not in applied_by_zoo}
+        if not hasattr(target, "Settings"):
+            arguments = as_arguments(model, arguments)
         wrapping = WrapperSettings(**{k: v for k, v in settings.items() if k in applied_by_zoo})
-        resolved = settings, self.entry, target, arguments, wrapping, applied_by_zoo, wrappers
+        resolved = settings, entry, target, arguments, wrapping, applied_by_zoo, wrappers
         return EnvBuilder(self.name, *resolved)
 
 

@@ -118,7 +118,7 @@ def _find(
     weights: WeightsLike, env: EnvLike | None, overrides: Mapping[str, Any], importer: Importer
 ) -> Found:
     requested = None if env is None else EnvConfig.of(env)
-    overridden = requested.updated(overrides) if requested else None
+    overridden = requested.updated(overrides).with_typed(overrides) if requested else None
     if isinstance(weights, Policy):
         policy, trained_on = weights, weights._env_config
     elif overridden and (script := script_class(weights, overridden)):
@@ -134,7 +134,7 @@ def _find(
     config = requested or trained_on
     if requested and trained_on:
         config = inherit(as_recorded(requested, trained_on, policy.observation_space), trained_on)
-    return policy, config.updated(overrides) if config else None, None
+    return policy, config.updated(overrides).with_typed(overrides) if config else None, None
 
 
 def _scripted(script: type[Policy], name: str, config: EnvConfig) -> Found:

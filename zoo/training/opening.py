@@ -69,7 +69,8 @@ def new_run(
     preset = preset or file.preset(entry, requested)
     start = Weights.read(origin.file) if origin else None
     if requested:
-        requested = recorded_env(requested, dataset, start)
+        typed = [*settings["env"], *(() if about else from_file["env"])]
+        requested = recorded_env(requested, dataset, start).with_typed(typed)
     implied = sections({"env": requested.settings if requested else {}})  # as by ALE/Pong-v5
     user_settings = merge([from_file, implied, settings])
     try:
