@@ -141,6 +141,14 @@ def test_a_declared_model_keeps_the_other_values_of_its_default():
     assert config_of(Paved, {"config.lanes": 2}) == {"lanes": 2, "size": 1}
 
 
+def test_an_env_that_empties_its_table_leaves_that_of_the_next_copy():
+    def pays(config=DEFAULT):
+        return toys.Clock(length=1, reward=config.pop("duration", 0))
+
+    result = zoo.evaluate(pays, "random", episodes=4, settings={"env.config.duration": 5})
+    assert result["metrics"]["return"]["mean"] == 5
+
+
 def test_a_wrapper_that_empties_its_table_leaves_that_of_the_next_copy():
     class Pays(gymnasium.RewardWrapper):
         def __init__(self, env, config):

@@ -25,6 +25,7 @@ from zoo.protocols.capabilities import Snapshots
 from zoo.protocols.masks import ACTION_MASK, option_counts
 from zoo.protocols.policy import Policy
 from zoo.settings.env import WrapperSettings
+from zoo.settings.nested import copied
 
 Seat = Callable[[Space[Any], Space[Any]], Policy]  # loads the opponent for one player's spaces
 
@@ -111,7 +112,7 @@ def _construct(
         allow_headless_mujoco()  # an env may draw while it is built
         log_mujoco_warnings()
         with seeded_entropy:
-            env: Any = target(**settings)
+            env: Any = target(**copied(dict(settings)))
         allow_headless_mujoco()  # or only then import MuJoCo
         log_mujoco_warnings()
         _require_env(name, env)
