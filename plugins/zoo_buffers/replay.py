@@ -47,7 +47,9 @@ class ReplayBuffer(zoo.Buffer):
             old = self._columns.get(name, new[:0])
             if len(old) < self.capacity or old.device != new.device:
                 needed = self.capacity * sum(column[0].nbytes for column in rows.values())
-                require_memory(needed, f"A buffer of {self.capacity:,} rows", new.device)
+                held = sum(c.nbytes for c in self._columns.values() if c.device == new.device)
+                what = f"A buffer of {self.capacity:,} rows"
+                require_memory(needed, what, new.device, allocated=held)
                 self._columns[name] = new.new_empty(self.capacity, *new.shape[1:])
                 self._columns[name][: len(old)] = old
         self.arrays = {name: each.numpy() for name, each in self._columns.items() if each.is_cpu}

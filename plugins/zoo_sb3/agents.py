@@ -90,8 +90,9 @@ class SB3Agent(zoo.Agent):
         rows = min(getattr(model, "batch_size", rows), rows)
         observation = deepcopy(model.observation_space).sample()
         learning = training_bytes(model.policy, lambda: model.policy.predict(observation), rows)
-        needed = sum(column.nbytes for column in columns) + 2 * learning  # twice, for the critics
-        require_memory(needed, "Training with this buffer, rollout and batch size")
+        stored = sum(column.nbytes for column in columns)
+        what = "Training with this buffer, rollout and batch size"
+        require_memory(stored + 2 * learning, what, allocated=stored)  # twice, for the critics
 
     def _vec_env(self, settings: declared.Shared) -> VecEnv:
         env, moments = ChannelsFirst(self.setup), self.policy.moments

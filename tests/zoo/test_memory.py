@@ -142,6 +142,20 @@ def test_what_is_left_under_a_ulimit_counts(name, use):
         process.rlimit(kind, earlier)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", ["dqn", "sb3-dqn"])
+def test_a_buffer_that_fits_under_a_ulimit_is_not_counted_twice(monkeypatch, agent):
+    def room():
+        return 3.2e9 - (psutil.Process().memory_info().vms - start)
+
+    settings = {"run.evaluations": 0, "run.envs": 1}
+    zoo.train(agent, "CartPole-v1", steps=8, settings=settings)  # for its imports
+    start = psutil.Process().memory_info().vms
+    monkeypatch.setattr("zoo.nn.memory.room_under_rlimits", room)
+    settings["agent.buffer_size"] = "50M"  # of about 50 bytes each
+    assert zoo.train(agent, "CartPole-v1", steps=8, settings=settings)["status"] == "finished"
+
+
 def test_on_a_gpu_what_is_free_counts_and_what_torch_has_cached(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (2e9, 80e9))
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 4e9)
