@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 from typing import TypeVar
 
 __all__ = ["each", "limit", "submit", "threads"]
@@ -22,7 +21,6 @@ LONGEST_WAIT = 32  # windows between two trials
 CLEAR_GAIN = 0.95  # a trial has to take less than this fraction of the time
 
 
-@cache
 def cores() -> int:
     """Return how many cores may be used, within a container's limit and OMP_NUM_THREADS."""
     from joblib import cpu_count  # it is slow to import

@@ -199,6 +199,13 @@ def test_a_module_and_its_neighbours_come_from_the_folder_that_is_current(tmp_pa
     assert score("lab:Pays") == 2
 
 
+def test_the_variable_that_limits_threads_is_followed(monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 8)
+    for threads in (2, 4):
+        monkeypatch.setenv("OMP_NUM_THREADS", str(threads))
+        assert zoo.parallel.limit() == threads
+
+
 def test_the_variable_that_turns_plugins_off_is_followed(monkeypatch):
     zoo.make("FrozenLake-v1")
     with monkeypatch.context() as patch:
