@@ -294,6 +294,7 @@ def test_a_sweep_of_format_1_goes_on_with_greedy_actions_and_no_newer_settings(p
     _, second = sweep(seeds=2)
     assert differences(second, STORED[0].parent) == {}
     assert stored(second)["run.deterministic"] is True
+    assert [group["seeds"] for group in zoo.report("kept")["groups"]] == [2]
     with pytest.raises(zoo.ZooError, match="critic_optimizer = 'adam', and now it would be 'muon'"):
         zoo.sweep(*PAIR, out="kept", settings={"agent.critic_optimizer": "muon"})
 

@@ -6,15 +6,18 @@ an agent with all the other settings.
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, TypeVar
 
+from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError, suggest
 from zoo.results.records import Record
 from zoo.settings.parsing import typed
-from zoo.settings.sections import dotted
+from zoo.settings.sections import dotted, merge, sections
 from zoo.storage.files import fingerprint
+from zoo.training.agents import default_settings
 from zoo.training.config import INCIDENTAL
 
 T = TypeVar("T")
@@ -42,6 +45,21 @@ def defining_settings(record: Record, without: Collection[str] = ()) -> dict[str
     return {key: value for key, value in values.items() if key not in ignored}
 
 
+def _add_newer_settings(records: Iterable[Record]) -> None:
+    """Give older runs the defaults of the settings that only newer runs record."""
+    for alike in split(records, lambda record: (record.agent, record.env)):
+        known = {key for record in alike for key in dotted(record.settings)}
+        for record in alike:
+            if not (record.about and (missing := known - dotted(record.settings).keys())):
+                continue
+            defaults = default_settings(record.agent)
+            with suppress(ZooError):
+                env = EnvConfig.from_file(record.env, record.settings["env"])
+                defaults["env"] = dict(env.resolve().settings)
+            newer = {key: value for key, value in dotted(defaults).items() if key in missing}
+            record.settings = merge([record.settings, sections(newer)])
+
+
 def differing(settings: Sequence[FlatSettings]) -> list[str]:
     """Return the keys whose values are not the same in all of `settings`."""
     keys = dict.fromkeys(key for each in settings for key in each)
@@ -58,6 +76,7 @@ def split(items: Iterable[T], key: Callable[[T], object]) -> list[list[T]]:
 
 def grouped(records: Sequence[Record], compare: Iterable[str] = ()) -> list[Group]:
     """Group runs by task and method. The env settings in `compare` count towards the method."""
+    _add_newer_settings(records)
     known = {key for r in records for key in defining_settings(r) if key.startswith("env.")}
     for key in (compare := list(compare)):
         if key not in known:
@@ -112,6 +131,7 @@ def independent(
         seed = record.folder if record.seed is None else record.seed
         return _experiment(record, ignoring), seed
 
+    _add_newer_settings(records := list(records))
     for repeats in split(records, key):
         kept, *others = sorted(repeats, key=lambda record: -record.duration[0])
         for other in others:
