@@ -1,5 +1,6 @@
 """Public building blocks that make a plugin's commands behave like the built-in ones."""
 
+from pathlib import Path
 from typing import Any
 
 from zoo.cli.options import WithImporterOptions, import_flags, import_option, reports, set_option
@@ -18,6 +19,14 @@ from zoo.terminal import counted, echo, number
 def agent_class(name: str) -> Any:
     """Return the class for an agent's name that the user typed, which may be `module:Class`."""
     return lookup("agent", note(name) if ":" in name else name)
+
+
+def stored_preset(run: Path) -> Any:
+    """Return a run's preset as it was then, for the `preset` argument of `zoo.train`."""
+    from zoo.training.config import read_config
+    from zoo.training.stored_presets import preset_of_run
+
+    return preset_of_run(*read_config(run / "config.toml"))
 
 
 env_from_file = EnvConfig.from_file
@@ -44,6 +53,7 @@ __all__ = [
     "save_figure",
     "set_option",
     "several",
+    "stored_preset",
     "suggest",
     "table",
     "takes_imports",

@@ -17,6 +17,7 @@ from zoo.commands import (
     inside,
     needed_imports,
     several,
+    stored_preset,
     takes_imports,
     user_path,
 )
@@ -112,7 +113,7 @@ def _plan(
         )
     if any(key.casefold() == "run.holdout" for key in settings or {}):
         raise zoo.ZooError("Give the fraction to hold out with --holdout, in place of run.holdout.")
-    Manifest.read_or_new(out)
+    finished = Manifest.read_or_new(out).fits
     datasets = selected(zoo.Dataset.read(*several(data)), behavior, dataset_id)
     names = [f"{each.behavior}, id {each.id}" for each in datasets]
     require_distinct(names, "dataset", "Give one of them, or fit each to its own --out.")
@@ -129,6 +130,12 @@ def _plan(
         arguments: dict[str, Any] = {"data": dataset, "steps": steps}
         arguments["settings"] = fit_settings | {"run.holdout": fraction or None}
         arguments["seed"] = derived_seed(seed, dataset.behavior, dataset.id, label)
+        for earlier in (entry, *(each for each in finished if each.algorithm == label)):
+            about = earlier.config(out).get("about", {})
+            is_same_env = about.get("env") == dataset.env
+            if is_same_env and str(about.get("agent")).casefold() == agent.casefold():
+                arguments["preset"] = stored_preset(out / earlier.run)  # today's may differ
+                break
         try:
             config = zoo.train(agent, dry_run=True, **arguments)
         except zoo.ZooError as error:

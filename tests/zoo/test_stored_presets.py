@@ -11,6 +11,7 @@ import pytest
 import tomli_w
 
 import zoo
+import zoo_offline
 from zoo.plugins import catalog
 from zoo.plugins.registry import registry
 from zoo.settings.sections import dotted
@@ -261,6 +262,16 @@ def test_a_sweep_goes_on_after_its_env_gained_a_setting():
     assert len(again()["runs"]) == 2
     with pytest.raises(zoo.ZooError, match="was started with env settings"):
         again(settings={"env.radius": 1})
+
+
+@pytest.mark.slow
+def test_candidates_go_on_with_the_preset_they_began_with(presets):
+    zoo_offline.collect("CartPole-v1", "random", episodes=5, datasets=2, out="data", seed=0)
+    presets(first={"agent": {"hidden": [4]}, "run": {"steps": 4}}, agent="bc")
+    zoo_offline.candidates("data", "bc", dataset_id=0, out="kept")
+    presets(renamed={"agent": {"hidden": [5], "batch_size": 3}, "run": {"steps": 5}}, agent="bc")
+    first, second = zoo_offline.candidates("data", "bc", out="kept")["fits"]
+    assert (first["skipped"], stored(second["run"])) == (True, stored(first["run"]))
 
 
 def kept(name):
