@@ -112,20 +112,27 @@ class Inputs(nn.Module):
         """Take the centres from a dataset, before any use. In a run, zoo has done that already."""
         self.centres = Extent.of(data).centres(bool(self.moments or self.channels))
 
-    def add_centres(self, extent: Extent, observations: Any) -> None:
-        """Centre more of the vector's entries, and restart their statistics.
+    def revise_centres(self, extent: Extent, observations: Any) -> None:
+        """Fit the vector's centres to an extent that is now complete. `observations` is any batch.
 
-        `observations` is any batch.
+        An entry keeps its first centre if it still needs one, or if a normaliser makes it harmless.
         """
         found = extent.centres(is_normalized=bool(self.moments))
-        if not found or VECTOR not in self.shapes:
+        if not (found or self.centres) or VECTOR not in self.shapes:
             return
         before = self.arrays(observations)[VECTOR][0].copy()
         for index, (leaf, _) in enumerate(leaves(self.space)):
-            if index in found and not is_convolved(leaf):
-                old = self.centres.get(index, found[index])
-                pairs = zip(old, found[index], strict=True)
-                self.centres[index] = Centre(*(np.where(old.middle, *pair) for pair in pairs))
+            old, new = self.centres.get(index), found.get(index)
+            if is_convolved(leaf):
+                continue
+            if old and new:
+                is_kept = (old.middle != 0) & ((new.middle != 0) | bool(self.moments))
+                pairs = zip(old, new, strict=True)
+                self.centres[index] = Centre(*(np.where(is_kept, *pair) for pair in pairs))
+            elif new:
+                self.centres[index] = new
+            elif old and not self.moments:
+                del self.centres[index]
         if self.moments:
             moved = np.flatnonzero(self.arrays(observations)[VECTOR][0] != before)
             self.moments.mean[moved], self.moments.variance[moved] = 0, 1

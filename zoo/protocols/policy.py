@@ -52,6 +52,7 @@ class Policy(Stateful, ABC):
 
     _action_masks: Masks | None = None
     _recurrent_state: NDArray[Any] | None = None
+    _resting: "list[Module] | None" = None  # its networks, if it was loaded to play
     _env_config: Any = None  # of the env that it was trained on, which `_make_env` builds
     _make_env: Callable[..., gymnasium.Env[Any, Any]] | None = None
     _origin: tuple[str, int, int] = ("", 0, 0)  # the agent, steps and seed of its weights
@@ -76,7 +77,14 @@ class Policy(Stateful, ABC):
         self.rng = np.random.default_rng()
 
     def _networks(self) -> "list[Module]":
-        return networks_of(self)
+        """Return the networks that have to be put in eval mode before it acts."""
+        if self._resting is None:
+            return networks_of(self)
+        return [network for network in self._resting if network.training]
+
+    def _rest_in_eval_mode(self) -> None:
+        """Leave its networks in eval mode, so that acting switches nothing, in any thread."""
+        self._resting = [network.eval() for network in networks_of(self)]
 
     @abstractmethod
     def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:

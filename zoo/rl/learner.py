@@ -26,7 +26,8 @@ class Learner:
     """Holds an agent, and watches its first observations for entries that need a centre.
 
     Large entries get theirs before the agent sees anything. Smaller ones, such as a latitude, get
-    it between two iterations, once enough rows have shown how little they vary.
+    it between two iterations, once enough rows have shown how little they vary. Then
+    the centres are final.
     """
 
     def __init__(
@@ -67,7 +68,7 @@ class Learner:
         if self._extent and self._extent.is_complete:
             for module in {each for network in _networks(self.agent) for each in network.modules()}:
                 if isinstance(module, Inputs) and module.space == self._extent.space:
-                    module.add_centres(self._extent, self._env.observation)
+                    module.revise_centres(self._extent, self._env.observation)
             self.keep_centres()
         token = _iterating.set(self.agent)
         try:

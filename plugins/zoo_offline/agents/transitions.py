@@ -33,13 +33,14 @@ class ValueSettings(OfflineSettings):
 
 
 def fit_normalizer(inputs: Inputs, data: zoo.Dataset) -> None:
-    """Give `inputs` the centres, and any normaliser the statistics, of all the data."""
+    """Give a normaliser the centres and the statistics of all the data."""
+    if not inputs.normalizes:
+        return
     inputs.centre_on(data)
     # An episode's last observation may be zeros, which would swamp an entry that has a centre.
     rows = data.rows if inputs.centres else np.arange(len(data) + len(data.lengths))
-    if inputs.normalizes:
-        for start in range(0, len(rows), CHUNK - 1):
-            inputs.update(inputs.tensors(data.observed(rows[start : start + CHUNK - 1])))
+    for start in range(0, len(rows), CHUNK - 1):
+        inputs.update(inputs.tensors(data.observed(rows[start : start + CHUNK - 1])))
 
 
 class DatasetSampler:
