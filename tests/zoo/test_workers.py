@@ -154,3 +154,18 @@ def test_a_full_temporary_folder_is_named(tmp_path):
 def test_python_exits_though_workers_were_left_open():
     script = "import zoo; envs = zoo.make_vec('copies:Counter', 2, workers=True); print('built')"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "built\n"
+
+
+@pytest.mark.usefixtures("_any_env_is_slow")
+@pytest.mark.parametrize(
+    ("target", "value"),
+    [("taxi.WINDOW_SIZE", (1, 1)), ("taxi.TaxiEnv.get_surf_loc", lambda self, place: place)],
+)
+def test_a_scripts_patch_of_an_installed_env_keeps_it_out_of_workers(monkeypatch, target, value):
+    monkeypatch.setattr(sys, "argv", ["script.py"])
+    settings = TWO | {"run.evaluations": 0}
+    assert quick("a2c", TAXI, 64, settings=settings)["workers"] == 1
+    monkeypatch.setattr(f"gymnasium.envs.toy_text.{target}", value)  # no trial would show these
+    assert quick("a2c", TAXI, 64, settings=settings)["workers"] == 0
+    with pytest.raises(zoo.ZooError, match=f"{target} has been changed"):
+        quick("a2c", TAXI, 64, settings=settings | {"run.workers": True})

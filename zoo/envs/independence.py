@@ -5,7 +5,6 @@ Copies that share a list on their class, or a global simulator, give wrong resul
 
 import hashlib
 import logging
-import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -24,6 +23,7 @@ from zoo.envs.masking import legal_action
 from zoo.envs.processes import Process
 from zoo.envs.snapshots import Env
 from zoo.errors import ZooError, one_line
+from zoo.plugins.checksums import GENERATORS
 from zoo.process_state import preserved
 from zoo.spaces import leaves, random_actions
 
@@ -31,7 +31,6 @@ DECLARED = "independent_copies"  # in the metadata of an env whose author vouche
 FEWEST_STEPS, MOST_STEPS = 32, 1000  # between these, the test lasts until an episode has ended
 QUICK = 0.02  # seconds for which it goes on in any case
 BRIEF, PATIENT = 1.0, 10.0  # seconds, for when giving up costs little and much
-GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 
 log = logging.getLogger("zoo")
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from zoo.plugins.imports import package
+
 # Where Gymnasium's, PettingZoo's, shimmy's and zoo's own layers keep the next one.
 INNER = "env", "aec_env", "gym_env", "_contest", "game"
 
@@ -14,6 +16,20 @@ def layers(env: object) -> Iterator[Any]:
         yield env
         attributes = getattr(env, "__dict__", {})
         env = next((attributes[name] for name in INNER if name in attributes), None)
+
+
+def wrapper_layers(env: object) -> Iterator[Any]:
+    """Yield each wrapper from the outside in, and then the env, but nothing that the env holds."""
+    for layer in layers(env):
+        yield layer
+        if not any(map(_is_wrapper_class, type(layer).__mro__)):
+            return
+
+
+def _is_wrapper_class(cls: type) -> bool:
+    if package(cls.__module__) in ("gymnasium", "pettingzoo"):
+        return "wrapper" in cls.__name__.casefold()
+    return cls.__module__.startswith("zoo.envs.")
 
 
 class StepLimited:

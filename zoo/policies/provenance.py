@@ -1,20 +1,17 @@
 """Works out the checksums that tell apart two envs, or two agents, of one name."""
 
-from collections.abc import Iterator
 from types import FunctionType
 
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from zoo.envs.builder import EnvDescription
 from zoo.envs.global_rng import seeded_globals
+from zoo.envs.layers import INNER, wrapper_layers
 from zoo.plugins.checksums import checksum, is_installed
-from zoo.plugins.imports import package
 from zoo.policies.opponents import stored_opponent
 from zoo.protocols.dataset import Dataset
 from zoo.protocols.policy import Policy
 from zoo.protocols.provenance import AGENT, BUILT, ENV, OPPONENT
-
-INNER = "game", "env", "aec_env"  # the attributes in which wrappers keep what they wrap
 
 
 def run_checksums(agent: type, env: EnvDescription | None, data: Dataset | None) -> dict[str, str]:
@@ -43,7 +40,7 @@ def _look_at_a_copy(env: EnvDescription) -> tuple[str, str, set[tuple[int, str, 
     """Return checksums of a new copy's code, its other parts, and each attribute of the user's."""
     with seeded_globals(0), env.against_random()() as built:
         built.reset(seed=0)
-        *wrappers, base = _layers(built)
+        *wrappers, base = wrapper_layers(built)
         own = [each for each in (*wrappers, base) if not is_installed(type(each).__module__)]
         attributes = {
             (depth, name, checksum({name: value}, skips_handles=True))
@@ -63,20 +60,6 @@ def _maker(target: object) -> object:
         return target
     entry_point = spec.entry_point
     return spec, load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
-
-
-def _layers(env: object) -> Iterator[object]:
-    """Yield each wrapper from the outside in, and then the env."""
-    yield env
-    inner = [vars(env)[key] for key in INNER if key in vars(env)]
-    if inner and any(map(_is_wrapper_class, type(env).__mro__)):
-        yield from _layers(inner[0])
-
-
-def _is_wrapper_class(cls: type) -> bool:
-    if package(cls.__module__) in ("gymnasium", "pettingzoo"):
-        return "wrapper" in cls.__name__.casefold()
-    return cls.__module__.startswith("zoo.envs.")
 
 
 def _patches(cls: type) -> list[tuple[str, object]]:

@@ -2,10 +2,8 @@
 
 import logging
 import os
-import sys
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import median
 from typing import Literal
 
@@ -14,12 +12,14 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from zoo.envs.builder import EnvDescription
 from zoo.envs.independence import BRIEF, PATIENT, doubt, require_apart
+from zoo.envs.patches import patched_here
 from zoo.envs.processes import Pool
 from zoo.envs.trial import Trial
 from zoo.envs.vectors import WorkersLike
 from zoo.errors import ZooError
 from zoo.nn.memory import require_memory
 from zoo.parallel import limit
+from zoo.plugins.checksums import is_installed
 from zoo.policies.evaluation import SIDE_BY_SIDE
 from zoo.terminal import is_command_line, is_sweep_worker
 from zoo.training.config import RunSettings
@@ -28,7 +28,6 @@ from zoo.training.config import RunSettings
 # costs over the run.
 SHARE_OF_A_STEP, SHARE_OF_A_RUN = 2e-4, 2.0
 SHARE_ON_A_BUSY_CORE = 2e-3  # of a step, as taking turns with another process costs far more
-INSTALLED = {"site-packages", "dist-packages"}
 
 log = logging.getLogger("zoo")
 
@@ -62,6 +61,22 @@ def choose_workers(env: EnvDescription, run: RunSettings, onlookers: Onlookers) 
     """Return the workers. Copies share a process only if they are known to be independent."""
     if env.is_batched and not env.has_snapshots:  # its single envs would only lose
         return EnvWorkers()
+    workers = _choose(env, run, onlookers)
+    if workers.training and not _is_zoos_own_process():
+        with ExitStack() as on_error:
+            on_error.callback(workers.close)
+            if patched := patched_here(env, workers.training.started(1)[0]):
+                if run.workers is None and workers.training.main_helps:  # they were only for speed
+                    return EnvWorkers()
+                raise ZooError(
+                    f"{patched} has been changed in this process, and a worker would import it "
+                    "anew. Make the change in a subclass, or train with --set run.workers=false."
+                )
+            on_error.pop_all()
+    return workers
+
+
+def _choose(env: EnvDescription, run: RunSettings, onlookers: Onlookers) -> EnvWorkers:
     if run.envs == 1 and run.workers:
         return _one_process_each(run)
     may_choose = run.workers is None and _is_beyond_scripts(env, onlookers.callback)
@@ -107,18 +122,21 @@ def _kept_apart(env: EnvDescription, run: RunSettings, reason: str) -> EnvWorker
     return workers
 
 
+def _is_zoos_own_process() -> bool:
+    return is_command_line() or is_sweep_worker()
+
+
 def _is_beyond_scripts(env: EnvDescription, has_callback: bool) -> bool:
     """Return True unless a script may set or read the env's variables, which a worker copies.
 
     No trial can show that, as the env may use them only when an episode ends.
     """
-    if is_command_line() or is_sweep_worker():
+    if _is_zoos_own_process():
         return True
     if has_callback and not env.is_well_known:
         return False
     modules = [*env.modules, *env.name.split(":")[:-1]]
-    files = (Path(getattr(sys.modules.get(name), "__file__", None) or "") for name in modules)
-    return env.entry is not None and all(INSTALLED & set(file.parts) for file in files)
+    return env.entry is not None and all(map(is_installed, modules))
 
 
 def _where_they_pay(env: EnvDescription, run: RunSettings, most: int) -> EnvWorkers:
