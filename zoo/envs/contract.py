@@ -24,6 +24,8 @@ Converter = Callable[[Any], Any]
 
 LARGEST = float(np.finfo(np.float32).max)  # networks compute in float32
 SHORT = 64  # up to this many numbers, Python sums a vector sooner than numpy checks it
+WATCHED = 64  # values of a wider type, after which a cast to a Box is judged
+JITTER = 1e-6  # an entry that varies by less counts as constant
 OLD_API = (
     "That is the old Gym API. Update it as in Gymnasium's migration guide, or wrap it in "
     "shimmy's GymV21CompatibilityV0"
@@ -129,9 +131,9 @@ def converter(space: Space[Any], what: str = "the observation") -> Converter:
             parts = [converter(part, f"{what}[{i}]") for i, part in enumerate(space.spaces)]
             return partial(_convert_tuple, parts, space, what)
         case spaces.Box() if len(space.shape) == 1 and space.shape[0] <= SHORT:
-            return partial(_convert_short_vector, space.dtype, space.shape, space, what)
+            return partial(_convert_short_vector, space.dtype, space.shape, _BoxCast(space, what))
         case spaces.Box():
-            return partial(_cast, space=space, what=what)
+            return _BoxCast(space, what)
         case spaces.Discrete():
             start = int(space.start)
             return partial(_convert_discrete, start, start + int(space.n), space, what)
@@ -160,13 +162,40 @@ def _convert_tuple(
     return tuple(part(item) for part, item in zip(parts, value, strict=True))
 
 
-def _convert_short_vector(
-    dtype: object, shape: object, space: Space[Any], what: str, value: Any
-) -> NDArray[Any]:
+class _BoxCast:
+    """Casts values to a Box's dtype, and refuses a rounding that leaves nothing of their spread."""
+
+    def __init__(self, space: spaces.Box, what: str) -> None:
+        self._space, self._what = space, what
+        self._left = WATCHED if space.dtype in (np.float16, np.float32) else 0
+        self._low: Any = np.inf
+        self._high: Any = -np.inf
+
+    def __call__(self, value: Any) -> NDArray[Any]:
+        cast = _cast(value, self._space, self._what)
+        if self._left and (given := _numbers(value, self._what)).dtype != cast.dtype:
+            given = given.reshape(cast.shape).astype(float)
+            self._low, self._high = np.minimum(self._low, given), np.maximum(self._high, given)
+            self._left -= 1
+            if not self._left:
+                self._refuse_merged(np.spacing(np.abs(cast)))
+        return cast
+
+    def _refuse_merged(self, resolution: NDArray[Any]) -> None:
+        spread = self._high - self._low
+        if (merged := (spread > JITTER) & (spread < resolution)).any():
+            low, high = (np.ravel(each)[merged.argmax()] for each in (self._low, self._high))
+            raise ContractError(
+                f"{self._what} varies between {low} and {high}, which the {self._space.dtype} of "
+                "its space cannot tell apart. Give that Box dtype=np.float64"
+            )
+
+
+def _convert_short_vector(dtype: object, shape: object, cast: _BoxCast, value: Any) -> NDArray[Any]:
     is_right = type(value) is ndarray and value.dtype is dtype and value.shape == shape
     if is_right and abs(sum(value.tolist(), 0.0)) <= LARGEST:
         return value.copy()  # type: ignore[no-any-return]
-    return _cast(value, space, what)
+    return cast(value)
 
 
 def _convert_discrete(start: int, stop: int, space: Space[Any], what: str, value: Any) -> Any:

@@ -10,6 +10,7 @@ from torch.nn.parameter import is_lazy
 
 from zoo.errors import ZooError
 from zoo.nn.memory_limits import cgroup_limit, room_under_rlimits
+from zoo.protocols.modes import eval_mode
 from zoo.storage import archive
 
 RESERVE = 2e9  # bytes, for the system and the rest of the run
@@ -59,10 +60,9 @@ def training_bytes(network: torch.nn.Module, forward: Callable[[], object], rows
 
     with ExitStack() as hooks, torch.no_grad(), torch.random.fork_rng(devices=[]):
         for module in network.modules():
-            hooks.callback(module.train, module.training)
             if not any(module.children()):
                 hooks.enter_context(module.register_forward_hook(count))
-        network.eval()  # or batch normalisation would learn from this row
+        hooks.enter_context(eval_mode(network))  # or batch normalisation would learn from this row
         forward()
     parameters = sum(each.numel() for each in network.parameters() if not is_lazy(each))
     return rows * outputs + parameters * BYTES_PER_PARAMETER

@@ -115,6 +115,7 @@ class Weights(BaseModel):
         policy.deterministic, policy._episode_limit = self.deterministic, self.episode_limit
         for each in (policy, policy.policy) if isinstance(policy, Head) else (policy,):
             each.needs_masks, each._is_format_1 = bool(self.needs_masks), self.needs_masks is None
+            each._rest_in_eval_mode()
         if ":" in self.policy:  # its class is not registered, and may have inherited another `kind`
             vars(policy)["kind"] = self.policy
         policy._max_copies = self.max_copies

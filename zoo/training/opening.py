@@ -34,6 +34,7 @@ from zoo.training.machine import resolve_hardware, tuned_for
 from zoo.training.planning import plan
 from zoo.training.presets import PresetLike
 from zoo.training.rerun import StartingWeights, recorded_data
+from zoo.training.round_trip import require_round_trip
 from zoo.training.run import Run, SpaceForNetwork
 from zoo.training.stored_presets import ConfigFile
 
@@ -102,6 +103,7 @@ def new_run(
     if start and origin:
         origin.record(run.config.about)
         run.start_from(start)
+    require_round_trip(run)
     return run
 
 

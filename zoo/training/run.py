@@ -32,6 +32,7 @@ from zoo.protocols.agent import Agent, Setup, TrainingEnv
 from zoo.protocols.capabilities import UNCHECKED_SNAPSHOTS, metric_names
 from zoo.protocols.dataset import Dataset
 from zoo.protocols.policy import Policy
+from zoo.rl.learner import Learner
 from zoo.settings.model import validate
 from zoo.spaces import marked_like, tables_as_grids
 from zoo.state import State
@@ -165,7 +166,9 @@ class Run:
         env = cast(TrainingEnv, self.env)
         setup = Setup(env, self.generators.agent, self.settings.device, mirror, self.data)
         settings = validate(self.agent_class.Settings, self.config.agent, "agent.")
-        agent = self.agent_class(setup, settings)
+        self.learner = Learner(self.agent_class, setup, settings, self.config.about.format >= 3)
+        self.on_step.append(self.learner.watch)
+        agent = self.learner.agent
         policy = agent.policy
         if ":" in name and not registry().entry_of("policy", type(policy)):
             vars(policy)["kind"] = imports.note(type(policy))  # its own class, from the same file
@@ -202,7 +205,7 @@ class Run:
     def iterate(self, progress: float) -> Mapping[str, float]:
         if self._lender and self._lender.is_lent:
             self._take_envs_back(self._lender)
-        metrics = self.agent.iterate(progress) or {}
+        metrics = self.learner.iterate(progress) or {}
         if isinstance(self.env, Offline):
             self.env.steps += 1
             self._stepped()
@@ -248,6 +251,7 @@ class Run:
             if policy.config.get(key) != value:
                 raise ZooError(f"These weights need agent.{key}={value}. Drop that setting.")
         policy.load_state_dict(weights.state)
+        self.learner.keep_centres()
 
     @contextmanager
     def keeping_rng(self) -> Iterator[None]:
@@ -275,6 +279,7 @@ class Run:
             "format": FORMAT,
             "config": self.config.model_dump(),
             "agent": self.agent.state_dict(),
+            "observed": self.learner.state_dict(),
             "env": self.env.save() if isinstance(self.env, Monitor) else {"steps": self.env.steps},
             "observation_space": space_to_data(self.env.single_observation_space),
             "generators": self.generators.state_dict(),
@@ -298,6 +303,7 @@ class Run:
         if state["format"] < FORMAT:
             agent = self.agent.upgrade_state(agent, state["format"])
         self.agent.load_state_dict(agent)
+        self.learner.load_state_dict(state.get("observed"))
         if self.self_play:
             self.self_play.load_state_dict(state["self_play"])
         self.generators.load_state_dict(state["generators"])
