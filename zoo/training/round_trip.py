@@ -15,7 +15,7 @@ from zoo.policies.weights import Weights
 from zoo.protocols.masks import Masks
 from zoo.protocols.modes import networks_of
 from zoo.protocols.policy import Player, Policy
-from zoo.spaces import batch_size, select
+from zoo.spaces import batch_size, leaves, select
 from zoo.storage import archive
 from zoo.training.run import Run
 
@@ -102,7 +102,9 @@ def _behaviour(policy: Policy, observations: Any, masks: Masks | None, seed: int
     player = Player(policy, batch_size(policy.observation_space, observations))
     for _ in range(2 if policy.recurrent_size else 1):
         actor = player.observe(observations, masks)
-        results += [actor.act(observations, True), actor.act(observations, False)]
+        for deterministic in True, False:
+            actions = actor.act(observations, deterministic)
+            results += (part for _, part in leaves(policy.action_space, actions))
         results.append(actor.scores(observations))
     return [each for each in results if each is not None]
 
