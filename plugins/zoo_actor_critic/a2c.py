@@ -84,7 +84,7 @@ class A2C(zoo.Agent):
             step = network.step if isinstance(network, RecurrentActorCritic) else actor
             rollout = self.collector.collect(step, self.settings.n_steps)
             values = network.values(rollout.observations, features[: len(rollout.ended)])
-        rollout = rollout.with_values(values, network.values)
+            rollout = rollout.with_values(values, network.values)
         for transform in self.reward_transforms:
             rollout.rewards = transform(rollout, progress)
         return rollout

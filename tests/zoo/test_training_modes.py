@@ -10,8 +10,9 @@ import torch
 from torch import nn
 
 import readings
+import tasks
 import zoo
-from runs import brief_run, outcome, quick, resumes_exactly
+from runs import agent_on, brief_run, outcome, quick, resumes_exactly
 from zoo import rl
 from zoo.nn import Descent, Features, Inputs, Recurrent, Target, depends_on_mode, eval_mode
 from zoo_actor_critic import A2C
@@ -162,10 +163,19 @@ def test_a_run_with_such_layers_resumes_exactly(stop_at, agent):
     assert resumes_exactly(stop_at, agent, env, 96, settings)
 
 
-@pytest.mark.parametrize("agent", ["a2c", "ppo"])
-def test_a_recurrent_network_may_have_such_layers(agent):
-    train(agent, "Spy", **{"run.envs": 3, "agent.recurrent": "lstm", "agent.batch_size": 12})
-    assert {count for training, count in Spy.passes if training} == {12}
+@pytest.mark.parametrize(("agent", "rows"), [("a2c", 12), ("ppo", 8)])
+def test_a_recurrent_network_may_have_such_layers(agent, rows):
+    train(agent, "Spy", **{"run.envs": 3, "agent.recurrent": "lstm"})
+    assert {count for training, count in Spy.passes if training} == {rows}
+
+
+def test_the_padding_for_players_who_have_left_is_in_no_update():
+    agent = agent_on("a2c", tasks.Crowd, 6, network="Spy", shared_trunk=True)
+    rollout = agent.collect(0)
+    agent.learn(rollout, 0)
+    playing = rollout.observations["active"]
+    assert [count for training, count in Spy.passes if training] == [playing.sum()]
+    assert not playing.all()
 
 
 def test_evaluations_leave_what_is_learned_as_it_is():
