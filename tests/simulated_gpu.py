@@ -42,6 +42,8 @@ class Placement(TorchFunctionMode):
         name, kwargs, first = function.__name__, kwargs or {}, args[0] if args else None
         if name == "to":
             device, dtype, *_ = torch._C._nn._parse_to(*args[1:], **kwargs)
+            if any(map(is_on_gpu, tensors_in(args[1:]))):  # as in `to(other)`
+                device = GPU
             if device is not None:
                 return moved(first, first.to(dtype or first.dtype), device)
         elif name in ("cpu", "cuda"):
