@@ -13,6 +13,7 @@ from zoo.envs.batch_wrappers import BatchFrameStack, BatchTimeLimit, can_truncat
 from zoo.envs.building import Build, Seat, refuse_opponent
 from zoo.envs.checked import CheckedVector
 from zoo.envs.contest import is_two_player
+from zoo.envs.contract import refusing_merged_readings
 from zoo.envs.games import IS_GUESS
 from zoo.envs.global_rng import seeded_globals
 from zoo.envs.layers import layers
@@ -57,6 +58,8 @@ class EnvBuilder:
     """True if masks were looked for and not found, so that one in a step would be ignored."""
     batches_wrappers: bool = field(default=True, kw_only=True)
     """False if a time limit or a frame stack has to wrap single envs, as their snapshots differ."""
+    refuses_merging: bool = field(default=False, kw_only=True)
+    """True to refuse readings that their space's dtype merges. Only training needs them apart."""
     added_limit: int = field(default=0, kw_only=True)
     """The time limit that `with_time_limit` added."""
     seat: Seat = field(default=_no_opponent, kw_only=True)
@@ -120,7 +123,8 @@ class EnvBuilder:
         if wrapping.cooperative is None and entry and (entry.vector or entry.scripted):
             wrapping = wrapping.model_copy(update={"cooperative": False})
         resolved = self.name, self.target, self.arguments, wrapping, self.wrappers
-        return Build(*resolved, render_mode, seat, self.contest_is_guess, self.reset_had_no_mask)
+        found = self.contest_is_guess, self.reset_had_no_mask
+        return Build(*resolved, render_mode, seat, *found, refuses_merging=self.refuses_merging)
 
     def against_random(self) -> Build:
         """Return a function that builds the env, with a random opponent if it needs one."""
@@ -221,7 +225,8 @@ class EnvBuilder:
                 "and declare it: metadata['autoreset_mode'] = AutoresetMode.SAME_STEP."
             )
         if not self._is_built_in:  # the check's copies are slow
-            batched = CheckedVector(self.name, batched)
+            with refusing_merged_readings(self.refuses_merging):
+                batched = CheckedVector(self.name, batched)
         is_masked = self.wrapping.action_masks and not is_two_player(batched)
         return BatchWithMasks(self.name, batched) if is_masked else batched
 

@@ -10,7 +10,7 @@ from gymnasium import Space, wrappers
 
 from zoo.envs.checked import checked
 from zoo.envs.contest import is_two_player
-from zoo.envs.contract import BuildError, takes
+from zoo.envs.contract import BuildError, refusing_merged_readings, takes
 from zoo.envs.frames import stack_frames
 from zoo.envs.games import game_env
 from zoo.envs.global_rng import seeded_entropy
@@ -55,8 +55,13 @@ class Build:
     reset_had_no_mask: bool = False
     may_reset: bool = False
     """Whether it may reset the env, to see if its info has masks."""
+    refuses_merging: bool = False
 
     def __call__(self) -> Env:
+        with refusing_merged_readings(self.refuses_merging):
+            return self._build()
+
+    def _build(self) -> Env:
         env = _construct(self.name, self.target, self.arguments, self.render_mode)
         if isinstance(env, gymnasium.Env):
             env = self._for_one_player(env)

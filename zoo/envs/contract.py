@@ -6,7 +6,9 @@ A value of another type is converted if that keeps it, apart from the rounding o
 import inspect
 import math
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -162,12 +164,26 @@ def _convert_tuple(
     return tuple(part(item) for part, item in zip(parts, value, strict=True))
 
 
+_is_watching = ContextVar("is_watching", default=False)
+
+
+@contextmanager
+def refusing_merged_readings(is_on: bool) -> Iterator[None]:
+    """Have the converters that are made in the block watch what their casts lose."""
+    token = _is_watching.set(is_on)
+    try:
+        yield
+    finally:
+        _is_watching.reset(token)
+
+
 class _BoxCast:
     """Casts values to a Box's dtype, and refuses a rounding that leaves nothing of their spread."""
 
     def __init__(self, space: spaces.Box, what: str) -> None:
         self._space, self._what = space, what
-        self._left = WATCHED if space.dtype in (np.float16, np.float32) else 0
+        is_watched = _is_watching.get() and space.dtype in (np.float16, np.float32)
+        self._left = WATCHED if is_watched else 0
         self._low: Any = np.inf
         self._high: Any = -np.inf
 

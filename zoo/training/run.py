@@ -140,7 +140,8 @@ class Run:
         with ExitStack() as on_error:
             self.workers = choose_workers(self.description, run, self._onlookers)
             on_error.callback(self.workers.close)
-            vector = self.description.make_vec(run.envs, self.workers.training, None, run.snapshots)
+            env = replace(self.description, refuses_merging=self.config.about.format >= 3)
+            vector = env.make_vec(run.envs, self.workers.training, None, run.snapshots)
             on_error.callback(vector.close)
             space = for_network(vector.single_observation_space)
             monitor = Monitor(vector, self.generators.env_seed, space)
