@@ -140,7 +140,7 @@ def _plan(
             config = zoo.train(agent, dry_run=True, **arguments)
         except zoo.ZooError as error:
             raise zoo.ZooError(f"For {label}: {error}") from error
-        _require_same(inside(out, entry.run), entry.config(out), config)
+        _require_same(inside(out, entry.run), entry.config(out), config, entry in finished)
         jobs.append(Job(entry, agent, dataset, arguments, config["run"]["device"], fraction))
     return jobs
 
@@ -181,7 +181,9 @@ def _algorithms(
     return [(label, agent, shared | per_label[label]) for label, agent in named]
 
 
-def _require_same(run: Path, stored: Mapping[str, Any], config: Mapping[str, Any]) -> None:
+def _require_same(
+    run: Path, stored: Mapping[str, Any], config: Mapping[str, Any], is_finished: bool
+) -> None:
     """Refuse to reuse an existing fit whose agent, data or settings differ from `config`."""
     if not stored:
         return
@@ -191,7 +193,7 @@ def _require_same(run: Path, stored: Mapping[str, Any], config: Mapping[str, Any
             what = "data" if key == "data_sha256" else f"{table}.{key}".removeprefix("about.")
             raise zoo.ZooError(f"{run} was fitted with other {what}. Change the label or --out.")
     before, now = (each["about"].get("checksums", {}).get("agent") for each in (stored, config))
-    if before not in (None, now):
+    if is_finished and before not in (None, now):  # one that crashed may need the edit to go on
         raise zoo.ZooError(f"{run} was fitted with other agent code. Change the label or --out.")
 
 

@@ -4,8 +4,10 @@ import os
 import subprocess
 import sys
 import threading
+from functools import cached_property
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 from zoo.envs.config import EnvConfig
@@ -97,3 +99,15 @@ def test_a_patched_class_of_gymnasium_is_another_env(monkeypatch):
     before = env_checksums(describe(EnvConfig.of("Acrobot-v1")))
     monkeypatch.setattr("gymnasium.envs.classic_control.AcrobotEnv.AVAIL_TORQUE", [-9, 0, 9])
     assert env_checksums(describe(EnvConfig.of("Acrobot-v1"))) != before
+
+
+def test_using_a_value_does_not_change_its_checksum():
+    class Table:
+        @cached_property
+        def total(self):
+            return 3
+
+    space, table = gymnasium.spaces.Box(0, 1, (2,)), Table()
+    before = checksum((space, table))
+    assert (str(space), table.total) == ("Box(0.0, 1.0, (2,), float32)", 3)
+    assert checksum((space, table)) == before

@@ -2,6 +2,7 @@
 
 import sys
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import gymnasium
@@ -16,6 +17,7 @@ from zoo.envs.config import EnvConfig
 from zoo.training import env_workers
 
 TWO = {"run.envs": 2, "run.eval_envs": 2, "agent.n_steps": 8}
+LENGTHS = count(1)
 
 
 @pytest.fixture
@@ -51,6 +53,7 @@ def test_copies_that_may_share_state_are_doubted(env, settings):
         copies.UnseededGenerators,
         copies.NextDay,
         habits.GlobalRandomness,
+        lambda: copies.Counter(next(LENGTHS)),  # each copy has another length
         partial(copies.Vouched, noise=True),
         partial(habits.Reseeds, "default_rng"),
         "tasks:Nim",
@@ -144,7 +147,7 @@ def test_no_more_copies_are_open_than_the_user_set(agent, seats, workers):
     settings |= {"run.evaluations": 5, "agent.n_steps": 4}
     result = quick(agent, copies.Licensed, 400, "run", settings=settings)
     assert len(logged("run", "evaluation")) == 5
-    assert len(Path("openings").read_text()) <= seats + 4  # to describe it, and to test it
+    assert len(Path("openings").read_text()) <= seats + 5  # to describe, hash and test it
     rows = logged("run", "episodes") + logged("run", "evaluation")
     assert {(row["metrics"]["steps"], int(row["metrics"]["return"])) for row in rows} == {(5, 5)}
 

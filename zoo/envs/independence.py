@@ -111,48 +111,55 @@ def _keeping(generator: Any) -> Callable[[], None]:
 def doubt(env: EnvDescription, patience: float | None) -> str | None:
     """Return why copies of `env` are not known to be independent, or None if they are.
 
-    A new copy has to play the same whether it is alone, or another is opened, played and closed
-    beside it. The test gives up if the first part takes over `patience` seconds.
+    A copy has to play the same whether it is alone, or another is opened, played and closed beside
+    it. The test gives up if the first part takes over `patience` seconds.
     """
     if env.is_well_known or env.metadata.get(DECLARED):
         return None
     new_copy = partial(Copy, env.against_random(), env.modules)
-    with preserved():
-        if not (alone := _play_alone(env.name, new_copy, patience)):
+    with preserved(), ExitStack() as stack:
+        copy = stack.enter_context(closing(new_copy(0)))
+        if not (alone := _play_alone(env.name, copy, patience)):
             return "it is too slow to test"
         try:
-            is_same = _plays_the_same_in_company(new_copy, alone)
+            copy.rewind()
+            if _plays_the_same_in_company(copy, new_copy, alone):
+                return None
+            stack.close()  # a used copy may carry its own state on, such as its place in a table
+            copy = stack.enter_context(closing(new_copy(0)))
+            if _plays_the_same_in_company(copy, new_copy, alone):
+                return None
         except Exception as error:
             return f"two copies cannot be open together ({one_line(error.__cause__ or error)})"
-    return None if is_same else "a seeded episode changes when another copy plays beside it"
+    return "a seeded episode changes when another copy plays beside it"
 
 
-def _play_alone(name: str, new_copy: Callable[[int], Copy], patience: float | None) -> list[bytes]:
+def _play_alone(name: str, copy: Copy, patience: float | None) -> list[bytes]:
     trace, began, has_told = list[bytes](), perf_counter(), False
-    with closing(new_copy(0)) as copy:
-        while len(trace) < MOST_STEPS:
-            seconds = perf_counter() - began
-            if copy.episodes and len(trace) >= FEWEST_STEPS and seconds > QUICK:
-                break
-            if patience and seconds > patience:
-                return []
-            if seconds > PATIENT and not has_told:
-                log.warning("Testing whether copies of %s are independent, on one episode.", name)
-                has_told = True
-            trace.append(copy.step())
+    while len(trace) < MOST_STEPS:
+        seconds = perf_counter() - began
+        if copy.episodes and len(trace) >= FEWEST_STEPS and seconds > QUICK:
+            break
+        if patience and seconds > patience:
+            return []
+        if seconds > PATIENT and not has_told:
+            log.warning("Testing whether copies of %s are independent, on one episode.", name)
+            has_told = True
+        trace.append(copy.step())
     return trace
 
 
-def _plays_the_same_in_company(new_copy: Callable[[int], Copy], alone: list[bytes]) -> bool:
-    with closing(new_copy(0)) as copy:
-        if [copy.step(), copy.step()] != alone[:2]:
-            return False
-        with closing(new_copy(1)) as other:
-            for expected in alone[2:-2]:
-                other.step()
-                if copy.step() != expected:
-                    return False
-        return [copy.step(), copy.step()] == alone[-2:]
+def _plays_the_same_in_company(
+    copy: Copy, new_copy: Callable[[int], Copy], alone: list[bytes]
+) -> bool:
+    if [copy.step(), copy.step()] != alone[:2]:
+        return False
+    with closing(new_copy(1)) as other:
+        for expected in alone[2:-2]:
+            other.step()
+            if copy.step() != expected:
+                return False
+    return [copy.step(), copy.step()] == alone[-2:]
 
 
 def for_playing(env: EnvDescription, episodes: int) -> EnvDescription:

@@ -1,21 +1,22 @@
 """A job is a planned run: all of its settings, and its folder."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError
-from zoo.experiments.single_run import train
 from zoo.plugins import imports
 from zoo.results.scores import Score
-from zoo.settings.sections import Sections, dotted, sections
+from zoo.settings.sections import Sections, dotted, merge, sections
 from zoo.storage import run_folder
 from zoo.storage.run_folder import CONFIG
 from zoo.training.agents import AgentLike, agent_entry, default_settings
 from zoo.training.config import INCIDENTAL, from_toml, read_config
+from zoo.training.env_workers import Onlookers
+from zoo.training.opening import new_run
 from zoo.training.presets import PresetLike
 from zoo.training.stored_presets import recorded_preset
 
@@ -33,8 +34,10 @@ class Job:
         cls, agent: str, env: str, preset: PresetLike, settings: Sections, data: Sequence[str]
     ) -> Self:
         """Validate a run as `zoo train` does, on the CPU, as the GPU may be on another node."""
-        options: dict[str, Any] = {"preset": preset, "settings": settings, "data": data or None}
-        tables = from_toml(train(agent, env, device="cpu", dry_run=True, **options))
+        on_cpu, onlookers = merge([settings, sections({"run.device": "cpu"})]), Onlookers(plan=True)
+        with ExitStack() as stack:
+            run = new_run(stack, agent, env, on_cpu, preset, None, None, data or None, onlookers)
+            tables = from_toml(run.config.tables())
         about = tables.pop("about")
         tables["run"]["device"] = settings["run"].get("device", "auto")
         return cls(about, sections(tables))

@@ -30,7 +30,10 @@ from zoo.plugins.registry import DISTRIBUTION
 PLAIN = type(None), bool, int, float, complex, str, bytes
 GENERATORS = random.Random, np.random.Generator, np.random.RandomState
 # Entries that Python, Gymnasium and zoo write into a class or an env when it is merely used.
-BOOKKEEPING = "_abc_impl", "_np_random", "_np_random_seed", "autoreset_mode", "_zoo_build"
+BOOKKEEPING = (
+    *("_abc_impl", "_np_random", "_np_random_seed", "autoreset_mode", "_zoo_build"),
+    *("low_repr", "high_repr"),
+)
 
 _tokens: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 
@@ -145,6 +148,11 @@ def _parts_of_object(value: Any) -> list[Any]:
     parts = reduce(value) if reduce else value.__reduce_ex__(4)
     if isinstance(parts, str):
         return [parts]
+    if len(parts) > 2 and type(state := parts[2]) is dict:
+        is_cache = {
+            k: isinstance(getattr(type(value), str(k), None), cached_property) for k in state
+        }
+        parts = *parts[:2], {k: v for k, v in state.items() if not is_cache[k]}, *parts[3:]
     return [list(part) if isinstance(part, Iterator) else part for part in parts]
 
 

@@ -273,7 +273,8 @@ def _why_no_env(name: str) -> str:
     """Return why no plugin found this env, if there is more to say than that it is unknown."""
     module, _, env_id = name.rpartition(":")
     old = getattr(sys.modules.get("gym.envs.registration"), "registry", {})
-    if env_id in getattr(old, "env_specs", old):  # it became a plain dict in Gym 0.24
+    old = getattr(old, "env_specs", old)  # it became a plain dict in Gym 0.24
+    if env_id in old and env_id not in gymnasium.registry:
         return (
             f"'{env_id}' is in the registry of old Gym, and zoo uses Gymnasium's. Register it with "
             f"gymnasium.register, or install shimmy and name a function of yours that returns "

@@ -38,6 +38,7 @@ class Onlookers:
 
     callback: bool = False  # which may set the env's variables
     window: bool = False  # which plays a further copy
+    plan: bool = False  # a sweep's, whose own process an env that crashes must not take down
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,10 @@ def choose_workers(env: EnvDescription, run: RunSettings, onlookers: Onlookers) 
     """Return the workers. Copies share a process only if they are known to be independent."""
     if env.is_batched and not env.has_snapshots:  # its single envs would only lose
         return EnvWorkers()
+    if onlookers.plan:  # the process that trains it tests the env
+        return _one_process_each(run) if run.workers and not env.is_well_known else EnvWorkers()
     workers = _choose(env, run, onlookers)
-    if workers.training and not _is_zoos_own_process():
+    if workers.training and not (onlookers.plan or _is_zoos_own_process()):
         with ExitStack() as on_error:
             on_error.callback(workers.close)
             if patched := patched_here(env, workers.training.started(1)[0]):

@@ -11,21 +11,22 @@ from zoo.terminal import is_command_line
 
 WORTH_COLLECTING = 32e6  # bytes. A collection takes a tenth of a second, or more.
 
-_in_use = 0  # after the last collection
+_grown = 0  # in all runs since the last collection
 
 
 @contextmanager
 def freeing_memory() -> Iterator[None]:
     """Collect garbage afterwards. Python counts objects and not bytes, so it seldom would."""
-    global _in_use
+    global _grown
+    before = _bytes_in_use()
     try:
         yield
     finally:
-        if not is_command_line() and _bytes_in_use() > _in_use + WORTH_COLLECTING:
+        _grown += max(_bytes_in_use() - before, 0)
+        if _grown > WORTH_COLLECTING and not is_command_line():
             gc.collect()
             torch.cuda.empty_cache()
-            _in_use = _bytes_in_use()
-        _in_use = min(_in_use, _bytes_in_use())
+            _grown = 0
 
 
 def _bytes_in_use() -> int:
