@@ -139,19 +139,18 @@ def test_a_callback_may_wait_for_zoo_in_another_thread():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["compiled", "torch"])
-def test_a_finished_runs_buffer_is_freed(backend, plug):
+def test_a_finished_runs_buffer_is_freed(backend):
     buffers = []
 
-    class Large(zoo.lookup("agent", "dqn")):
+    class Watched(zoo.lookup("agent", "dqn")):
         def __init__(self, setup, settings):
             super().__init__(setup, settings)
-            self.buffer.filling = np.ones(10**7)
             buffers.append(weakref.ref(self.buffer))
 
     gc.disable()
     try:
         for _ in range(3):
-            quick(Large, "CartPole-v1", 32, settings={"run.backend": backend})
+            quick(Watched, "CartPole-v1", 32, settings={"run.backend": backend})
             assert [each() for each in buffers] == [None] * len(buffers)
     finally:
         gc.enable()

@@ -152,7 +152,7 @@ def _parts_of_object(value: Any) -> list[Any]:
         is_cache = {
             k: isinstance(getattr(type(value), str(k), None), cached_property) for k in state
         }
-        parts = *parts[:2], {k: v for k, v in state.items() if not is_cache[k]}, *parts[3:]
+        parts = *parts[:2], {k: v for k, v in state.items() if not is_cache[k]} or None, *parts[3:]
     return [list(part) if isinstance(part, Iterator) else part for part in parts]
 
 
