@@ -3,11 +3,12 @@
 import os
 import subprocess
 import sys
-import threading
+import tracemalloc
 from functools import cached_property
 from pathlib import Path
 
 import gymnasium
+import numpy as np
 import pytest
 
 from zoo.envs.config import EnvConfig
@@ -62,8 +63,9 @@ def test_comments_and_seeds_do_not_count(source):
 
 
 def test_a_handle_equals_only_itself():
-    first, second = threading.Lock(), threading.Lock()
-    assert checksum([first]) == checksum([first]) != checksum([second])
+    Path("data.txt").touch()
+    with Path("data.txt").open() as first, Path("data.txt").open() as second:
+        assert checksum([first]) == checksum([first]) != checksum([second])
 
 
 SCRIPT = """
@@ -111,3 +113,89 @@ def test_using_a_value_does_not_change_its_checksum():
     before = checksum((space, table))
     assert (str(space), table.total) == ("Box(0.0, 1.0, (2,), float32)", 3)
     assert checksum((space, table)) == before
+
+
+ENV = """
+import gymnasium, itertools, random, sys, threading
+from sys import stderr
+calls, seen, lock = 0, [], threading.Lock()
+rng, legacy, dice = np.random.default_rng(), np.random.RandomState(), random.Random()
+
+class make(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+    made, ids, log, stats = 0, itertools.count(), [], {"steps": 0, "wage": WAGE}
+    def reset(self, *, seed=None, options=None):
+        IN_RESET
+        return 0, {}
+    def step(self, action):
+        global calls
+        IN_STEP
+        return 0, self.stats["wage"], True, False, {}
+"""
+
+
+def env_from(in_reset="pass", in_step="pass", wage=1):
+    source = ENV.replace("IN_RESET", in_reset).replace("IN_STEP", in_step)
+    scope = {"__name__": "__main__"}
+    exec(PRELUDE + source.replace("WAGE", str(wage)), scope)
+    return scope
+
+
+def checksums_of(scope):
+    return env_checksums(describe(EnvConfig.of(scope["make"])))
+
+
+@pytest.mark.parametrize(
+    "habit",
+    [
+        {"in_reset": "make.made += 1; self.number = make.made"},
+        {"in_reset": "self.number = next(self.ids)"},
+        {"in_reset": "self.a, self.b, self.c = (g.random() < .5 for g in (rng, legacy, dice))"},
+        {"in_step": "calls += 1"},
+        {"in_step": "seen.append(action)"},
+        {"in_step": "self.log.append(action)"},
+        {"in_step": "self.stats['steps'] += 1"},
+        {"in_step": "with lock: print(end='', file=stderr)"},
+    ],
+)
+def test_an_env_is_the_same_after_use_and_after_a_new_import_but_not_after_an_edit(habit):
+    scope = env_from(**habit)
+    before = checksums_of(scope)
+    for _ in range(12):
+        env = scope["make"]()
+        env.reset()
+        env.step(1)
+        assert checksums_of(scope) == before
+    assert checksums_of(env_from(**habit)) == before != checksums_of(env_from(**habit, wage=2))
+
+
+def test_the_users_generator_is_put_back():
+    scope = env_from("self.coin = rng.integers(2) + legacy.randint(2) + dice.random()")
+    checksums_of(scope)
+    other = env_from("self.coin = rng.integers(2) + legacy.randint(2) + dice.random()")
+    checksums_of(other)
+    assert all(scope[name].random() != other[name].random() for name in ("rng", "legacy", "dice"))
+
+
+def test_a_patched_constant_of_an_installed_module_is_another_env(monkeypatch):
+    before = env_checksums(describe(EnvConfig.of("FrozenLake-v1")))
+    monkeypatch.setattr("gymnasium.envs.toy_text.frozen_lake.LEFT", 9)
+    assert env_checksums(describe(EnvConfig.of("FrozenLake-v1"))) != before
+
+
+def test_a_large_array_or_list_differs_by_one_entry_or_by_its_order():
+    array = np.arange(2_000_000.0)
+    edited = array.copy()
+    edited[1] = 7
+    assert checksum(array) == checksum(array.copy())
+    assert len({checksum(each) for each in (array, edited, array[::-1])}) == 3
+    assert checksum(array[:2000].tolist()) != checksum(edited[:2000].tolist())
+
+
+def test_an_array_in_a_file_is_not_read_into_memory():
+    mapped = np.memmap("large.bin", np.uint8, "w+", shape=200_000_000)
+    tracemalloc.start()
+    checksum(mapped)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10_000_000

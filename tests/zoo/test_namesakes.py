@@ -138,3 +138,14 @@ def test_data_of_two_envs_of_one_name_trains_only_for_a_named_env():
     with pytest.raises(zoo.ZooError, match="different code"):
         zoo.train("bc", data=data, dry_run=True)
     assert zoo.train("bc", lambda: Wage(), data=data, dry_run=True)["about"]["data_sha256"]
+
+
+@pytest.mark.slow
+def test_seeds_that_are_added_to_an_older_sweep_join_it():
+    for seed, out in enumerate(["sweep/seed-0", "sweep/seed-1", "apart"]):
+        train(Wage, out, seed)
+    for path in (Path("runs/sweep/seed-0/config.toml"), Path("runs/apart/config.toml")):
+        config = tomllib.loads(path.read_text())
+        del config["about"]["checksums"]
+        path.write_text(tomli_w.dumps(config))
+    assert [count for *_, count in groups()] == [1, 2]

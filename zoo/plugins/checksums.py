@@ -8,21 +8,27 @@ count by name, so that upgrading one keeps the checksum.
 import copyreg
 import dis
 import hashlib
+import io
+import marshal
 import random
 import secrets
 import site
 import sys
 import sysconfig
+import threading
+from collections import deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache, cached_property
 from importlib.metadata import distribution
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
+from numpy.typing import NDArray
 
 from zoo.plugins.imports import package
 from zoo.plugins.registry import DISTRIBUTION
@@ -34,22 +40,29 @@ BOOKKEEPING = (
     *("_abc_impl", "_np_random", "_np_random_seed", "autoreset_mode", "_zoo_build"),
     *("low_repr", "high_repr"),
 )
+LOCKS = type(threading.Lock()), type(threading.RLock())
+LONG = 1000  # entries, from which a list or a dict of plain values is hashed in one piece
+LARGE = 2**22  # bytes, from which an array counts by its sum and a sample
+SAMPLE = 4096  # numbers
+VARIES = "varies"
+ADDERS = "append", "extend", "add"  # methods that write to a list or a set, and read nothing
 
 _tokens: WeakKeyDictionary[object, str] = WeakKeyDictionary()
+
+
+class _Node(NamedTuple):
+    digest: str
+    parts: "tuple[_Node, ...]" = ()
 
 
 def checksum(value: object, skips_handles: bool = False) -> str:
     """Return 16 hex digits that differ unless two values, and all that they refer to, are alike.
 
-    A handle, such as a lock or an open file, cannot be looked into. It equals only itself, or
-    with `skips_handles` any other of its type.
+    A handle, such as a connection, cannot be looked into. It equals only itself, or with
+    `skips_handles` any other of its type.
     """
-    walk = _Walk(skips_handles)
-    try:
-        walk.add(value)
-    except RecursionError:
-        return _token(value)
-    return walk.total.hexdigest()[:16]
+    snapshot = Snapshot(value, skips_handles)
+    return snapshot.shared_with(snapshot)
 
 
 def is_installed(module: str) -> bool:
@@ -82,40 +95,57 @@ def _token(value: object) -> str:
         return secrets.token_hex(8)
 
 
-class _Walk:
-    def __init__(self, skips_handles: bool) -> None:
-        self.total, self._skips_handles = hashlib.sha256(), skips_handles
-        # By id, each object's number, and the object so that no other gets its id.
-        self._seen: dict[int, tuple[int, object]] = {}
+class Snapshot:
+    """The checksums of a value and of each of its parts, at one moment."""
 
-    def add(self, value: Any) -> None:
+    def __init__(self, value: object, skips_handles: bool = False) -> None:
+        self.generators: list[Any] = []
+        """The random generators in the value, whose states do not count."""
+        self._skips_handles = skips_handles
+        # By id, each object's digest, and the object so that no other gets its id.
+        self._seen: dict[int, tuple[str, object]] = {}
+        try:
+            self._root = self._node(value)
+        except RecursionError:
+            self._root = _Node(_token(value))
+
+    def shared_with(self, later: "Snapshot") -> str:
+        """Return a checksum that leaves out the parts that have changed since, such as counters."""
+        return _digest(_shared(self._root, later._root))
+
+    def _node(self, value: Any) -> _Node:
         if type(value) in PLAIN:
-            self.total.update(f"{value!a},".encode())
-            return
+            return _Node(f"{value!a}")
+        if id(value) in self._seen:
+            return _Node(self._seen[id(value)][0])
         if type(value) is not tuple:  # whether equal tuples are one object is up to the compiler
-            if id(value) in self._seen:
-                self.add(f"object {self._seen[id(value)][0]}")
-                return
-            self._seen[id(value)] = len(self._seen), value
-        self.total.update(f"{type(value).__name__}(".encode())
-        for part in self._parts(value):
-            self.add(part)
-        self.total.update(b")")
+            self._seen[id(value)] = "cycle", value
+        parts = _Node(type(value).__name__), *map(self._node, self._parts(value))
+        digest = _digest(*(part.digest for part in parts))
+        if type(value) is not tuple:
+            self._seen[id(value)] = digest, value
+        return _Node(digest, parts)
 
     def _parts(self, value: Any) -> Any:
         """Return the values that `value` consists of."""
+        if type(value) in (tuple, list, dict) and len(value) >= LONG:
+            with suppress(ValueError):  # it holds other objects
+                return [hashlib.sha256(marshal.dumps(value, 2)).digest()]
         if type(value) in (tuple, list):
             return value
         if type(value) is dict:
             return [item for item in value.items() if not _is_bookkeeping(item[0])]
         if isinstance(value, set | frozenset):  # its order changes from one process to the next
             return sorted(checksum(each, self._skips_handles) for each in value)
-        if type(value) is np.ndarray and not value.dtype.hasobject:
-            self.total.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
-            return str(value.dtype), value.shape
+        if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
+            return [_array_digest(value)]
         if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-            return [value.detach().cpu().to_dense().double().numpy()]
+            dense = value.detach().cpu().to_dense()
+            return [(dense.float() if dense.dtype == torch.bfloat16 else dense).numpy()]
         if isinstance(value, GENERATORS):
+            self.generators.append(value)
+            return ()
+        if isinstance(value, LOCKS) or _is_output(value):
             return ()
         if isinstance(value, EnvSpec):
             wrappers = [(each.name, each.kwargs) for each in value.additional_wrappers]
@@ -134,6 +164,34 @@ class _Walk:
             return _parts_of_object(value)
         except Exception:  # an object may refuse with any error
             return () if self._skips_handles else [_token(value)]
+
+
+def _digest(*texts: str) -> str:
+    return hashlib.sha256(",".join(texts).encode()).hexdigest()[:16]
+
+
+def _shared(first: _Node, second: _Node) -> str:
+    if first.digest == second.digest:
+        return first.digest
+    if len(first.parts) == len(second.parts):
+        parts = list(map(_shared, first.parts, second.parts))
+        if any(part != VARIES for part in parts[1:]):  # the first is the name of the type
+            return _digest(*parts)
+    return VARIES
+
+
+def _array_digest(array: NDArray[Any]) -> str:
+    """Hash an array. A large one that is mapped from a file is not read, but for the sample."""
+    total, read = 0, array
+    if array.nbytes >= LARGE and array.itemsize in (1, 2, 4, 8):
+        read = array.flat[np.linspace(0, array.size - 1, SAMPLE, dtype=np.int64)]
+        if not isinstance(array, np.memmap):
+            total = int(array.view(f"u{array.itemsize}").sum(dtype=np.uint64))
+    return f"{array.dtype} {array.shape} {total} {hashlib.sha256(read.tobytes()).hexdigest()}"
+
+
+def _is_output(value: object) -> bool:
+    return isinstance(value, io.IOBase) and (value.closed or not value.readable())
 
 
 def _is_bookkeeping(key: object) -> bool:
@@ -203,14 +261,22 @@ def _values_read(code: CodeType, scope: Mapping[str, Any]) -> Iterator[object]:
     for index, step in enumerate(steps):
         if isinstance(step.argval, CodeType):
             yield from _values_read(step.argval, scope)
-        elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF") and step.argval in scope:
+        is_load = step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
+        if is_load and step.argval in scope and not _is_increment(steps[index : index + 4]):
             yield _entry_read(scope[step.argval], steps, index + 1)
+
+
+def _is_increment(steps: list[dis.Instruction]) -> bool:
+    """Return True for `calls += 1`, which counts only where other code reads `calls`."""
+    return len(steps) == 4 and steps[2].argrepr == "+=" and steps[3].argval == steps[0].argval
 
 
 def _entry_read(value: Any, steps: list[dis.Instruction], index: int) -> object:
     """Follow the attributes and constant keys that the steps from `index` on take of `value`."""
     step, key = steps[index], steps[index].argval
     if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and not isinstance(value, type):
+        if key in ADDERS and isinstance(value, list | set | deque):
+            return None
         is_library = isinstance(value, ModuleType) and is_installed(value.__name__)
         if not is_library and key in getattr(value, "__dict__", ()):
             return _entry_read(vars(value)[key], steps, index + 1)

@@ -1,17 +1,35 @@
 """Works out the checksums that tell apart two envs, or two agents, of one name."""
 
+import random
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from types import FunctionType
+from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from zoo.envs.builder import EnvDescription
 from zoo.envs.global_rng import seeded_globals
 from zoo.envs.layers import INNER, wrapper_layers
-from zoo.plugins.checksums import checksum, is_installed
+from zoo.envs.masking import legal_action
+from zoo.plugins.checksums import PLAIN, Snapshot, checksum, is_installed
 from zoo.policies.opponents import stored_opponent
 from zoo.protocols.dataset import Dataset
 from zoo.protocols.policy import Policy
 from zoo.protocols.provenance import AGENT, BUILT, ENV, OPPONENT
+from zoo.spaces import random_actions
+
+
+class _Look(NamedTuple):
+    """What a new copy of an env shows."""
+
+    code: Snapshot
+    wrappers: Snapshot
+    attributes: set[tuple[int, str, str]]
+    """For each attribute of the user's layers: the layer's depth, its name and its checksum."""
+    has_users_code: bool
 
 
 def run_checksums(agent: type, env: EnvDescription | None, data: Dataset | None) -> dict[str, str]:
@@ -21,11 +39,22 @@ def run_checksums(agent: type, env: EnvDescription | None, data: Dataset | None)
 
 
 def env_checksums(env: EnvDescription) -> dict[str, str]:
-    """Return the env's checksums. This opens it once or twice, one copy at a time."""
-    code, parts, attributes = _look_at_a_copy(env)
-    if attributes:  # what differs between two copies, such as a clock's reading, defines nothing
-        attributes &= _look_at_a_copy(env)[2]
-    checksums = {ENV: code, BUILT: checksum((parts, sorted(attributes)))}
+    """Return the env's checksums. This opens it up to three times, one copy at a time.
+
+    What differs between two copies, such as a counter or a clock's reading, defines nothing.
+    """
+    first = second = _look_at_a_copy(env)
+    if generators := first.code.generators:  # two draws might agree by chance
+        with _reseeded(generators):
+            first = _look_at_a_copy(env)
+    if first.has_users_code:
+        with _reseeded(generators):
+            second = _look_at_a_copy(env)
+    built = (
+        first.wrappers.shared_with(second.wrappers),
+        sorted(first.attributes & second.attributes),
+    )
+    checksums = {ENV: first.code.shared_with(second.code), BUILT: checksum(built)}
     opponent = env.wrapping.opponent
     if isinstance(opponent, Policy):
         is_storable = bool(opponent.kind)  # then its state is all that there is to it
@@ -36,8 +65,7 @@ def env_checksums(env: EnvDescription) -> dict[str, str]:
     return checksums
 
 
-def _look_at_a_copy(env: EnvDescription) -> tuple[str, str, set[tuple[int, str, str]]]:
-    """Return checksums of a new copy's code, its other parts, and each attribute of the user's."""
+def _look_at_a_copy(env: EnvDescription) -> _Look:
     with seeded_globals(0), env.against_random()() as built:
         built.reset(seed=0)
         *wrappers, base = wrapper_layers(built)
@@ -48,10 +76,31 @@ def _look_at_a_copy(env: EnvDescription) -> tuple[str, str, set[tuple[int, str, 
             for name, value in vars(layer).items()
             if layer is base or name not in INNER
         }
+        if own:
+            with suppress(Exception):  # the step is only there to show what counts steps
+                built.step(legal_action(built, random_actions(built.action_space, 1)[0]))
         parts = list(map(type, own)), getattr(base, "spec", None), _patches(type(base))
-        code = checksum((_maker(env.target), type(base)))
-        others = checksum(parts, skips_handles=True)
-    return code, others, attributes
+        return _Look(
+            Snapshot((_maker(env.target), type(base))),
+            Snapshot(parts, skips_handles=True),
+            attributes,
+            has_users_code=bool(own) or isinstance(env.target, FunctionType),
+        )
+
+
+@contextmanager
+def _reseeded(generators: Sequence[Any]) -> Iterator[None]:
+    """Seed generators that the user's code keeps outside the env, and put them back afterwards."""
+    with ExitStack() as stack:
+        for each in generators:
+            if isinstance(each, np.random.Generator):
+                bits = each.bit_generator
+                stack.callback(setattr, bits, "state", bits.state)
+                bits.state = type(bits)(0).state
+            elif not isinstance(each, random.SystemRandom):
+                stack.callback(each.__setstate__, each.__getstate__())
+                each.seed(0)
+        yield
 
 
 def _maker(target: object) -> object:
@@ -63,7 +112,7 @@ def _maker(target: object) -> object:
 
 
 def _patches(cls: type) -> list[tuple[str, object]]:
-    """Return what a user may have changed on a class: its constants, and methods of their own."""
+    """Return what a user may have changed: methods, and constants of a class or its module."""
 
     def is_users(member: object) -> bool:
         if not isinstance(member, FunctionType):
@@ -71,4 +120,8 @@ def _patches(cls: type) -> list[tuple[str, object]]:
         return not is_installed(str(member.__globals__.get("__name__")))
 
     members = (item for base in cls.__mro__ for item in vars(base).items())
-    return [(name, member) for name, member in members if name.isupper() or is_users(member)]
+    patches = [(name, member) for name, member in members if name.isupper() or is_users(member)]
+    if is_installed(cls.__module__) and (module := sys.modules.get(cls.__module__)):
+        scope = vars(module).items()
+        patches += [(name, each) for name, each in scope if name.isupper() and type(each) in PLAIN]
+    return patches

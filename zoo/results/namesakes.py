@@ -44,15 +44,22 @@ def told_apart(records: Sequence[Record]) -> list[Record]:
 
 
 def _code_keys(runs: Sequence[Record], key: str, name: str) -> Keys:
-    recorded = {run.checksums[key] for run in runs if key in run.checksums}
-
     def unrecorded(run: Record) -> Hashable:
         if is_anonymous(name):
             return run.folder
         # A registered name has its meaning from a package, and module:Name from the user's file.
-        return min(recorded) if len(recorded) == 1 and ":" not in name else None
+        # Whoever adds seeds to a sweep says that they are of one env and agent.
+        peers = runs if ":" not in name else [each for each in runs if _in_one_sweep(run, each)]
+        recorded = {each.checksums[key] for each in peers if key in each.checksums}
+        return min(recorded) if len(recorded) == 1 else None
 
     return [run.checksums.get(key) or unrecorded(run) for run in runs]
+
+
+def _in_one_sweep(first: Record, second: Record) -> bool:
+    """Return True for two seeds of one combination, in a sweep or in a study's recheck."""
+    is_seed = (each.folder.name == f"seed-{each.seed}" for each in (first, second))
+    return all(is_seed) and first.folder.parent == second.folder.parent
 
 
 def _env_keys(runs: Sequence[Record]) -> Keys:
