@@ -19,26 +19,26 @@ import zoo
 from zoo.nn import require_memory, training_bytes
 from zoo_sb3 import model_state, policies
 from zoo_sb3 import settings as declared
-from zoo_sb3.spaces import channels_first, channels_first_space, objection
+from zoo_sb3.spaces import channels_first_space, objection
 from zoo_sb3.vec_env import VectorAsVecEnv
 
 NOT_ARGUMENTS = {*policies.Architecture.model_fields, "schedule", "normalize_rewards", "noise_std"}
 
 
-class ChannelsFirst(VectorAsVecEnv):
-    """The run's env as a `VecEnv` whose images have their channels first."""
+class PreparedEnv(VectorAsVecEnv):
+    """The run's env as a `VecEnv` whose observations the policy has prepared for SB3."""
 
-    def __init__(self, setup: zoo.Setup) -> None:
+    def __init__(self, setup: zoo.Setup, policy: policies.RebuildablePolicy) -> None:
         super().__init__(cast(VectorEnv, setup.env))
-        self._env_space = self.observation_space
-        self.observation_space = channels_first_space(self._env_space)
+        self._prepared = policy.prepared
+        self.observation_space = channels_first_space(self.observation_space)
 
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, ended, infos = super().step_wait()
         for index in np.flatnonzero(ended):
             last = infos[index]["terminal_observation"]
-            infos[index]["terminal_observation"] = channels_first(self._env_space, last)
-        return channels_first(self._env_space, observations), rewards, ended, infos
+            infos[index]["terminal_observation"] = self._prepared(last)
+        return self._prepared(observations), rewards, ended, infos
 
 
 class SB3Agent(zoo.Agent):
@@ -95,7 +95,7 @@ class SB3Agent(zoo.Agent):
         require_memory(stored + 2 * learning, what, allocated=stored)  # twice, for the critics
 
     def _vec_env(self, settings: declared.Shared) -> VecEnv:
-        env, moments = ChannelsFirst(self.setup), self.policy.moments
+        env, moments = PreparedEnv(self.setup, self.policy), self.policy.moments
         if not (moments or settings.normalize_rewards):
             return env
         is_dict = isinstance(env.observation_space, spaces.Dict)
@@ -115,7 +115,7 @@ class SB3Agent(zoo.Agent):
         model._current_progress_remaining = 1 - progress
         model.action_space.seed(int(self.setup.rng.integers(2**31)))
         # Without these `learn` would reset the envs, which the core has reset or restored.
-        model._last_original_obs = channels_first(env.single_observation_space, env.observation)
+        model._last_original_obs = self.policy.prepared(env.observation)
         model._last_obs = self.policy.normalize(model._last_original_obs)
         model._last_episode_starts = np.zeros(env.num_envs, bool)
         model.logger.name_to_value.clear()

@@ -18,6 +18,7 @@ from stable_baselines3.dqn.policies import DQNPolicy
 from torch import Tensor
 
 import zoo
+from zoo.nn import Inputs
 from zoo_sb3 import in_torch
 from zoo_sb3.spaces import by_key, channels_first, channels_first_space, from_keys, parts, suits_cnn
 
@@ -85,7 +86,7 @@ class SB3Policy(zoo.Policy):
         )
 
     def _network_input(self, observations: Any) -> Any:
-        return self.normalize(channels_first(self.observation_space, observations))
+        raise NotImplementedError
 
     def predict_in_torch(
         self, observations: Any, state: Tensor | None, action_masks: Tensor | None
@@ -108,6 +109,19 @@ def moments_state(moments: RunningMeanStd) -> dict[str, Any]:
 
 def load_moments(moments: RunningMeanStd, state: Mapping[str, Any]) -> None:
     moments.mean, moments.var, moments.count = state["mean"], state["var"], state["count"]
+
+
+def _initial_centres(space: Space[Any]) -> dict[str, NDArray[Any]]:
+    """Return the offsets that are too large for float32, by key, if a new run has seen any.
+
+    SB3's buffers have the type of the space, so an unsigned part cannot be shifted.
+    """
+    found = Inputs(space, normalize=True).centres
+    return {
+        key: found[index].middle.astype(part.dtype)
+        for index, (key, part) in enumerate(parts(space).items())
+        if index in found and np.dtype(part.dtype).kind != "u"
+    }
 
 
 class RebuildablePolicy(SB3Policy):
@@ -140,6 +154,19 @@ class RebuildablePolicy(SB3Policy):
             and not is_image_space(part)
         }
         self.normalize = self._standardize
+        self.centres = _initial_centres(observation_space)
+
+    def prepared(self, observations: Any) -> Any:
+        """Return arrays or tensors as SB3 gets them: centred, and with their channels first."""
+        inputs = by_key(observations)
+        for key, centre in self.centres.items():
+            is_tensor = isinstance(inputs[key], Tensor)
+            inputs[key] = inputs[key] - (torch.tensor(centre) if is_tensor else centre)
+        centred = inputs if isinstance(observations, Mapping) else inputs[""]
+        return channels_first(self.observation_space, centred)
+
+    def _network_input(self, observations: Any) -> Any:
+        return self.normalize(self.prepared(observations))
 
     def _standardize(self, observations: Any) -> Any:
         """Standardise and clip observations, as `VecNormalize` does with its defaults."""
@@ -150,17 +177,19 @@ class RebuildablePolicy(SB3Policy):
         return inputs if isinstance(observations, Mapping) else inputs[""]
 
     def _network_input_in_torch(self, observations: Any) -> Any:
-        inputs = by_key(channels_first(self.observation_space, observations))
+        inputs = by_key(self.prepared(observations))
         for key, moments in self.moments.items():
             inputs[key] = in_torch.standardized(inputs[key], moments, EPSILON, CLIP)
         return from_keys(inputs)
 
     def state_dict(self) -> dict[str, Any]:
         moments = {key: moments_state(each) for key, each in self.moments.items()}
-        return {**super().state_dict(), "moments": moments}
+        centres = {"centres": self.centres} if self.centres else {}
+        return {**super().state_dict(), "moments": moments, **centres}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
+        self.centres = dict(state.get("centres", {}))
         for key, moments in self.moments.items():
             load_moments(moments, state["moments"][key])
 
