@@ -99,7 +99,15 @@ def ranking(folder: Path, seeds: list[int]) -> None:
         out = folder / f"candidates-{seed}"
         grid += ["--dataset-id=0", "--steps=3k", "--holdout=0"]
         bench.zoo("candidates", data, *grid, "--seed", seed, "--out", out)
-        arguments = "--candidates", out, "--truth", "--episodes=4000", "--seed", seed
+        arguments = (
+            "--candidates",
+            out,
+            "--truth",
+            "--episodes=4000",
+            "--gamma=0.99",
+            "--seed",
+            seed,
+        )
         return bench.zoo("ope", data, "--dataset-id=1", *arguments)["estimators"]
 
     with ThreadPoolExecutor(2) as pool:

@@ -188,7 +188,13 @@ def _short(value: float | None) -> str:
 @click.command()
 @click.argument("data", metavar="DATASET", nargs=-1, required=True)
 @click.option("--candidates", metavar="DIR", required=True, help="The --out of `zoo candidates`.")
-@click.option("--gamma", type=float, metavar="G", default=0.99, show_default=True)
+@click.option(
+    "--gamma",
+    type=float,
+    metavar="G",
+    default=1.0,
+    help="The discount.  [default: 1, which gives the return of `zoo eval`]",
+)
 @click.option("--truth", is_flag=True, help="Also play each candidate, and score the estimators.")
 @click.option("--env", metavar="ENV", help="Where to play for --truth.  [default: the data's env]")
 @set_option
@@ -206,7 +212,8 @@ def _short(value: float | None) -> str:
     "--assume",
     metavar="FACT",
     multiple=True,
-    help="What the data does not record: same-env, raw-rewards, unseen, cut or ended.",
+    help="What the data does not record: same-env, raw-rewards, independent-players, unseen, cut "
+    "or ended.",
 )
 @click.option(
     "--steps",

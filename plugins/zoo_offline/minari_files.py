@@ -44,6 +44,7 @@ class Origin(BaseModel):
     env_settings: dict[str, Any] = {}
     seed: int | None = None
     env_checksums: dict[str, str] = {}
+    is_team: bool = False
     cut: list[int] | None = None
     """The numbers of the episodes that the logger stopped, if known."""
 
@@ -277,6 +278,7 @@ def write(data: zoo.Dataset, folder: Path) -> None:
         env_settings={**data.env_settings},
         seed=data.seed,
         env_checksums={**data.env_checksums},
+        is_team=data.is_team,
         cut=None if data.cut is None else np.flatnonzero(data.cut).tolist(),
     )
     starts = data.lengths.cumsum() - data.lengths

@@ -284,3 +284,23 @@ def test_the_truth_is_not_played_on_an_env_that_was_edited_since(monkeypatch):
     with pytest.raises(zoo.ZooError, match="different code"):
         truth()
     assert truth(env=Stairs)["candidates"][0]["truth"]["value"] == 7
+
+
+def test_ope_by_default_estimates_the_undiscounted_return(command):
+    zoo_offline.collect(Stairs, "random", episodes=10, out="d")
+    fit("d", out="c")
+    from_python = zoo_offline.ope("d", "c", steps=1, progress=False)
+    for result in from_python, command("ope", "d", "--candidates=c", "--steps=1", "--json"):
+        assert result["candidates"][0]["estimates"]["PDIS"]["value"] == pytest.approx(1 + 2 + 3 + 4)
+
+
+def test_ope_takes_a_teams_data_only_if_its_players_are_said_to_be_independent():
+    settings = {"env.cooperative": True}
+    zoo_offline.collect(Wages, "random", episodes=10, settings=settings, out="d")
+    fit("d", out="c", holdout=0)
+    fresh = zoo.rollouts(Wages, "random", episodes=10, seed=1, settings=settings)
+    for data in "d", fresh:
+        with pytest.raises(zoo.ZooError, match=r"of a team.*--assume independent-players"):
+            ope(data, "c")
+    [row] = ope(fresh, "c", assume="independent-players")["candidates"]
+    assert row["estimates"]["PDIS"]["value"] == pytest.approx((6 + 12) / 2)

@@ -59,7 +59,7 @@ class EpisodeRecorder:
         if env.wrapping.opponent:
             settings["opponent"] = label(env.wrapping.opponent)
         fields: Any = columns | {"env": env.name, "env_settings": settings}
-        fields["env_checksums"] = env_checksums(env)
+        fields |= {"env_checksums": env_checksums(env), "is_team": bool(env.team_size)}
         return Dataset(env.observation_space, env.action_space, **fields)
 
 

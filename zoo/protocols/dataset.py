@@ -55,6 +55,8 @@ class Dataset:
     """For each episode, whether the logger stopped it before the env did, if known."""
     env_checksums: Mapping[str, str] = field(default_factory=dict)
     """What tells its env from others of that name, if zoo logged it."""
+    is_team: bool = False
+    """Whether it is known to hold an episode for each player of a team."""
 
     def __post_init__(self) -> None:
         if not len(self.lengths) or self.lengths.min() < 1:
@@ -237,7 +239,8 @@ class Dataset:
             columns["action_masks"] = join([each._masks_or_all_legal() for each in datasets])
         all_from_files = all(each.sources for each in datasets)
         sources = tuple(source for each in datasets for source in each.sources if all_from_files)
-        return replace(first, **columns, sources=sources, seed=None)
+        is_team = any(each.is_team for each in datasets)
+        return replace(first, **columns, sources=sources, seed=None, is_team=is_team)
 
 
 DataLike = StrPath | Dataset | Sequence[StrPath | Dataset]

@@ -10,7 +10,8 @@ from zoo_offline.evaluation.fitted_q import Array
 from zoo_offline.raw_rewards import has_plain_rewards
 
 SAME_ENV, RAW_REWARDS, UNSEEN, CUT, ENDED = "same-env", "raw-rewards", "unseen", "cut", "ended"
-ASSUMPTIONS = SAME_ENV, RAW_REWARDS, UNSEEN, CUT, ENDED
+INDEPENDENT = "independent-players"
+ASSUMPTIONS = SAME_ENV, RAW_REWARDS, INDEPENDENT, UNSEEN, CUT, ENDED
 
 
 def require_known(assumed: Collection[str]) -> None:
@@ -20,6 +21,16 @@ def require_known(assumed: Collection[str]) -> None:
         )
     if CUT in assumed and ENDED in assumed:
         raise zoo.ZooError(f"Give --assume {CUT} or --assume {ENDED}, and not both.")
+
+
+def require_no_team(data: zoo.Dataset, assumed: Collection[str]) -> None:
+    """Refuse a team's data, where a player's episode also reflects how its teammates acted."""
+    if data.is_team and INDEPENDENT not in assumed:
+        raise zoo.ZooError(
+            f"{data} is of a team. An estimate would be for one candidate among the logged "
+            "teammates, whereas `zoo eval` lets it control every player. Score the candidates with "
+            f"`zoo eval`, or add --assume {INDEPENDENT} if the players do not affect each other."
+        )
 
 
 def as_scored(data: zoo.Dataset, horizon: int, assumed: Collection[str] = ()) -> zoo.Dataset:

@@ -23,7 +23,7 @@ from zoo.commands import (
 )
 from zoo_offline.collecting import StrPath, derived_seed
 from zoo_offline.evaluation import drawing
-from zoo_offline.evaluation.assumptions import SAME_ENV, as_scored, require_known
+from zoo_offline.evaluation.assumptions import SAME_ENV, as_scored, require_known, require_no_team
 from zoo_offline.evaluation.estimators import NAMES, Estimators, Steps, with_intervals
 from zoo_offline.evaluation.fitted_q import Array, FittedQ, at_rows, in_chunks, seeded
 from zoo_offline.evaluation.scoring import score
@@ -50,7 +50,7 @@ def ope(
     data: Data,
     candidates: StrPath,
     *,
-    gamma: float = 0.99,
+    gamma: float = 1.0,
     truth: bool = False,
     env: Any = None,
     settings: Mapping[str, Any] | None = None,
@@ -89,6 +89,8 @@ def ope(
         raise zoo.ZooError(f"There is no estimator '{by}'. Choose from: {', '.join(NAMES)}.")
     plot = None if out is None else figure_path(out)
     datasets = selected(zoo.Dataset.read(*several(data)), behavior, dataset_id)
+    for each in datasets:
+        require_no_team(each, assumed)
     manifest = Manifest.read(folder)
     if not (entries := manifest.candidates):
         raise zoo.ZooError(f"{folder} holds no candidate. Run `zoo candidates` to its end.")
