@@ -51,11 +51,12 @@ def import_model(
     actions = _action_space(network.action_space, env.action_space)
     matching = preprocessing_for(env.observation_space, stacked, space)
     if matching and actions is not None:
-        if statistics is None and model.is_from_gymnasium and matching.has_lost_bounds():
+        if statistics is None and model.is_from_gymnasium and matching.looks_rescaled():
             raise zoo.ZooError(
-                f"{path} was trained on unbounded observations, and this env's have bounds. If a "
-                "wrapper such as NormalizeObservation changed them, give an env that has it, with "
-                "its statistics, as module:factory. Otherwise add --vec-normalize FILE or none."
+                f"{path} was trained on observations with other bounds or another type than this "
+                "env's. If a wrapper such as NormalizeObservation changed them, give an env that "
+                "has it, with its statistics, as module:factory. Otherwise add --vec-normalize "
+                "FILE or none."
             )
         preprocessing = _with_statistics(matching, model, statistics, has_env=True)
         policy = policy_class(env.observation_space, actions, network, preprocessing)

@@ -70,6 +70,19 @@ def _is_unbounded(space: Space[Any]) -> bool:
     return bool(np.all(np.abs(np.array([space.low, space.high], float)) >= UNBOUNDED))
 
 
+def _looks_rescaled(frame: Space[Any], target: Space[Any]) -> bool:
+    """Return True if `target` is what NormalizeObservation or RescaleObservation makes of `frame`.
+
+    Other changes of the bounds prove nothing, as envs revise theirs from version to version.
+    """
+    if not (isinstance(frame, spaces.Box) and isinstance(target, spaces.Box)):
+        return False
+    if _is_unbounded(target):
+        return not _is_unbounded(frame) or target.dtype != frame.dtype == np.float64
+    is_unit = np.all(target.high == 1) and (np.all(target.low == 0) or np.all(target.low == -1))
+    return bool(is_unit and (np.any(frame.high != 1) or np.any(frame.low != target.low.min())))
+
+
 def _is_normalized_image(frame: Space[Any], target: Space[Any]) -> bool:
     """Return True if `target` is what VecNormalize makes of an image: floats within ±clip_obs."""
     if not (is_image_space(frame) and isinstance(target, spaces.Box)):
@@ -130,10 +143,10 @@ class Preprocessing:
         frame_parts, target = parts(self.frames.space), parts(self.network_space)
         return any(_is_normalized_image(frame_parts[key], target[key]) for key in target)
 
-    def has_lost_bounds(self) -> bool:
-        """Return True if a part of a frame has bounds, and the network's input for it has none."""
+    def looks_rescaled(self) -> bool:
+        """Return True if the network's space shows that a wrapper may have rescaled the frames."""
         frame_parts, target = parts(self.frames.space), parts(self.network_space)
-        return any(_is_unbounded(target[k]) and not _is_unbounded(frame_parts[k]) for k in target)
+        return any(_looks_rescaled(frame_parts[key], target[key]) for key in target)
 
     def has_stack_bounds(self) -> bool:
         """Return True if the network's bounds are those that VecFrameStack gives these frames."""

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 from gymnasium import spaces
-from gymnasium.wrappers import NormalizeObservation, TransformObservation
+from gymnasium.wrappers import NormalizeObservation, RescaleObservation, TransformObservation
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
@@ -170,6 +170,26 @@ def test_a_model_of_gymnasiums_normaliser_is_refused_on_the_plain_env():
     with pytest.raises(zoo.ZooError, match="such as NormalizeObservation"):
         load("model.zip")
     assert_plays_with(sb3.A2C, "model.zip", None, vec_normalize="none")
+
+
+@pytest.mark.parametrize(
+    ("name", "wrapper"),
+    [
+        ("InvertedPendulum-v5", NormalizeObservation),  # it has no bounds to lose
+        ("Pendulum-v1", lambda env: RescaleObservation(env, np.float32(-1), np.float32(1))),
+    ],
+)
+def test_a_model_of_rescaled_observations_plays_only_under_its_wrapper(name, wrapper):
+    def wrapped():
+        env = wrapper(gymnasium.make(name))
+        env.update_running_mean = False  # zoo takes only frozen statistics
+        return env
+
+    sb3.A2C("MlpPolicy", wrapped()).learn(10).save("model.zip")
+    with pytest.raises(zoo.ZooError, match="other bounds or another type"):
+        zoo.load("model.zip", name, trust_pickle=True)
+    policy = zoo.load("model.zip", wrapped, trust_pickle=True)
+    assert policy.observation_space == wrapped().observation_space
 
 
 def test_a_folder_stands_for_its_one_zip():
