@@ -21,6 +21,7 @@ from zoo.policies.weights import Weights
 from zoo.protocols.provenance import AGENT
 from zoo.show.publishing import publishable
 from zoo.training.config import read_config, write_config
+from zoo_actor_critic import A2C
 
 HIDDEN = "<withheld>"
 SECRETS = {
@@ -49,6 +50,13 @@ class Broker(toys.Cue):
 class Audit(gymnasium.Wrapper):
     def __init__(self, env, url, level: Literal["low", "high"] = "low", every=1):
         super().__init__(env)
+
+
+class Advised(A2C):
+    class Settings(A2C.Settings):
+        token: str = "SECRET-default"  # as one from os.environ is
+        policy: str = ""  # also the name of a kind of plugin
+        advice: Literal["some", "all"] = "some"
 
 
 @pytest.fixture(autouse=True)
@@ -198,6 +206,15 @@ def test_a_loaded_policy_and_a_factory_leak_nothing(run):
     other = quick("a2c", factory, 16, settings=SECRETS)["run"]
     zoo.export(other, "made", env=factory, episodes=2)
     assert not leaks(*Path("loaded").iterdir(), *Path("made").iterdir())
+
+
+def test_the_text_that_a_variant_adds_is_treated_as_an_envs():
+    quick(Advised, "broker", 32, "run", settings={"agent.policy": "/SECRET/adviser"})
+    result = zoo.export("run", "shared", episodes=2, imports=Advised)
+    assert not leaks(*Path("shared").iterdir())
+    assert result["withheld"] == ["agent.policy"]
+    assert result["published"]["agent.advice"] == "some"
+    assert result["published"]["agent.network"] == "auto"
 
 
 def test_the_paths_of_data_are_withheld():

@@ -59,14 +59,14 @@ def publishable(
 
     `publish` and `withhold` hold names such as env.map, env.config.mode, weights and data. `env`
     is needed only if [about] does not lead to it, as with a factory. The machine's settings are
-    left out, and so is an env's text that is still at its default, which the reader's code has too.
+    left out, and so is an env's or a variant's text at its default, which the reader's code has.
     """
     about, rule = tables["about"], _Rule(publish, withhold)
     result: Tables = {"about": {key: about[key] for key in ABOUT if key in about}}
     for key in filter(about.get, SOURCES):
         result["about"][key] = rule.apply(key, about[key], Declaration(words=_shipped_names()))
     if "agent" in tables:
-        result["agent"] = rule.for_zoo("agent", tables["agent"], _agents(str(about.get("agent"))))
+        result["agent"] = rule.for_agent(tables["agent"], str(about.get("agent")))
     if "env" in tables:
         result["env"] = rule.for_env(tables["env"], env or EnvConfig.from_file(about["env"]))
     if "run" in tables:
@@ -128,10 +128,19 @@ class _Rule:
             words = set(public)
             for declared in (each[key] for each in declarations if key in each):
                 words |= declared.words | set(texts_in(declared.default))
-            if key in PLURALS and isinstance(value, str):  # it names code, as module:Name may
-                words.add(value)
             result[key] = self.apply(f"{section}.{key}", value, Declaration(words=frozenset(words)))
         return result
+
+    def for_agent(self, settings: Mapping[str, Any], name: str) -> dict[str, Any]:
+        """Apply the rule to an agent's settings. Those that a variant adds are as an env's."""
+        models = _agents(name)
+        installed = _installed_agents() if ":" in name else models
+        known = {key for model in installed for key in model.model_fields}
+        declared = {key: each for model in models for key, each in _fields(model).items()}
+        added = {key: settings[key] for key in settings if key in declared and key not in known}
+        inherited = {key: value for key, value in settings.items() if key not in added}
+        public = self.for_zoo("agent", inherited, models)
+        return public | self._for_arguments("agent", added, declared)
 
     def for_env(self, settings: Mapping[str, Any], env: EnvConfig) -> dict[str, Any]:
         declared: dict[str, Declaration] = {}
@@ -180,6 +189,10 @@ def _agents(name: str) -> list[type[BaseModel]]:
     """Return the settings class of this agent, or if it is not at hand, those of all the others."""
     with suppress(ZooError):
         return [agent_class(registry().get("agent", name)).Settings]
+    return _installed_agents()
+
+
+def _installed_agents() -> list[type[BaseModel]]:
     models: list[type[BaseModel]] = []
     for entry in registry().entries("agent"):
         with suppress(ZooError):

@@ -63,8 +63,9 @@ def write_folder(
         trained_on = requested if is_same_env else policy._env_config
         in_weights, config = _tables_in(stored), _tables_of_run(source.parent, stored)
         _check_names(publish, withhold, in_weights, config or in_weights)
+        of_policy = dict.fromkeys(in_weights["agent"], WITHHELD)  # the file holds its defaults too
         in_weights = publishable(in_weights, trained_on, publish, withhold)
-        if needed := withheld_in(in_weights["agent"], "agent"):
+        if needed := withheld_in(of_policy | in_weights["agent"], "agent"):
             raise ZooError(
                 f"The policy cannot be rebuilt without the text in {', '.join(needed)}. If others "
                 f"may see it, add {' '.join(f'--publish {name}' for name in needed)}."
