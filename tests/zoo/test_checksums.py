@@ -10,6 +10,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control import PendulumEnv
 
 from zoo.envs.config import EnvConfig
 from zoo.plugins.checksums import checksum
@@ -199,3 +200,14 @@ def test_an_array_in_a_file_is_not_read_into_memory():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10_000_000
+
+
+def test_a_value_that_a_function_reads_for_a_packages_env_counts():
+    def pendulum():
+        return PendulumEnv(g=float(Path("gravity.txt").read_text()))
+
+    found = []
+    for gravity in ("10", "10", "3"):
+        Path("gravity.txt").write_text(gravity)
+        found.append(env_checksums(describe(EnvConfig.of(pendulum))))
+    assert found[0] == found[1] != found[2]

@@ -210,3 +210,18 @@ def test_a_dataclass_stays_one_also_in_a_run_that_is_opened_again():
     settings = {"env.config.road.lanes": 2, "run.envs": 2, "run.evaluations": 0}
     zoo.train("a2c", env, steps=64, out="run", settings=settings)
     assert zoo.load("run", env).make_env().unwrapped.config == expected
+
+
+class Highway(Plain):
+    def __init__(self, config=None):
+        super().__init__(self.default_config() | (config or {}))
+
+    default_config = staticmethod(table)
+
+
+@pytest.mark.parametrize("typo", [{"config.duraton": 5}, {"config": {"duraton": 5}}])
+def test_the_keys_of_default_config_show_a_typo_and_are_not_recorded(typo):
+    with pytest.raises(zoo.ZooError, match=r"Did you mean 'env\.config\.duration'"):
+        EnvConfig.of(Highway, typo).resolve()
+    settings = EnvConfig.of(Highway, {"config.duration": 5}).resolve().settings
+    assert settings["config"] == {"duration": 5}

@@ -67,12 +67,16 @@ def checksum(value: object, skips_handles: bool = False) -> str:
 
 def is_installed(module: str) -> bool:
     """Return True for a module of Python, of zoo or of an installed package, and not the user's."""
-    if package(module) in _own_packages():
+    if is_zoos(module):
         return True
     file = getattr(sys.modules.get(module), "__file__", None)
     if module == "__main__" or not isinstance(file, str):
         return package(module) in sys.stdlib_module_names
     return _is_in_library(file)
+
+
+def is_zoos(module: str) -> bool:
+    return package(module) in _own_packages()
 
 
 @cache

@@ -14,12 +14,14 @@ from zoo.envs.builder import EnvDescription
 from zoo.envs.global_rng import seeded_globals
 from zoo.envs.layers import INNER, wrapper_layers
 from zoo.envs.masking import legal_action
-from zoo.plugins.checksums import PLAIN, Snapshot, checksum, is_installed
+from zoo.plugins.checksums import PLAIN, Snapshot, checksum, is_installed, is_zoos
 from zoo.policies.opponents import stored_opponent
 from zoo.protocols.dataset import Dataset
 from zoo.protocols.policy import Policy
 from zoo.protocols.provenance import AGENT, BUILT, ENV, OPPONENT
 from zoo.spaces import random_actions
+
+NUMBERS = int, float, np.ndarray, np.generic
 
 
 class _Look(NamedTuple):
@@ -28,7 +30,7 @@ class _Look(NamedTuple):
     code: Snapshot
     wrappers: Snapshot
     attributes: set[tuple[int, str, str]]
-    """For each attribute of the user's layers: the layer's depth, its name and its checksum."""
+    """For each attribute that the user controls: the layer's depth, its name and its checksum."""
     has_users_code: bool
 
 
@@ -66,26 +68,28 @@ def env_checksums(env: EnvDescription) -> dict[str, str]:
 
 
 def _look_at_a_copy(env: EnvDescription) -> _Look:
+    # The user's function may give a package's env any value, such as one from a file.
+    target = env.target
+    is_factory = isinstance(target, FunctionType) and not is_installed(target.__module__)
     with seeded_globals(0), env.against_random()() as built:
         built.reset(seed=0)
         *wrappers, base = wrapper_layers(built)
         own = [each for each in (*wrappers, base) if not is_installed(type(each).__module__)]
+        foreign = [each for each in (*wrappers, base) if not is_zoos(type(each).__module__)]
         attributes = {
             (depth, name, checksum({name: value}, skips_handles=True))
-            for depth, layer in enumerate(own)
-            for name, value in vars(layer).items()
+            for depth, layer in enumerate(foreign if is_factory else own)
+            for name, value in getattr(layer, "__dict__", {}).items()
             if layer is base or name not in INNER
+            if not is_installed(type(layer).__module__) or isinstance(value, NUMBERS)
         }
         if own:
             with suppress(Exception):  # the step is only there to show what counts steps
                 built.step(legal_action(built, random_actions(built.action_space, 1)[0]))
-        parts = list(map(type, own)), getattr(base, "spec", None), _patches(type(base))
-        return _Look(
-            Snapshot((_maker(env.target), type(base))),
-            Snapshot(parts, skips_handles=True),
-            attributes,
-            has_users_code=bool(own) or isinstance(env.target, FunctionType),
-        )
+        changes = _patches(type(base)), _module_constants(type(base))
+        parts = list(map(type, own)), getattr(base, "spec", None), changes
+        code, others = Snapshot((_maker(target), type(base))), Snapshot(parts, skips_handles=True)
+    return _Look(code, others, attributes, has_users_code=bool(own) or is_factory)
 
 
 @contextmanager
@@ -112,7 +116,7 @@ def _maker(target: object) -> object:
 
 
 def _patches(cls: type) -> list[tuple[str, object]]:
-    """Return what a user may have changed: methods, and constants of a class or its module."""
+    """Return what a user may have changed on a class: its constants, and methods of their own."""
 
     def is_users(member: object) -> bool:
         if not isinstance(member, FunctionType):
@@ -120,8 +124,12 @@ def _patches(cls: type) -> list[tuple[str, object]]:
         return not is_installed(str(member.__globals__.get("__name__")))
 
     members = (item for base in cls.__mro__ for item in vars(base).items())
-    patches = [(name, member) for name, member in members if name.isupper() or is_users(member)]
-    if is_installed(cls.__module__) and (module := sys.modules.get(cls.__module__)):
-        scope = vars(module).items()
-        patches += [(name, each) for name, each in scope if name.isupper() and type(each) in PLAIN]
-    return patches
+    return [(name, member) for name, member in members if name.isupper() or is_users(member)]
+
+
+def _module_constants(cls: type) -> list[tuple[str, object]]:
+    """Return the constants beside another package's class, which a script may have changed."""
+    if not is_installed(cls.__module__) or is_zoos(cls.__module__):
+        return []
+    scope = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    return [(name, each) for name, each in scope.items() if name.isupper() and type(each) in PLAIN]

@@ -5,7 +5,15 @@ from typing import Any
 
 from pydantic import Field
 
-from zoo.settings.model import Count, Settings, default_of, extended, setting_names, settings_class
+from zoo.settings.model import (
+    Count,
+    Settings,
+    default_of,
+    example_of,
+    extended,
+    setting_names,
+    settings_class,
+)
 from zoo.settings.nested import as_tree, changed, like_default, refuse_typos
 from zoo.settings.parsing import several
 
@@ -55,8 +63,8 @@ def with_nested(model: type[Settings], values: Mapping[str, Any]) -> dict[str, A
     """Move each key such as "config.duration" into the table "config", or into its default."""
     result = {key: value for key, value in values.items() if "." not in key}
     for name, changes in as_tree({k: v for k, v in values.items() if "." in k}, "env.").items():
-        start = result.get(name, default := default_of(model, name))
-        refuse_typos(changes, start, f"env.{name}.", also=default)
+        start = result.get(name, default_of(model, name))
+        refuse_typos(changes, start, f"env.{name}.", also=example_of(model, name))
         result[name] = changed(start, changes, f"env.{name}.")
     return result
 
@@ -68,7 +76,7 @@ def refuse_env_typos(model: type[Settings], typed: Mapping[str, Any]) -> None:
     """
     given = {key.partition(".")[0]: None if "." in key else v for key, v in typed.items()}
     known = dict.fromkeys(setting_names(model))
-    known |= {key: default_of(model, key) for key in known if isinstance(given.get(key), Mapping)}
+    known |= {key: example_of(model, key) for key in known if isinstance(given.get(key), Mapping)}
     refuse_typos(given, known, "env.")
 
 

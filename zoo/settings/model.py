@@ -37,6 +37,8 @@ class Settings(BaseModel):
     _declared: ClassVar[set[str]] = set()  # the fields whose defaults this very class sets
     # For a class from a signature: what goes to **kwargs, and the defaults of a dataclass.
     _hidden: ClassVar[Mapping[str, FieldInfo]] = {}
+    # Tables whose keys are known though their default is None, as highway-env's `config` is.
+    _examples: ClassVar[Mapping[str, object]] = {}
 
     def __init_subclass__(cls, defaults: Mapping[str, Any] | None = None, **config: Any) -> None:
         super().__init_subclass__(**config)
@@ -112,6 +114,8 @@ def settings_class(target: Callable[..., Any]) -> type[Settings]:
             if each.init and each.default_factory is not dataclasses.MISSING:
                 hidden[each.name] = Field(default_factory=each.default_factory)
     model._hidden = hidden
+    with suppress(Exception):  # few envs have this method, and it may need an instance
+        model._examples = {"config": getattr(target, "func", target).default_config()}  # type: ignore[union-attr]
     return model
 
 
@@ -150,6 +154,11 @@ def default_of(model: type[Settings], name: str) -> Any:
         with suppress(ValueError):  # the factory needs the other settings
             return field.get_default(call_default_factory=True)
     return None if field is None or field.default is PydanticUndefined else field.default
+
+
+def example_of(model: type[Settings], name: str) -> Any:
+    """Return a value that shows the keys of a setting that is a table, or None."""
+    return model._examples[name] if name in model._examples else default_of(model, name)
 
 
 def extended(base: type[Settings], fields: Mapping[str, Any], **config: Any) -> type[Settings]:
