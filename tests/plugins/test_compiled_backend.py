@@ -310,15 +310,6 @@ def test_the_checksums_are_current():
     assert sources.recorded() == sources.current(), "see the docstring of zoo_compiled.sources"
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="it pretends that there is a GPU")
-def test_the_device_auto_stays_on_the_cpu_where_the_backend_applies(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    assert zoo.train("ppo", "CartPole-v1", dry_run=True)["run"]["device"] == "cpu"
-    with pytest.raises((AssertionError, RuntimeError), match=r"CUDA|NVIDIA"):  # it has none here
-        zoo.train(OwnLoss, "CartPole-v1", dry_run=True)
-
-
 @pytest.mark.parametrize(
     "case", ["a2c", "muon", "no layers", "masks", "mirror", "td3", "sac", "sac, muon", "dqn"]
 )

@@ -14,10 +14,10 @@ from zoo.training.config import RunSettings
 
 
 def resolve_hardware(run: RunSettings) -> RunSettings:
-    """Replace the device "auto" by this machine's, which an exact resume must reuse."""
+    """Check the device. "auto" stays only where there is a GPU, and `Run` then chooses."""
     device = run.device.lower()
     if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        return run.model_copy(update={"device": "auto" if torch.cuda.is_available() else "cpu"})
     match = re.fullmatch(r"cpu|cuda(?::(\d+))?", device)
     if not match:
         raise ZooError(f"Unknown device '{run.device}'. Use auto, cpu, cuda or cuda:N.")

@@ -1,7 +1,7 @@
 """Creates a new run from the user's arguments, or restores one from its checkpoint."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -25,7 +25,6 @@ from zoo.storage.files import StrPath, user_path
 from zoo.storage.seals import KEY_VARIABLE, key_file
 from zoo.storage.spaces import space_from_data
 from zoo.training.agents import AgentLike, agent_class, agent_entry
-from zoo.training.backends import TORCH
 from zoo.training.checkpoints import read_checkpoint
 from zoo.training.config import Config, RunSettings, from_toml, read_config
 from zoo.training.data import data_for, data_to_resume, recorded_env
@@ -95,11 +94,8 @@ def new_run(
             dataset.require_spaces(policy.observation_space, policy.action_space, "these weights")
         space = partial(marked_like, policy.observation_space)
     stack.enter_context(tuned_for(config.run))
-    build = partial(
-        Run, agent=entry, description=description, data=dataset, space=space, onlookers=onlookers
-    )
-    device = str(user_settings["run"].get("device", "auto"))
-    run = stack.enter_context(closing(_on_fastest_device(build, config, device)))
+    run = Run(config, entry, description, dataset, space=space, onlookers=onlookers)
+    stack.enter_context(closing(run))
     if start and origin:
         origin.record(run.config.about)
         run.start_from(start)
@@ -148,12 +144,8 @@ def stored_run(
         if state["observation_space"]:
             space = partial(marked_like, space_from_data(state["observation_space"]))
         stack.enter_context(tuned_for(settings))
-
-        def build(config: Config) -> Run:
-            limit = no_larger_than(state)
-            return Run(config, entry, description, dataset, opponent, limit, space, onlookers)
-
-        run = _on_fastest_device(build, config, changes.get("device", config.run.device))
+        limit = no_larger_than(state)
+        run = Run(config, entry, description, dataset, opponent, limit, space, onlookers)
         stack.enter_context(closing(run))
         if run.needs_seal and not (trust_snapshots or archive.has_own_seal(path)):
             raise StorageError(
@@ -168,16 +160,6 @@ def stored_run(
         except ZooError as error:
             raise ZooError(f"{path} does not fit its own settings. {error}") from error
     return run, log_size
-
-
-def _on_fastest_device(build: Callable[[Config], Run], config: Config, asked_for: str) -> Run:
-    """Build the run. With the device "auto", a backend on the CPU comes before torch on a GPU."""
-    if asked_for.casefold() == "auto" and config.run.device != "cpu":
-        on_cpu = config.run.model_copy(update={"device": "cpu"})
-        if (run := build(config.model_copy(update={"run": on_cpu}))).backend != TORCH:
-            return run
-        run.close()
-    return build(config)
 
 
 def _env_to_resume(config: Config, requested: EnvConfig | None) -> EnvConfig:

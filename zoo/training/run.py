@@ -39,7 +39,7 @@ from zoo.state import State
 from zoo.storage.archive import FORMAT
 from zoo.storage.spaces import space_to_data
 from zoo.training.agents import agent_class
-from zoo.training.backends import attach_backend
+from zoo.training.backends import TORCH, attach_backend
 from zoo.training.config import NO_POOL, Config
 from zoo.training.curve import Curve
 from zoo.training.env_workers import EnvWorkers, Onlookers, choose_workers
@@ -82,6 +82,7 @@ class Run:
         network's.
         """
         self.config, self.settings, self.agent_class = config, config.run, agent_class(agent)
+        is_auto = config.run.device == "auto"
         masks_are_off = config.about.format == 1 or config.env.get("action_masks") is False
         if data is not None and data.action_masks is not None and masks_are_off:
             data = replace(data, action_masks=None)
@@ -93,7 +94,7 @@ class Run:
         if description:
             description = self._for_evaluations(description)
         self.description, self.seconds = description, 0.0
-        self.generators = Generators(self.settings.seed, self.settings.device)
+        self._use_device("cpu" if is_auto else config.run.device)
         self.self_play: SelfPlay | None = None
         self.unlogged: dict[str, float] = {}  # each metric's latest value since the last log row
         self.on_step: list[Callable[[], None]] = []
@@ -101,10 +102,13 @@ class Run:
         self.env = self._open_env(space or self._space_for_network, data)
         try:
             self.data = None if data is None else self._training_data(data)
-            with memory_limit or nullcontext():
-                self.agent = self._build_agent()
-            chosen = attach_backend(self.agent, config.about.agent, self.settings.backend)
-            self.backend, self._attached, self.why_torch = chosen
+            unused = self.generators.state_dict()
+            self._start_agent(memory_limit or nullcontext())
+            if is_auto and self.backend == TORCH:
+                self._use_device("cuda")
+                self.generators.load_state_dict(unused)  # so that it equals a run that asks for it
+                self._start_agent(nullcontext())
+            self.on_step.append(self.learner.watch)
             evaluated = [description] if description else []
             vector = self.env.env if isinstance(self.env, Monitor) else None
             if description and isinstance(vector, VectorVersus) and self.settings.pool != NO_POOL:
@@ -130,6 +134,16 @@ class Run:
         if self.agent_class.offline and run.evaluations and not run.workers:
             return for_playing(env, run.eval_episodes)
         return env
+
+    def _use_device(self, device: str) -> None:
+        self.settings = self.config.run = self.config.run.model_copy(update={"device": device})
+        self.generators = Generators(self.settings.seed, device)
+
+    def _start_agent(self, memory_limit: AbstractContextManager[None]) -> None:
+        with memory_limit:
+            self.agent = self._build_agent()
+        chosen = attach_backend(self.agent, self.config.about.agent, self.settings.backend)
+        self.backend, self._attached, self.why_torch = chosen
 
     def _open_env(self, for_network: SpaceForNetwork, data: Dataset | None) -> Monitor | Offline:
         if data is not None and self.agent_class.offline:
@@ -168,7 +182,6 @@ class Run:
         setup = Setup(env, self.generators.agent, self.settings.device, mirror, self.data)
         settings = validate(self.agent_class.Settings, self.config.agent, "agent.")
         self.learner = Learner(self.agent_class, setup, settings, self.config.about.format >= 3)
-        self.on_step.append(self.learner.watch)
         agent = self.learner.agent
         policy = agent.policy
         if ":" in name and not registry().entry_of("policy", type(policy)):
