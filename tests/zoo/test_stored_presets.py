@@ -93,6 +93,12 @@ def test_an_old_file_takes_nothing_from_todays_preset(presets, old_file, pair):
     assert (config["agent.critic_optimizer"], config["run.stop_at"]) == ("adam", "null")
 
 
+def test_an_old_file_without_one_line_of_its_run_table_is_still_a_stored_one(presets, old_file):
+    presets(continuous=LATER)
+    config = planned(config=edited(old_file, lambda tables: tables["run"].pop("evaluations")))
+    assert (config["agent.critic_optimizer"], config["run.stop_at"]) == ("adam", "null")
+
+
 def test_a_named_preset_gives_what_an_old_file_lacks(presets):
     presets(later=LATER)
     config = planned(config=STORED[0], preset="later")

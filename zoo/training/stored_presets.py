@@ -24,6 +24,7 @@ FORMAT_1_RUN_SETTINGS = {
     *("steps", "envs", "snapshots", "evaluations", "eval_episodes", "deterministic"),
     *("episodes_per_point", "pool", "pool_size", "pool_every", "pool_margin", "pool_gamma"),
 }
+MOST_DELETED = 3  # of those, so that the rest still has some that nobody types
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ class ConfigFile:
 
     @property
     def _has_whole_run_table(self) -> bool:
-        return self.settings["run"].keys() >= FORMAT_1_RUN_SETTINGS
+        """True if zoo wrote the table, even if a few lines were deleted since."""
+        return len(FORMAT_1_RUN_SETTINGS - self.settings["run"].keys()) <= MOST_DELETED
 
     def preset(self, agent: Entry, env: EnvConfig | None) -> KeptPreset | None:
         """Return the preset under this file's settings, or None if it is today's."""
