@@ -207,7 +207,7 @@ def _parts_of_object(value: Any) -> list[Any]:
     if isinstance(value, Mapping) and not isinstance(value, dict):
         return [type(value), dict(value)]
     reduce = copyreg.dispatch_table.get(type(value))
-    parts = reduce(value) if reduce else value.__reduce_ex__(4)
+    parts: Any = reduce(value) if reduce else value.__reduce_ex__(4)
     if isinstance(parts, str):
         return [parts]
     if len(parts) > 2 and type(state := parts[2]) is dict:
