@@ -12,6 +12,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+import habits
+
 MODULE_RNG = np.random.default_rng()
 
 
@@ -188,3 +190,89 @@ class WithSimulator(Counter):
         self.ask()
         self.simulator.terminate()
         self.simulator.wait()
+
+
+class Cue(gymnasium.Env):
+    """Pays for naming a cue that the class holds, from step `paid_from` to the episode's end."""
+
+    observation_space = action_space = spaces.Discrete(2)
+    task: ClassVar = {}
+
+    def __init__(self, length=1, paid_from=1):
+        self.length, self.paid_from = length, paid_from
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps, self.shown = 0, int(self.np_random.integers(2))
+        self.task["cue"] = self.shown
+        return self.shown, {}
+
+    def step(self, action):
+        self.steps += 1
+        is_paid = self.steps >= self.paid_from and action == self.task["cue"]
+        return self.shown, float(is_paid), self.steps == self.length, False, {}
+
+
+class CueInFile(Cue):
+    class Task:
+        def __getitem__(self, key):
+            return WorldInFile()[key]
+
+        def __setitem__(self, key, value):
+            WorldInFile()[key] = value
+
+    task = Task()
+
+
+LAST_SEEN = [0]
+
+
+def cartpole_that_shows_changes():
+    def change(observation):
+        LAST_SEEN[0], before = observation, LAST_SEEN[0]
+        return observation - before
+
+    env = gymnasium.make("CartPole-v1")
+    return gymnasium.wrappers.TransformObservation(env, change, env.observation_space)
+
+
+class KeepsBooks(Counter):
+    """Its class has a counter, a log, a cache and a list of all copies."""
+
+    resets = 0
+    seen: ClassVar = []
+    squares: ClassVar = {}
+    everyone: ClassVar = []
+
+    def make_world(self):
+        self.everyone.append(self)
+        return {}
+
+    def observation(self):
+        KeepsBooks.resets += self.steps == 0
+        self.seen.append(self.steps)
+        return np.float32([self.squares.setdefault(self.steps, self.steps**2) / 25])
+
+
+class Sensor:
+    def __init__(self):
+        self.noise = random.Random()
+
+
+class WithSensor(Counter):
+    def make_world(self):
+        self.sensor = Sensor()
+        return {}
+
+    def observation(self):
+        return np.float32([self.sensor.noise.random() - habits.unseeded_noise()])
+
+
+class NextRow(Counter):
+    """A copy's first episode pays 0, its second 1, and so on."""
+
+    row = -1
+
+    def step(self, action):
+        self.row += 1
+        return self.observation(), float(self.row), True, False, {}

@@ -1,9 +1,11 @@
 """Errors that a user can fix."""
 
+import sysconfig
 import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
+from pathlib import Path
 
 
 class ZooError(Exception):
@@ -27,12 +29,14 @@ def one_line(error: BaseException) -> str:
 
 
 def with_place(error: BaseException) -> str:
-    """Return `one_line`, with the file, the line and the code that raised the error."""
+    """Return `one_line`, with the user's file and line that led to the error, or else the last."""
     frames = traceback.extract_tb(error.__traceback__)
     if not frames:
         return one_line(error)
-    code = f": {frames[-1].line}" if frames[-1].line and not str(error) else ""
-    return f"{one_line(error)}, in line {frames[-1].lineno} of {frames[-1].filename}{code}"
+    libraries = *map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__file__).parent), "<"
+    frame = next((f for f in frames[::-1] if not f.filename.startswith(libraries)), frames[-1])
+    code = f": {frame.line}" if frame.line and not str(error) else ""
+    return f"{one_line(error)}, in line {frame.lineno} of {frame.filename}{code}"
 
 
 def require_extra(module: str, user: str, extra: str) -> None:

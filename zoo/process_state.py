@@ -4,6 +4,7 @@ A process has only one set of them. So calls of zoo in several threads take turn
 them as it left them.
 """
 
+import os
 import random
 import sys
 import threading
@@ -11,7 +12,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from time import monotonic
+from time import monotonic, process_time
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -19,11 +21,13 @@ import numpy as np
 Restore = Callable[[], None]
 
 TURN = 0.05  # seconds for which a thread goes on while another one waits
+STUCK = 2.0  # seconds for which the process is idle before a waiting thread loses its turn
 
 
 class _ThreadState(threading.local):
     restore_caller: Restore | None = None  # set while this thread has the turn
     turn_ends = 0.0
+    overtook: FrameType | None = None
 
 
 _thread, _queue_changed = _ThreadState(), threading.Condition()
@@ -73,8 +77,38 @@ def _take_turn() -> None:
     me = threading.get_ident()
     with _queue_changed:
         _queue.append(me)
-        _queue_changed.wait_for(lambda: _queue[0] == me)
+        stuck = None
+        while _queue[0] != me:
+            # A thread that waits for this one, as for a helper that loads a policy, never ends.
+            waiting_at, busy = _waiting_at(_queue[0]), process_time()
+            if waiting_at and waiting_at in (stuck, _thread.overtook):
+                _thread.overtook = waiting_at
+                _queue.remove(me)
+                _queue.appendleft(me)
+            else:
+                was_woken = _queue_changed.wait(STUCK)
+                stuck = None if was_woken or process_time() - busy > STUCK / 10 else waiting_at
     _thread.restore_caller, _thread.turn_ends = _capture(), monotonic() + TURN
+
+
+def _waiting_at(thread: int) -> FrameType | None:
+    """Return the call in which a thread waits for another, if it does so outside this module."""
+    frame = sys._current_frames().get(thread)
+    if not (frame and frame.f_back and frame.f_globals is vars(threading)):
+        return None
+    return None if frame.f_back.f_globals is globals() else frame
+
+
+def _forget_other_threads() -> None:
+    global _queue_changed
+    _queue_changed = threading.Condition()
+    _queue.clear()
+    if _thread.restore_caller:
+        _queue.append(threading.get_ident())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 def _end_turn() -> None:

@@ -192,6 +192,8 @@ def test_an_env_that_cannot_be_built_is_traced_to_its_line(command):
     output = command("train", "a2c", "picky:make", code=2)
     assert f"(AssertionError, in line 2 of {Path.cwd() / 'picky.py'}: assert size > 2)" in output
     assert "--debug" in output
+    Path("reads.py").write_text("import json\ndef make():\n    json.loads('')\n")
+    assert f"line 3 of {Path.cwd() / 'reads.py'}" in command("train", "a2c", "reads:make", code=2)
 
 
 def test_an_old_gym_env_with_no_seed_method_trains_inside_shimmy():

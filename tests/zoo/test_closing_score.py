@@ -1,5 +1,7 @@
 """The closing score of a run, its action mode, and the step limit of its episodes."""
 
+import signal
+
 import gymnasium
 import numpy as np
 import pytest
@@ -97,12 +99,14 @@ class Always(zoo.Policy):
 class Switches(zoo.Agent):
     """It takes action 0, and from the middle of its budget action 1."""
 
+    middle = 0.5
+
     def __init__(self, setup, settings):
         self.env = setup.env
         self.policy = Always(self.env.single_observation_space, self.env.single_action_space)
 
     def iterate(self, progress):
-        self.policy.action = int(progress >= 0.5)
+        self.policy.action = int(progress >= self.middle)
         self.env.step(self.policy.act(self.env.observation, True))
 
 
@@ -117,3 +121,19 @@ def test_the_best_and_the_last_weights_meet_at_the_end(monkeypatch, later_pay, s
     assert [row["metrics"]["return"] for row in logged("run", "evaluation")] == [4, 2]
     assert (result["best"]["steps"], mean(result["score"])) == (step, score)
     assert mean(zoo.evaluate(Pays, "run", imports=Always)) == score
+
+
+def test_the_best_weights_play_again_before_they_beat_later_ones(monkeypatch):
+    """So a run that is interrupted, and has no play-off, hands back no stale best."""
+
+    def change(row):
+        if row["kind"] == "evaluation":
+            monkeypatch.setattr(Pays, "pay", (0, 0.5))
+            if row["steps"] == 64:
+                signal.raise_signal(signal.SIGINT)
+
+    settings = {"run.evaluations": 4, "run.steps": 128}
+    monkeypatch.setattr(Switches, "middle", 0.25)
+    with pytest.raises(KeyboardInterrupt):
+        zoo.train(Switches, Pays, out="run", settings=settings, callback=change)
+    assert mean(zoo.evaluate(Pays, "run", imports=Always)) == 2

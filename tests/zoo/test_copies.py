@@ -15,6 +15,7 @@ from runs import logged, mean, outcome, quick, resumes_exactly
 from zoo.envs import independence
 from zoo.envs.config import EnvConfig
 from zoo.training import env_workers
+from zoo.training.config import About
 
 TWO = {"run.envs": 2, "run.eval_envs": 2, "agent.n_steps": 8}
 LENGTHS = count(1)
@@ -35,6 +36,12 @@ def doubt(env, patience=None, **settings):
         (copies.OneWorld, {}),
         (copies.OneWorld, {"length": 700}),  # which shows only in an episode's last reward
         (copies.OneWorld, {"noise": True}),
+        (copies.OneWorld, {"length": 1200}),  # whose end the test never reaches
+        (copies.Cue, {}),
+        (copies.Cue, {"length": 5, "paid_from": 9}),  # like a goal that random play never finds
+        (copies.CueInFile, {}),  # two copies in step would never show it
+        (copies.CueInFile, {"length": 40}),
+        (copies.cartpole_that_shows_changes, {}),
         (copies.ClosesForAll, {}),
         (copies.Licensed, {}),
         (habits.ClassList, {}),
@@ -52,6 +59,8 @@ def test_copies_that_may_share_state_are_doubted(env, settings):
     [
         copies.UnseededGenerators,
         copies.NextDay,
+        copies.KeepsBooks,
+        copies.WithSensor,
         habits.GlobalRandomness,
         lambda: copies.Counter(next(LENGTHS)),  # each copy has another length
         partial(copies.Vouched, noise=True),
@@ -65,6 +74,20 @@ def test_ordinary_habits_leave_no_doubt(env):
     before = copies.MODULE_RNG.bit_generator.state
     assert independence.doubt(description, None) is None
     assert copies.MODULE_RNG.bit_generator.state == before
+
+
+def test_noise_is_named_as_the_cause_and_so_is_the_way_to_vouch():
+    with pytest.raises(zoo.ZooError, match=r"does not repeat.*independent_copies"):
+        zoo.train("a2c", copies.Counter, settings={"env.noise": True})
+
+
+def test_a_noisy_run_from_before_the_test_resumes(monkeypatch, caplog):
+    with monkeypatch.context() as older:
+        older.setattr(env_workers, "doubt", lambda *_: None)
+        older.setattr("zoo.training.planning.About", partial(About, format=2))
+        quick("a2c", copies.Counter, 64, "run", settings={"env.noise": True})
+    assert zoo.resume("run", env=copies.Counter, steps=256, progress=False)["steps"] >= 256
+    assert "go on sharing a process" in caplog.text
 
 
 def test_a_test_that_gives_up_leaves_doubt():
@@ -118,7 +141,12 @@ def test_an_offline_agent_evaluates_doubted_copies_one_at_a_time():
 @pytest.mark.slow
 @pytest.mark.usefixtures("_command_line")
 @pytest.mark.parametrize(
-    ("env", "cause"), [("OneFile", "even in separate processes"), ("Licensed", "no free seat")]
+    ("env", "cause"),
+    [
+        ("OneFile", "even in separate processes"),
+        ("CueInFile", "even in separate processes"),
+        ("Licensed", "no free seat"),
+    ],
 )
 def test_copies_that_no_process_can_separate_are_refused(command, env, cause):
     output = command("train", "a2c", f"copies:{env}", code=2)
@@ -147,7 +175,7 @@ def test_no_more_copies_are_open_than_the_user_set(agent, seats, workers):
     settings |= {"run.evaluations": 5, "agent.n_steps": 4}
     result = quick(agent, copies.Licensed, 400, "run", settings=settings)
     assert len(logged("run", "evaluation")) == 5
-    assert len(Path("openings").read_text()) <= seats + 5  # to describe, hash and test it
+    assert len(Path("openings").read_text()) <= 2 * seats + 5  # to describe, hash and test it
     rows = logged("run", "episodes") + logged("run", "evaluation")
     assert {(row["metrics"]["steps"], int(row["metrics"]["return"])) for row in rows} == {(5, 5)}
 
@@ -187,6 +215,19 @@ def test_no_transition_spans_an_evaluation_on_borrowed_envs():
     quick(Watched, Shows, 400, "run", settings=settings)
     assert len(logged("run", "evaluation")) == 9
     assert logged("run", "update")[-1]["metrics"] == {"checked": 1}
+
+
+def test_the_closing_score_is_of_new_copies():
+    settings = {"run.envs": 2, "run.eval_episodes": 6}
+    assert mean(quick("a2c", copies.NextRow, 100, settings=settings)["score"]) == 1
+
+
+def test_borrowing_cuts_ever_longer_episodes_of_an_endless_env(monkeypatch):
+    monkeypatch.setattr("zoo.envs.monitor.FIRST_CUT", 20)
+    monkeypatch.setattr("zoo.training.selection.ENDLESS_LIMIT", 20)
+    settings = {"env.length": 10**9, "run.envs": 1, "run.evaluations": 20, "agent.n_steps": 10}
+    quick("a2c", copies.Counter, 200, "run", settings=settings)
+    assert [row["steps"] for row in logged("run", "evaluation")] == [20, 60, 140, 200]
 
 
 def test_borrowing_waits_until_training_has_ended_an_episode():

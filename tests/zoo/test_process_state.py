@@ -1,6 +1,8 @@
 """zoo leaves its caller's generators, switches, threads and memory as it found them."""
 
 import gc
+import multiprocessing
+import os
 import random
 import subprocess
 import sys
@@ -8,6 +10,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -127,6 +130,37 @@ def test_runs_in_threads_give_the_serial_result(agent, env, settings, monkeypatc
         while not all(job.done() for job in jobs):
             pool.submit(zoo.load, "ppo-cartpole").result()
     assert [outcome(job.result()["run"]) for job in jobs] == [outcome("serial")] * 2
+
+
+def test_an_env_may_wait_for_zoo_in_another_thread(monkeypatch, small_run):
+    monkeypatch.setattr(process_state, "STUCK", 0.05)
+
+    def make():
+        with ThreadPoolExecutor(1) as helper:
+            helper.submit(zoo.load, small_run).result(timeout=60)
+        return gymnasium.make("CartPole-v1")
+
+    assert zoo.evaluate(make, "random", episodes=2)["episodes"] == 2
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_does_not_wait_for_its_parents_threads():
+    has_turn, is_done = threading.Event(), threading.Event()
+
+    def hold():
+        with process_state.preserved():
+            has_turn.set()
+            is_done.wait()
+
+    threading.Thread(target=hold).start()
+    has_turn.wait()
+    child = multiprocessing.get_context("fork").Process(target=process_state.preserved().__enter__)
+    child.start()
+    child.join(60)
+    is_done.set()
+    child.kill()
+    assert child.exitcode == 0
 
 
 def test_a_callback_may_wait_for_zoo_in_another_thread():

@@ -16,7 +16,7 @@ from zoo.envs.contest import is_two_player
 from zoo.envs.contract import refusing_merged_readings
 from zoo.envs.games import IS_GUESS
 from zoo.envs.global_rng import seeded_globals
-from zoo.envs.layers import layers
+from zoo.envs.layers import held_functions, layers
 from zoo.envs.masking import BatchWithMasks
 from zoo.envs.snapshots import Env
 from zoo.envs.team import TEAM, OnePlayer, Team, VectorTeam
@@ -165,7 +165,8 @@ class EnvBuilder:
 
     def _modules(self, env: Env) -> tuple[str, ...]:
         classes = [base for layer in layers(env) for base in type(layer).__mro__]
-        names = [each.__module__ for each in (*classes, *(spec.target for spec in self.wrappers))]
+        code = *classes, *(spec.target for spec in self.wrappers), *held_functions(env)
+        names = [each.__module__ for each in code if each.__module__]
         return tuple(name for name in dict.fromkeys(names) if package(name) not in NEUTRAL)
 
     def describe(self) -> "EnvDescription":
@@ -259,7 +260,7 @@ class EnvDescription(EnvBuilder):
     has_keyboard: bool
     mirror: Mirror | None
     modules: Sequence[str]
-    """Where the classes of the env and of its wrappers are defined."""
+    """Where the classes and functions of the env and of its wrappers are defined."""
     max_copies: int | None = None
     """The most copies that an evaluation may open at once."""
 

@@ -18,19 +18,21 @@ import numpy as np
 from zoo.envs.builder import EnvDescription
 from zoo.envs.global_rng import seed_globals
 from zoo.envs.in_process import too_many_copies
-from zoo.envs.layers import layers
+from zoo.envs.layers import held_functions, layers
 from zoo.envs.masking import legal_action
 from zoo.envs.processes import Process
 from zoo.envs.snapshots import Env
 from zoo.errors import ZooError, one_line
-from zoo.plugins.checksums import GENERATORS
+from zoo.plugins.checksums import GENERATORS, Snapshot, is_installed
 from zoo.process_state import preserved
 from zoo.spaces import leaves, random_actions
 
 DECLARED = "independent_copies"  # in the metadata of an env whose author vouches for that
 FEWEST_STEPS, MOST_STEPS = 32, 1000  # between these, the test lasts until an episode has ended
-QUICK = 0.02  # seconds for which it goes on in any case
+RESETS = 12  # the other copy starts a new episode before so many steps, or the two may stay in step
+LOOKS = 6  # at what copies share, each after a reset with another seed
 BRIEF, PATIENT = 1.0, 10.0  # seconds, for when giving up costs little and much
+UNREPEATABLE = "a seeded episode does not repeat, which leaves no way to test them"
 
 log = logging.getLogger("zoo")
 
@@ -49,9 +51,22 @@ class Copy:
                 stack.callback(_keeping(generator))
             self.rewind()
             self._env = stack.enter_context(build())
+            self._layers = list(layers(self._env))
+            self.has_no_code_of_the_users = all(map(is_installed, modules))
+            own = [each for each in self._layers if not is_installed(type(each).__module__)]
+            held = Snapshot([getattr(each, "__dict__", {}) for each in own], True, self._layers)
+            for generator in (*self.shared().generators, *held.generators):
+                if type(generator) in GENERATORS:
+                    stack.callback(_keeping(generator))
+                    self._generators.append(generator)
             self._closing = stack.pop_all()
-        self._generators += _generators(getattr(each, "__dict__", {}) for each in layers(self._env))
+        self._generators += _generators(getattr(each, "__dict__", {}) for each in self._layers)
         self._actions = random_actions(self._env.action_space, 2 * FEWEST_STEPS)[seed:]
+
+    def shared(self) -> Snapshot:
+        """Return the user's classes and functions, and the values that those read."""
+        code = *map(type, self._layers), *held_functions(self._env)
+        return Snapshot(code, skips_handles=True, leaves_out=self._layers)
 
     def rewind(self) -> None:
         self._steps, self._is_over = 0, True
@@ -85,6 +100,15 @@ class Copy:
         digest.update(np.array(outcome, float).tobytes())
         return digest.digest()
 
+    def restart(self) -> bytes:
+        self._is_over = True
+        return self.step()
+
+    def disturb(self, turn: int) -> None:
+        if turn < RESETS:
+            self.restart()
+        self.step()
+
     def close(self) -> None:
         self._closing.close()
 
@@ -112,7 +136,8 @@ def doubt(env: EnvDescription, patience: float | None) -> str | None:
     """Return why copies of `env` are not known to be independent, or None if they are.
 
     A copy has to play the same whether it is alone, or another is opened, played and closed beside
-    it. The test gives up if the first part takes over `patience` seconds.
+    it. As random play may never reach what depends on it, it may also keep no state of an episode
+    where all copies see it. The test gives up if playing alone takes over `patience` seconds.
     """
     if env.is_well_known or env.metadata.get(DECLARED):
         return None
@@ -121,6 +146,8 @@ def doubt(env: EnvDescription, patience: float | None) -> str | None:
         copy = stack.enter_context(closing(new_copy(0)))
         if not (alone := _play_alone(env.name, copy, patience)):
             return "it is too slow to test"
+        if _keeps_state_outside(copy):
+            return "each episode rewrites a value on its class or in a module"
         try:
             copy.rewind()
             if _plays_the_same_in_company(copy, new_copy, alone):
@@ -131,14 +158,39 @@ def doubt(env: EnvDescription, patience: float | None) -> str | None:
                 return None
         except Exception as error:
             return f"two copies cannot be open together ({one_line(error.__cause__ or error)})"
+        stack.close()
+        copy = stack.enter_context(closing(new_copy(0)))
+        if not all(copy.step() == expected for expected in alone):
+            return UNREPEATABLE
     return "a seeded episode changes when another copy plays beside it"
+
+
+def _keeps_state_outside(copy: Copy) -> bool:
+    """Return True if a shared value changes with the episode, and comes back with it.
+
+    Counters, logs and caches do no harm, and they never come back.
+    """
+    if copy.has_no_code_of_the_users:
+        return False
+
+    def at_the_start() -> Snapshot:
+        copy.rewind()
+        copy.step()
+        return copy.shared()
+
+    first, others = at_the_start(), []
+    for move in (copy.step, copy.step, *[copy.restart] * LOOKS):
+        move()
+        others.append(copy.shared())
+    again = at_the_start()
+    return any(first.comes_back(again, other) for other in others)
 
 
 def _play_alone(name: str, copy: Copy, patience: float | None) -> list[bytes]:
     trace, began, has_told = list[bytes](), perf_counter(), False
     while len(trace) < MOST_STEPS:
         seconds = perf_counter() - began
-        if copy.episodes and len(trace) >= FEWEST_STEPS and seconds > QUICK:
+        if copy.episodes and len(trace) >= FEWEST_STEPS:
             break
         if patience and seconds > patience:
             return []
@@ -155,8 +207,8 @@ def _plays_the_same_in_company(
     if [copy.step(), copy.step()] != alone[:2]:
         return False
     with closing(new_copy(1)) as other:
-        for expected in alone[2:-2]:
-            other.step()
+        for turn, expected in enumerate(alone[2:-2]):
+            other.disturb(turn)
             if copy.step() != expected:
                 return False
     return [copy.step(), copy.step()] == alone[-2:]
@@ -172,15 +224,15 @@ def for_playing(env: EnvDescription, episodes: int) -> EnvDescription:
 def require_apart(env: EnvDescription, processes: Sequence[Process]) -> None:
     """Refuse copies that disturb each other from separate processes, as through a file."""
 
-    def call(process: Process, method: str) -> Any:
-        process.request(method)
+    def call(process: Process, method: str, *arguments: Any) -> Any:
+        process.request(method, *arguments)
         return process.reply()
 
     def replay(steps: int, in_company: bool) -> Iterator[bytes]:
         call(first, "rewind")
-        for _ in range(steps):
+        for turn in range(steps):
             if in_company:
-                call(second, "step")
+                call(second, "disturb", turn)
             yield call(first, "step")
 
     first, second = processes

@@ -1,6 +1,8 @@
 """Walks from an env's outermost wrapper to the object that holds its rules."""
 
 from collections.abc import Iterator
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 from zoo.plugins.imports import package
@@ -16,6 +18,16 @@ def layers(env: object) -> Iterator[Any]:
         yield env
         attributes = getattr(env, "__dict__", {})
         env = next((attributes[name] for name in INNER if name in attributes), None)
+
+
+def held_functions(env: object) -> Iterator[FunctionType]:
+    """Yield the functions that the layers were given, such as that of TransformObservation."""
+    for layer in layers(env):
+        for value in getattr(layer, "__dict__", {}).values():
+            if isinstance(
+                function := value.func if type(value) is partial else value, FunctionType
+            ):
+                yield function
 
 
 def wrapper_layers(env: object) -> Iterator[Any]:

@@ -29,6 +29,8 @@ from zoo.state import State
 
 # The shape is (episodes, metrics), with NaN where an episode does not report a metric.
 Episodes = NDArray[np.float64]
+# An episode of this many steps may never end, so lending may cut it. Each cut doubles the number.
+FIRST_CUT = 1000
 
 
 def _metric_values(column: Any, envs: NDArray[np.intp], name: str) -> Any:
@@ -80,6 +82,7 @@ class Monitor(VectorWrapper):
         self.on_step: Callable[[], None] = lambda: None
         self.on_episodes: Callable[[NDArray[np.intp], Episodes], None] = lambda envs, rows: None
         self._while_lent: State | None = None
+        self._endless_from = FIRST_CUT
         self.reset(seed=seed)
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
@@ -192,11 +195,14 @@ class Monitor(VectorWrapper):
     @property
     def can_lend(self) -> bool:
         """False if restarting the open episodes now might keep training from ever ending one."""
-        return self.has_snapshots or bool(self._has_ended.all())
+        if self.has_snapshots or self._has_ended.all():
+            return True
+        return bool(self._lengths.max() >= self._endless_from)
 
     def lend(self) -> None:
         """Let an evaluation play on these envs. Call `take_back` before the next step."""
         self._while_lent = self.save()
+        self._endless_from = max(self._endless_from, 2 * int(self._lengths.max()))
 
     @property
     def is_lent(self) -> bool:

@@ -17,7 +17,7 @@ import sys
 import sysconfig
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, cached_property
 from importlib.metadata import distribution
@@ -102,12 +102,14 @@ def _token(value: object) -> str:
 class Snapshot:
     """The checksums of a value and of each of its parts, at one moment."""
 
-    def __init__(self, value: object, skips_handles: bool = False) -> None:
+    def __init__(
+        self, value: object, skips_handles: bool = False, leaves_out: Iterable[object] = ()
+    ) -> None:
         self.generators: list[Any] = []
         """The random generators in the value, whose states do not count."""
         self._skips_handles = skips_handles
         # By id, each object's digest, and the object so that no other gets its id.
-        self._seen: dict[int, tuple[str, object]] = {}
+        self._seen = {id(each): ("left out", each) for each in leaves_out}
         try:
             self._root = self._node(value)
         except RecursionError:
@@ -116,6 +118,10 @@ class Snapshot:
     def shared_with(self, later: "Snapshot") -> str:
         """Return a checksum that leaves out the parts that have changed since, such as counters."""
         return _digest(_shared(self._root, later._root))
+
+    def comes_back(self, again: "Snapshot", other: "Snapshot") -> bool:
+        """Return True if some part is the same `again`, though it differs in the `other`."""
+        return _comes_back(self._root, again._root, other._root)
 
     def _node(self, value: Any) -> _Node:
         if type(value) in PLAIN:
@@ -182,6 +188,13 @@ def _shared(first: _Node, second: _Node) -> str:
         if any(part != VARIES for part in parts[1:]):  # the first is the name of the type
             return _digest(*parts)
     return VARIES
+
+
+def _comes_back(first: _Node, again: _Node, other: _Node) -> bool:
+    if first.digest == again.digest:
+        return first.digest != other.digest
+    is_comparable = len(first.parts) == len(again.parts) == len(other.parts)
+    return is_comparable and any(map(_comes_back, first.parts, again.parts, other.parts))
 
 
 def _array_digest(array: NDArray[Any]) -> str:

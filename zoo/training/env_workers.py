@@ -11,7 +11,7 @@ import psutil
 from gymnasium.utils.env_checker import data_equivalence
 
 from zoo.envs.builder import EnvDescription
-from zoo.envs.independence import BRIEF, PATIENT, doubt, require_apart
+from zoo.envs.independence import BRIEF, DECLARED, PATIENT, UNREPEATABLE, doubt, require_apart
 from zoo.envs.patches import patched_here
 from zoo.envs.processes import Pool
 from zoo.envs.trial import Trial
@@ -22,7 +22,7 @@ from zoo.parallel import limit
 from zoo.plugins.checksums import is_installed
 from zoo.policies.evaluation import SIDE_BY_SIDE
 from zoo.terminal import is_command_line, is_sweep_worker
-from zoo.training.config import RunSettings
+from zoo.training.config import Config, RunSettings
 
 # In seconds. A process has to save more than a message costs in each step, and more than its start
 # costs over the run.
@@ -58,13 +58,14 @@ class EnvWorkers:
                 pool.close()
 
 
-def choose_workers(env: EnvDescription, run: RunSettings, onlookers: Onlookers) -> EnvWorkers:
+def choose_workers(env: EnvDescription, config: Config, onlookers: Onlookers) -> EnvWorkers:
     """Return the workers. Copies share a process only if they are known to be independent."""
+    run = config.run
     if env.is_batched and not env.has_snapshots:  # its single envs would only lose
         return EnvWorkers()
     if onlookers.plan:  # the process that trains it tests the env
         return _one_process_each(run) if run.workers and not env.is_well_known else EnvWorkers()
-    workers = _choose(env, run, onlookers)
+    workers = _choose(env, run, onlookers, began_untested=config.about.format < 3)
     if workers.training and not (onlookers.plan or _is_zoos_own_process()):
         with ExitStack() as on_error:
             on_error.callback(workers.close)
@@ -79,7 +80,9 @@ def choose_workers(env: EnvDescription, run: RunSettings, onlookers: Onlookers) 
     return workers
 
 
-def _choose(env: EnvDescription, run: RunSettings, onlookers: Onlookers) -> EnvWorkers:
+def _choose(
+    env: EnvDescription, run: RunSettings, onlookers: Onlookers, began_untested: bool
+) -> EnvWorkers:
     if run.envs == 1 and run.workers:
         return _one_process_each(run)
     may_choose = run.workers is None and _is_beyond_scripts(env, onlookers.callback)
@@ -87,14 +90,17 @@ def _choose(env: EnvDescription, run: RunSettings, onlookers: Onlookers) -> EnvW
     is_only_copy = run.envs == 1 and evaluations_open_none and not onlookers.window
     patience = BRIEF if run.workers else PATIENT if may_choose else None
     if not is_only_copy and (reason := doubt(env, patience)):
-        if not (run.workers or may_choose):
-            raise ZooError(
-                f"Copies of {env.name} may share state, such as an attribute of the class or a "
-                f"global, as {reason}. Create all state in __init__, or train on one copy with "
-                "--set run.envs=1. --set run.workers=true gives each copy a process, where it does "
-                "not see a script's variables."
-            )
-        return _kept_apart(env, run, reason)
+        if run.workers or may_choose:
+            return _kept_apart(env, run, reason)
+        if reason == UNREPEATABLE and began_untested:  # resuming cannot change those settings
+            log.warning("Copies of %s go on sharing a process, though %s.", env.name, reason)
+            return EnvWorkers()
+        raise ZooError(
+            f"Copies of {env.name} may share state, as {reason}. Create all state in __init__, and "
+            "draw from self.np_random. Or train on one copy with --set run.envs=1. --set "
+            "run.workers=true gives each copy a process, where it does not see a script's "
+            f"variables. If you know that they share nothing, set metadata['{DECLARED}'] = True."
+        )
     most = min(limit(), run.envs)
     if run.workers:
         return EnvWorkers(Pool(max(most - 1, 1)), Pool(max(most - 1, 1)))
@@ -121,7 +127,8 @@ def _kept_apart(env: EnvDescription, run: RunSettings, reason: str) -> EnvWorker
         require_memory(needed, f"A process for each copy of {env.name}, with run.envs={run.envs},")
         on_error.pop_all()
     if not run.workers:
-        log.warning("Each copy of %s gets a process of its own, as %s.", env.name, reason)
+        message = "Each copy of %s gets a process of its own, as %s. Fewer run.envs start sooner."
+        log.warning(message, env.name, reason)
     return workers
 
 

@@ -226,7 +226,8 @@ class Loop:
             last = selection.with_mode(self._finite_weights())
             with run.evaluating(), self._watchdog.guard(GRACE):
                 selection.play_off(last, steps)
-            with run.evaluating(), self._watchdog.guard(GRACE):
+            with run.keeping_rng(), self._watchdog.guard(GRACE):
+                run.end_lending()
                 score = selection.score(selection.best or last, run.description, steps)
         except Abandoned:
             return None

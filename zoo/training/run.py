@@ -152,7 +152,7 @@ class Run:
         assert self.description
         run = self.settings
         with ExitStack() as on_error:
-            self.workers = choose_workers(self.description, run, self._onlookers)
+            self.workers = choose_workers(self.description, self.config, self._onlookers)
             on_error.callback(self.workers.close)
             env = replace(self.description, refuses_merging=self.config.about.format >= 3)
             vector = env.make_vec(run.envs, self.workers.training, None, run.snapshots)
@@ -236,6 +236,15 @@ class Run:
             self._lender.lend()
         with self.keeping_rng():
             yield
+
+    def end_lending(self) -> None:
+        """Close the borrowed envs, so that what is played from now on gets new ones.
+
+        A used copy may carry state over, such as its place in a table or a curriculum's level.
+        """
+        if self._lender:
+            self._lender.close()
+            self.selection.workers = self.workers.training
 
     def _take_envs_back(self, env: Monitor) -> None:
         with self.keeping_rng():

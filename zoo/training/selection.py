@@ -103,7 +103,7 @@ class Selection:
         return fewest if is_last else 0
 
     def evaluate(self, policy: Policy, episodes: int) -> tuple[Evaluation, dict[str, float]]:
-        """Return the policy's evaluation, and the best weights' metrics at the same step limit."""
+        """Return the policy's evaluation, and the best weights' metrics on the env as it is now."""
         limit, best, to_beat = policy._episode_limit, self.best, self.best_metrics
         play = partial(self._play, episodes=episodes, fallback=limit)
         if self._tries_both:
@@ -112,8 +112,15 @@ class Selection:
             evaluation = replace(evaluation, steps=greedy.steps + sampled.steps)
         else:
             evaluation = play(policy, self.deterministic)
-        if best and evaluation.limit and best.episode_limit != limit:
-            to_beat = play(best.build(), best.deterministic).metrics
+        if not best:
+            return evaluation, to_beat
+        has_new_limit = evaluation.limit and best.episode_limit != limit
+        may_have_changed = not all(env.is_well_known for env in self._envs)
+        if has_new_limit or (
+            may_have_changed and self._rank(evaluation.metrics) < self._rank(to_beat)
+        ):
+            again = play(best.build(), best.deterministic)
+            return replace(evaluation, steps=evaluation.steps + again.steps), again.metrics
         return evaluation, to_beat
 
     def keep_if_best(
