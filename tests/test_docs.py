@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import zoo
-from runs import best_return
+from runs import best_return, mean
 from zoo.plugins.catalog import catalog
 from zoo.plugins.registry import registry
 from zoo.training.agents import check_pairing
@@ -148,6 +148,14 @@ def test_the_variant_on_the_rl_page_learns_and_its_commands_run(follow, monkeypa
     log_probs, advantages = torch.tensor([10.0, 10.0]).log(), torch.tensor([-1.0, 1.0])
     loss = variant.policy_loss(agent, {"log_probs": torch.zeros(2)}, log_probs, advantages)
     assert loss.item() == pytest.approx((3 - 1.2) / 2)
+
+
+@pytest.mark.slow
+def test_the_network_on_the_rl_page_learns(monkeypatch):
+    Path("mine.py").write_text(next(each for each in code("rl.md") if "class Residual" in each))
+    monkeypatch.syspath_prepend(Path.cwd())
+    settings = {"agent.network": "mine:Residual", "run.stop_at": 475}
+    assert mean(zoo.train("ppo", "CartPole-v1", settings=settings)["score"]) > 400
 
 
 @pytest.mark.slow

@@ -7,7 +7,14 @@ from zoo.cli.options import WithImporterOptions, import_flags, import_option, re
 from zoo.cli.text import table
 from zoo.envs.config import EnvConfig
 from zoo.errors import require_extra, suggest
-from zoo.plugins.imports import Imports, import_module, needed_imports, note, takes_imports
+from zoo.plugins.imports import (
+    Imports,
+    code_names,
+    import_module,
+    needed_imports,
+    note,
+    takes_imports,
+)
 from zoo.plugins.registry import lookup
 from zoo.settings.model import validate
 from zoo.settings.parsing import several
@@ -36,6 +43,7 @@ __all__ = [
     "Imports",
     "WithImporterOptions",
     "agent_class",
+    "code_names",
     "counted",
     "echo",
     "env_from_file",

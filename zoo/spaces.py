@@ -21,6 +21,15 @@ def leaves(space: Space[Any], value: Any = None) -> Iterator[tuple[Space[Any], A
         yield from leaves(part, None if value is None else value[key])
 
 
+def paths(space: Space[Any]) -> Iterator[tuple[str, ...]]:
+    """Yield the keys that lead to each of the `leaves`."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        yield ()
+        return
+    for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+        yield from ((str(key), *path) for path in paths(part))
+
+
 def is_numeric(space: Space[Any]) -> bool:
     kinds = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
     return all(isinstance(leaf, kinds) for leaf, _ in leaves(space))

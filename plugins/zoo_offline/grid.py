@@ -13,6 +13,7 @@ import zoo
 from zoo.commands import (
     Imports,
     agent_class,
+    code_names,
     echo,
     inside,
     needed_imports,
@@ -253,5 +254,5 @@ def _apply(out: Path, fits: Sequence[Fit], heads: Sequence[str]) -> dict[str, An
         zoo.save(policy, inside(out, candidate.file))
     Manifest.add(out, candidates=[candidate for candidate, _ in headed])
     rows = [each.described() | {"weights": str(out / each.file)} for each, _ in headed]
-    imports = needed_imports(head.policy.kind for _, head in headed)
+    imports = needed_imports(name for _, head in headed for name in code_names({}, head.config))
     return {"out": str(out), "candidates": rows, "imports": imports}

@@ -11,6 +11,7 @@ import matplotlib
 import pytest
 import tomli_w
 from gymnasium import spaces
+from torch import nn
 
 import zoo
 from zoo.results.groups import grouped
@@ -66,6 +67,15 @@ def registered(wage):
 def made_by_id(wage):
     registered(wage)
     return lambda: gymnasium.make("Wage-v0")
+
+
+@pytest.mark.slow
+def test_an_edited_network_is_another_method():
+    for seed, width in enumerate([3, 3, 5]):
+        cell = {"__name__": "__main__", "nn": nn}
+        exec(f"def mine(shape, *_): return nn.Linear(shape[0], {width})", cell)
+        train(Wage, seed, seed, settings={"agent.network": cell["mine"]})
+    assert sorted(count for *_, count in groups()) == [1, 2]
 
 
 @pytest.mark.slow

@@ -35,7 +35,7 @@ class EnvConfig:
     factory: Callable[..., Any] | None = None
     alias: str = ""
     """The name that the user gave, if that stands for `name` with settings."""
-    named: Mapping[str, type | None] = field(default_factory=lambda: dict(imports.named()))
+    named: Mapping[str, imports.Code | None] = field(default_factory=lambda: dict(imports.named()))
     """The modules that the user had named when this was made."""
     is_from_file: bool = False
     typed: frozenset[str] = frozenset()

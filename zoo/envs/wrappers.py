@@ -63,7 +63,7 @@ class WrapperSpec:
             ) from error
 
 
-def resolve_wrappers(value: object, named: Mapping[str, type | None]) -> list[WrapperSpec]:
+def resolve_wrappers(value: object, named: Mapping[str, imports.Code | None]) -> list[WrapperSpec]:
     """Return the wrappers in env.wrappers. `named` has the modules that the user has named."""
     specs = []
     for entry in wrapper_entries(value):
@@ -83,7 +83,9 @@ def resolve_wrappers(value: object, named: Mapping[str, type | None]) -> list[Wr
     return specs
 
 
-def _find(target: str | type, named: Mapping[str, type | None]) -> tuple[str, Callable[..., Any]]:
+def _find(
+    target: str | type, named: Mapping[str, imports.Code | None]
+) -> tuple[str, Callable[..., Any]]:
     if isinstance(target, type):
         entry = registry().entry_of("wrapper", target)
         return (entry.name if entry else imports.name_of(target)), target

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import FunctionType
 from typing import Any, Self
 
 from zoo.envs.config import EnvConfig
@@ -40,7 +41,10 @@ class Job:
             tables = from_toml(run.config.tables())
         about = tables.pop("about")
         tables["run"]["device"] = settings["run"].get("device", "auto")
-        return cls(about, sections(tables))
+        job = cls(about, sections(tables))
+        for name in job.code_names:
+            _require_importable(imports.named().get(name))
+        return job
 
     def at(self, folder: Path, seed: int) -> Self:
         settings = self.settings | {"run": self.settings["run"] | {"seed": seed}}
@@ -69,15 +73,15 @@ class Job:
         return identity(self.about, self.settings)
 
     @property
-    def wrappers(self) -> list[str]:
-        """The names of the wrappers that come from modules."""
-        return imports.wrapper_names(self.settings["env"])
+    def code_names(self) -> list[str]:
+        """The wrappers, networks and the like that come from modules."""
+        return imports.code_names(*(self.settings[name] for name in ("env", "agent", "run")))
 
     def request(self) -> dict[str, Any]:
         """Return the message that tells a worker to run this job."""
         about = {key: self.about[key] for key in ("agent", "env", "data")}
         about["preset"] = recorded_preset(self.about)
-        about["imports"] = imports.needed_imports(self.wrappers)
+        about["imports"] = imports.needed_imports(self.code_names)
         return {**about, "settings": self.settings, "out": str(self.folder.absolute())}
 
 
@@ -97,8 +101,9 @@ def importable_env(env: str | type) -> str:
     return env if isinstance(env, str) else imports.note(env)
 
 
-def _require_importable(target: object) -> None:
-    if isinstance(target, type) and (target.__module__ == "__main__" or "." in target.__qualname__):
+def _require_importable(target: Any) -> None:
+    is_code = isinstance(target, type | FunctionType)
+    if is_code and (target.__module__ == "__main__" or "." in target.__qualname__):
         raise ZooError(
             f"These runs train in other processes, which cannot import {target.__name__}. Define "
             "it at the top of a module other than the script that starts them."

@@ -32,7 +32,7 @@ class Resources(Settings):
             )
         overrides = sections({key: value for key, value in flags.items() if value is not None})
         merged = merge([config.settings, sections(settings), overrides])
-        run = validate(run_settings_class(), merged["run"], "run.")
+        run = validate(run_settings_class(merged["run"].get("pool")), merged["run"], "run.")
         if self.gpus and not self.ray:
             raise ZooError("--gpus is what a run asks of Ray. Here, use --set run.device=cuda.")
         threads = run.threads if "threads" in merged["run"] else 1  # as runs share the cores

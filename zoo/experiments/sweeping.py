@@ -86,7 +86,7 @@ def sweep(
     for cell in impossible:
         log.warning("Leaving out %s. %s", cell, cell.error)
     names = [name for cell in planned for name in (cell.agent, cell.env)]
-    names += [name for cell in planned if cell.job for name in cell.job.wrappers]
+    names += [name for cell in planned if cell.job for name in cell.job.code_names]
     result = {
         "out": str(folder),
         "imports": needed_imports(names),

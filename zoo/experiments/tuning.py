@@ -175,7 +175,7 @@ def tune(
             "rechecks": [],
             "best": None,
             "config": None,
-            "imports": needed_imports(untuned.wrappers),
+            "imports": needed_imports(untuned.code_names),
         }
         if len(candidates) > 1 and pool.signals.signal is None:
             result["rechecks"] = _recheck(candidates, pool, subject, options, folder)

@@ -1,13 +1,17 @@
 """The trunk of a policy: a registered network for each part of the observation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
-from zoo.errors import ZooError, suggest
-from zoo.plugins.registry import lookup
+from zoo.errors import ZooError, suggest, with_place
+from zoo.nn.parts import ByParts, Shapes
+from zoo.plugins.registry import lookup, registry
 from zoo.protocols.modes import eval_mode
+
+WHOLE = "whole"  # the key of a network that takes all parts
 
 
 class NormalizedReLU(nn.Module):
@@ -29,7 +33,7 @@ class Features(nn.Module):
     """Turns the output of `Inputs` into features of shape (batch, size).
 
     With the network "auto" a vector goes through "mlp" and a grid through "cnn". A named network
-    takes the grids if there are any, and otherwise the vector.
+    takes the grids if there are any, and otherwise the vector. One that `takes_parts` gets all.
     """
 
     def __init__(
@@ -43,16 +47,57 @@ class Features(nn.Module):
         if activation not in ACTIVATIONS:
             raise ZooError(f"Unknown activation '{activation}'. {suggest(activation, ACTIVATIONS)}")
         self.parts = nn.ModuleDict()
+        self._takes_parts = takes_parts(network)
+        layers = hidden, ACTIVATIONS[activation]
+        if self._takes_parts:
+            if not isinstance(shapes, Shapes):
+                raise ZooError(f"'{network}' takes parts, so pass it `inputs.shapes` as they are.")
+            with _blaming(network):
+                self.parts[WHOLE] = ByParts(lookup("network", network), shapes, *layers)
+            blank = {part: torch.zeros(2, *shape) for part, shape in shapes.items()}
+            self.size = _width(network, self.parts[WHOLE], blank)
+            return
         self.size = 0
         has_grids = any(len(shape) > 1 for shape in shapes.values())
         for part, shape in shapes.items():
             name = "cnn" if len(shape) > 1 else "mlp"
             if network.casefold() != "auto" and (len(shape) > 1 or not has_grids):
                 name = network
-            self.parts[part] = lookup("network", name)(shape, hidden, ACTIVATIONS[activation])
-            with torch.no_grad(), eval_mode(self.parts[part]):
-                self.size += self.parts[part](torch.zeros(2, *shape)).shape[1]
+            with _blaming(name):
+                self.parts[part] = lookup("network", name)(shape, *layers)
+            self.size += _width(name, self.parts[part], torch.zeros(2, *shape))
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        features: list[Tensor] = [network(inputs[part]) for part, network in self.parts.items()]
+        features: list[Tensor] = [
+            network(inputs if self._takes_parts else inputs[part])
+            for part, network in self.parts.items()
+        ]
         return torch.cat(features, dim=1) if len(features) > 1 else features[0]
+
+
+def takes_parts(network: str) -> bool:
+    entry = registry().find("network", network)
+    return bool(entry and getattr(entry.load(), "takes_parts", False))
+
+
+def _width(name: str, network: nn.Module, two_rows: object) -> int:
+    with _blaming(name), torch.no_grad(), eval_mode(network):
+        outputs = network(two_rows)
+    if not (isinstance(outputs, Tensor) and outputs.ndim == 2 and len(outputs) == 2):
+        given = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
+        raise ZooError(
+            f"The network '{name}' has to return features of shape (batch, size). For a batch of "
+            f"2 it gave {given}."
+        )
+    return outputs.shape[1]
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, RuntimeError) as error:
+        raise ZooError(
+            f"The network '{name}' failed ({with_place(error)}). It is built as "
+            "`network(shape, hidden, activation)`, which returns a torch module."
+        ) from error

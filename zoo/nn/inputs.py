@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from zoo.errors import ZooError
 from zoo.nn.centres import Centre, Extent, initial_centres, widened
+from zoo.nn.parts import VECTOR, Shapes
 from zoo.protocols.dataset import Dataset
 from zoo.spaces import channels_last, height_width, is_convolved, leaves
 
-VECTOR = "vector"
 # The normalisers subsample a larger batch to about this many rows, since more only cost time.
 VECTOR_SAMPLE, IMAGE_SAMPLE = 512, 64
 FEW_NUMBERS = 50_000  # for fewer, numpy is quicker than torch
@@ -89,10 +89,11 @@ class Inputs(nn.Module):
         self._is_float_vector = len(space.shape or ()) == 1 and np.dtype(space.dtype).kind == "f"
         grids = [leaf.shape or () for leaf, _ in leaves(space) if is_convolved(leaf)]
         self._grids = {f"grid{index}": shape for index, shape in enumerate(grids)}
-        self.shapes: dict[str, tuple[int, ...]] = {
-            name: (math.prod(shape) // math.prod(height_width(shape)), *height_width(shape))
+        self.shapes = Shapes(
+            (name, (math.prod(shape) // math.prod(height_width(shape)), *height_width(shape)))
             for name, shape in self._grids.items()
-        }
+        )
+        self.shapes.space = space
         width = sum(spaces.flatdim(leaf) for leaf, _ in leaves(space) if not is_convolved(leaf))
         if width:
             self.shapes[VECTOR] = (width,)

@@ -8,8 +8,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from zoo.nn.features import Features
-from zoo.nn.inputs import VECTOR
+from zoo.nn.features import Features, takes_parts
+from zoo.nn.parts import VECTOR
 from zoo.settings.model import Settings
 
 M = TypeVar("M", bound=nn.Module)
@@ -19,7 +19,7 @@ class Layers(Settings):
     """Settings that a weights file records, as its network is built from them."""
 
     network: str = "auto"
-    """A name from `zoo list networks`, or auto to choose by the observation's shape."""
+    """A name from `zoo list networks`, module:Name, or auto to go by the observation's shape."""
     hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field([64, 64], max_length=16)
     """The width of each dense layer."""
     activation: Literal["relu", "tanh", "silu", "layernorm-relu"] = "relu"
@@ -31,7 +31,7 @@ class Layers(Settings):
 class Network(nn.Module):
     """Maps the output of `Inputs`, plus (batch, extra) such as actions, to (batch, outputs).
 
-    The extra numbers join a vector at the input, and an image after the convolutions. The outputs
+    The extra numbers join a vector at the input, and otherwise the network's features. The outputs
     start near 0, as in Lillicrap et al. (2016).
     """
 
@@ -40,7 +40,8 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         name, dense = layers.network, (layers.hidden, layers.activation)
-        self.encoder = None if extra and set(shapes) == {VECTOR} else Features(shapes, name, *dense)
+        joins_at_input = extra and set(shapes) == {VECTOR} and not takes_parts(name)
+        self.encoder = None if joins_at_input else Features(shapes, name, *dense)
         width = self.encoder.size if self.encoder else shapes[VECTOR][0]
         joint = {VECTOR: (width + extra,)}
         self.trunk = Features(joint, "mlp" if self.encoder else name, *dense) if extra else None

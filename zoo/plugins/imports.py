@@ -5,6 +5,7 @@ that package too, with --import or by typing any `module:Name` from it.
 """
 
 import importlib
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from contextvars import ContextVar
 from functools import wraps
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, ParamSpec, TypeVar
 
 from zoo.errors import ZooError, one_line
@@ -21,12 +22,14 @@ from zoo.settings.env import wrapper_entries
 from zoo.settings.parsing import several
 from zoo.settings.sections import sections
 
-Imports = str | type | Sequence[str | type]
+Code = type | Callable[..., Any]
+Imports = str | Code | Sequence[str | Code]
+CODE_NAME = re.compile(r"[^\W\d][\w.]*:[^\W\d]\w*")  # module:Name
 P = ParamSpec("P")
 R = TypeVar("R")
 
 # The keys are `module` or `module:Name`. A value is the class itself, if the user passed one.
-_named: ContextVar[dict[str, type | None] | None] = ContextVar("named", default=None)
+_named: ContextVar[dict[str, Code | None] | None] = ContextVar("named", default=None)
 # Classes from a notebook's cells stay named once the user has passed them. Nothing imports those.
 _from_cells: dict[str, None] = {}
 # The current folders that zoo has added to sys.path, and what it has imported from each.
@@ -34,7 +37,7 @@ _added_folders: set[str] = set()
 _imported_from: dict[str, Path] = {}
 
 
-def named() -> Mapping[str, type | None]:
+def named() -> Mapping[str, Code | None]:
     return {**_from_cells, **(_named.get() or {})}
 
 
@@ -55,8 +58,8 @@ def importing(imports: Imports) -> Iterator[None]:
 def takes_imports(function: Callable[P, R]) -> Callable[P, R]:
     """Run a public function inside `importing`, with its keyword argument `imports`.
 
-    Wrappers in its settings count as typed, unless zoo itself makes the call, with settings that
-    may be from a file. The caller's generators and switches are put back afterwards.
+    The code in its settings and heads counts as typed, unless zoo itself makes the call, with
+    settings that may be from a file. The caller's generators and switches are put back afterwards.
     """
 
     @wraps(function)
@@ -64,11 +67,38 @@ def takes_imports(function: Callable[P, R]) -> Callable[P, R]:
         imports: Imports = keywords.get("imports", ())  # type: ignore[assignment]
         is_from_user = _named.get() is None
         with preserved(), importing(imports):
-            for argument in ("settings", "grid", "ranges") if is_from_user else ():
-                _note_wrappers(keywords.get(argument))
+            if is_from_user:
+                _note_arguments(keywords)
             return function(*arguments, **keywords)
 
     return call
+
+
+def _note_arguments(keywords: dict[str, Any]) -> None:
+    for argument in keywords.keys() & {"settings", "grid", "ranges"}:
+        _note_wrappers(keywords[argument])
+        keywords[argument] = _with_code_noted(keywords[argument])
+    for head in several(keywords.get("head") or keywords.get("heads")):
+        if isinstance(head, str) and (found := CODE_NAME.match(head.strip())):
+            note(found[0])
+
+
+def _with_code_noted(value: Any, key: str = "") -> Any:
+    """Return settings with names in place of the agent's and the run's classes and functions."""
+    if key.lower().partition(".")[0] == "env":
+        return value
+    if isinstance(value, Mapping):
+        return {k: _with_code_noted(v, f"{key}.{k}" if key else str(k)) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_with_code_noted(each, key) for each in value)
+    if isinstance(value, str):
+        for name in filter(CODE_NAME.fullmatch, value.split(",")):  # a range lists its choices
+            note(name)
+    elif isinstance(value, type | FunctionType):
+        if not value.__name__.isidentifier():
+            raise ZooError(f"A run records {key} by its name, and a lambda has none. Use def.")
+        return note(value)
+    return value
 
 
 def _note_wrappers(settings: Any) -> None:
@@ -90,23 +120,23 @@ def wrappers_in(value: object) -> Iterator[str | type]:
             yield entry
 
 
-def name_of(target: str | type) -> str:
+def name_of(target: str | Code) -> str:
     return target if isinstance(target, str) else _qualified_name(target)
 
 
-def note(target: str | type) -> str:
+def note(target: str | Code) -> str:
     """Record a name that the user typed or a class that they passed, and return its name."""
     name = name_of(target)
-    if isinstance(target, type) and package(name) == "__main__":
+    if not isinstance(target, str) and package(name) == "__main__":
         _from_cells[name] = None
     if (scope := _named.get()) is not None:
         scope[name] = scope.get(name) if isinstance(target, str) else target
     return name
 
 
-def _qualified_name(cls: type) -> str:
-    module = _script_name() if cls.__module__ == "__main__" else cls.__module__
-    return f"{module}:{cls.__name__}"
+def _qualified_name(code: Code) -> str:
+    module = _script_name() if code.__module__ == "__main__" else code.__module__
+    return f"{module}:{code.__name__}"
 
 
 def _script_name() -> str:
@@ -191,8 +221,17 @@ def attribute(name: str) -> object:
     return named().get(name) or getattr(import_module(module), rest, None)
 
 
-def wrapper_names(env_settings: Mapping[str, Any]) -> list[str]:
-    return list(map(name_of, wrappers_in(env_settings.get("wrappers"))))
+def code_names(env_settings: Mapping[str, Any], *others: Mapping[str, Any]) -> list[str]:
+    """Return each `module:Name` among an env's wrappers, and in other settings of a run's own."""
+    names = list(map(name_of, wrappers_in(env_settings.get("wrappers"))))
+    for value in (value for settings in others for value in settings.values()):
+        if isinstance(value, Mapping):  # a head's config holds that of its policy
+            names += code_names({}, value)
+        elif isinstance(value, str) and (found := CODE_NAME.match(value)):
+            module = found[0].partition(":")[0]
+            if module in sys.modules or module == _script_name():  # or it is merely text
+                names.append(found[0])
+    return names
 
 
 def needed_imports(names: Iterable[str], typed: str = "") -> list[str]:

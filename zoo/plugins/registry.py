@@ -37,6 +37,14 @@ PLURALS = {
     "command": "commands",
     "catalog": "catalogs",
 }
+# The kinds that `module:Name` may name, and what it then is. Envs and wrappers have other rules.
+FROM_MODULES = {
+    "network": "torch module, or function that builds one,",
+    **{
+        kind: f"subclass of zoo.{kind.title()}"
+        for kind in ("agent", "policy", "buffer", "pool", "head", "backend")
+    },
+}
 OWN_COMMANDS: set[str] = set()  # the CLI fills this in
 
 
@@ -229,12 +237,8 @@ class Registry:
     def find(self, kind: str, name: str) -> Entry | None:
         """Return the entry with this name in any letter case, or None."""
         entry = self._registered(kind).get(name.casefold())
-        if kind in ("agent", "policy") and ":" in name:
-            imports.require_named(kind, name, imports.named())
-            found = imports.attribute(name)
-            is_of_kind = isinstance(found, type) and getattr(found, "plugin_kind", None) == kind
-            module = name.partition(":")[0]
-            return Entry(kind, Plugin(module, module, ""), name, found) if is_of_kind else None
+        if kind in FROM_MODULES and ":" in name:
+            return _from_module(kind, name)
         if kind == "env" and (entry is None or entry.listed_only):
             # What a plugin finds is not kept: an id can be registered again, and a class redefined.
             return self._call("zoo_find_env", kind, {}, {"name": name}).get(name.casefold())
@@ -255,9 +259,9 @@ class Registry:
             return self.get(kind, name, also)
         if kind == "env" and (reason := _why_no_env(name)):
             raise ZooError(reason)
-        if kind in ("agent", "policy") and ":" in name:
+        if kind in FROM_MODULES and ":" in name:
             module, _, rest = name.partition(":")
-            raise ZooError(f"{module} has no subclass of zoo.{kind.title()} called '{rest}'.")
+            raise ZooError(f"{module} has no {FROM_MODULES[kind]} called '{rest}'.")
         known = [*also, *(entry.name for entry in self.entries(kind))]
         in_family = [k for k in known if "/" in k and _bare(k.partition("/")[2]) == _bare(name)]
         fallback = f"`zoo list {PLURALS[kind]}` shows the known names."
@@ -267,6 +271,19 @@ class Registry:
         if any(plugin.problems or plugin.disabled for plugin in self.plugins):
             advice += " A plugin is broken or turned off: see `zoo list plugins`."
         raise ZooError(f"Unknown {kind} '{name}'. {advice}")
+
+
+def _from_module(kind: str, name: str) -> Entry | None:
+    imports.require_named(kind, name, named := imports.named())
+    found, module = imports.attribute(name), name.partition(":")[0]
+    is_of_kind = isinstance(found, type) and getattr(found, "plugin_kind", None) == kind
+    if kind == "network" and callable(found):
+        bases = getattr(found, "__mro__", ())
+        is_module = any(base.__module__ == "torch.nn.modules.module" for base in bases)
+        if not (is_module or name in named):  # calling it could do anything
+            raise imports.refusal(kind, name, name)
+        is_of_kind = True
+    return Entry(kind, Plugin(module, module, ""), name, found) if is_of_kind else None
 
 
 def _why_no_env(name: str) -> str:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from zoo.protocols.masks import ACTION_MASK, Masks, in_observation, option_counts
 from zoo.protocols.policy import Policy
-from zoo.spaces import leaves
+from zoo.spaces import leaves, paths
 
 OBSERVATION, ACTION = "observation", "action"
 STATE, NEXT_STATE = "recurrent_state", "next_recurrent_state"
@@ -85,19 +85,10 @@ class Graph(nn.Module):
 
 def _names(space: Space[Any]) -> list[str]:
     """Name a Dict's parts by their keys, and a Tuple's observation.0 and so on."""
-    paths = list(_paths(space))
-    names = [".".join(path) for path in paths]
+    names = [".".join(path) for path in paths(space)]
     if isinstance(space, spaces.Dict) and not {ACTION, STATE, NEXT_STATE, ""} & set(names):
         return names
-    return [".".join([OBSERVATION, *path]) for path in paths]
-
-
-def _paths(space: Space[Any]) -> Iterator[tuple[str, ...]]:
-    if not isinstance(space, spaces.Dict | spaces.Tuple):
-        yield ()
-        return
-    for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
-        yield from ((str(key), *path) for path in _paths(part))
+    return [".".join([OBSERVATION, *path]) for path in paths(space)]
 
 
 def _nested(space: Space[Any], values: Iterator[Tensor]) -> Any:

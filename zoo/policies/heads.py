@@ -10,6 +10,7 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from zoo.errors import ZooError
+from zoo.plugins.imports import CODE_NAME
 from zoo.plugins.registry import lookup, registry
 from zoo.protocols.masks import Masks, option_counts
 from zoo.protocols.policy import Player, Policy, RandomPolicy
@@ -22,7 +23,7 @@ class Head(Policy):
     One that draws only legal actions sets `takes_masks`. `self.policy` then respects the masks.
     """
 
-    kind = "head"
+    plugin_kind = kind = "head"
     deterministic = False
     parameter: ClassVar[str] = ""
     """The meaning of VALUE in NAME:VALUE, or "" if the head takes no value."""
@@ -39,6 +40,9 @@ class Head(Policy):
     def on(policy: Policy, head: str) -> "Head":
         """Wrap `policy` in a head such as "epsilon:0.1", which replaces any head that it has."""
         name, colon, text = (part.strip() for part in head.partition(":"))
+        found = CODE_NAME.match(head.strip())  # as in my_module:MyHead:0.1
+        if found and not registry().find("head", name):
+            name, (_, colon, text) = found[0], head.strip()[found.end() :].partition(":")
         entry = registry().get("head", name)
         head_class: type[Head] = entry.load()
         if colon and not head_class.parameter:

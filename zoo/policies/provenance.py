@@ -2,7 +2,7 @@
 
 import random
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from zoo.envs.global_rng import seeded_globals
 from zoo.envs.layers import INNER, wrapper_layers
 from zoo.envs.masking import legal_action
 from zoo.plugins.checksums import PLAIN, Snapshot, checksum, is_installed, is_zoos
+from zoo.plugins.imports import attribute, code_names
 from zoo.policies.opponents import stored_opponent
 from zoo.protocols.dataset import Dataset
 from zoo.protocols.policy import Policy
@@ -34,10 +35,14 @@ class _Look(NamedTuple):
     has_users_code: bool
 
 
-def run_checksums(agent: type, env: EnvDescription | None, data: Dataset | None) -> dict[str, str]:
+def run_checksums(
+    agent: type, settings: Mapping[str, Any], env: EnvDescription | None, data: Dataset | None
+) -> dict[str, str]:
     """Return what a run records. With no `env`, its env is that of its `data`."""
     of_data = {} if data is None else data.env_checksums
-    return {AGENT: checksum((agent, _patches(agent))), **(env_checksums(env) if env else of_data)}
+    parts = map(attribute, code_names({}, settings))  # such as a network of the user's
+    of_agent = checksum((agent, _patches(agent), *parts))
+    return {AGENT: of_agent, **(env_checksums(env) if env else of_data)}
 
 
 def env_checksums(env: EnvDescription) -> dict[str, str]:

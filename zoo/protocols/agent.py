@@ -134,6 +134,8 @@ class Agent(Stateful, ABC):
 class Buffer(ABC):
     """Stores rows and samples them. `rng` belongs to the run, which saves it."""
 
+    plugin_kind: ClassVar[str] = "buffer"
+
     def __init__(self, capacity: int, rng: np.random.Generator) -> None:
         self.capacity = capacity
         self.rng = rng

@@ -1,6 +1,7 @@
 """The interface of a backend, which does an agent's work faster than its torch definition."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 from zoo.protocols.agent import Agent
 from zoo.protocols.policy import Policy
@@ -8,6 +9,8 @@ from zoo.protocols.policy import Policy
 
 class Backend(ABC):
     """It must compute what the agent would, up to rounding, and keep the agent's state current."""
+
+    plugin_kind: ClassVar[str] = "backend"
 
     @abstractmethod
     def objection(self, agent: Agent) -> str | None:

@@ -22,6 +22,7 @@ class Pool(ABC):
     `window` count, unless that is 0. `playing` counts the games under way. The run saves `rng`.
     """
 
+    plugin_kind: ClassVar[str] = "pool"
     Settings: ClassVar[type[model.Settings]] = model.Settings
     """The pool's own parameters. Users give the field `x` as run.pool_x."""
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from zoo.envs.config import FACTORY
-from zoo.plugins.imports import needed_imports, package, wrapper_names
+from zoo.plugins.imports import code_names, needed_imports, package
 from zoo.plugins.registry import DISTRIBUTION
 from zoo.policies.weights import Weights
 from zoo.settings.parsing import several, typed
@@ -95,7 +95,7 @@ def _front_matter(agent: str, env: str, returns: Mapping[str, Any]) -> str:
 
 
 def _usage(weights: Weights, env: str, episodes: int, can_draw: bool) -> str:
-    names = [weights.policy, *wrapper_names(weights.env_settings)]
+    names = [weights.policy, *code_names(weights.env_settings, weights.config)]
     withheld = withheld_in(weights.env_settings, "env")
     if env == FACTORY or NOTEBOOK in map(package, [env, *names]):
         call = f'zoo.evaluate(env, "{ADDRESS}", imports="{NOTEBOOK}"{_set_argument(withheld)})'
@@ -147,7 +147,7 @@ def _training(weights: Weights, training: Training | str | None) -> list[str]:
         command = _block("python", call)
     else:
         words = ["zoo", "train", weights.agent, weights.env, "--config", training.file]
-        words += _import_flags(wrapper_names(weights.env_settings), weights.env)
+        words += _import_flags(code_names(weights.env_settings, weights.config), weights.env)
         words += _set_flags(withheld)
         for flag in ("weights", "data"):
             for name in several(about.get(flag)):

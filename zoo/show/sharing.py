@@ -9,7 +9,7 @@ from typing import Any
 
 from zoo.envs.config import FACTORY, EnvConfig, EnvLike
 from zoo.errors import ZooError
-from zoo.plugins.imports import package, wrapper_names
+from zoo.plugins.imports import code_names, package
 from zoo.policies.evaluation import evaluate
 from zoo.policies.heads import Head
 from zoo.policies.loading import load
@@ -89,7 +89,7 @@ def write_folder(
             play(env, policy, record=record, seed=0, max_steps=VIDEO_STEPS, settings=settings)
         except ZooError as error:
             log.warning("There is no video. %s", error)
-        names = [stored.env, stored.policy, *wrapper_names(stored.env_settings)]
+        names = [stored.env, stored.policy, *code_names(stored.env_settings, stored.config)]
         if modules := sorted({package(name) for name in names if ":" in name}):
             log.warning("Others will need this code to play the policy: %s.", ", ".join(modules))
         shown = score | {"opponent": WITHHELD} if is_secret else score

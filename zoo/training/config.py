@@ -95,10 +95,11 @@ class RunSettings(Settings, extra="allow"):
         return self
 
 
-def run_settings_class() -> type[RunSettings]:
-    """Return the class of all run.* settings, with the parameters of every installed pool."""
+def run_settings_class(pool: object = None) -> type[RunSettings]:
+    """Return the class of all run.* settings, with the parameters of `pool` and installed pools."""
+    own = [registry().get("pool", pool)] if isinstance(pool, str) and ":" in pool else []
     fields: dict[str, Any] = {}
-    for entry in registry().entries("pool"):
+    for entry in [*registry().entries("pool"), *own]:
         with suppress(ZooError):  # a broken plugin is reported when it is used
             for name, field in entry.load().Settings.model_fields.items():
                 fields[f"pool_{name}"] = field.annotation, field

@@ -15,7 +15,7 @@ from zoo.envs.contract import BrokenEnv
 from zoo.envs.monitor import Episodes, Monitor
 from zoo.errors import StorageError, ZooError, one_line
 from zoo.parallel import record_iteration
-from zoo.plugins.imports import needed_imports, wrapper_names
+from zoo.plugins.imports import code_names, needed_imports
 from zoo.plugins.registry import registry
 from zoo.policies.weights import Weights
 from zoo.process_state import as_caller, let_others_run
@@ -260,7 +260,9 @@ class Loop:
         about, best, kind = self.run.config.about, summary["best"], self.run.agent.policy.kind
         # The evaluation that picked the best weights is biased upwards, so it is not reported.
         metrics = _as_row(score)["metrics"] if score else {}
-        wrappers = wrapper_names(self.run.config.env)
+        config = self.run.config
+        of_run = code_names(config.env, config.agent, dict(config.run))
+        of_weights = code_names(config.env, self.run.agent.policy.config)
         return {
             "run": str(self.folder),
             "agent": about.agent,
@@ -273,8 +275,8 @@ class Loop:
             "score": score,
             "why_no_score": None if score else self._why_no_score(),
             "can_draw": bool(self.run.description and self.run.description.can_draw),
-            "imports": needed_imports([about.agent, about.env, kind, *wrappers]),
-            "weights_imports": needed_imports([kind, *wrappers], typed=about.env),
+            "imports": needed_imports([about.agent, about.env, kind, *of_run]),
+            "weights_imports": needed_imports([kind, *of_weights], typed=about.env),
         }
 
     def _episodes_ended(self, envs: object, rows: Episodes) -> None:

@@ -131,7 +131,7 @@ def plan(
             ),
             data=[] if data is None else list(data.sources),
             data_sha256="" if data is None else data.digest,
-            checksums=run_checksums(agent_type, description, data),
+            checksums=run_checksums(agent_type, settings.model_dump(), description, data),
             command=shlex.join(["zoo", *sys.argv[1:]]) if is_command_line() else "",
             versions=versions(),
         ),
@@ -166,15 +166,17 @@ def _run_settings(
     chosen: Mapping[str, Any], env: EnvDescription | None, has_data: bool
 ) -> RunSettings:
     """Check the run.* settings, and name the pool of a two-player game."""
-    run = validate(run_settings_class(), chosen, "run.")
+    run = validate(run_settings_class(chosen.get("pool")), chosen, "run.")
     if run.holdout and not has_data:
         raise ZooError("run.holdout holds out episodes of --data. Drop that setting.")
     if run.evaluations and not env:
         raise ZooError("run.evaluations needs an env to play. Name one, or drop that.")
-    two_player, name = bool(env and env.two_player), (run.pool or "").casefold()
+    two_player, name = bool(env and env.two_player), run.pool or ""
     if not name:
         name = DEFAULT_POOL if env and two_player and "opponent" not in env.settings else NO_POOL
-    if name != NO_POOL:
+    if name.casefold() == NO_POOL:
+        name = NO_POOL
+    else:
         name = registry().get("pool", name, also=[NO_POOL]).name
         if not (env and two_player):
             subject = env.name if env else "this run"

@@ -23,6 +23,7 @@ from zoo.envs.monitor import Monitor
 from zoo.envs.vectors import Borrowed
 from zoo.envs.versus import VectorVersus
 from zoo.errors import ZooError
+from zoo.nn.features import takes_parts
 from zoo.plugins import imports
 from zoo.plugins.registry import Entry, registry
 from zoo.policies.locating import WeightsLike
@@ -165,7 +166,8 @@ class Run:
 
     def _space_for_network(self, space: Space[Any]) -> Space[Any]:
         """Keep tables in their own shape for a network that is chosen by name, such as cnn."""
-        flat = str(self.config.agent.get("network", "auto")).casefold() in ("auto", "mlp")
+        name = str(self.config.agent.get("network", "auto"))
+        flat = name.casefold() in ("auto", "mlp") or takes_parts(name)
         return space if flat else tables_as_grids(space)
 
     def _training_data(self, data: Dataset) -> Dataset:
