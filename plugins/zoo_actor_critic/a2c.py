@@ -47,7 +47,7 @@ class A2C(zoo.Agent):
         self.collector = rl.RolloutCollector(
             setup, network.inputs, network.distribution, settings.mirror, network.state_size
         )
-        self.optimizer = parts.optimizer(network, settings)
+        self.optimizer = parts.optimizer(network, lambda: self.settings)
         self.row_length = settings.n_steps if settings.recurrent else 1  # steps in a buffer's row
         self.buffer = self._new_buffer(settings.n_steps * self.on_policy_envs() // self.row_length)
         self.reward_transforms = parts.reward_transforms(settings)

@@ -31,18 +31,18 @@ def policy(
     return built
 
 
-def optimizer(network: ActorCritic, settings: A2CSettings) -> Descent:
+def optimizer(network: ActorCritic, settings: Callable[[], A2CSettings]) -> Descent:
     """Return an optimiser with one learning rate for the critic, and one for all else."""
     named = list(network.named_parameters())
     actor = [parameter for name, parameter in named if not name.startswith("critic")]
     critic = [parameter for name, parameter in named if name.startswith("critic")]
     return Descent(
-        (actor, settings.learning_rate),
-        (critic, settings.critic_learning_rate or settings.learning_rate),
+        (actor, lambda: settings().learning_rate),
+        (critic, lambda: settings().critic_learning_rate or settings().learning_rate),
         eps=1e-5,
-        max_grad_norm=settings.max_grad_norm,
-        muon=settings.optimizer == "muon",
-        optimizer=_rmsprop if settings.optimizer == "rmsprop" else None,
+        max_grad_norm=lambda: settings().max_grad_norm,
+        muon=settings().optimizer == "muon",
+        optimizer=_rmsprop if settings().optimizer == "rmsprop" else None,
     )
 
 

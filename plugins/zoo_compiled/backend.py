@@ -2,12 +2,12 @@
 
 from copy import copy
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import zoo
 from zoo_actor_critic import A2C
 from zoo_compiled.objections import objections_to
-from zoo_compiled.replacing import replace_methods
+from zoo_compiled.replacing import Replacement
 from zoo_compiled.sources import change_in, recorded
 from zoo_ddpg import DDPG
 from zoo_dqn import DQN
@@ -28,7 +28,7 @@ class Compiled(zoo.Backend):
 
             on_policy = OnPolicy(agent)
             self._actor = on_policy.actor
-            replace_methods(agent, collect=on_policy.collect, learn=on_policy.learn)
+            self._replacement = Replacement(agent, collect=on_policy.collect, learn=on_policy.learn)
         elif isinstance(agent, DDPG):
             from zoo_compiled import ddpg
 
@@ -46,9 +46,15 @@ class Compiled(zoo.Backend):
         self, agent: DDPG | SAC | DQN, stand_in: "OffPolicy", acting: str
     ) -> None:
         self._actor = stand_in.actor
-        methods = {acting: self._actor.on_inputs}
-        replace_methods(agent, replay=stand_in.replay, update=stand_in.update, **methods)
+        methods: dict[str, Any] = {"replay": stand_in.replay, "update": stand_in.update}
+        self._replacement = Replacement(agent, **methods, **{acting: self._actor.on_inputs})
         agent.collector.uses_torch = type(agent).__module__ not in recorded()
+
+    def is_attached(self, agent: zoo.Agent) -> bool:
+        return self._replacement.is_active
+
+    def detach(self, agent: zoo.Agent) -> None:
+        self._replacement.undo()
 
     def player(self, agent: zoo.Agent) -> zoo.Policy:
         """A variant may change its policy in any way, so that plays through torch."""

@@ -12,8 +12,8 @@ import zoo
 from zoo import rl
 from zoo.nn import Descent, Features, Inputs, Layers, NormalizedReLU, depends_on_mode
 from zoo_actor_critic import A2C, PPO
-from zoo_compiled.modules import leaves
-from zoo_compiled.sources import change_in, recorded
+from zoo_compiled.modules import has_global_hooks, has_hooks, leaves
+from zoo_compiled.sources import change_in, defining_module, patch_of_torch, recorded
 from zoo_ddpg import DDPG
 from zoo_dqn import DQN
 from zoo_sac import SAC, Temperature
@@ -131,7 +131,7 @@ def _to_agent(agent: Covered, base: type, methods: tuple[str, ...]) -> Objection
     for name in methods:
         if getattr(type(agent), name) is not getattr(base, name):
             yield f"{type(agent).__name__} overrides {name}"
-    yield change_in(agent, "iterate", *methods) or change_in(rl, *OF_RL)
+    yield change_in(agent, "iterate", *methods) or change_in(rl, *OF_RL) or patch_of_torch()
     # The kernels keep weights transposed, on which `view` fails, and they fill in no `grad`.
     for variant in (each for each in type(agent).__mro__ if each.__module__ not in recorded()):
         for method in filter(inspect.isfunction, vars(variant).values()):
@@ -151,7 +151,12 @@ def _to_inputs(inputs: Inputs, settings: Layers) -> Objections:
 def _to_layers(*parts: nn.Module) -> Objections:
     """Require an optional fixed transform, and then linear layers with activations in between."""
     for module in (module for part in parts for module in part.modules()):
-        if type(module) not in OF_TORCH and not hasattr(module, "on_array"):
+        if type(module) in OF_TORCH or hasattr(module, "on_array"):
+            twin = getattr(module, "on_array", None)
+            home = defining_module(twin) if twin else type(module).__module__
+            if defining_module(module.forward) not in (home, nn.Module.__module__):
+                yield f"{type(module).__name__}.forward has been replaced"
+        else:
             yield change_in(module, "forward")
         if isinstance(module, Features) and len(module.parts) != 1:
             yield "its network has several branches"
@@ -166,11 +171,10 @@ def _to_layers(*parts: nn.Module) -> Objections:
 
 
 def _to_hooks(network: nn.Module) -> Objections:
-    for module in network.modules():
-        if module._forward_hooks or module._forward_pre_hooks or module._backward_hooks:
-            yield "its network has hooks"
-    if any(p._backward_hooks or p.dtype != torch.float32 for p in network.parameters()):
-        yield "its parameters have hooks, or are not float32"
+    if has_global_hooks() or any(map(has_hooks, network.modules())):
+        yield "its network has hooks"
+    if any(p.dtype != torch.float32 for p in network.parameters()):
+        yield "its parameters are not float32"
 
 
 def _to_optimizer(descent: Descent, network: nn.Module) -> Objections:
@@ -178,8 +182,15 @@ def _to_optimizer(descent: Descent, network: nn.Module) -> Objections:
     rule = descent.optimizer
     if type(rule).__name__ != "RMSpropTFLike":
         yield change_in(rule, *(name for name in OF_OPTIMIZERS if hasattr(rule, name)))
-    elif any(rule.defaults[key] for key in ("momentum", "centered", "weight_decay")):
+    elif any(rule.defaults[key] for key in ("momentum", "centered", "weight_decay")) or any(
+        group[key] != value
+        for group in rule.param_groups
+        for key, value in rule.defaults.items()
+        if key != "lr"
+    ):
         yield "its RMSprop has other options"
+    if descent.own_rates():
+        yield "it sets its learning rate in param_groups"
     layers = (each for each in network.modules() if isinstance(each, TRAINED))
     known = {parameter for layer in layers for parameter in layer.parameters()}
     trained = {parameter for parameter in descent.parameters if parameter.requires_grad}

@@ -82,9 +82,11 @@ class OnPolicy:
     def _critic(self, observations: Mapping[str, Tensor]) -> Tensor:
         return torch.from_numpy(self._rollouts.values_of(observations["vector"].numpy()))
 
-    def learn(self, rollout: rl.Rollout, progress: float) -> None:
+    def learn(
+        self, rollout: rl.Rollout, progress: float, rows: dict[str, Tensor] | None = None
+    ) -> None:
         agent, columns = self._agent, self._columns
-        rows, count = agent.rows(rollout, progress), len(rollout.actions)
+        rows, count = rows or agent.rows(rollout, progress), len(rollout.actions)
         is_collected = rollout.outputs is self._collected
         if not is_collected:  # it is a part of that rollout, as with LiDER
             self._prepare(rows["vector"].numpy(), columns.inputs[:count])

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from zoo.nn import Descent
+from zoo.nn import Descent, value_of
 from zoo_compiled import steps
 from zoo_compiled.kernels import ONE, Call, Floats, flat, zeros
 from zoo_compiled.networks import Gradients, relaid, values_of
@@ -34,7 +34,7 @@ class Optimizer:
     def __init__(self, descent: Descent) -> None:
         self._descent, self._rule = descent, descent.optimizer
         self._is_rmsprop = isinstance(self._rule, torch.optim.Optimizer)
-        groups = zip(self._rule.param_groups, descent.rates, strict=True)
+        groups = zip(self._rule.param_groups, map(value_of, descent.rates), strict=True)
         self._rates = {parameter: rate for group, rate in groups for parameter in group["params"]}
         self._steps, self._scales = zeros(len(self._rates)), zeros(3)
         self._scales[steps.CLIP] = 1
@@ -75,7 +75,7 @@ class Optimizer:
         tau: float = 0,
     ) -> Iterator[Stage]:
         """Sum the shards, clip, and step. Then any `targets` follow their parameters by `tau`."""
-        tasks, limit = self._tasks(), self._descent.max_grad_norm
+        tasks, limit = self._tasks(), value_of(self._descent.max_grad_norm)
         squares = zeros(sum(map(len, tasks)))
         slots = iter(np.split(squares, len(squares)))
         adding = [[gradients.add_up(chunk, next(slots)) for chunk in task] for task in tasks]

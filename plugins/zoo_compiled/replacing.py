@@ -9,32 +9,70 @@ from typing import Any
 from torch import nn
 
 from zoo import rl
-from zoo.nn import Descent
+from zoo.nn import Descent, value_of
+from zoo_compiled.modules import has_global_hooks, has_hooks
 from zoo_compiled.sources import recorded
 
 log = logging.getLogger("zoo")
 
 
-def replace_methods(agent: Any, **methods: Callable[..., Any]) -> None:
-    if type(agent).__module__ in recorded():  # zoo's own agents change nothing as they train
-        vars(agent).update(methods)
-        return
+class Replacement:
+    """The backend's methods on an agent, for as long as its programs stand for that agent."""
 
-    def guarded(name: str, *arguments: Any, **named: Any) -> Any:
-        if _recorded_parts(agent) == expected:
-            return methods[name](*arguments, **named)
-        log.warning("%s changes its own parts, so it goes on with torch.", type(agent).__name__)
-        for each in methods:
-            if getattr(vars(agent).get(each), "func", None) is guarded:
-                del vars(agent)[each]
-        _lay_out_for_torch(agent)
-        if name == "learn":  # A2C needs the graph of the pass that chose the actions
-            outputs, values = agent.policy.network(arguments[0].observations)
-            arguments = replace(arguments[0], outputs=outputs, values=values), *arguments[1:]
-        return getattr(agent, name)(*arguments, **named)
+    def __init__(self, agent: Any, **methods: Callable[..., Any]) -> None:
+        self._agent, self._methods, self.is_active = agent, methods, True
+        self._expected = None
+        if type(agent).__module__ in recorded():  # zoo's own agents change nothing as they train
+            vars(agent).update(methods)
+        else:
+            vars(agent).update({name: partial(self._guarded, name) for name in methods})
+            self._expected = _recorded_parts(agent)
+        self._placed = {name: vars(agent)[name] for name in methods}
 
-    vars(agent).update({name: partial(guarded, name) for name in methods})
-    expected = _recorded_parts(agent)
+    def still_holds(self) -> bool:
+        """Return True, or else give the agent its own methods back."""
+        if self.is_active and self._expected and _recorded_parts(self._agent) != self._expected:
+            name = type(self._agent).__name__
+            log.warning("%s changes its own parts, so it goes on with torch.", name)
+            self.undo()
+        return self.is_active
+
+    def undo(self) -> None:
+        self.is_active = False
+        for name, method in self._placed.items():
+            if vars(self._agent).get(name) is method:
+                del vars(self._agent)[name]
+        _lay_out_for_torch(self._agent)
+
+    def _guarded(self, name: str, *arguments: Any, **named: Any) -> Any:
+        agent = self._agent
+        if not self.still_holds():
+            own = partial(getattr(type(agent), name), agent)
+        elif name == "learn":
+            return self._learn(*arguments, **named)
+        else:
+            return self._methods[name](*arguments, **named)
+        if name == "learn":
+            return own(self._with_graph(arguments[0]), *arguments[1:], **named)
+        return own(*arguments, **named)
+
+    def _learn(self, rollout: rl.Rollout, progress: float) -> None:
+        """Look once more after `rows`, which calls the variant's `advantages`."""
+        agent = self._agent
+        rows = agent.rows(rollout, progress)
+        if self.still_holds():
+            self._methods["learn"](rollout, progress, rows)
+            return
+        agent.rows = lambda *_: rows
+        try:
+            type(agent).learn(agent, self._with_graph(rollout), progress)
+        finally:
+            del agent.rows
+
+    def _with_graph(self, rollout: rl.Rollout) -> rl.Rollout:
+        """A2C needs the graph of the pass that chose the actions."""
+        outputs, values = self._agent.policy.network(rollout.observations)
+        return replace(rollout, outputs=outputs, values=values)
 
 
 def _optimizers(agent: Any) -> list[Descent]:
@@ -45,17 +83,24 @@ def _recorded_parts(agent: Any) -> list[object]:
     """Return the values, the objects and the addresses that the backend's programs stand for."""
     parts: list[object] = [dict(vars(agent.settings)), list(getattr(agent, "regularizers", ()))]
     parts += agent.policy, getattr(agent.policy, "log_std_range", None)
-    for owner in agent, agent.policy, agent.buffer:  # a method that is set on the object
-        parts.append({k: v for k, v in vars(owner).items() if callable(getattr(type(owner), k, 0))})
+    owners = [agent, agent.policy, agent.buffer]
     for each in _optimizers(agent):
-        parts += each, list(each.rates), each.max_grad_norm, len(each.optimizer.state)
-        parts += getattr(each.optimizer, "eps", None), *map(id, each.parameters)
+        rule = each.optimizer
+        owners += each, rule
+        parts += each, rule, *map(value_of, (*each.rates, each.max_grad_norm)), each.own_rates()
+        parts += getattr(rule, "eps", None), *map(id, each.parameters)
+        parts += ({k: v for k, v in group.items() if k != "params"} for group in rule.param_groups)
+        parts += (value.data_ptr() for state in rule.state.values() for value in state.values())
     networks = [part for part in vars(agent.policy).values() if isinstance(part, nn.Module)]
     if isinstance(agent, rl.OffPolicyAgent):
         networks.append(agent.targets.network)
+        owners.append(agent.targets)
+        parts.append(type(agent.targets).follow)
+    for owner in owners:  # a method that is set on the object
+        parts.append({k: v for k, v in vars(owner).items() if callable(getattr(type(owner), k, 0))})
+    parts.append(has_global_hooks())
     for module in (module for network in networks for module in network.modules()):
-        hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks
-        parts += module, *map(len, hooks)
+        parts += module, module.forward, has_hooks(module)
         parts += ((p.data_ptr(), p.requires_grad) for p in module.parameters(recurse=False))
     return parts
 

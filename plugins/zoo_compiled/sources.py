@@ -7,6 +7,7 @@ with `python -m zoo_compiled.sources`.
 
 import inspect
 import json
+import re
 import sys
 import zlib
 from collections.abc import Callable
@@ -15,6 +16,8 @@ from importlib import import_module
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
+
+import torch
 
 RECORD = Path(__file__).with_name("sources.json")
 
@@ -32,7 +35,7 @@ def change_in(owner: object, *names: str) -> str | None:
     """Describe the first of these methods or functions that is not as recorded, or return None."""
     for name in names:
         function = inspect.unwrap(getattr(owner, name), stop=_is_not_from_torch)
-        module = _module_name(function)
+        module = defining_module(function)
         if module not in recorded():
             subject = owner.__name__ if isinstance(owner, ModuleType) else type(owner).__name__
             return f"{subject}.{name} is not zoo's own"
@@ -41,14 +44,35 @@ def change_in(owner: object, *names: str) -> str | None:
     return None
 
 
-def _module_name(function: Callable[..., Any]) -> str:
+def patch_of_torch() -> str | None:
+    """Describe a function of torch that the recorded code may call, and that has been replaced."""
+    used = _names_used()
+    for owner in torch, torch.nn.functional, torch.Tensor:
+        for name in sorted(used & vars(owner).keys()):
+            function = vars(owner)[name]
+            if isinstance(function, type | ModuleType) or not callable(function):
+                continue
+            is_torchs = inspect.isbuiltin(function) or inspect.ismethoddescriptor(function)
+            is_torchs = is_torchs or defining_module(function).partition(".")[0] == "torch"
+            if not is_torchs or function.__name__.strip("_") != name.strip("_"):
+                return f"{owner.__name__}.{name} has been replaced"
+    return None
+
+
+def _names_used() -> set[str]:
+    loaded = filter(None, map(sys.modules.get, recorded()))
+    called = (re.findall(r"\.(\w+)\(", inspect.getsource(module)) for module in loaded)
+    return {"linear", "relu", "silu", "tanh"}.union(*called)
+
+
+def defining_module(function: Callable[..., Any]) -> str:
     """Return where a function was defined. `functools.wraps` would falsify its `__module__`."""
     plain = getattr(function, "__func__", function)
     return str(plain.__globals__.get("__name__")) if isinstance(plain, FunctionType) else ""
 
 
 def _is_not_from_torch(function: Callable[..., Any]) -> bool:
-    return not _module_name(function).startswith("torch.")  # such as the wrapper of `no_grad`
+    return not defining_module(function).startswith("torch.")  # such as the wrapper of `no_grad`
 
 
 def current() -> dict[str, int]:

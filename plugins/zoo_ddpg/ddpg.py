@@ -43,10 +43,14 @@ class DDPG(rl.OffPolicyAgent):
         self.policy = policy = rl.new_policy(setup, settings, kind, kind.architecture)
         super().__init__(setup, settings, policy.inputs, policy.for_env)
         self.targets = Target(policy.networks)
-        networks, rate = policy.networks, settings.learning_rate
+        networks = policy.networks
+
+        def rate() -> float:
+            return self.settings.learning_rate
+
         self.actor_optimizer = Descent((networks.actor.parameters(), rate))
         self.critic_optimizer = Descent(
-            (networks.critics.parameters(), settings.critic_learning_rate or rate),
+            (networks.critics.parameters(), lambda: self.settings.critic_learning_rate or rate()),
             muon=settings.critic_optimizer == "muon",
         )
         self.noise = parts.noise(setup, settings)

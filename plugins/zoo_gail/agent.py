@@ -48,7 +48,9 @@ class GAIL(zoo.Agent):
         self.batches = Batches(expert, flatten.observation_size, settings, setup.rng)
         self.scorer = Scorer(env.num_envs, length, flatten.size, settings)
         self.survival = Survival(data.terminations)
-        self.optimizer = Descent((self.scorer.critic.parameters(), settings.critic_rate))
+        self.optimizer = Descent(
+            (self.scorer.critic.parameters(), lambda: self.settings.critic_rate)
+        )
 
         learner = PPO if settings.learner == "ppo" else A2C
         shared = settings.model_dump(include=set(learner.Settings.model_fields))

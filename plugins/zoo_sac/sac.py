@@ -36,17 +36,24 @@ class SAC(rl.OffPolicyAgent):
         kind = self.policy_class
         self.policy = policy = rl.new_policy(setup, settings, kind, kind.architecture)
         super().__init__(setup, settings, policy.inputs, policy.for_env)
-        networks, rate = policy.networks, settings.learning_rate
+        networks = policy.networks
         self.targets = Target(networks.critics)
         policy.temperature.to(setup.device).reset(settings.temperature)
+
+        def rate() -> float:
+            return self.settings.learning_rate
+
         self.actor_optimizer = Descent((networks.actor.parameters(), rate))
         self.critic_optimizer = Descent(
-            (networks.critics.parameters(), settings.critic_learning_rate or rate),
+            (networks.critics.parameters(), lambda: self.settings.critic_learning_rate or rate()),
             muon=settings.critic_optimizer == "muon",
         )
-        if settings.temperature_learning_rate is not None:
-            rate = settings.temperature_learning_rate
-        self.temperature_optimizer = Descent((self.temperature.parameters(), rate))
+
+        def temperature_rate() -> float:
+            own = self.settings.temperature_learning_rate
+            return rate() if own is None else own
+
+        self.temperature_optimizer = Descent((self.temperature.parameters(), temperature_rate))
         kept, shape = settings.noise_correlation, (setup.env.num_envs, policy.size)
         # Its standard deviation tends to 1, whatever the correlation.
         self.noise = rl.OrnsteinUhlenbeck(shape, setup.rng, math.sqrt(1 - kept**2), 1 - kept)

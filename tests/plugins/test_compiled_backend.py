@@ -11,7 +11,7 @@ from torch import nn
 
 import zoo
 import zoo_actor_critic
-from runs import agent_on, logged, outcome, quick
+from runs import agent_on, logged, outcome, quick, resumes_exactly
 from zoo import rl
 from zoo.storage import archive
 from zoo.training.backends import attach_backend
@@ -20,6 +20,7 @@ from zoo_compiled import rollouts, sources, whole_rollouts
 from zoo_ddpg import TD3
 from zoo_gym.batch import CartPole
 from zoo_sac import SAC
+from zoo_snake.network import Focus
 
 SNAKE = {"network": "snake", "shared_trunk": True, "activation": "relu", "hidden": [24, 40]}
 EARLY = {"learning_starts": 0, "batch_size": 48, "hidden": [64, 48], "gradient_steps": 2}
@@ -182,6 +183,14 @@ def changed_by(change):
     return Changed
 
 
+def set_in_groups(descent, **options):
+    for group in descent.optimizer.param_groups:
+        group.update(options)
+
+
+after_accumulating = torch.Tensor.register_post_accumulate_grad_hook
+
+
 def _own_optimizer(agent, network):
     agent.optimizer = zoo.nn.Descent((network.parameters(), 0.1), optimizer=torch.optim.SGD)
 
@@ -203,6 +212,14 @@ def _own_optimizer(agent, network):
         (changed_by(lambda _, net: setattr(net, "critic_trunk", net.trunk)), {}, "parameters"),
         (changed_by(lambda agent, _: setattr(agent.buffer, "capacity", 9)), {}, "one rollout"),
         (changed_by(_own_optimizer), {}, "SGD.step"),
+        (changed_by(lambda _, net: net.actor.register_full_backward_pre_hook(print)), {}, "hooks"),
+        (changed_by(lambda _, net: after_accumulating(net.actor.bias, print)), {}, "hooks"),
+        (changed_by(lambda agent, _: set_in_groups(agent.optimizer, lr=0.1)), {}, "param_groups"),
+        (
+            changed_by(lambda agent, _: set_in_groups(agent.optimizer, alpha=0.5)),
+            {"agent.optimizer": "rmsprop"},
+            "other options",
+        ),
     ],
 )
 def test_a_change_that_the_backend_would_skip_rules_it_out(plug, agent, settings, reason):
@@ -227,11 +244,34 @@ def test_a_patch_or_an_edit_of_zoos_own_code_rules_it_out(monkeypatch, command):
     assert "torch backend (as zoo_actor_critic.ppo has been edited)" in train()
 
 
+@pytest.mark.parametrize(
+    ("owner", "name", "new"),
+    [
+        (nn.functional, "mse_loss", lambda values, returns: (values - returns).abs().mean()),
+        (nn.functional, "mse_loss", nn.functional.smooth_l1_loss),
+        (nn.functional, "mse_loss", functools.partial(nn.functional.mse_loss, reduction="sum")),
+        (torch, "tanh", torch.sin),
+        (nn.Linear, "forward", lambda layer, rows: rows @ layer.weight.T),
+        (Focus, "forward", lambda _, views: views),
+    ],
+)
+def test_a_patch_of_torch_or_of_a_layer_rules_it_out(monkeypatch, owner, name, new):
+    monkeypatch.setattr(owner, name, new)
+    with pytest.raises(zoo.ZooError, match=f"{name} has been replaced"):
+        zoo.train("a2c", "snake", settings={"run.backend": "compiled"})
+
+
+def test_a_global_hook_rules_it_out():
+    with nn.modules.module.register_module_forward_hook(lambda *_: None):
+        assert quick("a2c", "CartPole-v1", 8)["backend"] == "torch"
+
+
 def test_a_change_that_the_backend_calls_is_kept_and_keeps_the_backend():
     run = quick(OwnAdvantages, "CartPole-v1", 64)
     assert run["backend"] == "compiled"
     rows = [row["metrics"] for row in outcome(run["run"])[0] if row["kind"] == "update"]
     assert {row["policy_loss"] for row in rows} == {0}
+    assert zoo.resume(run["run"], steps=512, imports=OwnAdvantages)["backend"] == "compiled"
 
 
 class Annealing(A2C):
@@ -246,6 +286,14 @@ class Annealing(A2C):
         if progress > 0.5:
             self.settings = self.settings.model_copy(update={"ent_coef": 10 * progress})
         return rollout.rewards
+
+
+class AnnealsLate(A2C):
+    """Changes a setting within the very update that has to follow it."""
+
+    def advantages(self, *arrays):
+        self.settings = self.settings.model_copy(update={"ent_coef": -self.setup.env.steps})
+        return super().advantages(*arrays)
 
 
 class Flattening(TD3):
@@ -289,13 +337,24 @@ CHANGES = [
     lambda agent: setattr(agent, "q_target", lambda batch: -batch.rewards),
     lambda agent: setattr(agent.policy, "log_std_range", (-3, -2)),
     lambda agent: agent.policy.networks.critics[0].register_forward_hook(lambda _, x, y: y - 99),
+    lambda agent: setattr(agent.targets, "follow", lambda tau: None),
+    lambda agent: set_in_groups(agent.actor_optimizer, lr=0.05),
+    lambda agent: [
+        state.update(exp_avg_sq=torch.ones(parameter.shape))
+        for parameter, state in agent.actor_optimizer.optimizer.state.items()
+    ],
 ]
 AT_ONCE = {"agent.learning_starts": 0}
 
 
 @pytest.mark.parametrize(
     ("agent", "more"),
-    [(Annealing, {}), (ParameterNoise, AT_ONCE), *((changing(each), AT_ONCE) for each in CHANGES)],
+    [
+        (Annealing, {}),
+        (AnnealsLate, {}),
+        (ParameterNoise, AT_ONCE),
+        *((changing(each), AT_ONCE) for each in CHANGES),
+    ],
 )
 def test_a_variant_that_changes_itself_while_it_trains_learns_as_with_torch(agent, more):
     for backend in "torch", "compiled":
@@ -304,6 +363,38 @@ def test_a_variant_that_changes_itself_while_it_trains_learns_as_with_torch(agen
     expected, actual = (arrays_of(zoo.load(run).state_dict()) for run in ("torch", "compiled"))
     for name, array in expected.items():
         assert actual[name] == pytest.approx(array, abs=1e-4)
+
+
+class SlowsDownOnce(PPO):
+    def advantages(self, *arrays):
+        if self.setup.env.steps == 32:
+            self.slow_down()
+        return super().advantages(*arrays)
+
+    def slow_down(self):
+        self.settings = self.settings.model_copy(update={"learning_rate": self.rate})
+
+
+class SlowsDownInGroups(SlowsDownOnce):
+    def slow_down(self):
+        set_in_groups(self.optimizer, lr=self.rate)
+
+
+@pytest.mark.parametrize("backend", ["torch", "compiled"])
+@pytest.mark.parametrize("agent", [SlowsDownOnce, SlowsDownInGroups])
+def test_the_rate_is_what_a_variant_sets(monkeypatch, agent, backend):
+    monkeypatch.setattr(agent, "rate", 0.0, raising=False)
+    settings = {"run.backend": backend, "agent.n_steps": 8, "run.evaluations": 0}
+    short, long = (quick(agent, "CartPole-v1", n, settings=settings)["run"] for n in (32, 128))
+    first, later = (arrays_of(zoo.load(run).network.actor.state_dict()) for run in (short, long))
+    assert first["weight"].tolist() == later["weight"].tolist()
+
+
+@pytest.mark.parametrize("agent", [AnnealsLate, SlowsDownOnce, SlowsDownInGroups])
+def test_a_variant_that_left_the_backend_says_so_and_resumes_exactly(monkeypatch, stop_at, agent):
+    monkeypatch.setattr(agent, "rate", 0.01, raising=False)
+    assert resumes_exactly(stop_at, agent, "CartPole-v1", 256, {"agent.n_steps": 8}, agent)
+    assert zoo.resume("whole", imports=agent)["backend"] == "torch"
 
 
 def test_the_checksums_are_current():

@@ -31,6 +31,23 @@ def test_each_group_has_its_rate_and_the_gradient_norm_is_clipped():
     assert (first.item(), second.item()) == pytest.approx((-0.6, -8))
 
 
+def test_a_rate_follows_its_function_until_a_scheduler_sets_it():
+    weight, rate = torch.zeros(1, requires_grad=True), [1.0]
+    descent = Descent(([weight], lambda: rate[0]), optimizer=torch.optim.SGD)
+    rate[0] = 8.0
+    descent.step(weight.sum(), lr_scale=0.5)
+    assert weight.item() == -4
+
+    torch.optim.lr_scheduler.LambdaLR(descent.optimizer, lambda _: 0.25)
+    descent.step(weight.sum(), lr_scale=0.5)
+    assert weight.item() == -5
+
+    resumed = Descent(([weight], 100.0), optimizer=torch.optim.SGD)
+    resumed.load_state_dict(descent.state_dict())
+    resumed.step(weight.sum())
+    assert weight.item() == -6
+
+
 def test_it_applies_gradients_that_were_computed_elsewhere():
     weight = torch.ones(1, requires_grad=True)
     weight.grad = torch.tensor([3.0])

@@ -1,7 +1,7 @@
 """Torch parts for agents: from any supported observation to outputs, and gradient steps."""
 
 from zoo.nn.bounds import Bounds
-from zoo.nn.descent import Descent
+from zoo.nn.descent import Descent, value_of
 from zoo.nn.features import Features, NormalizedReLU
 from zoo.nn.inputs import Inputs, RunningMoments
 from zoo.nn.memory import require_memory, training_bytes
@@ -26,4 +26,5 @@ __all__ = [
     "eval_mode",
     "require_memory",
     "training_bytes",
+    "value_of",
 ]

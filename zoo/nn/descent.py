@@ -8,9 +8,18 @@ from torch import Tensor
 
 from zoo.nn.optimizers import Adam, Groups, Muon
 
+Value = float | Callable[[], float]  # a function is called at each step
+OWN_RATES = -1  # the key in a state, beside the parameters' indices
+
+
+class _Scheduled(float):
+    """A learning rate that `Descent` wrote into a group. Any other is the user's."""
+
 
 class Descent:
     """Trains groups of parameters, each with its learning rate. No others get gradients.
+
+    A rate that is set in `optimizer.param_groups`, as by a scheduler, then holds as it is.
 
     The optimiser is Adam with `eps`, or with `muon` it is Muon for wide layers. To use one of
     torch's optimisers instead, pass `optimizer`, which builds it from the groups.
@@ -18,14 +27,16 @@ class Descent:
 
     def __init__(
         self,
-        *groups: tuple[Iterable[Tensor], float],
+        *groups: tuple[Iterable[Tensor], Value],
         eps: float = 1e-8,
-        max_grad_norm: float = 0,
+        max_grad_norm: Value = 0,
         muon: bool = False,
         optimizer: Callable[[Groups], torch.optim.Optimizer] | None = None,
     ) -> None:
-        param_groups: Groups = [{"params": list(params), "lr": rate} for params, rate in groups]
         self.rates, self.max_grad_norm = [rate for _, rate in groups], max_grad_norm
+        param_groups: Groups = [
+            {"params": list(params), "lr": _Scheduled(value_of(rate))} for params, rate in groups
+        ]
         self.parameters = [parameter for group in param_groups for parameter in group["params"]]
         built_in = Muon if muon else Adam
         self.optimizer: Any = optimizer(param_groups) if optimizer else built_in(param_groups, eps)
@@ -44,24 +55,34 @@ class Descent:
     def apply(self, lr_scale: float = 1) -> Tensor:
         """Take one step with the gradients in `grad`, and return their norm before clipping."""
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
-            group["lr"] = lr_scale * rate
-        norm = torch.zeros(())
+            if isinstance(group["lr"], _Scheduled):
+                group["lr"] = _Scheduled(lr_scale * value_of(rate))
+        norm, limit = torch.zeros(()), value_of(self.max_grad_norm)
         # This is torch's clip_grad_norm_, whose checks cost more than its work on a small network.
         if gradients := [p.grad for p in self.parameters if p.grad is not None]:
             norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-            if self.max_grad_norm:
-                torch._foreach_mul_(gradients, (self.max_grad_norm / (norm + 1e-6)).clamp(max=1))
+            if limit:
+                torch._foreach_mul_(gradients, (limit / (norm + 1e-6)).clamp(max=1))
         self.optimizer.step()
         return norm
 
+    def own_rates(self) -> dict[int, float]:
+        """Return the rates that were set in `param_groups`, by the group's index."""
+        rates = enumerate(group["lr"] for group in self.optimizer.param_groups)
+        return {index: float(rate) for index, rate in rates if not isinstance(rate, _Scheduled)}
+
     def state_dict(self) -> dict[int, Any]:
-        """Return the running averages by parameter. The rest follows from the settings."""
-        state = self.optimizer.state
-        return {index: state[p] for index, p in enumerate(self.parameters) if p in state}
+        """Return the running averages by parameter, and any rates of the user's."""
+        state, own = self.optimizer.state, self.own_rates()
+        averages = {index: state[p] for index, p in enumerate(self.parameters) if p in state}
+        return averages | ({OWN_RATES: own} if own else {})
 
     def load_state_dict(self, state: dict[int, Any]) -> None:
         """Load the averages. Those that exist keep their memory, which a backend may share."""
         fused = isinstance(self.optimizer, Adam) or self.optimizer.defaults.get("fused")
+        state = dict(state)
+        for index, rate in state.pop(OWN_RATES, {}).items():
+            self.optimizer.param_groups[index]["lr"] = float(rate)
         for index, averages in state.items():
             parameter = self.parameters[index]
             current = self.optimizer.state.setdefault(parameter, {})
@@ -72,6 +93,10 @@ class Descent:
                     _copy(torch.as_tensor(value), current[name], name)
                 else:
                     current[name] = _moved(value, parameter)
+
+
+def value_of(value: Value) -> float:
+    return value() if callable(value) else value
 
 
 def _blank_for_fused(name: str, parameter: Tensor) -> Tensor:

@@ -20,6 +20,13 @@ class Backend(ABC):
     def attach(self, agent: Agent) -> None:
         """Replace methods of this new agent, whose state may be loaded afterwards."""
 
+    def is_attached(self, agent: Agent) -> bool:
+        """Return False once it has given the agent its own methods back."""
+        return True
+
+    def detach(self, agent: Agent) -> None:  # noqa: B027
+        """Give the methods back, as it had done in the run that now resumes."""
+
     def player(self, agent: Agent) -> Policy:
         """Return a policy that acts as the attached agent's does now, for one evaluation."""
         return agent.policy

@@ -17,6 +17,7 @@ from zoo.nn.mode_dependence import allow_single_rows, depends_on_mode
 from zoo.plugins.registry import registry
 from zoo.protocols.agent import Agent, Setup
 from zoo.protocols.modes import eval_mode, networks_of
+from zoo.settings.model import Settings
 from zoo.state import State
 
 _iterating: ContextVar[Agent | None] = ContextVar("iterating", default=None)
@@ -45,6 +46,7 @@ class Learner:
                 self._extent = Extent.of(setup.data)
         with centring_on(self._extent):
             self.agent = agent_class(setup, settings)
+        self._first_settings = self._settings()
         if setup.data is not None or (self._extent and self._extent.is_complete):
             self.keep_centres()
         allow_single_rows(*_networks(self.agent))
@@ -75,6 +77,19 @@ class Learner:
             return self.agent.iterate(progress)
         finally:
             _iterating.reset(token)
+
+    def _settings(self) -> dict[str, Any]:
+        settings = getattr(self.agent, "settings", None)
+        return settings.model_dump(warnings=False) if isinstance(settings, Settings) else {}
+
+    def changed_settings(self) -> dict[str, Any]:
+        """Return the values that the agent has put in its `settings` since it was built."""
+        return {k: v for k, v in self._settings().items() if v != self._first_settings.get(k)}
+
+    def change_settings(self, changes: Mapping[str, Any]) -> None:
+        if changes:
+            agent: Any = self.agent
+            agent.settings = agent.settings.model_copy(update=changes)
 
     def state_dict(self) -> State | None:
         return self._extent.state_dict() if self._extent else None

@@ -144,7 +144,15 @@ class Run:
         with memory_limit:
             self.agent = self._build_agent()
         chosen = attach_backend(self.agent, self.config.about.agent, self.settings.backend)
-        self.backend, self._attached, self.why_torch = chosen
+        self._backend_name, self._attached, self.why_torch = chosen
+
+    @property
+    def backend(self) -> str:
+        return TORCH if self._has_left_backend else self._backend_name
+
+    @property
+    def _has_left_backend(self) -> bool:
+        return bool(self._attached and not self._attached.is_attached(self.agent))
 
     def _open_env(self, for_network: SpaceForNetwork, data: Dataset | None) -> Monitor | Offline:
         if data is not None and self.agent_class.offline:
@@ -305,6 +313,8 @@ class Run:
             "config": self.config.model_dump(),
             "agent": self.agent.state_dict(),
             "observed": self.learner.state_dict(),
+            "changed_settings": self.learner.changed_settings(),
+            "has_left_backend": self._has_left_backend,
             "env": self.env.save() if isinstance(self.env, Monitor) else {"steps": self.env.steps},
             "observation_space": space_to_data(self.env.single_observation_space),
             "generators": self.generators.state_dict(),
@@ -327,7 +337,11 @@ class Run:
         agent = state["agent"]
         if state["format"] < FORMAT:
             agent = self.agent.upgrade_state(agent, state["format"])
+        self.learner.change_settings(changes := state.get("changed_settings", {}))
         self.agent.load_state_dict(agent)
+        # A backend's buffers were sized by the first settings.
+        if self._attached and (changes or state.get("has_left_backend")):
+            self._attached.detach(self.agent)
         self.learner.load_state_dict(state.get("observed"))
         if self.self_play:
             self.self_play.load_state_dict(state["self_play"])

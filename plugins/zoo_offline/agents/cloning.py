@@ -22,13 +22,14 @@ class BC(zoo.Agent):
 
     def __init__(self, setup: zoo.Setup, settings: OfflineSettings) -> None:
         env, architecture = setup.env, settings.model_dump(include=set(Architecture.model_fields))
+        self.settings = settings
         self.policy = self.policy_class(
             env.single_observation_space, env.single_action_space, **architecture
         )
         self.sampler = DatasetSampler(setup, self.policy.inputs, settings.batch_size)
         actor = self.policy.actor.to(setup.device)
         self.sampler.require_memory(actor, actor)
-        self.optimizer = Descent((actor.parameters(), settings.learning_rate))
+        self.optimizer = Descent((actor.parameters(), lambda: self.settings.learning_rate))
 
     def iterate(self, progress: float) -> Mapping[str, float]:
         batch = self.sampler.sample()

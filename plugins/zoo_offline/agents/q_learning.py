@@ -34,7 +34,8 @@ class DoubleDQN(zoo.Agent):
         )
         self.sampler = DatasetSampler(setup, self.policy.inputs, settings.batch_size)
         networks = torch.nn.ModuleList(filter(None, (self.policy.q, self.policy.clone)))
-        self.optimizer = Descent((networks.to(setup.device).parameters(), settings.learning_rate))
+        parameters = networks.to(setup.device).parameters()
+        self.optimizer = Descent((parameters, lambda: self.settings.learning_rate))
         self.sampler.require_memory(networks, self.policy.allowed_values)
         self.target = Target(self.policy.q)
 

@@ -56,8 +56,12 @@ class TD3BC(zoo.Agent):
             networks, lambda row: [critic(row, policy.actor(row)) for critic in policy.critics]
         )
         self.targets = Target(networks)
-        self.actor_optimizer = Descent((policy.actor.parameters(), settings.learning_rate))
-        self.critic_optimizer = Descent((policy.critics.parameters(), settings.learning_rate))
+        self.actor_optimizer = Descent(
+            (policy.actor.parameters(), lambda: self.settings.learning_rate)
+        )
+        self.critic_optimizer = Descent(
+            (policy.critics.parameters(), lambda: self.settings.learning_rate)
+        )
 
     def iterate(self, progress: float) -> Mapping[str, float]:
         policy, settings, lr_scale = self.policy, self.settings, rl.linear(1, 0, progress)
