@@ -55,7 +55,7 @@ def with_a_huge_head(tree):
         (lambda tree: tree.update(action_space=discrete(10**12)), "at most 16,777,216"),
         (lambda tree: tree.update(action_space={"type": "MultiBinary", "n": [9999] * 3}), "most"),
         (lambda tree: tree.update(policy="os:system"), "zoo imports nothing"),
-        (lambda tree: tree["config"].update(network="os:system"), "Unknown network"),
+        (lambda tree: tree["config"].update(network="os:system"), "imports nothing"),
         (lambda tree: tree.update(env="this:s"), "imports nothing"),
         (lambda tree: tree["env_settings"].update(size=10**6), "less than or equal to 64"),
         (lambda tree: tree.update(state={}), "do not make"),

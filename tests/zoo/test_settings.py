@@ -101,7 +101,7 @@ def test_a_config_that_cannot_be_read_names_the_cause(content, message):
 
 def test_tuning_torch_keeps_products_in_float32():
     a = torch.randn(256, 256, generator=torch.Generator().manual_seed(0))
-    with tuned_for(RunSettings()):
+    with tuned_for(RunSettings(device="cpu")):
         product = a @ a
     assert (product - a.double() @ a.double()).abs().max() < 1e-3  # bfloat16 is off by about 0.2
 

@@ -18,7 +18,7 @@ from zoo.envs.wrappers import resolve_wrappers
 from zoo.errors import ZooError, suggest
 from zoo.plugins import imports
 from zoo.plugins.catalog import catalog
-from zoo.plugins.registry import PLURALS, registry
+from zoo.plugins.registry import FROM_MODULES, PLURALS, registry
 from zoo.settings.env import wrapper_entries
 from zoo.settings.model import settings_class
 from zoo.settings.withheld import WITHHELD, is_within, withheld_in
@@ -128,6 +128,8 @@ class _Rule:
             words = set(public)
             for declared in (each[key] for each in declarations if key in each):
                 words |= declared.words | set(texts_in(declared.default))
+            if _names_code(key.rpartition("_")[2], value):
+                words.add(value)
             result[key] = self.apply(f"{section}.{key}", value, Declaration(words=frozenset(words)))
         return result
 
@@ -183,6 +185,14 @@ class _Rule:
 
 def _shipped_names() -> frozenset[str]:
     return frozenset(weights.name for weights in catalog().shipped(None))
+
+
+def _names_code(kind: str, value: object) -> bool:
+    """Return True for a `module:Name` that is at hand, and is such as a network or a buffer."""
+    with suppress(ZooError):
+        if kind in FROM_MODULES and isinstance(value, str):
+            return bool(registry().find(kind, value))
+    return False
 
 
 def _agents(name: str) -> list[type[BaseModel]]:
