@@ -224,7 +224,7 @@ class CueInFile(Cue):
     task = Task()
 
 
-LAST_SEEN = [0]
+LAST_SEEN, LAST_EPISODE = [0], []
 
 
 def cartpole_that_shows_changes():
@@ -237,7 +237,7 @@ def cartpole_that_shows_changes():
 
 
 class KeepsBooks(Counter):
-    """Its class has a counter, a log, a cache and a list of all copies."""
+    """Its class has a counter, logs, a cache, a list of all copies, and the space it samples."""
 
     resets = 0
     seen: ClassVar = []
@@ -251,7 +251,12 @@ class KeepsBooks(Counter):
     def observation(self):
         KeepsBooks.resets += self.steps == 0
         self.seen.append(self.steps)
-        return np.float32([self.squares.setdefault(self.steps, self.steps**2) / 25])
+        if not self.steps:
+            LAST_EPISODE.clear()
+        LAST_EPISODE.append(self.steps)
+        KeepsBooks.last_step = self.steps
+        square = self.squares.setdefault(self.steps, self.steps**2)
+        return np.float32([square / 25 - self.action_space.sample()])
 
 
 class Sensor:

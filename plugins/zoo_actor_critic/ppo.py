@@ -37,8 +37,8 @@ class PPO(A2C):
     settings: PPOSettings
 
     def learn(self, rollout: rl.Rollout, progress: float) -> None:
-        network, settings = self.policy.network, self.settings
         rows = self.rows(rollout, progress)
+        network, settings = self.policy.network, self.settings
         with torch.no_grad():
             rows["log_probs"], _ = network.distribution.log_prob_and_entropy(
                 rollout.outputs, rollout.actions

@@ -51,14 +51,14 @@ class Compiled(zoo.Backend):
         agent.collector.uses_torch = type(agent).__module__ not in recorded()
 
     def is_attached(self, agent: zoo.Agent) -> bool:
-        return self._replacement.is_active
+        return self._replacement.still_holds()
 
     def detach(self, agent: zoo.Agent) -> None:
         self._replacement.undo()
 
     def player(self, agent: zoo.Agent) -> zoo.Policy:
         """A variant may change its policy in any way, so that plays through torch."""
-        is_own = type(agent).__module__ in recorded()
+        is_own = type(agent).__module__ in recorded() and self.is_attached(agent)
         methods = filter(partial(hasattr, agent.policy), ("network_outputs", "forward"))
         if not is_own or change_in(agent.policy, *methods):
             return agent.policy

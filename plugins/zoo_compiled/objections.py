@@ -154,7 +154,11 @@ def _to_layers(*parts: nn.Module) -> Objections:
         if type(module) in OF_TORCH or hasattr(module, "on_array"):
             twin = getattr(module, "on_array", None)
             home = defining_module(twin) if twin else type(module).__module__
-            if defining_module(module.forward) not in (home, nn.Module.__module__):
+            owner = getattr(module.forward, "__qualname__", "").partition(".")[0]
+            is_own = defining_module(module.forward) == home and (
+                twin or owner == type(module).__name__
+            )
+            if not (is_own or module.forward == nn.Module.forward.__get__(module)):
                 yield f"{type(module).__name__}.forward has been replaced"
         else:
             yield change_in(module, "forward")
@@ -189,8 +193,8 @@ def _to_optimizer(descent: Descent, network: nn.Module) -> Objections:
         if key != "lr"
     ):
         yield "its RMSprop has other options"
-    if descent.own_rates():
-        yield "it sets its learning rate in param_groups"
+    for _, name, _ in descent.own_options():
+        yield f"it sets {name} in param_groups"
     layers = (each for each in network.modules() if isinstance(each, TRAINED))
     known = {parameter for layer in layers for parameter in layer.parameters()}
     trained = {parameter for parameter in descent.parameters if parameter.requires_grad}

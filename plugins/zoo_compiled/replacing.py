@@ -11,7 +11,7 @@ from torch import nn
 from zoo import rl
 from zoo.nn import Descent, value_of
 from zoo_compiled.modules import has_global_hooks, has_hooks
-from zoo_compiled.sources import recorded
+from zoo_compiled.sources import recorded, watcher
 
 log = logging.getLogger("zoo")
 
@@ -21,19 +21,23 @@ class Replacement:
 
     def __init__(self, agent: Any, **methods: Callable[..., Any]) -> None:
         self._agent, self._methods, self.is_active = agent, methods, True
-        self._expected = None
-        if type(agent).__module__ in recorded():  # zoo's own agents change nothing as they train
+        self._code, self._is_zoos = watcher(agent), type(agent).__module__ in recorded()
+        if self._is_zoos:  # which change nothing as they train, though a callback may
             vars(agent).update(methods)
         else:
             vars(agent).update({name: partial(self._guarded, name) for name in methods})
-            self._expected = _recorded_parts(agent)
+        self._expected = self._parts()
         self._placed = {name: vars(agent)[name] for name in methods}
+
+    def _parts(self) -> list[object]:
+        of_agent = () if self._is_zoos else _recorded_parts(self._agent)
+        return [self._code(), has_global_hooks(), of_agent]
 
     def still_holds(self) -> bool:
         """Return True, or else give the agent its own methods back."""
-        if self.is_active and self._expected and _recorded_parts(self._agent) != self._expected:
+        if self.is_active and self._parts() != self._expected:
             name = type(self._agent).__name__
-            log.warning("%s changes its own parts, so it goes on with torch.", name)
+            log.warning("The parts or the code of %s have changed, so it goes on with torch.", name)
             self.undo()
         return self.is_active
 
@@ -43,6 +47,8 @@ class Replacement:
             if vars(self._agent).get(name) is method:
                 del vars(self._agent)[name]
         _lay_out_for_torch(self._agent)
+        if isinstance(self._agent, rl.OffPolicyAgent):
+            self._agent.collector.uses_torch = True
 
     def _guarded(self, name: str, *arguments: Any, **named: Any) -> Any:
         agent = self._agent
@@ -87,7 +93,7 @@ def _recorded_parts(agent: Any) -> list[object]:
     for each in _optimizers(agent):
         rule = each.optimizer
         owners += each, rule
-        parts += each, rule, *map(value_of, (*each.rates, each.max_grad_norm)), each.own_rates()
+        parts += each, rule, *map(value_of, (*each.rates, each.max_grad_norm)), each.own_options()
         parts += getattr(rule, "eps", None), *map(id, each.parameters)
         parts += ({k: v for k, v in group.items() if k != "params"} for group in rule.param_groups)
         parts += (value.data_ptr() for state in rule.state.values() for value in state.values())
@@ -95,10 +101,8 @@ def _recorded_parts(agent: Any) -> list[object]:
     if isinstance(agent, rl.OffPolicyAgent):
         networks.append(agent.targets.network)
         owners.append(agent.targets)
-        parts.append(type(agent.targets).follow)
     for owner in owners:  # a method that is set on the object
         parts.append({k: v for k, v in vars(owner).items() if callable(getattr(type(owner), k, 0))})
-    parts.append(has_global_hooks())
     for module in (module for network in networks for module in network.modules()):
         parts += module, module.forward, has_hooks(module)
         parts += ((p.data_ptr(), p.requires_grad) for p in module.parameters(recurse=False))

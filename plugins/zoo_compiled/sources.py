@@ -13,11 +13,14 @@ import zlib
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
+from operator import attrgetter, getitem
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
+
+from zoo import rl
 
 RECORD = Path(__file__).with_name("sources.json")
 
@@ -46,9 +49,8 @@ def change_in(owner: object, *names: str) -> str | None:
 
 def patch_of_torch() -> str | None:
     """Describe a function of torch that the recorded code may call, and that has been replaced."""
-    used = _names_used()
-    for owner in torch, torch.nn.functional, torch.Tensor:
-        for name in sorted(used & vars(owner).keys()):
+    for owner, names in _used_of_torch():
+        for name in names:
             function = vars(owner)[name]
             if isinstance(function, type | ModuleType) or not callable(function):
                 continue
@@ -57,6 +59,31 @@ def patch_of_torch() -> str | None:
             if not is_torchs or function.__name__.strip("_") != name.strip("_"):
                 return f"{owner.__name__}.{name} has been replaced"
     return None
+
+
+def watcher(agent: object) -> Callable[[], list[object]]:
+    """Return a function that lists the code which the backend stands in for, as it is then."""
+    modules = list(filter(None, map(sys.modules.get, recorded())))
+    classes = [
+        each for module in modules for each in vars(module).values() if isinstance(each, type)
+    ]
+    owners = dict.fromkeys([rl, *modules, *(c for c in classes if c.__module__ in recorded())])
+    places = [(vars(owner), name) for owner, names in _used_of_torch() for name in names]
+    places += [
+        (vars(owner), name)
+        for owner in owners
+        for name, value in vars(owner).items()
+        if isinstance(value, FunctionType | classmethod)
+    ]
+    scopes, names = zip(*places, strict=True)
+    methods = [name for name, _ in inspect.getmembers_static(type(agent), inspect.isfunction)]
+    of_agent = attrgetter(*methods)
+    return lambda: [*map(getitem, scopes, names), *of_agent(type(agent))]
+
+
+def _used_of_torch() -> list[tuple[Any, list[str]]]:
+    used, owners = _names_used(), (torch, torch.nn.functional, torch.Tensor, torch.autograd)
+    return [(owner, sorted(used & vars(owner).keys())) for owner in owners]
 
 
 def _names_used() -> set[str]:

@@ -251,6 +251,8 @@ def test_a_patch_or_an_edit_of_zoos_own_code_rules_it_out(monkeypatch, command):
         (nn.functional, "mse_loss", nn.functional.smooth_l1_loss),
         (nn.functional, "mse_loss", functools.partial(nn.functional.mse_loss, reduction="sum")),
         (torch, "tanh", torch.sin),
+        (torch.autograd, "backward", print),
+        (nn.Linear, "forward", nn.Identity.forward),
         (nn.Linear, "forward", lambda layer, rows: rows @ layer.weight.T),
         (Focus, "forward", lambda _, views: views),
     ],
@@ -259,6 +261,35 @@ def test_a_patch_of_torch_or_of_a_layer_rules_it_out(monkeypatch, owner, name, n
     monkeypatch.setattr(owner, name, new)
     with pytest.raises(zoo.ZooError, match=f"{name} has been replaced"):
         zoo.train("a2c", "snake", settings={"run.backend": "compiled"})
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (rl, "q_loss"),
+        (nn.functional, "linear"),
+        (zoo.nn.Descent, "apply"),
+        (zoo.nn.Target, "follow"),
+    ],
+)
+def test_a_callbacks_patch_is_followed(monkeypatch, owner, name):
+    calls, original = [], getattr(owner, name)
+
+    def spy(*arguments, **named):
+        calls.append(name)
+        return original(*arguments, **named)
+
+    def patch(row):
+        monkeypatch.setattr(owner, name, spy)
+
+    settings = AT_ONCE | {"run.evaluations": 0}
+    assert quick(SAC, "Pendulum-v1", 64, settings=settings, callback=patch)["backend"] == "torch"
+    assert calls
+
+
+def test_a_misspelt_change_of_a_setting_is_refused():
+    with pytest.raises(zoo.ZooError, match="ent_coef'"):
+        PPO.Settings().model_copy(update={"ent_coeff": 5})
 
 
 def test_a_global_hook_rules_it_out():

@@ -76,6 +76,11 @@ def test_ordinary_habits_leave_no_doubt(env):
     assert copies.MODULE_RNG.bit_generator.state == before
 
 
+def test_a_shared_value_is_named():
+    assert "rewrites 'task.cue'" in doubt(copies.Cue)
+    assert "rewrites 'LAST_SEEN'" in doubt(copies.cartpole_that_shows_changes)
+
+
 def test_noise_is_named_as_the_cause_and_so_is_the_way_to_vouch():
     with pytest.raises(zoo.ZooError, match=r"does not repeat.*independent_copies"):
         zoo.train("a2c", copies.Counter, settings={"env.noise": True})

@@ -48,6 +48,21 @@ def test_a_rate_follows_its_function_until_a_scheduler_sets_it():
     assert weight.item() == -6
 
 
+def test_options_in_a_group_act_as_in_torchs_adam_and_are_saved():
+    options = {"lr": 0.1, "betas": (0.5, 0.6), "eps": 0.3, "weight_decay": 2.0}
+    ours, theirs = (torch.ones(2, requires_grad=True) for _ in range(2))
+    descent, adam = Descent(([ours], 1.0)), torch.optim.Adam([theirs], **options)
+    descent.optimizer.param_groups[0].update(options)
+    for _ in range(3):
+        descent.step(ours.square().sum())
+        state, descent = descent.state_dict(), Descent(([ours], 1.0))
+        descent.load_state_dict(state)
+        adam.zero_grad()
+        theirs.square().sum().backward()
+        adam.step()
+    assert ours.tolist() == pytest.approx(theirs.tolist())
+
+
 def test_it_applies_gradients_that_were_computed_elsewhere():
     weight = torch.ones(1, requires_grad=True)
     weight.grad = torch.tensor([3.0])

@@ -75,7 +75,10 @@ def test_an_edited_network_is_another_method():
         cell = {"__name__": "__main__", "nn": nn}
         exec(f"def mine(shape, *_): return nn.Linear(shape[0], {width})", cell)
         train(Wage, seed, seed, settings={"agent.network": cell["mine"]})
-    assert sorted(count for *_, count in groups()) == [1, 2]
+        if seed == 1:
+            train(Wage, "mlp", seed)
+            assert not any("as in" in method for _, method, _ in groups())
+    assert sorted(count for *_, count in groups()) == [1, 1, 2]
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ Copies that share a list on their class, or a global simulator, give wrong resul
 import hashlib
 import logging
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -14,6 +14,7 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 from zoo.envs.builder import EnvDescription
 from zoo.envs.global_rng import seed_globals
@@ -31,6 +32,7 @@ DECLARED = "independent_copies"  # in the metadata of an env whose author vouche
 FEWEST_STEPS, MOST_STEPS = 32, 1000  # between these, the test lasts until an episode has ended
 RESETS = 12  # the other copy starts a new episode before so many steps, or the two may stay in step
 LOOKS = 6  # at what copies share, each after a reset with another seed
+MANY = 10_000  # shared objects, from which one such look has to do
 BRIEF, PATIENT = 1.0, 10.0  # seconds, for when giving up costs little and much
 UNREPEATABLE = "a seeded episode does not repeat, which leaves no way to test them"
 
@@ -52,10 +54,10 @@ class Copy:
             self.rewind()
             self._env = stack.enter_context(build())
             self._layers = list(layers(self._env))
-            self.has_no_code_of_the_users = all(map(is_installed, modules))
             own = [each for each in self._layers if not is_installed(type(each).__module__)]
             held = Snapshot([getattr(each, "__dict__", {}) for each in own], True, self._layers)
-            for generator in (*self.shared().generators, *held.generators):
+            self.at_first = self.shared()
+            for generator in (*self.at_first.generators, *held.generators):
                 if type(generator) in GENERATORS:
                     stack.callback(_keeping(generator))
                     self._generators.append(generator)
@@ -63,10 +65,10 @@ class Copy:
         self._generators += _generators(getattr(each, "__dict__", {}) for each in self._layers)
         self._actions = random_actions(self._env.action_space, 2 * FEWEST_STEPS)[seed:]
 
-    def shared(self) -> Snapshot:
+    def shared(self, class_values: Container[str] | None = None) -> Snapshot:
         """Return the user's classes and functions, and the values that those read."""
         code = *map(type, self._layers), *held_functions(self._env)
-        return Snapshot(code, skips_handles=True, leaves_out=self._layers)
+        return Snapshot(code, True, self._layers, class_values)
 
     def rewind(self) -> None:
         self._steps, self._is_over = 0, True
@@ -120,13 +122,17 @@ def _namespaces(modules: Sequence[str]) -> Iterator[Any]:
 
 
 def _generators(namespaces: Iterator[Any]) -> list[Any]:
-    return [value for each in namespaces for value in each.values() if type(value) in GENERATORS]
+    """Return the generators there, and the spaces, as seeding one gives it a new generator."""
+    values = {id(value): value for each in namespaces for value in each.values()}.values()
+    return [value for value in values if type(value) in GENERATORS or isinstance(value, Space)]
 
 
 def _keeping(generator: Any) -> Callable[[], None]:
     """Return a function that restores the generator's present state."""
     if isinstance(generator, np.random.Generator):
         return partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)
+    if isinstance(generator, Space):
+        return partial(setattr, generator, "_np_random", generator._np_random)
     if isinstance(generator, np.random.RandomState):
         return partial(generator.set_state, generator.get_state())
     return partial(generator.setstate, generator.getstate())
@@ -146,8 +152,8 @@ def doubt(env: EnvDescription, patience: float | None) -> str | None:
         copy = stack.enter_context(closing(new_copy(0)))
         if not (alone := _play_alone(env.name, copy, patience)):
             return "it is too slow to test"
-        if _keeps_state_outside(copy):
-            return "each episode rewrites a value on its class or in a module"
+        if not all(map(is_installed, env.modules)) and (name := _state_outside(copy)):
+            return f"each episode rewrites {name}, which lies on a class or in a module"
         try:
             copy.rewind()
             if _plays_the_same_in_company(copy, new_copy, alone):
@@ -165,25 +171,28 @@ def doubt(env: EnvDescription, patience: float | None) -> str | None:
     return "a seeded episode changes when another copy plays beside it"
 
 
-def _keeps_state_outside(copy: Copy) -> bool:
-    """Return True if a shared value changes with the episode, and comes back with it.
+def _state_outside(copy: Copy) -> str | None:
+    """Name a shared value that is read, changes with the episode, and comes back with it.
 
     Counters, logs and caches do no harm, and they never come back.
     """
-    if copy.has_no_code_of_the_users:
-        return False
+    look = partial(copy.shared, copy.at_first.names_read)
+    looks = LOOKS if copy.at_first.size < MANY else 1
 
     def at_the_start() -> Snapshot:
         copy.rewind()
         copy.step()
-        return copy.shared()
+        return look()
 
     first, others = at_the_start(), []
-    for move in (copy.step, copy.step, *[copy.restart] * LOOKS):
+    for move in (copy.step, *[copy.restart] * looks):
         move()
-        others.append(copy.shared())
+        others.append(look())
     again = at_the_start()
-    return any(first.comes_back(again, other) for other in others)
+    for other in others:
+        if (names := first.what_comes_back(again, other)) is not None:
+            return f"'{'.'.join(names)}'" if names else "a value"
+    return None
 
 
 def _play_alone(name: str, copy: Copy, patience: float | None) -> list[bytes]:

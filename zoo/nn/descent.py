@@ -9,7 +9,8 @@ from torch import Tensor
 from zoo.nn.optimizers import Adam, Groups, Muon
 
 Value = float | Callable[[], float]  # a function is called at each step
-OWN_RATES = -1  # the key in a state, beside the parameters' indices
+OPTIONS = "lr", "betas", "eps", "weight_decay", "momentum", "alpha"  # of a group, to be saved
+OWN_OPTIONS = -1  # their key in a state, beside the parameters' indices
 
 
 class _Scheduled(float):
@@ -40,6 +41,7 @@ class Descent:
         self.parameters = [parameter for group in param_groups for parameter in group["params"]]
         built_in = Muon if muon else Adam
         self.optimizer: Any = optimizer(param_groups) if optimizer else built_in(param_groups, eps)
+        self._as_built = [dict(group) for group in self.optimizer.param_groups]
 
     def step(self, loss: Tensor, lr_scale: float = 1) -> Tensor:
         """Take one step on `loss`, at `lr_scale` times the learning rates.
@@ -66,23 +68,29 @@ class Descent:
         self.optimizer.step()
         return norm
 
-    def own_rates(self) -> dict[int, float]:
-        """Return the rates that were set in `param_groups`, by the group's index."""
-        rates = enumerate(group["lr"] for group in self.optimizer.param_groups)
-        return {index: float(rate) for index, rate in rates if not isinstance(rate, _Scheduled)}
+    def own_options(self) -> list[tuple[int, str, Any]]:
+        """Return the group's index, the name and the value of what was set in `param_groups`."""
+        return [
+            (index, name, group[name])
+            for index, group in enumerate(self.optimizer.param_groups)
+            for name in OPTIONS
+            if name in group and not isinstance(group[name], _Scheduled)
+            if name == "lr" or group[name] != self._as_built[index].get(name)
+        ]
 
     def state_dict(self) -> dict[int, Any]:
-        """Return the running averages by parameter, and any rates of the user's."""
-        state, own = self.optimizer.state, self.own_rates()
+        """Return the running averages by parameter, and any options of the user's."""
+        state, own = self.optimizer.state, self.own_options()
         averages = {index: state[p] for index, p in enumerate(self.parameters) if p in state}
-        return averages | ({OWN_RATES: own} if own else {})
+        return averages | ({OWN_OPTIONS: own} if own else {})
 
     def load_state_dict(self, state: dict[int, Any]) -> None:
         """Load the averages. Those that exist keep their memory, which a backend may share."""
         fused = isinstance(self.optimizer, Adam) or self.optimizer.defaults.get("fused")
         state = dict(state)
-        for index, rate in state.pop(OWN_RATES, {}).items():
-            self.optimizer.param_groups[index]["lr"] = float(rate)
+        for index, name, value in state.pop(OWN_OPTIONS, ()):
+            if name in OPTIONS:
+                self.optimizer.param_groups[index][name] = value
         for index, averages in state.items():
             parameter = self.parameters[index]
             current = self.optimizer.state.setdefault(parameter, {})

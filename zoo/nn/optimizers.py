@@ -32,13 +32,14 @@ class Adam:
                 torch._foreach_add_(steps, ONE, alpha=1.0)
             else:  # CUDA's kernel takes no tensor from the host
                 torch._foreach_add_(steps, 1)
+            beta1, beta2 = group.get("betas", (0.9, 0.999))
             torch._fused_adam_(
                 *(used, [p.grad for p in used], means, squares, [], steps),
                 lr=group["lr"],
-                beta1=0.9,
-                beta2=0.999,
-                eps=self.eps,
-                weight_decay=0,
+                beta1=beta1,
+                beta2=beta2,
+                eps=group.get("eps", self.eps),
+                weight_decay=group.get("weight_decay", 0),
                 amsgrad=False,
                 maximize=False,
             )
@@ -79,6 +80,8 @@ class Muon(Adam):
                     continue
                 if weights not in self.state:
                     self.state[weights] = {"momentum": torch.zeros_like(weights)}
+                if decay := group.get("weight_decay"):
+                    weights.grad.add_(weights, alpha=decay)
                 momentum = self.state[weights]["momentum"].lerp_(weights.grad, 1 - self.momentum)
                 step = self._orthogonalised(weights.grad.lerp(momentum, self.momentum).flatten(1))
                 size = group["lr"] * self.step_size(max(step.shape))

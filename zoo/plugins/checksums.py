@@ -17,10 +17,10 @@ import sys
 import sysconfig
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from importlib.metadata import distribution
+from itertools import filterfalse, pairwise
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -42,10 +42,16 @@ BOOKKEEPING = (
 )
 LOCKS = type(threading.Lock()), type(threading.RLock())
 LONG = 1000  # entries, from which a list or a dict of plain values is hashed in one piece
+FEW = 100  # entries, which stand for a long list or dict of other objects
 LARGE = 2**22  # bytes, from which an array counts by its sum and a sample
 SAMPLE = 4096  # numbers
 VARIES = "varies"
-ADDERS = "append", "extend", "add"  # methods that write to a list or a set, and read nothing
+WRITERS = (
+    "append",
+    "extend",
+    "add",
+    "clear",
+)  # methods that write to a list or a set, and read nothing
 
 _tokens: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 
@@ -53,6 +59,7 @@ _tokens: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 class _Node(NamedTuple):
     digest: str
     parts: "tuple[_Node, ...]" = ()
+    name: str = ""  # of a variable, an attribute or an entry
 
 
 def checksum(value: object, skips_handles: bool = False) -> str:
@@ -103,8 +110,16 @@ class Snapshot:
     """The checksums of a value and of each of its parts, at one moment."""
 
     def __init__(
-        self, value: object, skips_handles: bool = False, leaves_out: Iterable[object] = ()
+        self,
+        value: object,
+        skips_handles: bool = False,
+        leaves_out: Iterable[object] = (),
+        class_values: Container[str] | None = None,
     ) -> None:
+        """With `class_values`, a class counts by its methods and the values with these names."""
+        self.names_read: set[str] = set()
+        """The attributes that the code in the value may read."""
+        self._class_values = class_values
         self.generators: list[Any] = []
         """The random generators in the value, whose states do not count."""
         self._skips_handles = skips_handles
@@ -119,9 +134,13 @@ class Snapshot:
         """Return a checksum that leaves out the parts that have changed since, such as counters."""
         return _digest(_shared(self._root, later._root))
 
-    def comes_back(self, again: "Snapshot", other: "Snapshot") -> bool:
-        """Return True if some part is the same `again`, though it differs in the `other`."""
-        return _comes_back(self._root, again._root, other._root)
+    @property
+    def size(self) -> int:
+        return len(self._seen)
+
+    def what_comes_back(self, again: "Snapshot", other: "Snapshot") -> list[str] | None:
+        """Return the names that lead to a part which is the same `again`, but not in `other`."""
+        return _what_comes_back(self._root, again._root, other._root)
 
     def _node(self, value: Any) -> _Node:
         if type(value) in PLAIN:
@@ -134,13 +153,18 @@ class Snapshot:
         digest = _digest(*(part.digest for part in parts))
         if type(value) is not tuple:
             self._seen[id(value)] = digest, value
-        return _Node(digest, parts)
+        is_pair = type(value) is tuple and len(value) == 2 and type(value[0]) is str
+        is_named = is_pair and not callable(value[1])
+        return _Node(digest, parts, value[0] if is_named else "")
 
     def _parts(self, value: Any) -> Any:
         """Return the values that `value` consists of."""
         if type(value) in (tuple, list, dict) and len(value) >= LONG:
-            with suppress(ValueError):  # it holds other objects
+            try:
                 return [hashlib.sha256(marshal.dumps(value, 2)).digest()]
+            except ValueError:  # it holds other objects
+                entries = list(value.items() if type(value) is dict else value)
+                return [len(entries), *entries[:: len(entries) // FEW]]
         if type(value) in (tuple, list):
             return value
         if type(value) is dict:
@@ -161,7 +185,7 @@ class Snapshot:
             wrappers = [(each.name, each.kwargs) for each in value.additional_wrappers]
             return value.id, value.kwargs, value.max_episode_steps, wrappers
         if isinstance(value, ModuleType | type | FunctionType | CodeType):
-            return _parts_of_code(value)
+            return self._of_code(value)
         if isinstance(value, property):
             return value.fget, value.fset
         if isinstance(value, cached_property):
@@ -174,6 +198,26 @@ class Snapshot:
             return _parts_of_object(value)
         except Exception:  # an object may refuse with any error
             return () if self._skips_handles else [_token(value)]
+
+    def _of_code(self, value: ModuleType | type | FunctionType | CodeType) -> list[Any]:
+        if isinstance(value, CodeType):
+            self.names_read.update(_names_read(value))
+        parts, names = _parts_of_code(value), self._class_values
+        if names is None or not isinstance(value, type):
+            return parts
+
+        def is_unread(part: Any) -> bool:
+            is_value = type(part) is tuple and not hasattr(part[1], "__get__")
+            return is_value and part[0] not in names
+
+        return list(filterfalse(is_unread, parts))
+
+
+def _names_read(code: CodeType) -> Iterator[str]:
+    for step, following in pairwise(dis.get_instructions(code)):
+        is_load = step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST")  # the last for getattr
+        if is_load and isinstance(step.argval, str) and following.argval not in WRITERS:
+            yield step.argval
 
 
 def _digest(*texts: str) -> str:
@@ -190,11 +234,15 @@ def _shared(first: _Node, second: _Node) -> str:
     return VARIES
 
 
-def _comes_back(first: _Node, again: _Node, other: _Node) -> bool:
-    if first.digest == again.digest:
-        return first.digest != other.digest
-    is_comparable = len(first.parts) == len(again.parts) == len(other.parts)
-    return is_comparable and any(map(_comes_back, first.parts, again.parts, other.parts))
+def _what_comes_back(first: _Node, again: _Node, other: _Node) -> list[str] | None:
+    if first.digest == again.digest == other.digest:
+        return None
+    name = [first.name] if first.name else []
+    if len(first.parts) == len(again.parts) == len(other.parts):
+        for names in map(_what_comes_back, first.parts, again.parts, other.parts):
+            if names is not None:
+                return name + names
+    return name if first.digest == again.digest else None
 
 
 def _array_digest(array: NDArray[Any]) -> str:
@@ -280,7 +328,7 @@ def _values_read(code: CodeType, scope: Mapping[str, Any]) -> Iterator[object]:
             yield from _values_read(step.argval, scope)
         is_load = step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
         if is_load and step.argval in scope and not _is_increment(steps[index : index + 4]):
-            yield _entry_read(scope[step.argval], steps, index + 1)
+            yield step.argval, _entry_read(scope[step.argval], steps, index + 1)
 
 
 def _is_increment(steps: list[dis.Instruction]) -> bool:
@@ -292,7 +340,7 @@ def _entry_read(value: Any, steps: list[dis.Instruction], index: int) -> object:
     """Follow the attributes and constant keys that the steps from `index` on take of `value`."""
     step, key = steps[index], steps[index].argval
     if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and not isinstance(value, type):
-        if key in ADDERS and isinstance(value, list | set | deque):
+        if key in WRITERS and isinstance(value, list | set | deque):
             return None
         is_library = isinstance(value, ModuleType) and is_installed(value.__name__)
         if not is_library and key in getattr(value, "__dict__", ()):

@@ -40,9 +40,9 @@ def run_checksums(
 ) -> dict[str, str]:
     """Return what a run records. With no `env`, its env is that of its `data`."""
     of_data = {} if data is None else data.env_checksums
-    parts = map(attribute, code_names({}, settings))  # such as a network of the user's
-    of_agent = checksum((agent, _patches(agent), *parts))
-    return {AGENT: of_agent, **(env_checksums(env) if env else of_data)}
+    parts = {name: checksum(attribute(name)) for name in code_names({}, settings)}
+    of_env = env_checksums(env) if env else of_data
+    return {AGENT: checksum((agent, _patches(agent))), **parts, **of_env}
 
 
 def env_checksums(env: EnvDescription) -> dict[str, str]:

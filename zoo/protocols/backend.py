@@ -21,7 +21,10 @@ class Backend(ABC):
         """Replace methods of this new agent, whose state may be loaded afterwards."""
 
     def is_attached(self, agent: Agent) -> bool:
-        """Return False once it has given the agent its own methods back."""
+        """Return False once it has given the agent its own methods back.
+
+        It is called between iterations, always after a callback, so it may look for changes.
+        """
         return True
 
     def detach(self, agent: Agent) -> None:  # noqa: B027

@@ -4,7 +4,7 @@ A run without checksums is known by its names alone, unless those say nothing, a
 """
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
@@ -21,7 +21,7 @@ def told_apart(records: Sequence[Record]) -> list[Record]:
     """Return the runs, with each name that stands for several things as "NAME as in FOLDER"."""
     kinds: list[tuple[str, Callable[[Record], str], Callable[[Sequence[Record]], Keys]]] = [
         ("env", lambda run: run.env, _env_keys),
-        ("agent", lambda run: run.agent, lambda runs: _code_keys(runs, AGENT, runs[0].agent)),
+        ("agent", lambda run: run.agent, _agent_keys),
         ("weights", lambda run: str(run.about.get("weights", "")), _weights_keys),
     ]
     renamed: dict[int, dict[str, str]] = defaultdict(dict)
@@ -60,6 +60,14 @@ def _in_one_sweep(first: Record, second: Record) -> bool:
     """Return True for two seeds of one combination, in a sweep or in a study's recheck."""
     is_seed = (each.folder.name == f"seed-{each.seed}" for each in (first, second))
     return all(is_seed) and first.folder.parent == second.folder.parent
+
+
+def _agent_keys(runs: Sequence[Record]) -> Keys:
+    """Tell agents apart by their code, and by that of a part whose name stands for several."""
+    parts = [{item for item in run.checksums.items() if ":" in item[0]} for run in runs]
+    versions = Counter(name for name, _ in set().union(*parts))
+    edited = [frozenset(item for item in each if versions[item[0]] > 1) for each in parts]
+    return list(zip(_code_keys(runs, AGENT, runs[0].agent), edited, strict=True))
 
 
 def _env_keys(runs: Sequence[Record]) -> Keys:

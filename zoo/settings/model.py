@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import copy
-from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -42,6 +42,14 @@ class Settings(BaseModel):
 
     def __init_subclass__(cls, defaults: Mapping[str, Any] | None = None, **config: Any) -> None:
         super().__init_subclass__(**config)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Refuse a misspelt name, which pydantic would set to no effect."""
+        fields = type(self).model_fields
+        for name in update or ():
+            if name not in fields and self.model_extra is None:
+                raise ZooError(f"Unknown setting '{name}'. {suggest(name, fields)}")
+        return super().model_copy(update=update, deep=deep)
 
     @classmethod
     def __pydantic_init_subclass__(cls, **keywords: Any) -> None:

@@ -148,10 +148,10 @@ class Run:
 
     @property
     def backend(self) -> str:
-        return TORCH if self._has_left_backend else self._backend_name
+        return TORCH if self.check_backend() else self._backend_name
 
-    @property
-    def _has_left_backend(self) -> bool:
+    def check_backend(self) -> bool:
+        """Let the backend look for changes that it would skip. Return True if it has left."""
         return bool(self._attached and not self._attached.is_attached(self.agent))
 
     def _open_env(self, for_network: SpaceForNetwork, data: Dataset | None) -> Monitor | Offline:
@@ -314,7 +314,7 @@ class Run:
             "agent": self.agent.state_dict(),
             "observed": self.learner.state_dict(),
             "changed_settings": self.learner.changed_settings(),
-            "has_left_backend": self._has_left_backend,
+            "has_left_backend": self.check_backend(),
             "env": self.env.save() if isinstance(self.env, Monitor) else {"steps": self.env.steps},
             "observation_space": space_to_data(self.env.single_observation_space),
             "generators": self.generators.state_dict(),
