@@ -165,7 +165,7 @@ def _cut(data: zoo.Dataset, origin: Origin) -> Any:
     # Releases that kept no record cut episodes only at one length for all, and where a person quit.
     cut = data.lengths == data.lengths.max()
     cut[-1] |= data.behavior == HUMAN
-    return cut & ~data.terminations[data.lengths.cumsum() - 1]
+    return cut & ~data.terminated
 
 
 def _masks(episodes: list[Any], observations: Any, actions: Space[Any]) -> Any:

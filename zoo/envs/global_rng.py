@@ -6,12 +6,14 @@ torch's is left out until someone imports torch, as scripted policies play witho
 import random
 import secrets
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from threading import get_ident
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 from zoo.process_state import preserved
 from zoo.state import State
@@ -56,6 +58,23 @@ def seeded_globals(seed: int | None = None) -> Iterator[None]:
         if seed is not None:
             seed_globals(seed)
         yield
+
+
+def seed_generator(generator: Any, seed: int) -> None:
+    """Seed a generator of Python or numpy, or a space, in place."""
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    else:
+        generator.seed(seed)
+
+
+def restorer(generator: Any) -> Callable[[], None]:
+    """Return a function that gives such a generator its present state back."""
+    if isinstance(generator, np.random.Generator):
+        return partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)
+    if isinstance(generator, Space):
+        return partial(setattr, generator, "_np_random", generator._np_random)
+    return partial(generator.__setstate__, generator.__getstate__())
 
 
 class _SeededEntropy:

@@ -17,7 +17,7 @@ import numpy as np
 from gymnasium import Space
 
 from zoo.envs.builder import EnvDescription
-from zoo.envs.global_rng import seed_globals
+from zoo.envs.global_rng import restorer, seed_generator, seed_globals
 from zoo.envs.in_process import too_many_copies
 from zoo.envs.layers import held_functions, layers
 from zoo.envs.masking import legal_action
@@ -50,7 +50,7 @@ class Copy:
         self._generators = _generators(_namespaces(modules))
         with ExitStack() as stack:
             for generator in self._generators:
-                stack.callback(_keeping(generator))
+                stack.callback(restorer(generator))
             self.rewind()
             self._env = stack.enter_context(build())
             self._layers = list(layers(self._env))
@@ -59,7 +59,7 @@ class Copy:
             self.at_first = self.shared()
             for generator in (*self.at_first.generators, *held.generators):
                 if type(generator) in GENERATORS:
-                    stack.callback(_keeping(generator))
+                    stack.callback(restorer(generator))
                     self._generators.append(generator)
             self._closing = stack.pop_all()
         self._generators += _generators(getattr(each, "__dict__", {}) for each in self._layers)
@@ -77,10 +77,7 @@ class Copy:
     def _reseed(self) -> None:
         seed_globals(seed := self._seed * 2**20 + self._steps)
         for generator in self._generators:
-            if isinstance(generator, np.random.Generator):
-                generator.bit_generator.state = type(generator.bit_generator)(seed).state
-            else:
-                generator.seed(seed)
+            seed_generator(generator, seed)
 
     def step(self) -> bytes:
         env, digest, outcome = self._env, hashlib.sha256(), list[Any]()
@@ -125,17 +122,6 @@ def _generators(namespaces: Iterator[Any]) -> list[Any]:
     """Return the generators there, and the spaces, as seeding one gives it a new generator."""
     values = {id(value): value for each in namespaces for value in each.values()}.values()
     return [value for value in values if type(value) in GENERATORS or isinstance(value, Space)]
-
-
-def _keeping(generator: Any) -> Callable[[], None]:
-    """Return a function that restores the generator's present state."""
-    if isinstance(generator, np.random.Generator):
-        return partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)
-    if isinstance(generator, Space):
-        return partial(setattr, generator, "_np_random", generator._np_random)
-    if isinstance(generator, np.random.RandomState):
-        return partial(generator.set_state, generator.get_state())
-    return partial(generator.setstate, generator.getstate())
 
 
 def doubt(env: EnvDescription, patience: float | None) -> str | None:

@@ -75,9 +75,14 @@ class Features(nn.Module):
         return torch.cat(features, dim=1) if len(features) > 1 else features[0]
 
 
-def takes_parts(network: str) -> bool:
+def declares(network: str, attribute: str) -> bool:
+    """Return True if a network of this name exists, and has the attribute set."""
     entry = registry().find("network", network)
-    return bool(entry and getattr(entry.load(), "takes_parts", False))
+    return bool(entry and getattr(entry.load(), attribute, False))
+
+
+def takes_parts(network: str) -> bool:
+    return declares(network, "takes_parts")
 
 
 def _width(name: str, network: nn.Module, two_rows: object) -> int:

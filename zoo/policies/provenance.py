@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from zoo.envs.builder import EnvDescription
-from zoo.envs.global_rng import seeded_globals
+from zoo.envs.global_rng import restorer, seed_generator, seeded_globals
 from zoo.envs.layers import INNER, wrapper_layers
 from zoo.envs.masking import legal_action
 from zoo.plugins.checksums import PLAIN, Snapshot, checksum, is_installed, is_zoos
@@ -102,13 +102,9 @@ def _reseeded(generators: Sequence[Any]) -> Iterator[None]:
     """Seed generators that the user's code keeps outside the env, and put them back afterwards."""
     with ExitStack() as stack:
         for each in generators:
-            if isinstance(each, np.random.Generator):
-                bits = each.bit_generator
-                stack.callback(setattr, bits, "state", bits.state)
-                bits.state = type(bits)(0).state
-            elif not isinstance(each, random.SystemRandom):
-                stack.callback(each.__setstate__, each.__getstate__())
-                each.seed(0)
+            if not isinstance(each, random.SystemRandom):
+                stack.callback(restorer(each))
+                seed_generator(each, 0)
         yield
 
 

@@ -142,8 +142,7 @@ def record_episodes(policy: Policy, env: EnvDescription, options: Options) -> Da
             remaining = remaining - (games_over & (remaining > 0))
             let_others_run()
     data = recorder.dataset(env)
-    was_truncated = ~data.terminations[data.lengths.cumsum() - 1]
-    cut = was_truncated & (data.lengths == limit) & (limited is not env)
+    cut = ~data.terminated & (data.lengths == limit) & (limited is not env)
     if not options.max_steps:
         report_cut(int(cut.sum()), limit)
     return replace(data, cut=cut)

@@ -112,6 +112,11 @@ class Dataset:
         """The row of each step's observation. The next row is where the step led."""
         return np.asarray(np.arange(len(self)) + self.episodes)
 
+    @property
+    def terminated(self) -> Array:
+        """For each episode, whether it ended in a termination and was not truncated."""
+        return np.asarray(self.terminations[self.lengths.cumsum() - 1], bool)
+
     def observed(self, rows: Any) -> Any:
         """Return these rows of `observations`, for any space."""
         return select(self.observations, rows)

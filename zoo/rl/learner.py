@@ -12,9 +12,9 @@ import numpy as np
 from torch import nn
 
 from zoo.nn.centres import Extent, centring_on
+from zoo.nn.features import declares
 from zoo.nn.inputs import Inputs
 from zoo.nn.mode_dependence import allow_single_rows, depends_on_mode
-from zoo.plugins.registry import registry
 from zoo.protocols.agent import Agent, Setup
 from zoo.protocols.modes import eval_mode, networks_of
 from zoo.settings.model import Settings
@@ -103,8 +103,7 @@ class Learner:
 
 def _needs_raw_observations(settings: Any) -> bool:
     name = getattr(settings, "network", None)
-    entry = registry().find("network", name) if isinstance(name, str) else None
-    return bool(entry and getattr(entry.load(), "needs_raw_observations", False))
+    return isinstance(name, str) and declares(name, "needs_raw_observations")
 
 
 def _networks(agent: Agent) -> list[nn.Module]:

@@ -49,7 +49,7 @@ def record_human(env: EnvDescription, options: Options) -> Dataset:
     data = recorder.dataset(env)
     cut = (data.lengths == options.max_steps) & (limited is not env)
     cut[len(game.finished) :] = True
-    return replace(data, cut=cut & ~data.terminations[data.lengths.cumsum() - 1])
+    return replace(data, cut=cut & ~data.terminated)
 
 
 def env_for_human(

@@ -18,6 +18,7 @@ from zoo.envs.masking import legal_action, refuse_unused_mask
 from zoo.envs.snapshots import Env
 from zoo.envs.team import OnePlayer
 from zoo.errors import ZooError, with_place
+from zoo.nn.features import declares
 from zoo.nn.memory import BYTES_PER_PARAMETER, require_memory
 from zoo.nn.networks import Layers
 from zoo.plugins.catalog import Trait
@@ -218,13 +219,13 @@ def _try_a_step(name: str, env: Env, chosen: Mapping[str, Any], looks_for_masks:
 
 def _raw_if_needed(settings: Layers, chosen: Mapping[str, Any]) -> Layers:
     """Turn normalisation off for a network that needs raw observations."""
-    entry = registry().find("network", settings.network)
-    if not (entry and getattr(entry.load(), "needs_raw_observations", False)):
+    if not declares(settings.network, "needs_raw_observations"):
         return settings
     off = {key: False for key in NORMALIZERS if getattr(settings, key, False)}
     if explicit := [key for key in off if key in chosen]:
+        name = registry().get("network", settings.network).name
         raise ZooError(
-            f"The network '{entry.name}' scales its inputs itself, and needs them as the env gives "
+            f"The network '{name}' scales its inputs itself, and needs them as the env gives "
             f"them. Drop the setting {explicit[0]}, or add --set agent.network=auto."
         )
     return settings.model_copy(update=off)

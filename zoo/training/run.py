@@ -299,8 +299,7 @@ class Run:
     def weights(self) -> Weights:
         about, policy, longest = self.config.about, self.agent.policy, self.curve.longest()
         if self.data is not None:
-            ended = self.data.terminations[self.data.lengths.cumsum() - 1].astype(bool)
-            longest = max(longest, self.data.lengths[ended].max(initial=0))
+            longest = max(longest, self.data.lengths[self.data.terminated].max(initial=0))
         policy._episode_limit = episode_limit(longest)
         policy._max_copies = self.settings.max_copies
         settings = self.description.recorded_settings() if self.description else self.config.env

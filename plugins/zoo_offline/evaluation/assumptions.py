@@ -60,7 +60,7 @@ def _cut(data: zoo.Dataset, horizon: int, assumed: Collection[str]) -> Array:
     """Return a mask of the episodes that would have gone on, had the logger not stopped."""
     if data.cut is not None:
         return data.cut
-    truncated = ~data.terminations[data.lengths.cumsum() - 1].astype(bool)
+    truncated = ~data.terminated
     early = truncated & (data.lengths < horizon)
     if ENDED in assumed:
         return np.asarray(truncated & ~early)
