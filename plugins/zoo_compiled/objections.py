@@ -151,17 +151,10 @@ def _to_inputs(inputs: Inputs, settings: Layers) -> Objections:
 def _to_layers(*parts: nn.Module) -> Objections:
     """Require an optional fixed transform, and then linear layers with activations in between."""
     for module in (module for part in parts for module in part.modules()):
-        if type(module) in OF_TORCH or hasattr(module, "on_array"):
-            twin = getattr(module, "on_array", None)
-            home = defining_module(twin) if twin else type(module).__module__
-            owner = getattr(module.forward, "__qualname__", "").partition(".")[0]
-            is_own = defining_module(module.forward) == home and (
-                twin or owner == type(module).__name__
-            )
-            if not (is_own or module.forward == nn.Module.forward.__get__(module)):
-                yield f"{type(module).__name__}.forward has been replaced"
-        else:
+        if type(module) not in OF_TORCH and not hasattr(module, "on_array"):
             yield change_in(module, "forward")
+        elif not _has_its_own_forward(module):
+            yield f"{type(module).__name__}.forward has been replaced"
         if isinstance(module, Features) and len(module.parts) != 1:
             yield "its network has several branches"
     chain: list[Any] = [leaf for part in parts for leaf in leaves(part)]
@@ -172,6 +165,17 @@ def _to_layers(*parts: nn.Module) -> Objections:
     are_linear = all(isinstance(each, nn.Linear) and each.bias is not None for each in chain[::2])
     if not (len(chain) % 2 and are_linear and {*map(type, chain[1::2])} <= {*ACTIVATIONS}):
         yield "its network is not a chain of dense layers"
+
+
+def _has_its_own_forward(module: nn.Module) -> bool:
+    """Return True if `forward` stands beside the layer's `on_array`, or else in torch's class."""
+    forward = module.forward
+    if forward == nn.Module.forward.__get__(module):  # a container, which has none
+        return True
+    if twin := getattr(module, "on_array", None):
+        return defining_module(forward) == defining_module(twin)
+    owner = getattr(forward, "__qualname__", "").partition(".")[0]
+    return defining_module(forward) == type(module).__module__ and owner == type(module).__name__
 
 
 def _to_hooks(network: nn.Module) -> Objections:

@@ -51,16 +51,12 @@ class Replacement:
             self._agent.collector.uses_torch = True
 
     def _guarded(self, name: str, *arguments: Any, **named: Any) -> Any:
-        agent = self._agent
-        if not self.still_holds():
-            own = partial(getattr(type(agent), name), agent)
-        elif name == "learn":
-            return self._learn(*arguments, **named)
-        else:
-            return self._methods[name](*arguments, **named)
+        if self.still_holds():
+            method = self._learn if name == "learn" else self._methods[name]
+            return method(*arguments, **named)
         if name == "learn":
-            return own(self._with_graph(arguments[0]), *arguments[1:], **named)
-        return own(*arguments, **named)
+            arguments = self._with_graph(arguments[0]), *arguments[1:]
+        return getattr(type(self._agent), name)(self._agent, *arguments, **named)
 
     def _learn(self, rollout: rl.Rollout, progress: float) -> None:
         """Look once more after `rows`, which calls the variant's `advantages`."""

@@ -63,7 +63,7 @@ def patch_of_torch() -> str | None:
 
 def watcher(agent: object) -> Callable[[], list[object]]:
     """Return a function that lists the code which the backend stands in for, as it is then."""
-    modules = list(filter(None, map(sys.modules.get, recorded())))
+    modules = _loaded_modules()
     classes = [
         each for module in modules for each in vars(module).values() if isinstance(each, type)
     ]
@@ -87,9 +87,16 @@ def _used_of_torch() -> list[tuple[Any, list[str]]]:
 
 
 def _names_used() -> set[str]:
-    loaded = filter(None, map(sys.modules.get, recorded()))
-    called = (re.findall(r"\.(\w+)\(", inspect.getsource(module)) for module in loaded)
-    return {"linear", "relu", "silu", "tanh"}.union(*called)
+    return {"linear", "relu", "silu", "tanh"}.union(*map(_names_called, _loaded_modules()))
+
+
+def _loaded_modules() -> list[ModuleType]:
+    return list(filter(None, map(sys.modules.get, recorded())))
+
+
+@cache
+def _names_called(module: ModuleType) -> list[str]:
+    return re.findall(r"\.(\w+)\(", inspect.getsource(module))
 
 
 def defining_module(function: Callable[..., Any]) -> str:

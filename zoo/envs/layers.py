@@ -24,9 +24,8 @@ def held_functions(env: object) -> Iterator[FunctionType]:
     """Yield the functions that the layers were given, such as that of TransformObservation."""
     for layer in layers(env):
         for value in getattr(layer, "__dict__", {}).values():
-            if isinstance(
-                function := value.func if type(value) is partial else value, FunctionType
-            ):
+            function = value.func if type(value) is partial else value
+            if isinstance(function, FunctionType):
                 yield function
 
 

@@ -46,12 +46,8 @@ FEW = 100  # entries, which stand for a long list or dict of other objects
 LARGE = 2**22  # bytes, from which an array counts by its sum and a sample
 SAMPLE = 4096  # numbers
 VARIES = "varies"
-WRITERS = (
-    "append",
-    "extend",
-    "add",
-    "clear",
-)  # methods that write to a list or a set, and read nothing
+# Methods that write to a list or a set, and read nothing.
+WRITERS = "append", "extend", "add", "clear"
 
 _tokens: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 

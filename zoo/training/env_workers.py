@@ -66,7 +66,7 @@ def choose_workers(env: EnvDescription, config: Config, onlookers: Onlookers) ->
     if onlookers.plan:  # the process that trains it tests the env
         return _one_process_each(run) if run.workers and not env.is_well_known else EnvWorkers()
     workers = _choose(env, run, onlookers, began_untested=config.about.format < 3)
-    if workers.training and not (onlookers.plan or _is_zoos_own_process()):
+    if workers.training and not _is_zoos_own_process():
         with ExitStack() as on_error:
             on_error.callback(workers.close)
             if patched := patched_here(env, workers.training.started(1)[0]):
