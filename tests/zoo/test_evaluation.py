@@ -124,5 +124,6 @@ def test_a_policy_plays_on_one_thread_and_leaves_torch_as_it_was(function, monke
         return step(env, action)
 
     monkeypatch.setattr(toys.Clock, "step", recording_step)
+    monkeypatch.setattr("zoo.policies.rollouts.env_checksums", lambda env: {})  # it steps the env
     function(toys.Clock, "random", episodes=1, max_steps=3)
-    assert (during[:3], torch.get_num_threads()) == ([1, 1, 1], 2)
+    assert (during, torch.get_num_threads()) == ([1, 1, 1], 2)
