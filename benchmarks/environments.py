@@ -75,7 +75,7 @@ def recurrent_speed(out: Path) -> None:
     model = RecurrentPPO("MlpLstmPolicy", make_vec_env(cart_pole, 32), device="cpu", **matched)
     theirs, settings = speed.at_its_best([model], 400), {"agent.recurrent": "lstm"}
     turns = [(speed.in_a_run("ppo", cart_pole, settings, speed.rate), theirs()) for _ in SEEDS]
-    bench.row(*speed.compared("Recurrent PPO: steps/s", *zip(*turns, strict=True), "sb3-contrib"))
+    bench.row(*bench.compared("Recurrent PPO: steps/s", *zip(*turns, strict=True), "sb3-contrib"))
 
 
 def turns(out: Path) -> None:

@@ -35,7 +35,7 @@ def busy() -> Iterator[bench.Row]:
                     for _ in range(3)
                 ]
                 name = f"{name} beside a busy process: steps/s"
-                yield speed.compared(name, *zip(*turns, strict=True), "one thread")
+                yield bench.compared(name, *zip(*turns, strict=True), "one thread")
         finally:
             other.kill()
 

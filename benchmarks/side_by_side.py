@@ -5,13 +5,14 @@ import json
 import os
 import platform
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
 import psutil
@@ -19,6 +20,7 @@ import torch
 
 from zoo import make
 
+ROOT = Path(__file__).resolve().parents[1]
 CORES = os.cpu_count()
 Row = tuple[str, str, str, str]  # a figure, for zoo and for a peer, and their ratio
 
@@ -43,6 +45,51 @@ def zoo(*words: object, **options: Any) -> dict[str, Any]:
     return result | {"wall": time.perf_counter() - started, "memory": memory}
 
 
+class Server:
+    """A process that prints a line once it is warm, and then its steps/s at each line of input."""
+
+    def __init__(self, python: object, script: str, case: dict[str, Any], **options: Any) -> None:
+        self.command = [str(python), str(ROOT / "benchmarks" / script), json.dumps(case)]
+        self.options = options
+        self.last_words = ""  # what it printed after the end of its input
+
+    def __enter__(self) -> Self:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self.process = subprocess.Popen(self.command, **pipes, **self.options)
+        self._answer()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.last_words = self.process.communicate()[0].strip()
+
+    def rate(self) -> float:
+        print(file=self.process.stdin, flush=True)
+        return float(self._answer())
+
+    def _answer(self) -> str:
+        if not (answer := self.process.stdout.readline()):
+            raise SystemExit(f"Failed: {' '.join(self.command)}")
+        return answer
+
+
+def variables(checkout: Path) -> dict[str, str]:
+    """The environment in which Python imports zoo and the example plugin from `checkout`."""
+    folders = (checkout / name for name in ("", "envs", "plugins", "examples/zoo-catch"))
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))}
+
+
+def zoo_server(arguments: dict[str, Any], checkout: Path = ROOT) -> Server:
+    """A server for `zoo.train(**arguments)`, whose last words are its backend."""
+    return Server(sys.executable, "zoo_server.py", arguments, env=variables(checkout))
+
+
+def in_turns(mine: Server, theirs: Server, turns: int) -> tuple[list[float], list[float]]:
+    """Each server's steps/s. They alternate, as a machine's speed drifts."""
+    with mine, theirs:
+        pairs = [(mine.rate(), theirs.rate()) for _ in range(turns)]
+    return [own for own, _ in pairs], [other for _, other in pairs]
+
+
 def plain_env(name: str) -> gymnasium.Env:
     """An env without zoo's checks, which a rival library must not be made to pay for."""
     return gymnasium.make(name) if name in gymnasium.registry else make(name).unwrapped
@@ -64,6 +111,12 @@ def spread(values: list[float], form: str = "{:,.0f}", unit: str = "") -> str:
     return f"{median}{unit} ({least} to {most})"
 
 
+def compared(name: str, zoo_rates: list[float], peer_rates: list[float], peer: str) -> Row:
+    ratios = [mine / rival for mine, rival in zip(zoo_rates, peer_rates, strict=True)]
+    theirs = f"{peer}: {spread(peer_rates)}"
+    return name, spread(zoo_rates), theirs, spread(ratios, "{:.2f}", "x")
+
+
 def line(cells: tuple) -> str:
     return "| " + " | ".join(map(str, cells)) + " |"
 
@@ -76,6 +129,14 @@ def header(*cells: str) -> None:
     print()
     row(*cells)
     row(*["---"] * len(cells))
+
+
+def report(rows: Iterable[Row]) -> None:
+    """Print rows of the main table as they are measured."""
+    print(machine())
+    header("Figure", "zoo", "Peer", "zoo's lead")
+    for cells in rows:
+        row(*cells)
 
 
 def main(description: str, *parts: Callable[[Path], None]) -> None:

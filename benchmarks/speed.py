@@ -156,12 +156,6 @@ def profile(advance: Advance) -> dict[str, float]:
     return {part: spent[part] / whole for part in (*parts, "other") if spent[part]}
 
 
-def compared(name: str, zoo_rates: list[float], peer_rates: list[float], peer: str) -> bench.Row:
-    ratios = [mine / rival for mine, rival in zip(zoo_rates, peer_rates, strict=True)]
-    theirs = f"{peer}: {bench.spread(peer_rates)}"
-    return name, bench.spread(zoo_rates), theirs, bench.spread(ratios, "{:.2f}", "x")
-
-
 def rows(names=CASES) -> Iterator[bench.Row]:
     for name in names:
         agent, env, settings = CASES[name]
@@ -181,7 +175,7 @@ def rows(names=CASES) -> Iterator[bench.Row]:
         ]
         zoo_rates, *sb3_rates = zip(*turns, strict=True)
         for (label, models), speeds in zip(baselines.items(), sb3_rates, strict=True):
-            yield compared(f"{name}: steps/s", zoo_rates, speeds, label)
+            yield bench.compared(f"{name}: steps/s", zoo_rates, speeds, label)
             for model in models:
                 model.get_env().close()
         fractions = in_a_run(agent, env, settings, profile)
