@@ -33,11 +33,12 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Measure the main table of docs/benchmarks.md again, in about 40 minutes.
+# Measure the main table of docs/benchmarks.md again, in about 45 minutes.
+# With AGAINST=PATH it also compares the default presets with that checkout of zoo.
 bench: .venv/installed .venv/peers/installed .venv/release
-	$(BIN)/python benchmarks/figures.py
+	$(BIN)/python benchmarks/figures.py $(if $(AGAINST),--against $(AGAINST))
 
-# The JAX libraries get an environment of their own, as they pin other versions.
+# The peers get an environment of their own, as they pin other versions. RLtools needs g++.
 .venv/peers/installed: benchmarks/peers.txt
 	$(PYTHON) -m venv .venv/peers
 	.venv/peers/bin/python -m pip install --quiet --constraint constraints.txt torch

@@ -2,8 +2,10 @@
 
 import argparse
 import re
+from functools import partial
 from pathlib import Path
 
+import general
 import peers
 import resources
 import side_by_side as bench
@@ -14,8 +16,10 @@ import time_to_score
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 TABLE = re.compile(r"^Measured on .*\n\n\| Figure .*\n.*\n((?:\|.*\n)*)", re.MULTILINE)
 PARTS = {
+    "rltools": peers.rltools,
     "jax": peers.jax,
     "release": peers.release,
+    "general": general.rows,
     "busy": resources.busy,
     "compiling": resources.compiling,
     "memory": resources.memory,
@@ -49,9 +53,11 @@ def write(measured: list[bench.Row], whole: bool) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS)
-    only, measured = parser.parse_args().only, []
+    general.add_against(parser)
+    options, measured = parser.parse_args(), []
+    only, parts = options.only, PARTS | {"general": partial(general.rows, against=options.against)}
     for name in only or PARTS:
-        for row in PARTS[name]():
+        for row in parts[name]():
             bench.row(*row)
             measured.append(row)
     write(measured, whole=not only)
