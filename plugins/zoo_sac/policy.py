@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 from zoo import rl
 from zoo.nn import ActorAndCritics
+
+Values = TypeVar("Values", NDArray[Any], Tensor)
 
 
 class Architecture(rl.PolicyLayers, defaults={"hidden": [256, 256]}):
@@ -58,7 +60,10 @@ class SACPolicy(rl.ContinuousPolicy):
     def scaled_mode(self, outputs: Tensor) -> Tensor:
         return outputs[:, : self.size].tanh()
 
-    def sample(self, outputs: NDArray[Any], noise: NDArray[Any] | float) -> NDArray[Any]:
-        """Return tanh(mean + std * noise), [row, action], as `rl.squashed_gaussian` does."""
-        means, log_stds = outputs[:, : self.size], outputs[:, self.size :].clip(*self.log_std_range)
-        return np.asarray(np.tanh(means + np.exp(log_stds) * noise), np.float32)
+    def gaussian(self, outputs: Values) -> tuple[Values, Values]:
+        """Return the means and the clipped log standard deviations, each [row, action]."""
+        return outputs[:, : self.size], outputs[:, self.size :].clip(*self.log_std_range)
+
+    def sample(self, outputs: NDArray[Any], noise: Any) -> NDArray[Any]:
+        """Return the actions, [row, action], for `noise`: a number, or an array of that shape."""
+        return np.asarray(rl.squashed_sample(*self.gaussian(outputs), noise)[0], np.float32)

@@ -100,8 +100,7 @@ class SAC(rl.OffPolicyAgent):
 
     def sample_actions(self, observations: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Return actions, [row, action], and their log-probabilities, both with gradients."""
-        means, log_stds = self.policy.networks.actor(observations).chunk(2, dim=1)
-        log_stds = log_stds.clamp(*self.policy.log_std_range)
+        means, log_stds = self.policy.gaussian(self.policy.networks.actor(observations))
         return rl.squashed_gaussian(means, log_stds, torch.randn(means.shape, device=means.device))
 
     def q_target(self, batch: rl.Transitions) -> Tensor:

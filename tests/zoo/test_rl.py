@@ -125,6 +125,15 @@ def test_smoothing_keeps_within_its_clip_and_the_bounds():
     assert (smoothed.min().item(), smoothed.max().item()) == (0.25, 1)
 
 
+@pytest.mark.parametrize("kind", [np.array, tensor])
+def test_a_squashed_sample_is_the_same_for_arrays_and_tensors(kind):
+    means, log_stds = kind([[1.0, 0]]), kind([[np.log(2), 0]])
+    actions, unsquashed = rl.squashed_sample(means, log_stds, kind([[-0.5, np.log(3)]]))
+    assert type(actions) is type(means)
+    assert unsquashed[0].tolist() == pytest.approx([0, np.log(3)])
+    assert actions[0].tolist() == pytest.approx([0, 0.8])  # (9 - 1) / (9 + 1)
+
+
 def test_the_q_loss_weighs_each_row_for_every_critic():
     q_values, targets = tensor([[1.0, 2], [3, 0]]), tensor([1.0, 1])
     assert rl.q_loss(q_values, targets).item() == 1.5

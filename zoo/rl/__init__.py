@@ -13,6 +13,7 @@ from zoo.rl.distributions import (
     gumbel_softmax,
     masked,
     squashed_gaussian,
+    squashed_sample,
 )
 from zoo.rl.losses import (
     approx_kl,
@@ -84,6 +85,7 @@ __all__ = [
     "signed_parabolic",
     "smoothed_actions",
     "squashed_gaussian",
+    "squashed_sample",
     "standardize",
     "td_target",
 ]

@@ -6,7 +6,7 @@ Actions are flat, [row, entry]: indices from 0, or numbers for which the bounds 
 """
 
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from zoo.nn import Bounds
 from zoo.protocols.masks import option_counts
 
 Array = NDArray[Any]
+Values = TypeVar("Values", Array, Tensor)
 ILLEGAL = -1e30  # minus infinity would make 0 * log(0) in the entropy NaN
 
 
@@ -122,15 +123,22 @@ class Gaussian(nn.Module):
         return -0.5 * distance - log_scale, (0.5 * self.size + log_scale).expand(len(outputs))
 
 
+def squashed_sample(means: Values, log_stds: Values, noise: Values) -> tuple[Values, Values]:
+    """Return tanh(u) and u = mean + std * noise. All are [row, action], as arrays or as tensors."""
+    library: Any = np if isinstance(means, np.ndarray) else torch
+    u = means + library.exp(log_stds) * noise
+    return library.tanh(u), u
+
+
 def squashed_gaussian(means: Tensor, log_stds: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     """Return a = tanh(mean + std * noise), [row, action], and its log-density, [row].
 
     That is the Gaussian's, less log(1 - a^2), which is written so that it stays finite near 1.
     """
-    u = means + log_stds.exp() * noise
+    actions, u = squashed_sample(means, log_stds, noise)
     gaussian = -0.5 * noise.square() - log_stds - 0.5 * math.log(2 * math.pi)
     log_derivatives = 2 * (math.log(2) - u - nn.functional.softplus(-2 * u))
-    return u.tanh(), (gaussian - log_derivatives).sum(1)
+    return actions, (gaussian - log_derivatives).sum(1)
 
 
 Distribution = Categorical | Gaussian
