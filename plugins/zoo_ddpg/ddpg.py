@@ -99,10 +99,10 @@ class DDPG(rl.OffPolicyAgent):
         if self.is_discrete:
             logits = rl.masked(outputs, batch.next_action_masks)
             actions = rl.gumbel_softmax(logits, std * rl.gumbel_noise(logits))
-        else:
-            actions = rl.smoothed_actions(outputs.tanh(), std, settings.target_noise_clip)
-        next_values = target.q_values(batch.next_observations, actions)
-        return rl.td_target(batch.rewards, batch.discounts, *next_values)
+            return rl.td3_target(batch, target.q_values, actions)
+        return rl.td3_target(
+            batch, target.q_values, outputs.tanh(), std, settings.target_noise_clip
+        )
 
     def critic_loss(self, q_values: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
         """Return the critics' loss. `q_values` is [critic, row], and the others are [row]."""

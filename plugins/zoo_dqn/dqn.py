@@ -72,8 +72,7 @@ class DQN(rl.OffPolicyAgent):
         """Return r + discount * Q'(s', a'), [row], where a' is the best legal action."""
         next_q = self.targets.network(batch.next_observations)
         ranking = self.policy.networks(batch.next_observations) if self.settings.double else next_q
-        best = rl.masked(ranking, batch.next_action_masks).argmax(1, keepdim=True)
-        return rl.td_target(batch.rewards, batch.discounts, next_q.gather(1, best)[:, 0])
+        return rl.double_q_target(batch, next_q, ranking)
 
     def critic_loss(self, q_values: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
         """Return the squared error. `q_values` is [1, row], and the others are [row]."""

@@ -134,6 +134,29 @@ def test_a_squashed_sample_is_the_same_for_arrays_and_tensors(kind):
     assert actions[0].tolist() == pytest.approx([0, 0.8])  # (9 - 1) / (9 + 1)
 
 
+def two_transitions(next_action_masks=None):
+    following = {"vector": tensor([[2.0], [4]])}
+    columns = torch.zeros(2, 1), tensor([1.0, 2]), tensor([0.5, 1])
+    return rl.Transitions({}, *columns, following, None, next_action_masks)
+
+
+def test_td3s_target_takes_the_lowest_critic_at_the_smoothed_action(monkeypatch):
+    def q_values(observations, actions):
+        return torch.cat([observations["vector"].T * actions.T, tensor([[9.0, 3.5]])])
+
+    monkeypatch.setattr(torch, "randn_like", torch.ones_like)
+    batch, actions = two_transitions(), tensor([[0.5], [0.75]])
+    assert rl.td3_target(batch, q_values, actions).tolist() == [1 + 0.5 * 1, 2 + 3]
+    smoothed = rl.td3_target(batch, q_values, actions, std=2, noise_clip=0.25)
+    assert smoothed.tolist() == [1 + 0.5 * 1.5, 2 + 3.5]
+
+
+def test_the_double_q_target_values_the_legal_action_that_ranks_best():
+    batch = two_transitions(tensor([[True, True, True], [True, False, True]]))
+    next_q, ranking = tensor([[8.0, 4, 6], [7, 9, 5]]), tensor([[0.0, 2, 1], [0, 2, 1]])
+    assert rl.double_q_target(batch, next_q, ranking).tolist() == [1 + 0.5 * 4, 2 + 5]
+
+
 def test_the_q_loss_weighs_each_row_for_every_critic():
     q_values, targets = tensor([[1.0, 2], [3, 0]]), tensor([1.0, 1])
     assert rl.q_loss(q_values, targets).item() == 1.5

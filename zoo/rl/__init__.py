@@ -32,11 +32,13 @@ from zoo.rl.policies import ContinuousPolicy, DiscretePolicy, PolicyLayers
 from zoo.rl.replay import OffPolicyAgent, ReplaySettings, new_policy
 from zoo.rl.returns import (
     discounted_returns,
+    double_q_target,
     explained_variance,
     gae,
     signed_hyperbolic,
     signed_parabolic,
     smoothed_actions,
+    td3_target,
     td_target,
 )
 from zoo.rl.rewards import CountBonus, LossAversion, RewardNormalizer, RewardTransform, SignBonus
@@ -69,6 +71,7 @@ __all__ = [
     "clipped_surrogate",
     "discounted_returns",
     "distribution_for",
+    "double_q_target",
     "explained_variance",
     "exponential",
     "gae",
@@ -87,5 +90,6 @@ __all__ = [
     "squashed_gaussian",
     "squashed_sample",
     "standardize",
+    "td3_target",
     "td_target",
 ]

@@ -1,11 +1,15 @@
 """Returns, advantages and TD targets, as pure functions."""
 
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
+
+from zoo.rl.distributions import masked
+from zoo.rl.off_policy import Transitions
 
 Array = NDArray[Any]
 EPS = 0.01  # of the transformed Bellman operator
@@ -51,6 +55,31 @@ def smoothed_actions(actions: Tensor, std: float, noise_clip: float) -> Tensor:
         return actions
     noise = std * torch.randn_like(actions)
     return (actions + noise.clamp(-noise_clip, noise_clip)).clamp(-1, 1)
+
+
+def td3_target(
+    batch: Transitions,
+    q_values: Callable[[Mapping[str, Tensor], Tensor], Iterable[Tensor]],
+    next_actions: Tensor,
+    std: float = 0,
+    noise_clip: float = 0,
+) -> Tensor:
+    """Return r + discount * min Q'(s', a'), [row], where a' is `next_actions`, smoothed.
+
+    `q_values(observations, actions)` gives each target critic's values, [critic, row].
+    """
+    actions = smoothed_actions(next_actions, std, noise_clip)
+    return td_target(batch.rewards, batch.discounts, *q_values(batch.next_observations, actions))
+
+
+def double_q_target(batch: Transitions, next_q: Tensor, ranking: Tensor) -> Tensor:
+    """Return r + discount * next_q[a'], [row], where a' is the best legal action in `ranking`.
+
+    Both are [row, action]. In double DQN, the target network gives `next_q` and the online network
+    `ranking` (van Hasselt et al., 2016). In plain DQN they are the same.
+    """
+    best = masked(ranking, batch.next_action_masks).argmax(1, keepdim=True)
+    return td_target(batch.rewards, batch.discounts, next_q.gather(1, best)[:, 0])
 
 
 def signed_hyperbolic(values: ArrayLike) -> Array:

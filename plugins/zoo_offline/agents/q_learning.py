@@ -57,9 +57,7 @@ class DoubleDQN(zoo.Agent):
         """Return r + gamma * Q'(s', a'), [row], where a' is the action that the policy takes."""
         with eval_mode(*filter(None, (self.policy.q, self.policy.clone))):
             allowed = self.policy.allowed_values(batch.next_observations, batch.next_action_masks)
-        best = allowed.argmax(1, keepdim=True)
-        next_values = self.target.network(batch.next_observations).gather(1, best)[:, 0]
-        return rl.td_target(batch.rewards, batch.discounts, next_values)
+        return rl.double_q_target(batch, self.target.network(batch.next_observations), allowed)
 
     @abstractmethod
     def regularizer(self, batch: rl.Transitions, q_values: Tensor) -> Tensor:

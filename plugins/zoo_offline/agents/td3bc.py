@@ -87,12 +87,13 @@ class TD3BC(zoo.Agent):
     def q_target(self, batch: rl.Transitions) -> Tensor:
         """Return TD3's target, [row]."""
         (actor, *critics), settings = self.targets.network, self.settings
-        actions = actor(batch.next_observations).tanh()
-        actions = rl.smoothed_actions(
-            actions, settings.target_policy_noise, settings.target_noise_clip
+        return rl.td3_target(
+            batch,
+            lambda *inputs: (critic(*inputs)[:, 0] for critic in critics),
+            actor(batch.next_observations).tanh(),
+            settings.target_policy_noise,
+            settings.target_noise_clip,
         )
-        next_values = [critic(batch.next_observations, actions)[:, 0] for critic in critics]
-        return rl.td_target(batch.rewards, batch.discounts, *next_values)
 
     def upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
         return state_from_format_1(state)
