@@ -80,11 +80,7 @@ class DDPG(rl.OffPolicyAgent):
         with torch.no_grad():
             targets = self.q_target(batch)
         q_values = self.policy.networks.q_values(batch.observations, batch.actions)
-        weights = self.prioritized(rows, q_values.detach() - targets, progress)
-        critic_loss = self.critic_loss(q_values, targets, weights)
-        grad_norm = self.critic_optimizer.step(critic_loss, lr_scale)
-        mean_q = q_values.detach().mean()
-        self.metrics.add({"critic_loss": critic_loss, "mean_q": mean_q, "grad_norm": grad_norm})
+        self.critic_step(self.critic_optimizer, rows, q_values, targets, progress)
 
         if self.updates % settings.policy_delay == 0:
             actor_loss = self.actor_loss(batch)
@@ -103,10 +99,6 @@ class DDPG(rl.OffPolicyAgent):
         return rl.td3_target(
             batch, target.q_values, outputs.tanh(), std, settings.target_noise_clip
         )
-
-    def critic_loss(self, q_values: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
-        """Return the critics' loss. `q_values` is [critic, row], and the others are [row]."""
-        return rl.q_loss(q_values, targets, weights)
 
     def actor_loss(self, batch: rl.Transitions) -> Tensor:
         """Return -mean Q(s, mu(s)), plus a cost that keeps tanh or softmax from saturating."""

@@ -60,23 +60,15 @@ class DQN(rl.OffPolicyAgent):
         with torch.no_grad(), eval_mode(self.policy.networks):
             targets = self.q_target(batch)
         q_values = self.policy.networks(batch.observations).gather(1, batch.actions).T
-        weights = self.prioritized(rows, q_values.detach() - targets, progress)
-        loss = self.critic_loss(q_values, targets, weights)
-        grad_norm = self.optimizer.step(loss, rl.lr_scale(settings.schedule, progress))
+        self.critic_step(self.optimizer, rows, q_values, targets, progress)
         if self.updates % settings.target_update_interval == 0:
             self.targets.follow(settings.tau)
-        mean_q = q_values.detach().mean()
-        self.metrics.add({"critic_loss": loss, "mean_q": mean_q, "grad_norm": grad_norm})
 
     def q_target(self, batch: rl.Transitions) -> Tensor:
         """Return r + discount * Q'(s', a'), [row], where a' is the best legal action."""
         next_q = self.targets.network(batch.next_observations)
         ranking = self.policy.networks(batch.next_observations) if self.settings.double else next_q
         return rl.double_q_target(batch, next_q, ranking)
-
-    def critic_loss(self, q_values: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
-        """Return the squared error. `q_values` is [1, row], and the others are [row]."""
-        return rl.q_loss(q_values, targets, weights)
 
     @classmethod
     def unused_settings(cls, settings: Any, action_space: gymnasium.Space[Any]) -> set[str]:

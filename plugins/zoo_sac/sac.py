@@ -83,12 +83,8 @@ class SAC(rl.OffPolicyAgent):
         with torch.no_grad(), eval_mode(self.policy.networks):
             targets = self.q_target(batch)
         q_values = self.policy.networks.q_values(batch.observations, batch.actions)
-        weights = self.prioritized(rows, q_values.detach() - targets, progress)
-        critic_loss = self.critic_loss(q_values, targets, weights)
-        grad_norm = self.critic_optimizer.step(critic_loss, lr_scale)
+        self.critic_step(self.critic_optimizer, rows, q_values, targets, progress)
         self.targets.follow(settings.tau)
-        mean_q = q_values.detach().mean()
-        self.metrics.add({"critic_loss": critic_loss, "mean_q": mean_q, "grad_norm": grad_norm})
 
         if self.updates % settings.policy_delay == 0:
             actions, log_probs = self.sample_actions(batch.observations)
@@ -110,10 +106,6 @@ class SAC(rl.OffPolicyAgent):
         bonus = -self.temperature() * log_probs
         values = (critic(observations, actions)[:, 0] + bonus for critic in self.targets.network)
         return rl.td_target(batch.rewards, batch.discounts, *values)
-
-    def critic_loss(self, q_values: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
-        """Return the critics' loss. `q_values` is [critic, row], and the others are [row]."""
-        return rl.q_loss(q_values, targets, weights)
 
     def actor_loss(self, batch: rl.Transitions, actions: Tensor, log_probs: Tensor) -> Tensor:
         """Return mean(alpha * log pi(a | s) - min Q(s, a)), for newly sampled actions."""

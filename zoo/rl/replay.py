@@ -10,16 +10,16 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
-from zoo.nn import Inputs, Layers, Target, require_memory, training_bytes
+from zoo.nn import Descent, Inputs, Layers, Target, require_memory, training_bytes
 from zoo.nn.centres import Centre
 from zoo.plugins.registry import lookup
 from zoo.protocols.agent import Agent, Buffer, Rows, Setup
 from zoo.protocols.mirror import Mirror
 from zoo.protocols.policy import Policy
-from zoo.rl.losses import importance_weights
+from zoo.rl.losses import importance_weights, q_loss
 from zoo.rl.metrics import MetricAverages
 from zoo.rl.off_policy import MASKS, NEXT, TransitionCollector
-from zoo.rl.schedules import linear
+from zoo.rl.schedules import linear, lr_scale
 from zoo.settings.model import Count, Settings
 from zoo.state import State
 
@@ -119,6 +119,20 @@ class OffPolicyAgent(Agent):
     @abstractmethod
     def update(self, rows: Rows, progress: float) -> None:
         """Learn from one batch, which `self.updates` already counts."""
+
+    def critic_step(
+        self, optimizer: Descent, rows: Rows, q_values: Tensor, targets: Tensor, progress: float
+    ) -> None:
+        """Take a step on `critic_loss`, and record the metrics and any new priorities."""
+        weights = self.prioritized(rows, q_values.detach() - targets, progress)
+        loss = self.critic_loss(q_values, targets, weights)
+        grad_norm = optimizer.step(loss, lr_scale(self.settings.schedule, progress))
+        mean_q = q_values.detach().mean()
+        self.metrics.add({"critic_loss": loss, "mean_q": mean_q, "grad_norm": grad_norm})
+
+    def critic_loss(self, q_values: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
+        """Return the critics' loss. `q_values` is [critic, row], and the others are [row]."""
+        return q_loss(q_values, targets, weights)
 
     def prioritized(self, rows: Rows, td_errors: Tensor, progress: float) -> Tensor | None:
         """If the buffer is prioritised, give it the batch's errors and return the rows' weights."""
