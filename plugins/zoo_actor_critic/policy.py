@@ -9,12 +9,12 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
-import zoo
-from zoo.rl import ILLEGAL, masked
+from zoo.nn import Inputs
+from zoo.rl import ILLEGAL, NetworkPolicy, masked
 from zoo_actor_critic.networks import ActorCritic, Architecture, RecurrentActorCritic
 
 
-class ActorCriticPolicy(zoo.Policy):
+class ActorCriticPolicy(NetworkPolicy):
     kind = "actor-critic"
     takes_masks = True
 
@@ -31,70 +31,62 @@ class ActorCriticPolicy(zoo.Policy):
         self.network = network_class(observation_space, action_space, arch)
         if isinstance(self.network, RecurrentActorCritic):  # acting needs only the actor's state
             self.recurrent_size = self.network.memory.state_size
-        self.canonical = zoo.Mirror(**symmetry) if symmetry else None
-        self._by_index = self.canonical and self.canonical.by_index(action_space)
+
+    @property
+    def inputs(self) -> Inputs:  # type: ignore[override]
+        return self.network.inputs  # as an attribute, it would be stored twice
+
+    def tensors(self, observations: Any) -> dict[str, Tensor]:
+        parts = self.network.tensors(observations)
+        if isinstance(self.network, RecurrentActorCritic):
+            device = self.network.actor.weight.device
+            parts["state"] = torch.as_tensor(self.recurrent_state, device=device)
+        return parts
+
+    def outputs_from(self, parts: Mapping[str, Tensor]) -> Tensor:
+        """Return the actor's logits or means. Any "state" has already seen these observations."""
+        network, features = self.network, self.network.features(parts)
+        if isinstance(network, RecurrentActorCritic):
+            return network.outputs_after(features, parts["state"])
+        outputs: Tensor = network.actor(features)
+        return outputs
 
     def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
         (outputs, flips), distribution = self._outputs(observations), self.network.distribution
-        if deterministic:
-            actions = distribution.for_env(distribution.mode(outputs))
-        else:
-            actions = distribution.for_env(distribution.sample(outputs, self.rng))
-        return self.canonical.actions(actions, flips) if self.canonical else actions
+        actions = (
+            distribution.mode(outputs) if deterministic else distribution.sample(outputs, self.rng)
+        )
+        return self.mirror_actions(distribution.for_env(actions), flips)
 
     def probabilities(self, observations: Any) -> NDArray[Any] | None:
         if not isinstance(self.action_space, spaces.Discrete):
             return None
         outputs, flips = self._outputs(observations)
-        rows = torch.from_numpy(outputs).softmax(1).numpy()
-        if self._by_index:
-            rows[flips] = rows[flips][:, self._by_index.actions(range(rows.shape[1]))]
-        return rows
+        return np.asarray(self.mirror_columns(torch.from_numpy(outputs).softmax(1).numpy(), flips))
 
     @torch.no_grad()
     def update_recurrent_state(self, observations: Any, state: NDArray[Any]) -> NDArray[Any]:
         assert isinstance(self.network, RecurrentActorCritic)
-        features = self._features(self._canonical(observations)[0])
+        features = self.network.features(self.network.tensors(self.to_canonical(observations)[0]))
         state_before = torch.as_tensor(state, device=features.device)
         return self.network.memory.step(features, state_before).numpy(force=True)
 
     def predict_in_torch(
         self, observations: Any, state: Tensor | None, action_masks: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
-        network, (observations, flips) = self.network, self._canonical(observations)
-        features = network.features(network.inputs.split(observations))
+        network, (observations, flips) = self.network, self.to_canonical(observations)
+        parts = self.inputs.split(observations)
         if isinstance(network, RecurrentActorCritic) and state is not None:
+            features = network.features(parts)  # once, for both the state and the outputs
             state = network.memory.step(features, state)
             outputs = network.outputs_after(features, state)
         else:
-            outputs = network.actor(features)
-        if self._by_index:
-            action_masks = self._by_index.action_masks(action_masks, flips)
-        actions = network.distribution.env_mode(masked(outputs, action_masks))
-        return self.canonical.actions(actions, flips) if self.canonical else actions, state
-
-    @torch.no_grad()
-    def network_outputs(self, observations: Any) -> NDArray[Any]:
-        """Return the actor's logits or means, with no mask and no mirror."""
-        network, features = self.network, self._features(observations)
-        if isinstance(network, RecurrentActorCritic):
-            state = torch.as_tensor(self.recurrent_state, device=features.device)
-            return network.outputs_after(features, state).numpy(force=True)
-        return np.asarray(network.actor(features).numpy(force=True))
+            outputs = self.outputs_from(parts)
+        outputs = masked(outputs, self.mirror_columns(action_masks, flips))
+        return self.mirror_actions(network.distribution.env_mode(outputs), flips), state
 
     def _outputs(self, observations: Any) -> tuple[NDArray[Any], Any]:
-        """Return the actor's masked outputs, and which observations were mirrored for it."""
-        masks, (observations, flips) = self.masks_for(observations), self._canonical(observations)
-        outputs = self.network_outputs(observations)
-        if self._by_index:
-            masks = self._by_index.action_masks(masks, flips)
+        """Return the masked outputs, on the canonical side, and which rows were mirrored."""
+        masks, (observations, flips) = self.masks_for(observations), self.to_canonical(observations)
+        outputs, masks = self.network_outputs(observations), self.mirror_columns(masks, flips)
         return outputs if masks is None else np.where(masks, outputs, np.float32(ILLEGAL)), flips
-
-    def _canonical(self, observations: Any) -> tuple[Any, Any]:
-        if not self.canonical:
-            return observations, None
-        flips = self.canonical.flips(observations)
-        return self.canonical.observations(observations, flips), flips
-
-    def _features(self, observations: Any) -> Tensor:
-        return self.network.features(self.network.tensors(observations))

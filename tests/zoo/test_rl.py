@@ -157,6 +157,27 @@ def test_the_double_q_target_values_the_legal_action_that_ranks_best():
     assert rl.double_q_target(batch, next_q, ranking).tolist() == [1 + 0.5 * 4, 2 + 5]
 
 
+class Doubling(rl.NetworkPolicy):
+    def tensors(self, observations):
+        return {"vector": torch.from_numpy(observations)}
+
+    def outputs_from(self, parts):
+        return parts["vector"] * tensor([2, 1])
+
+    def act(self, observations, deterministic):
+        return self.masked_outputs(observations).argmax(1)
+
+
+def test_a_network_policy_mirrors_its_outputs_back_before_it_masks_them():
+    symmetry = {"observation_signs": -1, "action_order": [1, 0]}
+    policy = Doubling(spaces.Box(-9, 9, (2,)), spaces.Discrete(2), symmetry=symmetry)
+    observations = np.array([[1.0, 3], [-1, -3]])
+    assert policy.network_outputs(observations).tolist() == [[2, 3], [-2, -3]]
+    assert policy.masked_outputs(observations).tolist() == [[2, 3], [3, 2]]
+    policy = policy.conditioned(np.array([[True, False], [True, False]]))
+    assert policy.masked_outputs(observations).tolist() == [[2, -np.inf], [3, -np.inf]]
+
+
 def test_the_q_loss_weighs_each_row_for_every_critic():
     q_values, targets = tensor([[1.0, 2], [3, 0]]), tensor([1.0, 1])
     assert rl.q_loss(q_values, targets).item() == 1.5

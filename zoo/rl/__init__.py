@@ -28,7 +28,7 @@ from zoo.rl.metrics import MetricAverages
 from zoo.rl.noise import OrnsteinUhlenbeck
 from zoo.rl.off_policy import TransitionCollector, Transitions
 from zoo.rl.on_policy import Rollout, RolloutCallback, RolloutCollector
-from zoo.rl.policies import ContinuousPolicy, DiscretePolicy, PolicyLayers
+from zoo.rl.policies import ContinuousPolicy, DiscretePolicy, NetworkPolicy, PolicyLayers
 from zoo.rl.replay import OffPolicyAgent, ReplaySettings, new_policy
 from zoo.rl.returns import (
     discounted_returns,
@@ -54,6 +54,7 @@ __all__ = [
     "Gaussian",
     "LossAversion",
     "MetricAverages",
+    "NetworkPolicy",
     "OffPolicyAgent",
     "OrnsteinUhlenbeck",
     "PolicyLayers",

@@ -1,4 +1,4 @@
-"""Bases for the policies of off-policy agents. They handle the inputs and the mirror."""
+"""Bases for policies that act with networks. They handle the inputs, the mirror and the masks."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -15,13 +15,58 @@ from zoo.nn import Bounds, Inputs, Layers
 from zoo.nn.inputs import EPSILON
 from zoo.protocols.mirror import Mirror
 from zoo.protocols.policy import Policy
-from zoo.rl.distributions import Categorical, masked
+from zoo.rl.distributions import Categorical, Values, masked
 
 Array = NDArray[Any]
 
 
+class NetworkPolicy(Policy):
+    """With a `symmetry` in its config, its networks see only the canonical side."""
+
+    inputs: Inputs
+
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any], **config: Any):
+        super().__init__(observation_space, action_space, **config)
+        self.canonical = Mirror(**config["symmetry"]) if config.get("symmetry") else None
+        self._by_index = self.canonical and self.canonical.by_index(action_space)
+
+    @abstractmethod
+    def tensors(self, observations: Any) -> dict[str, Tensor]:
+        """Return what `outputs_from` takes: `inputs.tensors`, on the networks' device."""
+
+    @abstractmethod
+    def outputs_from(self, parts: Mapping[str, Tensor]) -> Tensor:
+        """Return what the policy acts on, [row, output], from the parts of observations."""
+
+    @torch.no_grad()
+    def network_outputs(self, observations: Any) -> Array:
+        """Return `outputs_from` for a batch of the env's observations, with no mirror."""
+        return self.outputs_from(self.tensors(observations)).numpy(force=True)
+
+    def to_canonical(self, observations: Any) -> tuple[Any, Any]:
+        """Return the observations as the networks see them, and which rows were mirrored."""
+        if not self.canonical:
+            return observations, None
+        flips = self.canonical.flips(observations)
+        return self.canonical.observations(observations, flips), flips
+
+    def mirror_actions(self, actions: Values, flips: Any) -> Values:
+        """Mirror the env's actions in the rows that `to_canonical` mirrored."""
+        return self.canonical.actions(actions, flips) if self.canonical else actions
+
+    def mirror_columns(self, values: Any, flips: Any) -> Any:
+        """Do the same to masks or scores, [row, action]. None stays None."""
+        return self._by_index.action_masks(values, flips) if self._by_index else values
+
+    def masked_outputs(self, observations: Any) -> Array:
+        """Return the outputs in the env's order, with minus infinity for an illegal action."""
+        masks, (observations, flips) = self.masks_for(observations), self.to_canonical(observations)
+        scores: Array = self.mirror_columns(self.network_outputs(observations), flips)
+        return scores if masks is None else np.where(masks, scores, -np.inf)
+
+
 class PolicyLayers(Layers):
-    """The settings that these policies are built from."""
+    """The settings that an off-policy agent's policy is built from."""
 
     normalize_pictures: bool = False
     """Whether each pixel is standardised too, which removes a static background."""
@@ -31,8 +76,8 @@ class PolicyLayers(Layers):
     """How the env's symmetry is used. auto is canonical where it declares one."""
 
 
-class NetworkPolicy(Policy):
-    """With a `symmetry`, its networks see only the canonical side."""
+class ReplayPolicy(NetworkPolicy):
+    """The policy of an off-policy agent, which holds all that is trained in `networks`."""
 
     architecture: ClassVar[type[PolicyLayers]] = PolicyLayers
     networks: nn.Module
@@ -46,7 +91,6 @@ class NetworkPolicy(Policy):
     ) -> None:
         arch = self.architecture(**config)
         super().__init__(observation_space, action_space, **arch.model_dump(), symmetry=symmetry)
-        self.canonical = Mirror(**symmetry) if symmetry else None
         self.inputs = Inputs(
             observation_space,
             arch.normalize_observations,
@@ -67,25 +111,14 @@ class NetworkPolicy(Policy):
     def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
         """Return what the policy acts on, [row, output], from the result of `self.inputs`."""
 
-    @torch.no_grad()
-    def network_outputs(self, observations: Any) -> Array:
-        tensors = self.inputs.tensors(observations, next(self.networks.parameters()).device)
-        return np.asarray(self.forward(self.inputs(tensors)).numpy(force=True))
+    def tensors(self, observations: Any) -> dict[str, Tensor]:
+        return self.inputs.tensors(observations, next(self.networks.parameters()).device)
 
-    def _to_canonical(self, observations: Any) -> tuple[Any, Any]:
-        """Return the observations as the networks see them, and which rows were mirrored."""
-        if not self.canonical:
-            return observations, None
-        flips = self.canonical.flips(observations)
-        return self.canonical.observations(observations, flips), flips
-
-    def _canonical_outputs(self, observations: Any) -> tuple[Tensor, Tensor | None]:
-        """Return the outputs for a batch of tensors, and which rows were mirrored for them."""
-        observations, flips = self._to_canonical(observations)
-        return self.forward(self.inputs(self.inputs.split(observations))), flips
+    def outputs_from(self, parts: Mapping[str, Tensor]) -> Tensor:
+        return self.forward(self.inputs(parts))
 
 
-class ContinuousPolicy(NetworkPolicy):
+class ContinuousPolicy(ReplayPolicy):
     action_space: spaces.Box
 
     def _adapt_to_actions(self) -> None:
@@ -97,10 +130,9 @@ class ContinuousPolicy(NetworkPolicy):
         """Return actions, [row, action], on a scale where the bounds are -1 and 1."""
 
     def act(self, observations: Any, deterministic: bool) -> Array:
-        observations, flips = self._to_canonical(observations)
+        observations, flips = self.to_canonical(observations)
         scaled = self.scaled_actions(self.network_outputs(observations), deterministic)
-        actions = self.for_env(scaled)
-        return np.asarray(self.canonical.actions(actions, flips)) if self.canonical else actions
+        return self.mirror_actions(self.for_env(scaled), flips)
 
     def scaled_mode(self, outputs: Tensor) -> Tensor:
         """Return the deterministic `scaled_actions`, for a tensor."""
@@ -109,34 +141,27 @@ class ContinuousPolicy(NetworkPolicy):
     def predict_in_torch(
         self, observations: Any, state: Tensor | None, action_masks: Tensor | None
     ) -> tuple[Tensor, None]:
-        outputs, flips = self._canonical_outputs(observations)
+        observations, flips = self.to_canonical(observations)
+        outputs = self.outputs_from(self.inputs.split(observations))
         actions = self.bounds.for_env_in_torch(self.scaled_mode(outputs))
-        return self.canonical.actions(actions, flips) if self.canonical else actions, None
+        return self.mirror_actions(actions, flips), None
 
 
-class DiscretePolicy(NetworkPolicy):
+class DiscretePolicy(ReplayPolicy):
     """Its network gives a score for each action."""
 
     takes_masks = True
     action_space: spaces.Discrete[np.int64]
 
     def _adapt_to_actions(self) -> None:
-        self.canonical = self.canonical and self.canonical.by_index(self.action_space)
         self.for_env, self.size = Categorical(self.action_space).for_env, int(self.action_space.n)
 
     def scores(self, observations: Any) -> Array:
-        """Return the scores, which are minus infinity for an illegal action."""
-        masks = self.masks_for(observations)
-        observations, flips = self._to_canonical(observations)
-        scores = self.network_outputs(observations)
-        if self.canonical:
-            scores = self.canonical.action_masks(scores, flips)  # they are ordered as masks are
-        return scores if masks is None else np.where(masks, scores, -np.inf)
+        return self.masked_outputs(observations)
 
     def predict_in_torch(
         self, observations: Any, state: Tensor | None, action_masks: Tensor | None
     ) -> tuple[Tensor, None]:
-        scores, flips = self._canonical_outputs(observations)
-        if self.canonical:
-            scores = self.canonical.action_masks(scores, flips)
+        observations, flips = self.to_canonical(observations)
+        scores = self.mirror_columns(self.outputs_from(self.inputs.split(observations)), flips)
         return masked(scores, action_masks).argmax(1) + int(self.action_space.start), None

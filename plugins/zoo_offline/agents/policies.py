@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 from torch import Tensor, nn
 
-import zoo
 from zoo.nn import Bounds, Inputs, Layers, Network
-from zoo.rl import masked
+from zoo.rl import NetworkPolicy, masked
 
 Array = NDArray[Any]
 Parts = Mapping[str, Tensor]
@@ -32,7 +31,7 @@ class Critic(Network):
         super().__init__(shapes, 1, mlp if set(shapes) == {"vector"} else architecture, actions)
 
 
-class Clone(zoo.Policy):
+class Clone(NetworkPolicy):
     """The policy of BC and TD3+BC. Its actor outputs logits, or actions before tanh."""
 
     kind = "clone"
@@ -52,25 +51,23 @@ class Clone(zoo.Policy):
             Critic(shapes, size, architecture) for _ in range(2 if critic else 0)
         )
 
-    @torch.no_grad()
-    def _outputs(self, observations: Any) -> Array:
-        parts = self.inputs.tensors(observations, self.actor.head.weight.device)
-        outputs, masks = (
-            np.asarray(self.actor(self.inputs(parts)).cpu()),
-            self.masks_for(observations),
-        )
-        return outputs if masks is None else np.where(masks, outputs, -np.inf)
+    def tensors(self, observations: Any) -> dict[str, Tensor]:
+        return self.inputs.tensors(observations, self.actor.head.weight.device)
+
+    def outputs_from(self, parts: Parts) -> Tensor:
+        outputs: Tensor = self.actor(self.inputs(parts))
+        return outputs
 
     def scores(self, observations: Any) -> Array | None:
         discrete = isinstance(self.action_space, spaces.Discrete)
-        return self._outputs(observations) if discrete else None
+        return self.masked_outputs(observations) if discrete else None
 
     def probabilities(self, observations: Any) -> Array | None:
         logits = self.scores(observations)
         return None if logits is None else softmax(logits.astype(float), axis=1)
 
     def act(self, observations: Any, deterministic: bool) -> Array:
-        outputs, space = self._outputs(observations), self.action_space
+        outputs, space = self.masked_outputs(observations), self.action_space
         if isinstance(space, spaces.Box):
             return Bounds(space).for_env(np.tanh(outputs))
         noise = 0 if deterministic else self.rng.gumbel(size=outputs.shape)
@@ -79,13 +76,13 @@ class Clone(zoo.Policy):
     def predict_in_torch(
         self, observations: Any, state: Tensor | None, action_masks: Tensor | None
     ) -> tuple[Tensor, None]:
-        outputs, space = self.actor(self.inputs(self.inputs.split(observations))), self.action_space
+        outputs, space = self.outputs_from(self.inputs.split(observations)), self.action_space
         if isinstance(space, spaces.Box):
             return Bounds(space).for_env_in_torch(outputs.tanh()), None
         return masked(outputs, action_masks).argmax(1) + int(getattr(space, "start", 0)), None
 
 
-class QValues(zoo.Policy):
+class QValues(NetworkPolicy):
     """A greedy policy over Q values, whether or not it is asked to be deterministic.
 
     With a `threshold`, it allows only the actions whose probability under its clone of the
@@ -119,12 +116,17 @@ class QValues(zoo.Policy):
         unlikely = logits - logits.amax(1, keepdim=True) < math.log(self.threshold)
         return values.masked_fill(unlikely, -math.inf)
 
-    @torch.no_grad()
-    def scores(self, observations: Any) -> Array:
+    def tensors(self, observations: Any) -> dict[str, Tensor]:
         device, masks = self.q.head.weight.device, self.masks_for(observations)
-        inputs = self.inputs(self.inputs.tensors(observations, device))
-        legal = None if masks is None else torch.as_tensor(masks, device=device)
-        return np.asarray(self.allowed_values(inputs, legal).cpu())
+        legal = {} if masks is None else {"action_masks": torch.as_tensor(masks, device=device)}
+        return self.inputs.tensors(observations, device) | legal
+
+    def outputs_from(self, parts: Parts) -> Tensor:
+        """Return `allowed_values`. The likeliest action depends on any "action_masks"."""
+        return self.allowed_values(self.inputs(parts), parts.get("action_masks"))
+
+    def scores(self, observations: Any) -> Array:
+        return self.network_outputs(observations)
 
     def act(self, observations: Any, deterministic: bool) -> Array:
         space = self.action_space
