@@ -165,34 +165,33 @@ class Inputs(nn.Module):
         """Return what `tensors` does, as arrays."""
         if self._is_float_vector and not self.centres:
             return {VECTOR: np.ascontiguousarray(observations, np.float32)}
-        parts: dict[str, NDArray[Any]] = {}
-        columns = []
-        for index, (leaf, value) in enumerate(leaves(self.space, observations)):
-            if centre := self.centres.get(index):
-                value = (value - centre.middle) * centre.scale
-            if is_convolved(leaf):
-                stored = np.uint8 if leaf.dtype == np.uint8 else np.float32
-                parts[f"grid{len(parts)}"] = np.ascontiguousarray(value, stored)
-            else:
-                columns.append(_flat(leaf, np.asarray(value)))
-        if columns:
-            parts[VECTOR] = np.hstack(columns) if len(columns) > 1 else columns[0]
-        return parts
+        return self._parts(observations, in_torch=False)
 
     def split(self, observations: Any) -> dict[str, Tensor]:
         """Return what `tensors` does, for observations that are tensors already."""
-        parts: dict[str, Tensor] = {}
+        return self._parts(observations, in_torch=True)
+
+    def _parts(self, observations: Any, in_torch: bool) -> dict[str, Any]:
+        parts: dict[str, Any] = {}
         columns = []
         for index, (leaf, value) in enumerate(leaves(self.space, observations)):
             if centre := self.centres.get(index):
-                middle, scale = (torch.tensor(each[None], device=value.device) for each in centre)
+                middle, scale = (
+                    (torch.tensor(each[None], device=value.device) for each in centre)
+                    if in_torch
+                    else centre
+                )
                 value = (value - middle) * scale
-            if is_convolved(leaf):
+            if not is_convolved(leaf):
+                columns.append(_flat(leaf, value if in_torch else np.asarray(value)))
+            elif in_torch:
                 parts[f"grid{len(parts)}"] = value if leaf.dtype == np.uint8 else value.float()
             else:
-                columns.append(_flat_in_torch(leaf, value))
+                stored = np.uint8 if leaf.dtype == np.uint8 else np.float32
+                parts[f"grid{len(parts)}"] = np.ascontiguousarray(value, stored)
         if columns:
-            parts[VECTOR] = torch.cat(columns, 1)
+            join: Any = torch.cat if in_torch else np.concatenate
+            parts[VECTOR] = join(columns, 1) if len(columns) > 1 else columns[0]
         return parts
 
     def update(self, parts: Mapping[str, Tensor]) -> None:
@@ -241,30 +240,23 @@ def _channels_last(grid: Tensor) -> Tensor:
     return grid[None].contiguous(memory_format=torch.channels_last)
 
 
-def _flat(space: Space[Any], values: NDArray[Any]) -> NDArray[np.float32]:
-    values = values.reshape(len(values), -1)
+def _flat(space: Space[Any], values: Any) -> Any:
+    """Return a batch, which is an array or a tensor, as floats of the shape (batch, width)."""
+    is_array = isinstance(values, np.ndarray)
+    values = values.reshape((len(values), -1) if is_array else (-1, math.prod(space.shape or ())))
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        if not is_array:  # an export cannot check the range, so it compares with every option
+            entries = np.repeat(np.arange(len(sizes)), sizes.astype(np.int64))
+            options = np.concatenate([np.arange(size) for size in sizes.tolist()])
+            options += np.ravel(space.start).astype(np.int64)[entries]
+            return (values.long()[:, entries.tolist()] == torch.tensor(options.tolist())).float()
         indices = values.astype(np.int64) - np.ravel(space.start)
         if ((indices < 0) | (indices >= sizes)).any():
             raise ZooError(f"An observation lies outside its space, {space}. Widen that space.")
         one_hot = np.zeros((len(values), sizes.sum()), np.float32)
         np.put_along_axis(one_hot, indices + (sizes.cumsum() - sizes).astype(np.int64), 1, axis=1)
         return one_hot
-    if isinstance(space, spaces.Box) and space.dtype == np.uint8:
-        return np.asarray(values / np.float32(255))
-    return np.ascontiguousarray(values, np.float32)
-
-
-def _flat_in_torch(space: Space[Any], values: Tensor) -> Tensor:
-    values = values.reshape(-1, math.prod(space.shape or ()))
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
-        entries = [entry for entry, size in enumerate(sizes) for _ in range(size)]
-        starts = np.ravel(space.start).tolist()
-        options = [
-            start + i for start, size in zip(starts, sizes, strict=True) for i in range(size)
-        ]
-        return (values.long()[:, entries] == torch.tensor(options)).float()
+    floats = np.ascontiguousarray(values, np.float32) if is_array else values.float()
     is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8
-    return values.float() / 255 if is_bytes else values.float()
+    return floats / 255 if is_bytes else floats
