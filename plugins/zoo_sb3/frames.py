@@ -5,12 +5,14 @@ from typing import Any, Self
 
 import gymnasium
 import numpy as np
+import torch
 from gymnasium import Space, spaces
 from gymnasium.wrappers import FrameStackObservation
 from numpy.typing import NDArray
+from torch import Tensor
 
 from zoo_sb3.saved_model import Arrays
-from zoo_sb3.spaces import by_key, parts
+from zoo_sb3.spaces import as_type, by_key, parts
 
 
 @dataclass(frozen=True)
@@ -50,34 +52,40 @@ class Frames:
             return cls(frame, env_space.shape[0], {"": np.zeros_like(low)})
         return None
 
-    def split(self, observations: Any) -> Arrays:
-        """Return each part of a batch in the shape (batch, count, *frame)."""
-        frames = parts(self.space)
-        arrays = by_key(observations)
-        if arrays.keys() != frames.keys():  # a Dict that was flattened, one key after another
-            sizes = [self.count * spaces.flatdim(part) for part in frames.values()]
-            columns = np.split(observations, np.cumsum(sizes)[:-1], axis=1)
-            arrays = {
-                key: column.astype(part.dtype)
-                for (key, part), column in zip(frames.items(), columns, strict=True)
-            }
+    def split(self, observations: Any) -> dict[str, Any]:
+        """Return each part of a batch of arrays or tensors in the shape (batch, count, *frame)."""
+        frames, values = parts(self.space), by_key(observations)
+        if values.keys() != frames.keys():  # a Dict that was flattened, one key after another
+            end = 0
+            for key, part in frames.items():
+                start, end = end, end + self.count * spaces.flatdim(part)
+                values[key] = as_type(observations[:, start:end], part)
         return {
-            key: np.reshape(arrays[key], (-1, self.count, *(part.shape or ())))
+            key: _reshape(values[key], (-1, self.count, *(part.shape or ())))
             for key, part in frames.items()
         }
 
-    def is_padding(self, frames: Arrays) -> NDArray[np.bool_]:
-        """Return which of the frames from `split` precede their episode, as (batch, count)."""
-        shape = next(iter(frames.values())).shape[:2]
+    def is_padding(self, frames: dict[str, Any]) -> Any:
+        """Return which frames from `split` precede their episode, as (batch, count), or None."""
         if self.padding is None:
-            return np.zeros(shape, bool)
-        blank = np.ones(shape, bool)
-        for key, padding in self.padding.items():
-            blank &= (frames[key] == padding).reshape(*shape, -1).all(axis=2)
-        leading = np.logical_and.accumulate(blank, axis=1).sum(axis=1)
+            return None
+        differences: Any = sum(_differs(frames[key], each) for key, each in self.padding.items())
+        leading = (differences.cumsum(1) == 0).sum(1)[:, None]
         if self.starts_blank:
-            leading -= 1
-        return np.asarray(np.arange(self.count) < np.minimum(leading, self.count - 1)[:, None])
+            leading = leading - 1
+        arange = torch.arange if isinstance(leading, Tensor) else np.arange
+        return (arange(self.count) < leading) & (arange(self.count) < self.count - 1)
+
+
+def _reshape(values: Any, shape: tuple[int, ...]) -> Any:
+    return values.reshape(shape) if isinstance(values, Tensor) else np.reshape(values, shape)
+
+
+def _differs(frames: Any, padding: NDArray[Any]) -> Any:
+    """Return (batch, count) numbers, which are 0 where a frame equals `padding`."""
+    if isinstance(frames, Tensor):
+        return (frames.float() != torch.tensor(padding).float())[..., None].flatten(2).sum(2)
+    return (frames != padding).reshape(*frames.shape[:2], -1).any(2)
 
 
 def _starts_with(env: gymnasium.Env[Any, Any], frame: Arrays) -> bool:

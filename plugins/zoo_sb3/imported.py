@@ -39,7 +39,7 @@ class ImportedPolicy(SB3Policy):
         return self.preprocessing(observations)
 
     def _network_input_in_torch(self, observations: Any) -> Any:
-        return in_torch.preprocessed(self.preprocessing, observations)
+        return self.preprocessing(observations)
 
 
 class MaskablePolicy(ImportedPolicy):

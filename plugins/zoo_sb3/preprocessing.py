@@ -10,15 +10,16 @@ from math import prod
 from typing import Any, Self
 
 import numpy as np
+import torch
 from gymnasium import Space, spaces
-from numpy.typing import NDArray
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecNormalize
+from torch import Tensor
 
 from zoo_sb3.frames import Frames
+from zoo_sb3.in_torch import standardized
 from zoo_sb3.normalizer import observation_moments
-from zoo_sb3.saved_model import Arrays
-from zoo_sb3.spaces import Array, by_key, from_keys, move_axis, parts
+from zoo_sb3.spaces import Array, as_type, by_key, from_keys, move_axis, parts
 
 UNBOUNDED = 1e30  # Gym wrote the largest float32 where Gymnasium has infinity
 
@@ -36,11 +37,14 @@ class Layout:
     def transpose_back(self, array: Array) -> Array:
         return move_axis(array, -3, -1) if self.transposed else array
 
-    def join(self, frames: NDArray[Any]) -> NDArray[Any]:
+    def join(self, frames: Array) -> Array:
         """Concatenate frames of shape (batch, count, *frame) into a batch of stacks."""
         if frames.shape[1] == 1:
             return frames[:, 0]
-        return np.concatenate(list(frames.swapaxes(0, 1)), axis=1 if self.axis == 0 else -1)
+        axis = 1 if self.axis == 0 else -1
+        if isinstance(frames, Tensor):
+            return torch.cat(frames.unbind(1), axis)
+        return np.concatenate(list(frames.swapaxes(0, 1)), axis)
 
 
 def _layout(frame: Space[Any], count: int, target: Space[Any]) -> Layout | None:
@@ -92,7 +96,7 @@ def _is_normalized_image(frame: Space[Any], target: Space[Any]) -> bool:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """A callable that turns a batch of the env's observations into the network's input."""
+    """Turns a batch of the env's observations, as arrays or tensors, into the network's input."""
 
     frames: Frames
     network_space: Space[Any]
@@ -170,22 +174,37 @@ class Preprocessing:
         if self.normalizes_frames:
             # VecFrameStack keeps frames in the type of its space, even where that rounds them.
             target = parts(self.network_space)
-            frames = {k: v.astype(target[k].dtype) for k, v in self._normalize(frames).items()}
-        if is_padding.any():  # SB3 pads with zeros, whatever the bounds and the statistics are
-            frames = {key: array.copy() for key, array in frames.items()}
-            for array in frames.values():
-                array[is_padding] = 0
+            frames = {k: as_type(v, target[k]) for k, v in self._normalize(frames).items()}
+        if is_padding is not None:  # SB3 pads with zeros, whatever the bounds and statistics are
+            frames = {key: _zeroed(each, is_padding) for key, each in frames.items()}
         stacks = {key: layout.join(frames[key]) for key, layout in self.layouts.items()}
         return from_keys(stacks if self.normalizes_frames else self._normalize(stacks))
 
-    def _normalize(self, arrays: Arrays) -> Arrays:
+    def _normalize(self, values: dict[str, Any]) -> dict[str, Any]:
         if self.normalizer is None:
-            return arrays
+            return values
         if self.normalizes_transposed:
-            return by_key(self.normalizer.normalize_obs(from_keys(arrays)))
-        arrays = {key: layout.transpose_back(arrays[key]) for key, layout in self.layouts.items()}
-        arrays = by_key(self.normalizer.normalize_obs(from_keys(arrays)))
-        return {key: layout.transpose(arrays[key]) for key, layout in self.layouts.items()}
+            return _normalized(self.normalizer, values)
+        values = {key: layout.transpose_back(values[key]) for key, layout in self.layouts.items()}
+        values = _normalized(self.normalizer, values)
+        return {key: layout.transpose(values[key]) for key, layout in self.layouts.items()}
+
+
+def _normalized(normalizer: VecNormalize, values: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(next(iter(values.values())), Tensor):
+        return by_key(normalizer.normalize_obs(from_keys(values)))
+    moments, limits = observation_moments(normalizer), (normalizer.epsilon, normalizer.clip_obs)
+    return values | {key: standardized(values[key], moments[key], *limits) for key in moments}
+
+
+def _zeroed(frames: Array, where: Any) -> Array:
+    """Return frames, (batch, count, *frame), with zeros in those that (batch, count) flags mark."""
+    if isinstance(frames, Tensor):
+        return frames.masked_fill(where.reshape(*where.shape, *[1] * (frames.ndim - 2)), 0)
+    if where.any():
+        frames = frames.copy()
+        frames[where] = 0
+    return frames
 
 
 def preprocessing_for(

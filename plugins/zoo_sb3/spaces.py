@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 from stable_baselines3.common.preprocessing import is_image_space
@@ -32,6 +33,13 @@ def move_axis(values: Array, source: int, destination: int) -> Array:
     if isinstance(values, Tensor):
         return values.movedim(source, destination)
     return np.moveaxis(values, source, destination)
+
+
+def as_type(values: Array, space: Space[Any]) -> Array:
+    dtype = np.dtype(space.dtype)
+    if isinstance(values, Tensor):
+        return values.to(getattr(torch, dtype.name))
+    return values.astype(dtype)
 
 
 def _channels_last(space: Space[Any]) -> bool:
