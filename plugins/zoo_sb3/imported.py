@@ -38,9 +38,6 @@ class ImportedPolicy(SB3Policy):
     def _network_input(self, observations: Any) -> Any:
         return self.preprocessing(observations)
 
-    def _network_input_in_torch(self, observations: Any) -> Any:
-        return self.preprocessing(observations)
-
 
 class MaskablePolicy(ImportedPolicy):
     """The policy of sb3-contrib's MaskablePPO."""

@@ -6,15 +6,8 @@ from contextlib import contextmanager
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.running_mean_std import RunningMeanStd
 from torch import Tensor
 from torch.distributions import Distribution
-
-
-def standardized(values: Tensor, moments: RunningMeanStd, epsilon: float, clip: float) -> Tensor:
-    """Return what VecNormalize makes of `values`."""
-    mean, std = torch.tensor(moments.mean), torch.tensor((moments.var + epsilon) ** 0.5)
-    return ((values - mean) / std).float().clamp(-float(clip), float(clip))
 
 
 def within_bounds(network: BasePolicy, actions: Tensor) -> Tensor:

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecNormalize
 
 import zoo
 from zoo_sb3.pickles import read_records
-from zoo_sb3.spaces import by_key, from_keys
+from zoo_sb3.spaces import Array, by_key, from_keys
 
 
 def read_normalizer(path: Path) -> VecNormalize:
@@ -49,6 +50,14 @@ def load_normalizer(path: Path) -> VecNormalize:
     if not isinstance(normalizer, VecNormalize):
         raise zoo.ZooError(f"{path} holds no VecNormalize. Give the file that its `save` wrote.")
     return normalizer
+
+
+def standardized(values: Array, moments: RunningMeanStd, epsilon: float, clip: float) -> Array:
+    """Return what VecNormalize makes of an array or a tensor."""
+    mean, std, clip = moments.mean, np.sqrt(moments.var + epsilon), float(clip)
+    if isinstance(values, torch.Tensor):
+        return ((values - torch.tensor(mean)) / torch.tensor(std)).float().clamp(-clip, clip)
+    return np.asarray(((values - mean) / std).clip(-clip, clip), np.float32)
 
 
 def observation_moments(normalizer: VecNormalize) -> dict[str, RunningMeanStd]:

@@ -20,7 +20,8 @@ from torch import Tensor
 import zoo
 from zoo.nn import Inputs
 from zoo_sb3 import in_torch
-from zoo_sb3.spaces import by_key, channels_first, channels_first_space, from_keys, parts, suits_cnn
+from zoo_sb3.normalizer import standardized
+from zoo_sb3.spaces import by_key, channels_first, channels_first_space, parts, suits_cnn
 
 ACTIVATIONS = {"relu": torch.nn.ReLU, "tanh": torch.nn.Tanh, "silu": torch.nn.SiLU}
 EPSILON, CLIP = 1e-8, 10  # the defaults of VecNormalize
@@ -97,7 +98,7 @@ class SB3Policy(zoo.Policy):
         return in_torch.within_bounds(self.network, actions), state
 
     def _network_input_in_torch(self, observations: Any) -> Any:
-        raise NotImplementedError("it normalises observations outside torch")
+        return self._network_input(observations)
 
     def _mode_in_torch(self, inputs: Any, state: Any, masks: Any) -> tuple[Tensor, Tensor | None]:
         return self.network._predict(inputs, deterministic=True), None
@@ -172,15 +173,11 @@ class RebuildablePolicy(SB3Policy):
         """Standardise and clip observations, as `VecNormalize` does with its defaults."""
         inputs = by_key(observations)
         for key, moments in self.moments.items():
-            z_scores = (inputs[key] - moments.mean) / np.sqrt(moments.var + EPSILON)
-            inputs[key] = z_scores.clip(-CLIP, CLIP).astype(np.float32)
+            inputs[key] = standardized(inputs[key], moments, EPSILON, CLIP)
         return inputs if isinstance(observations, Mapping) else inputs[""]
 
     def _network_input_in_torch(self, observations: Any) -> Any:
-        inputs = by_key(self.prepared(observations))
-        for key, moments in self.moments.items():
-            inputs[key] = in_torch.standardized(inputs[key], moments, EPSILON, CLIP)
-        return from_keys(inputs)
+        return self._standardize(self.prepared(observations))
 
     def state_dict(self) -> dict[str, Any]:
         moments = {key: moments_state(each) for key, each in self.moments.items()}

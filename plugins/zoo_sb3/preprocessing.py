@@ -17,8 +17,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor
 
 from zoo_sb3.frames import Frames
-from zoo_sb3.in_torch import standardized
-from zoo_sb3.normalizer import observation_moments
+from zoo_sb3.normalizer import observation_moments, standardized
 from zoo_sb3.spaces import Array, as_type, by_key, from_keys, move_axis, parts
 
 UNBOUNDED = 1e30  # Gym wrote the largest float32 where Gymnasium has infinity
@@ -181,20 +180,16 @@ class Preprocessing:
         return from_keys(stacks if self.normalizes_frames else self._normalize(stacks))
 
     def _normalize(self, values: dict[str, Any]) -> dict[str, Any]:
-        if self.normalizer is None:
+        if (normalizer := self.normalizer) is None:
             return values
-        if self.normalizes_transposed:
-            return _normalized(self.normalizer, values)
-        values = {key: layout.transpose_back(values[key]) for key, layout in self.layouts.items()}
-        values = _normalized(self.normalizer, values)
-        return {key: layout.transpose(values[key]) for key, layout in self.layouts.items()}
-
-
-def _normalized(normalizer: VecNormalize, values: dict[str, Any]) -> dict[str, Any]:
-    if not isinstance(next(iter(values.values())), Tensor):
-        return by_key(normalizer.normalize_obs(from_keys(values)))
-    moments, limits = observation_moments(normalizer), (normalizer.epsilon, normalizer.clip_obs)
-    return values | {key: standardized(values[key], moments[key], *limits) for key in moments}
+        layouts = {} if self.normalizes_transposed else self.layouts
+        values = values | {k: layout.transpose_back(values[k]) for k, layout in layouts.items()}
+        if isinstance(next(iter(values.values())), Tensor):
+            for k, each in observation_moments(normalizer).items():
+                values[k] = standardized(values[k], each, normalizer.epsilon, normalizer.clip_obs)
+        else:  # a trusted pickle may hold a subclass, with a formula of its own
+            values = by_key(normalizer.normalize_obs(from_keys(values)))
+        return values | {k: layout.transpose(values[k]) for k, layout in layouts.items()}
 
 
 def _zeroed(frames: Array, where: Any) -> Array:
