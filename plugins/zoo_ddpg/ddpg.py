@@ -92,13 +92,12 @@ class DDPG(rl.OffPolicyAgent):
         """Return r + discount * min Q'(s', mu'(s') + noise), [row], with the target networks."""
         settings, target = self.settings, self.targets.network
         outputs, std = target.actor(batch.next_observations), settings.target_policy_noise
-        if self.is_discrete:
-            logits = rl.masked(outputs, batch.next_action_masks)
-            actions = rl.gumbel_softmax(logits, std * rl.gumbel_noise(logits))
-            return rl.td3_target(batch, target.q_values, actions)
-        return rl.td3_target(
-            batch, target.q_values, outputs.tanh(), std, settings.target_noise_clip
-        )
+        if not self.is_discrete:
+            clip = settings.target_noise_clip
+            return rl.td3_target(batch, target.q_values, outputs.tanh(), std, clip)
+        logits = rl.masked(outputs, batch.next_action_masks)
+        actions = rl.gumbel_softmax(logits, std * rl.gumbel_noise(logits))
+        return rl.td3_target(batch, target.q_values, actions)
 
     def actor_loss(self, batch: rl.Transitions) -> Tensor:
         """Return -mean Q(s, mu(s)), plus a cost that keeps tanh or softmax from saturating."""

@@ -1,6 +1,7 @@
 """TD3+BC (Fujimoto and Gu, 2021): TD3 whose actor also clones the logged actions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 import gymnasium
@@ -12,7 +13,7 @@ from torch.nn import functional
 import zoo
 from zoo import rl
 from zoo.nn import Bounds, Descent, Target
-from zoo_offline.agents.policies import Architecture, Clone
+from zoo_offline.agents.policies import Architecture, Clone, Parts
 from zoo_offline.agents.transitions import DatasetSampler, ValueSettings, state_from_format_1
 
 
@@ -34,6 +35,10 @@ def actor_loss(values: Tensor, actions: Tensor, logged: Tensor, alpha: float) ->
     """
     scale = values.detach().abs().mean().clamp(min=1e-8)
     return functional.mse_loss(actions, logged) - alpha * values.mean() / scale
+
+
+def _q_values(critics: Iterable[nn.Module], observations: Parts, actions: Tensor) -> Tensor:
+    return torch.cat([critic(observations, actions).T for critic in critics])  # [critic, row]
 
 
 class TD3BC(zoo.Agent):
@@ -68,7 +73,7 @@ class TD3BC(zoo.Agent):
         if not progress:
             self.targets.catch_up()
         batch = self.sampler.sample(settings.gamma)
-        q_values = torch.cat([q(batch.observations, batch.actions).T for q in policy.critics])
+        q_values = _q_values(policy.critics, batch.observations, batch.actions)
         critic_loss = rl.q_loss(q_values, self.q_target(batch))
         grad_norm = self.critic_optimizer.step(critic_loss, lr_scale)
         metrics = {"critic_loss": critic_loss, "mean_q": q_values.mean(), "grad_norm": grad_norm}
@@ -87,13 +92,9 @@ class TD3BC(zoo.Agent):
     def q_target(self, batch: rl.Transitions) -> Tensor:
         """Return TD3's target, [row]."""
         (actor, *critics), settings = self.targets.network, self.settings
-        return rl.td3_target(
-            batch,
-            lambda *inputs: (critic(*inputs)[:, 0] for critic in critics),
-            actor(batch.next_observations).tanh(),
-            settings.target_policy_noise,
-            settings.target_noise_clip,
-        )
+        actions = actor(batch.next_observations).tanh()
+        noise = settings.target_policy_noise, settings.target_noise_clip
+        return rl.td3_target(batch, partial(_q_values, critics), actions, *noise)
 
     def upgrade_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
         return state_from_format_1(state)
