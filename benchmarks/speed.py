@@ -21,10 +21,9 @@ import side_by_side as bench
 import zoo
 import zoo_sb3
 from zoo.envs.monitor import Monitor
-from zoo.nn import Descent, Features
 from zoo.training.loop import Loop
 from zoo.training.run import Run
-from zoo_compiled.programs import Program
+from zoo_compiled.machine.programs import Program
 
 ROUNDS, SECONDS = 3, 2.0  # the libraries take turns, as a machine's speed drifts
 WIDE = {"agent.hidden": [256, 256], "agent.batch_size": 256}
@@ -142,9 +141,6 @@ def profile(advance: Advance) -> dict[str, float]:
     parts = {
         "env": [(Monitor, "step")],
         "kernels": [(Program, "run")],
-        "forward": [(Features, "forward")],
-        "backward": [(torch.Tensor, "backward")],
-        "optimiser": [(Descent, "apply")],
     }
     with ExitStack() as stack:
         for part, methods in (parts | {"other": [(Run, "iterate")]}).items():

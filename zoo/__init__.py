@@ -1,7 +1,7 @@
 """A plugin-based reinforcement-learning workbench.
 
-The public API is the names in __init__.pyi, and those in `zoo.commands`, `zoo.nn`, `zoo.rl` and
-`zoo.testing`. Every other module is internal.
+The public API is the names in __init__.pyi, and those in `zoo.commands`, `zoo.nn`, `zoo.parallel`,
+`zoo.recording`, `zoo.rl` and `zoo.testing`. Every other module is internal.
 """
 
 import lazy_loader

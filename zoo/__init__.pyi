@@ -1,6 +1,7 @@
 from . import commands as commands
 from . import nn as nn
 from . import parallel as parallel
+from . import recording as recording
 from . import rl as rl
 from .compiling import compiled as compiled
 from .envs.batched import BatchedEnv as BatchedEnv

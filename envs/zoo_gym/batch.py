@@ -83,6 +83,11 @@ class Batch(zoo.BatchedEnv):
             info = self.final_info(ended, finals[ended])
         return observations, rewards, terminated, truncated, info
 
+    _own_step = step
+
+    def has_own_step(self) -> bool:
+        return zoo.recording.unchanged(self, type(self)._own_step)
+
     def _checked(self, actions: Array) -> Array:
         actions = np.asarray(actions).reshape(self.num_envs)
         if self._legal and not self._legal.issuperset(actions.tolist()):

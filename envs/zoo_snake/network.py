@@ -6,16 +6,11 @@ Each input is rescaled independently. Nothing here encodes a rule, a route or a 
 import math
 from collections.abc import Sequence
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 import zoo
 from zoo_snake.observations import EXTRAS, FOOD_AHEAD, FOOD_RIGHT, LENGTH
-
-Floats = NDArray[np.float32]
-EXTRA_ENTRIES = tuple(EXTRAS)  # numba reads no range from a global
 
 
 def focused(shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Module]) -> nn.Module:
@@ -27,7 +22,7 @@ def focused(shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Mod
     return nn.Sequential(Focus(side), layers) if is_view else layers
 
 
-focused.is_dense = focused.needs_raw_observations = True  # type: ignore[attr-defined]
+focused.needs_raw_observations = True  # type: ignore[attr-defined]
 
 
 class Focus(nn.Module):
@@ -50,21 +45,5 @@ class Focus(nn.Module):
 
     def forward(self, views: Tensor) -> Tensor:
         """Rescale `views`, [batch, cells + extras]. The shape stays the same."""
-        inputs = views.abs()
-        inputs[:, -len(EXTRAS) :] = views[:, -len(EXTRAS) :]
-        return torch.addcmul(self.shift, inputs, self.scale)
-
-    def on_array(self, views: Floats, out: Floats) -> None:
-        """Do the same for the compiled backend."""
-        _rescale(views, self.scale.numpy(), self.shift.numpy(), out)
-
-
-@zoo.compiled(fastmath={"contract"})
-def _rescale(views: Floats, scale: Floats, shift: Floats, out: Floats) -> None:
-    if views.shape != out.shape or views.shape[1] != len(scale):
-        raise ValueError("the views do not have the network's shape")
-    for i in range(len(views)):
-        for j in range(len(scale)):  # over all entries, as a whole number of vectors is quickest
-            out[i, j] = shift[j] + abs(views[i, j]) * scale[j]
-        for j in EXTRA_ENTRIES:
-            out[i, j] = shift[j] + views[i, j] * scale[j]
+        is_cell = torch.arange(views.shape[1], device=views.device) < views.shape[1] - len(EXTRAS)
+        return torch.addcmul(self.shift, torch.where(is_cell, views.abs(), views), self.scale)

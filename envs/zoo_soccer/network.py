@@ -6,9 +6,7 @@ learn those so slowly that the agent settles for spinning with the trigger held 
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 import zoo
@@ -37,7 +35,7 @@ def egocentric(
     return nn.Sequential(bearings, zoo.lookup("network", "mlp")((width,), hidden, activation))
 
 
-egocentric.is_dense = egocentric.needs_raw_observations = True  # type: ignore[attr-defined]
+egocentric.needs_raw_observations = True  # type: ignore[attr-defined]
 
 
 class Bearings(nn.Module):
@@ -67,7 +65,3 @@ class Bearings(nn.Module):
         carrying = 2 * columns[OWN_CARRY : OTHER_CARRY + 1].sign()
         features = torch.cat([x, y, ahead, left, nearness, cos, sin, carrying])
         return torch.cat([frames * self.scale, features.T, inputs[:, len(self.scale) :]], 1)
-
-    def on_array(self, inputs: NDArray[np.float32], out: NDArray[np.float32]) -> None:
-        """Do the same for the compiled backend."""
-        out[...] = self(torch.from_numpy(inputs)).numpy()

@@ -11,9 +11,9 @@ from torch import Tensor
 
 import zoo
 from zoo import rl
-from zoo.nn import depends_on_mode, eval_mode, require_memory
+from zoo.nn import Recurrent, depends_on_mode, require_memory
+from zoo.recording import after_steps, recorded, recorder
 from zoo_actor_critic import parts, sequences
-from zoo_actor_critic.networks import RecurrentActorCritic
 from zoo_actor_critic.policy import ActorCriticPolicy
 from zoo_actor_critic.settings import A2CSettings
 
@@ -49,6 +49,9 @@ class A2C(zoo.Agent):
         )
         self.optimizer = parts.optimizer(network, lambda: self.settings)
         self.row_length = settings.n_steps if settings.recurrent else 1  # steps in a buffer's row
+        for module in network.children():
+            if isinstance(module, Recurrent):
+                module.length = settings.n_steps
         self.buffer = self._new_buffer(settings.n_steps * self.on_policy_envs() // self.row_length)
         self.reward_transforms = parts.reward_transforms(settings)
         self.regularizers = parts.regularizers(settings)
@@ -70,36 +73,53 @@ class A2C(zoo.Agent):
 
     def collect(self, progress: float) -> rl.Rollout:
         """Play `n_steps` in each env, and return them with values and transformed rewards."""
-        network, features = self.policy.network, []
-
-        def actor(observations: Mapping[str, Tensor]) -> Tensor:
-            features.append(network.features(observations))  # the critic reuses these if shared
-            outputs: Tensor = network.actor(features[-1])
-            return outputs
-
-        # An update passes through a recurrent network's sequences at once, which is faster.
-        is_recurrent = isinstance(network, RecurrentActorCritic)
-        serves_update = self.updates_once and not is_recurrent and not depends_on_mode(network)
-        with torch.set_grad_enabled(serves_update), eval_mode(network):
-            step = network.step if isinstance(network, RecurrentActorCritic) else actor
-            rollout = self.collector.collect(step, self.settings.n_steps)
-            values = network.values(rollout.observations, features[: len(rollout.ended)])
-            rollout = rollout.with_values(values, network.values)
+        network = self.policy.network
+        # The pass that chose the actions serves the update too: through its graph, or through what
+        # a backend keeps of it. But a recurrent network's update takes whole sequences at once.
+        serves_update = self.updates_once and not (
+            self.settings.recurrent or depends_on_mode(network)
+        )
+        with torch.set_grad_enabled(serves_update and not recorder.get()), rl.acting(network):
+            rollout = self.collector.collect(network.step, self.settings.n_steps, serves_update)
+            values = self._values(rollout.observations) if network.critic_trunk else rollout.values
+            rollout = rollout.with_values(values, self._values)
         for transform in self.reward_transforms:
             rollout.rewards = transform(rollout, progress)
         return rollout
 
+    @recorded
+    def _values(self, observations: Mapping[str, Tensor]) -> Tensor:
+        return self.policy.network.values(observations)
+
     def learn(self, rollout: rl.Rollout, progress: float) -> None:
-        network, rows = self.policy.network, self.rows(rollout, progress)
+        rows = self.rows(rollout, progress)
         self.store(rows, rollout)
         batch = self.sample(len(self.buffer))
-        # The pass that chose the actions serves the update too, if it kept its graph for that.
         if batch is rows and (rollout.outputs.requires_grad or rollout.values.requires_grad):
-            outputs, values = rollout.outputs, rollout.values
-        else:
-            outputs, values = network(batch)
-        self.update(batch, outputs, values, progress)
-        network.inputs.update(parts.active(rows))
+            self.update(batch, rollout.outputs, rollout.values, progress)
+        elif (
+            batch is rows and rollout.has_kept_passes and parts.has_all(rows, rollout.observations)
+        ):
+            after_steps(self.learn_from, batch, progress)
+        elif batch:
+            self.learn_from(batch, progress)
+        self.update_statistics(rows)
+
+    def update_statistics(self, rows: Rows) -> None:
+        inputs = self.policy.network.inputs
+        if "active" in rows:  # which differ in number, and so are not worth recording
+            inputs.update(parts.active(rows))
+        elif inputs.normalizes:
+            self._update_statistics(rows)
+
+    @recorded
+    def _update_statistics(self, rows: Rows) -> None:
+        self.policy.network.inputs.update(rows)
+
+    @recorded
+    def learn_from(self, batch: Rows, progress: float) -> None:
+        outputs, values = self.policy.network(batch)
+        self.update(dict(batch), outputs, values, progress)
 
     def rows(self, rollout: rl.Rollout, progress: float) -> Rows:
         """Return the observation's parts, "actions", "advantages" and "returns" of each step."""
@@ -131,14 +151,9 @@ class A2C(zoo.Agent):
 
     def update(self, batch: Rows, outputs: Tensor, values: Tensor, progress: float) -> None:
         """Take one gradient step on a batch, for which the network gave `outputs` and `values`."""
-        if "active" in batch:  # some of a team's players may be out of the game
-            batch, outputs, values = (
-                parts.active(batch),
-                outputs[batch["active"]],
-                values[batch["active"]],
-            )
-            if not len(values):
-                return
+        if "playing" in batch:  # which a recurrent network could not be given in place of sequences
+            playing = batch["playing"]
+            batch, outputs, values = parts.taken(batch, playing), outputs[playing], values[playing]
         loss, metrics = self.loss(batch, outputs, values)
         for regularizer in self.regularizers:
             loss = loss + regularizer(metrics, progress)
@@ -184,13 +199,21 @@ class A2C(zoo.Agent):
         self.buffer.add(sequences.as_sequences(rows, rollout) if self.settings.recurrent else rows)
 
     def sample(self, size: int) -> Rows:
-        """Return the steps in `size` of the buffer's rows, which are sequences if recurrent."""
+        """Return the steps in `size` of the buffer's rows, which are sequences if recurrent.
+
+        The steps of a team's players who were out of the game are replaced by others, so that each
+        batch has one size. If there are no others, the batch is empty.
+        """
         batch = self.buffer.sample(size)
         if self.settings.recurrent:
-            return sequences.as_rows(batch)
-        if "active" in batch and depends_on_mode(self.policy.network):
-            return parts.active(batch)  # or batch norm would learn from a team's padding
-        return batch
+            batch = sequences.as_rows(batch)
+        if "active" not in batch:
+            return batch
+        if (playing := parts.playing(batch["active"], self.setup.rng)) is None:
+            return {}
+        return (
+            batch | {"playing": playing} if self.settings.recurrent else parts.taken(batch, playing)
+        )
 
     def _new_buffer(self, capacity: int) -> zoo.Buffer:
         buffer: zoo.Buffer = zoo.lookup("buffer", self.settings.buffer)(capacity, self.setup.rng)

@@ -1,6 +1,6 @@
 """The networks that the actor-critic agents train."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 import zoo
 from zoo.nn import Features, Inputs, Layers, Recurrent, training_bytes
-from zoo.rl import distribution_for, masked
+from zoo.rl import ActorStep, distribution_for, masked
 
 ROW_BYTES = 100  # for the rewards, values and advantages of a step, and the sums between them
 
@@ -57,12 +57,18 @@ class ActorCritic(nn.Module):
         features: Tensor = self.trunk(self.inputs(parts))
         return features
 
-    def values(self, parts: Mapping[str, Tensor], features: Sequence[Tensor] = ()) -> Tensor:
+    def step(self, parts: Mapping[str, Tensor]) -> ActorStep:
+        """Return the actor's outputs, and the values too if the critic shares its trunk."""
+        features = self.features(parts)
+        values = None if self.critic_trunk else self.values(parts, features)
+        return ActorStep(self.actor(features), None, values)
+
+    def values(self, parts: Mapping[str, Tensor], features: Tensor | None = None) -> Tensor:
         """Return V(s), [row]. With a shared trunk, these rows' `features` save a forward pass."""
         if self.critic_trunk:
             hidden = self.critic_trunk(self.inputs(parts))
         else:
-            hidden = torch.cat([*features]) if features else self.features(parts)
+            hidden = self.features(parts) if features is None else features
         values: Tensor = self.critic(hidden)
         return values.squeeze(1)
 
@@ -103,7 +109,7 @@ class RecurrentActorCritic(ActorCritic):
         self.state_size = self.memory.state_size * (2 if self.critic_trunk else 1)
         return self.trunk.size + self.memory.size
 
-    def step(self, parts: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+    def step(self, parts: Mapping[str, Tensor]) -> ActorStep:
         """Return the actor's outputs, and the state after this step."""
         inputs, size = self.inputs(parts), self.memory.state_size
         features = self.trunk(inputs)
@@ -113,15 +119,18 @@ class RecurrentActorCritic(ActorCritic):
             critic_state = self.critic_memory.step(
                 self.critic_trunk(inputs), parts["state"][:, size:]
             )
-            state = torch.cat([state, critic_state], 1)
-        return outputs, state
+            return ActorStep(outputs, torch.cat([state, critic_state], 1))
+        return ActorStep(outputs, state, self.critic(self._beside(features, state)).squeeze(1))
+
+    def _beside(self, features: Tensor, state: Tensor) -> Tensor:
+        return torch.cat([features, state[:, : self.memory.size]], 1)
 
     def outputs_after(self, features: Tensor, state: Tensor) -> Tensor:
         """Return the actor's outputs, from a state that has already seen the trunk's `features`."""
-        outputs: Tensor = self.actor(torch.cat([features, state[:, : self.memory.size]], 1))
+        outputs: Tensor = self.actor(self._beside(features, state))
         return outputs
 
-    def values(self, parts: Mapping[str, Tensor], features: Sequence[Tensor] = ()) -> Tensor:
+    def values(self, parts: Mapping[str, Tensor], features: Tensor | None = None) -> Tensor:
         inputs, states = self.inputs(parts), parts["state"][:, -self.memory.state_size :]
         trunk, memory = self.critic_trunk or self.trunk, self.critic_memory or self.memory
         values: Tensor = self.critic(_remember(memory, trunk(inputs), states, parts.get("starts")))

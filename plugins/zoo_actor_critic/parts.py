@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -84,7 +85,26 @@ def active(rows: dict[str, Tensor]) -> dict[str, Tensor]:
     """Leave out the rows of a team's players who were not in the game."""
     if "active" not in rows:
         return rows
-    return {name: column[rows["active"]] for name, column in rows.items()}
+    return taken(rows, rows["active"])
+
+
+def has_all(rows: Mapping[str, Tensor], columns: Mapping[str, Tensor]) -> bool:
+    return all(rows.get(name) is column for name, column in columns.items())
+
+
+def taken(rows: dict[str, Tensor], index: Tensor) -> dict[str, Tensor]:
+    return {name: column[index] for name, column in rows.items()}
+
+
+def playing(is_active: Tensor, rng: np.random.Generator) -> Tensor | None:
+    """Return an active row for each row: itself, or one that is drawn evenly. None if none is."""
+    mask = is_active.numpy(force=True)
+    if not mask.any():
+        return None
+    rows = np.arange(len(mask))
+    if missing := np.count_nonzero(~mask):
+        rows[~mask] = np.resize(rng.permutation(rows[mask]), missing)
+    return torch.from_numpy(rows).to(is_active.device)
 
 
 def state_from_format_1(state: dict[str, Any]) -> dict[str, Any]:

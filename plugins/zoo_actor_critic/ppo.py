@@ -9,9 +9,11 @@ from torch import Tensor
 
 import zoo
 from zoo import rl
-from zoo_actor_critic import parts
+from zoo.recording import for_each, recorded, unchanged
 from zoo_actor_critic.a2c import A2C, Metrics, Rows
 from zoo_actor_critic.settings import A2CSettings
+
+OWN_SAMPLE = A2C.sample
 
 
 class PPOSettings(A2CSettings, defaults={"n_steps": 128, "normalize_advantage": True}):
@@ -38,18 +40,24 @@ class PPO(A2C):
 
     def learn(self, rollout: rl.Rollout, progress: float) -> None:
         rows = self.rows(rollout, progress)
-        network, settings = self.policy.network, self.settings
+        settings = self.settings
         with torch.no_grad():
-            rows["log_probs"], _ = network.distribution.log_prob_and_entropy(
-                rollout.outputs, rollout.actions
-            )
+            rows["log_probs"] = self._log_probs(rollout.outputs.detach(), rollout.actions)
         self.store(rows, rollout)
         batch_size = min(max(settings.batch_size // self.row_length, 1), len(self.buffer))
-        for _ in range(settings.n_epochs * (len(self.buffer) // batch_size)):
-            batch = self.sample(batch_size)
-            outputs, values = network(batch)
-            self.update(batch, outputs, values, progress)
-        network.inputs.update(parts.active(rows))
+        is_plain = not (settings.recurrent or "active" in rows) and unchanged(self, OWN_SAMPLE)
+        for _ in range(settings.n_epochs):
+            if is_plain and (batches := self.buffer.epoch(batch_size)):
+                for_each(self.learn_from, batches, progress)
+                continue
+            for _ in range(len(self.buffer) // batch_size):
+                if batch := self.sample(batch_size):
+                    self.learn_from(batch, progress)
+        self.update_statistics(rows)
+
+    @recorded
+    def _log_probs(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        return self.policy.network.distribution.log_prob_and_entropy(outputs, actions)[0]
 
     def policy_loss(self, batch: Rows, log_probs: Tensor, advantages: Tensor) -> Tensor:
         ratios = (log_probs - batch["log_probs"]).exp()

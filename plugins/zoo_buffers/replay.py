@@ -9,6 +9,7 @@ from torch import Tensor
 
 import zoo
 from zoo.nn import require_memory
+from zoo.recording import unchanged
 
 
 class ReplayBuffer(zoo.Buffer):
@@ -57,6 +58,13 @@ class ReplayBuffer(zoo.Buffer):
     def sample(self, size: int) -> dict[str, Tensor]:
         return self._rows_at(self.draw(size))
 
+    def indices(self, size: int) -> Tensor | None:
+        is_plain = self.arrays and unchanged(self, *SAMPLING)
+        return torch.from_numpy(self.draw(size)) if is_plain else None
+
+    def rows_at(self, indices: Tensor) -> dict[str, Tensor]:
+        return {name: column.index_select(0, indices) for name, column in self._columns.items()}
+
     def draw(self, size: int) -> NDArray[np.int64]:
         """Return the indices of a sample. `rng.integers` takes several times as long."""
         return (self.rng.random(size) * len(self)).astype(np.int64)
@@ -64,8 +72,7 @@ class ReplayBuffer(zoo.Buffer):
     def _rows_at(self, indices: NDArray[np.int64]) -> dict[str, Tensor]:
         if self.arrays:
             return {name: torch.from_numpy(a.take(indices, 0)) for name, a in self.arrays.items()}
-        index = torch.from_numpy(indices).to(next(iter(self._columns.values())).device)
-        return {name: column.index_select(0, index) for name, column in self._columns.items()}
+        return self.rows_at(torch.from_numpy(indices).to(next(iter(self._columns.values())).device))
 
     def __len__(self) -> int:
         return min(self._added, self.capacity)
@@ -76,3 +83,6 @@ class ReplayBuffer(zoo.Buffer):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._columns, self.arrays, self._added = state["columns"], {}, state["added"]
+
+
+SAMPLING = ReplayBuffer.sample, ReplayBuffer._rows_at

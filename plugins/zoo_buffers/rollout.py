@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 import zoo
+from zoo.recording import unchanged
 
 
 class RolloutBuffer(zoo.Buffer):
@@ -29,10 +31,19 @@ class RolloutBuffer(zoo.Buffer):
             return self._rows
         if len(self._unsampled) < size:
             self._unsampled = self.rng.permutation(len(self))
-        indices, self._unsampled = torch.from_numpy(self._unsampled[:size]), self._unsampled[size:]
-        return {
-            k: column.index_select(0, indices.to(column.device)) for k, column in self._rows.items()
-        }
+        indices, self._unsampled = self._unsampled[:size], self._unsampled[size:]
+        return {name: _take(column, indices) for name, column in self._rows.items()}
+
+    _own_sample = sample
+
+    def epoch(self, size: int) -> dict[str, Tensor] | None:
+        if len(self._unsampled) >= size or not unchanged(self, RolloutBuffer._own_sample):
+            return None
+        if size == len(self):
+            return {name: column[None] for name, column in self._rows.items()}
+        order, used = self.rng.permutation(len(self)), len(self) - len(self) % size
+        indices, self._unsampled = order[:used].reshape(-1, size), order[used:]
+        return {name: _take(column, indices) for name, column in self._rows.items()}
 
     def __len__(self) -> int:
         return _count(self._rows)
@@ -42,6 +53,12 @@ class RolloutBuffer(zoo.Buffer):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._rows, self._unsampled = state["rows"], state["deck"]
+
+
+def _take(column: Tensor, indices: NDArray[np.int64]) -> Tensor:
+    if column.is_cpu and not column.requires_grad:  # numpy takes half as long
+        return torch.from_numpy(column.numpy().take(indices, 0))
+    return column[torch.from_numpy(indices).to(column.device)]
 
 
 def _count(rows: dict[str, Tensor]) -> int:

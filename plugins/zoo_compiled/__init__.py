@@ -1,4 +1,4 @@
-"""A compiled backend for agents with dense networks."""
+"""A backend that records an agent's torch code, and replays it as machine code."""
 
 from collections.abc import Callable
 
@@ -7,5 +7,5 @@ import zoo
 
 @zoo.hookimpl
 def zoo_register_backends(register: Callable[..., None]) -> None:
-    summary = "numba kernels for the built-in agents with dense networks, on the CPU"
+    summary = "Replays an agent's own torch code as machine code, on the CPU"
     register("compiled", "zoo_compiled.backend:Compiled", summary=summary)

@@ -1,67 +1,72 @@
-"""Attaches the compiled backend to the agents that it can train."""
+"""Puts an agent's recorded methods in the hands of a recorder."""
 
+import os
+from collections.abc import Iterator, Mapping
 from copy import copy
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import zoo
-from zoo_actor_critic import A2C
-from zoo_compiled.objections import objections_to
-from zoo_compiled.replacing import Replacement
-from zoo_compiled.sources import change_in, recorded
-from zoo_ddpg import DDPG
-from zoo_dqn import DQN
-from zoo_sac import SAC
-
-if TYPE_CHECKING:
-    from zoo_compiled.off_policy import OffPolicy
+from zoo import recording, rl
+from zoo.nn import Descent
 
 
 class Compiled(zoo.Backend):
     def objection(self, agent: zoo.Agent) -> str | None:
-        return next(filter(None, objections_to(agent)), None)
+        if not any(map(_has_recorded_methods, _agents_in(agent))):
+            return "it has no recorded method"
+        if os.environ.get("NUMBA_DISABLE_JIT", "0") != "0":
+            return "NUMBA_DISABLE_JIT is set"
+        parameters = (each for descent in _parts(agent, Descent) for each in descent.parameters)
+        return next((f"it trains on {each.device}" for each in parameters if not each.is_cpu), None)
 
     def attach(self, agent: zoo.Agent) -> None:
-        # These import numba, which an agent that stays with torch need not wait for.
-        if isinstance(agent, A2C):
-            from zoo_compiled.on_policy import OnPolicy
+        # This imports numba, which an agent that stays with torch need not wait for.
+        from zoo_compiled.recorder import Recorder
 
-            on_policy = OnPolicy(agent)
-            self._actor = on_policy.actor
-            self._replacement = Replacement(agent, collect=on_policy.collect, learn=on_policy.learn)
-        elif isinstance(agent, DDPG):
-            from zoo_compiled import ddpg
+        self._training, self._evaluation = Recorder(), Recorder(warns=False)
+        for descent in _parts(agent, Descent):
+            descent.allocate()
+        own = vars(agent).get("iterate")
 
-            self._attach_off_policy(agent, ddpg.stand_in(agent), "greedy_actions")
-        elif isinstance(agent, SAC):
-            from zoo_compiled import sac
+        def iterate(progress: float) -> Mapping[str, float]:
+            token = recording.recorder.set(self._training)
+            try:
+                return own(progress) if own else type(agent).iterate(agent, progress)
+            finally:
+                recording.recorder.reset(token)
 
-            self._attach_off_policy(agent, sac.stand_in(agent), "actor_outputs")
-        elif isinstance(agent, DQN):
-            from zoo_compiled import dqn
+        vars(agent)["iterate"] = iterate
 
-            self._attach_off_policy(agent, dqn.stand_in(agent), "q_values")
-
-    def _attach_off_policy(
-        self, agent: DDPG | SAC | DQN, stand_in: "OffPolicy", acting: str
-    ) -> None:
-        self._actor = stand_in.actor
-        methods: dict[str, Any] = {"replay": stand_in.replay, "update": stand_in.update}
-        self._replacement = Replacement(agent, **methods, **{acting: self._actor.on_inputs})
-        agent.collector.uses_torch = type(agent).__module__ not in recorded()
-
-    def is_attached(self, agent: zoo.Agent) -> bool:
-        return self._replacement.still_holds()
-
-    def detach(self, agent: zoo.Agent) -> None:
-        self._replacement.undo()
+    def why_torch(self) -> str | None:
+        return self._training.refusal()
 
     def player(self, agent: zoo.Agent) -> zoo.Policy:
-        """A variant may change its policy in any way, so that plays through torch."""
-        is_own = type(agent).__module__ in recorded() and self.is_attached(agent)
-        methods = filter(partial(hasattr, agent.policy), ("network_outputs", "forward"))
-        if not is_own or change_in(agent.policy, *methods):
+        if not isinstance(agent.policy, rl.NetworkPolicy):
             return agent.policy
         player = copy(agent.policy)
-        vars(player).update(network_outputs=self._actor.on_observations, _networks=list)
+        vars(player).update(recorder=self._evaluation, _networks=list)  # no mode has to be switched
         return player
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "training": self._training.state_dict(),
+            "evaluation": self._evaluation.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._training.load_state_dict(state["training"])
+        self._evaluation.load_state_dict(state["evaluation"])
+
+
+def _agents_in(agent: zoo.Agent) -> list[zoo.Agent]:
+    return [agent, *(part for part in vars(agent).values() if isinstance(part, zoo.Agent))]
+
+
+def _parts(agent: zoo.Agent, kind: type) -> Iterator[Any]:
+    parts = (part for each in _agents_in(agent) for part in vars(each).values())
+    return (part for part in parts if isinstance(part, kind))
+
+
+def _has_recorded_methods(agent: zoo.Agent) -> bool:
+    methods = (method for base in type(agent).__mro__ for method in vars(base).values())
+    return any(map(recording.is_recorded, methods))

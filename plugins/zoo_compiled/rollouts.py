@@ -1,155 +1,102 @@
-"""The programs that choose the actions of a rollout, and keep what its update needs."""
+"""Plays a whole rollout in one program, on an env that has a compiled step.
 
-from collections.abc import Iterator, Mapping
+Each task takes a share of the envs through all of their steps, so the threads never wait for each
+other or for Python.
+"""
+
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
+import torch
+from numba import typeof
 from numpy.typing import NDArray
+from torch import Tensor
 
-from zoo import rl
-from zoo_compiled import layers
-from zoo_compiled.actor_critic import Columns, Networks, Passes
-from zoo_compiled.kernels import (
-    Call,
-    Floats,
-    IndexMatrix,
-    Indices,
-    Kernel,
-    MaskMatrix,
-    Matrix,
-    zeros,
-)
-from zoo_compiled.networks import Preparer
-from zoo_compiled.programs import Helpers, Program, shards
+from zoo.recording import EnvStep
+from zoo_compiled.graph.nodes import ByRows, Node
+from zoo_compiled.graph.passes import stages_of
+from zoo_compiled.graph.placing import Executable, keep
+from zoo_compiled.graph.views import View
+from zoo_compiled.machine.kernels import Call, Kernel
+from zoo_compiled.machine.programs import FIRST_FREE_SLOT, Helpers
+from zoo_compiled.recordings import Recording
 
-Array = NDArray[Any]
-ILLEGAL = np.float32(rl.ILLEGAL)
+ENV_WORK = 3000  # an env's step takes about as long as this many multiplications
+_kernel = cache(Kernel)
 
 
-class Rollouts:
+class Rollout:
+    """The programs for a recorded step. `is_possible` is False if its envs depend on each other."""
+
     def __init__(
-        self,
-        networks: Networks,
-        prepare: Preparer,
-        helpers: Helpers,
-        shape: tuple[int, int],
-        keeps_passes: bool,
+        self, step: Recording, env_step: EnvStep, results: Sequence[NDArray[Any]], helpers: Helpers
     ) -> None:
-        """`shape` is [time, env]. With `keeps_passes`, `kept` holds the passes of all steps."""
-        self._networks, self._prepare, self._helpers = networks, prepare, helpers
-        self._envs, rows, size = shape[1], shape[0] * shape[1], networks.distribution.size
-        self._step = Passes(networks, self._envs)
-        self.kept = kept = Passes(networks, rows) if keeps_passes else None
-        inputs = kept.inputs if kept else zeros(rows, networks.width)
-        self.columns = Columns.around(inputs, networks.distribution)
-        self.outputs = kept.outputs if kept else zeros(rows, size)
-        self.values = kept.values if kept else zeros(rows)
-        self.noise = zeros(rows, size)
-        self._rows = np.arange(rows).reshape(shape)
-        self._current = self._rows[0].copy()  # the rows that the passes in `_step` stand for
-        self._programs = cache(self._new_programs)
-        self._programs(0)  # so that any compiling is done now
-        parts = shards(self._envs, networks.work)
-        tasks = [self._step.forward(part) for part in parts]
-        self._of_step = Program([tasks], helpers, self._envs * networks.work)
+        steps = len(results[0])
+        written = [View.new(each.shape[1:], str(each.dtype)) for each in results]
+        slots = [*step.inputs, *step.outputs, *step.taped, *written]
+        for index, view in enumerate(slots):
+            view.memory.slot = FIRST_FREE_SLOT + index
+        self._step, self._addresses = step, np.zeros(FIRST_FREE_SLOT + len(slots), np.int64)
 
-    def choose(self, t: int, observations: Mapping[str, Array]) -> Array:
-        """Return step t's actions. A helper may work out its values while the envs step."""
-        inputs, acting, valuing = self._programs(t if self.kept else 0)
-        rows = slice(t * self._envs, (t + 1) * self._envs)
-        if not self.kept:
-            self._helpers.finish()
-            self._current[...] = self._rows[t]
-        self._prepare.begin(observations["vector"], inputs)
-        if "action_masks" in observations:
-            self.columns.masks[rows] = observations["action_masks"]
-        acting.run()
-        if valuing:
-            valuing.start()
-        return self.columns.actions[rows]
+        once, each_step = _by_frequency(step.nodes)
+        each_step.append(_env_node(env_step, step.outputs[0], written))
+        lasting = [view for node in each_step for view in node.writes if view.memory.owner]
+        are_kernels = _are_kernels(once)
+        for view in (view for node in once for view in node.writes):
+            keep(view.memory)
+        stages = stages_of(each_step, step.inputs, repeats=steps)
+        is_alone = len(stages) == 1 and not stages[0].torch_calls and not lasting
+        self.is_possible = is_alone and not step.has_effects and are_kernels
+        if self.is_possible:
+            self._once = Executable(stages_of(once, ()), helpers, self._addresses)
+            self._each_step = Executable(stages, helpers, self._addresses)
+            self._each_step.programs[0].repeat(steps, [view.memory.size for view in slots])
 
-    def values_of(self, observations: Floats) -> Floats:
-        values = np.empty(len(observations), np.float32)
-        for first in range(0, len(observations), self._envs):
-            some = observations[first : first + self._envs]
-            self._prepare(some, self._step.inputs[: len(some)])
-            self._of_step.run()
-            values[first : first + len(some)] = self._step.values[: len(some)]
-        return values
-
-    def _new_programs(self, t: int) -> tuple[Floats, Program, Program | None]:
-        """Return where the observations go, and the programs for the actions and for the values."""
-        networks, envs, first = self._networks, self._envs, t * self._envs
-        passes, rows = (self.kept, self._rows[t]) if self.kept else (self._step, self._current)
-        is_apart = not networks.shared.layers  # or else the critic's own work is next to none
-        work = networks.actor.work if is_apart else networks.work
-        acting, valuing = [], []
-        for part in shards(envs, work):
-            own = slice(first + part.start, first + part.stop)
-            acting.append([*self._act(passes, own, rows[part])])
-            valuing.append([*self._value(passes, own, rows[part])])
-        inputs = passes.inputs[first : first + envs]
-        if is_apart:
-            programs = (Program([tasks], self._helpers, envs * work) for tasks in (acting, valuing))
-            return inputs, next(programs), next(programs)
-        tasks = [actor + critic for actor, critic in zip(acting, valuing, strict=True)]
-        return inputs, Program([tasks], self._helpers, envs * work), None
-
-    def step(self, t: int, envs: slice, observations: Floats) -> Iterator[Call]:
-        """Yield the calls for step t's actions and values in these envs."""
-        first = t * self._envs if self.kept else 0
-        passes, part = self.kept or self._step, slice(first + envs.start, first + envs.stop)
-        yield layers.copy(observations, passes.inputs[part])
-        yield from self._act(passes, part, self._rows[t, envs])
-        yield from self._value(passes, part, self._rows[t, envs])
-
-    def _act(self, passes: Passes, part: slice, rows: Indices) -> Iterator[Call]:
-        columns, distribution = self.columns, self._networks.distribution
-        inputs, outputs = passes.inputs[part], passes.outputs[part]
-        yield from self._prepare.remainder(inputs)
-        yield from passes.shared.forward(part)
-        yield from passes.actor.forward(part)
-        if isinstance(distribution, rl.Categorical):
-            sizes = np.array(distribution.sizes, np.int64)
-            yield gumbel_max(outputs, sizes, rows, columns.masks, self.noise, columns.actions)
-        else:
-            yield add_noise(outputs, rows, self.noise, columns.actions)
-        if not self.kept:
-            yield layers.scatter(inputs, rows, columns.inputs)
-            yield layers.scatter(outputs, rows, self.outputs)
-
-    def _value(self, passes: Passes, part: slice, rows: Indices) -> Iterator[Call]:
-        yield from passes.critic.forward(part)
-        if not self.kept:
-            yield layers.scatter(passes.critic.outputs[part], rows, self.values[:, None])
+    def play(self, tensors: Sequence[Tensor], results: Sequence[NDArray[Any]]) -> list[Tensor]:
+        steps = len(results[0])
+        outputs = [
+            torch.empty(steps, *view.shape, dtype=getattr(torch, view.dtype))
+            for view in self._step.outputs
+        ]
+        addresses = [each.data_ptr() for each in (*tensors, *outputs)]
+        addresses += self._step.tape.addresses[0] if self._step.tape else ()
+        self._addresses[FIRST_FREE_SLOT:] = addresses + [each.ctypes.data for each in results]
+        for run in *self._once.steps, *self._each_step.steps:
+            run()
+        self._step.check_indices()
+        return outputs
 
 
-@Kernel
-def gumbel_max(
-    logits: Matrix,
-    sizes: Indices,
-    rows: Indices,
-    masks: MaskMatrix,
-    noise: Matrix,
-    actions: IndexMatrix,
-) -> None:
-    """Mask the logits, and sample as `Categorical.sample` does."""
-    for i in range(len(rows)):
-        row, end = np.uintp(rows[i]), np.uintp(0)
-        for entry in range(len(sizes)):
-            start, end = end, end + np.uintp(sizes[entry])
-            best, highest = np.int64(start), np.float32(-np.inf)
-            for j in range(start, end):
-                if not masks[row, j]:
-                    logits[i, j] = ILLEGAL
-                score = logits[i, j] + noise[row, j]
-                best, highest = (np.int64(j), score) if score > highest else (best, highest)
-            actions[row, entry] = best - np.int64(start)
+def _are_kernels(nodes: Sequence[Node]) -> bool:
+    """Return True if these nodes draw nothing, and change nothing that lasts."""
+    return all(view.memory.is_temporary for node in nodes for view in node.writes)
 
 
-@Kernel
-def add_noise(means: Matrix, rows: Indices, noise: Matrix, actions: Matrix) -> None:
-    for i in range(len(rows)):
-        for j in range(means.shape[1]):
-            actions[rows[i], j] = means[i, j] + noise[rows[i], j]
+def _by_frequency(nodes: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+    """Return the nodes whose results are the same in each step, and the others."""
+    changing = {
+        view.memory for node in nodes for view in (*node.reads, *node.writes) if view.memory.slot
+    }
+    count = -1
+    while count != (count := len(changing)):
+        for node in nodes:
+            if any(view.memory in changing for view in (*node.reads, *node.writes)):
+                changing.update(view.memory for view in node.writes)
+    once = [node for node in nodes if node.writes[0].memory not in changing]
+    return once, [node for node in nodes if node.writes[0].memory in changing]
+
+
+def _env_node(env_step: EnvStep, actions: View, written: Sequence[View]) -> Node:
+    views, envs = [actions, *written], actions.shape[0]
+
+    def calls(*parts: View) -> list[Call]:
+        first, count = parts[0].offset // actions.strides[0], parts[0].shape[0]
+        step = env_step(slice(first, first + count))
+        arrays = [view.narrow(0, first, first + count) for view in views]
+        blanks = [np.empty(view.shape, view.dtype) for view in views]
+        return [_kernel(step.func, tuple(map(typeof, (*step.args, *blanks))))(*step.args, *arrays)]
+
+    read, *writes = (view.by_rows((envs,)) for view in views)
+    return ByRows([read], writes, envs * ENV_WORK, calls)

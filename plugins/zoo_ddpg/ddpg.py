@@ -11,7 +11,8 @@ from torch import Tensor
 
 import zoo
 from zoo import rl
-from zoo.nn import Bounds, Descent, Target
+from zoo.nn import Bounds, Descent, Target, eval_mode
+from zoo.recording import recorded
 from zoo_ddpg import parts
 from zoo_ddpg.gumbel import GumbelPolicy
 from zoo_ddpg.policy import DDPGPolicy
@@ -59,8 +60,7 @@ class DDPG(rl.OffPolicyAgent):
         """Return the actor's actions with noise: [env, action], or an index for each env."""
         noise_scale = rl.linear(1, self.settings.noise_final, progress)
         if self.is_discrete:
-            logits = rl.masked(self.policy.forward(observations), observations.get("action_masks"))
-            return (logits + noise_scale * rl.gumbel_noise(logits)).argmax(1).numpy(force=True)
+            return self._sampled_indices(observations, noise_scale).numpy(force=True)
         self.noise.reset(self.collector.ended)
         noise = noise_scale * self.noise.sample()
         noise = self.collector.view.actions(noise)  # or its drift would turn with the mirror
@@ -68,10 +68,23 @@ class DDPG(rl.OffPolicyAgent):
 
     def greedy_actions(self, observations: Mapping[str, Tensor]) -> NDArray[Any]:
         """Return the actor's actions, in the form that `explore` does."""
-        outputs = self.policy.forward(observations)
-        if self.is_discrete:
-            outputs = rl.masked(outputs, observations.get("action_masks")).argmax(1)
-        return outputs.numpy(force=True)
+        return self._greedy_actions(observations).numpy(force=True)
+
+    @recorded
+    def _greedy_actions(self, observations: Mapping[str, Tensor]) -> Tensor:
+        outputs = self._actor_outputs(observations)
+        return outputs.argmax(1) if self.is_discrete else outputs
+
+    @recorded
+    def _sampled_indices(self, observations: Mapping[str, Tensor], noise_scale: float) -> Tensor:
+        logits = self._actor_outputs(observations)
+        return (logits + noise_scale * rl.gumbel_noise(logits)).argmax(1)
+
+    def _actor_outputs(self, observations: Mapping[str, Tensor]) -> Tensor:
+        with eval_mode(self.policy.networks):
+            return rl.masked(self.policy.forward(observations), observations.get("action_masks"))
+
+    exploring = explore, greedy_actions
 
     def update(self, rows: Rows, progress: float) -> None:
         settings, batch = self.settings, rl.Transitions.from_rows(rows, self.policy.inputs)

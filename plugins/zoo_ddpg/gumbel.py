@@ -36,7 +36,7 @@ class GumbelNetworks(nn.Module):
     def q_values(self, observations: Mapping[str, Tensor], actions: Tensor) -> Tensor:
         """Return each critic's Q(s, a), [critic, row]. An action is one-hot, or its index."""
         if not actions.is_floating_point():
-            actions = nn.functional.one_hot(actions[:, 0], self._size).float()
+            actions = actions.new_zeros(len(actions), self._size).scatter(1, actions, 1).float()
         return torch.cat([critic(observations, actions).T for critic in self.critics])
 
     def forward(self, observations: Mapping[str, Tensor]) -> Tensor:

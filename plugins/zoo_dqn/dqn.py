@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import gymnasium
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -12,6 +11,7 @@ from torch import Tensor
 import zoo
 from zoo import rl
 from zoo.nn import Descent, Target, eval_mode
+from zoo.recording import recorded
 from zoo_dqn.exploration import EpsilonGreedy
 from zoo_dqn.policy import DQNPolicy
 from zoo_dqn.settings import DQNSettings
@@ -53,7 +53,15 @@ class DQN(rl.OffPolicyAgent):
         return self.exploration.actions(self.q_values(observations), legal, is_new, epsilon)
 
     def q_values(self, observations: Mapping[str, Tensor]) -> NDArray[Any]:
-        return np.asarray(self.policy.networks(observations).numpy(force=True))
+        return self._q_values(observations).numpy(force=True)
+
+    @recorded
+    def _q_values(self, observations: Mapping[str, Tensor]) -> Tensor:
+        with eval_mode(self.policy.networks):
+            q_values: Tensor = self.policy.networks(observations)
+        return q_values
+
+    exploring = explore, q_values
 
     def update(self, rows: Rows, progress: float) -> None:
         settings, batch = self.settings, rl.Transitions.from_rows(rows, self.policy.inputs)

@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from zoo.recording import is_recording
+
 LARGE = 4_000_000  # multiplications in a product
 FEW_ROWS = 32
 
@@ -22,7 +24,8 @@ ONEDNN_IS_FASTER = bool(_capabilities.get("avx512_bf16") and not _capabilities.g
 
 class Dense(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        if torch.compiler.is_compiling():  # an exported network takes any batch size
+        # An exported network takes any batch size, and a recorded one has its own kernels.
+        if is_recording() or torch.compiler.is_compiling():
             return super().forward(input)
         large = input.numel() * self.out_features >= LARGE and input.is_cpu
         if large and not ONEDNN_IS_FASTER and input.ndim == 2 and len(input) <= FEW_ROWS:

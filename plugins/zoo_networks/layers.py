@@ -24,9 +24,6 @@ def mlp(shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Module]
     return nn.Sequential(*layers)
 
 
-mlp.is_dense = True  # type: ignore[attr-defined]
-
-
 def cnn(shape: Sequence[int], hidden: Sequence[int], activation: type[nn.Module]) -> nn.Sequential:
     """Build the Nature CNN for images, or two 3x3 convolutions for boards of single cells."""
     side = min(shape[-2:])

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from zoo import parallel
 from zoo.nn import depends_on_mode
+from zoo.recording import is_recording
 
 # A shard has at least this many input numbers, and the larger count if there are more than two.
 SMALLEST_SHARD, SHARD_NUMBERS = 50_000, 400_000
@@ -22,8 +23,9 @@ class ConvStack(nn.Sequential):
     """Convolutions, and from `nn.Flatten` on dense layers, which take the whole batch."""
 
     def forward(self, input: Tensor) -> Tensor:
-        is_exported = torch.compiler.is_compiling()  # and then takes any batch size
-        layers, shards = list(self), 1 if is_exported else _shard_count(input)
+        # An exported network takes any batch size, and a backend shards a recorded one.
+        is_whole = torch.compiler.is_compiling() or is_recording()
+        layers, shards = list(self), 1 if is_whole else _shard_count(input)
         if shards > 1 and input.is_cpu and not input.requires_grad and not depends_on_mode(self):
             flatten = next(i for i, layer in enumerate(layers) if isinstance(layer, nn.Flatten))
             convolutions, layers = layers[: flatten + 1], layers[flatten + 1 :]

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import gymnasium
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -13,6 +12,7 @@ from torch import Tensor
 import zoo
 from zoo import rl
 from zoo.nn import Bounds, Descent, Target, eval_mode
+from zoo.recording import recorded
 from zoo_sac.policy import SACPolicy, Temperature
 from zoo_sac.settings import SACSettings
 
@@ -74,7 +74,15 @@ class SAC(rl.OffPolicyAgent):
         return self.policy.sample(self.actor_outputs(observations), noise)
 
     def actor_outputs(self, observations: Mapping[str, Tensor]) -> NDArray[Any]:
-        return np.asarray(self.policy.networks.actor(observations).numpy(force=True))
+        return self._actor_outputs(observations).numpy(force=True)
+
+    @recorded
+    def _actor_outputs(self, observations: Mapping[str, Tensor]) -> Tensor:
+        with eval_mode(self.policy.networks):
+            outputs: Tensor = self.policy.networks.actor(observations)
+        return outputs
+
+    exploring = explore, actor_outputs
 
     def update(self, rows: Rows, progress: float) -> None:
         settings, batch = self.settings, rl.Transitions.from_rows(rows, self.policy.inputs)

@@ -11,6 +11,7 @@ from torch import Tensor
 import zoo
 from zoo import rl
 from zoo.nn import require_memory
+from zoo.recording import recorded
 from zoo_actor_critic import A2C, A2CSettings
 from zoo_self_imitation.counters import Counters
 from zoo_self_imitation.episodes import STACK, Episode, OpenEpisodes
@@ -107,25 +108,37 @@ class SIL(A2C):
             self.replay.add(episode)
 
     def imitate(self, progress: float) -> None:
-        network, settings, sources = self.policy.network, self.settings, self.sources()
+        settings, sources = self.settings, self.sources()
         if not sources:
             return
+        sizes = [size for _, size in sources]
+        # The first batches may each have another size, and are not worth recording.
+        is_full = sum(sizes) == min(settings.sil_batch_size, settings.buffer_size)
+        step = self.imitate_batch if is_full else self._imitate_batch
         for _ in range(settings.sil_updates):
-            samples = [replay.sample(size, settings.priority_beta) for replay, size in sources]
-            batch = {name: torch.cat([sample[name] for sample in samples]) for name in samples[0]}
-            outputs, values = network(batch)
-            log_probs, entropies = network.distribution.log_prob_and_entropy(
-                outputs, batch["actions"]
-            )
-            loss, advantages = self.sil_loss(batch, log_probs, entropies, values)
-            grad_norm = self.optimizer.step(loss, rl.lr_scale(settings.schedule, progress))
-            self.metrics.add({"sil_loss": loss, "sil_grad_norm": grad_norm})
-
-            priorities = advantages.cpu().clamp(min=MIN_PRIORITY) ** settings.priority_alpha
-            by_source = priorities.split([size for _, size in sources])
-            for (replay, _), part in zip(sources, by_source, strict=True):
+            batch, *others = (each.sample(size, settings.priority_beta) for each, size in sources)
+            if others:
+                batch = {
+                    name: torch.cat([batch[name], *(o[name] for o in others)]) for name in batch
+                }
+            priorities, used = step(batch, progress)
+            for (replay, _), part in zip(sources, priorities.cpu().split(sizes), strict=True):
                 replay.buffer.prioritize(part)
-            self.counters.count_batch(batch, advantages > 0)
+            self.counters.count_batch(batch, used)
+
+    @recorded
+    def imitate_batch(self, batch: dict[str, Tensor], progress: float) -> tuple[Tensor, Tensor]:
+        return self._imitate_batch(dict(batch), progress)
+
+    def _imitate_batch(self, batch: dict[str, Tensor], progress: float) -> tuple[Tensor, Tensor]:
+        """Take a step on SIL's loss. Return each row's priority, and whether it was used."""
+        network, settings = self.policy.network, self.settings
+        outputs, values = network(batch)
+        log_probs, entropies = network.distribution.log_prob_and_entropy(outputs, batch["actions"])
+        loss, advantages = self.sil_loss(batch, log_probs, entropies, values)
+        grad_norm = self.optimizer.step(loss, rl.lr_scale(settings.schedule, progress))
+        self.metrics.add({"sil_loss": loss, "sil_grad_norm": grad_norm})
+        return advantages.clamp(min=MIN_PRIORITY) ** settings.priority_alpha, advantages > 0
 
     def sil_loss(
         self, batch: Mapping[str, Tensor], log_probs: Tensor, entropies: Tensor, values: Tensor

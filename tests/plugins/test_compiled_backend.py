@@ -1,26 +1,19 @@
-"""The compiled backend against the torch agents, and when each of them is chosen."""
+"""The compiled backend against the torch one, on zoo's own agents and on those of others."""
 
-import functools
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-import torch
-from torch import nn
 
 import zoo
-import zoo_actor_critic
-from runs import agent_on, logged, outcome, quick, resumes_exactly
+from runs import agent_on, logged, outcome, quick
 from zoo import rl
 from zoo.storage import archive
 from zoo.training.backends import attach_backend
-from zoo_actor_critic import A2C, PPO
-from zoo_compiled import rollouts, sources, whole_rollouts
-from zoo_ddpg import TD3
+from zoo_actor_critic import PPO
+from zoo_compiled import recorder, tapes
 from zoo_gym.batch import CartPole
-from zoo_sac import SAC
-from zoo_snake.network import Focus
 
 SNAKE = {"network": "snake", "shared_trunk": True, "activation": "relu", "hidden": [24, 40]}
 EARLY = {"learning_starts": 0, "batch_size": 48, "hidden": [64, 48], "gradient_steps": 2}
@@ -51,6 +44,16 @@ CASES = {
     "dqn, gathered": ("dqn", "tasks:Gate", EARLY | {"max_grad_norm": 0.01, "tau": 0.5}),
     "dqn, augmented": ("dqn", "snake", EARLY | {"mirror": "augment", "network": "snake"}),
     "plain dqn": ("dqn", "snake", EARLY | PLAIN | {"target_update_interval": 3, "tau": 1}),
+    "lstm": ("ppo", "CartPole-v1", {"recurrent": "lstm", "n_steps": 6, "batch_size": 48}),
+    "gru, team": ("a2c", "tasks:Crowd", {"recurrent": "gru", "shared_trunk": True, "n_steps": 6}),
+    "gumbel": ("ddpg", "tasks:Gate", EARLY),
+    "sil": ("sil", "CartPole-v1", {"n_steps": 40, "sil_batch_size": 32}),
+    "lider": ("lider", "CartPole-v1", {"n_steps": 40, "sil_batch_size": 32}),
+    "images": (
+        "a2c",
+        "atari/pong",
+        {"n_steps": 2, "network": "cnn-small", "normalize_pictures": True},
+    ),
 }
 
 
@@ -61,10 +64,11 @@ def arrays_of(state):
 
 def iterated(backend, name, env, settings):
     agent = agent_on(name, env, 16, **settings)
-    attach_backend(agent, name, backend)
+    attached = attach_backend(agent, name, backend).backend
     metrics = [
-        agent.iterate(t / 10) for t in range(1, 5 if isinstance(agent, rl.OffPolicyAgent) else 3)
+        agent.iterate(t / 10) for t in range(1, 7 if isinstance(agent, rl.OffPolicyAgent) else 3)
     ]
+    assert backend == "torch" or attached.why_torch() is None
     return metrics, arrays_of(agent.state_dict())
 
 
@@ -76,7 +80,6 @@ def test_whole_iterations_give_the_metrics_and_the_state_that_autograd_does(case
     assert metrics[-1]
     for expected, actual in zip(metrics, compiled_metrics, strict=True):
         assert actual == pytest.approx(expected, rel=2e-3, abs=1e-5)
-    state.pop("buffer.deck", None)  # the rows that no batch took, which the next rollout drops
     for name, array in state.items():
         tolerance = 2e-3 * abs(array.astype(float)).max(initial=0) + 1e-7
         assert compiled_state[name] == pytest.approx(array, abs=tolerance), name
@@ -134,9 +137,9 @@ def test_a_rollout_in_one_program_is_the_one_that_is_played_step_by_step(
 ):
     settings = more | {"run.episodes_per_point": 3, "agent.n_steps": 16}
     with monkeypatch.context() as patch:
-        patch.delattr(rollouts.Rollouts, "choose")
+        patch.delattr(rl.RolloutCollector, "_replay")
         quick(agent, env, 1500, "whole", settings=settings)
-    monkeypatch.setattr(whole_rollouts, "LONGEST", 0)
+    monkeypatch.delattr(recorder.Recorder, "play")
     quick(agent, env, 1500, "by step", settings=settings)
     whole, by_step = (logged(run, "episodes") for run in ("whole", "by step"))
     assert [row["steps"] for row in whole] == [row["steps"] for row in by_step]
@@ -155,136 +158,41 @@ def test_a_patch_of_a_batched_envs_step_is_kept(monkeypatch):
     assert (run["backend"], episode["return"]) == ("compiled", 2 * episode["steps"])
 
 
-class OwnLoss(PPO):
-    def policy_loss(self, batch, log_probs, advantages):
-        return -log_probs.mean()
-
-
-class Unclipped(PPO):
-    policy_loss = A2C.policy_loss
-
-
-class OwnTarget(TD3):
-    def q_target(self, batch):
-        return batch.rewards
-
-
-class OwnAdvantages(PPO):
-    def advantages(self, rewards, values, next_values, ended):
-        return 0 * rewards
-
-
-def changed_by(change):
-    class Changed(PPO):
-        def __init__(self, setup, settings):
-            super().__init__(setup, settings)
-            change(self, self.policy.network)
-
-    return Changed
-
-
-def set_in_groups(descent, **options):
-    for group in descent.optimizer.param_groups:
-        group.update(options)
-
-
-after_accumulating = torch.Tensor.register_post_accumulate_grad_hook
-
-
-def _own_optimizer(agent, network):
-    agent.optimizer = zoo.nn.Descent((network.parameters(), 0.1), optimizer=torch.optim.SGD)
-
-
-@pytest.mark.parametrize(
-    ("agent", "settings", "reason"),
-    [
-        (OwnLoss, {}, "OwnLoss overrides policy_loss"),
-        (Unclipped, {}, "Unclipped overrides policy_loss"),
-        (OwnTarget, {}, "OwnTarget overrides q_target"),
-        ("ppo", {"agent.recurrent": "gru"}, "recurrent"),
-        ("ppo", {"agent.network": "mine"}, "'mine' is not known to be dense"),
-        ("ppo", {"agent.buffer": "replay"}, "with replacement"),
-        ("sb3-ppo", {}, "not based on"),
-        (changed_by(lambda agent, _: agent.regularizers.append(max)), {}, "regulariser"),
-        (changed_by(lambda _, net: net.actor.bias.requires_grad_(False)), {}, "other parameters"),
-        (changed_by(lambda _, net: net.actor.register_forward_hook(print)), {}, "hooks"),
-        (changed_by(lambda _, net: net.trunk.parts.vector.append(nn.Dropout())), {}, "Dropout"),
-        (changed_by(lambda _, net: setattr(net, "critic_trunk", net.trunk)), {}, "parameters"),
-        (changed_by(lambda agent, _: setattr(agent.buffer, "capacity", 9)), {}, "one rollout"),
-        (changed_by(_own_optimizer), {}, "SGD.step"),
-        (changed_by(lambda _, net: net.actor.register_full_backward_pre_hook(print)), {}, "hooks"),
-        (changed_by(lambda _, net: after_accumulating(net.actor.bias, print)), {}, "hooks"),
-        (changed_by(lambda agent, _: set_in_groups(agent.optimizer, lr=0.1)), {}, "param_groups"),
-        (
-            changed_by(lambda agent, _: set_in_groups(agent.optimizer, alpha=0.5)),
-            {"agent.optimizer": "rmsprop"},
-            "other options",
-        ),
-    ],
-)
-def test_a_change_that_the_backend_would_skip_rules_it_out(plug, agent, settings, reason):
-    plug(network={"mine": lambda shape, hidden, activation: nn.Linear(shape[0], 4)})
-    with pytest.raises(zoo.ZooError, match=reason):
-        zoo.train(agent, "Pendulum-v1", settings=settings | {"run.backend": "compiled"})
-    assert not Path("runs").exists()
-
-
-@pytest.mark.slow
-def test_a_patch_or_an_edit_of_zoos_own_code_rules_it_out(monkeypatch, command):
-    train = functools.partial(command, "train", "ppo", "CartPole-v1", "--steps=1")
-    assert "compiled backend" in train()
-    with monkeypatch.context() as patch:
-        patched = functools.wraps(rl.standardize)(lambda advantages: advantages)
-        patch.setattr(rl, "standardize", patched)
-        assert "torch backend (as zoo.rl.standardize is not zoo's own)" in train()
-
-    module = zoo_actor_critic.ppo
-    Path("ppo.py").write_text(Path(module.__file__).read_text().replace("return -rl", "return rl"))
-    monkeypatch.setattr(module, "__file__", "ppo.py")
-    assert "torch backend (as zoo_actor_critic.ppo has been edited)" in train()
-
-
-@pytest.mark.parametrize(
-    ("owner", "name", "new"),
-    [
-        (nn.functional, "mse_loss", lambda values, returns: (values - returns).abs().mean()),
-        (nn.functional, "mse_loss", nn.functional.smooth_l1_loss),
-        (nn.functional, "mse_loss", functools.partial(nn.functional.mse_loss, reduction="sum")),
-        (torch, "tanh", torch.sin),
-        (torch.autograd, "backward", print),
-        (nn.Linear, "forward", nn.Identity.forward),
-        (nn.Linear, "forward", lambda layer, rows: rows @ layer.weight.T),
-        (Focus, "forward", lambda _, views: views),
-    ],
-)
-def test_a_patch_of_torch_or_of_a_layer_rules_it_out(monkeypatch, owner, name, new):
-    monkeypatch.setattr(owner, name, new)
-    with pytest.raises(zoo.ZooError, match=f"{name} has been replaced"):
-        zoo.train("a2c", "snake", settings={"run.backend": "compiled"})
-
-
-@pytest.mark.parametrize(
-    ("owner", "name"),
-    [
-        (rl, "q_loss"),
-        (nn.functional, "linear"),
-        (zoo.nn.Descent, "apply"),
-        (zoo.nn.Target, "follow"),
-    ],
-)
-def test_a_callbacks_patch_is_followed(monkeypatch, owner, name):
-    calls, original = [], getattr(owner, name)
-
-    def spy(*arguments, **named):
-        calls.append(name)
-        return original(*arguments, **named)
-
-    def patch(row):
-        monkeypatch.setattr(owner, name, spy)
-
-    settings = AT_ONCE | {"run.evaluations": 0}
-    assert quick(SAC, "Pendulum-v1", 64, settings=settings, callback=patch)["backend"] == "torch"
+@pytest.mark.parametrize("owner", [rl.Categorical, rl.RolloutCollector])
+def test_a_patch_of_what_a_replayed_rollout_would_skip_is_kept(monkeypatch, owner):
+    name = "sample" if owner is rl.Categorical else "_play"
+    original, calls = getattr(owner, name), []
+    monkeypatch.setattr(owner, name, lambda *given: calls.append(name) or original(*given))
+    assert quick("ppo", "CartPole-v1", 64)["backend"] == "compiled"
     assert calls
+
+
+@pytest.mark.parametrize(("case", "layers"), [("muon", 4), ("rmsprop", 3), ("images", 6)])
+def test_a2cs_update_takes_each_layers_result_from_its_rollout(monkeypatch, case, layers):
+    stand_in, found = tapes.Tape.stand_in, []
+    monkeypatch.setattr(
+        tapes.Tape, "stand_in", lambda *given: found.append(stand_in(*given)) or found[-1]
+    )
+    iterated("compiled", *CASES[case])
+    assert len(found[0][1]) == layers
+
+
+@pytest.mark.parametrize("agent", ["bc", "cql", "bcq", "td3bc", "gail"])
+def test_an_agent_that_learns_from_data_has_the_weights_that_torch_gives(agent):
+    env = "Pendulum-v1" if agent == "td3bc" else "CartPole-v1"
+    data, weights = zoo.rollouts(env, "random", episodes=4), []
+    for backend in "torch", "compiled":
+        settings = {"run.backend": backend, "run.evaluations": 0}
+        assert quick(agent, env, 8, backend, data=data, settings=settings)["backend"] == backend
+        weights.append(arrays_of(zoo.load(backend).state_dict()))
+    for name, array in weights[0].items():
+        assert weights[1][name] == pytest.approx(array, abs=2e-4)
+
+
+def test_an_agent_with_no_recorded_method_is_refused():
+    with pytest.raises(zoo.ZooError, match="it has no recorded method"):
+        zoo.train("sb3-ppo", "Pendulum-v1", settings={"run.backend": "compiled"})
+    assert not Path("runs").exists()
 
 
 def test_a_misspelt_change_of_a_setting_is_refused():
@@ -292,9 +200,9 @@ def test_a_misspelt_change_of_a_setting_is_refused():
         PPO.Settings().model_copy(update={"ent_coeff": 5})
 
 
-def test_a_global_hook_rules_it_out():
-    with nn.modules.module.register_module_forward_hook(lambda *_: None):
-        assert quick("a2c", "CartPole-v1", 8)["backend"] == "torch"
+class OwnAdvantages(PPO):
+    def advantages(self, rewards, values, next_values, ended):
+        return 0 * rewards
 
 
 def test_a_change_that_the_backend_calls_is_kept_and_keeps_the_backend():
@@ -303,133 +211,6 @@ def test_a_change_that_the_backend_calls_is_kept_and_keeps_the_backend():
     rows = [row["metrics"] for row in outcome(run["run"])[0] if row["kind"] == "update"]
     assert {row["policy_loss"] for row in rows} == {0}
     assert zoo.resume(run["run"], steps=512, imports=OwnAdvantages)["backend"] == "compiled"
-
-
-class Annealing(A2C):
-    class Settings(A2C.Settings):
-        clip_range: float = 0.5  # which does not make it PPO
-
-    def __init__(self, setup, settings):
-        super().__init__(setup, settings)
-        self.reward_transforms.append(self.anneal)
-
-    def anneal(self, rollout, progress):
-        if progress > 0.5:
-            self.settings = self.settings.model_copy(update={"ent_coef": 10 * progress})
-        return rollout.rewards
-
-
-class AnnealsLate(A2C):
-    """Changes a setting within the very update that has to follow it."""
-
-    def advantages(self, *arrays):
-        self.settings = self.settings.model_copy(update={"ent_coef": -self.setup.env.steps})
-        return super().advantages(*arrays)
-
-
-class Flattening(TD3):
-    def explore(self, observations, progress):
-        self.metrics.add(
-            {"norm": nn.utils.parameters_to_vector(self.policy.networks.parameters()).norm()}
-        )
-        return super().explore(observations, progress)
-
-
-def test_a_variant_that_flattens_its_parameters_trains_with_torch():
-    run = quick(Flattening, "Pendulum-v1", 64, settings={"agent.learning_starts": 0})
-    assert run["backend"] == "torch"
-
-
-def give_new_memory(network):
-    for parameter in network.parameters():
-        parameter.data = parameter.data.contiguous().clone()
-
-
-class ParameterNoise(TD3):
-    def explore(self, observations, progress):
-        actions = self.greedy_actions({"vector": observations["vector"].repeat(2, 1)})
-        if progress > 0.5:
-            give_new_memory(self.policy.networks)
-        return actions[: len(actions) // 2]
-
-
-def changing(change):
-    class Changing(SAC):
-        def explore(self, observations, progress):
-            if self.updates == 4:
-                change(self)
-            return super().explore(observations, progress)
-
-    return Changing
-
-
-CHANGES = [
-    lambda agent: setattr(agent, "targets", zoo.nn.Target(agent.policy.networks.critics)),
-    lambda agent: setattr(agent, "q_target", lambda batch: -batch.rewards),
-    lambda agent: setattr(agent.policy, "log_std_range", (-3, -2)),
-    lambda agent: agent.policy.networks.critics[0].register_forward_hook(lambda _, x, y: y - 99),
-    lambda agent: setattr(agent.targets, "follow", lambda tau: None),
-    lambda agent: set_in_groups(agent.actor_optimizer, lr=0.05),
-    lambda agent: [
-        state.update(exp_avg_sq=torch.ones(parameter.shape))
-        for parameter, state in agent.actor_optimizer.optimizer.state.items()
-    ],
-]
-AT_ONCE = {"agent.learning_starts": 0}
-
-
-@pytest.mark.parametrize(
-    ("agent", "more"),
-    [
-        (Annealing, {}),
-        (AnnealsLate, {}),
-        (ParameterNoise, AT_ONCE),
-        *((changing(each), AT_ONCE) for each in CHANGES),
-    ],
-)
-def test_a_variant_that_changes_itself_while_it_trains_learns_as_with_torch(agent, more):
-    for backend in "torch", "compiled":
-        settings = more | {"run.backend": backend, "agent.n_steps": 2, "run.evaluations": 0}
-        quick(agent, "Pendulum-v1", 64, backend, settings=settings)
-    expected, actual = (arrays_of(zoo.load(run).state_dict()) for run in ("torch", "compiled"))
-    for name, array in expected.items():
-        assert actual[name] == pytest.approx(array, abs=1e-4)
-
-
-class SlowsDownOnce(PPO):
-    def advantages(self, *arrays):
-        if self.setup.env.steps == 32:
-            self.slow_down()
-        return super().advantages(*arrays)
-
-    def slow_down(self):
-        self.settings = self.settings.model_copy(update={"learning_rate": self.rate})
-
-
-class SlowsDownInGroups(SlowsDownOnce):
-    def slow_down(self):
-        set_in_groups(self.optimizer, lr=self.rate)
-
-
-@pytest.mark.parametrize("backend", ["torch", "compiled"])
-@pytest.mark.parametrize("agent", [SlowsDownOnce, SlowsDownInGroups])
-def test_the_rate_is_what_a_variant_sets(monkeypatch, agent, backend):
-    monkeypatch.setattr(agent, "rate", 0.0, raising=False)
-    settings = {"run.backend": backend, "agent.n_steps": 8, "run.evaluations": 0}
-    short, long = (quick(agent, "CartPole-v1", n, settings=settings)["run"] for n in (32, 128))
-    first, later = (arrays_of(zoo.load(run).network.actor.state_dict()) for run in (short, long))
-    assert first["weight"].tolist() == later["weight"].tolist()
-
-
-@pytest.mark.parametrize("agent", [AnnealsLate, SlowsDownOnce, SlowsDownInGroups])
-def test_a_variant_that_left_the_backend_says_so_and_resumes_exactly(monkeypatch, stop_at, agent):
-    monkeypatch.setattr(agent, "rate", 0.01, raising=False)
-    assert resumes_exactly(stop_at, agent, "CartPole-v1", 256, {"agent.n_steps": 8}, agent)
-    assert zoo.resume("whole", imports=agent)["backend"] == "torch"
-
-
-def test_the_checksums_are_current():
-    assert sources.recorded() == sources.current(), "see the docstring of zoo_compiled.sources"
 
 
 @pytest.mark.parametrize(

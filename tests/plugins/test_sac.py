@@ -99,13 +99,16 @@ def test_it_learns_pendulum():
 
 
 @pytest.mark.slow
-def test_it_learns_from_images_with_torch():
+@pytest.mark.parametrize("backend", ["torch", "compiled"])
+def test_it_learns_from_images(backend):
     """The best single action, whatever the cue, pays 0.5."""
     settings = {"agent.hidden": [32], "agent.batch_size": 32, "agent.learning_starts": 40}
     settings |= {"agent.learning_rate": 3e-4, "agent.temperature": 0.05, "run.envs": 8}
     env = toys.cue("small image", "Box")
-    run = zoo.train("sac", env, steps=6400, settings=settings, progress=False)
-    assert run["backend"] == "torch"
+    run = zoo.train(
+        "sac", env, steps=6400, settings=settings | {"run.backend": backend}, progress=False
+    )
+    assert run["backend"] == backend
     assert mean(run["score"]) > 0.8
 
 

@@ -17,15 +17,17 @@ def chosen(agent, env, settings=None):
         return zoo.train(agent, env, settings=settings, dry_run=True)["run"]["device"]
 
 
-def test_a_run_stays_on_the_cpu_where_the_compiled_backend_applies():
-    assert chosen("ppo", "CartPole-v1") == "cpu"
-    assert chosen("ppo", "CartPole-v1", TORCH) == chosen(Frozen, "CartPole-v1") == "cuda"
+def test_a_small_dense_network_stays_on_the_cpu_with_the_compiled_backend():
+    assert chosen("ppo", "CartPole-v1") == chosen(Frozen, "CartPole-v1") == "cpu"
+    for settings in TORCH, {"agent.hidden": [1024, 1024]}, {"agent.recurrent": "gru"}:
+        assert chosen("ppo", "CartPole-v1", settings) == "cuda"
+    assert chosen("ppo", toys.cue("small image", "Box")) == "cuda"
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "device"),
-    [("masks, dqn", "cpu"), *((case, "cuda") for case in ("lstm", "gail", "bcq", "sb3-sac"))],
+    [("masks, dqn", "cpu"), ("gail", "cpu"), ("bcq", "cpu"), ("lstm", "cuda"), ("sb3-sac", "cuda")],
 )
 def test_a_run_is_the_same_as_one_that_names_the_chosen_device(case, device):
     for asked_for in "auto", device:

@@ -1,5 +1,6 @@
 """Games whose players share one policy. In `tasks.Crowd`, player i leaves after i + 1 steps."""
 
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -49,10 +50,16 @@ def test_each_player_is_an_env_whose_episode_ends_when_it_leaves():
 
 def test_nothing_is_learned_from_a_player_who_has_left():
     agent = agent_on("a2c", CROWD, 1, n_steps=3, normalize_observations=True)
-    sizes, loss = [], agent.loss
-    agent.loss = lambda batch, *rest: sizes.append(len(batch["actions"])) or loss(batch, *rest)
+    batches, loss = [], agent.loss
+    agent.loss = lambda batch, *rest: batches.append(batch) or loss(batch, *rest)
     agent.iterate(0)
-    assert sizes == [6] == [agent.policy.network.inputs.moments.count]
+    (batch,), stored = batches, agent.buffer.sample(9)
+    assert batch["active"].all()
+    # The three rows of players who had left are replaced by three different ones of the other six.
+    rows = Counter(batch["advantages"].tolist())
+    assert rows.keys() == set(stored["advantages"][stored["active"]].tolist())
+    assert sorted(rows.values()) == [1, 1, 1, 2, 2, 2]
+    assert agent.policy.network.inputs.moments.count == 6
 
 
 @pytest.mark.slow

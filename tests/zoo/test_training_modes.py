@@ -172,9 +172,10 @@ def test_a_recurrent_network_may_have_such_layers(agent, rows):
 def test_the_padding_for_players_who_have_left_is_in_no_update():
     agent = agent_on("a2c", tasks.Crowd, 6, network="Spy", shared_trunk=True)
     rollout = agent.collect(0)
+    seen, playing = [], rollout.observations["active"]
+    agent.policy.network.register_forward_pre_hook(lambda _, given: seen.append(given[0]["active"]))
     agent.learn(rollout, 0)
-    playing = rollout.observations["active"]
-    assert [count for training, count in Spy.passes if training] == [playing.sum()]
+    assert [active.all() for active in seen] == [True]
     assert not playing.all()
 
 

@@ -24,6 +24,7 @@ from zoo.protocols.capabilities import (
     metric_names,
 )
 from zoo.protocols.masks import ACTION_MASK, MASKED, Masks
+from zoo.recording import EnvStep, unchanged
 from zoo.spaces import is_convolved, select, stack
 from zoo.state import State
 
@@ -72,7 +73,7 @@ class Monitor(VectorWrapper):
             self.metadata = {key: v for key, v in env.metadata.items() if key != "frame_stack"}
         self.metrics = metric_names(env.metadata)
         self.has_snapshots = isinstance(env, VectorSnapshots)  # else episodes restart on resuming
-        self.compiled_step = env.compiled_step if isinstance(env, CompiledSteps) else None
+        self._compiled = env if isinstance(env, CompiledSteps) else None
         self.steps = 0
         self.has_failed = False  # True once a step has raised an error
         self.action_masks: Masks | None = None
@@ -112,6 +113,13 @@ class Monitor(VectorWrapper):
             terminated = terminated | self._end_lives(self._info[LIFE_LOST])
         self.on_step()
         return self.observation, rewards, terminated, truncated, self._info
+
+    @property
+    def compiled_step(self) -> EnvStep | None:
+        """The env's compiled step, if it has one and no `step` on the way has been replaced."""
+        env = self._compiled
+        is_current = env and env.has_own_step() and unchanged(self, MONITOR_STEP)
+        return env.compiled_step if env and is_current else None
 
     def count_steps(self, observation: Any, rewards: NDArray[Any], ended: Masks) -> None:
         """Count steps, [time, env], that `compiled_step` took. They led to `observation`."""
@@ -244,3 +252,6 @@ class Monitor(VectorWrapper):
         if self.steps:
             self.reset(seed=seed)
         return not self.steps
+
+
+MONITOR_STEP = Monitor.step

@@ -5,8 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from zoo.nn.optimizers import Adam, Groups, Muon
+from zoo.recording import computed
 
 Value = float | Callable[[], float]  # a function is called at each step
 OPTIONS = "lr", "betas", "eps", "weight_decay", "momentum", "alpha"  # of a group, to be saved
@@ -43,6 +45,12 @@ class Descent:
         self.optimizer: Any = optimizer(param_groups) if optimizer else built_in(param_groups, eps)
         self._as_built = [dict(group) for group in self.optimizer.param_groups]
 
+    def allocate(self) -> None:
+        """Make Adam's averages now, so that the first step is like any other."""
+        if isinstance(self.optimizer, Adam):
+            for parameter in filter(lambda each: not is_lazy(each), self.parameters):
+                self.optimizer.state_of(parameter)
+
     def step(self, loss: Tensor, lr_scale: float = 1) -> Tensor:
         """Take one step on `loss`, at `lr_scale` times the learning rates.
 
@@ -58,7 +66,7 @@ class Descent:
         """Take one step with the gradients in `grad`, and return their norm before clipping."""
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
             if isinstance(group["lr"], _Scheduled):
-                group["lr"] = _Scheduled(lr_scale * value_of(rate))
+                group["lr"] = computed(_Scheduled, lr_scale * value_of(rate))
         norm, limit = torch.zeros(()), value_of(self.max_grad_norm)
         # This is torch's clip_grad_norm_, whose checks cost more than its work on a small network.
         if gradients := [p.grad for p in self.parameters if p.grad is not None]:

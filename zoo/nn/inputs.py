@@ -14,6 +14,7 @@ from zoo.errors import ZooError
 from zoo.nn.centres import Centre, Extent, initial_centres, widened
 from zoo.nn.parts import VECTOR, Shapes
 from zoo.protocols.dataset import Dataset
+from zoo.recording import is_recording, recorded
 from zoo.spaces import channels_last, height_width, is_convolved, leaves
 
 # The normalisers subsample a larger batch to about this many rows, since more only cost time.
@@ -40,11 +41,11 @@ class RunningMoments(nn.Module):
         if not rows.shape[0]:
             return
         arrays: Any = rows.detach(), self.count, self.mean, self.variance
-        if rows.is_cpu and rows.numel() < FEW_NUMBERS:
+        if rows.is_cpu and rows.numel() < FEW_NUMBERS and not is_recording():
             arrays = [each.numpy() for each in arrays]
         batch, count, mean, variance = arrays
         count += len(batch)
-        weight, batch_mean = len(batch) / int(count), _mean_row(batch)
+        weight, batch_mean = len(batch) / count, _mean_row(batch)
         shift, batch_variance = batch_mean - mean, _mean_row((batch - batch_mean) ** 2)
         variance += weight * (batch_variance - variance + (1 - weight) * shift**2)
         mean += weight * shift
@@ -107,7 +108,7 @@ class Inputs(nn.Module):
 
     @property
     def normalizes(self) -> bool:
-        return bool(self.moments or self.pixels or self.channels)
+        return any(self._modules.values())  # `Module.__getattr__` is slow, and this is in each step
 
     def centre_on(self, data: Dataset) -> None:
         """Take the centres from a dataset, before any use. In a run, zoo has done that already."""
@@ -193,6 +194,13 @@ class Inputs(nn.Module):
             join: Any = torch.cat if in_torch else np.concatenate
             parts[VECTOR] = join(columns, 1) if len(columns) > 1 else columns[0]
         return parts
+
+    @recorded
+    def observe(self, parts: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Return these observations ready for a network, after an `update` with them."""
+        self.update(parts)
+        ready: dict[str, Tensor] = self(parts)
+        return ready
 
     def update(self, parts: Mapping[str, Tensor]) -> None:
         """Add these observations to the normaliser's statistics, if there is one."""

@@ -103,9 +103,13 @@ class Target(Generic[M]):
         torch._foreach_lerp_(self._target_parameters, self._online_parameters, tau)
         for target, online in self._with_buffers:
             for name, new in online._buffers.items():  # a layer may replace its buffers
-                old = getattr(target, name, None)
-                if new is not None and not (old is not None and torch.equal(old, new)):
-                    setattr(target, name, _followed(old, new, tau))
+                old = target._buffers.get(name)
+                if new is None:
+                    continue
+                if old is None or (old.shape, old.dtype) != (new.shape, new.dtype):
+                    setattr(target, name, new.clone())
+                else:
+                    old.copy_(_followed(old, new, tau))
 
     def catch_up(self) -> None:
         """Copy the online network. Call it at the first update, after initial weights load."""
@@ -118,8 +122,8 @@ class Target(Generic[M]):
         self.network.load_state_dict(state)
 
 
-def _followed(old: Tensor | None, new: Tensor, tau: float) -> Tensor:
+def _followed(old: Tensor, new: Tensor, tau: float) -> Tensor:
     """Return a target's next buffer. What has no average, such as a count, is copied."""
-    if old is None or old.shape != new.shape or not new.is_floating_point():
-        return new.clone()
+    if not new.is_floating_point():
+        return new
     return torch.where(old.isfinite() & new.isfinite(), old.lerp(new, tau), new)

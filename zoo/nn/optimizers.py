@@ -24,7 +24,7 @@ class Adam:
             used = [p for p in group["params"] if p.grad is not None and not self.orthogonalises(p)]
             if not used:
                 continue
-            states = [self.state.get(p) or self._init_state(p) for p in used]
+            states = list(map(self.state_of, used))
             means, squares, steps = (
                 [state[name] for state in states] for name in ("exp_avg", "exp_avg_sq", "step")
             )
@@ -47,13 +47,17 @@ class Adam:
     def orthogonalises(self, parameter: Tensor) -> bool:
         return False
 
-    def _init_state(self, parameter: Tensor) -> dict[str, Tensor]:
-        self.state[parameter] = {
+    def state_of(self, parameter: Tensor) -> dict[str, Tensor]:
+        if parameter not in self.state:
+            self.state[parameter] = self._new_state(parameter)
+        return self.state[parameter]
+
+    def _new_state(self, parameter: Tensor) -> dict[str, Tensor]:
+        return {
             "step": torch.zeros((), device=parameter.device),
             "exp_avg": torch.zeros_like(parameter),
             "exp_avg_sq": torch.zeros_like(parameter),
         }
-        return self.state[parameter]
 
 
 class Muon(Adam):
@@ -78,11 +82,9 @@ class Muon(Adam):
             for weights in filter(self.orthogonalises, group["params"]):
                 if weights.grad is None:
                     continue
-                if weights not in self.state:
-                    self.state[weights] = {"momentum": torch.zeros_like(weights)}
                 if decay := group.get("weight_decay"):
                     weights.grad.add_(weights, alpha=decay)
-                momentum = self.state[weights]["momentum"].lerp_(weights.grad, 1 - self.momentum)
+                momentum = self.state_of(weights)["momentum"].lerp_(weights.grad, 1 - self.momentum)
                 step = self._orthogonalised(weights.grad.lerp(momentum, self.momentum).flatten(1))
                 size = group["lr"] * self.step_size(max(step.shape))
                 weights.sub_(step.reshape(weights.shape), alpha=size)
@@ -91,16 +93,22 @@ class Muon(Adam):
         rows = len(parameter) if parameter.ndim > 1 else 1
         return min(rows, parameter.numel() // rows) > NARROW
 
+    def _new_state(self, parameter: Tensor) -> dict[str, Tensor]:
+        if self.orthogonalises(parameter):
+            return {"momentum": torch.zeros_like(parameter)}
+        return super()._new_state(parameter)
+
     def step_size(self, longer_side: int) -> float:
         return float(0.2 * longer_side**0.5)
 
     def _orthogonalised(self, matrix: Tensor) -> Tensor:
         """Approximate U V' for a (rows, columns) matrix U S V', by Newton-Schulz iteration."""
-        tall = len(matrix) > matrix.shape[1]
-        x = matrix.T if tall else matrix
+        is_tall = len(matrix) >= matrix.shape[1]
+        x: Tensor = matrix if is_tall else matrix.T.contiguous()
         x = x / (x.norm() + 1e-12)
         a, b, c = self.quintic
+        identity = torch.eye(x.shape[1], device=x.device, dtype=x.dtype)
         for _ in range(self.rounds):
-            gram = x @ x.T
-            x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-        return x.T if tall else x
+            gram = x.T @ x
+            x = x @ torch.addmm(gram, gram, gram, beta=b, alpha=c).add(identity, alpha=a)
+        return x if is_tall else x.T

@@ -5,6 +5,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from zoo.recording import is_recording
+
 
 class Recurrent(nn.Module):
     """Its state is one row of `state_size` numbers: h, and for an LSTM also c."""
@@ -12,6 +14,7 @@ class Recurrent(nn.Module):
     def __init__(self, cell: Literal["lstm", "gru"], inputs: int, size: int) -> None:
         super().__init__()
         self.rnn = nn.LSTM(inputs, size) if cell == "lstm" else nn.GRU(inputs, size)
+        self.length = 0  # if known, the rows after which a sequence always starts
         self.size, self.state_size = size, 2 * size if cell == "lstm" else size
         for name, parameter in self.rnn.named_parameters():
             if name.startswith("weight"):
@@ -39,6 +42,8 @@ class Recurrent(nn.Module):
         `starts`, [row], is true at each sequence's first row, and `states` has the state before
         each row. The sequences are padded to one length, as torch runs that fastest.
         """
+        if self.length and is_recording():
+            return self._scan(inputs, states, starts)
         firsts = starts.nonzero()[:, 0]
         sequence = starts.cumsum(0) - 1
         time = torch.arange(len(starts), device=starts.device) - firsts[sequence]
@@ -53,3 +58,13 @@ class Recurrent(nn.Module):
             padded.view(*shape, -1), tuple(initial) if len(initial) > 1 else initial[0]
         )
         return torch.index_select(outputs.flatten(0, 1), 0, places)
+
+    def _scan(self, inputs: Tensor, states: Tensor, starts: Tensor) -> Tensor:
+        """Do the same step by step, so that no shape depends on where the episodes start."""
+        columns = inputs, states, starts[:, None]
+        by_time = (column.unflatten(0, (-1, self.length)).unbind(1) for column in columns)
+        state, outputs = states[:: self.length], []
+        for step_inputs, first_state, is_start in zip(*by_time, strict=True):
+            state = self.step(step_inputs, torch.where(is_start, first_state, state))
+            outputs.append(state[:, : self.size])
+        return torch.stack(outputs, 1).flatten(0, 1)

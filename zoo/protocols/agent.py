@@ -148,6 +148,17 @@ class Buffer(ABC):
     def sample(self, size: int) -> Rows:
         """Return `size` of the stored rows, where `size` is at most `len(self)`."""
 
+    def indices(self, size: int) -> "Tensor | None":
+        """Draw a sample as indices for `rows_at`, if it can. A backend then gathers the rows."""
+        return None
+
+    def rows_at(self, indices: "Tensor") -> Rows:
+        raise NotImplementedError("a buffer that gives indices defines rows_at")
+
+    def epoch(self, size: int) -> Rows | None:
+        """Return what `len(self) // size` samples would, as [batch, row, ...], or None."""
+        return None
+
     def prioritize(self, priorities: "Tensor") -> None:  # noqa: B027
         """Set the positive priorities, of shape (size,), of the last sample's rows, or ignore them.
 

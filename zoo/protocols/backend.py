@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from zoo.protocols.agent import Agent
 from zoo.protocols.policy import Policy
+from zoo.state import State
 
 
 class Backend(ABC):
@@ -20,16 +21,20 @@ class Backend(ABC):
     def attach(self, agent: Agent) -> None:
         """Replace methods of this new agent, whose state may be loaded afterwards."""
 
-    def is_attached(self, agent: Agent) -> bool:
-        """Return False once it has given the agent its own methods back.
+    def why_torch(self) -> str | None:
+        """Return why it has left some of the agent's work to torch since, or None."""
+        return None
 
-        It is called between iterations, always after a callback, so it may look for changes.
-        """
-        return True
+    def state_dict(self) -> State:
+        """Return what a resumed run needs, to compute just as the unbroken one would."""
+        return {}
 
-    def detach(self, agent: Agent) -> None:  # noqa: B027
-        """Give the methods back, as it had done in the run that now resumes."""
+    def load_state_dict(self, state: State) -> None:  # noqa: B027
+        pass
 
     def player(self, agent: Agent) -> Policy:
-        """Return a policy that acts as the attached agent's does now, for one evaluation."""
+        """Return a policy that acts as the attached agent's does now, for one evaluation.
+
+        The policy's networks are in eval mode for as long as it is used.
+        """
         return agent.policy

@@ -63,6 +63,9 @@ class VectorSnapshots(Protocol):
 class CompiledSteps(Protocol):
     """A `VectorEnv` that compiled code can step. It has float32 vectors, and nothing in `info`."""
 
+    def has_own_step(self) -> bool:
+        """Return False if `step` has been replaced, so that the compiled one would differ."""
+
     def compiled_step(self, envs: slice) -> partial[Any]:
         """Return a numba function that allocates nothing, bound to the arrays of these envs.
 

@@ -15,6 +15,7 @@ from zoo.rl.distributions import (
     squashed_gaussian,
     squashed_sample,
 )
+from zoo.rl.learner import acting
 from zoo.rl.losses import (
     approx_kl,
     clip_fraction,
@@ -27,7 +28,7 @@ from zoo.rl.losses import (
 from zoo.rl.metrics import MetricAverages
 from zoo.rl.noise import OrnsteinUhlenbeck
 from zoo.rl.off_policy import TransitionCollector, Transitions
-from zoo.rl.on_policy import Rollout, RolloutCallback, RolloutCollector
+from zoo.rl.on_policy import ActorStep, Rollout, RolloutCallback, RolloutCollector
 from zoo.rl.policies import ContinuousPolicy, DiscretePolicy, NetworkPolicy, PolicyLayers
 from zoo.rl.replay import OffPolicyAgent, ReplaySettings, new_policy
 from zoo.rl.returns import (
@@ -46,6 +47,7 @@ from zoo.rl.schedules import exponential, linear, lr_scale
 
 __all__ = [
     "ILLEGAL",
+    "ActorStep",
     "Categorical",
     "ContinuousPolicy",
     "CountBonus",
@@ -67,6 +69,7 @@ __all__ = [
     "SignBonus",
     "TransitionCollector",
     "Transitions",
+    "acting",
     "approx_kl",
     "clip_fraction",
     "clipped_surrogate",

@@ -67,7 +67,12 @@ class Categorical(nn.Module):
 
     def env_mode(self, outputs: Tensor) -> Tensor:
         """Return `for_env(mode(outputs))` for a tensor."""
-        indices = torch.stack([part.argmax(1) for part in outputs.split(self.sizes, 1)], 1)
+        return self.for_env_in_torch(self.mode_in_torch(outputs))
+
+    def mode_in_torch(self, outputs: Tensor) -> Tensor:
+        return torch.stack([part.argmax(1) for part in outputs.split(self.sizes, 1)], 1)
+
+    def for_env_in_torch(self, indices: Tensor) -> Tensor:
         return indices.reshape(self._batch_shape) + torch.tensor(self._start, dtype=torch.int64)
 
     def sample(self, outputs: Array, rng: np.random.Generator) -> Array:
@@ -103,10 +108,13 @@ class Gaussian(nn.Module):
         super().__init__()
         self.size, bounds = math.prod(space.shape), Bounds(space)
         self.for_env, self.from_env = bounds.for_env, bounds.from_env
-        self.env_mode = bounds.for_env_in_torch
+        self.env_mode = self.for_env_in_torch = bounds.for_env_in_torch
         self.log_std = nn.Parameter(torch.zeros(self.size))
 
     def mode(self, outputs: Array) -> Array:
+        return outputs
+
+    def mode_in_torch(self, outputs: Tensor) -> Tensor:
         return outputs
 
     def sample(self, outputs: Array, rng: np.random.Generator) -> Array:

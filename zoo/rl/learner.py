@@ -21,6 +21,7 @@ from zoo.settings.model import Settings
 from zoo.state import State
 
 _iterating: ContextVar[Agent | None] = ContextVar("iterating", default=None)
+_is_acting = ContextVar("is_acting", default=False)
 
 
 class Learner:
@@ -110,10 +111,21 @@ def _networks(agent: Agent) -> list[nn.Module]:
     return networks_of(agent) + networks_of(agent.policy)
 
 
-def acting() -> eval_mode:
-    """Return a context in which the networks of the agent that is iterating are in eval mode."""
-    agent = _iterating.get()
-    return eval_mode() if agent is None else eval_mode(*_networks(agent))
+class acting(eval_mode):
+    """Holds these networks in eval mode, with those of the agent that is iterating.
+
+    Within another such context the agent's are not looked for again, as that takes a while.
+    """
+
+    def __enter__(self) -> None:
+        if not _is_acting.get() and (agent := _iterating.get()):
+            self._networks = (*dict.fromkeys([*self._networks, *_networks(agent)]),)
+        self._token = _is_acting.set(True)
+        super().__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        super().__exit__()
+        _is_acting.reset(self._token)
 
 
 def policy_depends_on_mode() -> bool:

@@ -20,6 +20,7 @@ class MirroredView:
     def __init__(self, setup: Setup, mode: str) -> None:
         self._env, self._rng, self._mode = setup.env, setup.rng, mode
         self._mirror = None if mode == "off" else setup.mirror
+        self.is_on = self._mirror is not None
         self._by_index = self._mirror and self._mirror.by_index(setup.env.single_action_space)
         self.flips = np.zeros(setup.env.num_envs, bool)
         self.begin_episodes(np.ones(setup.env.num_envs, bool))

@@ -54,8 +54,6 @@ class TransitionCollector:
     "canonical", rows are stored as the network sees them, so updates need not mirror anything.
     """
 
-    uses_torch = True  # or else a backend acts, and no network's mode has to be switched
-
     def __init__(
         self,
         setup: Setup,
@@ -72,23 +70,24 @@ class TransitionCollector:
         self._for_env, self._gamma = for_env, np.float32(gamma)
         self._window: deque[Columns] = deque(maxlen=n_steps)
 
-    def collect(self, act: Callable[[Mapping[str, Tensor]], Array]) -> Rows:
+    def collect(
+        self, act: Callable[[Mapping[str, Tensor]], Array], sets_eval_mode: bool = False
+    ) -> Rows:
         """Step with `act`, which maps observations to actions. Return a row for each env.
 
-        `act` runs with the agent's networks in eval mode. Any masks are among the observations, as
-        "action_masks". There are no rows in the first `n_steps` - 1 calls, and none for a team's
-        players who are not in the game.
+        `act` runs with the agent's networks in eval mode, unless it `sets_eval_mode` itself. Any
+        masks are among the observations, as "action_masks". There are no rows in the first
+        `n_steps` - 1 calls, and none for a team's players who are not in the game.
         """
         step, active = self._current(), self._env.active
         observations = self._tensors(step)
-        playing = (
-            observations
-            if active is None
-            else self._tensors({k: v[active] for k, v in step.items()})
-        )
-        self.inputs.update(playing)
-        with torch.no_grad(), learner.acting() if self.uses_torch else nullcontext():
+        if active is None and self.inputs.normalizes:
+            inputs = self.inputs.observe(observations)
+        else:
+            if active is not None:
+                self.inputs.update(self._tensors({k: v[active] for k, v in step.items()}))
             inputs = self.inputs(observations)
+        with torch.set_grad_enabled(False), nullcontext() if sets_eval_mode else learner.acting():
             actions = act(inputs | {MASKS: observations[MASKS]} if MASKS in step else inputs)
         if actions.dtype == np.float64:  # as from adding numpy's noise, which no network takes
             actions = actions.astype(np.float32)

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from zoo.nn import Inputs
+from zoo import recording
+from zoo.nn import Bounds, Inputs
 from zoo.protocols.agent import Setup
 from zoo.rl import learner
-from zoo.rl.distributions import Distribution, masked
+from zoo.rl.distributions import Categorical, Distribution, Gaussian, masked
 from zoo.rl.mirroring import MirroredView
 from zoo.state import State
 
@@ -21,7 +22,23 @@ Array = NDArray[Any]
 # recurrent network's "state" before the step, and in a team whether the player is "active".
 Observations = dict[str, Tensor]
 Network = Callable[[Mapping[str, Tensor]], Tensor]
-RecurrentNetwork = Callable[[Mapping[str, Tensor]], tuple[Tensor, Tensor]]  # and its next state
+
+
+class ActorStep(NamedTuple):
+    """What an actor may give in place of its outputs alone."""
+
+    outputs: Tensor
+    state: Tensor | None = None  # of a recurrent network, after the step
+    values: Tensor | None = None  # if the same pass gives them
+
+
+Actor = Callable[[Mapping[str, Tensor]], Tensor | tuple[Tensor, ...] | ActorStep]
+# Unless these are replaced, a rollout does their work itself, with all its noise drawn at once.
+SAMPLING: dict[type, tuple[Callable[..., Any], ...]] = {
+    Categorical: (Categorical.sample, Categorical.mode),
+    Gaussian: (Gaussian.sample, Gaussian.mode),
+}
+CONVERTING = Categorical.for_env, Bounds.for_env
 
 
 @dataclass
@@ -42,7 +59,11 @@ class Rollout:
     """The true last observation of each truncated episode."""
     values: Tensor
     next_values: Array
-    """The value of where each step led. Both are 0 until `with_values` fills them in."""
+    """The value of where each step led. Both are 0 until `with_values` fills them in.
+
+    An actor that gives `values` in its steps fills in those."""
+    has_kept_passes: bool = False
+    """True if a backend has kept the passes that chose the actions."""
 
     @property
     def truncated(self) -> Array:
@@ -50,18 +71,27 @@ class Rollout:
 
     def with_values(self, values: Tensor, critic: Network) -> Self:
         """Return the rollout with the `values` of its rows, bootstrapped with `critic`."""
-        truncated, final_values = self.truncated, np.zeros_like(self.rewards)
-        with torch.no_grad(), learner.acting():
-            last_values = critic(self.last_observations).numpy(force=True)
-            if truncated.any():
-                final_values[truncated] = critic(self.final_observations).numpy(force=True)
-        following = np.vstack([self.as_array(values)[1:], last_values])
-        next_values = np.where(self.ended, final_values, following)
+        next_values, truncated = np.empty_like(self.rewards), self.truncated
+        next_values[:-1] = self.as_array(values)[1:]
+        with torch.set_grad_enabled(False), learner.acting():
+            next_values[-1] = critic(self.last_observations).numpy(force=True)
+            next_values[self.ended] = 0
+            if count := int(np.count_nonzero(truncated)):
+                next_values[truncated] = self._final_values(critic, count)
         return replace(self, values=values, next_values=next_values)
+
+    def _final_values(self, critic: Network, count: int) -> Array:
+        """The critic always gets as many rows as there are envs, so that one recording serves."""
+        envs, finals = self.ended.shape[1], self.final_observations.items()
+        batches = np.arange(count + -count % envs).reshape(-1, envs) % count
+        values = [
+            critic({k: part[rows] for k, part in finals}) for rows in torch.from_numpy(batches)
+        ]
+        return torch.cat(values).numpy(force=True)[:count]
 
     def as_array(self, rows: Tensor) -> Array:
         """Convert [row, ...] to [time, env, ...]."""
-        return rows.numpy(force=True).reshape(*self.ended.shape, *rows.shape[1:])
+        return rows.numpy(force=True).reshape(self.ended.shape + rows.shape[1:])
 
     def as_rows(self, array: Array) -> Tensor:
         """Convert [time, env] to [row], on the rollout's device."""
@@ -88,6 +118,7 @@ class Rollout:
             final_observations={n: part[finals] for n, part in self.final_observations.items()},
             values=rows(self.values),
             next_values=self.next_values[:, envs],
+            has_kept_passes=False,
         )
 
 
@@ -120,29 +151,118 @@ class RolloutCollector:
         shape = setup.env.num_envs, state_size
         self._state: Array | None = np.zeros(shape, np.float32) if state_size else None
 
-    def collect(self, actor: Network | RecurrentNetwork, n_steps: int) -> Rollout:
+    def collect(self, actor: Actor, n_steps: int, keeps_passes: bool = False) -> Rollout:
         """Take `n_steps` in each env, or fewer if the run has to stop on a slow env.
 
         The agent's networks act in eval mode. If that changes the policy's outputs and gradients
-        are enabled, `outputs` is from one more call of `actor`, on all rows in training mode.
+        are enabled, `outputs` is from one more call of `actor`, on all rows in training mode. With
+        gradients off, a backend replays `actor`, and with `keeps_passes` it keeps what an update on
+        the whole rollout can use again.
         """
-        outputs = []
+        distribution, recorder = self._distribution, recording.recorder.get()
+        sampling = SAMPLING.get(type(distribution))
+        if not (sampling and recording.unchanged(distribution, *sampling)):
+            return self._collect(
+                actor, n_steps, lambda outputs, _: distribution.sample(outputs, self._rng)
+            )
+        noise = distribution.noise((n_steps, self._env.num_envs, distribution.size), self._rng)
+        if not recorder or torch.is_grad_enabled():
+            return self._collect(
+                actor, n_steps, lambda outputs, t: distribution.mode(outputs + noise[t])
+            )
+        with learner.acting():
+            given = recorder, actor, torch.from_numpy(noise), keeps_passes
+            rollout = self._play_compiled(*given) or self._replay(*given)
+        rollout.has_kept_passes = keeps_passes
+        return rollout
+
+    def _collect(
+        self, actor: Actor, n_steps: int, sample: Callable[[Array, int], Array]
+    ) -> Rollout:
+        steps: list[ActorStep] = []
 
         def choose(t: int, observations: Mapping[str, Array]) -> Array:
-            step = self._tensors(observations)
-            result = actor(step)
-            if not isinstance(result, Tensor):
-                result, self._state = result[0], result[1].numpy(force=True)
-            outputs.append(masked(result, step.get("action_masks")))
-            return self._distribution.sample(outputs[t].numpy(force=True), self._rng)
+            steps.append(self._remembered(_step(actor, self._tensors(observations))))
+            return sample(steps[t].outputs.numpy(force=True), t)
 
-        if not (torch.is_grad_enabled() and learner.policy_depends_on_mode()):
-            return replace(self.play(choose, n_steps), outputs=torch.cat(outputs))
         rollout = self.play(choose, n_steps)
-        result = actor(rollout.observations)
-        for_update = result if isinstance(result, Tensor) else result[0]
-        return replace(
-            rollout, outputs=masked(for_update, rollout.observations.get("action_masks"))
+        if torch.is_grad_enabled() and learner.policy_depends_on_mode():
+            return replace(rollout, outputs=_step(actor, rollout.observations).outputs)
+        return _with_steps(rollout, steps)
+
+    def _replay(
+        self, recorder: recording.Recorder, actor: Actor, noise: Tensor, keeps_passes: bool
+    ) -> Rollout:
+        steps: list[ActorStep] = []
+        by_time = noise.unbind()
+
+        def choose(t: int, observations: Mapping[str, Array]) -> Array:
+            given = self, actor, self._tensors(observations), by_time[t]
+            if keeps_passes:
+                actions, step = recorder.call_as_step(
+                    RolloutCollector._sample, given, t, len(noise)
+                )
+            else:
+                actions, step = recorder.call(RolloutCollector._sample, given)
+            steps.append(self._remembered(step))
+            return actions.numpy()
+
+        return _with_steps(self._play(choose, len(noise)), steps)
+
+    def _remembered(self, step: ActorStep) -> ActorStep:
+        if step.state is not None:
+            self._state = step.state.numpy(force=True)
+        return step
+
+    def _sample(self, actor: Actor, parts: Observations, noise: Tensor) -> tuple[Tensor, ActorStep]:
+        step = _step(actor, dict(parts))
+        return self._distribution.mode_in_torch(step.outputs + noise), step
+
+    def _sample_for_env(
+        self, actor: Actor, parts: Observations, noise: Tensor
+    ) -> tuple[Tensor, ...]:
+        actions, step = self._sample(actor, parts, noise)
+        taken = (
+            self._distribution.for_env_in_torch(actions).reshape(actions.shape).to(actions.dtype)
+        )
+        return taken, actions, step.outputs, *([] if step.values is None else [step.values])
+
+    def _play_compiled(
+        self, recorder: recording.Recorder, actor: Actor, noise: Tensor, keeps_passes: bool
+    ) -> Rollout | None:
+        """Leave the whole rollout to the backend, if all that `_play` would do is step the env."""
+        env: Any = self._env
+        is_plain = not (self.callbacks or self._view.is_on or self._inputs.centres)
+        is_plain &= self._state is None and recording.unchanged(self, *PLAYING)
+        is_plain &= getattr(self._distribution.for_env, "__func__", None) in CONVERTING
+        if not (is_plain and (env_step := getattr(env, "compiled_step", None))):
+            return None
+        shape, width = noise.shape[:2], env.observation.shape[1]
+        observations = np.empty((len(noise) + 1, env.num_envs, width), np.float32)
+        observations[0] = env.observation
+        finals, rewards = np.empty_like(observations[1:]), np.empty(shape)
+        terminated, truncated = np.empty((2, *shape), bool)
+        results = observations[1:], finals, rewards, terminated, truncated
+        arguments = self, actor, {"vector": torch.from_numpy(observations)}, noise
+        outputs = recorder.play(
+            RolloutCollector._sample_for_env, arguments, env_step, results, keeps_passes
+        )
+        if outputs is None:
+            return None
+        ended = terminated | truncated
+        env.count_steps(observations[-1], rewards, ended)
+        actions, actor_outputs, *values = (each.flatten(0, 1) for each in outputs[1:])
+        return Rollout(
+            observations=self._tensors({"vector": observations[:-1].reshape(-1, width)}),
+            actions=actions,
+            outputs=actor_outputs,
+            rewards=rewards.astype(np.float32),
+            terminated=terminated,
+            ended=ended,
+            last_observations=self._tensors({"vector": observations[-1]}),
+            final_observations=self._tensors({"vector": finals[truncated & ~terminated]}),
+            values=values[0] if values else torch.zeros(ended.size),
+            next_values=np.zeros(shape, np.float32),
         )
 
     def play(self, choose: Callable[[int, Mapping[str, Array]], Array], n_steps: int) -> Rollout:
@@ -210,7 +330,10 @@ class RolloutCollector:
         return parts if self._state is None else parts | {"state": self._state[envs]}
 
     def _tensors(self, parts: Mapping[str, Array]) -> Observations:
-        return {name: torch.from_numpy(part).to(self._device) for name, part in parts.items()}
+        tensors = {name: torch.from_numpy(part) for name, part in parts.items()}
+        if self._device == "cpu":
+            return tensors
+        return {name: tensor.to(self._device) for name, tensor in tensors.items()}
 
     def _for_env(self, actions: Array) -> Array:
         """Return the env's actions. Those that a callback overrides are written to `actions`."""
@@ -231,3 +354,19 @@ class RolloutCollector:
         self._view.flips = np.asarray(state["flips"]).astype(bool).reshape(self._env.num_envs)
         if self._state is not None and self._env.has_snapshots:  # or else episodes have restarted
             self._state = np.asarray(state["state"], np.float32).reshape(self._state.shape)
+
+
+PLAYING = RolloutCollector.play, RolloutCollector._play
+
+
+def _step(actor: Actor, parts: Observations) -> ActorStep:
+    result = actor(parts)
+    step = ActorStep(result) if isinstance(result, Tensor) else ActorStep(*result)
+    return ActorStep(masked(step.outputs, parts.get("action_masks")), *step[1:])
+
+
+def _with_steps(rollout: Rollout, steps: list[ActorStep]) -> Rollout:
+    rollout.outputs = torch.cat([step.outputs for step in steps])
+    if values := [step.values for step in steps if step.values is not None]:
+        rollout.values = torch.cat(values)
+    return rollout

@@ -15,6 +15,7 @@ from zoo.nn import Bounds, Inputs, Layers
 from zoo.nn.inputs import EPSILON
 from zoo.protocols.mirror import Mirror
 from zoo.protocols.policy import Policy
+from zoo.recording import Recorder
 from zoo.rl.distributions import Categorical, Values, masked
 
 Array = NDArray[Any]
@@ -24,6 +25,7 @@ class NetworkPolicy(Policy):
     """With a `symmetry` in its config, its networks see only the canonical side."""
 
     inputs: Inputs
+    recorder: Recorder | None = None  # which replays `outputs_from`, in a run's evaluations
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], **config: Any):
         super().__init__(observation_space, action_space, **config)
@@ -41,7 +43,13 @@ class NetworkPolicy(Policy):
     @torch.no_grad()
     def network_outputs(self, observations: Any) -> Array:
         """Return `outputs_from` for a batch of the env's observations, with no mirror."""
-        return self.outputs_from(self.tensors(observations)).numpy(force=True)
+        parts = self.tensors(observations)
+        if self.recorder:
+            return self.recorder.call(NetworkPolicy._outputs_from, (self, parts)).numpy()
+        return self.outputs_from(parts).numpy(force=True)
+
+    def _outputs_from(self, parts: Mapping[str, Tensor]) -> Tensor:
+        return self.outputs_from(parts)
 
     def to_canonical(self, observations: Any) -> tuple[Any, Any]:
         """Return the observations as the networks see them, and which rows were mirrored."""

@@ -16,6 +16,7 @@ from zoo.plugins.registry import lookup
 from zoo.protocols.agent import Agent, Buffer, Rows, Setup
 from zoo.protocols.mirror import Mirror
 from zoo.protocols.policy import Policy
+from zoo.recording import defer, recorded, recorder, unchanged
 from zoo.rl.losses import importance_weights, q_loss
 from zoo.rl.metrics import MetricAverages
 from zoo.rl.off_policy import MASKS, NEXT, TransitionCollector
@@ -65,6 +66,9 @@ class OffPolicyAgent(Agent):
         "tau": "0.002..0.05:log",
         "n_steps": "1..5",
     }
+    exploring: ClassVar[tuple[Callable[..., Any], ...]] = ()
+    """The methods through which `explore` reaches its networks, if those set eval mode themselves.
+    That costs nothing in a replay. Once one of them is overridden, the collector sets the mode."""
     targets: Target[Any]
 
     def __init__(
@@ -90,7 +94,9 @@ class OffPolicyAgent(Agent):
         def act(observations: Mapping[str, Tensor]) -> Array:
             return self.explore(observations, progress).reshape(self.setup.env.num_envs, -1)
 
-        if rows := self.collector.collect(act):
+        if rows := self.collector.collect(
+            act, bool(self.exploring) and unchanged(self, *self.exploring)
+        ):
             self.buffer.add(rows)
             if self.setup.env.steps >= self.settings.learning_starts:
                 self.replay(progress)
@@ -101,9 +107,22 @@ class OffPolicyAgent(Agent):
         """Return the actions for training: [env, action], or an index for each env."""
 
     def replay(self, progress: float) -> None:
+        size = min(self.settings.batch_size, self.buffer.capacity)
+        gathers = recorder.get() and unchanged(self, OWN_SAMPLE)
         for _ in range(self.settings.gradient_steps):
             self.count_update()
-            self.update(self.sample(), progress)
+            if len(self.buffer) < size:  # each batch has another size, and is not worth recording
+                self.update(self.sample(), progress)
+            else:
+                indices = self.buffer.indices(size) if gathers else None
+                self.learn_from(self.sample() if indices is None else indices, progress)
+
+    @recorded
+    def learn_from(self, batch: Rows | Tensor, progress: float) -> None:
+        """Take an `update` on these rows, or on those at these indices of the buffer."""
+        if isinstance(batch, Tensor):
+            batch = self._mirrored(self.buffer.rows_at(batch))
+        self.update(dict(batch), progress)
 
     def count_update(self) -> None:
         if not self.updates:  # by now any initial weights are loaded
@@ -111,7 +130,9 @@ class OffPolicyAgent(Agent):
         self.updates += 1
 
     def sample(self) -> Rows:
-        rows = self.buffer.sample(min(self.settings.batch_size, len(self.buffer)))
+        return self._mirrored(self.buffer.sample(min(self.settings.batch_size, len(self.buffer))))
+
+    def _mirrored(self, rows: Rows) -> Rows:
         if not self._augmenting:
             return rows
         return half_mirrored(rows, self._augmenting, self.collector.inputs.centres.get(0))
@@ -147,7 +168,8 @@ class OffPolicyAgent(Agent):
 
     def reprioritize(self, td_errors: Tensor) -> None:
         """Give a prioritised buffer the last batch's TD errors, [critic, row]."""
-        self.buffer.prioritize((td_errors.abs().mean(0) + 1e-3) ** self.settings.priority_alpha)
+        priorities = (td_errors.abs().mean(0) + 1e-3) ** self.settings.priority_alpha
+        defer(self.buffer.prioritize, priorities)
 
     def state_dict(self) -> State:
         return super().state_dict() | {"updates": self.updates}
@@ -155,6 +177,9 @@ class OffPolicyAgent(Agent):
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self.updates = state["updates"]
+
+
+OWN_SAMPLE = OffPolicyAgent.sample
 
 
 def half_mirrored(rows: Rows, mirror: Mirror, centre: Centre | None = None) -> Rows:

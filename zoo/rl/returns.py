@@ -1,6 +1,7 @@
 """Returns, advantages and TD targets, as pure functions."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -25,11 +26,34 @@ def gae(
     V' is `next_values`: the value of where step t led. That is 0 after a termination, and the
     value of the true final observation after a truncation. With lam = 1, A + V is the plain return.
     """
-    advantages = rewards + gamma * next_values - values
-    decay = advantages.dtype.type(gamma * lam) * ~ended
-    for t in reversed(range(len(advantages) - 1)):
-        advantages[t] += decay[t] * advantages[t + 1]
-    return np.asarray(advantages, np.float32)
+    errors = rewards + gamma * next_values - values
+    return np.asarray(decayed_sums(errors, ended, gamma * lam, is_backward=True), np.float32)
+
+
+def decayed_sums(terms: Array, ended: Array, decay: float, is_backward: bool = False) -> Array:
+    """Return S[t] = terms[t] + decay * S[t - 1] within each episode, or that with S[t + 1].
+
+    Both arrays are [time, env].
+    """
+    sums = np.array(terms, np.result_type(terms, np.float32), order="C")
+    ends = np.ascontiguousarray(ended, bool).reshape(sums.shape)
+    _compiled_sums()(sums.reshape(len(sums), -1), ends.reshape(len(sums), -1), decay, is_backward)
+    return sums
+
+
+@cache
+def _compiled_sums() -> Callable[[Array, Array, float, bool], None]:
+    from zoo.compiling import compiled  # playing a policy need not wait for numba
+
+    return compiled()(_add_up)
+
+
+def _add_up(sums: Array, ended: Array, decay: float, is_backward: bool) -> None:
+    for step in range(1, len(sums)):
+        t, source = (len(sums) - 1 - step, len(sums) - step) if is_backward else (step, step - 1)
+        for env in range(sums.shape[1]):
+            if not ended[min(t, source), env]:
+                sums[t, env] += decay * sums[source, env]
 
 
 def discounted_returns(rewards: Array, final_value: float, gamma: float) -> Array:

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from zoo.nn import RunningMoments
+from zoo.recording import recorded
 from zoo.rl.on_policy import Rollout
+from zoo.rl.returns import decayed_sums
 from zoo.rl.schedules import exponential
 
 Array = NDArray[Any]
@@ -55,15 +57,16 @@ class RewardNormalizer(nn.Module):
         self.register_buffer("sums", torch.zeros(envs))
 
     def forward(self, rollout: Rollout, progress: float) -> Array:
-        rewards, sums = rollout.rewards, self.sums.numpy()
-        history, carried = rewards.copy(), np.float32(self.gamma) * ~rollout.ended
-        history[0] += self.gamma * sums
-        for t in range(1, len(rewards)):
-            history[t] += carried[t - 1] * history[t - 1]
-        sums[:] = history[-1] * ~rollout.ended[-1]
-        self.moments.update(torch.from_numpy(history.ravel()))
-        std = (float(self.moments.variance) + 1e-8) ** 0.5
-        return np.asarray((rewards / std).clip(-10, 10))
+        terms, sums = rollout.rewards.copy(), self.sums.numpy()
+        terms[0] += self.gamma * sums
+        history = decayed_sums(terms, rollout.ended, self.gamma)
+        np.multiply(history[-1], ~rollout.ended[-1], out=sums)
+        return self._scaled(torch.from_numpy(rollout.rewards), torch.from_numpy(history)).numpy()
+
+    @recorded
+    def _scaled(self, rewards: Tensor, history: Tensor) -> Tensor:
+        self.moments.update(history.flatten())
+        return (rewards / (self.moments.variance + 1e-8).sqrt()).clamp(-10, 10)
 
 
 class CountBonus(nn.Module):

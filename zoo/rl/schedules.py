@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from zoo.recording import computed
+
 
 def linear(start: float, end: float, progress: float) -> float:
     """Go from `start` to `end` in equal steps, and stay there once `progress` passes 1."""
@@ -10,7 +12,7 @@ def linear(start: float, end: float, progress: float) -> float:
 
 def exponential(start: float, growth: float, progress: float) -> float:
     """Go from `start` to `start * growth` by equal factors."""
-    return float(start * growth**progress)
+    return computed(float, start * growth**progress)
 
 
 def lr_scale(schedule: Literal["linear", "constant"], progress: float) -> float:

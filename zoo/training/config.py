@@ -39,7 +39,7 @@ class RunSettings(Settings, extra="allow"):
     snapshots: bool = False
     """Whether to use a form of the env with snapshots, for exact resuming, even if it is slower."""
     device: str = "auto"
-    """cpu, cuda, cuda:N, or auto for CUDA where there is one and the backend is torch."""
+    """cpu, cuda, cuda:N, or auto for CUDA unless a small network has a compiled backend."""
     backend: str = "auto"
     """torch, a name from `zoo list backends`, or auto for the first of those that fits."""
     threads: int = Field(0, ge=0, le=1024)

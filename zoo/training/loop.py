@@ -47,7 +47,7 @@ class Loop:
         self._callback, self._is_told_to_stop = callback, False
         self.started = perf_counter() - run.seconds
         self._iteration_seconds = self._evaluation_seconds = 0.0
-        self._is_iterating = self._has_abandoned = self._has_called_back = False
+        self._is_iterating = self._has_abandoned = False
         self._evaluated_at: int | None = None
         prepare(folder)
         # The checkpoint comes first: a folder with anything else in it can always be resumed.
@@ -171,9 +171,6 @@ class Loop:
     def _iterate(self) -> None:
         run, before, budget = self.run, self.run.env.steps, self.run.settings.steps
         began = perf_counter()
-        if self._has_called_back:
-            self._has_called_back = False
-            run.check_backend()
         # Abandoning loses the time since the last checkpoint, so it is worth waiting that long.
         with self._watchdog.guard(max(GRACE, began - self._saved_at)):
             self._is_iterating = True
@@ -272,6 +269,7 @@ class Loop:
             "env": about.env,
             "status": status,
             "backend": self.run.backend,
+            "why_torch": self.run.why_torch,
             "workers": self.run.workers.count,
             **summary,
             "best": best | {"metrics": metrics} if best else None,
@@ -293,7 +291,6 @@ class Loop:
             with as_caller():
                 row, goes_on = call_back(self._callback, row)
             self._is_told_to_stop |= not goes_on
-            self._has_called_back = True
         self.log.append(row)
         self._emit("zoo_run_metrics", row=row)
 

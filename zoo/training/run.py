@@ -32,6 +32,7 @@ from zoo.policies.weights import Weights
 from zoo.protocols.agent import Agent, Setup, TrainingEnv
 from zoo.protocols.capabilities import UNCHECKED_SNAPSHOTS, metric_names
 from zoo.protocols.dataset import Dataset
+from zoo.protocols.modes import eval_mode, networks_of
 from zoo.protocols.policy import Policy
 from zoo.rl.learner import Learner
 from zoo.settings.model import validate
@@ -40,7 +41,7 @@ from zoo.state import State
 from zoo.storage.archive import FORMAT
 from zoo.storage.spaces import space_to_data
 from zoo.training.agents import agent_class
-from zoo.training.backends import TORCH, attach_backend
+from zoo.training.backends import TORCH, attach_backend, suits_a_gpu
 from zoo.training.config import NO_POOL, Config
 from zoo.training.curve import Curve
 from zoo.training.env_workers import EnvWorkers, Onlookers, choose_workers
@@ -105,7 +106,7 @@ class Run:
             self.data = None if data is None else self._training_data(data)
             unused = self.generators.state_dict()
             self._start_agent(memory_limit or nullcontext())
-            if is_auto and self.backend == TORCH:
+            if is_auto and (self.backend == TORCH or suits_a_gpu(self.agent)):
                 self._use_device("cuda")
                 self.generators.load_state_dict(unused)  # so that it equals a run that asks for it
                 self._start_agent(nullcontext())
@@ -144,15 +145,15 @@ class Run:
         with memory_limit:
             self.agent = self._build_agent()
         chosen = attach_backend(self.agent, self.config.about.agent, self.settings.backend)
-        self._backend_name, self._attached, self.why_torch = chosen
+        self._backend_name, self._attached, self._objection = chosen
+
+    @property
+    def why_torch(self) -> str | None:
+        return self._attached.why_torch() if self._attached else self._objection
 
     @property
     def backend(self) -> str:
-        return TORCH if self.check_backend() else self._backend_name
-
-    def check_backend(self) -> bool:
-        """Let the backend look for changes that it would skip. Return True if it has left."""
-        return bool(self._attached and not self._attached.is_attached(self.agent))
+        return TORCH if self.why_torch else self._backend_name
 
     def _open_env(self, for_network: SpaceForNetwork, data: Dataset | None) -> Monitor | Offline:
         if data is not None and self.agent_class.offline:
@@ -244,7 +245,7 @@ class Run:
     def evaluating(self) -> Iterator[None]:
         if self._lender:
             self._lender.lend()
-        with self.keeping_rng():
+        with self.keeping_rng(), eval_mode(*networks_of(self.agent.policy)):
             yield
 
     def end_lending(self) -> None:
@@ -313,7 +314,7 @@ class Run:
             "agent": self.agent.state_dict(),
             "observed": self.learner.state_dict(),
             "changed_settings": self.learner.changed_settings(),
-            "has_left_backend": self.check_backend(),
+            "backends": {self._backend_name: self._attached.state_dict()} if self._attached else {},
             "env": self.env.save() if isinstance(self.env, Monitor) else {"steps": self.env.steps},
             "observation_space": space_to_data(self.env.single_observation_space),
             "generators": self.generators.state_dict(),
@@ -336,11 +337,10 @@ class Run:
         agent = state["agent"]
         if state["format"] < FORMAT:
             agent = self.agent.upgrade_state(agent, state["format"])
-        self.learner.change_settings(changes := state.get("changed_settings", {}))
+        self.learner.change_settings(state.get("changed_settings", {}))
         self.agent.load_state_dict(agent)
-        # A backend's buffers were sized by the first settings.
-        if self._attached and (changes or state.get("has_left_backend")):
-            self._attached.detach(self.agent)
+        if self._attached and (saved := state.get("backends", {}).get(self._backend_name)):
+            self._attached.load_state_dict(saved)
         self.learner.load_state_dict(state.get("observed"))
         if self.self_play:
             self.self_play.load_state_dict(state["self_play"])

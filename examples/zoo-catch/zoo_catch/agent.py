@@ -16,6 +16,7 @@ from torch import nn
 import zoo
 from zoo import rl
 from zoo.nn import Descent, Inputs, Layers, Network, Target
+from zoo.recording import recorded
 
 
 class QPolicy(zoo.Policy):
@@ -37,10 +38,14 @@ class QPolicy(zoo.Policy):
         return self.for_env(self.epsilon_greedy(inputs, 0 if deterministic else self.epsilon))
 
     def epsilon_greedy(self, inputs: Mapping[str, torch.Tensor], epsilon: float) -> NDArray[Any]:
-        actions = self.q(inputs).argmax(1).numpy()
+        actions = self.greedy(inputs).numpy()
         exploring = self.rng.random(len(actions)) < epsilon
         actions[exploring] = self.rng.integers(self.n_actions, size=exploring.sum())
         return np.asarray(actions)
+
+    @recorded
+    def greedy(self, inputs: Mapping[str, torch.Tensor]) -> torch.Tensor:
+        return torch.argmax(self.q(inputs), 1)
 
     def for_env(self, actions: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(actions + self.first_action)
@@ -66,7 +71,7 @@ class QLearner(zoo.Agent):
     policy: QPolicy
 
     def __init__(self, setup: zoo.Setup, settings: QSettings) -> None:
-        self.settings, env = settings, setup.env
+        self.settings, self.metrics, env = settings, rl.MetricAverages(), setup.env
         spaces = env.single_observation_space, env.single_action_space
         self.policy = QPolicy(*spaces, **settings.model_dump(include=set(Layers.model_fields)))
         setup = replace(setup, device="cpu")
@@ -80,16 +85,21 @@ class QLearner(zoo.Agent):
     def iterate(self, progress: float) -> Mapping[str, float]:
         policy, epsilon = self.policy, rl.linear(1, self.policy.epsilon, 3 * progress)
         self.buffer.add(self.collector.collect(partial(policy.epsilon_greedy, epsilon=epsilon)))
-        rows = self.buffer.sample(min(self.settings.batch_size, len(self.buffer)))
-        batch = rl.Transitions.from_rows(rows, policy.inputs)
+        if len(self.buffer) >= (size := min(self.settings.batch_size, self.settings.capacity)):
+            self.learn_from(self.buffer.sample(size))
+        return self.metrics.pop()
 
+    @recorded
+    def learn_from(self, rows: dict[str, torch.Tensor]) -> None:
+        policy = self.policy
+        batch = rl.Transitions.from_rows(rows, policy.inputs)
         next_values = self.target.network(batch.next_observations).amax(1)
         targets = rl.td_target(batch.rewards, batch.discounts, next_values)
         q_values = policy.q(batch.observations).gather(1, batch.actions[:, None])[:, 0]
         loss = nn.functional.huber_loss(q_values, targets)
         self.optimizer.step(loss)
         self.target.follow(0.02)
-        return {"value_loss": loss.item(), "mean_q": q_values.mean().item()}
+        self.metrics.add({"value_loss": loss, "mean_q": q_values.mean()})
 
     @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:

@@ -17,6 +17,7 @@ from torch.nn import functional
 import zoo
 from zoo import rl
 from zoo.nn import Descent, Target, eval_mode
+from zoo.recording import recorded
 from zoo_offline.agents.policies import Architecture, QValues
 from zoo_offline.agents.transitions import DatasetSampler, ValueSettings, state_from_format_1
 
@@ -27,7 +28,7 @@ class DoubleDQN(zoo.Agent):
     policy: QValues
 
     def __init__(self, setup: zoo.Setup, settings: ValueSettings) -> None:
-        env, self.settings = setup.env, settings
+        env, self.settings, self.metrics = setup.env, settings, rl.MetricAverages()
         architecture = settings.model_dump(include={*Architecture.model_fields, "threshold"})
         self.policy = self.policy_class(
             env.single_observation_space, env.single_action_space, **architecture
@@ -42,15 +43,20 @@ class DoubleDQN(zoo.Agent):
     def iterate(self, progress: float) -> Mapping[str, float]:
         if not progress:
             self.target.catch_up()
+        self.learn_from(self.sampler.draw(self.settings.gamma), progress)
+        return self.metrics.pop()
+
+    @recorded
+    def learn_from(self, drawn: rl.Transitions, progress: float) -> None:
         self.target.follow(self.settings.tau)
-        batch = self.sampler.sample(self.settings.gamma)
+        batch = self.sampler.prepare(drawn)
         q_values = rl.masked(self.policy.q(batch.observations), batch.action_masks)
         logged = q_values.gather(1, batch.actions[:, None])[:, 0]
         td_loss = functional.smooth_l1_loss(logged, self.q_target(batch))
         regularizer = self.regularizer(batch, q_values)
         grad_norm = self.optimizer.step(td_loss + regularizer, rl.linear(1, 0, progress))
         metrics = {"td_loss": td_loss, "regularizer": regularizer, "mean_q": logged.mean()}
-        return {name: value.item() for name, value in (metrics | {"grad_norm": grad_norm}).items()}
+        self.metrics.add(metrics | {"grad_norm": grad_norm})
 
     @torch.no_grad()
     def q_target(self, batch: rl.Transitions) -> Tensor:

@@ -13,6 +13,7 @@ from torch.nn import functional
 import zoo
 from zoo import rl
 from zoo.nn import Bounds, Descent, Target
+from zoo.recording import recorded
 from zoo_offline.agents.policies import Architecture, Clone, Parts
 from zoo_offline.agents.transitions import DatasetSampler, ValueSettings, state_from_format_1
 
@@ -49,6 +50,7 @@ class TD3BC(zoo.Agent):
 
     def __init__(self, setup: zoo.Setup, settings: TD3BCSettings) -> None:
         env, self.settings, self._env = setup.env, settings, setup.env
+        self.metrics = rl.MetricAverages()
         architecture = settings.model_dump(include=set(Architecture.model_fields)) | {
             "critic": True
         }
@@ -69,15 +71,21 @@ class TD3BC(zoo.Agent):
         )
 
     def iterate(self, progress: float) -> Mapping[str, float]:
-        policy, settings, lr_scale = self.policy, self.settings, rl.linear(1, 0, progress)
         if not progress:
             self.targets.catch_up()
-        batch = self.sampler.sample(settings.gamma)
+        has_actor_step = self._env.steps % self.settings.policy_delay == 0
+        self.learn_from(self.sampler.draw(self.settings.gamma), has_actor_step, progress)
+        return self.metrics.pop()
+
+    @recorded
+    def learn_from(self, drawn: rl.Transitions, has_actor_step: bool, progress: float) -> None:
+        policy, settings, lr_scale = self.policy, self.settings, rl.linear(1, 0, progress)
+        batch = self.sampler.prepare(drawn)
         q_values = _q_values(policy.critics, batch.observations, batch.actions)
         critic_loss = rl.q_loss(q_values, self.q_target(batch))
         grad_norm = self.critic_optimizer.step(critic_loss, lr_scale)
         metrics = {"critic_loss": critic_loss, "mean_q": q_values.mean(), "grad_norm": grad_norm}
-        if self._env.steps % settings.policy_delay == 0:
+        if has_actor_step:
             actions = policy.actor(batch.observations).tanh()
             values = policy.critics[0](batch.observations, actions)
             loss = actor_loss(values, actions, batch.actions, settings.alpha)
@@ -86,7 +94,7 @@ class TD3BC(zoo.Agent):
                 "actor_grad_norm": self.actor_optimizer.step(loss, lr_scale),
             }
             self.targets.follow(settings.tau)
-        return {name: value.item() for name, value in metrics.items()}
+        self.metrics.add(metrics)
 
     @torch.no_grad()
     def q_target(self, batch: rl.Transitions) -> Tensor:

@@ -1,6 +1,7 @@
 """The settings that the offline agents share, and their sampler of transitions."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,8 @@ class DatasetSampler:
             raise zoo.ZooError("An offline agent needs `setup.data`.")
         self._data, self._rng, self._device = setup.data, setup.rng, setup.device
         self._inputs, self._batch_size = inputs, batch_size
+        if isinstance(setup.data.action_space, spaces.Box):
+            self._bounds = Bounds(setup.data.action_space)
         fit_normalizer(inputs, setup.data)
         inputs.to(setup.device)
 
@@ -61,17 +64,17 @@ class DatasetSampler:
         self, networks: nn.Module, forward: Callable[[Mapping[str, Tensor]], object]
     ) -> None:
         """Refuse a batch size at which `forward`, a pass through `networks`, would not fit."""
-        row, size = self._observations(slice(1)), self._batch_size
+        row, size = self._inputs(self._observations(slice(1))), self._batch_size
         needed = training_bytes(networks, lambda: forward(row), size)
         needed += 2 * size * sum(part.nbytes for part in row.values())
         require_memory(needed, f"Training with agent.batch_size={size}", self._device)
 
-    def sample(self, gamma: float | None = None) -> rl.Transitions:
-        """Return a random batch. With no `gamma` it has no next observations, which saves time."""
+    def draw(self, gamma: float | None = None) -> rl.Transitions:
+        """Return a random batch, for `prepare`. With no `gamma` it has no next observations."""
         data, space = self._data, self._data.action_space
         steps = self._rng.integers(len(data), size=self._batch_size)
         if isinstance(space, spaces.Box):
-            actions = Bounds(space).from_env(data.actions[steps]).clip(-1, 1).astype(np.float32)
+            actions = self._bounds.from_env(data.actions[steps]).clip(-1, 1).astype(np.float32)
         else:
             actions = data.actions[steps].astype(np.int64) - getattr(space, "start", 0)
         discounts = np.where(data.terminations[steps], 0, gamma or 0)
@@ -84,6 +87,13 @@ class DatasetSampler:
             *self._masks(steps, actions),
         )
 
+    def prepare(self, batch: rl.Transitions) -> rl.Transitions:
+        """Return the batch with its observations ready for a network."""
+        following = batch.next_observations and self._inputs(batch.next_observations)
+        return replace(
+            batch, observations=self._inputs(batch.observations), next_observations=following
+        )
+
     def _masks(self, steps: NDArray[Any], actions: NDArray[Any]) -> list[Tensor]:
         """Return the masks before and after these steps, if the data has any."""
         if self._data.action_masks is None:
@@ -94,9 +104,7 @@ class DatasetSampler:
         return [torch.as_tensor(masks, device=self._device) for masks in (before, after)]
 
     def _observations(self, rows: object) -> Mapping[str, Tensor]:
-        tensors = self._inputs.tensors(self._data.observed(rows), self._device)
-        normalized: Mapping[str, Tensor] = self._inputs(tensors)
-        return normalized
+        return self._inputs.tensors(self._data.observed(rows), self._device)
 
 
 def state_from_format_1(state: dict[str, object]) -> dict[str, object]:

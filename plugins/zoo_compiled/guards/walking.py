@@ -1,0 +1,320 @@
+"""Finds the objects that a function can reach, and guards each read that it could make of them.
+
+Before any of its code runs, the names in that code are followed from its arguments and globals. An
+object is old if a chain of such reads leads to it from the method's own object or from a module.
+Only old ones are guarded, as the others are made anew in each call.
+"""
+
+import gc
+import sys
+import types
+import weakref
+from collections import deque
+from collections.abc import Collection, Iterable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch.nn import Parameter
+
+from zoo_compiled.guards.kinds import ATOMS, is_atom, is_open, is_pure, name_of
+from zoo_compiled.guards.numbers import Formulas
+from zoo_compiled.guards.scopes import BY_NO_NAME, Scope, is_library
+from zoo_compiled.guards.symbols import Symbol, is_number
+from zoo_compiled.guards.table import (
+    ABSENT,
+    ATTRIBUTE,
+    ENTRY,
+    ITEMS,
+    SIZES,
+    TYPE,
+    VARS,
+    Guard,
+    Reader,
+    Watched,
+)
+from zoo_compiled.refusals import Refusal
+
+MOST_ITEMS, LARGEST_ARRAY = 2000, 2**16  # of a container, and in bytes, as each replay checks them
+# What these hold never changes.
+WRAPPERS: dict[type, tuple[str, ...]] = {
+    types.MethodType: ("__func__", "__self__"),
+    types.FunctionType: ("__code__", "__closure__", "__defaults__", "__globals__"),
+    partial: ("func", "args", "keywords"),
+    property: ("fget", "fset"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+}
+OF_PARAMETERS = "_backward_hooks", "_post_accumulate_grad_hooks"
+COPIED = set, frozenset, deque, np.ndarray  # whose contents are compared in Python
+
+
+class Walk:
+    def __init__(self, formulas: Formulas, varying: Collection[str]) -> None:
+        """Where a number has a name in `varying`, a `Number` is put in its place."""
+        self._formulas, self._varying = formulas, varying
+        self.old: dict[int, Watched] = {}
+        self.guards: list[Guard] = []
+        self.only_stored: set[Guard] = set()
+        self.stand_ins: dict[Guard, Any] = {}  # what has been put in place of an entry
+        self.tensors: list[Tensor] = []
+        self.of_libraries: set[Watched] = set()  # their modules' variables
+        self.codes: set[types.CodeType] = set()  # of the functions whose origin it knows
+        self._of_classes: dict[tuple[type, Scope], dict[str, Any]] = {}
+        self._visited: set[tuple[int, Scope | None]] = set()
+
+    def watch(self, value: Any, can_be_replaced: bool = True) -> Watched:
+        """Take `value` to be old."""
+        if id(value) not in self.old:
+            is_unique = isinstance(value, Tensor | type | types.ModuleType | set | deque)
+            is_known = type(value) in WRAPPERS or type(value) is types.CellType or is_open(value)
+            self.old[id(value)] = watched = Watched(value, is_known and not is_unique)
+            if isinstance(value, dict):
+                watched.before = dict(dict.items(value))
+            elif isinstance(value, (list, *COPIED)):
+                is_large = isinstance(value, np.ndarray) and value.nbytes > LARGEST_ARRAY
+                watched.before = None if is_large else value.copy()
+            elif isinstance(value, Tensor):
+                self.tensors.append(value)
+        self.old[id(value)].can_be_replaced &= can_be_replaced
+        return self.old[id(value)]
+
+    def namespace(self, variables: dict[str, Any]) -> Watched:
+        watched = self.watch(variables, can_be_replaced=False)
+        if is_library(str(variables.get("__name__"))):
+            self.of_libraries.add(watched)
+        return watched
+
+    def class_namespace(self, kind: type) -> Watched:
+        watched = self.watch(gc.get_referents(vars(kind))[0], can_be_replaced=False)
+        watched.owner = kind
+        return watched
+
+    def enter(self, frame: types.FrameType, scope: Scope, values: Iterable[Any]) -> None:
+        """Follow a frame's names from its globals, and from `values`."""
+        pending = list(values)
+        if (id(frame.f_globals), scope) not in self._visited:
+            pending.append(Tensor)
+            self.codes.update(
+                each for each in frame.f_code.co_consts if type(each) is types.CodeType
+            )
+            self._visited.add((id(frame.f_globals), scope))
+            own, built_in = self.namespace(frame.f_globals), self.namespace(frame.f_builtins)
+            for name in scope.globals:
+                if not scope.is_trusted or _can_be_patched(own.before.get(name)):
+                    self._entry(own, name, pending)
+                if name not in own.before and name in built_in.before and not scope.is_trusted:
+                    self._entry(built_in, name, pending)
+            self._stored(own, scope)
+            pending += (self.watch(module).held for module in scope.imports)
+        self.follow(pending, scope)
+
+    def follow(self, pending: list[Any], scope: Scope) -> None:
+        seen: set[int] = set()
+        for value in pending:
+            kind: type = type(value)
+            key = id(value)
+            if key in seen or (key, scope) in self._visited or _holds_nothing(kind):
+                continue
+            if key in self.old or issubclass(kind, type | types.ModuleType):
+                self._visited.add((key, scope))
+                self._follow_old(self.watch(value), scope, pending)
+            elif kind is not Tensor:
+                seen.add(key)
+                self._follow_new(value, scope, pending)
+
+    def _follow_new(self, value: Any, scope: Scope, pending: list[Any]) -> None:
+        if isinstance(value, Tensor):
+            pending.append(type(value))
+        elif isinstance(value, types.FunctionType):
+            pending += gc.get_referents(*value.__closure__ or ())
+        elif is_open(value):
+            variables = getattr(value, "__dict__", {})
+            names = variables.keys() if scope.reads_all else variables.keys() & scope.attributes
+            pending += type(value), *map(variables.get, names)
+            if isinstance(value, dict | list | tuple | set | deque) or not variables:
+                pending += _referents(value)
+        elif not isinstance(value, types.FrameType | types.GeneratorType | types.TracebackType):
+            pending += _referents(value)  # as an iterator's list
+
+    def _follow_old(self, watched: Watched, scope: Scope, pending: list[Any]) -> None:
+        value: Any = watched.held
+        kind: type = type(value)
+        if isinstance(value, types.ModuleType):
+            self._entries(self.namespace(vars(value)), scope, pending)
+        elif isinstance(value, type):
+            if not is_pure(value):
+                self._refuse(value, scope)
+            self._class_attributes(value, scope, pending)
+        elif kind in WRAPPERS:
+            self._unwrap(watched, scope, pending)
+        elif kind is weakref.ref:
+            self._found(value(), pending)
+        elif kind is types.CellType:
+            self._guard(watched, ATTRIBUTE, "cell_contents", pending)
+        elif isinstance(value, Tensor):
+            if value.requires_grad or isinstance(value, Parameter):
+                for name in ("requires_grad", *(OF_PARAMETERS if value.requires_grad else ())):
+                    self._guard(watched, ATTRIBUTE, name, pending)
+            if scope.attributes & vars(value).keys():
+                self._attributes(watched, scope, pending)
+        elif kind is np.ndarray and watched.before is not None and value.dtype != object:
+            return
+        elif is_open(value):
+            self._items(watched, scope, pending)
+            self._attributes(watched, scope, pending)
+        elif callable(value) and is_pure(value):
+            if not isinstance(owner := getattr(value, "__self__", None), types.ModuleType):
+                self._found(owner, pending)
+        else:
+            self._refuse(value, scope)
+
+    def _refuse(self, value: object, scope: Scope) -> None:
+        if not scope.is_trusted:
+            raise Refusal(f"it uses {name_of(value)}, whose state a recording cannot follow")
+
+    def _unwrap(self, watched: Watched, scope: Scope, pending: list[Any]) -> None:
+        value = watched.held
+        is_function = type(value) is types.FunctionType
+        is_users = is_function and not is_library(str(value.__globals__.get("__name__")))
+        if is_function:
+            self.codes.add(value.__code__)
+        for name in WRAPPERS[type(value)]:
+            found = [] if name == "__globals__" else pending
+            self._guard(watched, ATTRIBUTE, name, found, is_needed=is_users and name == "__code__")
+        if is_function and (scope.attributes | scope.stored) & vars(value).keys():
+            self._attributes(watched, scope, pending)
+
+    def _items(self, watched: Watched, scope: Scope, pending: list[Any]) -> None:
+        value = watched.held
+        kind: Any = next((each for each in (*SIZES, *COPIED) if isinstance(value, each)), None)
+        if kind is None or value is sys.modules:
+            return
+        if len(value) > MOST_ITEMS:
+            self._refuse(value, scope)
+        elif kind in COPIED:
+            for each in value:
+                self._found(each, pending)
+        else:
+            items, can_change = value if kind is tuple else watched.before, kind is not tuple
+            self._guard(watched, SIZES[kind], None, [], len(items), can_change)
+            for key in items if kind is dict else range(len(items)):
+                if kind is dict:
+                    self._found(key, pending)
+                    self._entry(watched, key, pending)
+                else:
+                    self._guard(watched, ITEMS[kind], key, pending, items[key], can_change)
+            pending += dict.values(value) if kind is dict else value
+
+    def _attributes(self, watched: Watched, scope: Scope, pending: list[Any]) -> None:
+        kind: type = type(watched.held)
+        if kind in (dict, list, tuple):
+            return
+        self._guard(
+            watched,
+            TYPE,
+            None,
+            [],
+            is_needed=is_open(watched.held) and kind.__module__ != "collections",
+        )
+        of_class = self._class_attributes(kind, scope, pending)
+        for name, attribute in of_class.items():
+            if isinstance(attribute, types.MemberDescriptorType):  # a slot
+                self._guard(watched, ATTRIBUTE, name, pending)
+        if kind.__dictoffset__ and kind.__module__ != "collections":
+            variables = self._guard(watched, VARS, None, []).result
+            assert variables
+            self._entries(variables, scope, pending)
+            # A new attribute could hide one of the class's, or one that `__getattr__` gives.
+            self._guard(variables, SIZES[dict], None, [], len(variables.before))
+
+    def _class_attributes(self, kind: type, scope: Scope, pending: list[Any]) -> dict[str, Any]:
+        if (kind, scope) in self._of_classes:
+            return self._of_classes[kind, scope]
+        found = self._of_classes[kind, scope] = dict[str, Any]()
+        for base in kind.__mro__:
+            if base.__flags__ & (1 << 8):  # it is immutable
+                continue
+            variables = self.class_namespace(base)
+            self._guard(variables, SIZES[dict], None, [], len(variables.before))
+            names = variables.before.keys() if scope.reads_all else scope.attributes
+            for name in (variables.before.keys() & names).difference(found, ["__dict__"]):
+                found[name] = variables.before[name]
+                self._entry(variables, name, pending)
+            if (id(variables), None) not in self._visited:  # which run without being named
+                self._visited.add((id(variables), None))
+                for name, method in variables.before.items():
+                    if name.startswith("__") and callable(method):
+                        self._guard(variables, ENTRY, name, special := list[Any](), method)
+                        self.follow(special, BY_NO_NAME)
+            self._stored(variables, scope)
+        return found
+
+    def _entries(self, variables: Watched, scope: Scope, pending: list[Any]) -> None:
+        reads_all = scope.reads_all and "__name__" not in variables.before
+        is_internal = scope.is_trusted and variables in self.of_libraries
+        for name in variables.before if reads_all else variables.before.keys() & scope.attributes:
+            if not is_internal or _can_be_patched(variables.before[name]):
+                self._entry(variables, name, pending)
+        new = (variables.held.keys() - variables.before.keys()) & scope.attributes
+        pending += map(variables.held.get, new)
+        self._stored(variables, scope)
+
+    def _stored(self, variables: Watched, scope: Scope) -> None:
+        """Guard what is only set, too: setting the value that it has already leaves no trace."""
+        for name in variables.before.keys() & scope.stored:
+            if (ENTRY, name) not in variables.guards:
+                guard = self._guard(variables, ENTRY, name, [], variables.before[name])
+                self.only_stored.add(guard)
+
+    def _entry(self, variables: Watched, key: Any, pending: list[Any]) -> None:
+        value = variables.before.get(key, ABSENT)
+        guard = self._guard(variables, ENTRY, key, pending, value)
+        self.only_stored.discard(guard)
+        if (current := dict.get(variables.held, key, ABSENT)) is not value:
+            pending.append(current)
+        elif is_number(value) and isinstance(key, str) and key in self._varying:
+            self.stand_ins[guard] = self._formulas.new_input(value)
+            variables.assign(key, self.stand_ins[guard])
+
+    def _guard(
+        self,
+        watched: Watched,
+        reader: Reader,
+        key: Any,
+        pending: list[Any],
+        value: Any = NotImplemented,
+        is_needed: bool = True,
+    ) -> Guard:
+        if (guard := watched.guards.get((reader, key))) is None:
+            value = reader.in_python(watched.held, key) if value is NotImplemented else value
+            guard = watched.guards[reader, key] = Guard(
+                watched, reader, key, value, None, is_needed
+            )
+            self.guards.append(guard)
+            if not (is_atom(value) or value is ABSENT):
+                guard.result = self.watch(value)
+                guard.result.guarded_by.append(guard)
+        if guard.result:
+            pending.append(guard.expected)
+        return guard
+
+    def _found(self, value: Any, pending: list[Any]) -> None:
+        """Follow an old object that no guard leads to."""
+        if not is_atom(value):
+            pending.append(self.watch(value, can_be_replaced=False).held)
+
+
+@cache
+def _holds_nothing(kind: type) -> bool:
+    return issubclass(kind, (*ATOMS, Symbol))
+
+
+def _can_be_patched(value: Any) -> bool:
+    """Return True for what users change in a library: its functions, and its dicts of hooks."""
+    return callable(value) or isinstance(value, types.ModuleType | dict)
+
+
+def _referents(value: Any) -> list[Any]:
+    return [each for each in gc.get_referents(value) if not isinstance(each, type)]

@@ -1,0 +1,1 @@
+"""Turns torch's operators into the nodes of a graph."""
