@@ -30,17 +30,19 @@ def _assign(
 @zoo.compiled()
 def _find(sum_tree: Tree, prefix_sums: NDArray[np.float64]) -> NDArray[np.int64]:
     """Return the row at which the cumulative priority passes each prefix sum."""
-    indices = np.empty(len(prefix_sums), np.int64)
-    for i, prefix_sum in enumerate(prefix_sums):
-        node = 1
-        while node < len(sum_tree) // 2:
-            node *= 2
-            # Rounding must never select an empty row.
-            if prefix_sum >= sum_tree[node] and sum_tree[node + 1] > 0:
-                prefix_sum -= sum_tree[node]
-                node += 1
-        indices[i] = node - len(sum_tree) // 2
-    return indices
+    leaves, nodes = len(sum_tree) // 2, np.ones(len(prefix_sums), np.int64)
+    remaining, is_descending = prefix_sums.copy(), leaves > 1
+    while is_descending:  # a level at a time, so that the rows' reads of memory overlap
+        is_descending = False
+        for i in range(len(nodes)):
+            left = 2 * nodes[i]
+            if nodes[i] < leaves:
+                # Rounding must never select an empty row.
+                goes_right = (remaining[i] >= sum_tree[left]) & (sum_tree[left + 1] > 0)
+                remaining[i] -= sum_tree[left] if goes_right else 0
+                nodes[i] = left + goes_right
+                is_descending |= nodes[i] < leaves
+    return nodes - leaves
 
 
 class PrioritizedBuffer(ReplayBuffer):
@@ -64,7 +66,7 @@ class PrioritizedBuffer(ReplayBuffer):
         rows = self._rows_at(self._sampled)
         probabilities = self._sum_tree[self.capacity + self._sampled] / total
         device = next(iter(rows.values())).device
-        rows["chances"] = torch.as_tensor(probabilities, dtype=torch.float32, device=device)
+        rows["chances"] = torch.from_numpy(probabilities.astype(np.float32)).to(device)
         return rows
 
     def prioritize(self, priorities: Tensor) -> None:

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from operator import is_
+from operator import attrgetter, is_
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from zoo_compiled.taking import Take
 from zoo_compiled.tapes import Tape, worth_keeping
 
 MOST_NUMBERS = 1024  # that a replay hands over as Python's own
-data_ptr, get_gradient = TENSOR.data_ptr, TENSOR.grad.__get__
+data_ptr, get_gradient = TENSOR.data_ptr, attrgetter("grad")
 
 
 class Recording:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 SAMPLES = ("sampled_d", "sampled_r", "used_d", "used_r", "return_d", "return_r")
@@ -17,9 +18,11 @@ class Counters:
         totals, is_used = self._totals, used.numpy(force=True)
         refresh, returns = (batch[name].numpy(force=True) for name in ("refresh", "returns"))
         for origin, rows in (("d", ~refresh), ("r", refresh)):
-            totals[f"sampled_{origin}"] += int(rows.sum())
-            totals[f"used_{origin}"] += int((rows & is_used).sum())
-            totals[f"return_{origin}"] += float(returns[rows & is_used].sum(dtype=float))
+            if sampled := int(np.count_nonzero(rows)):
+                of_used = returns[rows & is_used]
+                totals[f"sampled_{origin}"] += sampled
+                totals[f"used_{origin}"] += len(of_used)
+                totals[f"return_{origin}"] += float(of_used.sum(dtype=float))
         if "used_old" in totals:
             totals["used_old"] += int((batch["refreshed"] & used).sum())
 

@@ -53,12 +53,12 @@ class EpisodeReplay:
         serials = rows.pop("serials").numpy(force=True)
         rows["refreshed"] = torch.from_numpy(self._refreshed[serials % len(self._refreshed)])
         # A resumed buffer is on the CPU until its next episode, so always round on the CPU.
-        probabilities = rows.pop("chances", torch.ones(size)).cpu()
+        probabilities = rows.pop("chances").cpu() if "chances" in rows else torch.ones(size)
         rows["weights"] = rl.importance_weights(probabilities, beta, self.buffer.least_chance())
         if self._episodes and FRAMES in self._episodes[0]:
             stacks = [stack_at(*self._find(serial)) for serial in serials.tolist()]
             rows[STACK] = torch.from_numpy(np.stack(stacks))
-        return {name: column.to(self._device) for name, column in rows.items()}
+        return rows if self._device == "cpu" else {k: v.to(self._device) for k, v in rows.items()}
 
     def draw(self, rng: np.random.Generator) -> tuple[Episode, int]:
         """Pick a stored step uniformly, mark it as refreshed, and return its episode and index."""

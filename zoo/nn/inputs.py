@@ -227,6 +227,12 @@ class Inputs(nn.Module):
         return grid / 255 if grid.dtype == torch.uint8 else grid
 
     def forward(self, parts: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        ready = self._ready_grids(parts) if self._grids else {}
+        if VECTOR in self.shapes:
+            ready[VECTOR] = self.moments(parts[VECTOR]) if self.moments else parts[VECTOR]
+        return ready
+
+    def _ready_grids(self, parts: Mapping[str, Tensor]) -> dict[str, Tensor]:
         ready = {name: self._grid(name, parts[name]) for name in self._grids}
         for name, moments in _items(self.pixels):
             scale = (moments.variance + PIXEL_EPSILON).rsqrt_()
@@ -234,8 +240,6 @@ class Inputs(nn.Module):
             ready[name] = torch.addcmul(shift, ready[name], _channels_last(scale))
         for name, moments in _items(self.channels):
             ready[name] = moments(ready[name].movedim(1, -1)).movedim(-1, 1)
-        if VECTOR in self.shapes:
-            ready[VECTOR] = self.moments(parts[VECTOR]) if self.moments else parts[VECTOR]
         return ready
 
 
@@ -259,11 +263,12 @@ def _flat(space: Space[Any], values: Any) -> Any:
             options = np.concatenate([np.arange(size) for size in sizes.tolist()])
             options += np.ravel(space.start).astype(np.int64)[entries]
             return (values.long()[:, entries.tolist()] == torch.tensor(options.tolist())).float()
-        indices = values.astype(np.int64) - np.ravel(space.start)
-        if ((indices < 0) | (indices >= sizes)).any():
+        indices = values.astype(np.int64) - np.ravel(space.start).astype(np.int64)
+        if np.count_nonzero((indices < 0) | (indices >= sizes)):
             raise ZooError(f"An observation lies outside its space, {space}. Widen that space.")
-        one_hot = np.zeros((len(values), sizes.sum()), np.float32)
-        np.put_along_axis(one_hot, indices + (sizes.cumsum() - sizes).astype(np.int64), 1, axis=1)
+        ends = sizes.cumsum(dtype=np.int64)
+        one_hot = np.zeros((len(values), ends[-1]), np.float32)
+        one_hot[np.arange(len(values))[:, None], indices + (ends - sizes).astype(np.int64)] = 1
         return one_hot
     floats = np.ascontiguousarray(values, np.float32) if is_array else values.float()
     is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8

@@ -5,7 +5,7 @@ as formulas, a branch on it as a condition, and torch gets it as a tensor.
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -35,6 +35,7 @@ class Formulas:
         self._inputs: list[tuple[int, type, int]] = []
         self._steps: list[Formula] = []
         self._depends_on: list[int] = []  # for each value, a bit for each input
+        self._results: dict[Hashable, Any] = {}  # so that nothing is worked out twice
         self._stale = 0  # the inputs that have changed since all was last worked out
         self._arrays: dict[tuple[int, torch.dtype], NDArray[Any]] = {}  # which tensors read
 
@@ -49,7 +50,19 @@ class Formulas:
 
     def note(self, function: Callable[..., Any], arguments: Sequence[Any], is_fixed: bool) -> Any:
         """Return a formula's result. If `is_fixed`, the recording holds only while that stays."""
-        places = [each.place if type(each) is Number else self._hold(each) for each in arguments]
+        places = [
+            each.place if type(each) is Number else self._constant(each) for each in arguments
+        ]
+        if (key := (function, is_fixed, *places)) not in self._results:
+            self._results[key] = self._new_formula(function, places, is_fixed)
+        return self._results[key]
+
+    def _constant(self, value: Any) -> int:
+        if (key := (type(value), repr(value))) not in self._results:
+            self._results[key] = self._hold(value)
+        return int(self._results[key])
+
+    def _new_formula(self, function: Callable[..., Any], places: list[int], is_fixed: bool) -> Any:
         result = function(*(self.values[place] for place in places))
         is_fixed = is_fixed or not is_number(result)
         inputs = reduce(operator.or_, map(self._depends_on.__getitem__, places))

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from operator import getitem
+from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,8 @@ NONE_FAILS, MOVED, STALE = -1, -2, -1
 # Where CPython keeps an object's type, a container's length and a dict's version (PEP 509).
 HAS_USUAL_LAYOUT = object.__basicsize__ == 16 and not sysconfig.get_config_var("Py_GIL_DISABLED")
 TYPE_AT, LENGTH_AT, VERSION_AT = 8, 16, 24
+MANAGED_DICT, BEFORE_INSTANCE = 1 << 4, -32  # such a class keeps a dict's address before an object
+HOLD_POINTERS = FunctionType, CellType
 HAS_VERSIONS = sys.version_info < (3, 13)
 _stale_word = np.full(1, STALE)  # for the guards that have to be checked each time
 UNSHIELDED: int = _stale_word.ctypes.data
@@ -104,6 +107,8 @@ class Guard:
             return id(held) + VERSION_AT
         if self.reader.gives_size:
             return id(held) + LENGTH_AT
+        if self.reader is VARS or (self.reader is ATTRIBUTE and type(held) in HOLD_POINTERS):
+            return _pointer_to(self.expected, held)
         return id(held) + TYPE_AT if self.reader is TYPE else None
 
     def as_row(self) -> tuple[int, ...]:
@@ -116,6 +121,15 @@ class Guard:
 
 
 _MOVED_TENSOR = Guard(Watched(None, False), ATTRIBUTE, "data", None)
+
+
+def _pointer_to(target: object, holder: object) -> int | None:
+    """Return the one word of `holder` that has the address of `target`, if there is one."""
+    kind = type(holder)
+    first = BEFORE_INSTANCE if kind.__flags__ & MANAGED_DICT else 0
+    words = (id(holder) + at for at in range(first, kind.__basicsize__, 8))
+    found = [at for at in words if ctypes.c_int64.from_address(at).value == id(target)]
+    return found[0] if len(found) == 1 else None
 
 
 def _words_of(tensor: Tensor, storage: Any) -> list[tuple[int, int]]:
@@ -210,8 +224,8 @@ class Table:
         for each in *changed, *own:
             if each.row >= 0:
                 self._rows[each.row] = each.as_row()
-                word = each.word() or UNSHIELDED
-                self._words[self._group_of[each], :2] = word, STALE
+                if self._words[group := self._group_of[each], 0] != UNSHIELDED:
+                    self._words[group, :2] = each.word() or UNSHIELDED, STALE
         return True
 
     def changed_numbers(self) -> set[str]:

@@ -40,7 +40,13 @@ MOST_ITEMS, LARGEST_ARRAY = 2000, 2**16  # of a container, and in bytes, as each
 # What these hold never changes.
 WRAPPERS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
-    types.FunctionType: ("__code__", "__closure__", "__defaults__", "__globals__"),
+    types.FunctionType: (
+        "__code__",
+        "__closure__",
+        "__defaults__",
+        "__kwdefaults__",
+        "__globals__",
+    ),
     partial: ("func", "args", "keywords"),
     property: ("fget", "fset"),
     staticmethod: ("__func__",),
@@ -60,7 +66,10 @@ class Walk:
         self.stand_ins: dict[Guard, Any] = {}  # what has been put in place of an entry
         self.tensors: list[Tensor] = []
         self.of_libraries: set[Watched] = set()  # their modules' variables
-        self.codes: set[types.CodeType] = set()  # of the functions whose origin it knows
+        # These go by the identity of code objects.
+        self._functions: dict[int, dict[Watched, None]] = {}
+        self._has_run: set[int] = set()
+        self._nested: set[int] = set()
         self._of_classes: dict[tuple[type, Scope], dict[str, Any]] = {}
         self._visited: set[tuple[int, Scope | None]] = set()
 
@@ -96,10 +105,6 @@ class Walk:
         pending = list(values)
         if (id(frame.f_globals), scope) not in self._visited:
             pending.append(Tensor)
-            self.codes.update(
-                each for each in frame.f_code.co_consts if type(each) is types.CodeType
-            )
-            self._visited.add((id(frame.f_globals), scope))
             own, built_in = self.namespace(frame.f_globals), self.namespace(frame.f_builtins)
             for name in scope.globals:
                 if not scope.is_trusted or _can_be_patched(own.before.get(name)):
@@ -147,8 +152,10 @@ class Walk:
             if not is_pure(value):
                 self._refuse(value, scope)
             self._class_attributes(value, scope, pending)
+        elif kind is types.FunctionType:
+            self._function(watched, scope, pending)
         elif kind in WRAPPERS:
-            self._unwrap(watched, scope, pending)
+            self._unwrap(watched, pending)
         elif kind is weakref.ref:
             self._found(value(), pending)
         elif kind is types.CellType:
@@ -174,17 +181,39 @@ class Walk:
         if not scope.is_trusted:
             raise Refusal(f"it uses {name_of(value)}, whose state a recording cannot follow")
 
-    def _unwrap(self, watched: Watched, scope: Scope, pending: list[Any]) -> None:
-        value = watched.held
-        is_function = type(value) is types.FunctionType
-        is_users = is_function and not is_library(str(value.__globals__.get("__name__")))
-        if is_function:
-            self.codes.add(value.__code__)
-        for name in WRAPPERS[type(value)]:
-            found = [] if name == "__globals__" else pending
-            self._guard(watched, ATTRIBUTE, name, found, is_needed=is_users and name == "__code__")
-        if is_function and (scope.attributes | scope.stored) & vars(value).keys():
+    def _function(self, watched: Watched, scope: Scope, pending: list[Any]) -> None:
+        """What a function holds matters only once it runs, and most that can be reached never do."""
+        function = watched.held
+        alike = self._functions.setdefault(id(function.__code__), {})
+        alike[watched] = None
+        if id(function.__code__) in self._has_run:
+            self._unwrap(watched, [])
+        if (scope.attributes | scope.stored) & vars(function).keys():
             self._attributes(watched, scope, pending)
+
+    def _unwrap(self, watched: Watched, pending: list[Any]) -> None:
+        own: list[Any] = []
+        for name in WRAPPERS[type(watched.held)]:
+            self._guard(
+                watched,
+                ATTRIBUTE,
+                name,
+                [] if name == "__globals__" else own,
+                is_needed=name == "__code__",
+            )
+        pending += own
+        self.follow(own, BY_NO_NAME)
+
+    def knows(self, code: types.CodeType) -> bool:
+        """Return True if this is the code of an old function, or of one that was made in the call."""
+        return id(code) in self._functions or id(code) in self._nested
+
+    def call(self, code: types.CodeType) -> None:
+        if id(code) not in self._has_run:
+            self._has_run.add(id(code))
+            self._nested.update(id(each) for each in code.co_consts if type(each) is types.CodeType)
+            for watched in list(self._functions.get(id(code), ())):
+                self._unwrap(watched, [])
 
     def _items(self, watched: Watched, scope: Scope, pending: list[Any]) -> None:
         value = watched.held

@@ -99,10 +99,12 @@ class Watch:
             self._import = frame
         elif event in ("call", "return") and (scope := scope_of(frame)):
             values = [*frame.f_locals.values()] if event == "call" else _given(frame, argument)
-            if event == "call" and frame.f_code.co_freevars and not scope.is_trusted:
-                if frame.f_code not in self.walk.codes:  # so its closure has no guards
-                    self.refuse("it calls a function whose origin cannot be followed", frame)
-            elif event == "return":
+            if event == "call":
+                code = frame.f_code
+                if code.co_freevars and not (scope.is_trusted or self.walk.knows(code)):
+                    self.refuse("it calls a function whose closure cannot be followed", frame)
+                self.walk.call(code)
+            else:
                 caller = frame.f_back
                 while caller and not scope_of(caller) and caller.f_code is not RUN:
                     caller = caller.f_back

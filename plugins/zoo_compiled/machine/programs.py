@@ -11,7 +11,6 @@ memory that belongs to the thread.
 """
 
 from collections.abc import Sequence
-from concurrent.futures import Future
 from functools import partial
 from time import perf_counter
 
@@ -60,19 +59,22 @@ class Helpers:
         self.board: int = self._memory.ctypes.data
         self.last: Program | None = None
         self.last_end = 0.0
-        self.running: list[Future[None]] = []
+        self._awake: set[int] = set()
+        self.most = 0  # that have been awake
         _run.compile((int64, int64, boolean))  # type: ignore[attr-defined]
         _help.compile((int64, int64))  # type: ignore[attr-defined]
 
     def wake(self, count: int) -> None:
-        for index in range(count):
-            if index == len(self.running):
-                self.running.append(parallel.submit(partial(self._help, index + 1)))
-            elif self.running[index].done():
-                self.running[index] = parallel.submit(partial(self._help, index + 1))
+        """Let that many helpers wait for tasks. Thread 0 is the caller."""
+        for thread in range(1, count + 1):
+            if thread not in self._awake:
+                self._awake.add(thread)
+                self.most = max(self.most, thread)
+                parallel.submit(partial(self._help, thread))
 
     def _help(self, thread: int) -> None:
         _help(self.board, thread)
+        self._awake.remove(thread)
 
 
 class Program:
@@ -128,8 +130,8 @@ class Program:
         # Waking a helper costs more than a small program gains, unless it then stays awake.
         if self._work >= (WORTH_HELP if is_soon else WORTH_WAKING):
             helpers.wake(min(threads, self._width) - 1)
-        if len(helpers.running) >= self._threads:
-            self._make_room(len(helpers.running) + 1)
+        if helpers.most >= self._threads:
+            self._make_room(helpers.most + 1)
         # A helper that waited in vain would keep a core from the envs' own threads or workers.
         _run(helpers.board, self._table_address, not self.is_followed_soon)
         helpers.last, helpers.last_end = self, perf_counter()
