@@ -65,6 +65,10 @@ class Recorder(ABC):
         """
         return self.call(method, arguments)
 
+    def is_pure(self, method: Callable[..., object], arguments: tuple[Any, ...]) -> bool:
+        """Return True if the method is known to draw nothing and change nothing. It is not run."""
+        return False
+
     def play(
         self,
         method: Callable[..., Any],

@@ -47,6 +47,9 @@ class A2C(zoo.Agent):
         self.collector = rl.RolloutCollector(
             setup, network.inputs, network.distribution, settings.mirror, network.state_size
         )
+        self._some_observations = {
+            k: v.clone() for k, v in network.tensors(setup.env.observation).items()
+        }
         self.optimizer = parts.optimizer(network, lambda: self.settings)
         self.row_length = settings.n_steps if settings.recurrent else 1  # steps in a buffer's row
         for module in network.children():
@@ -79,13 +82,21 @@ class A2C(zoo.Agent):
         serves_update = self.updates_once and not (
             self.settings.recurrent or depends_on_mode(network)
         )
-        with torch.set_grad_enabled(serves_update and not recorder.get()), rl.acting(network):
-            rollout = self.collector.collect(network.step, self.settings.n_steps, serves_update)
-            values = self._values(rollout.observations) if network.critic_trunk else rollout.values
-            rollout = rollout.with_values(values, self._values)
+        with torch.no_grad(), rl.acting(network):
+            backend, probe = recorder.get(), (self, self._some_observations)
+            keeps_graph = serves_update and not (backend and backend.is_pure(A2C._passes, probe))
+            with torch.set_grad_enabled(keeps_graph):
+                rollout = self.collector.collect(network.step, self.settings.n_steps, serves_update)
+                critic = network.values if keeps_graph else self._values
+                values = critic(rollout.observations) if network.critic_trunk else rollout.values
+                rollout = rollout.with_values(values, critic)
         for transform in self.reward_transforms:
             rollout.rewards = transform(rollout, progress)
         return rollout
+
+    def _passes(self, observations: Rows) -> tuple[Any, ...]:
+        """A backend repeats some of these for the update, which it may only if they are pure."""
+        return self.policy.network.step(observations), self.policy.network.values(observations)
 
     @recorded
     def _values(self, observations: Mapping[str, Tensor]) -> Tensor:

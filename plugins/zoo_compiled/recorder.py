@@ -54,7 +54,7 @@ class Recorder(recording.Recorder):
         self._warns, self._helpers = warns, Helpers()
         self._standings: dict[str, Standing] = {}
         self._recordings: dict[Callable[..., Any], Recordings] = {}
-        self._varying = set(KNOWN_TO_VARY)
+        self._varying: set[Hashable] = set(KNOWN_TO_VARY)
         self._gradients: dict[Tensor, Tensor] = {}
         self._names: dict[Hashable, int] = {}
         self._tape: Tape | None = None  # of the latest rollout
@@ -64,10 +64,15 @@ class Recorder(recording.Recorder):
         return next((f"{name} cannot be replayed: {reason}" for name, reason in refused), None)
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: asdict(standing) for name, standing in self._standings.items()}
+        methods = {name: asdict(standing) for name, standing in self._standings.items()}
+        return {
+            "methods": methods,
+            "varying": sorted(n for n in self._varying if isinstance(n, str)),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._standings = {name: Standing(**saved) for name, saved in state.items()}
+        self._standings = {name: Standing(**saved) for name, saved in state["methods"].items()}
+        self._varying.update(state["varying"])
         self._recordings = {}
 
     def call(self, method: Callable[..., T], arguments: tuple[Any, ...]) -> T:
@@ -137,6 +142,13 @@ class Recorder(recording.Recorder):
             self._tape.written = steps
         return entry.rollout.play(call.tensors, results)
 
+    def is_pure(self, method: Callable[..., object], arguments: tuple[Any, ...]) -> bool:
+        def check(entry: Entry) -> None:
+            if entry.recording.has_effects:
+                raise Refusal("it draws noise or changes something, and so cannot be run twice")
+
+        return bool(self._entry(method, trees.Arguments(arguments), finish=check))
+
     def defer(self, method: Callable[..., object], arguments: tuple[Any, ...]) -> None:
         self._take.defer(method, arguments)
 
@@ -171,7 +183,7 @@ class Recorder(recording.Recorder):
         try:
             self._run_up_debt(standing, [each for each in entries if each.signature == signature])
             entry = Entry(signature, self._record(method, call, steps, reads))
-            finish(entry) if finish else entry.recording.compile(self._helpers)
+            (finish or self._compile)(entry)
         except Refusal as refusal:
             standing.refusal = str(refusal)
             entries.clear()
@@ -181,13 +193,17 @@ class Recorder(recording.Recorder):
         entries[:] = entry, *entries[: MOST_KEPT - 1]
         return entry
 
+    def _compile(self, entry: Entry) -> None:
+        entry.recording.compile(self._helpers)
+
     def _run_up_debt(self, standing: Standing, alike: list[Entry]) -> None:
-        numbers, name = alike[0].recording.changes() if alike else (set(), "")
-        self._varying |= numbers
+        varied, name = (
+            alike[0].recording.changes() if alike else (set(), "the shape of its tensors")
+        )
+        self._varying |= varied
         standing.debt += 1
         if standing.debt > MOST_DEBT:
-            changing = f"'{name}'" if name else "something that it depends on"
-            raise Refusal(f"{changing} keeps changing" if alike else "its shapes keep changing")
+            raise Refusal(f"{name} keeps changing")
 
     def _record(
         self, method: Callable[..., Any], call: trees.Arguments, steps: int, reads: Tape | None
@@ -204,7 +220,7 @@ class Recorder(recording.Recorder):
             self.is_recording = False
             del self._take
         if not new.holds(call, may_adapt=False):
-            raise Refusal(f"'{new.changes()[1]}' changes as it runs")
+            raise Refusal(f"{new.changes()[1]} changes as it runs")
         return new
 
 

@@ -42,13 +42,11 @@ class Rollout:
 
         once, each_step = _by_frequency(step.nodes)
         each_step.append(_env_node(env_step, step.outputs[0], written))
-        lasting = [view for node in each_step for view in node.writes if view.memory.owner]
-        are_kernels = _are_kernels(once)
         for view in (view for node in once for view in node.writes):
             keep(view.memory)
         stages = stages_of(each_step, step.inputs, repeats=steps)
-        is_alone = len(stages) == 1 and not stages[0].torch_calls and not lasting
-        self.is_possible = is_alone and not step.has_effects and are_kernels
+        is_one_stage = len(stages) == 1 and not stages[0].torch_calls
+        self.is_possible = is_one_stage and not step.has_effects and len(step.inputs) == 2
         if self.is_possible:
             self._once = Executable(stages_of(once, ()), helpers, self._addresses)
             self._each_step = Executable(stages, helpers, self._addresses)
@@ -67,11 +65,6 @@ class Rollout:
             run()
         self._step.check_indices()
         return outputs
-
-
-def _are_kernels(nodes: Sequence[Node]) -> bool:
-    """Return True if these nodes draw nothing, and change nothing that lasts."""
-    return all(view.memory.is_temporary for node in nodes for view in node.writes)
 
 
 def _by_frequency(nodes: Sequence[Node]) -> tuple[list[Node], list[Node]]:

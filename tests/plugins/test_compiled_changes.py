@@ -214,6 +214,7 @@ STAY_COMPILED = {
         "once": lambda agent: setattr(agent, "flag", None),
     },
     "an item": {"loss": lambda _, q, t: rl.q_loss(q, t - math.sqrt(1 + t.mean().item() ** 2) / 2)},
+    "an average of tensors": {"loss": averaged},
     "an average of items": {"loss": averaged_item},
     "torch's generator": {"loss": scaled(lambda _: 3 * torch.randn(()))},
     "torch's distributions": {
@@ -287,7 +288,6 @@ GO_TO_TORCH = {
         "loss": lambda _, q, t: rl.q_loss(q[:, t >= t.mean()], t[t >= t.mean()])
     },
     "calls print": {"loss": lambda _, q, targets: print("loss") or rl.q_loss(q, -targets)},
-    "'average' keeps changing": {"loss": averaged},
     "'data' keeps changing": {"each_step": flat_round_trip},
     "keeps changing": {
         "loss": lambda a, q, t: F.huber_loss(q, t.expand_as(q), delta=a.weight),
@@ -300,7 +300,7 @@ GO_TO_TORCH = {
 
 
 def weights_of(run):
-    archive.pack(zoo.load(run).state_dict(), arrays := {})
+    archive.pack(zoo.load(run, imports=noisy).state_dict(), arrays := {})
     return np.concatenate([array.ravel() for array in arrays.values()])
 
 
@@ -447,6 +447,22 @@ class CountsBatches(PPO):
     def value_loss(self, batch, values):
         self.batches += 1
         return F.mse_loss(values, (-1) ** self.batches * batch["returns"])
+
+
+def noisy(shape, hidden, activation):
+    layer = nn.Linear(shape[0], 4)
+    layer.register_forward_hook(lambda _, x, y: y + torch.randn(y.shape))
+    return layer
+
+
+def test_a2cs_update_has_the_noise_that_chose_its_actions():
+    settings = {"agent.network": noisy, "agent.n_steps": 8, "run.evaluations": 0}
+    runs = [
+        quick("a2c", "CartPole-v1", 128, settings=settings | {"run.backend": b})
+        for b in ("torch", "auto")
+    ]
+    assert weights_of(runs[1]["run"]) == pytest.approx(weights_of(runs[0]["run"]), abs=1e-5)
+    assert "it draws noise" in runs[1]["why_torch"]
 
 
 class OtherObservations(A2C):

@@ -45,7 +45,9 @@ def agrees(function, new_inputs, tolerance=2e-5, method=with_gradients):
             allowed = {"atol": tolerance * float(scale), "rtol": tolerance}
             torch.testing.assert_close(mine, theirs, equal_nan=True, **allowed)
     assert recorder.refusal() is None
-    assert recorder.state_dict()[method.__qualname__]["debt"] < 1  # it was recorded just once
+    assert (
+        recorder.state_dict()["methods"][method.__qualname__]["debt"] < 1
+    )  # it was recorded just once
 
 
 def batch(rows, columns):

@@ -162,11 +162,15 @@ class TorchCall(Node):
     shape, work = (), 0
 
     def __init__(
-        self, reads: list[View], writes: list[View], bind: Callable[[], Callable[[], Any]]
+        self,
+        reads: list[View],
+        writes: list[View],
+        bind: Callable[[], Callable[[], Any]],
+        is_random: bool,
     ) -> None:
         """`bind` returns the call, once the memory of its views has owners."""
         super().__init__()
-        self.reads, self.writes, self.bind = reads, writes, bind
+        self.reads, self.writes, self.bind, self.is_random = reads, writes, bind, is_random
 
     def can_split(self, axis: int) -> bool:
         return False

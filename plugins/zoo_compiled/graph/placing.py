@@ -6,6 +6,7 @@ are free. So a shard's whole pass stays in the core's cache.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class Executable:
         self.steps: list[Callable[[], Any]] = []
         self.programs: list[Program] = []
         starts = [index for index, stage in enumerate(stages) if stage.torch_calls or not index]
-        for first, end in zip(starts, [*starts[1:], len(stages)], strict=True):
+        for first, end in pairwise([*starts, len(stages)]):
             self.steps += (call.bind() for call in stages[first].torch_calls)
             self._scratch_bytes = 0
             words = [list(map(self._words, tasks)) for tasks in by_stage[first:end] if tasks]

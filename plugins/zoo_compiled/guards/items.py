@@ -27,9 +27,12 @@ class Item(Symbol):
 
     def apply(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         name = getattr(function, "__name__", "")
+        if function is float:
+            return Item(self.tensor.double(), self._refuse)
         if function not in ON_TENSORS and name not in LIKE_TORCHS:
             self.fixed()
-        gives_floats = name in ("truediv", "pow", *LIKE_TORCHS)
+        is_whole_power = name == "pow" and type(arguments[1]) is int and arguments[1] >= 0
+        gives_floats = name in ("truediv", "pow", *LIKE_TORCHS) and not is_whole_power
         tensors = [as_tensor(each, torch.float64, gives_floats) for each in arguments]
         return Item(
             (getattr(torch, name) if name in LIKE_TORCHS else function)(*tensors), self._refuse

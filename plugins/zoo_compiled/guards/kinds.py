@@ -3,8 +3,7 @@
 import re
 import types
 from collections import OrderedDict, defaultdict, deque, namedtuple
-from enum import Enum
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import PurePath
 from typing import Any
 
@@ -12,9 +11,17 @@ import numpy as np
 import torch
 
 ATOMS = (
-    *(type(None), bool, int, float, complex, str, bytes, range, slice, type(...), Enum, PurePath),
+    *(type(None), bool, int, float, complex, str, bytes, range, slice, type(...), PurePath),
     *(np.generic, np.dtype, re.Pattern, types.CodeType, type(NotImplemented), types.UnionType),
-    *(torch.dtype, torch.device, torch.memory_format, torch.layout, torch.finfo, torch.iinfo),
+    *(
+        torch.Size,
+        torch.dtype,
+        torch.device,
+        torch.memory_format,
+        torch.layout,
+        torch.finfo,
+        torch.iinfo,
+    ),
     *(torch._ops.OpOverloadPacket, torch._ops.OpOverload, torch._ops._OpNamespace),
     *(types.GetSetDescriptorType, types.MemberDescriptorType, types.GenericAlias),
     type(vars(namedtuple("Single", "field"))["field"]),  # a named tuple's field
@@ -60,8 +67,10 @@ def _is_python(kind: type) -> bool:
 
 def is_pure(function: Any) -> bool:
     """Return True for a compiled function or class that is known to hold and change nothing."""
-    if isinstance(function, np.ufunc | type(lru_cache(len))):
+    if isinstance(function, np.ufunc):
         return True
+    if hasattr(function, "cache_clear"):  # its results last, and may be changed
+        return False
     if isinstance(function, type) and _is_python(function):
         return all(map(is_pure, function.__bases__))
     owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)

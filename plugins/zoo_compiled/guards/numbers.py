@@ -6,7 +6,7 @@ as formulas, a branch on it as a condition, and torch gets it as a tensor.
 
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,14 @@ class Formula(NamedTuple):
     function: Callable[..., Any]
     arguments: list[int]  # their places
     expected: object
+
+
+def _raises(function: Callable[..., Any], *arguments: Any) -> type | None:
+    try:
+        function(*arguments)
+    except Exception as error:
+        return type(error)
+    return None
 
 
 class Formulas:
@@ -58,12 +66,16 @@ class Formulas:
         return self._results[key]
 
     def _constant(self, value: Any) -> int:
-        if (key := (type(value), repr(value))) not in self._results:
+        if (key := (type(value).__name__, repr(value))) not in self._results:
             self._results[key] = self._hold(value)
         return int(self._results[key])
 
     def _new_formula(self, function: Callable[..., Any], places: list[int], is_fixed: bool) -> Any:
-        result = function(*(self.values[place] for place in places))
+        try:
+            result = function(*(self.values[place] for place in places))
+        except Exception:  # which the code may catch, so the recording holds only while it raises
+            self._new_formula(partial(_raises, function), places, is_fixed=True)
+            raise
         is_fixed = is_fixed or not is_number(result)
         inputs = reduce(operator.or_, map(self._depends_on.__getitem__, places))
         place, expected = self._hold(result, inputs), result if is_fixed else ANY
@@ -94,9 +106,12 @@ class Formulas:
         try:
             for depends_on, place, function, places, expected in self._steps:
                 if depends_on & stale:
-                    values[place] = result = function(*map(values.__getitem__, places))
-                    if expected is not ANY and result != expected:
+                    result = function(*map(values.__getitem__, places))
+                    if type(result) is not type(values[place]) or (
+                        expected is not ANY and result != expected
+                    ):
                         return False
+                    values[place] = result
             for (place, _), array in self._arrays.items():
                 if self._depends_on[place] & stale:
                     array.fill(values[place])

@@ -22,6 +22,10 @@ class Scope:
     imports: tuple[ModuleType, ...] = ()
     is_trusted: bool = True  # to keep no state of its own that its results depend on
     reads_all: bool = False  # as `vars` does
+    probed: frozenset[str] = frozenset()  # that `getattr` or `hasattr` asks for, and may not find
+    not_called: frozenset[str] = frozenset()  # globals that it uses other than by calling them
+    catches: bool = False
+    is_zoos: bool = False
     is_standard: bool = False  # True for any other code of Python's own library
 
 
@@ -64,20 +68,28 @@ def _new_scope(code: CodeType, module: str) -> Scope | None:
         return Scope(names.union(keys), globals=names)
 
     read, stored, of_module, imports = set[str](), set[str](), set[str](), []
-    reads_all = bool(names & WHOLE_DICT)
+    reads_all, catches, previous = bool(names & WHOLE_DICT), "suppress" in names, ""
+    not_called = set[str]()
     for instruction in (step for each in codes for step in dis.get_instructions(each)):
         op, name = instruction.opname, instruction.argval
         if op == "IMPORT_NAME":
             imports += _imported(name)
         elif op in ("LOAD_GLOBAL", "LOAD_NAME"):
             of_module.add(name)
+            if "NULL" not in instruction.argrepr:
+                not_called.add(name)
         elif instruction.opcode in dis.hasname:
             (stored if op.startswith(("STORE", "DELETE")) else read).add(name)
+        catches |= op == "CHECK_EXC_MATCH" or (previous, op) == ("PUSH_EXC_INFO", "POP_TOP")
+        previous = op
         reads_all |= op == "MATCH_CLASS"  # which reads attributes that the class names
     return Scope(
         *(frozenset(read), frozenset(stored), frozenset(of_module), tuple(imports)),
         is_trusted=False,
         reads_all=reads_all,
+        not_called=frozenset(not_called),
+        is_zoos=module.partition(".")[0] == "zoo",
+        catches=catches,
         is_standard=module.partition(".")[0] in sys.stdlib_module_names,
     )
 

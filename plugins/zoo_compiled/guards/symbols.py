@@ -14,6 +14,7 @@ from torch import Tensor
 from zoo.recording import Varying
 
 ARITHMETIC = "add", "sub", "mul", "truediv", "floordiv", "mod", "pow"
+BITWISE = "and", "or", "xor", "lshift", "rshift"
 COMPARISONS = "lt", "le", "gt", "ge", "eq", "ne"
 # The functions of torch that take a tensor wherever they take a number, without their underscores.
 TAKE_TENSORS = {*ARITHMETIC, *COMPARISONS, *(way + name for way in "ri" for name in ARITHMETIC)}
@@ -55,6 +56,10 @@ class Symbol(Varying):
             return self.apply(function, inputs)
         return getattr(function, method)(*_replaced(inputs, _fixed), **named)
 
+    def clip(self, low: Any, high: Any, out: None = None) -> Any:
+        """`np.clip` looks for this method."""
+        return self.apply(np.clip, (self, low, high))
+
     def __array__(self, *arguments: Any, **named: Any) -> NDArray[Any]:
         return np.asarray(np.array(self.fixed(), *arguments, **named))
 
@@ -74,6 +79,8 @@ class Symbol(Varying):
             kwargs["lr"] = _replaced(kwargs["lr"], tensor)
         elif function is torch._foreach_lerp_:
             return [start.lerp_(end, args[2]) for start, end in zip(*args[:2], strict=True)]
+        elif name in ("full", "full_like", "new_full") and args and is_symbol(args[-1]):
+            return function(*args[:-1], args[-1].kind()(0), **kwargs).fill_(args[-1])
         elif name in ("clamp", "clip"):  # its bounds are both numbers, or both tensors
             args[1:], kwargs = _replaced((args[1:], kwargs), tensor, is_number)
         args, kwargs = _replaced((args, kwargs), tensor if name in TAKE_TENSORS else _fixed)
@@ -119,10 +126,12 @@ def _conversion(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *others: self.fixed(function, *others)
 
 
-for _name in *ARITHMETIC, *COMPARISONS, "neg", "pos", "abs":
-    setattr(Symbol, f"__{_name}__", _operator(getattr(operator, _name)))
-for _name in ARITHMETIC:
-    setattr(Symbol, f"__r{_name}__", _operator(getattr(operator, _name), is_reflected=True))
+for _name in *ARITHMETIC, *BITWISE, *COMPARISONS, "neg", "pos", "abs":
+    setattr(Symbol, f"__{_name}__", _operator(getattr(operator, f"__{_name}__")))
+for _name in *ARITHMETIC, *BITWISE:
+    setattr(
+        Symbol, f"__r{_name}__", _operator(getattr(operator, f"__{_name}__"), is_reflected=True)
+    )
 for _function in bool, int, float, operator.index, hash, repr, str, format:
     setattr(Symbol, f"__{_function.__name__}__", _conversion(_function))
 Symbol.__round__ = _operator(round)  # type: ignore[attr-defined]

@@ -8,7 +8,7 @@ give the same results, as when an agent's settings are.
 import ctypes
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from operator import getitem
@@ -97,6 +97,11 @@ class Guard:
 
     def read(self) -> Any:
         return self.reader.in_python(self.watched.held, self.key)
+
+    def identity(self) -> Hashable:
+        """A number goes by its name, which a checkpoint can keep, and a tensor by its place too."""
+        is_named = is_number(self.expected) and isinstance(self.key, str)
+        return self.key if is_named else (id(self.watched.held), id(self.key))
 
     def word(self) -> int | None:
         """Return the address of a word that changes whenever this read's result does, if any."""
@@ -228,16 +233,19 @@ class Table:
                     self._words[group, :2] = each.word() or UNSHIELDED, STALE
         return True
 
-    def changed_numbers(self) -> set[str]:
-        """Return the names of the numbers that are no longer as they were."""
-        entries = (
-            each for each in self._guards if each.reader is ENTRY and is_number(each.expected)
-        )
-        return {
-            each.key
-            for each in entries
-            if isinstance(each.key, str) and is_number(new := each.read()) and new != each.expected
-        }
+    def varied(self, ignored: set[int]) -> set[Hashable]:
+        """Return the identities of the numbers and tensors that others have since replaced.
+
+        `ignored` has the ids of tensors that could not be inputs.
+        """
+        entries = (g for g in self._guards if g.reader is ENTRY and id(g.expected) not in ignored)
+        return {guard.identity() for guard in entries if _has_varied(guard.expected, guard.read())}
+
+
+def _has_varied(old: Any, new: Any) -> bool:
+    if is_number(old):
+        return is_number(new) and bool(new != old)
+    return type(old) is type(new) is Tensor and new is not old
 
 
 @zoo.compiled(_nrt=False)

@@ -9,19 +9,18 @@ import gc
 import sys
 import types
 import weakref
-from collections import deque
-from collections.abc import Collection, Iterable
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from torch import Tensor
-from torch.nn import Parameter
 
 from zoo_compiled.guards.kinds import ATOMS, is_atom, is_open, is_pure, name_of
-from zoo_compiled.guards.numbers import Formulas
 from zoo_compiled.guards.scopes import BY_NO_NAME, Scope, is_library
-from zoo_compiled.guards.symbols import Symbol, is_number
+from zoo_compiled.guards.substitutes import CONVERTERS, SUBSTITUTES
+from zoo_compiled.guards.symbols import Symbol
 from zoo_compiled.guards.table import (
     ABSENT,
     ATTRIBUTE,
@@ -57,13 +56,14 @@ COPIED = set, frozenset, deque, np.ndarray  # whose contents are compared in Pyt
 
 
 class Walk:
-    def __init__(self, formulas: Formulas, varying: Collection[str]) -> None:
-        """Where a number has a name in `varying`, a `Number` is put in its place."""
-        self._formulas, self._varying = formulas, varying
+    def __init__(self, stand_in: Callable[[Guard], Any]) -> None:
+        """`stand_in` returns what is to take the place of the entry that a guard reads, or None."""
+        self._stand_in = stand_in
         self.old: dict[int, Watched] = {}
         self.guards: list[Guard] = []
         self.only_stored: set[Guard] = set()
-        self.stand_ins: dict[Guard, Any] = {}  # what has been put in place of an entry
+        self.put_in: dict[tuple[Watched, Any], Any] = {}  # in place of these entries
+        self.ordered: dict[Watched, list[Any]] = {}  # the keys of dicts whose order may matter
         self.tensors: list[Tensor] = []
         self.of_libraries: set[Watched] = set()  # their modules' variables
         # These go by the identity of code objects.
@@ -104,16 +104,28 @@ class Walk:
         """Follow a frame's names from its globals, and from `values`."""
         pending = list(values)
         if (id(frame.f_globals), scope) not in self._visited:
+            self._visited.add((id(frame.f_globals), scope))
             pending.append(Tensor)
             own, built_in = self.namespace(frame.f_globals), self.namespace(frame.f_builtins)
             for name in scope.globals:
                 if not scope.is_trusted or _can_be_patched(own.before.get(name)):
-                    self._entry(own, name, pending)
+                    self._entry(own, name, pending, scope)
                 if name not in own.before and name in built_in.before and not scope.is_trusted:
-                    self._entry(built_in, name, pending)
+                    self._entry(built_in, name, pending, BY_NO_NAME)
+            if not scope.is_trusted:
+                self._offer_converters(own, scope)
             self._stored(own, scope)
             pending += (self.watch(module).held for module in scope.imports)
         self.follow(pending, scope)
+
+    def _offer_converters(self, own: Watched, scope: Scope) -> None:
+        """Let `float` and `type` take symbols, in a module that does nothing but call them."""
+        for name in CONVERTERS.keys() & scope.globals - own.before.keys():
+            if name in scope.not_called:
+                self.put_in[own, name] = ABSENT
+                own.held.pop(name, None)
+            elif (own, name) not in self.put_in:
+                self._put_in(own, name, CONVERTERS[name])
 
     def follow(self, pending: list[Any], scope: Scope) -> None:
         seen: set[int] = set()
@@ -161,11 +173,9 @@ class Walk:
         elif kind is types.CellType:
             self._guard(watched, ATTRIBUTE, "cell_contents", pending)
         elif isinstance(value, Tensor):
-            if value.requires_grad or isinstance(value, Parameter):
-                for name in ("requires_grad", *(OF_PARAMETERS if value.requires_grad else ())):
-                    self._guard(watched, ATTRIBUTE, name, pending)
-            if scope.attributes & vars(value).keys():
-                self._attributes(watched, scope, pending)
+            for name in ("requires_grad", *(OF_PARAMETERS if value.requires_grad else ())):
+                self._guard(watched, ATTRIBUTE, name, pending)
+            self._added_attributes(watched, scope, pending)
         elif kind is np.ndarray and watched.before is not None and value.dtype != object:
             return
         elif is_open(value):
@@ -182,13 +192,17 @@ class Walk:
             raise Refusal(f"it uses {name_of(value)}, whose state a recording cannot follow")
 
     def _function(self, watched: Watched, scope: Scope, pending: list[Any]) -> None:
-        """What a function holds matters only once it runs, and most that can be reached never do."""
+        """What a function holds matters only once it runs, and most within reach never do."""
         function = watched.held
         alike = self._functions.setdefault(id(function.__code__), {})
         alike[watched] = None
         if id(function.__code__) in self._has_run:
             self._unwrap(watched, [])
-        if (scope.attributes | scope.stored) & vars(function).keys():
+        self._added_attributes(watched, scope, pending)
+
+    def _added_attributes(self, watched: Watched, scope: Scope, pending: list[Any]) -> None:
+        """Follow what code may have put on a tensor or a function, which seldom have anything."""
+        if scope.probed or scope.stored - {"grad"} or scope.attributes & vars(watched.held).keys():
             self._attributes(watched, scope, pending)
 
     def _unwrap(self, watched: Watched, pending: list[Any]) -> None:
@@ -205,7 +219,7 @@ class Walk:
         self.follow(own, BY_NO_NAME)
 
     def knows(self, code: types.CodeType) -> bool:
-        """Return True if this is the code of an old function, or of one that was made in the call."""
+        """Return True for the code of an old function, or of one that was made in the call."""
         return id(code) in self._functions or id(code) in self._nested
 
     def call(self, code: types.CodeType) -> None:
@@ -228,10 +242,13 @@ class Walk:
         else:
             items, can_change = value if kind is tuple else watched.before, kind is not tuple
             self._guard(watched, SIZES[kind], None, [], len(items), can_change)
+            is_users = not (scope.is_trusted or scope.is_zoos)
+            if kind is dict and len(items) > 1 and (is_users or type(value) is OrderedDict):
+                self.ordered[watched] = list(value)
             for key in items if kind is dict else range(len(items)):
                 if kind is dict:
                     self._found(key, pending)
-                    self._entry(watched, key, pending)
+                    self._entry(watched, key, pending, scope)
                 else:
                     self._guard(watched, ITEMS[kind], key, pending, items[key], can_change)
             pending += dict.values(value) if kind is dict else value
@@ -270,7 +287,10 @@ class Walk:
             names = variables.before.keys() if scope.reads_all else scope.attributes
             for name in (variables.before.keys() & names).difference(found, ["__dict__"]):
                 found[name] = variables.before[name]
-                self._entry(variables, name, pending)
+                self._entry(variables, name, pending, scope)
+            found |= {
+                name: variables.before[name] for name in variables.before.keys() & scope.stored
+            }
             if (id(variables), None) not in self._visited:  # which run without being named
                 self._visited.add((id(variables), None))
                 for name, method in variables.before.items():
@@ -285,7 +305,10 @@ class Walk:
         is_internal = scope.is_trusted and variables in self.of_libraries
         for name in variables.before if reads_all else variables.before.keys() & scope.attributes:
             if not is_internal or _can_be_patched(variables.before[name]):
-                self._entry(variables, name, pending)
+                self._entry(variables, name, pending, scope)
+        if "__name__" in variables.before:  # a module's length has no guard, as imports change it
+            for name in scope.probed:
+                self._entry(variables, name, pending, scope)
         new = (variables.held.keys() - variables.before.keys()) & scope.attributes
         pending += map(variables.held.get, new)
         self._stored(variables, scope)
@@ -297,15 +320,21 @@ class Walk:
                 guard = self._guard(variables, ENTRY, name, [], variables.before[name])
                 self.only_stored.add(guard)
 
-    def _entry(self, variables: Watched, key: Any, pending: list[Any]) -> None:
+    def _entry(self, variables: Watched, key: Any, pending: list[Any], scope: Scope) -> None:
         value = variables.before.get(key, ABSENT)
         guard = self._guard(variables, ENTRY, key, pending, value)
         self.only_stored.discard(guard)
         if (current := dict.get(variables.held, key, ABSENT)) is not value:
-            pending.append(current)
-        elif is_number(value) and isinstance(key, str) and key in self._varying:
-            self.stand_ins[guard] = self._formulas.new_input(value)
-            variables.assign(key, self.stand_ins[guard])
+            if current is not self.put_in.get((variables, key)):
+                pending.append(current)
+        elif (stand_in := self._stand_in(guard)) is not None:
+            self._put_in(variables, key, stand_in)
+        elif id(value) in SUBSTITUTES and not (scope.is_trusted or variables.owner):
+            self._put_in(variables, key, SUBSTITUTES[id(value)])
+
+    def _put_in(self, variables: Watched, key: Any, stand_in: Any) -> None:
+        self.put_in[variables, key] = stand_in
+        variables.assign(key, stand_in)
 
     def _guard(
         self,

@@ -92,6 +92,11 @@ class Capture(TorchDispatchMode):
             memory.size = max(memory.size, storage.nbytes())
         return view_of(tensor, memory)
 
+    def memory_of(self, tensor: Tensor) -> Memory | None:
+        """Return its memory, if an operator has used that."""
+        is_strided = tensor.layout == torch.strided
+        return self.memories.get(tensor.untyped_storage()._cdata) if is_strided else None
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with self._unwatched:
             try:
@@ -114,7 +119,8 @@ class Capture(TorchDispatchMode):
             for place, each in enumerate(signature.arguments)
         ]
         _check(operator, signature, given)
-        if signature.name == "lift_fresh":  # a constant, which the code may go on to change
+        if signature.name == "lift_fresh" and args[0].untyped_storage().resizable():
+            # It is a constant, which the code may go on to change, and not an array's memory.
             result = args[0].clone()
             self.graph.store(self.view(result, is_new=True), load(self.view(args[0])))
             return result
@@ -132,7 +138,9 @@ class Capture(TorchDispatchMode):
         outs = _mapped(lambda tensor: self.view(tensor, is_new=True), result)
         read = {view.memory for view in _views_in(views)}
         new = [view for view in _views_in(outs) if view.memory not in read]
-        if signature.name not in UNWRITTEN and any(view.size for view in (*new, *written)):
+        if result is None and not written:  # it is a check, which may raise
+            self._leave_to_torch(operator, (args, kwargs), None, [self._generator])
+        elif signature.name not in UNWRITTEN and any(view.size for view in (*new, *written)):
             if torch.Tag.nondeterministic_seeded in signature.tags or not self._lower(
                 signature, outs, views
             ):
@@ -203,7 +211,7 @@ class Capture(TorchDispatchMode):
             *(out.view for _, out in copied),
             *([self._generator] if is_random else []),
         ]
-        graph.add(TorchCall(reads, writes, bind))
+        graph.add(TorchCall(reads, writes, bind, is_random))
 
 
 class _Slot:
