@@ -177,6 +177,21 @@ def test_a2cs_update_takes_each_layers_result_from_its_rollout(monkeypatch, case
     assert len(found[0][1]) == layers
 
 
+@pytest.mark.slow
+def test_the_first_recording_in_a_process_replays_a_whole_epoch_at_once():
+    program = """
+import zoo
+from zoo_compiled.recordings import Recording
+
+replay, counts = Recording.replay, set()
+Recording.replay = lambda *given, count=1: counts.add(count) or replay(*given, count=count)
+settings = {"run.envs": 4, "agent.n_steps": 10, "agent.batch_size": 8, "run.evaluations": 0}
+zoo.train("ppo", "Pendulum-v1", steps=80, settings=settings)
+print(max(counts))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"5"]
+
+
 @pytest.mark.parametrize("agent", ["bc", "cql", "bcq", "td3bc", "gail"])
 def test_an_agent_that_learns_from_data_has_the_weights_that_torch_gives(agent):
     env = "Pendulum-v1" if agent == "td3bc" else "CartPole-v1"

@@ -10,7 +10,8 @@ from types import CodeType, FrameType, ModuleType
 LIBRARIES = "torch", "numpy", "typing", "typing_extensions", "abc", "functools", "contextlib"
 MODES = "zoo.protocols.modes", "zoo.nn.mode_dependence"
 TRUSTED = *LIBRARIES, *MODES, "dataclasses", "enum", "collections"
-OWN = "zoo_compiled", "zoo.recording", "torch._library", "torch._ops"  # which serve the recording
+# These serve the recording. The last lists each operator when a dispatch mode first meets it.
+OWN = "zoo_compiled", "zoo.recording", "torch._library", "torch._ops", "torch.jit._builtins"
 WHOLE_DICT = {"vars", "__dict__"}
 
 
