@@ -20,7 +20,7 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecFrameStac
 import side_by_side as bench
 import zoo
 import zoo_sb3
-from zoo.envs.monitor import Monitor
+from zoo.envs.wrappers.monitor import Monitor
 from zoo.training.loop import Loop
 from zoo.training.run import Run
 from zoo_compiled.machine.programs import Program
@@ -59,7 +59,7 @@ def in_a_run(agent: str, env, settings: dict, measure: Callable, preset: str | N
     def instead(loop: Loop, *arguments: object) -> None:
         def advance() -> int:
             loop._iterate()
-            return loop.run.env.steps
+            return loop.run.steps
 
         while advance() < settings.get("agent.learning_starts", 0):
             pass

@@ -97,7 +97,7 @@ def stop_at(monkeypatch):
 
         def timed(self):
             iterate(self)
-            clock[0] += 86_400 if self.run.env.steps >= steps else 0.001
+            clock[0] += 86_400 if self.run.steps >= steps else 0.001
 
         with monkeypatch.context() as patch:
             patch.setattr(loop, "perf_counter", lambda: clock[0])

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 import zoo
-from zoo.envs.monitor import Monitor
+from zoo.envs.wrappers.monitor import Monitor
 from zoo.storage.metrics_log import read_metrics
 from zoo.testing.probe import Probe
 

@@ -4,7 +4,7 @@ from . import parallel as parallel
 from . import recording as recording
 from . import rl as rl
 from .compiling import compiled as compiled
-from .envs.batched import BatchedEnv as BatchedEnv
+from .envs.sources.batched import BatchedEnv as BatchedEnv
 from .errors import ZooError as ZooError
 from .experiments.single_run import resume as resume
 from .experiments.single_run import train as train

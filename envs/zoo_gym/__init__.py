@@ -6,7 +6,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 import zoo
-from zoo_gym.bridge import BatchFactory, EnvFactory
+from zoo_gym.bridge import BatchFactory, EnvFactory, VectorFactory
 from zoo_gym.followed import is_followed
 
 # Listed by `zoo list envs`, as they need no further package. All other ids are found by name.
@@ -62,8 +62,16 @@ def zoo_find_env(name: str, register: Callable[..., None]) -> None:
     elif spec := gymnasium.registry.get(env_id) or specs.get(env_id.casefold()):
         summary = _family_summary(spec) or "From Gymnasium's registry"
         is_batched = not module and spec.id in BATCHED and is_followed(spec)
-        vector = BatchFactory(spec) if is_batched else None
-        register(name if module else spec.id, EnvFactory(spec), summary, vector=vector)
+        target, vector = EnvFactory(spec), BatchFactory(spec) if is_batched else _vector_form(spec)
+        if spec.entry_point is None:
+            target, vector = VectorFactory(spec), None
+        register(name if module else spec.id, target, summary, vector=vector)
+
+
+def _vector_form(spec: EnvSpec) -> VectorFactory | None:
+    """Gymnasium's and ale-py's own would cost exact resuming, or have other spaces."""
+    is_known = str(spec.vector_entry_point).startswith(("gymnasium.", "ale_py."))
+    return VectorFactory(spec) if spec.vector_entry_point and not is_known else None
 
 
 def _family_summary(spec: EnvSpec) -> str:

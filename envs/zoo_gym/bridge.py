@@ -1,7 +1,7 @@
 """Builds the env behind a Gymnasium id."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
@@ -52,8 +52,7 @@ class EnvFactory:
             creator = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
         except Exception as error:
             raise zoo.ZooError(f"{self.spec.id} cannot be loaded: {error}") from error
-        if creator is None:
-            raise zoo.ZooError(f"{self.spec.id} is registered only as a vector env.")
+        assert creator
         return creator
 
     @property
@@ -79,3 +78,27 @@ class BatchFactory:
     def __call__(self, num_envs: int, **settings: Any) -> Any:
         batch = import_module("zoo_gym.batch").BY_CLASS[str(self.spec.entry_point).split(":")[1]]
         return batch(self.spec, num_envs, **settings)
+
+
+@dataclass(frozen=True)
+class VectorFactory(EnvFactory):
+    """Builds the env behind an id's `vector_entry_point`."""
+
+    is_foreign = True  # so zoo checks it, as it does any user's env
+
+    def __call__(self, num_envs: int, **settings: Any) -> Any:  # type: ignore[override]
+        spec = self.spec
+        if "time_limit" in settings and "time_limit" not in self._arguments():
+            spec = replace(spec, max_episode_steps=settings.pop("time_limit") or None)
+        return gymnasium.make_vec(spec, num_envs, "vector_entry_point", **settings)
+
+    @property
+    def __signature__(self) -> Signature:
+        """zoo applies any time limit beyond the id's own."""
+        size = {"num_envs": Parameter("num_envs", Parameter.KEYWORD_ONLY)}
+        arguments = size | self._arguments()
+        return Signature(sorted(arguments.values(), key=lambda argument: argument.kind))
+
+    @property
+    def func(self) -> Callable[..., Any]:
+        return EnvFactory(replace(self.spec, entry_point=self.spec.vector_entry_point)).func  # type: ignore[arg-type]

@@ -118,9 +118,11 @@ class A2C(zoo.Agent):
 
     def update_statistics(self, rows: Rows) -> None:
         inputs = self.policy.network.inputs
-        if "active" in rows:  # which differ in number, and so are not worth recording
-            inputs.update(parts.active(rows))
-        elif inputs.normalizes:
+        if not inputs.normalizes:
+            return
+        if "active" in rows and not rows["active"].all():  # their number varies, so no recording
+            inputs.update(parts.taken(rows, rows["active"]))
+        else:
             self._update_statistics(rows)
 
     @recorded
@@ -204,27 +206,32 @@ class A2C(zoo.Agent):
         return {}
 
     def store(self, rows: Rows, rollout: rl.Rollout) -> None:
-        """Put a rollout in the buffer. One that was cut short must not mix with the one before."""
+        """Put a rollout in the buffer. One that was cut short must not mix with the one before.
+
+        Active steps take the place of the others, so that each batch has one size.
+        """
         if len(rollout.ended) < self.settings.n_steps:
             self.buffer = self._new_buffer(self.buffer.capacity)
-        self.buffer.add(sequences.as_sequences(rows, rollout) if self.settings.recurrent else rows)
+        if self.settings.recurrent:
+            rows = sequences.as_sequences(rows, rollout)
+        elif "active" in rows and not rows["active"].all():
+            rows = parts.taken(rows, parts.playing(rows["active"], self.setup.rng))
+        self.buffer.add(rows)
 
     def sample(self, size: int) -> Rows:
         """Return the steps in `size` of the buffer's rows, which are sequences if recurrent.
 
-        The steps of a team's players who were out of the game are replaced by others, so that each
-        batch has one size. If there are no others, the batch is empty.
+        If none of those steps is active, the batch is empty.
         """
         batch = self.buffer.sample(size)
-        if self.settings.recurrent:
-            batch = sequences.as_rows(batch)
+        if not self.settings.recurrent:
+            return batch
+        batch = sequences.as_rows(batch)
         if "active" not in batch:
             return batch
-        if (playing := parts.playing(batch["active"], self.setup.rng)) is None:
+        if not batch["active"].any():
             return {}
-        return (
-            batch | {"playing": playing} if self.settings.recurrent else parts.taken(batch, playing)
-        )
+        return batch | {"playing": parts.playing(batch["active"], self.setup.rng)}
 
     def _new_buffer(self, capacity: int) -> zoo.Buffer:
         buffer: zoo.Buffer = zoo.lookup("buffer", self.settings.buffer)(capacity, self.setup.rng)

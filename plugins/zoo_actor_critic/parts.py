@@ -81,13 +81,6 @@ def regularizers(settings: A2CSettings) -> list[Regularizer]:
     return [] if settings.min_entropy is None else [EntropyFloor(settings.min_entropy)]
 
 
-def active(rows: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Leave out the rows of a team's players who were not in the game."""
-    if "active" not in rows:
-        return rows
-    return taken(rows, rows["active"])
-
-
 def has_all(rows: Mapping[str, Tensor], columns: Mapping[str, Tensor]) -> bool:
     return all(rows.get(name) is column for name, column in columns.items())
 
@@ -96,11 +89,9 @@ def taken(rows: dict[str, Tensor], index: Tensor) -> dict[str, Tensor]:
     return {name: column[index] for name, column in rows.items()}
 
 
-def playing(is_active: Tensor, rng: np.random.Generator) -> Tensor | None:
-    """Return an active row for each row: itself, or one that is drawn evenly. None if none is."""
+def playing(is_active: Tensor, rng: np.random.Generator) -> Tensor:
+    """Return an active row for each row: itself, or one that is drawn evenly."""
     mask = is_active.numpy(force=True)
-    if not mask.any():
-        return None
     rows = np.arange(len(mask))
     if missing := np.count_nonzero(~mask):
         rows[~mask] = np.resize(rng.permutation(rows[mask]), missing)

@@ -45,7 +45,7 @@ class PPO(A2C):
             rows["log_probs"] = self._log_probs(rollout.outputs.detach(), rollout.actions)
         self.store(rows, rollout)
         batch_size = min(max(settings.batch_size // self.row_length, 1), len(self.buffer))
-        is_plain = not (settings.recurrent or "active" in rows) and unchanged(self, OWN_SAMPLE)
+        is_plain = not settings.recurrent and unchanged(self, OWN_SAMPLE)
         for _ in range(settings.n_epochs):
             if is_plain and (batches := self.buffer.epoch(batch_size)):
                 for_each(self.learn_from, batches, progress)

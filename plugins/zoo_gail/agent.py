@@ -90,7 +90,7 @@ class GAIL(zoo.Agent):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        if not self._env.has_snapshots:  # the env's episodes have restarted
+        if self._env.has_restarted:
             self.scorer.open.filled.zero_()
             self.scorer.state.zero_()
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
@@ -31,16 +32,16 @@ class Scorer(nn.Module):
         self.register_buffer("state", torch.zeros(1, envs, settings.critic_hidden[0]))
 
     @torch.no_grad()
-    def forward(self, rows: Tensor, normalized: Tensor, ended: Tensor) -> Tensor:
+    def forward(self, rows: Tensor, normalized: Tensor, ended: Tensor, acted: Tensor) -> Tensor:
         """Return rewards [env]: the scores with dropout off, divided by their running std.
 
-        `rows` and `normalized` are [env, feature], and `ended` is [env].
+        `rows` and `normalized` are [env, feature], and `ended` and `acted` are [env].
         """
         scores, state = self.critic.eval()(normalized[:, None], self.state)
-        finished, closed = self.open.add(rows, ended)
+        finished, closed = self.open.add(rows, ended, acted)
         self.closed.append(finished)
-        self.state.copy_(state * ~closed[:, None])
-        self.scores.update(scores[:, 0])
+        self.state.copy_(state.where(acted[:, None], self.state) * ~closed[:, None])
+        self.scores.update(scores[acted, 0])
         rewards: Tensor = scores[:, 0] / self.score_std()
         return rewards
 
@@ -69,13 +70,15 @@ class CriticRewards(rl.RolloutCallback):
         self._scorer, self._survival, self._env_reward_coef = scorer, survival, env_reward_coef
 
     def before_step(self, actions: NDArray[Any]) -> None:
-        self._rows = self._flatten(self._env.observation, actions)
+        self._rows, active = self._flatten(self._env.observation, actions), self._env.active
+        self._acted = np.ones(len(self._rows), bool) if active is None else active
 
     def after_step(
         self, rewards: NDArray[Any], terminated: NDArray[Any], ended: NDArray[Any]
     ) -> None:
         normalized = self._batches.normalize(self._rows)
-        scores = self._scorer(self._rows, normalized, torch.as_tensor(ended)).numpy()
-        self._survival.record(terminated)
+        flags = torch.as_tensor(ended), torch.as_tensor(acted := self._acted)
+        scores = self._scorer(self._rows, normalized, *flags).numpy()
+        self._survival.record(terminated[acted])
         shift = self._survival.shift(float(self._scorer.score_std()))
-        rewards[:] = scores + shift + self._env_reward_coef * rewards
+        rewards[:] = np.where(acted, scores + shift, 0) + self._env_reward_coef * rewards

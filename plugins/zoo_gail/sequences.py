@@ -71,11 +71,11 @@ class OpenSequences(nn.Module):
         self.register_buffer("rows", torch.zeros(envs, length, features))
         self.register_buffer("filled", torch.zeros(envs, dtype=torch.int64))
 
-    def add(self, rows: Tensor, ended: Tensor) -> tuple[Sequences, Tensor]:
-        """Append `rows`, [env, feature]. Return the sequences that close, and a mask [env]."""
-        self.rows[torch.arange(len(rows)), self.filled] = rows
-        self.filled += 1
-        closed = ended | (self.filled == self.rows.shape[1])
+    def add(self, rows: Tensor, ended: Tensor, acted: Tensor) -> tuple[Sequences, Tensor]:
+        """Append `rows`, [env, feature], where `acted`. Return those that close, and their mask."""
+        self.rows[acted, self.filled[acted]] = rows[acted]
+        self.filled += acted
+        closed = (ended & (self.filled > 0)) | (self.filled == self.rows.shape[1])
         valid = torch.arange(self.rows.shape[1]) < self.filled[closed, None]
         finished = Sequences(self.rows[closed] * valid[..., None], valid)
         self.filled[closed] = 0

@@ -23,6 +23,7 @@ from zoo_sb3.spaces import channels_first_space, objection
 from zoo_sb3.vec_env import VectorAsVecEnv
 
 NOT_ARGUMENTS = {*policies.Architecture.model_fields, "schedule", "normalize_rewards", "noise_std"}
+IDLE = "it would learn from the steps in which some of these envs or players are idle"
 
 
 class PreparedEnv(VectorAsVecEnv):
@@ -35,6 +36,12 @@ class PreparedEnv(VectorAsVecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, ended, infos = super().step_wait()
+        active = getattr(self.vector, "active", None)
+        is_old_run = (
+            self.metadata.get("team_size") and self.metadata["idle_rows"]
+        )  # or it is refused
+        if active is not None and not active.all() and not is_old_run:
+            raise zoo.ZooError(f"SB3 cannot go on, as {IDLE}. Use one of zoo's own agents.")
         for index in np.flatnonzero(ended):
             last = infos[index]["terminal_observation"]
             infos[index]["terminal_observation"] = self._prepared(last)
@@ -137,7 +144,11 @@ class SB3Agent(zoo.Agent):
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
         if not isinstance(env.action_space, cls.actions):
             return f"it needs {' or '.join(kind.__name__ for kind in cls.actions)} actions"
-        return objection(env.observation_space, env.action_space)
+        return (
+            IDLE
+            if env.metadata.get("idle_rows")
+            else objection(env.observation_space, env.action_space)
+        )
 
 
 def _arrays(value: object) -> list[np.ndarray[Any, Any]]:

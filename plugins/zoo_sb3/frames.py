@@ -1,13 +1,14 @@
 """Splits an env's observations into the frames that zoo stacked them from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import gymnasium
 import numpy as np
 import torch
 from gymnasium import Space, spaces
-from gymnasium.wrappers import FrameStackObservation
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array
+from gymnasium.wrappers.utils import create_zero_array
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -27,21 +28,27 @@ class Frames:
     @classmethod
     def stacked_by(cls, env: gymnasium.Env[Any, Any]) -> Self | None:
         """Return the frames of an env that stacks Boxes, which are all that SB3 can stack."""
-        env_space, layer = env.observation_space, env
-        while isinstance(layer, gymnasium.Wrapper):
-            if isinstance(layer, FrameStackObservation):
-                frame, stacked = layer.env.observation_space, layer.observation_space
+        env_space = env.observation_space
+        layer: Any = env
+        while isinstance(layer, gymnasium.Env):
+            if "stack_size" in vars(layer):  # env.frame_stack, or Gymnasium's wrapper
+                frame = (
+                    layer.frame_space
+                    if "frame_space" in vars(layer)
+                    else layer.env.observation_space
+                )
+                stacked = batch_space(frame, layer.stack_size)
                 if not all(isinstance(part, spaces.Box) for part in parts(frame).values()):
                     return None
                 if env_space not in (stacked, spaces.flatten_space(stacked)):
                     return None
                 if isinstance(frame, spaces.Dict):  # stacking may sort the keys
                     frame = spaces.Dict([(key, frame[key]) for key in parts(stacked)])
-                if layer.padding_type != "zero":
+                if vars(layer).get("padding_type", "zero") != "zero":
                     return cls(frame, layer.stack_size)
-                padding = by_key(layer.padding_value)
-                return cls(frame, layer.stack_size, padding, _starts_with(layer.env, padding))
-            layer = layer.env
+                frames = cls(frame, layer.stack_size, by_key(create_zero_array(frame)))
+                return replace(frames, starts_blank=frames._starts_blank(env))
+            layer = vars(layer).get("env")
         if "frame_stack" in env.metadata and isinstance(
             env_space, spaces.Box
         ):  # as the Atari envs do
@@ -51,6 +58,13 @@ class Frames:
             frame = spaces.Box(low, high, dtype=low.dtype.type)
             return cls(frame, env_space.shape[0], {"": np.zeros_like(low)})
         return None
+
+    def _starts_blank(self, env: gymnasium.Env[Any, Any]) -> bool:
+        assert self.padding is not None
+        batch = create_empty_array(env.observation_space, 8)
+        firsts = [env.reset(seed=seed)[0] for seed in range(8)]
+        frames = self.split(concatenate(env.observation_space, firsts, batch))
+        return not any(_differs(frames[key], each).any() for key, each in self.padding.items())
 
     def split(self, observations: Any) -> dict[str, Any]:
         """Return each part of a batch of arrays or tensors in the shape (batch, count, *frame)."""
@@ -86,8 +100,3 @@ def _differs(frames: Any, padding: NDArray[Any]) -> Any:
     if isinstance(frames, Tensor):
         return (frames.float() != torch.tensor(padding).float())[..., None].flatten(2).sum(2)
     return (frames != padding).reshape(*frames.shape[:2], -1).any(2)
-
-
-def _starts_with(env: gymnasium.Env[Any, Any], frame: Arrays) -> bool:
-    starts = (by_key(env.reset(seed=seed)[0]) for seed in range(8))
-    return all(np.array_equal(start[key], frame[key]) for start in starts for key in frame)

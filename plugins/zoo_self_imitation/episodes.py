@@ -37,6 +37,8 @@ class OpenEpisodes:
         columns |= {"rewards": rollout.rewards, **(extra or {})}
         finished = []
         for env, start, stop in _segments(rollout.ended):
+            if "active" in columns and not columns["active"][start, env]:
+                continue
             piece = {name: column[start:stop, env].copy() for name, column in columns.items()}
             if self._stacked:
                 stacks = piece.pop(STACK)

@@ -102,8 +102,6 @@ class SIL(A2C):
         return self.metrics.pop() | self.counters.metrics()
 
     def remember(self, episode: Episode) -> None:
-        if "active" in episode and not episode["active"][0]:  # a team's player was out of the game
-            return
         if not self.settings.sil_positive_only or (episode["rewards"] > 0).any():
             self.replay.add(episode)
 
@@ -177,5 +175,5 @@ class SIL(A2C):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        if not self.setup.env.has_snapshots:  # the envs have started new episodes
+        if self.setup.env.has_restarted:
             self.episodes.drop_open()

@@ -7,7 +7,7 @@ from PIL import Image
 
 import zoo
 from runs import outcome
-from zoo.envs.monitor import Monitor
+from zoo.envs.wrappers.monitor import Monitor
 from zoo.plugins.listing import listing
 from zoo.storage.metrics_log import read_metrics
 from zoo_atari import keys

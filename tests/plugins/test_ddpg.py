@@ -10,7 +10,7 @@ from gymnasium import spaces
 import toys
 import zoo
 from zoo import rl
-from zoo.envs.monitor import Monitor
+from zoo.envs.wrappers.monitor import Monitor
 from zoo.rl.replay import half_mirrored
 from zoo.storage import archive
 from zoo_ddpg import DDPGSettings, parts
@@ -58,10 +58,11 @@ def test_n_step_returns_stop_at_the_end_of_the_episode():
     assert transitions(limited, 4, n_steps=3) == [(0, 1.5, 2, 0.25), (1, 1, 2, 0.5)]
 
 
-def test_after_a_resume_without_snapshots_no_transition_spans_two_episodes():
+def test_after_a_resume_that_restarts_the_envs_no_transition_spans_two_episodes():
     first, second = (agent_on(Dial, gamma=0.5, n_steps=3) for _ in range(2))
     for _ in range(9):
         first.iterate(0)
+    assert second.setup.env.load(first.setup.env.save(), 0) == "it has no snapshots"
     second.load_state_dict(first.state_dict())
     for _ in range(3):
         second.iterate(0)

@@ -154,4 +154,4 @@ def test_a_teams_absent_players_stay_out_of_the_normaliser():
     agent = agent_on("dqn", "tasks:Crowd", 4, normalize_observations=True)
     for _ in range(20):
         agent.iterate(0)
-    assert agent.policy.inputs.moments.count == len(agent.buffer) < agent.setup.env.steps
+    assert agent.policy.inputs.moments.count == len(agent.buffer) == agent.setup.env.steps < 240

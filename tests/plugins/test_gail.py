@@ -129,7 +129,8 @@ def test_step_by_step_rewards_are_the_recurrent_critics_scores_with_dropout_off(
     scorer = Scorer(1, 3, 2, CriticSettings(batches="recurrent", critic_dropout=0.5))
     scorer.scores.update = lambda scores: None  # the deviation stays 1
     rows, ends = torch.randn(5, 1, 2), torch.tensor([[0], [1], [0], [0], [0]]).bool()
-    rewards = torch.cat([scorer(row, row, end) for row, end in zip(rows, ends, strict=True)])
+    acted = torch.ones(1, dtype=torch.bool)
+    rewards = torch.cat([scorer(row, row, end, acted) for row, end in zip(rows, ends, strict=True)])
     whole = [scorer.critic(part.transpose(0, 1))[0][0] for part in rows.split([2, 3])]
     torch.testing.assert_close(rewards * 1.05, torch.cat(whole).detach())
     assert [done.valid.sum().item() for done in scorer.closed] == [0, 2, 0, 0, 3]

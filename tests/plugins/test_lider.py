@@ -10,7 +10,7 @@ import runs
 import toys
 import zoo
 from runs import outcome
-from zoo.envs.monitor import Monitor
+from zoo.envs.wrappers.monitor import Monitor
 
 agent_on = partial(runs.agent_on, "lider")
 

@@ -16,7 +16,7 @@ import zoo
 import zoo_offline
 from runs import outcome
 from zoo import rl
-from zoo.envs.monitor import Monitor
+from zoo.envs.wrappers.monitor import Monitor
 from zoo.storage import archive
 from zoo_offline.agents.td3bc import actor_loss
 

@@ -161,10 +161,11 @@ def test_sil_learns_other_kinds_of_action(actions):
     assert run["best"]["metrics"]["return"] > 0.85
 
 
-def test_resuming_without_snapshots_joins_no_two_episodes():
+def test_a_resume_that_restarts_the_envs_joins_no_two_episodes():
     env = partial(toys.Clock, 200)
     before, after = (agent_on(env, n_steps=120, sil_updates=0) for _ in range(2))
     before.iterate(0)
+    assert after.setup.env.load(before.setup.env.save(), 0) == "it has no snapshots"
     after.load_state_dict(before.state_dict())
     after.iterate(0)
     after.iterate(0)

@@ -15,8 +15,8 @@ import habits
 import zoo
 from runs import outcome
 from zoo.envs import infos
-from zoo.envs.contract import ContractError, converter
-from zoo.envs.monitor import Monitor
+from zoo.envs.checks.contract import ContractError, converter
+from zoo.envs.wrappers.monitor import Monitor
 from zoo.testing import check
 
 BRIEF = {"run.envs": 2, "agent.n_steps": 8, "run.evaluations": 1, "run.eval_episodes": 2}

@@ -211,3 +211,16 @@ def test_a_value_that_a_function_reads_for_a_packages_env_counts():
         Path("gravity.txt").write_text(gravity)
         found.append(env_checksums(describe(EnvConfig.of(pendulum))))
     assert found[0] == found[1] != found[2]
+
+
+def test_a_set_whose_members_refer_back_to_it_has_a_checksum():
+    class Member:
+        def __init__(self, club, number):
+            self.club, self.number = club, number
+
+    def club(*numbers):
+        members = set()
+        members.update([Member(members, number) for number in numbers])
+        return checksum(members)
+
+    assert club(1, 2, 3) == club(3, 2, 1) != club(1, 2, 4)

@@ -228,7 +228,7 @@ def test_the_closing_score_is_of_new_copies():
 
 
 def test_borrowing_cuts_ever_longer_episodes_of_an_endless_env(monkeypatch):
-    monkeypatch.setattr("zoo.envs.monitor.FIRST_CUT", 20)
+    monkeypatch.setattr("zoo.envs.wrappers.monitor.FIRST_CUT", 20)
     monkeypatch.setattr("zoo.training.selection.ENDLESS_LIMIT", 20)
     settings = {"env.length": 10**9, "run.envs": 1, "run.evaluations": 20, "agent.n_steps": 10}
     quick("a2c", copies.Counter, 200, "run", settings=settings)

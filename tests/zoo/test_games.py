@@ -28,6 +28,7 @@ TINY = {
     "agent.learning_starts": 64,
     "agent.gradient_steps": 1,
 }
+RIVALS = {"env.cooperative": False}  # a bidder's reward does not depend on the other's
 
 
 def train(env, steps, settings=None, **arguments):
@@ -177,14 +178,15 @@ def test_a_player_that_reports_no_outcome_wins_by_its_return(says, winner):
             infos = {player: {"win": won} for player, won in says.items()}
             return observations, {"north": 0, "south": 1}, *endings, infos
 
-    assert zoo.evaluate(Says, "random", episodes=2)["metrics"][winner]["mean"] == 1
+    result = zoo.evaluate(Says, "random", episodes=2, settings={"env.cooperative": False})
+    assert result["metrics"][winner]["mean"] == 1
 
 
 @pytest.mark.slow
 def test_a_plugins_pettingzoo_game_gets_self_play_and_is_learned(plug):
     plug(env={"bidding": toys.Bidding})
     settings = {"agent.learning_rate": 1e-2, "agent.gamma": 0, "run.pool_every": 2400}
-    run = train("bidding", 4000, settings | {"run.pool_margin": None})["run"]
+    run = train("bidding", 4000, settings | {"run.pool_margin": None} | RIVALS)["run"]
     assert pool(run)["pool"]["names"] == ["random", "self@2400"]
     assert zoo.evaluate("bidding", run)["metrics"]["win"]["mean"] > 0.9
 
@@ -192,7 +194,7 @@ def test_a_plugins_pettingzoo_game_gets_self_play_and_is_learned(plug):
 @pytest.mark.slow
 def test_a_copy_joins_once_the_learner_has_the_margin():
     settings = {"agent.learning_rate": 1e-2, "agent.gamma": 0, "agent.noise_sigma": 0.1}
-    settings |= {"run.pool_every": "1M", "run.pool_margin": 0.6}
+    settings |= {"run.pool_every": "1M", "run.pool_margin": 0.6} | RIVALS
     assert len(pool(train(toys.Bidding, 3200, settings)["run"])["pool"]["names"]) > 1
     losing = partial(toys.Bidding, reports=True)
     assert pool(train(losing, 1600, settings)["run"])["pool"]["names"] == ["random"]
@@ -201,7 +203,8 @@ def test_a_copy_joins_once_the_learner_has_the_margin():
 @pytest.mark.slow
 def test_a_reported_winner_counts_over_the_returns_and_an_endless_game_is_cut():
     def score(outcome, max_steps=None, **settings):
-        result = zoo.evaluate(partial(toys.Bidding, **settings), "random", max_steps=max_steps)
+        game = partial(toys.Bidding, **settings)
+        result = zoo.evaluate(game, "random", opponent="random", max_steps=max_steps)
         return result["metrics"][outcome]["mean"]
 
     assert 0.3 < score("loss") < 0.7
@@ -227,7 +230,7 @@ class Lopsided(toys.Bidding):
         ("train ddpg soccer --set env.frame_stack=2", "run.pool=none"),
         ("train ddpg soccer --set run.pool_bound=0.5", "run.pool_bound"),
         ("train a2c snake --set run.pool=uniform", "two-player contests"),
-        ("train ppo test_games:Lopsided", "spaces differ"),
+        ("train ppo test_games:Lopsided --set env.roles=shared", "spaces of its players differ"),
         ("tournament snake greedy cycle", "one player"),
         ("tournament soccer weak", "at least two"),
         ("tournament soccer weak a2c-snake", "do not fit soccer"),

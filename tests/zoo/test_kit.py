@@ -261,13 +261,15 @@ def test_a_vector_form_has_to_play_as_the_single_env(plug):
         check("other")
 
 
-def test_a_vector_form_that_resets_a_step_late_is_refused_before_training(plug):
+def test_a_vector_form_that_resets_a_step_late_has_the_episodes_of_the_single_env(plug):
     def register(register):
         register("late", toys.Clock, vector=lambda n: SyncVectorEnv([toys.Clock] * n))
 
     plug(zoo_register_envs=register)
-    with pytest.raises(zoo.ZooError, match="must reset in the step that ends an episode"):
-        zoo.train("a2c", "late")
+    check("late")
+    assert (
+        zoo.evaluate("late", "random")["metrics"] == zoo.evaluate(toys.Clock, "random")["metrics"]
+    )
 
 
 def test_the_command_exits_1_on_a_fault_and_2_on_a_mistake(plug, command):

@@ -7,7 +7,7 @@ from gymnasium import spaces
 import habits
 import zoo
 from runs import mean, quick
-from zoo.envs.contract import ContractError, converter, refusing_merged_readings
+from zoo.envs.checks.contract import ContractError, converter, refusing_merged_readings
 
 
 def convert_all(values, shape=(1,)):

@@ -20,7 +20,7 @@ import zoo_offline
 from runs import TAXI, mean, quick, resumes_exactly
 from zoo import rl
 from zoo.envs.config import EnvConfig
-from zoo.envs.monitor import Monitor
+from zoo.envs.wrappers.monitor import Monitor
 from zoo.nn import Inputs
 from zoo.policies.opponents import describe
 from zoo.protocols.policy import RandomPolicy

@@ -76,14 +76,6 @@ def test_a_run_that_ran_out_of_time_resumes_exactly(env, settings, stop_at):
     assert outcome("broken") == outcome("whole")
 
 
-@pytest.mark.slow
-def test_an_env_without_snapshots_restarts_its_episodes_and_says_so(process):
-    zoo.train("a2c", "FrozenLake-v1", steps=512, out="run", settings={"run.evaluations": 0})
-    out, err = process("resume", "run", "--steps", "4096", "--json").communicate()
-    assert "open episodes restart" in err
-    assert json.loads(out)["steps"] == 4096
-
-
 def test_a_larger_budget_continues_the_same_log(small_run):
     shutil.copytree(small_run, "moved")
     zoo.resume("moved", steps="4096")

@@ -14,7 +14,7 @@ from torch import tensor
 import toys
 import zoo
 from zoo import rl
-from zoo.envs.monitor import Monitor
+from zoo.envs.wrappers.monitor import Monitor
 from zoo.nn import Inputs, RunningMoments
 
 

@@ -12,7 +12,6 @@ import tasks
 import zoo
 import zoo.testing
 from runs import agent_on, mean, quick, resumes_exactly
-from zoo.envs.contest import is_cooperative
 
 CROWD = "tasks:Crowd"
 SPREAD = "mpe2.simple_spread_v4"
@@ -37,27 +36,25 @@ def test_the_score_is_the_mean_return_over_the_players():
     assert mean(zoo.evaluate(CROWD, Echo(), settings={"env.wrappers": "tasks:Bonus"})) == 2
 
 
-def test_each_player_is_an_env_whose_episode_ends_when_it_leaves():
+def test_each_player_is_a_row_whose_episodes_follow_one_another():
     rollout = agent_on("a2c", CROWD, 1, n_steps=4).collect(0)
-    assert rollout.as_array(rollout.observations["active"]).astype(int).tolist() == [
-        [1, 1, 1],
-        [0, 1, 1],
-        [0, 0, 1],
-        [1, 1, 1],
-    ]
-    assert rollout.terminated.astype(int).tolist() == [[1, 0, 0], [1, 1, 0], [1, 1, 1], [1, 0, 0]]
+    # In four steps the players take 2, 3 and 4 turns.
+    active = rollout.as_array(rollout.observations["active"])
+    assert active.T.astype(int).tolist() == [[0, 0, 1, 1], [0, 1, 1, 1], [1, 1, 1, 1]]
+    assert rollout.terminated.T.astype(int).tolist() == [[1, 1, 1, 1], [1, 0, 1, 0], [0, 0, 1, 0]]
 
 
 def test_nothing_is_learned_from_a_player_who_has_left():
     agent = agent_on("a2c", CROWD, 1, n_steps=3, normalize_observations=True)
-    batches, loss = [], agent.loss
+    batches, stored, loss, store = [], [], agent.loss, agent.store
     agent.loss = lambda batch, *rest: batches.append(batch) or loss(batch, *rest)
+    agent.store = lambda rows, rollout: stored.append(rows) or store(rows, rollout)
     agent.iterate(0)
-    (batch,), stored = batches, agent.buffer.sample(9)
+    (batch,), (played,) = batches, stored
     assert batch["active"].all()
     # The three rows of players who had left are replaced by three different ones of the other six.
     rows = Counter(batch["advantages"].tolist())
-    assert rows.keys() == set(stored["advantages"][stored["active"]].tolist())
+    assert rows.keys() == set(played["advantages"][played["active"]].tolist())
     assert sorted(rows.values()) == [1, 1, 1, 2, 2, 2]
     assert agent.policy.network.inputs.moments.count == 6
 
@@ -90,34 +87,16 @@ def test_games_in_progress_resume_exactly(stop_at, env, more):
     assert resumes_exactly(stop_at, "ppo", env, 480, SMALL | more)
 
 
-@pytest.mark.parametrize(
-    ("rewards", "terminal", "expected"),
-    [
-        ([[0, 0], [1, 1], [0, 0]], False, True),
-        ([[-5, -5.1], [-2, -2], [-9, -9]], False, True),  # a shared reward, and small own costs
-        ([[-1, -1], [-1, -1]], True, True),
-        ([[-1, -1], [-1, -1]], False, None),
-        ([[0, 0], [0, 0]], True, None),
-        ([[1, 1], [1, 1], [1, 0]], True, False),  # a bonus for surviving
-        ([[1, 0], [0, 1], [0, 0]], False, False),
-    ],
-)
-def test_rewards_tell_a_team_from_a_contest(rewards, terminal, expected):
-    assert is_cooperative(np.array(rewards, float), np.full(len(rewards), terminal)) is expected
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("env", [CROWD, "tasks:Nim"])
-def test_two_players_with_a_shared_reward_are_a_team_unless_a_setting_says_otherwise(env):
+@pytest.mark.parametrize(("env", "are_rivals"), [(CROWD, False), ("tasks:Nim", True)])
+def test_two_players_are_a_contest_only_on_evidence_or_by_a_setting(env, are_rivals):
     def is_contest(**settings):
         settings = {f"env.{key}": value for key, value in ({"players": 2} | settings).items()}
         return "win" in zoo.evaluate(env, "random", episodes=2, settings=settings)["metrics"]
 
-    assert [is_contest(), is_contest(shared=True)] == [True, False]
-    assert [is_contest(cooperative=True), is_contest(shared=True, cooperative=False)] == [
-        False,
-        True,
-    ]
+    assert [is_contest(), is_contest(shared=True)] == [are_rivals, False]
+    assert not is_contest(cooperative=True)
+    assert is_contest(shared=True, cooperative=False)
 
 
 def test_a_shared_reward_that_random_play_misses_is_never_reported_as_draws():
@@ -136,10 +115,9 @@ def test_a_shared_reward_that_random_play_misses_is_never_reported_as_draws():
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["ppo", "mpe2.simple_adversary_v3:parallel_env"], "their spaces differ: adversary_0 has"),
+        (["sb3-ppo", CROWD], "players are idle. These can: a2c, ppo"),
         (["lider", CROWD], "these players share their games. These can: a2c, ppo"),
         (["ppo", CROWD, "--set=env.opponent=random"], "takes no opponent"),
-        (["ppo", CROWD, "--set=env.cooperative=false"], "A contest has two players"),
         (["ppo", CROWD, "--set=run.pool=uniform"], "run.pool is for two-player contests"),
         (["ppo", "CartPole-v1", "--set=env.cooperative=true"], "has one player"),
     ],

@@ -194,8 +194,21 @@ class OneLeavesEarly(tasks.Nim):
         self.rewards = dict.fromkeys(self.agents, 0)
         self.rewards[mover] = self.terminations[mover] * (1 if mover == "player_0" else 5)
         self.agent_selection = "player_1"
+        self.pay()
         self._deads_step_first()
         return self.shown()
+
+    def pay(self):
+        self._accumulate_rewards()
+
+
+def test_rewards_that_last_never_pays_are_an_error_and_not_a_return_of_0():
+    class Unpaid(OneLeavesEarly):
+        def pay(self):
+            pass
+
+    with pytest.raises(zoo.ZooError, match=r"Call self\._accumulate_rewards"):
+        zoo.evaluate(Unpaid, "random", settings={"env.cooperative": False})
 
 
 def test_a_game_is_played_out_after_one_player_has_left():

@@ -15,8 +15,8 @@ from gymnasium.utils.env_checker import data_equivalence
 import tasks
 import zoo
 from runs import TAXI, logged, outcome, quick, resumes_exactly
-from zoo.envs.processes import Pool
-from zoo.envs.vectors import vectorised
+from zoo.envs.config import EnvConfig
+from zoo.envs.workers.processes import Pool
 from zoo.training import env_workers
 
 pytestmark = pytest.mark.slow
@@ -33,7 +33,7 @@ def _any_env_is_slow(monkeypatch):
 
 def test_uneven_shares_play_as_one_process_does_and_a_pool_is_reused():
     def played(build, workers):
-        with closing(vectorised(build, 5, workers)) as envs:
+        with closing(EnvConfig.of(build).resolve().make_vec(5, workers)) as envs:
             envs.action_space.seed(0)
             trace = [
                 envs.reset(seed=3),

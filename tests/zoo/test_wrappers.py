@@ -168,7 +168,7 @@ def test_is_success_is_reported_only_where_an_env_gives_it():
 def test_a_batched_env_stays_batched_and_plays_as_single_envs_do(name, settings):
     builder = EnvConfig.of(name, settings).resolve()
     batch, singles = builder.make_vec(3), replace(builder, entry=None).make_vec(3)
-    assert isinstance(batch.unwrapped, zoo.BatchedEnv)
+    assert type(batch.unwrapped) is not type(singles.unwrapped)
     assert batch.single_observation_space == singles.single_observation_space
     np.testing.assert_allclose(batch.reset(seed=0)[0], singles.reset(seed=0)[0])
     endings = 0
@@ -214,6 +214,6 @@ def test_a_batched_env_that_cannot_reset_some_of_its_envs_gives_way_to_single_on
     plug(zoo_register_envs=register_envs)
     for name, is_batched in (("partial", True), ("whole", False)):
         vector = zoo.make_vec(name, 3, time_limit=2, action_masks=True)
-        assert isinstance(vector.unwrapped, zoo.BatchedEnv) == is_batched
+        assert isinstance(vector.unwrapped, tasks.GateBatch) == is_batched
         result = zoo.evaluate(name, "random", episodes=5, settings={"env.time_limit": 2})
         assert mean(result, "steps") == 2

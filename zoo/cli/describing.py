@@ -17,7 +17,7 @@ from zoo.plugins.registry import Entry, registry
 from zoo.policies import hub
 from zoo.policies.locating import shipped_by_name
 from zoo.policies.weights import Weights
-from zoo.settings.env import env_settings_class
+from zoo.settings.env import FOR_GAMES, env_settings_class
 from zoo.settings.model import choices_of
 from zoo.settings.parsing import typed
 from zoo.settings.sections import SECTIONS, dotted
@@ -100,9 +100,10 @@ def _env(entry: Entry) -> dict[str, Any]:
         capabilities = {
             "two players": env.two_player,
             "turn-based": env.takes_turns,
+            f"the roles {', '.join(env.roles)}": env.roles,
             f"a team of {env.team_size}": env.team_size,
             "action masks": env.has_masks,
-            "batched": entry.vector,
+            "batched": env.is_batched,
             "snapshots": env.has_snapshots,
             "mirror": env.mirror,
             "keyboard": env.has_keyboard,
@@ -117,8 +118,8 @@ def _env(entry: Entry) -> dict[str, Any]:
     shipped = [weights.name for weights in catalog().shipped(entry.name)]
     policies = [*shipped, *entry.scripted, "random"]
     settings = _setting_rows(model, "env")
-    if facts and "two players" not in facts["capabilities"]:
-        for_games = "env.opponent", "env.cooperative"
+    if facts and not (env.game or env.two_player):
+        for_games = [f"env.{key}" for key in FOR_GAMES]
         settings = [row for row in settings if row["name"] not in for_games or row["default"]]
     return facts | {"weights": policies, "settings": settings}
 

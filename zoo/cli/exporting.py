@@ -46,6 +46,7 @@ def _show(result: dict[str, Any]) -> None:
 @click.command(cls=WithImporterOptions)
 @click.argument("weights", metavar="W")
 @click.option("--out", metavar="PATH", required=True, help="A .onnx or .pt2 file, or a folder.")
+@click.option("--role", metavar="NAME", help="The role that a file is for, if W has several.")
 @click.option("--env", metavar="ENV", help="The env to check it on.  [default: the one W records]")
 @click.option("--data", metavar="DATASET", multiple=True, help="Check a file on this, with no env.")
 @click.option(

@@ -58,10 +58,11 @@ def describe_play(result: dict[str, Any]) -> str:
 
 
 def show_metrics(result: dict[str, Any]) -> None:
+    has_roles = any(name.startswith("return/") for name in result["metrics"])
     rows = [
         (name, number(m["mean"]), number(m["std"]), " to ".join(map(number, m["ci95"] or ())))
         for name, m in result["metrics"].items()
-        if m["count"]
+        if m["count"] and not (name == "return" and has_roles)  # it repeats the first role's
     ]
     if rows:
         columns = 4 if result["episodes"] > 1 else 2

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import gymnasium
+from gymnasium.vector import VectorEnv
 
-from zoo.envs.builder import EnvBuilder
-from zoo.envs.wrappers import resolve_wrappers
+from zoo.envs.description import EnvBuilder
+from zoo.envs.migrations import implied_settings
+from zoo.envs.wrappers.named import resolve_wrappers
 from zoo.errors import ZooError
 from zoo.plugins import imports
 from zoo.plugins.env_names import find_env, recorded_entry, same_env
@@ -22,6 +24,7 @@ from zoo.settings.env import (
 )
 from zoo.settings.model import validate
 from zoo.settings.withheld import require_supplied
+from zoo.storage.archive import FORMAT
 
 FACTORY = "<factory>"  # stands for the name of an env that Python code supplied
 
@@ -40,6 +43,8 @@ class EnvConfig:
     is_from_file: bool = False
     typed: frozenset[str] = frozenset()
     """The settings that the user has just given. Only those are checked for typos."""
+    format: int = FORMAT
+    """That of the file which its settings are from."""
 
     @classmethod
     def of(cls, env: "EnvLike", settings: Mapping[str, Any] | None = None) -> "EnvConfig":
@@ -71,8 +76,10 @@ class EnvConfig:
         return cls(FACTORY, settings or {}, env)
 
     @classmethod
-    def from_file(cls, name: str, settings: Mapping[str, Any] | None = None) -> Self:
-        return cls(name, settings or {}, is_from_file=True)
+    def from_file(
+        cls, name: str, settings: Mapping[str, Any] | None = None, format: int = FORMAT
+    ) -> Self:
+        return cls(name, settings or {}, is_from_file=True, format=format)
 
     def is_same_env(self, recorded: str) -> bool:
         """Return True if this is the env that a file records. Any factory may be a file's."""
@@ -126,8 +133,12 @@ class EnvConfig:
         if not hasattr(target, "Settings"):
             arguments = as_arguments(model, arguments)
         wrapping = WrapperSettings(**{k: v for k, v in settings.items() if k in applied_by_zoo})
+        implied = implied_settings(self.format, wrapping, entry and entry.vector)
+        if self.format == 2:  # a new run may be made from these settings
+            settings |= implied
+        wrapping = wrapping.model_copy(update=implied)
         resolved = settings, entry, target, arguments, wrapping, applied_by_zoo, wrappers
-        return EnvBuilder(self.name, *resolved)
+        return EnvBuilder(self.name, *resolved, format=self.format)
 
 
 EnvLike = str | Callable[..., Any] | EnvConfig
@@ -137,4 +148,4 @@ def _is_env_class(found: object) -> bool:
     if not isinstance(found, type):
         return False
     is_game = any(base.__module__.startswith("pettingzoo.") for base in found.__mro__)
-    return issubclass(found, gymnasium.Env) or is_game
+    return issubclass(found, gymnasium.Env | VectorEnv) or is_game

@@ -16,14 +16,14 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from zoo.envs.builder import EnvDescription
-from zoo.envs.global_rng import restorer, seed_generator, seed_globals
-from zoo.envs.in_process import too_many_copies
-from zoo.envs.layers import held_functions, layers
-from zoo.envs.masking import legal_action
-from zoo.envs.processes import Process
-from zoo.envs.snapshots import Env
+from zoo.envs.checks.contract import Env
+from zoo.envs.checks.layers import held_functions, layers
+from zoo.envs.checks.masks import legal_action
+from zoo.envs.description import EnvDescription
+from zoo.envs.sources.copies import too_many_copies
+from zoo.envs.workers.processes import Process
 from zoo.errors import ZooError, one_line
+from zoo.global_rng import restorer, seed_generator, seed_globals
 from zoo.plugins.checksums import GENERATORS, Snapshot, is_installed
 from zoo.process_state import preserved
 from zoo.spaces import leaves, random_actions

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+Info = dict[str, Any]
 Collected = dict[Any, dict[int, Any]]  # by key, and then by the index of the env
 Packed = dict[Any, tuple[list[int], Any]]  # by key, the indices of the envs and their values
 
@@ -73,13 +74,30 @@ def _merge(packed: Packed, count: int, depth: int) -> dict[str, Any]:
     return merged
 
 
-def row(merged: dict[str, Any], index: int) -> dict[str, Any]:
-    """Return one env's info from a merged one."""
-    return {
-        key: row(column, index) if isinstance(column, dict) else column[index]
-        for key, column in merged.items()
-        if f"_{key}" in merged and merged[f"_{key}"][index]
-    }
+def only_row(merged: dict[str, Any]) -> dict[str, Any]:
+    """Return the env's info from that of a batch of one, whose keys need not have masks."""
+    row = {}
+    for key, column in merged.items():
+        is_mask = str(key).startswith("_") and key[1:] in merged
+        if not is_mask and np.all(merged.get(f"_{key}", True)):
+            if isinstance(column, np.ndarray) and column.shape[:1] == (1,):
+                row[key] = column[0]
+            else:
+                row[key] = only_row(column) if isinstance(column, dict) else column
+    return row
+
+
+def where(mask: NDArray[np.bool_], chosen: Info, other: Info) -> Info:
+    """Return an info with the columns of `chosen` for the envs in `mask`, and else `other`."""
+    merged: Info = {}
+    for key in {**chosen, **other}:
+        first, second = (other | chosen)[key], (chosen | other)[key]
+        is_column = isinstance(first, np.ndarray) and first.shape[:1] == mask.shape
+        if is_column and not str(key).startswith(("_", "final_")):
+            merged[key] = np.where(mask.reshape(-1, *[1] * (first.ndim - 1)), first, second)
+            given = (info.get(f"_{key}", key in info) for info in (chosen, other))
+            merged[f"_{key}"] = np.where(mask, *given)
+    return merged
 
 
 def _column(indices: list[int], values: Any, count: int) -> NDArray[Any]:

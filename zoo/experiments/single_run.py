@@ -135,5 +135,5 @@ def _watch(stack: ExitStack, run: Run) -> None:
         raise ZooError("--render needs an env to play. Name one, or drop that.")
     with run.keeping_rng():
         name = run.config.about.agent
-        watcher = Watcher(run.agent.policy, run.description, name, run.keeping_rng)
+        watcher = Watcher(run.policy, run.description, name, run.keeping_rng)
     run.on_step.append(stack.enter_context(closing(watcher)).tick)

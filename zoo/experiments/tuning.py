@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from zoo.envs.builder import EnvDescription
 from zoo.envs.config import EnvConfig
+from zoo.envs.description import EnvDescription
 from zoo.errors import ZooError, require_extra, suggest
 from zoo.experiments.jobs import Job, importable_env, importable_name
 from zoo.experiments.planner import EarlierRun, Planner

@@ -101,8 +101,9 @@ def _width(name: str, network: nn.Module, two_rows: object) -> int:
 def _blaming(name: str) -> Iterator[None]:
     try:
         yield
-    except (TypeError, RuntimeError) as error:
+    except (LookupError, RuntimeError, TypeError, ValueError) as error:
         raise ZooError(
             f"The network '{name}' failed ({with_place(error)}). It is built as "
-            "`network(shape, hidden, activation)`, which returns a torch module."
+            "`network(shape, hidden, activation)`, which returns a torch module. dqn and the "
+            "agents built on it keep the last of agent.hidden for their own layer."
         ) from error

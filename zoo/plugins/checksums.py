@@ -166,7 +166,11 @@ class Snapshot:
         if type(value) is dict:
             return [item for item in value.items() if not _is_bookkeeping(item[0])]
         if isinstance(value, set | frozenset):  # its order changes from one process to the next
-            return sorted(checksum(each, self._skips_handles) for each in value)
+            around = [
+                held for digest, held in self._seen.values() if digest in ("cycle", "left out")
+            ]
+            members = (Snapshot(each, self._skips_handles, around) for each in value)
+            return sorted(each.shared_with(each) for each in members)
         if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
             return [_array_digest(value)]
         if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):

@@ -10,21 +10,22 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from zoo.envs.builder import EnvDescription
 from zoo.envs.config import EnvLike
-from zoo.envs.global_rng import seeded_globals
+from zoo.envs.description import EnvDescription, WorkersLike
 from zoo.envs.independence import for_playing
-from zoo.envs.monitor import Episodes, Monitor
-from zoo.envs.vectors import Borrowed, WorkersLike
+from zoo.envs.sources.copies import Borrowed
+from zoo.envs.wrappers.monitor import Episodes, Monitor
+from zoo.global_rng import seeded_globals
 from zoo.plugins.imports import Imports, takes_imports
 from zoo.policies.heads import Head
 from zoo.policies.importing import Importer
 from zoo.policies.loading import policy_and_env
 from zoo.policies.locating import WeightsLike
-from zoo.policies.opponents import opponent_label
+from zoo.policies.opponents import among_its_own, opponent_label
+from zoo.policies.roles import ROLE_RETURN, Roles
 from zoo.policies.threads import one_thread
 from zoo.process_state import let_others_run
-from zoo.protocols.capabilities import SUCCESS
+from zoo.protocols.capabilities import SUCCESS, metric_names
 from zoo.protocols.policy import ENDLESS_LIMIT, Player, Policy
 from zoo.settings.model import Count, Seed, Settings, validate
 from zoo.settings.sections import env_section
@@ -78,9 +79,26 @@ def evaluate(
     return {
         "env": description.name,
         "opponent": opponent_label(description, opponent),
-        "head": policy.name if isinstance(policy, Head) else None,
+        "head": head_name(policy),
         **score_policy(policy, description, options, deterministic),
     }
+
+
+def head_name(policy: Policy) -> str | None:
+    policy = next(iter(policy.roles.values())) if isinstance(policy, Roles) else policy
+    return policy.name if isinstance(policy, Head) else None
+
+
+def scored_apart(env: EnvDescription) -> list[str]:
+    """Return the roles that each get a score against fixed others. A team has one for all."""
+    return env.roles if env.game and not env.game.is_cooperative else []
+
+
+def metrics_of(env: EnvDescription | None) -> Sequence[str]:
+    """Return the names of an env's metrics. Where roles are scored apart, most are the first's."""
+    if env is None:
+        return metric_names({})
+    return (*metric_names(env.metadata), *map(ROLE_RETURN.format, scored_apart(env)))
 
 
 def score_policy(
@@ -164,6 +182,18 @@ def play_episodes(
 
     With fewer copies than usual, they take the seeds in rounds, so the episodes start the same.
     """
+    if isinstance(policy, Roles):
+        given = episodes, seed, deterministic, workers, on_step
+        if env.game and env.game.is_cooperative:
+            policy, env = among_its_own(policy, env, deterministic)
+            return play_episodes(policy, env, *given)
+        roles = env.roles or [env.view.role.name]
+        by_role = [
+            play_episodes(policy.role(each), env.for_role(each), *given)[1] for each in roles
+        ]
+        returns = [rows[:, :1] for rows in by_role] if env.roles else []
+        return metrics_of(env), np.hstack([by_role[0], *returns])
+    env = replace(env, is_scored=True)
     counts = episodes_per_env(replace(env, max_copies=None), episodes, workers)
     n = copies_to_open(env, episodes, workers)
     rounds = np.pad(counts, (0, -len(counts) % n)).reshape(-1, n)
@@ -188,7 +218,7 @@ def play_episodes(
             monitor.on_episodes, monitor.on_step = keep, on_step
             player = Player(policy, monitor.num_envs)
             while remaining.any():
-                acting = player.observe(monitor.observation, monitor.action_masks)
+                acting = player.observe(monitor.observation, monitor.action_masks, monitor.active)
                 _, _, terminated, truncated, _ = monitor.step(
                     acting.act(monitor.observation, deterministic)
                 )

@@ -57,7 +57,7 @@ class Head(Policy):
             policy.policy if isinstance(policy, Head) else policy, entry.name, value
         )
         wrapped._env_config, wrapped._make_env = policy._env_config, policy._make_env
-        wrapped._is_format_1, wrapped._max_copies = policy._is_format_1, policy._max_copies
+        wrapped._max_copies = policy._max_copies
         wrapped._origin, wrapped._episode_limit = policy._origin, policy._episode_limit
         objection = wrapped.objection()
         if policy.needs_masks and not head_class.takes_masks:

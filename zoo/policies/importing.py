@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from zoo.envs.builder import EnvDescription
 from zoo.envs.config import EnvConfig
+from zoo.envs.description import EnvDescription
 from zoo.errors import ZooError
 from zoo.plugins.registry import registry
 from zoo.policies import hub

@@ -10,15 +10,16 @@ import gymnasium
 import numpy as np
 from gymnasium import Space
 
-from zoo.envs.builder import EnvDescription
 from zoo.envs.config import EnvConfig, EnvLike
+from zoo.envs.description import EnvDescription
 from zoo.errors import ZooError
 from zoo.plugins.env_names import gymnasium_id, same_env
 from zoo.plugins.imports import Imports, takes_imports
 from zoo.policies.heads import Head
 from zoo.policies.importing import Importer
 from zoo.policies.locating import WeightsLike, policy_name, script_class
-from zoo.policies.opponents import describe, make, with_opponent
+from zoo.policies.opponents import among_its_own, describe, make, with_opponent
+from zoo.policies.roles import Roles
 from zoo.policies.weights import Weights, require_fit
 from zoo.protocols.policy import Policy, RandomPolicy
 from zoo.settings.model import Seed, Settings, validate
@@ -56,8 +57,14 @@ def load(
     if env is not None and config is not None:
         check_fit(policy, description or describe(config))
     if config:
-        policy._env_config, policy._make_env = config, partial(make, config)
+        _record_env(policy, config)
     return policy
+
+
+def _record_env(policy: Policy, config: EnvConfig) -> None:
+    policy._env_config, policy._make_env = config, partial(make, config)
+    for role, each in policy.roles.items() if isinstance(policy, Roles) else ():
+        _record_env(each, config.updated({"role": role}))
 
 
 def policy_and_env(
@@ -66,27 +73,53 @@ def policy_and_env(
     env_settings: Mapping[str, Any],
     importer: Importer,
     head: str | None = None,
+    takes_roles: bool = True,
 ) -> tuple[Policy, EnvDescription]:
-    """Return a policy and its env. `env_settings` override the settings stored with the policy."""
+    """Return a policy and its env. `env_settings` override the settings stored with the policy.
+
+    For a game with several roles the policy is `Roles`, if the caller `takes_roles`.
+    """
     policy, config, description = _find(weights, env, env_settings, importer)
     if config is None:
         raise ZooError("This policy does not record an env. Name the env to play it on.")
-    check_fit(policy, description := description or describe(config))
-    policy = _for_masks(policy, description)
+    description = description or describe(config)
     if not description.is_well_known:
         description = replace(description, max_copies=policy._max_copies)
+    if not takes_roles and not (isinstance(policy, Roles) and description.roles):
+        description = description.for_one_policy()
+    elif not takes_roles and isinstance(policy, Roles):
+        raise policy.needs_a_role(f"Choose one, as with --set env.role={description.roles[0]}.")
+    if not (isinstance(policy, Roles) or description.roles):
+        return _fitted(policy, description, head), description
+    if not (game := description.game):
+        raise ZooError(f"These weights are for the roles of a game, which {config.name} is not.")
+    policies = {}
+    for role in game.roles:
+        seated = description.for_role(role)
+        own = policy.role(role) if isinstance(policy, Roles) else policy
+        if type(own) is RandomPolicy:
+            own = RandomPolicy(seated.observation_space, seated.action_space)
+        policies[role] = _fitted(own, seated, head)
+    roles = Roles(policies, description.players)
+    if takes_roles:
+        return roles, description
+    if not game.is_cooperative:
+        return roles.role(description.wrapping.role), description
+    return among_its_own(roles, description, roles.deterministic)
+
+
+def _fitted(policy: Policy, env: EnvDescription, head: str | None) -> Policy:
+    check_fit(policy, env)
+    policy = _for_masks(policy, env)
     if head is None:
-        return policy, description
+        return policy
     wrapped = Head.on(policy, head)
-    if description.has_masks and policy.takes_masks and not wrapped.takes_masks:
-        raise ZooError(
-            f"The head '{head}' does not respect the action masks of {description.name}."
-        )
-    return wrapped, description
+    if env.has_masks and policy.takes_masks and not wrapped.takes_masks:
+        raise ZooError(f"The head '{head}' does not respect the action masks of {env.name}.")
+    return wrapped
 
 
 def _for_masks(policy: Policy, env: EnvDescription) -> Policy:
-    """Return the policy as it is to play: format 1 weights get masks only on request."""
     setting = env.settings.get("action_masks") if "action_masks" in env.applied_by_zoo else None
     if setting and not policy.takes_masks:
         raise ZooError("This policy cannot respect action masks. Drop env.action_masks.")
@@ -96,8 +129,6 @@ def _for_masks(policy: Policy, env: EnvDescription) -> Policy:
                 f"This policy was trained with action masks, and {env.name} gives none. To let it "
                 "take any action, add --set env.action_masks=false."
             )
-        return _without_masks(policy)
-    if env.has_masks and setting is None and not policy.needs_masks and policy._is_format_1:
         return _without_masks(policy)
     return policy
 
@@ -111,7 +142,12 @@ def _without_masks(policy: Policy) -> Policy:
 
 
 def check_fit(policy: Policy, env: EnvDescription) -> None:
-    require_fit(policy, env.name, env.observation_space, env.action_space)
+    for seated in map(env.for_role, env.roles) if env.roles else [env]:
+        role = seated.wrapping.role
+        if isinstance(policy, Roles) and role is None:
+            raise policy.needs_a_role(f"With these settings, {env.name} has no such roles.")
+        own = policy.role(role) if isinstance(policy, Roles) else policy
+        require_fit(own, env.name, seated.observation_space, seated.action_space)
 
 
 def _find(
@@ -151,7 +187,8 @@ def inherit(requested: EnvConfig, trained: EnvConfig) -> EnvConfig:
     """Add the training settings to `requested`. Only wrappers carry over to another env."""
     same, portable = requested.is_same_env(trained.name), ("frame_stack", "wrappers")
     kept = {key: v for key, v in trained.settings.items() if same or key in portable}
-    return requested.updated(kept | dict(requested.settings))
+    inherited = requested.updated(kept | dict(requested.settings))
+    return replace(inherited, format=trained.format) if same else inherited
 
 
 def as_recorded(requested: EnvConfig, recorded: EnvConfig, observations: Space[Any]) -> EnvConfig:

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from zoo.envs.builder import EnvBuilder
 from zoo.envs.config import EnvConfig
+from zoo.envs.description import EnvBuilder
 from zoo.errors import ZooError, suggest
 from zoo.plugins.catalog import Shipped, catalog
 from zoo.plugins.registry import registry

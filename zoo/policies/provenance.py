@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from zoo.envs.builder import EnvDescription
-from zoo.envs.global_rng import restorer, seed_generator, seeded_globals
-from zoo.envs.layers import INNER, wrapper_layers
-from zoo.envs.masking import legal_action
+from zoo.envs.checks.layers import INNER, wrapper_layers
+from zoo.envs.checks.masks import legal_action
+from zoo.envs.description import EnvDescription
+from zoo.global_rng import restorer, seed_generator, seeded_globals
 from zoo.plugins.checksums import PLAIN, Snapshot, checksum, is_installed, is_zoos
 from zoo.plugins.imports import attribute, code_names
 from zoo.policies.opponents import stored_opponent
@@ -92,7 +92,8 @@ def _look_at_a_copy(env: EnvDescription) -> _Look:
             with suppress(Exception):  # the step is only there to show what counts steps
                 built.step(legal_action(built, random_actions(built.action_space, 1)[0]))
         changes = _patches(type(base)), _module_constants(type(base))
-        parts = list(map(type, own)), getattr(base, "spec", None), changes
+        spec = getattr(base, "spec", None)
+        parts = list(map(type, own)), spec if isinstance(spec, EnvSpec) else None, changes
         code, others = Snapshot((_maker(target), type(base))), Snapshot(parts, skips_handles=True)
     return _Look(code, others, attributes, has_users_code=bool(own) or is_factory)
 

@@ -7,19 +7,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from zoo.envs.builder import EnvDescription
-from zoo.envs.global_rng import seeded_globals
+from zoo.envs.checks.contract import as_metric
+from zoo.envs.description import EnvDescription
 from zoo.envs.independence import for_playing
-from zoo.envs.monitor import final_masks, metric_value
-from zoo.envs.team import ACTIVE, GAME_OVER
+from zoo.envs.wrappers.monitor import final_masks
 from zoo.errors import ZooError
+from zoo.global_rng import seeded_globals
 from zoo.policies.evaluation import Options, bounded, drawing_from, episodes_per_env, report_cut
 from zoo.policies.heads import Head, within_bounds
 from zoo.policies.locating import label
 from zoo.policies.provenance import env_checksums
 from zoo.policies.threads import one_thread
 from zoo.process_state import let_others_run
-from zoo.protocols.capabilities import LIFE_LOST, RAW_RETURN, UNWRAPPED_RETURN
+from zoo.protocols.capabilities import (
+    ACTIVE,
+    GAME_OVER,
+    IDLE_ROWS,
+    LIFE_LOST,
+    RAW_RETURN,
+    UNWRAPPED_RETURN,
+)
 from zoo.protocols.dataset import Dataset
 from zoo.protocols.masks import ACTION_MASK
 from zoo.protocols.policy import Player, Policy
@@ -96,7 +103,7 @@ def _totals(info: dict[str, Any], ended: Array, is_team: bool) -> Array:
 
 def as_total(value: object) -> float:
     """Return the value of one of TOTALS as a number. None and NaN say that there is none yet."""
-    return metric_value(value, "return so far")
+    return as_metric(value, "return so far")
 
 
 def record_episodes(policy: Policy, env: EnvDescription, options: Options) -> Dataset:
@@ -115,29 +122,42 @@ def record_episodes(policy: Policy, env: EnvDescription, options: Options) -> Da
     ):
         observations, info = vector.reset(seed=env_seed)
         player, size = Player(policy, vector.num_envs), env.team_size or 1
-        episode_ids = np.arange(vector.num_envs) * options.episodes  # each env's current episode
+        episode_ids = np.arange(vector.num_envs) * 2**32  # each env's current episode
+        has_idle_rows = env.team_size or vector.metadata.get(IDLE_ROWS)
+        active = info[ACTIVE] if has_idle_rows else np.ones(vector.num_envs, bool)
+        is_open = np.zeros(vector.num_envs, bool)  # from a row's action to its next turn or its end
         while remaining.any():
-            live = np.repeat(remaining > 0, size) & (info[ACTIVE] if env.team_size else True)
+            live = np.repeat(remaining > 0, size) & active
             masks = info[ACTION_MASK].astype(bool) if env.has_masks else None
-            actions, log_probs = _draw(player.observe(observations, masks), observations)
-            ids = episode_ids[live]
-            recorder.add(ids, observations=select(observations, live), actions=actions[live])
+            actions, log_probs = _draw(player.observe(observations, masks, active), observations)
+            ids, is_open = episode_ids[live], is_open | live
+            recorder.add(
+                ids, observations=select(observations, live), actions=select(actions, live)
+            )
             if log_probs is not None:
                 recorder.add(ids, log_probabilities=log_probs[live])
             actions = within_bounds(vector.single_action_space, actions)
             observations, rewards, terminated, truncated, info = vector.step(actions)
-            recorder.add(ids, rewards=rewards[live].astype(float), terminations=terminated[live])
-            recorder.add(
-                ids, totals=_totals(info, terminated | truncated, bool(env.team_size))[live]
+            active = info[ACTIVE] if has_idle_rows else active
+            ended = (terminated | truncated) & is_open
+            done, totals = (
+                ended | (is_open & active),
+                _totals(info, terminated | truncated, size > 1),
             )
+            outcome = {
+                "rewards": rewards.astype(float),
+                "terminations": terminated,
+                "totals": totals,
+            }
+            recorder.add(episode_ids[done], **select(outcome, done))
             player.forget(terminated | truncated | info.get(LIFE_LOST, False))
-            if (ended := (terminated | truncated) & live).any():
-                final = stack(vector.single_observation_space, info["final_obs"][ended])
-                recorder.add(episode_ids[ended], observations=final)
             if masks is not None:
                 recorder.add(ids, action_masks=masks[live])
                 recorder.add(episode_ids[ended], action_masks=final_masks(info, masks.shape)[ended])
-            episode_ids = episode_ids + ended
+            if ended.any():
+                final = stack(vector.single_observation_space, info["final_obs"][ended])
+                recorder.add(episode_ids[ended], observations=final)
+            episode_ids, is_open = episode_ids + ended, is_open & ~done
             games_over = info[GAME_OVER][::size] if env.team_size else ended
             remaining = remaining - (games_over & (remaining > 0))
             let_others_run()

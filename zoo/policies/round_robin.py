@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from zoo.envs.builder import EnvDescription
-from zoo.envs.contest import OUTCOMES
+from zoo.envs.description import EnvDescription
+from zoo.envs.games.seats import OUTCOMES
 from zoo.envs.independence import for_playing
 from zoo.policies.evaluation import bounded, count_at_limit, play_episodes, report_cut
 from zoo.policies.opponents import with_opponent

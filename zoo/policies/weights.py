@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from gymnasium import Space, spaces
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from zoo.envs.config import EnvConfig
 from zoo.errors import ZooError, one_line
 from zoo.plugins.registry import DISTRIBUTION, lookup, registry
 from zoo.policies.heads import Head, rebuild_head
+from zoo.policies.roles import Roles
 from zoo.protocols.policy import ENDLESS_LIMIT, Policy
 from zoo.spaces import layout
 from zoo.storage import archive
@@ -33,16 +34,32 @@ class Weights(BaseModel):
     deterministic: bool
     episode_limit: int = Field(default=ENDLESS_LIMIT, ge=1)  # format 1 has none
     max_copies: int | None = Field(default=None, ge=1)  # formats 1 and 2 have none
-    needs_masks: bool | None = None  # None is from format 1, which has no masks
+    needs_masks: bool = False
+    roles: dict[str, dict[str, Any]] = {}
+    """The "players" of each role, and whether it "needs_masks". The spaces and `state` are then by
+    role too."""
     observation_space: dict[str, Any]
     action_space: dict[str, Any]
     env: str
     env_settings: dict[str, Any]
+    env_format: int  # that in which those settings are to be read
     agent: str
     steps: int
     seed: int
     versions: dict[str, str]
     state: dict[str, Any]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, stored: Any) -> Any:
+        """Format 1 has no `needs_masks`, and format 2 has None for it after a run of format 1."""
+        if not isinstance(stored, dict) or "env_format" in stored:
+            return stored
+        needs_masks = stored.get("needs_masks")
+        return stored | {
+            "env_format": 1 if needs_masks is None else 2,
+            "needs_masks": bool(needs_masks),
+        }
 
     @classmethod
     def of(
@@ -53,19 +70,30 @@ class Weights(BaseModel):
         agent: str,
         steps: int,
         seed: int,
+        env_format: int = archive.FORMAT,
     ) -> Self:
         """Return a copy of the policy's current state."""
+        roles = (
+            {
+                name: {"players": list(policy.players[name]), "needs_masks": each.needs_masks}
+                for name, each in policy.roles.items()
+            }
+            if isinstance(policy, Roles)
+            else {}
+        )
         return cls(
             policy=policy.kind,
             config=policy.config,
             deterministic=policy.deterministic,
             episode_limit=policy._episode_limit,
             max_copies=policy._max_copies,
-            needs_masks=None if policy._is_format_1 else policy.needs_masks,
+            needs_masks=policy.needs_masks,
+            roles=roles,
             observation_space=space_to_data(policy.observation_space),
             action_space=space_to_data(policy.action_space),
             env=env,
             env_settings=env_settings,
+            env_format=env_format,
             agent=agent,
             steps=steps,
             seed=seed,
@@ -92,11 +120,37 @@ class Weights(BaseModel):
         archive.write(path, "weights", dict(self))
 
     def env_config(self) -> EnvConfig:
-        return EnvConfig.from_file(self.env, self.env_settings)
+        return EnvConfig.from_file(self.env, self.env_settings, self.env_format)
+
+    def of_role(self, name: str | None) -> Self:
+        """Return the weights of a role, or of a player's role. With no roles, return these."""
+        if not self.roles:
+            return self
+        found = (k for k, role in self.roles.items() if name in (k, *role["players"]))
+        if (role := next(found, None)) is None:
+            raise ZooError(
+                f"These weights have the roles {', '.join(self.roles)}. Choose one, as with --set "
+                f"env.role={next(iter(self.roles))}."
+            )
+        observations, actions = (
+            space_to_data(space_from_data(each)[role])  # type: ignore[index]
+            for each in (self.observation_space, self.action_space)
+        )
+        own = {
+            "observation_space": observations,
+            "action_space": actions,
+            "state": self.state[role],
+        }
+        own |= {"roles": {}, "needs_masks": self.roles[role]["needs_masks"]}
+        return self.model_copy(update=own | {"env_settings": self.env_settings | {"role": role}})
 
     def build(self) -> Policy:
         from zoo.nn.memory import no_larger_than  # scripted policies play without torch
 
+        if self.roles:
+            with archive.blaming(Path("This weights file")):
+                players = {name: role["players"] for name, role in self.roles.items()}
+                return Roles({name: self.of_role(name).build() for name in self.roles}, players)
         factory: Any = rebuild_head if self.policy == Head.kind else lookup("policy", self.policy)
         try:
             observations, actions = map(
@@ -114,7 +168,7 @@ class Weights(BaseModel):
             ) from error
         policy.deterministic, policy._episode_limit = self.deterministic, self.episode_limit
         for each in (policy, policy.policy) if isinstance(policy, Head) else (policy,):
-            each.needs_masks, each._is_format_1 = bool(self.needs_masks), self.needs_masks is None
+            each.needs_masks = self.needs_masks
             each._rest_in_eval_mode()
         if ":" in self.policy:  # its class is not registered, and may have inherited another `kind`
             vars(policy)["kind"] = self.policy
@@ -132,7 +186,7 @@ def save(policy: Policy, path: StrPath) -> Path:
     settings = dict(config.settings)
     if "opponent" in settings:
         settings = config.resolve().recorded_settings()
-    Weights.of(policy, config.name, settings, *policy._origin).write(user_path(path))
+    Weights.of(policy, config.name, settings, *policy._origin, config.format).write(user_path(path))
     return user_path(path)
 
 

@@ -34,10 +34,16 @@ class TrainingEnv(Protocol):
     action_masks: NDArray[np.bool_] | None
     """Which actions are legal now, as (env, size), or None if the env has no masks."""
     active: NDArray[np.bool_] | None
-    """In a team, which envs hold a player that is in the game. Learn nothing from the others."""
+    """Which envs act in the next step, or None if all always do. Learn nothing from the others.
+
+    A team's player that is not active and whose step did not end is waiting for its next turn."""
+    joins_turns: bool
+    """An agent that waits for those turns sets this, as the collectors of `zoo.rl` do."""
     steps: int
     has_snapshots: bool
-    """If false, open episodes restart when a run resumes."""
+    """If false, `snapshots` and `branch` do not work."""
+    has_restarted: bool
+    """True while the agent's state is loaded, if the open episodes could not be kept."""
     must_stop: Callable[[], bool]
     """Returns True once a slow rollout should end early."""
 

@@ -26,6 +26,17 @@ UNWRAPPED_RETURN = "unwrapped_return"
 SUCCESS = "is_success"  # reported wherever an episode's last info has it, as SB3 does
 UNCHECKED_SNAPSHOTS = "unchecked_snapshots"
 
+# Keys that zoo adds to the metadata of a batch.
+TURNS = "turns"  # true if its players take turns
+TEAM = "team_size"  # how many of its rows are the players of one game
+IDLE_ROWS = "idle_rows"  # true if some rows take steps that are no transitions
+WAITING_ROWS = "waiting_rows"  # true if a row's transition may take several steps
+REPLAYS = "replays"  # true if its snapshots are episodes to play again, which may fail
+# Keys of such a batch's info.
+ACTIVE = "active"  # the rows that act in the next step
+GAME_OVER = "game_over"  # true for a team's first row when its game has ended
+GAME_STEPS = "game_steps"  # in a team's last info: the length of its game
+
 
 def metric_names(metadata: Mapping[str, Any]) -> Sequence[str]:
     """Return the names of the metrics that zoo reports for each episode of an env."""

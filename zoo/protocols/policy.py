@@ -56,7 +56,6 @@ class Policy(Stateful, ABC):
     _env_config: Any = None  # of the env that it was trained on, which `_make_env` builds
     _make_env: Callable[..., gymnasium.Env[Any, Any]] | None = None
     _origin: tuple[str, int, int] = ("", 0, 0)  # the agent, steps and seed of its weights
-    _is_format_1 = False  # True for weights from before action masks
     _episode_limit = ENDLESS_LIMIT  # or more, if its training saw long episodes
     _max_copies: int | None = None  # of its env that its run allowed to be open at once
 
@@ -285,11 +284,14 @@ class Player:
         self.policy = policy
         self._state = np.zeros((count, policy.recurrent_size), np.float32)
 
-    def observe(self, observations: Any, action_masks: Masks | None) -> Policy:
-        """Take in a step's observations, and return the policy that acts on them."""
+    def observe(
+        self, observations: Any, action_masks: Masks | None, active: Masks | None = None
+    ) -> Policy:
+        """Take in the `active` rows' observations, or all, and return the policy that acts."""
         policy, state = self.policy, None
         if policy.recurrent_size:
-            state = self._state = policy.update_recurrent_state(observations, self._state)
+            state = policy.update_recurrent_state(observations, self._state)
+            self._state = state if active is None else np.where(active[:, None], state, self._state)
         return policy.conditioned(action_masks if policy.takes_masks else None, state)
 
     def forget(self, ended: Masks) -> None:

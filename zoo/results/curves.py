@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zoo.envs.contest import OUTCOMES
+from zoo.envs.games.seats import OUTCOMES
 from zoo.errors import ZooError, suggest
 from zoo.protocols.pool import COPY
 from zoo.results.groups import Group, grouped, independent, split

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -13,8 +14,10 @@ from torch import Tensor
 
 from zoo.nn import Inputs
 from zoo.protocols.agent import Rows, Setup
+from zoo.protocols.capabilities import TEAM
 from zoo.rl import learner
 from zoo.rl.mirroring import MirroredView
+from zoo.rl.turns import OpenTransitions, where_rows
 from zoo.state import State
 
 Array = NDArray[Any]
@@ -69,6 +72,7 @@ class TransitionCollector:
         self._env, self._device, self.inputs = setup.env, setup.device, inputs
         self._for_env, self._gamma = for_env, np.float32(gamma)
         self._window: deque[Columns] = deque(maxlen=n_steps)
+        self._open = OpenTransitions(setup.env) if TEAM in setup.env.metadata else None
 
     def collect(
         self, act: Callable[[Mapping[str, Tensor]], Array], sets_eval_mode: bool = False
@@ -77,7 +81,7 @@ class TransitionCollector:
 
         `act` runs with the agent's networks in eval mode, unless it `sets_eval_mode` itself. Any
         masks are among the observations, as "action_masks". There are no rows in the first
-        `n_steps` - 1 calls, and none for a team's players who are not in the game.
+        `n_steps` - 1 calls, and none for an env whose step completes no transition.
         """
         step, active = self._current(), self._env.active
         observations = self._tensors(step)
@@ -92,8 +96,14 @@ class TransitionCollector:
         if actions.dtype == np.float64:  # as from adding numpy's noise, which no network takes
             actions = actions.astype(np.float32)
         env_actions = self.view.actions(self._for_env(actions))
+        step["actions"], waiting = actions, None
+        if self._open:
+            self._open.begin(step)
         _, rewards, terminated, truncated, _ = self._env.step(env_actions)
-        self.ended = terminated | truncated
+        self.ended, step["rewards"] = terminated | truncated, np.array(rewards, np.float32)
+        if self._open:
+            active = self._open.complete(rewards, self.ended)
+            step, waiting = dict(self._open.columns), self._open.is_open
 
         following = self._current()
         if np.count_nonzero(self.ended):
@@ -103,16 +113,28 @@ class TransitionCollector:
             for name, part in final.items():
                 following[name][self.ended] = part
         step |= {NEXT + name: part for name, part in following.items()}
-        step |= {"actions": actions, "rewards": np.array(rewards, np.float32)}
         if active is not None:
             step["active"] = active
-        self._window.append(step | {"terminated": terminated.copy(), "ended": self.ended})
+        self._push(step | {"terminated": terminated.copy(), "ended": self.ended}, waiting)
         if len(self._window) != self._window.maxlen:
             return {}
         rows = self._oldest_transition()
         if (kept := rows.pop("active", None)) is not None:
-            rows = {name: column[kept] for name, column in rows.items()}
+            kept = kept if waiting is None else kept & ~waiting
+            rows = {name: column[kept] for name, column in rows.items()} if kept.any() else {}
         return self._tensors(rows)
+
+    def _push(self, step: Columns, waiting: Array | None) -> None:
+        """Move the window on by a step, but for the rows that are `waiting` for their next turn."""
+        if waiting is None or not waiting.any():
+            self._window.append(step)
+            return
+        missing = (self._window.maxlen or 0) - len(self._window)
+        steps = [*[step | {"active": np.zeros_like(waiting)}] * missing, *self._window, step]
+        self._window.extend(
+            {name: where_rows(waiting, old[name], new[name]) for name in step}
+            for old, new in pairwise(steps)
+        )
 
     def _current(self) -> Columns:
         columns, masks = self._columns(self.view.observations()), self.view.action_masks()
@@ -139,19 +161,21 @@ class TransitionCollector:
                 longer["discounts"] *= ~step["terminated"]
             if np.count_nonzero(ended):
                 for name, column in longer.items():
-                    mask = ended.reshape(-1, *[1] * (column.ndim - 1))
-                    longer[name] = np.where(mask, rows[name], column)
+                    longer[name] = where_rows(ended, rows[name], column)
             rows |= longer
             ended = ended | step["ended"]
         return rows
 
     def state_dict(self) -> State:
-        return {"window": list(self._window), "ended": self.ended}
+        state = {"window": list(self._window), "ended": self.ended}
+        return state | {"open": self._open.state_dict()} if self._open else state
 
     def load_state_dict(self, state: State) -> None:
         steps = ({name: np.asarray(c) for name, c in step.items()} for step in state["window"])
         self._window, self.ended = deque(steps, self._window.maxlen), state["ended"]
-        if not self._env.has_snapshots:  # its episodes begin anew, and no transition may span that
+        if self._open:
+            self._open.load_state_dict(state.get("open"))
+        if self._env.has_restarted:  # no transition may span that
             self.ended = np.ones_like(self.ended)
             if self._window:
                 self._window[-1]["ended"] = self.ended

@@ -1,6 +1,8 @@
 """Collects rollouts with the current policy, for on-policy agents."""
 
+import itertools
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -12,14 +14,16 @@ from torch import Tensor
 from zoo import recording
 from zoo.nn import Bounds, Inputs
 from zoo.protocols.agent import Setup
+from zoo.protocols.capabilities import TEAM
 from zoo.rl import learner
 from zoo.rl.distributions import Categorical, Distribution, Gaussian, masked
 from zoo.rl.mirroring import MirroredView
+from zoo.rl.turns import OpenTransitions, where_rows
 from zoo.state import State
 
 Array = NDArray[Any]
 # By part, as `Inputs.tensors` gives them. Where they apply, there are also "action_masks", a
-# recurrent network's "state" before the step, and in a team whether the player is "active".
+# recurrent network's "state" before the step, and whether the row is "active".
 Observations = dict[str, Tensor]
 Network = Callable[[Mapping[str, Tensor]], Tensor]
 
@@ -76,8 +80,8 @@ class Rollout:
         with torch.set_grad_enabled(False), learner.acting():
             next_values[-1] = critic(self.last_observations).numpy(force=True)
             next_values[self.ended] = 0
-            if count := int(np.count_nonzero(truncated)):
-                next_values[truncated] = self._final_values(critic, count)
+            if truncated.any():
+                next_values[truncated] = self._final_values(critic, int(truncated.sum()))
         return replace(self, values=values, next_values=next_values)
 
     def _final_values(self, critic: Network, count: int) -> Array:
@@ -150,6 +154,7 @@ class RolloutCollector:
         self._view = MirroredView(setup, mirror)
         shape = setup.env.num_envs, state_size
         self._state: Array | None = np.zeros(shape, np.float32) if state_size else None
+        self._open = OpenTransitions(setup.env) if TEAM in setup.env.metadata else None
 
     def collect(self, actor: Actor, n_steps: int, keeps_passes: bool = False) -> Rollout:
         """Take `n_steps` in each env, or fewer if the run has to stop on a slow env.
@@ -158,8 +163,13 @@ class RolloutCollector:
         are enabled, `outputs` is from one more call of `actor`, on all rows in training mode. With
         gradients off, a backend replays `actor`, and with `keeps_passes` it keeps what an update on
         the whole rollout can use again.
+
+        A team plays until one of its rows has `n_steps` transitions, and `outputs` is always from
+        such a call.
         """
         distribution, recorder = self._distribution, recording.recorder.get()
+        if self._open:
+            return self._collect_turns(actor, n_steps)
         sampling = SAMPLING.get(type(distribution))
         if not (sampling and recording.unchanged(distribution, *sampling)):
             return self._collect(
@@ -190,6 +200,24 @@ class RolloutCollector:
             return replace(rollout, outputs=_step(actor, rollout.observations).outputs)
         return _with_steps(rollout, steps)
 
+    def _collect_turns(self, actor: Actor, n_steps: int) -> Rollout:
+        def step(parts: Observations) -> ActorStep:
+            if (recorder := recording.recorder.get()) and not torch.is_grad_enabled():
+                return recorder.call(RolloutCollector._act, (self, actor, parts))
+            return _step(actor, parts)
+
+        def choose(t: int, observations: Mapping[str, Array]) -> Array:
+            outputs = self._remembered(step(self._tensors(observations))).outputs
+            return self._distribution.sample(outputs.numpy(force=True), self._rng)
+
+        with torch.no_grad():
+            rollout = self.play(choose, n_steps)
+        with nullcontext() if torch.is_grad_enabled() else learner.acting():
+            return _with_steps(rollout, [step(rollout.observations)])
+
+    def _act(self, actor: Actor, parts: Observations) -> ActorStep:
+        return _step(actor, dict(parts))
+
     def _replay(
         self, recorder: recording.Recorder, actor: Actor, noise: Tensor, keeps_passes: bool
     ) -> Rollout:
@@ -210,8 +238,9 @@ class RolloutCollector:
         return _with_steps(self._play(choose, len(noise)), steps)
 
     def _remembered(self, step: ActorStep) -> ActorStep:
-        if step.state is not None:
-            self._state = step.state.numpy(force=True)
+        if step.state is not None and self._state is not None:
+            state, active = step.state.numpy(force=True), self._env.active
+            self._state = state if active is None else where_rows(active, state, self._state)
         return step
 
     def _sample(self, actor: Actor, parts: Observations, noise: Tensor) -> tuple[Tensor, ActorStep]:
@@ -268,7 +297,7 @@ class RolloutCollector:
     def play(self, choose: Callable[[int, Mapping[str, Array]], Array], n_steps: int) -> Rollout:
         """Like `collect`, with `choose(t, observations)` for the actions. It gives no `outputs`."""
         with learner.acting():
-            return self._play(choose, n_steps)
+            return (self._play_turns if self._open else self._play)(choose, n_steps)
 
     def _play(self, choose: Callable[[int, Mapping[str, Array]], Array], n_steps: int) -> Rollout:
         env, view = self._env, self._view
@@ -297,24 +326,83 @@ class RolloutCollector:
             if env.must_stop():
                 break
 
-        taken, rows = len(actions), len(actions) * env.num_envs
-        observations = {name: a[:taken].reshape(rows, *a.shape[2:]) for name, a in stored.items()}
+        taken = len(actions)
+        columns = {name: column[:taken] for name, column in stored.items()}
+        columns |= {"actions": np.stack(actions), "rewards": rewards[:taken]}
+        return self._rollout(columns, terminated[:taken], ended[:taken], current, finals)
+
+    def _play_turns(
+        self, choose: Callable[[int, Mapping[str, Array]], Array], n_steps: int
+    ) -> Rollout:
+        """Put each row's transitions one after another, with inactive steps before the first."""
+        env, open_ones, rows = self._env, self._open, np.arange(self._env.num_envs)
+        assert open_ones
+        counts, stored, current = np.zeros(len(rows), int), dict[str, Array](), self._observe()
+        finals: dict[tuple[int, int], dict[str, Array]] = {}  # by a row's count, and the row
+        for t in itertools.count():
+            actions = choose(t, current)
+            taken = self._for_env(actions)
+            open_ones.begin(current | {"actions": actions})
+            _, rewards, terminated, truncated, _ = env.step(taken)
+            rewards, ended = rewards.astype(np.float32), terminated | truncated
+            for callback in self.callbacks:
+                callback.after_step(rewards, terminated, ended)
+            done = open_ones.complete(rewards, ended)
+            step = open_ones.columns | {"terminated": terminated, "ended": ended}
+            for name, column in step.items():
+                if name not in stored:
+                    stored[name] = np.repeat(column[None], n_steps, 0)
+                stored[name][counts[done], rows[done]] = column[done]
+            for row in np.flatnonzero(done & ended & ~terminated).tolist():
+                finals[counts[row], row] = self._final_observations(rows == row)
+            counts += done
+            self._view.begin_episodes(ended)
+            if self._state is not None:
+                self._state = np.where(ended[:, None], np.float32(0), self._state)
+            current = self._observe()
+            if counts.max() == n_steps or (counts.any() and env.must_stop()):
+                break
+
+        places = np.arange(length := counts.max())[:, None] - (length - counts)
+        columns = {name: column[places.clip(0), rows] for name, column in stored.items()}
+        is_filler = places < 0
+        columns["active"], columns["rewards"] = (
+            ~is_filler,
+            np.where(is_filler, 0, columns["rewards"]),
+        )
+        terminated, ended = (columns.pop(name) | is_filler for name in ("terminated", "ended"))
+        waiting = open_ones.is_open
+        last = {k: where_rows(waiting, open_ones.columns[k], part) for k, part in current.items()}
+        order = sorted(finals, key=lambda key: (key[0] - counts[key[1]], key[1]))
+        return self._rollout(columns, terminated, ended, last, [finals[key] for key in order])
+
+    def _rollout(
+        self,
+        columns: dict[str, Array],
+        terminated: Array,
+        ended: Array,
+        current: dict[str, Array],
+        finals: list[dict[str, Array]],
+    ) -> Rollout:
+        """`columns` has the observations' parts, "actions" and "rewards", as [time, env, ...]."""
+        rewards, rows = columns.pop("rewards"), ended.size
+        observations = self._tensors({k: a.reshape(rows, *a.shape[2:]) for k, a in columns.items()})
         final_observations = {
             name: np.concatenate([part[:0], *(final[name] for final in finals)])
             for name, part in current.items()
             if name not in ("action_masks", "active")  # a critic needs neither
         }
         return Rollout(
-            observations=self._tensors(observations),
-            actions=torch.from_numpy(np.concatenate(actions)).to(self._device),
+            actions=observations.pop("actions"),
+            observations=observations,
             outputs=torch.empty(rows, 0),
-            rewards=rewards[:taken],
-            terminated=terminated[:taken],
-            ended=ended[:taken],
+            rewards=rewards,
+            terminated=terminated,
+            ended=ended,
             last_observations=self._tensors(current),
             final_observations=self._tensors(final_observations),
             values=torch.zeros(rows, device=self._device),
-            next_values=np.zeros_like(rewards[:taken]),
+            next_values=np.zeros_like(rewards),
         )
 
     def _observe(self) -> dict[str, Array]:
@@ -348,12 +436,16 @@ class RolloutCollector:
         return taken
 
     def state_dict(self) -> State:
-        return {"flips": self._view.flips, "state": self._state}
+        state = {"flips": self._view.flips, "state": self._state}
+        return state | {"open": self._open.state_dict()} if self._open else state
 
     def load_state_dict(self, state: State) -> None:
         self._view.flips = np.asarray(state["flips"]).astype(bool).reshape(self._env.num_envs)
-        if self._state is not None and self._env.has_snapshots:  # or else episodes have restarted
-            self._state = np.asarray(state["state"], np.float32).reshape(self._state.shape)
+        if self._state is not None:
+            saved = np.asarray(state["state"], np.float32).reshape(self._state.shape)
+            self._state = np.zeros_like(saved) if self._env.has_restarted else saved
+        if self._open:
+            self._open.load_state_dict(state.get("open"))
 
 
 PLAYING = RolloutCollector.play, RolloutCollector._play

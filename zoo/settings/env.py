@@ -1,8 +1,10 @@
 """An env's settings: those that it declares, and those of the wrappers that zoo adds."""
 
+import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
+from gymnasium.vector import VectorEnv
 from pydantic import Field
 
 from zoo.settings.model import (
@@ -26,24 +28,39 @@ class WrapperSettings(Settings):
     frame_stack: int = Field(default=1, ge=1, le=64)
     """How many of the latest observations the policy sees at once, with zeros before the first."""
     opponent: Any = None
-    """The opponent in a two-player game: anything that --weights takes."""
+    """Who plays the other players of a game: anything that --weights takes."""
     wrappers: Any = None
     """Wrappers, innermost first: names from `zoo list wrappers`, module:Class, or tables with a
     name and arguments."""
     action_masks: bool | None = None
     """Whether policies respect the env's action masks. If unset, they do wherever it has some."""
     cooperative: bool | None = None
-    """Whether the two players of a game are a team, and not opponents. If unset, their rewards
-    in random play decide."""
+    """Whether the players of a game are a team, and not rivals. If unset, random play decides."""
+    roles: Literal["shared"] | dict[str, Any] | None = None
+    """Which players of a game share a policy: shared for all, or a table of each role's players.
+    If unset, those with the same spaces and the same name apart from a number do."""
+    role: str | None = None
+    """The one role to train or to play, while env.opponent plays the others."""
+    vectorized: bool | None = None
+    """With false, zoo steps single envs even if the env has a vector form."""
 
 
+SHARED = "shared"
+FOR_GAMES = "opponent", "cooperative", "roles", "role"
 # A run records these only if they are set, as most envs have no use for them.
-OPTIONAL = "opponent", "wrappers", "action_masks", "cooperative"
+OPTIONAL = *FOR_GAMES, "wrappers", "action_masks", "vectorized"
+
+
+def is_vector_env(target: Callable[..., Any]) -> bool:
+    """Return True for the class of a vector env, or for a function that takes `num_envs`."""
+    if isinstance(target, type):
+        return issubclass(target, VectorEnv)
+    return "num_envs" in inspect.signature(target).parameters
 
 
 def env_settings_class(target: Callable[..., Any]) -> tuple[type[Settings], set[str]]:
     """Return the class of all of an env's settings, and the names of those that zoo applies."""
-    declared = settings_class(target)
+    declared = settings_class(target, skipped={"num_envs"} if is_vector_env(target) else ())
     added: dict[str, Any] = {
         name: (field.annotation, field)
         for name, field in WrapperSettings.model_fields.items()

@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from copy import copy
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin
@@ -100,7 +100,7 @@ Duration = Annotated[float, BeforeValidator(parse_duration)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 
-def settings_class(target: Callable[..., Any]) -> type[Settings]:
+def settings_class(target: Callable[..., Any], skipped: Collection[str] = ()) -> type[Settings]:
     """Return the `Settings` that an agent or env declares, or derive one from its signature."""
     declared: type[Settings] | None = getattr(target, "Settings", None)
     if declared is not None:
@@ -113,6 +113,7 @@ def settings_class(target: Callable[..., Any]) -> type[Settings]:
         )
         for p in parameters
         if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) and p.name != "render_mode"
+        if p.name not in skipped
     }
     open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters)
     model = extended(Settings, fields, extra="allow" if open_ended else "forbid")

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from zoo.envs.builder import EnvDescription
 from zoo.envs.config import EnvConfig, EnvLike
-from zoo.envs.global_rng import seeded_globals
+from zoo.envs.description import EnvDescription
 from zoo.errors import ZooError
+from zoo.global_rng import seeded_globals
 from zoo.policies.evaluation import Options, bounded
 from zoo.policies.locating import WeightsLike
 from zoo.policies.opponents import describe, opponent_label
@@ -60,6 +60,6 @@ def env_for_human(
         raise ZooError(
             "With --human, you are the player. Name an env, and drop --weights and --head."
         )
-    description = describe(EnvConfig.of(env, env_settings))
+    description = describe(EnvConfig.of(env, env_settings)).for_one_policy()
     require_display("--human")
     return description

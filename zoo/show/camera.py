@@ -5,7 +5,7 @@ Their default camera stands still in Gymnasium 1.4, so a good policy leaves the 
 
 from typing import Any
 
-from zoo.envs.builder import EnvDescription
+from zoo.envs.description import EnvDescription
 
 CAMERA_SETTINGS = {"camera_id", "camera_name", "default_camera_config"}
 

@@ -40,4 +40,5 @@ def rollouts(
         from zoo.show.by_hand import env_for_human, record_human  # pygame loads only for a window
 
         return record_human(env_for_human(env, weights, head, env_settings), options)
-    return record_episodes(*policy_and_env(weights, env, env_settings, importer, head), options)
+    seated = policy_and_env(weights, env, env_settings, importer, head, takes_roles=False)
+    return record_episodes(*seated, options)

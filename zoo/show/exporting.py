@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from zoo.envs.builder import EnvDescription
 from zoo.envs.config import EnvLike
+from zoo.envs.description import EnvDescription
 from zoo.errors import ZooError, require_extra
 from zoo.plugins.imports import Imports, takes_imports
 from zoo.policies.evaluation import Options
@@ -15,6 +15,8 @@ from zoo.policies.exporting import write_graph
 from zoo.policies.importing import Importer
 from zoo.policies.loading import load, policy_and_env
 from zoo.policies.locating import WeightsLike, locate
+from zoo.policies.opponents import among_its_own
+from zoo.policies.roles import Roles
 from zoo.policies.rollouts import record_episodes
 from zoo.policies.weights import Weights
 from zoo.protocols.dataset import UNKNOWN, DataLike, Dataset
@@ -35,6 +37,7 @@ def export(
     weights: WeightsLike,
     out: StrPath,
     *,
+    role: str | None = None,
     env: EnvLike | None = None,
     data: DataLike | None = None,
     episodes: int | str = 100,
@@ -49,6 +52,7 @@ def export(
 
     An `out` that ends in .onnx or .pt2 is a file that takes the deterministic action. It is checked
     on episodes of `env`, which defaults to the one that the weights record, or on those in `data`.
+    It holds the policy of one `role`, if the weights have several.
     Any other `out` is a folder for the Hugging Face Hub, with a score over `episodes`. It leaves
     out the settings that hold text, unless `publish` names them, and those that `withhold` names.
     """
@@ -58,6 +62,8 @@ def export(
         raise ZooError("--set changes the env, and --data takes the env's place. Drop one of them.")
     if (publish or withhold) and is_graph_file:
         raise ZooError(f"A {path.suffix} file holds no settings. Drop --publish and --withhold.")
+    if role and not is_graph_file:
+        raise ZooError("A folder holds every role. Drop --role.")
     if data and not is_graph_file:
         raise ZooError("A folder's score is from its env, and not from --data. Drop that.")
     if not (env or data):
@@ -72,9 +78,13 @@ def export(
         for module in ("onnxruntime", "onnxscript"):
             require_extra(module, "Exporting to ONNX", "export")
     if data:
-        policy, played = _with_data(weights, env, data, importer)
+        policy, played = _with_data(weights, role, env, data, importer)
     else:
-        policy, description = policy_and_env(weights, env, env_section(settings), importer)
+        changes = env_section(settings) | ({"role": role} if role else {})
+        policy, description = policy_and_env(weights, env, changes, importer)
+        if isinstance(policy, Roles) and description.roles:
+            raise policy.needs_a_role("A file holds one, so choose it with --role.")
+        policy, description = among_its_own(policy, description, policy.deterministic)
         played = _episodes(policy, description)
     result = write_graph(policy, played, path)
     if not policy.deterministic:
@@ -119,11 +129,13 @@ def _require_recorded_env(weights: WeightsLike, importer: Importer) -> None:
 
 
 def _with_data(
-    weights: WeightsLike, env: EnvLike | None, data: DataLike, importer: Importer
+    weights: WeightsLike, role: str | None, env: EnvLike | None, data: DataLike, importer: Importer
 ) -> tuple[Policy, Dataset]:
     if not isinstance(weights, Policy):
         options: dict[str, Any] = {"trust_pickle": importer.trust_pickle, **importer.options}
         weights = load(weights, env, **options)
+    if isinstance(weights, Roles):
+        weights = weights.role(role)
     dataset = Dataset.join(Dataset.read(*several(data)), across_envs=True)
     dataset.require_spaces(weights.observation_space, weights.action_space, "these weights")
     return weights, dataset

@@ -7,12 +7,15 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from zoo.envs.builder import EnvDescription
-from zoo.envs.global_rng import seeded_entropy, seeded_globals
-from zoo.envs.monitor import metric_value
-from zoo.envs.team import ACTIVE, TERMINATED
+from zoo.envs.checks.contract import as_metric
+from zoo.envs.description import EnvDescription
+from zoo.envs.wrappers.one_env import TERMINATED
 from zoo.errors import ZooError, one_line
+from zoo.global_rng import seeded_globals, seeded_step
+from zoo.policies.opponents import among_its_own
 from zoo.protocols.capabilities import (
+    ACTIVE,
+    GAME_STEPS,
     LIFE_LOST,
     RAW_RETURN,
     UNWRAPPED_RETURN,
@@ -23,19 +26,25 @@ from zoo.protocols.masks import ACTION_MASK, are_legal
 from zoo.protocols.policy import Player, Policy
 from zoo.show.camera import follow_the_robot
 from zoo.show.move_picker import MovePicker
-from zoo.spaces import stack
+from zoo.spaces import select, stack
 
 
 class Game:
     """An env and its player, which is a policy or, if `policy` is None, a person.
 
     `action`, `probabilities` and `mask` belong to the current state: they describe the next step.
-    In a team they are those of the first player who is still in the game.
+    In a team they are those of the first player who is to move. Of several roles, `role` is shown.
     """
+
+    role: str | None = None
 
     def __init__(
         self, env: EnvDescription, policy: Policy | None, deterministic: bool, seed: int
     ) -> None:
+        if policy:
+            self.role = env.view.role.name if env.game and len(env.game.roles) > 1 else None
+            rng, (policy, env) = policy.rng, among_its_own(policy, env, deterministic)
+            policy.rng = rng
         self.name, self.policy, self.deterministic = env.name, policy, deterministic
         if not env.can_draw:
             raise ZooError(
@@ -86,9 +95,12 @@ class Game:
             batch = (
                 observation if self._team_size else stack(self.env.observation_space, [observation])
             )
-            policy = self._player.observe(batch, masks)
+            policy = self._player.observe(
+                batch, masks, self.info[ACTIVE] if self._team_size else None
+            )
             self._team_actions = policy.act(batch, self.deterministic)
-            self.action, probabilities = self._team_actions[shown], policy.probabilities(batch)
+            self.action = select(self._team_actions, shown)
+            probabilities = policy.probabilities(batch)
             self.probabilities = None if probabilities is None else probabilities[shown]
 
     def pick(self, key: str) -> bool:
@@ -111,19 +123,19 @@ class Game:
             ):
                 return  # the game waits for a legal action
         action = self._team_actions if self._team_size else self.action
-        with seeded_entropy:
+        with seeded_step:
             observation, reward, terminated, truncated, self.info = self.env.step(action)
         if self._player:
             ended = self.info[TERMINATED] if self._team_size else self.info.get(LIFE_LOST, False)
             self._player.forget(np.array(ended))
-        self.steps += 1
+        self.steps = self.info[GAME_STEPS] if self._team_size else self.steps + 1
         unwrapped = self.info.get(UNWRAPPED_RETURN, self._reward_sum + float(reward))
-        self._reward_sum = float(np.mean(unwrapped))  # a team has one for each player
+        self._reward_sum = float(unwrapped)
         self.terminated, self.over = terminated, terminated or truncated
         raw = self.info.get(RAW_RETURN)
-        self.score = self._reward_sum if raw is None else metric_value(raw, RAW_RETURN)
+        self.score = self._reward_sum if raw is None else as_metric(raw, RAW_RETURN)
         if self.over:
-            env_metrics = [metric_value(self.info.get(name), name) for name in self.metrics[2:]]
+            env_metrics = [as_metric(self.info.get(name), name) for name in self.metrics[2:]]
             self.finished.append([self.score, self.steps, *env_metrics])
         previous = self.observation, self.mask
         self._choose_action(observation)

@@ -10,7 +10,7 @@ import numpy as np
 import pygame
 from gymnasium import spaces
 
-from zoo.envs.monitor import metric_value
+from zoo.envs.checks.contract import as_metric
 from zoo.errors import ZooError
 from zoo.show.game import Game
 
@@ -80,7 +80,7 @@ class Panel:
     def _scores(self) -> dict[str, float]:
         """Return the wins, draws and losses against an opponent, or this episode's metrics."""
         game = self.game
-        if self.opponent:
+        if OUTCOMES.keys() <= set(game.metrics) and self.opponent:
             return {
                 word: sum(row[game.metrics.index(name)] for row in game.finished)
                 for name, word in OUTCOMES.items()
@@ -88,9 +88,9 @@ class Panel:
         headline = {}
         for name in game.metrics[2:3]:
             with suppress(ZooError):  # only an episode's last info has to hold a number
-                if not math.isnan(value := metric_value(game.info.get(name), name)):
+                if not math.isnan(value := as_metric(game.info.get(name), name)):
                     headline[name] = value
-        return headline | {"score": game.score}
+        return headline | {game.role or "score": game.score}
 
     def _action_bars(self) -> tuple[str, list[Bar]]:
         """Return a title, and a bar for each discrete action or each entry of a Box action."""

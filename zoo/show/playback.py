@@ -11,15 +11,15 @@ import pygame
 from pydantic import Field
 
 from zoo.envs.config import EnvLike
-from zoo.envs.global_rng import seeded_globals
+from zoo.global_rng import seeded_globals
 from zoo.notebook import in_notebook, show_recording
 from zoo.plugins.imports import Imports, takes_imports
-from zoo.policies.evaluation import bounded, count_at_limit, drawing_from, summaries
-from zoo.policies.heads import Head
+from zoo.policies.evaluation import bounded, count_at_limit, drawing_from, head_name, summaries
 from zoo.policies.importing import Importer
 from zoo.policies.loading import policy_and_env
 from zoo.policies.locating import WeightsLike, label
 from zoo.policies.opponents import opponent_label
+from zoo.policies.roles import Roles
 from zoo.policies.threads import one_thread
 from zoo.protocols.policy import ENDLESS_LIMIT
 from zoo.settings.model import Count, Seed, Settings, validate
@@ -78,7 +78,7 @@ def play(
         policy, description = None, env_for_human(env, weights, head, env_settings)
     else:
         policy, description = policy_and_env(weights, env, env_settings, importer, head)
-    head = policy.name if isinstance(policy, Head) else None
+    head = head_name(policy) if policy else None
     windowed = human or (path is None and not in_notebook() and has_display())
     unlimited, limit = description, None
     if not windowed or options.max_steps:
@@ -88,7 +88,10 @@ def play(
     if policy:
         mode = policy.deterministic if deterministic is None else deterministic
         player = f"{label(weights)}, {'deterministic' if mode else head or 'stochastic'}"
-    opponent_name = opponent_label(description, opponent)
+    has_opponent = description.two_player or description.wrapping.opponent is not None
+    if description.game and len(description.game.roles) > 1 and not isinstance(policy, Roles):
+        has_opponent = True
+    opponent_name = opponent_label(description, opponent) if has_opponent else None
 
     with seeded_globals(seed), ExitStack() as stack, one_thread():
         if policy:

@@ -14,7 +14,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 
 from zoo.envs.config import EnvConfig
-from zoo.envs.wrappers import resolve_wrappers
+from zoo.envs.wrappers.named import resolve_wrappers
 from zoo.errors import ZooError, suggest
 from zoo.plugins import imports
 from zoo.plugins.catalog import catalog

@@ -13,8 +13,8 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from zoo.envs.global_rng import seeded_globals
 from zoo.errors import ZooError
+from zoo.global_rng import seeded_globals
 from zoo.policies.evaluation import final_seed
 from zoo.policies.importing import Importer
 from zoo.policies.loading import policy_and_env

@@ -47,7 +47,8 @@ def tournament(
     game = describe(EnvConfig.of(env, env_section(settings)))
     if not game.two_player:
         raise ZooError(
-            f"{game.name} has one player or one team. Compare policies on it with `zoo eval`."
+            f"{game.name} has one player, or is no contest of two alike. Compare policies on it "
+            "with `zoo eval`, or add --set env.cooperative=false if it is one."
         )
     if isinstance(weights, str) or len(weights) < 2:
         raise ZooError("A tournament needs at least two players. `zoo list weights` has some.")

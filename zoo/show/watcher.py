@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from zoo.envs.builder import EnvDescription
+from zoo.envs.description import EnvDescription
 from zoo.policies.opponents import opponent_label
 from zoo.protocols.policy import Policy
 from zoo.show.game import Game
@@ -29,7 +29,9 @@ class Watcher:
         require_display("--render")
         self._keeping_rng = keeping_rng
         self._game = Game(env, policy, deterministic=False, seed=0)
-        panel = Panel(self._game, f"{agent}, while it learns", opponent_label(env))
+        panel = Panel(
+            self._game, f"{agent}, while it learns", opponent_label(env) if env.two_player else None
+        )
         self._window = Window(panel, self._game.fps)
         self._rng = np.random.default_rng(0)
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from zoo.envs.builder import EnvDescription
 from zoo.envs.config import EnvConfig, EnvLike
-from zoo.envs.monitor import Monitor
+from zoo.envs.description import EnvDescription
+from zoo.envs.wrappers.monitor import Monitor
 from zoo.errors import ZooError
 from zoo.plugins.registry import Entry
 from zoo.policies.weights import Weights
@@ -82,9 +82,9 @@ class AgentChecks:
 
     @staticmethod
     def _iterate(run: Run, until: int) -> None:
-        while (before := run.env.steps) < until:
+        while (before := run.steps) < until:
             metrics = run.iterate(min(before / (2 * MAX_WARMUP_STEPS), 0.9))
-            require(run.env.steps > before, "iterate took no step in `setup.env`.")
+            require(run.steps > before, "iterate took no step in `setup.env`.")
             for name, value in metrics.items():
                 require(np.isfinite(float(value)), f"iterate reported {value} for '{name}'.")
 
@@ -93,19 +93,19 @@ class AgentChecks:
             initial = stored(run.agent.policy.state_dict())
             while not difference(initial, run.agent.policy.state_dict()):
                 require(
-                    run.env.steps < MAX_WARMUP_STEPS,
+                    run.steps < MAX_WARMUP_STEPS,
                     f"The policy's state is unchanged after {MAX_WARMUP_STEPS:,} steps. Its "
                     "state_dict has to hold what it learns. If it starts later, change that "
                     "with --set.",
                 )
-                self._iterate(run, run.env.steps + 50)
-            self._iterate(run, run.env.steps + 50)
+                self._iterate(run, run.steps + 50)
+            self._iterate(run, run.steps + 50)
             self.checkpoint, self.attributes = stored(run.state_dict()), _attributes(run.agent)
-            self._iterate(run, run.env.steps + 50)
-            self._iterate(run, run.env.steps + 50)
-            self.steps, self.final = run.env.steps, stored(run.agent.state_dict())
+            self._iterate(run, run.steps + 50)
+            self._iterate(run, run.steps + 50)
+            self.steps, self.final = run.steps, stored(run.agent.state_dict())
             self.policy, self.weights = run.agent.policy, run.weights()
-            self.has_snapshots = getattr(run.env, "has_snapshots", True)  # offline runs need none
+            self.has_snapshots = all(env.has_snapshots for env in run.monitors)
         with closing(self.env.make_vec(16)) as vector:
             starts = Monitor(vector, 0)
             self.observations = [select(starts.observation, i) for i in range(starts.num_envs)]

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium.spaces import flatten
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
-from zoo.envs.builder import EnvBuilder
-from zoo.envs.global_rng import seed_globals
+from zoo.envs.description import EnvBuilder
+from zoo.global_rng import seed_globals
 from zoo.protocols.capabilities import Snapshots, VectorSnapshots
 from zoo.protocols.masks import ACTION_MASK, MASKED, legalized
 from zoo.spaces import random_actions, stack

@@ -10,12 +10,12 @@ from typing import Any
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 
-from zoo.envs.builder import EnvBuilder, EnvDescription
-from zoo.envs.global_rng import global_states, seed_globals, set_global_states
+from zoo.envs.checks.contract import Env
+from zoo.envs.checks.masks import mask_method
+from zoo.envs.description import EnvBuilder, EnvDescription
 from zoo.envs.independence import doubt
-from zoo.envs.masking import mask_method
-from zoo.envs.monitor import Monitor
-from zoo.envs.snapshots import Env
+from zoo.envs.wrappers.monitor import Monitor
+from zoo.global_rng import global_states, seed_globals, set_global_states
 from zoo.policies.importing import Importer
 from zoo.policies.loading import policy_and_env
 from zoo.protocols.capabilities import Keyboard, Snapshots

@@ -6,16 +6,18 @@ from typing import Any
 import gymnasium
 
 from zoo.envs.config import EnvConfig, EnvLike
-from zoo.envs.global_rng import seeded_globals
 from zoo.errors import ZooError, suggest
+from zoo.global_rng import seeded_globals
 from zoo.plugins.catalog import catalog
-from zoo.plugins.imports import Imports, note, takes_imports
+from zoo.plugins.imports import Imports, attribute, note, takes_imports
 from zoo.plugins.registry import Entry, registry
 from zoo.policies.opponents import with_opponent
+from zoo.protocols.agent import Buffer
 from zoo.settings.sections import env_section, sections
 from zoo.testing.findings import Finding, attempt
 
 KINDS = ("agent", "buffer", "env")
+TORCH_MODULE = "torch.nn.modules.module"
 
 
 def check(
@@ -89,6 +91,15 @@ def _plugin(entry: Entry) -> Finding:
 def _entry(name: str, kind: str | None) -> Entry:
     if ":" in name:
         note(name)
+        found = attribute(name)
+        if kind is None and isinstance(found, type) and issubclass(found, Buffer):
+            kind = "buffer"
+        elif kind is None and any(
+            c.__module__ == TORCH_MODULE for c in getattr(found, "__mro__", ())
+        ):
+            raise ZooError(
+                f"'{name}' is a network. Check an agent with --set agent.network={name}."
+            )
         kind = kind or ("agent" if registry().find("agent", name) else "env")
     if kind is not None:
         if kind not in KINDS:

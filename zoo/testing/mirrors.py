@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo.envs.builder import EnvBuilder
+from zoo.envs.description import EnvBuilder
 from zoo.protocols.capabilities import Snapshots
 from zoo.protocols.mirror import Mirror
 from zoo.testing.findings import Fault, Skip, require

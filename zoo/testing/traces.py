@@ -3,10 +3,10 @@
 from copy import deepcopy
 from typing import Any
 
-from zoo.envs.builder import EnvBuilder
-from zoo.envs.global_rng import seed_globals, seeded_entropy
-from zoo.envs.masking import legal_action
-from zoo.envs.snapshots import Env
+from zoo.envs.checks.contract import Env
+from zoo.envs.checks.masks import legal_action
+from zoo.envs.description import EnvBuilder
+from zoo.global_rng import seed_globals, seeded_step
 from zoo.spaces import random_actions
 
 STEPS = 300
@@ -16,7 +16,7 @@ def play(env: Env, steps: int = STEPS) -> list[dict[str, Any]]:
     """Return a trace of random steps from the current state, with the same actions each time."""
     trace = []
     for action in random_actions(env.action_space, steps):
-        with seeded_entropy:
+        with seeded_step:
             observation, reward, terminated, truncated, info = env.step(legal_action(env, action))
         step = {"observation": observation, "reward": reward, "ending": (terminated, truncated)}
         if terminated or truncated:

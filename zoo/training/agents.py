@@ -7,12 +7,11 @@ from typing import Any
 
 from gymnasium import Space, spaces
 
-from zoo.envs.team import TEAM
 from zoo.errors import ZooError
 from zoo.plugins import imports
 from zoo.plugins.registry import Entry, registry
 from zoo.protocols.agent import Agent
-from zoo.protocols.capabilities import Snapshots
+from zoo.protocols.capabilities import TEAM, Snapshots
 from zoo.protocols.dataset import Dataset
 from zoo.protocols.masks import MASKED
 from zoo.settings.model import Settings

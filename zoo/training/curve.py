@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo.envs.monitor import Episodes
+from zoo.envs.wrappers.monitor import Episodes
 from zoo.state import State
 
 EPISODES, POINTS = 100, 100  # by default, the most in a point, and how many points to aim for

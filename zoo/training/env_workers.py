@@ -10,17 +10,17 @@ from typing import Literal
 import psutil
 from gymnasium.utils.env_checker import data_equivalence
 
-from zoo.envs.builder import EnvDescription
+from zoo.envs.description import EnvDescription, WorkersLike
 from zoo.envs.independence import BRIEF, DECLARED, PATIENT, UNREPEATABLE, doubt, require_apart
-from zoo.envs.patches import patched_here
-from zoo.envs.processes import Pool
-from zoo.envs.trial import Trial
-from zoo.envs.vectors import WorkersLike
+from zoo.envs.workers.patches import patched_here
+from zoo.envs.workers.processes import Pool
+from zoo.envs.workers.rehearsal import Rehearsal
 from zoo.errors import ZooError
 from zoo.nn.memory import require_memory
 from zoo.parallel import limit
 from zoo.plugins.checksums import is_installed
 from zoo.policies.evaluation import SIDE_BY_SIDE
+from zoo.settings.env import is_vector_env
 from zoo.terminal import is_command_line, is_sweep_worker
 from zoo.training.config import Config, RunSettings
 
@@ -61,7 +61,7 @@ class EnvWorkers:
 def choose_workers(env: EnvDescription, config: Config, onlookers: Onlookers) -> EnvWorkers:
     """Return the workers. Copies share a process only if they are known to be independent."""
     run = config.run
-    if env.is_batched and not env.has_snapshots:  # its single envs would only lose
+    if is_vector_env(env.target) or (env.is_batched and not env.has_snapshots):
         return EnvWorkers()
     if onlookers.plan:  # the process that trains it tests the env
         return _one_process_each(run) if run.workers and not env.is_well_known else EnvWorkers()
@@ -69,7 +69,7 @@ def choose_workers(env: EnvDescription, config: Config, onlookers: Onlookers) ->
     if workers.training and not _is_zoos_own_process():
         with ExitStack() as on_error:
             on_error.callback(workers.close)
-            if patched := patched_here(env, workers.training.started(1)[0]):
+            if patched := patched_here(env.modules, workers.training.started(1)[0]):
                 if run.workers is None and workers.training.main_helps:  # they were only for speed
                     return EnvWorkers()
                 raise ZooError(
@@ -151,7 +151,7 @@ def _is_beyond_scripts(env: EnvDescription, has_callback: bool) -> bool:
 
 def _where_they_pay(env: EnvDescription, run: RunSettings, most: int) -> EnvWorkers:
     """Use workers only for an env that plays the same there."""
-    here = Trial(env.against_random())
+    here = Rehearsal(env.against_random())
     seconds = median(here.seconds)
     worthwhile = min(seconds * run.envs / SHARE_OF_A_STEP, seconds * run.steps / SHARE_OF_A_RUN)
     processes = min(most, int(worthwhile))

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from zoo.envs.global_rng import global_states, seed_globals, set_global_states
+from zoo.global_rng import global_states, seed_globals, set_global_states
 from zoo.state import State
 
 

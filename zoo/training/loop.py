@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from zoo.envs.contract import BrokenEnv
-from zoo.envs.monitor import Episodes, Monitor
+from zoo.envs.checks.contract import BrokenEnv
+from zoo.envs.wrappers.monitor import Episodes, Monitor
 from zoo.errors import StorageError, ZooError, one_line
 from zoo.parallel import record_iteration
 from zoo.plugins.imports import code_names, needed_imports
@@ -54,22 +54,23 @@ class Loop:
         self._save(cut_back(folder, log_size))
         run.config.write(folder / CONFIG)
         self.log = MetricsLog(folder)
-        if isinstance(run.env, Monitor):
-            run.env.on_episodes = self._episodes_ended
+        for role, env in run.envs.items():
+            if isinstance(env, Monitor):
+                env.on_episodes = partial(self._episodes_ended, role)
 
     def train(
         self, time_limit: float | None, progress: Progress, on_end: Callable[[Path], object]
     ) -> dict[str, Any]:
         """Train and return the result. `on_end` is called with the folder once all is logged."""
         run, result = self.run, {"status": "failed"}
-        self._emit("zoo_run_started", config=run.config.tables(), steps=run.env.steps)
+        self._emit("zoo_run_started", config=run.config.tables(), steps=run.steps)
         try:
             with Watchdog(time_limit) as self._watchdog:
                 run.selection.on_step = self._watchdog.check
                 run.on_step.append(self._watchdog.check)
                 # With snapshots, a short rollout would spoil an exact resume.
-                if isinstance(run.env, Monitor) and not run.env.has_snapshots:
-                    run.env.must_stop = partial(self._watchdog.is_delaying, SLOW)
+                for env in (env for env in run.monitors if not env.has_snapshots):
+                    env.must_stop = partial(self._must_stop, env)
                 ended = self._train_and_score(time_limit, progress)
                 on_end(self.folder)
                 result = ended
@@ -82,6 +83,10 @@ class Loop:
         if self._watchdog.signal is not None:
             raise Interrupted(self._watchdog.signal, result)
         return result
+
+    def _must_stop(self, env: Monitor) -> bool:
+        env.was_hurried = env.was_hurried or self._watchdog.is_delaying(SLOW)
+        return env.was_hurried
 
     def _train_and_score(self, time_limit: float | None, progress: Progress) -> dict[str, Any]:
         try:
@@ -116,11 +121,11 @@ class Loop:
         except Exception as error:
             if not (isinstance(error, BrokenEnv) or self._watchdog.signal):
                 raise
-            env = self.run.env
+            failed = [env for env in self.run.monitors if env.has_failed]
             if not self._is_iterating:
                 self._checkpoint()
-            elif isinstance(env, Monitor) and env.has_failed:  # nothing bad reached the agent
-                if env.has_snapshots:  # resuming plays the same steps again
+            elif failed:  # nothing bad reached the agent
+                if failed[0].has_snapshots:  # resuming plays the same steps again
                     self._write_weights(self._finite_weights())
                 else:
                     self._checkpoint()
@@ -133,7 +138,7 @@ class Loop:
         run = self.run
         self._saved_at = began = perf_counter()
         self.started = began - run.seconds
-        while run.env.steps < run.settings.steps or run.selection.due:
+        while run.steps < run.settings.steps or run.selection.due:
             if run.selection.has_reached_goal:
                 break
             if self._is_told_to_stop:
@@ -146,7 +151,7 @@ class Loop:
                 self._iterate()
             if run.selection.due:
                 try:
-                    self._evaluate(is_last=run.env.steps >= run.settings.steps)
+                    self._evaluate(is_last=run.steps >= run.settings.steps)
                 except Abandoned:  # which may leave borrowed envs halfway through a step
                     self._has_abandoned = True
             run.seconds = perf_counter() - self.started
@@ -169,7 +174,7 @@ class Loop:
         return not every or unsaved >= max(every, SAVE_RATIO * self._save_seconds)
 
     def _iterate(self) -> None:
-        run, before, budget = self.run, self.run.env.steps, self.run.settings.steps
+        run, before, budget = self.run, self.run.steps, self.run.settings.steps
         began = perf_counter()
         # Abandoning loses the time since the last checkpoint, so it is worth waiting that long.
         with self._watchdog.guard(max(GRACE, began - self._saved_at)):
@@ -177,21 +182,21 @@ class Loop:
             metrics = {k: float(v) for k, v in run.iterate(before / budget).items()}
         self._iteration_seconds = perf_counter() - began
         record_iteration(self._iteration_seconds)
-        if run.env.steps == before:
+        if run.steps == before:
             raise ZooError(f"{run.config.about.agent}.iterate took no step in `setup.env`.")
         for name, value in metrics.items():
             if not math.isfinite(value):
                 raise self._diverged(f"{name} is {value}")
 
         def crossed_mark(marks: int) -> bool:
-            return min(run.env.steps, budget) * marks // budget > before * marks // budget
+            return min(run.steps, budget) * marks // budget > before * marks // budget
 
         run.unlogged |= metrics  # a delayed actor reports in some iterations only
         if crossed_mark(UPDATE_ROWS):
             self._record("update", {"metrics": run.unlogged})
             run.unlogged = {}
         if run.self_play:
-            run.self_play.consider_copy(before, run.env.steps, self._finite_weights)
+            run.self_play.consider_copy(before, run.steps, self._finite_weights)
             if crossed_mark(OPPONENT_ROWS):
                 self._record("opponents", run.self_play.metrics())
         run.selection.due = crossed_mark(run.settings.evaluations)
@@ -200,8 +205,8 @@ class Loop:
     def _evaluate(self, is_last: bool) -> None:
         run, began, weights = self.run, perf_counter(), self._finite_weights()
         # Before any episode has ended, each is at least as long as the run so far.
-        length = run.curve.latest().get("steps", max(run.env.steps / run.settings.envs, 1))
-        episodes = run.selection.episodes_to_play(run.env.steps, length, is_last)
+        length = run.curve.latest().get("steps", max(run.steps / run.settings.envs, 1))
+        episodes = run.selection.episodes_to_play(run.steps, length, is_last)
         if not (episodes and (is_last or run.can_evaluate)):
             run.selection.due = False
             return
@@ -209,7 +214,7 @@ class Loop:
             evaluation, to_beat = run.selection.evaluate(run.player(), episodes)
         run.selection.keep_if_best(weights, evaluation, to_beat)
         self._record("evaluation", evaluation.as_row())
-        self._evaluation_seconds, self._evaluated_at = perf_counter() - began, run.env.steps
+        self._evaluation_seconds, self._evaluated_at = perf_counter() - began, run.steps
 
     def _finish(self, status: str) -> dict[str, Any] | None:
         """Return the closing score. Resuming discards these rows, which keeps it exact."""
@@ -219,9 +224,9 @@ class Loop:
         if status == "interrupted" or not run.settings.evaluations or self._has_abandoned:
             return None
         assert run.description
-        steps = run.env.steps if status == "finished" else 0
+        steps = run.steps if status == "finished" else 0
         try:
-            if status != "finished" and self._evaluated_at != run.env.steps:
+            if status != "finished" and self._evaluated_at != run.steps:
                 self._evaluate(is_last=True)
             last = selection.with_mode(self._finite_weights())
             with run.evaluating(), self._watchdog.guard(GRACE):
@@ -246,9 +251,9 @@ class Loop:
     def _summary(self) -> dict[str, Any]:
         run, best = self.run, self.run.selection.best
         return {
-            "steps": run.env.steps,
+            "steps": run.steps,
             "seconds": run.seconds,
-            "steps_per_second": run.env.steps / run.seconds if run.seconds else 0.0,
+            "steps_per_second": run.steps / run.seconds if run.seconds else 0.0,
             "best": {"steps": best.steps} if best else None,
             "monitored": run.selection.monitored,
             "last_evaluation": run.selection.latest,
@@ -267,6 +272,9 @@ class Loop:
             "run": str(self.folder),
             "agent": about.agent,
             "env": about.env,
+            "game": str(game)
+            if (game := self.run.description and self.run.description.game)
+            else None,
             "status": status,
             "backend": self.run.backend,
             "why_torch": self.run.why_torch,
@@ -280,13 +288,13 @@ class Loop:
             "weights_imports": needed_imports([kind, *of_weights], typed=about.env),
         }
 
-    def _episodes_ended(self, envs: object, rows: Episodes) -> None:
-        for point in self.run.curve.add(rows, self.run.env.steps):
+    def _episodes_ended(self, role: str, envs: object, rows: Episodes) -> None:
+        for point in self.run.curve.add(self.run.curve_rows(role, rows), self.run.steps):
             self._record("episodes", point)
 
     def _record(self, kind: str, content: Mapping[str, Any]) -> None:
         seconds = round(perf_counter() - self.started, 3)
-        row = {"kind": kind, "steps": self.run.env.steps, "seconds": seconds, **content}
+        row = {"kind": kind, "steps": self.run.steps, "seconds": seconds, **content}
         if self._callback:
             with as_caller():
                 row, goes_on = call_back(self._callback, row)
@@ -296,7 +304,7 @@ class Loop:
 
     def _checkpoint(self) -> None:
         self._save(self.log.sync())
-        self._emit("zoo_run_checkpointed", steps=self.run.env.steps)
+        self._emit("zoo_run_checkpointed", steps=self.run.steps)
 
     def _save(self, log_size: int) -> None:
         began, last = perf_counter(), self._finite_weights()
@@ -323,7 +331,7 @@ class Loop:
 
     def _diverged(self, cause: str) -> ZooError:
         return ZooError(
-            f"Training diverged at step {self.run.env.steps:,}: {cause}. Lower the learning rate, "
+            f"Training diverged at step {self.run.steps:,}: {cause}. Lower the learning rate, "
             "or scale down the env's rewards and observations."
         )
 

@@ -8,23 +8,28 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from gymnasium import Space
+
 from zoo.envs.config import EnvConfig, EnvLike
 from zoo.errors import StorageError, ZooError
 from zoo.nn.memory import no_larger_than
 from zoo.plugins.env_names import gymnasium_id, same_env
 from zoo.plugins.registry import registry
 from zoo.policies.loading import check_fit
-from zoo.policies.opponents import with_opponent
+from zoo.policies.opponents import describe
 from zoo.policies.weights import Weights
+from zoo.protocols.capabilities import WAITING_ROWS
 from zoo.protocols.dataset import DataLike
 from zoo.settings.model import validate
 from zoo.settings.sections import Sections, dotted, merge, sections
 from zoo.spaces import marked_like, tables_as_grids
+from zoo.state import State
 from zoo.storage import archive, run_folder
+from zoo.storage.archive import FORMAT
 from zoo.storage.files import StrPath, user_path
 from zoo.storage.seals import KEY_VARIABLE, key_file
 from zoo.storage.spaces import space_from_data
-from zoo.training.agents import AgentLike, agent_class, agent_entry
+from zoo.training.agents import AgentLike, Mismatch, agent_class, agent_entry
 from zoo.training.checkpoints import read_checkpoint
 from zoo.training.config import Config, RunSettings, from_toml, read_config
 from zoo.training.data import data_for, data_to_resume, recorded_env
@@ -34,7 +39,7 @@ from zoo.training.planning import plan
 from zoo.training.presets import PresetLike
 from zoo.training.rerun import StartingWeights, recorded_data
 from zoo.training.round_trip import require_round_trip
-from zoo.training.run import Run, SpaceForNetwork
+from zoo.training.run import Run
 from zoo.training.stored_presets import ConfigFile
 
 log = logging.getLogger("zoo")
@@ -71,6 +76,9 @@ def new_run(
     if requested:
         typed = [*settings["env"], *(() if about else from_file["env"])]
         requested = recorded_env(requested, dataset, start).with_typed(typed)
+        is_continued = start and requested.is_same_env(start.env) and start.env_format < FORMAT
+        if is_continued or (is_rerun and about.get("format", FORMAT) < FORMAT):
+            requested = replace(requested, format=2)  # the masks of format 1 are settled below
     implied = sections({"env": requested.settings if requested else {}})  # as by ALE/Pong-v5
     user_settings = merge([from_file, implied, settings])
     try:
@@ -92,7 +100,8 @@ def new_run(
             check_fit(policy, description)
         elif dataset is not None:
             dataset.require_spaces(policy.observation_space, policy.action_space, "these weights")
-        space = partial(marked_like, policy.observation_space)
+        role = description.wrapping.role if description else None
+        space = partial(_as_in_weights, start, role)
     stack.enter_context(tuned_for(config.run))
     run = Run(config, entry, description, dataset, space=space, onlookers=onlookers)
     stack.enter_context(closing(run))
@@ -100,7 +109,21 @@ def new_run(
         origin.record(run.config.about)
         run.start_from(start)
     require_round_trip(run)
+    if any(env.metadata.get(WAITING_ROWS) and not env.joins_turns for env in run.monitors):
+        raise Mismatch(
+            f"{entry.name} cannot train on {config.about.env}: its players wait for their turns, "
+            "which the collectors of zoo.rl allow for. These use them: a2c, ppo, dqn, sac."
+        )
     return run
+
+
+def _as_in_weights(start: Weights, chosen: str | None, role: str, space: Space[Any]) -> Space[Any]:
+    return marked_like(space_from_data(start.of_role(role or chosen).observation_space), space)
+
+
+def _as_in_checkpoint(state: State, role: str, space: Space[Any]) -> Space[Any]:
+    stored = state.get("other_roles", {}).get(role, state)["observation_space"]
+    return marked_like(space_from_data(stored), space) if stored else tables_as_grids(space)
 
 
 def stored_run(
@@ -115,7 +138,8 @@ def stored_run(
     """Return the run in `folder` with these run.* `changes`, and the saved size of its log."""
     state = read_checkpoint(path := folder / run_folder.CHECKPOINT)
     with archive.blaming(path):
-        config, steps_done = Config.model_validate(state["config"]), int(state["env"]["steps"])
+        config, parts = Config.model_validate(state["config"]), state.get("other_roles", {})
+        steps_done = sum(int(part["env"]["steps"]) for part in (state, *parts.values()))
         if steps_done < 0:
             raise ValueError(f"it is at step {steps_done}")
         opponent = Weights.model_validate(state["opponent"]) if state["opponent"] else None
@@ -137,14 +161,9 @@ def stored_run(
     dataset, description = data_to_resume(entry, config.about, data), None
     with archive.blaming(path):
         if requested or onlookers.window or settings.evaluations or not agent_class(entry).offline:
-            builder = _env_to_resume(config, requested).resolve()
-            builder = builder.as_in_format_1() if config.about.format == 1 else builder
-            description = with_opponent(builder.describe())
-        space: SpaceForNetwork = tables_as_grids
-        if state["observation_space"]:
-            space = partial(marked_like, space_from_data(state["observation_space"]))
+            description = describe(_env_to_resume(config, requested))
         stack.enter_context(tuned_for(settings))
-        limit = no_larger_than(state)
+        limit, space = partial(no_larger_than, state), partial(_as_in_checkpoint, state)
         run = Run(config, entry, description, dataset, opponent, limit, space, onlookers)
         stack.enter_context(closing(run))
         if run.needs_seal and not (trust_snapshots or archive.has_own_seal(path)):
@@ -164,7 +183,7 @@ def stored_run(
 
 def _env_to_resume(config: Config, requested: EnvConfig | None) -> EnvConfig:
     if requested is None:
-        return EnvConfig.from_file(config.about.env, config.env)
+        return EnvConfig.from_file(config.about.env, config.env, config.about.format)
     if same_env(requested.alias, config.about.env):  # the run is on Gymnasium's env of that id
         requested = EnvConfig(gymnasium_id(requested.alias))
     if not requested.is_same_env(config.about.env):
@@ -172,7 +191,7 @@ def _env_to_resume(config: Config, requested: EnvConfig | None) -> EnvConfig:
             f"This run is on {config.about.env}, not {requested.name}. To carry its network to "
             "another env, start a new run with --weights."
         )
-    return replace(requested, settings=config.env)
+    return replace(requested, settings=config.env, format=config.about.format)
 
 
 def _refuse_edits(path: Path, config: Config) -> None:

@@ -12,11 +12,11 @@ from typing import Any
 from gymnasium import Space
 from gymnasium.spaces import flatdim
 
-from zoo.envs.builder import EnvDescription
+from zoo.envs.checks.boundary import SeeThrough
+from zoo.envs.checks.contract import Env
+from zoo.envs.checks.masks import legal_action, refuse_unused_mask
 from zoo.envs.config import EnvConfig
-from zoo.envs.masking import legal_action, refuse_unused_mask
-from zoo.envs.snapshots import Env
-from zoo.envs.team import OnePlayer
+from zoo.envs.description import EnvDescription
 from zoo.errors import ZooError, with_place
 from zoo.nn.features import declares
 from zoo.nn.memory import BYTES_PER_PARAMETER, require_memory
@@ -45,6 +45,15 @@ EVAL_FRACTION = 0.05
 # Numbers in an observation. Classic control has fewer than 8, and Ant and Humanoid over 100.
 LARGE, HUGE = 8, 64
 NORMALIZERS = "normalize_observations", "normalize_pictures"
+
+
+class _OnePlayer(SeeThrough):
+    """A game's env with the spaces of one player, for checks of whether an agent fits it."""
+
+    def __init__(self, env: Any, seen: EnvDescription) -> None:
+        super().__init__(env)
+        self.observation_space, self.action_space = seen.observation_space, seen.action_space
+        self.metadata, self.snapshot, self.restore = dict(seen.metadata), env.snapshot, env.restore
 
 
 def plan(
@@ -76,7 +85,9 @@ def plan(
         def probe(settings: dict[str, Any]) -> tuple[EnvDescription | None, Any]:
             if env is None:
                 return None, data
-            return stack.enter_context(replace(env, settings=settings).resolve().probe())
+            found, built = stack.enter_context(replace(env, settings=settings).resolve().probe())
+            found = found if data is None else found.for_one_policy()
+            return found, _OnePlayer(built, found) if found.game else built
 
         # A fallback preset depends on the spaces, and so on the user's settings for the env. A
         # named or tuned preset may in turn hold settings that the env cannot be built without.
@@ -100,6 +111,10 @@ def plan(
             if env is None and data is not None and merged["env"].get("action_masks") is False:
                 built = replace(data, action_masks=None)
             check_pairing(agent, named.name, built)
+            for role in description.roles[1:] if description else ():
+                assert description
+                name = f"the role '{role}' of {named.name}"
+                check_pairing(agent, name, _OnePlayer(built.env, description.for_role(role)))
             require_recurrence(agent, merged["agent"].get("recurrent"))
             if data is not None:
                 data.require_spaces(built.observation_space, built.action_space, named.name)
@@ -151,7 +166,7 @@ def _traits(
     traits: list[Trait] = []
     if env and env.two_player:
         traits.append("turn-based" if env.takes_turns else "contest")
-    if env and env.team_size:
+    elif env and env.game:
         traits.append("team")
     if agent_settings.get("recurrent"):
         traits.append("recurrent")
@@ -172,6 +187,8 @@ def _run_settings(
         raise ZooError("run.holdout holds out episodes of --data. Drop that setting.")
     if run.evaluations and not env:
         raise ZooError("run.evaluations needs an env to play. Name one, or drop that.")
+    if env and run.envs < len(env.roles):
+        raise ZooError(f"Each role of {env.name} needs a game. Raise run.envs to {len(env.roles)}.")
     two_player, name = bool(env and env.two_player), run.pool or ""
     if not name:
         name = DEFAULT_POOL if env and two_player and "opponent" not in env.settings else NO_POOL
@@ -203,7 +220,7 @@ def _with_eval_envs(
 
 def _try_a_step(name: str, env: Env, chosen: Mapping[str, Any], looks_for_masks: bool) -> None:
     """Step the env once, because many envs accept a bad setting and only fail when they step."""
-    env = env.env if isinstance(env, OnePlayer) else env
+    env = env.env if isinstance(env, _OnePlayer) else env
     try:
         env.reset(seed=0)
         info = env.step(legal_action(env, random_actions(env.action_space, 1)[0]))[-1]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from zoo.envs.monitor import Monitor
+from zoo.envs.wrappers.monitor import Monitor
 from zoo.errors import ZooError, one_line
 from zoo.policies.weights import Weights
 from zoo.protocols.masks import Masks
@@ -29,16 +29,16 @@ def require_round_trip(run: Run) -> None:
     The policy and the run's random streams are left as they were.
     """
     # Rounding may tip one choice between two actions, so a difference has to show twice.
-    if _survives(run, seed=0) or _survives(run, seed=1):
-        return
-    raise _refusal(run, "a policy that acts differently")
+    for role in run.trainees:
+        if not (_survives(run, role, seed=0) or _survives(run, role, seed=1)):
+            raise _refusal(run, "a policy that acts differently")
 
 
-def _survives(run: Run, seed: int) -> bool:
-    policy, batch = run.agent.policy, _real_batch(run)
+def _survives(run: Run, role: str, seed: int) -> bool:
+    policy, batch = run.trainees[role].agent.policy, _real_batch(run, role)
     with _perturbed(policy, seed):
         with run.keeping_rng():
-            loaded = _reloaded(run)
+            loaded = _reloaded(run, role)
 
         def behaviour(actor: Policy) -> list[Any]:
             with run.keeping_rng():  # so that all draw the same from the global generators too
@@ -49,9 +49,9 @@ def _survives(run: Run, seed: int) -> bool:
         return _agree(expected, behaviour(loaded)) or not _agree(expected, behaviour(policy))
 
 
-def _real_batch(run: Run) -> tuple[Any, Masks | None]:
+def _real_batch(run: Run, role: str) -> tuple[Any, Masks | None]:
     """Return observations from the env or the data, with their masks."""
-    if isinstance(env := run.env, Monitor):
+    if isinstance(env := run.envs[role], Monitor):
         observations, masks = env.observation, env.action_masks
         rows = np.arange(env.num_envs) if env.active is None else np.flatnonzero(env.active)
     else:
@@ -79,15 +79,15 @@ def _perturbed(policy: Policy, seed: int) -> Iterator[None]:
             parameter.data.copy_(original)
 
 
-def _reloaded(run: Run) -> Policy:
+def _reloaded(run: Run, role: str) -> Policy:
     arrays: archive.Arrays = {}
-    content = json.dumps(archive.pack(dict(run.weights()), arrays))
+    content = json.dumps(archive.pack(dict(run.weights().of_role(role)), arrays))
     try:
         loaded = Weights.model_validate(archive.unpack(json.loads(content), arrays)).build()
     except ZooError as error:
         cause = one_line(error.__cause__ or error)[:300].rstrip(". ")
         raise _refusal(run, f"an error ({cause})") from error
-    for name, network in vars(run.agent.policy).items():  # devices round differently
+    for name, network in vars(run.trainees[role].agent.policy).items():  # devices round differently
         if isinstance(network, torch.nn.Module) and hasattr(loaded, name):
             tensors = [*network.parameters(), *network.buffers()]
             getattr(loaded, name).to(tensors[0].device if tensors else "cpu")

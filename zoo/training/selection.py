@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from zoo.envs.builder import EnvDescription
-from zoo.envs.monitor import Episodes
-from zoo.envs.vectors import WorkersLike
+from zoo.envs.description import EnvDescription, WorkersLike
+from zoo.envs.wrappers.monitor import Episodes
 from zoo.policies.evaluation import (
     Options,
     bounded,
@@ -18,8 +17,10 @@ from zoo.policies.evaluation import (
     final_seed,
     play_episodes,
     score_policy,
+    scored_apart,
 )
 from zoo.policies.opponents import opponent_label
+from zoo.policies.roles import ROLE_RETURN
 from zoo.policies.weights import Weights
 from zoo.protocols.policy import ENDLESS_LIMIT, Policy
 from zoo.state import State
@@ -72,6 +73,7 @@ class Selection:
         """Evaluate on each of `envs`. With `ignore_rewards`, evaluations are only monitored."""
         self._settings, self._seed, self._envs = settings, seed, envs
         self._two_player, self._ignore_rewards = any(env.two_player for env in envs), ignore_rewards
+        self._roles = scored_apart(envs[0]) if envs else []  # each has its own best policy
         self._tries_both = settings.deterministic is None and not ignore_rewards
         self.deterministic = settings.deterministic is not False  # the latest evaluation's choice
         self.due = False  # True until a scheduled evaluation has completed
@@ -116,9 +118,7 @@ class Selection:
             return evaluation, to_beat
         has_new_limit = evaluation.limit and best.episode_limit != limit
         may_have_changed = not all(env.is_well_known for env in self._envs)
-        if has_new_limit or (
-            may_have_changed and self._rank(evaluation.metrics) < self._rank(to_beat)
-        ):
+        if has_new_limit or (may_have_changed and self._behind(evaluation.metrics, to_beat)):
             again = play(best.build(), best.deterministic)
             return replace(evaluation, steps=evaluation.steps + again.steps), again.metrics
         return evaluation, to_beat
@@ -134,10 +134,30 @@ class Selection:
             self.has_reached_goal = True
         if self._ignore_rewards:
             self.monitored = {"steps": weights.steps, "metrics": metrics}
-        elif self.best and self._rank(metrics) < self._rank(to_beat):
+        elif self.best:
             self.best, self.best_metrics = self.best.model_copy(update=update), to_beat
+            self._replace(self.with_mode(weights), metrics, self._behind(metrics, to_beat))
         else:
             self.best, self.best_metrics = self.with_mode(weights), metrics
+
+    def _behind(self, metrics: dict[str, float], other: dict[str, float]) -> set[str]:
+        """Return the roles that do worse than in `other`. With no roles, "" stands for all."""
+        if not self._roles:
+            return {""} if self._rank(metrics) < self._rank(other) else set()
+        names = {role: ROLE_RETURN.format(role) for role in self._roles}
+        return {role for role, name in names.items() if metrics[name] < other[name]}
+
+    def _replace(self, weights: Weights, metrics: dict[str, float], but: set[str]) -> None:
+        """Make these the best weights, but for some roles."""
+        assert self.best
+        if but == set(self._roles or [""]):
+            return
+        if but:
+            kept = {role: self.best.state[role] for role in but}
+            weights = weights.model_copy(update={"state": weights.state | kept})
+            names = map(ROLE_RETURN.format, but)
+            metrics = metrics | {name: self.best_metrics[name] for name in names}
+        self.best, self.best_metrics = weights, metrics
 
     def with_mode(self, weights: Weights) -> Weights:
         """Return the weights with `deterministic` set as the latest evaluation chose."""
@@ -148,7 +168,7 @@ class Selection:
 
         The best may have been lucky, or have been scored when the env was easier.
         """
-        if not self.best or self.best.steps == last.steps:
+        if not self.best or (self.best.steps == last.steps and not self._roles):
             return
         fewest = min(self._settings.eval_episodes, FEWEST_EPISODES)
         episodes = max(self._score_episodes(steps) // (2 * len(self._envs)), fewest)
@@ -158,8 +178,7 @@ class Selection:
             ).metrics
             for each in (self.best, last)
         )
-        if self._rank(challenger) > self._rank(best):
-            self.best, self.best_metrics = last, challenger
+        self._replace(last, challenger, set(self._roles or [""]) - self._behind(best, challenger))
 
     def _score_episodes(self, steps: int) -> int:
         latest = self.monitored["metrics"] if self.monitored else self.best_metrics

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -136,9 +137,15 @@ def _watched(frame: FrameType | None) -> tuple[FrameType, Scope] | None:
 
 def culprit(frame: FrameType | None) -> str:
     """Return the innermost function on the stack that is neither a library's nor the backend's."""
+    advice = ""
     while (found := _watched(frame)) and found[1].is_trusted:
+        if found[0].f_globals.get("__name__") == "torch.distributions.distribution":
+            advice = ", where a distribution of torch needs validate_args=False"
         frame = found[0].f_back
-    return found[0].f_code.co_qualname if found else ""
+    if not found:
+        return ""
+    code = found[0].f_code
+    return f"{code.co_qualname} ({Path(code.co_filename).name}:{found[0].f_lineno}){advice}"
 
 
 @lru_cache(1024)

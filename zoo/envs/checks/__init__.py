@@ -1,0 +1,1 @@
+"""The boundary around a user's code."""

@@ -1,0 +1,1 @@
+"""PettingZoo games: one driver, the players' roles, and the seats of opponents."""

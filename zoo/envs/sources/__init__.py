@@ -1,0 +1,1 @@
+"""What becomes a batch: single envs, games and vector envs."""

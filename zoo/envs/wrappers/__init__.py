@@ -1,0 +1,1 @@
+"""What goes around a batch, and the wrappers that users name."""
