@@ -11,8 +11,8 @@ import torch
 from click.testing import CliRunner
 
 import zoo
+from zoo import runs
 from zoo.cli.main import cli
-from zoo.experiments import single_run
 from zoo.plugins.registry import PLURALS, Plugin, registry
 from zoo.training import loop
 
@@ -36,7 +36,7 @@ def _own_folder(tmp_path, monkeypatch):
 def _no_curves(request, monkeypatch):
     """Drawing curve.png takes longer than most runs here."""
     if not request.node.get_closest_marker("curves"):
-        monkeypatch.setattr(single_run, "write_curve", lambda folder: None)
+        monkeypatch.setattr(runs, "write_curve", lambda folder: None)
 
 
 @pytest.fixture(scope="session")

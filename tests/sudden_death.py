@@ -10,7 +10,7 @@ import safetensors.numpy
 import torch._dynamo  # torch's optimisers import it
 
 import zoo
-from zoo.experiments import single_run  # noqa: F401
+from zoo import runs  # noqa: F401
 from zoo.plugins.registry import registry
 from zoo.storage.metrics_log import MetricsLog
 from zoo.storage.run_folder import is_run

@@ -1,8 +1,8 @@
 """Tiny envs whose right answers are known."""
 
-import multiprocessing
 import os
 import random
+import sys
 
 import gymnasium
 import numpy as np
@@ -81,7 +81,7 @@ class DiesInWorker(Clock):
     """In a worker, it ends its process."""
 
     def reset(self, *, seed=None, options=None):
-        self.doomed = multiprocessing.parent_process() is not None
+        self.doomed = sys.argv[0].endswith("child.py")
         return super().reset(seed=seed)
 
     def step(self, action):

@@ -63,7 +63,7 @@ class Recording:
         self.taped: list[View] = []
         self.tape = None
         if reads:
-            nodes, found = reads.stand_in(results, nodes)
+            nodes, found = reads.substitute(results, nodes)
             self._batch += found
         if steps:
             results = worth_keeping(results, nodes)

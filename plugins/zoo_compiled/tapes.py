@@ -19,7 +19,7 @@ class Tape:
         starts = [(self._blocks[name].ctypes.data, size) for name, size in sizes.items()]
         self.addresses = [[start + t * size for start, size in starts] for t in range(steps)]
 
-    def stand_in(
+    def substitute(
         self, results: Mapping[int, View], nodes: Sequence[Node]
     ) -> tuple[list[Node], list[View]]:
         """Return the nodes but for those that compute what it holds, and those results."""

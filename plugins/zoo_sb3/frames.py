@@ -30,7 +30,7 @@ class Frames:
         """Return the frames of an env that stacks Boxes, which are all that SB3 can stack."""
         env_space = env.observation_space
         layer: Any = env
-        while isinstance(layer, gymnasium.Env):
+        while hasattr(layer, "observation_space"):
             if "stack_size" in vars(layer):  # env.frame_stack, or Gymnasium's wrapper
                 frame = (
                     layer.frame_space
@@ -61,7 +61,7 @@ class Frames:
 
     def _starts_blank(self, env: gymnasium.Env[Any, Any]) -> bool:
         assert self.padding is not None
-        batch = create_empty_array(env.observation_space, 8)
+        batch: Any = create_empty_array(env.observation_space, 8)
         firsts = [env.reset(seed=seed)[0] for seed in range(8)]
         frames = self.split(concatenate(env.observation_space, firsts, batch))
         return not any(_differs(frames[key], each).any() for key, each in self.padding.items())

@@ -169,9 +169,9 @@ def test_a_patch_of_what_a_replayed_rollout_would_skip_is_kept(monkeypatch, owne
 
 @pytest.mark.parametrize(("case", "layers"), [("muon", 4), ("rmsprop", 3), ("images", 6)])
 def test_a2cs_update_takes_each_layers_result_from_its_rollout(monkeypatch, case, layers):
-    stand_in, found = tapes.Tape.stand_in, []
+    substitute, found = tapes.Tape.substitute, []
     monkeypatch.setattr(
-        tapes.Tape, "stand_in", lambda *given: found.append(stand_in(*given)) or found[-1]
+        tapes.Tape, "substitute", lambda *given: found.append(substitute(*given)) or found[-1]
     )
     iterated("compiled", *CASES[case])
     assert len(found[0][1]) == layers

@@ -344,7 +344,7 @@ def test_what_cannot_be_replayed_is_left_to_torch_with_the_reason(reason, caplog
 @pytest.mark.parametrize(
     ("owner", "name", "patched"),
     [
-        (rl.replay, "q_loss", lambda old: lambda q, targets, weights: old(q, -targets)),
+        (rl.off_policy_agent, "q_loss", lambda old: lambda q, targets, weights: old(q, -targets)),
         (F, "linear", lambda old: lambda *given: -old(*given)),
         (F, "relu", lambda _: lambda x, inplace: x.sin()),
         (torch, "mean", lambda old: lambda x: -old(x)),

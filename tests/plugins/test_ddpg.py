@@ -11,7 +11,7 @@ import toys
 import zoo
 from zoo import rl
 from zoo.envs.wrappers.monitor import Monitor
-from zoo.rl.replay import half_mirrored
+from zoo.rl.off_policy_agent import half_mirrored
 from zoo.storage import archive
 from zoo_ddpg import DDPGSettings, parts
 

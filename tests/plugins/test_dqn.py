@@ -9,7 +9,7 @@ import toys
 import zoo
 from runs import agent_on, mean, resumes_exactly
 from zoo import rl
-from zoo.rl.replay import half_mirrored
+from zoo.rl.off_policy_agent import half_mirrored
 from zoo_dqn.exploration import EpsilonGreedy
 
 SMALL = {"agent.hidden": [32], "agent.batch_size": 32, "agent.learning_starts": 40}

@@ -18,7 +18,7 @@ from stable_baselines3.common.vec_env import (
 )
 
 import zoo
-from zoo.policies.graph import Graph
+from zoo.exporting.graph import Graph
 from zoo.spaces import stack
 
 IMAGE = spaces.Box(0, 255, (36, 38, 3), np.uint8)

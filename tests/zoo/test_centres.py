@@ -14,7 +14,7 @@ from runs import quick, resumes_exactly
 from zoo.nn import Inputs
 from zoo.nn.centres import Centre, Extent, centring_on
 from zoo.policies.weights import Weights
-from zoo.rl.replay import half_mirrored
+from zoo.rl.off_policy_agent import half_mirrored
 from zoo.storage import archive
 
 TIMESTAMP, LATITUDE = {"offset": 1.7e9}, {"offset": 48.858, "swing": 1e-6}

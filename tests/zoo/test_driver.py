@@ -192,11 +192,12 @@ GAMES = {
     "pettingzoo.sisl.multiwalker_v10": {"max_cycles": 60, "terminate_on_fall": False},
     "pettingzoo.sisl.pursuit_v6": {"max_cycles": 5},
 }
-MPE = "adversary crypto push reference speaker_listener spread tag world_comm".split()  # noqa: SIM905
-GAMES |= {
-    f"mpe2.simple_{name}_v{4 if name in ('spread', 'speaker_listener', 'tag') else 3}": {"max_cycles": 4}
-    for name in MPE
-}
+MPE = [
+    *("simple_v3", "simple_adversary_v3", "simple_crypto_v3", "simple_formation_v2"),
+    *("simple_line_v2", "simple_push_v3", "simple_reference_v3", "simple_speaker_listener_v4"),
+    *("simple_spread_v4", "simple_tag_v4", "simple_world_comm_v3", "collect_treasure_v1"),
+]
+GAMES |= {f"mpe2.{name}": {"max_cycles": 4} for name in MPE}
 
 
 @pytest.fixture

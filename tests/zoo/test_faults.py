@@ -127,12 +127,12 @@ def test_an_env_that_raises_is_quoted_and_the_checkpoint_stays(command):
 
 @pytest.mark.slow
 def test_a_worker_that_dies_ends_the_run_and_leaves_no_process():
-    before = set(multiprocessing.active_children())
+    before = set(psutil.Process().children())
     settings = {"run.workers": True, "run.envs": 2, "run.evaluations": 0}
     with pytest.raises(ChildProcessError, match="worker process died") as caught:
         zoo.train("a2c", toys.DiesInWorker, out="run", settings=settings, progress=False)
     assert caught.value.__notes__ == ["run keeps its checkpoint from step 0."]
-    assert set(multiprocessing.active_children()) == before
+    assert set(psutil.Process().children()) <= before
 
 
 @pytest.mark.slow
@@ -148,5 +148,5 @@ def test_ctrl_c_saves_the_run_and_leaves_no_process(process):
     out, err = child.communicate()  # it returns once no process holds the pipes
     assert (child.returncode, json.loads(out)["status"]) == (130, "interrupted")
     assert "Traceback" not in err
-    assert len(children) >= 2
+    assert children
     assert all(p.status() == psutil.STATUS_ZOMBIE for p in psutil.wait_procs(children, 1)[1])

@@ -45,7 +45,7 @@ PLAY = "play", "robot:Robot", "--weights=random", "--record=a.gif"
 
 
 @pytest.fixture
-def stand_in(monkeypatch):
+def fake_opengl(monkeypatch):
     Path("mujoco").mkdir()
     Path("mujoco/__init__.py").write_text(MUJOCO)
     for backend in ("glfw", "egl", "osmesa"):
@@ -62,7 +62,7 @@ def finish(child):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("stand_in")
+@pytest.mark.usefixtures("fake_opengl")
 @pytest.mark.parametrize(
     ("variables", "used"),
     [
@@ -83,7 +83,7 @@ def test_it_records_through_the_users_backend_or_the_first_that_works(
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("stand_in")
+@pytest.mark.usefixtures("fake_opengl")
 def test_with_no_opengl_it_evaluates_and_drawing_names_the_remedy(process, monkeypatch):
     monkeypatch.setenv("WORKING", "")
     assert finish(process("eval", "robot:Robot", "--weights=random", "--episodes=1"))[0] == 0
@@ -121,7 +121,7 @@ print(type(Renderer(max_width=8, max_height=8)).__name__, os.environ == variable
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("stand_in")
+@pytest.mark.usefixtures("fake_opengl")
 @pytest.mark.parametrize(
     ("working", "used"),
     [("glfw egl", "GLFWContext"), ("egl", "EGLContext"), ("osmesa", "OSMesaContext")],

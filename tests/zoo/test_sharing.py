@@ -13,9 +13,9 @@ from markdown_it import MarkdownIt
 import toys
 import zoo
 from runs import outcome, quick
+from zoo.exporting.model_card import model_card
 from zoo.policies.locating import locate
 from zoo.policies.weights import Weights
-from zoo.show.model_card import model_card
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from zoo.experiments import process
+from zoo import processes
+from zoo.experiments.local_worker import LocalWorker
 
 READS_STDIN = """
 import os
@@ -28,7 +29,7 @@ def test_what_a_worker_imports_finds_an_empty_stdin_and_not_the_drivers_pipe():
     run = {"envs": 2, "evaluations": 0, "steps": 64, "seed": 0}
     settings = {"env": {"length": 3}, "run": run}
     request = {"agent": "a2c", "env": "reads_stdin:Clock", "data": [], "settings": settings}
-    worker, ends = process.Process(1), []
+    worker, ends = LocalWorker(1), []
     try:
         worker.begin(request | {"imports": [], "out": "run"})
         while not ends:
@@ -44,10 +45,10 @@ def test_on_windows_a_worker_gets_a_new_process_group(monkeypatch):
 
     def popen(args, **keywords):
         options.update(keywords)
-        return SimpleNamespace(stdout=io.BytesIO(), wait=lambda: 0)
+        return SimpleNamespace(stdin=io.BytesIO(), stdout=io.BytesIO(), pid=0, poll=lambda: 0)
 
-    monkeypatch.setattr(process, "sys", SimpleNamespace(platform="win32", path=[], executable=""))
+    monkeypatch.setattr(processes, "sys", SimpleNamespace(platform="win32", path=[], executable=""))
     monkeypatch.setattr(subprocess, "CREATE_NEW_PROCESS_GROUP", new_process_group, raising=False)
     monkeypatch.setattr(subprocess, "Popen", popen)
-    process.Process(1)
+    processes.ChildProcess("any")
     assert options["creationflags"] == new_process_group

@@ -16,7 +16,7 @@ import tasks
 import zoo
 from runs import TAXI, logged, outcome, quick, resumes_exactly
 from zoo.envs.config import EnvConfig
-from zoo.envs.workers.processes import Pool
+from zoo.envs.workers.processes import EnvProcesses
 from zoo.training import env_workers
 
 pytestmark = pytest.mark.slow
@@ -43,7 +43,7 @@ def test_uneven_shares_play_as_one_process_does_and_a_pool_is_reused():
             envs.set_attr("tag", list(range(5)))
             return trace, envs.call("tag")
 
-    with closing(Pool(2)) as pool:
+    with closing(EnvProcesses(2)) as pool:
         first = pool.started(2)
         for name in "Blackjack-v1", TAXI, "CartPole-v1":
             build = lambda name=name: gymnasium.make(name)  # noqa: E731

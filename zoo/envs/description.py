@@ -25,7 +25,7 @@ from zoo.envs.sources.in_process import InProcess
 from zoo.envs.sources.single import Build
 from zoo.envs.sources.vector import checked_vector
 from zoo.envs.workers.batch import Workers
-from zoo.envs.workers.processes import Pool
+from zoo.envs.workers.processes import EnvProcesses
 from zoo.envs.wrappers.frame_stack import FrameStack, stacked_space
 from zoo.envs.wrappers.masks import Masks
 from zoo.envs.wrappers.named import WrapperSpec
@@ -45,7 +45,7 @@ from zoo.storage.archive import FORMAT
 KNOWN_PACKAGES = {"ale_py", "gymnasium", "pettingzoo"}
 NEUTRAL = {"zoo", *sys.stdlib_module_names}  # their classes say nothing about an env
 
-WorkersLike = bool | Pool | Borrowed  # True gives each env a process of its own
+WorkersLike = bool | EnvProcesses | Borrowed  # True gives each env a process of its own
 
 
 def _random_player(observations: Space[Any], actions: Space[Any], role: str) -> Policy:

@@ -21,7 +21,7 @@ from zoo.envs.checks.layers import held_functions, layers
 from zoo.envs.checks.masks import legal_action
 from zoo.envs.description import EnvDescription
 from zoo.envs.sources.copies import too_many_copies
-from zoo.envs.workers.processes import Process
+from zoo.envs.workers.processes import EnvProcess
 from zoo.errors import ZooError, one_line
 from zoo.global_rng import restorer, seed_generator, seed_globals
 from zoo.plugins.checksums import GENERATORS, Snapshot, is_installed
@@ -216,10 +216,10 @@ def for_playing(env: EnvDescription, episodes: int) -> EnvDescription:
     return env
 
 
-def require_apart(env: EnvDescription, processes: Sequence[Process]) -> None:
+def require_apart(env: EnvDescription, processes: Sequence[EnvProcess]) -> None:
     """Refuse copies that disturb each other from separate processes, as through a file."""
 
-    def call(process: Process, method: str, *arguments: Any) -> Any:
+    def call(process: EnvProcess, method: str, *arguments: Any) -> Any:
         process.request(method, *arguments)
         return process.reply()
 

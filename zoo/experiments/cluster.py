@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 import ray
 
 from zoo.errors import ZooError, one_line
-from zoo.experiments.process import Event, Process
+from zoo.experiments.local_worker import Event, LocalWorker
 from zoo.storage import run_folder, seals
 from zoo.storage.files import replacing
 from zoo.storage.run_folder import BEST, CHECKPOINT, CONFIG, CURVE, LAST, METRICS, SCORE
@@ -85,7 +85,7 @@ class Host:
     """The Ray actor: a worker process with a scratch folder. It seals checkpoints with `key`."""
 
     def __init__(self, threads: int, key: str) -> None:
-        self._process, self._folder = Process(threads, {seals.KEY_VARIABLE: key}), Path()
+        self._process, self._folder = LocalWorker(threads, {seals.KEY_VARIABLE: key}), Path()
 
     def begin(self, request: dict[str, Any], files: Files) -> tuple[list[Event], Files]:
         self._folder = Path(tempfile.mkdtemp(prefix="zoo-"))

@@ -1,40 +1,40 @@
 """The process that trains jobs, one after another.
 
-It reads lines of JSON from stdin: a job request, or null to stop the current job. When stdin
-closes, as it does if the driver is killed, it saves and exits. It writes events as lines of JSON.
+Its messages are JSON. It gets a job request, or null to stop the current job, and sends events.
+When its input ends, as it does if the driver is killed, it saves and exits.
 """
 
 import _thread
 import json
 import logging
-import os
 import signal
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
 from zoo.errors import StorageError, ZooError, one_line
-from zoo.experiments.single_run import resume, train
 from zoo.plugins.hookspecs import hookimpl
 from zoo.plugins.imports import importing
 from zoo.plugins.registry import DISTRIBUTION, Plugin, registry
+from zoo.processes.child import Channel
 from zoo.results.scores import Score
+from zoo.runs import resume, train
 from zoo.storage.run_folder import CHECKPOINT
 
 
 class Events(logging.Handler):
     """Sends a run's progress and log messages to the driver."""
 
-    def __init__(self) -> None:
+    def __init__(self, channel: Channel) -> None:
         super().__init__()
-        self._pipe = os.dup(1)
-        os.dup2(2, 1)  # keep what an env prints out of the event stream
+        self._channel = channel
 
     def send(self, kind: str, **content: Any) -> None:
         try:
-            os.write(self._pipe, json.dumps({"kind": kind, **content}).encode() + b"\n")
+            self._channel.send(json.dumps({"kind": kind, **content}).encode())
         except OSError:
             return  # the driver is gone, and the run still has to be saved
 
@@ -70,19 +70,7 @@ def run_job(request: dict[str, Any]) -> None:
             Score.of(folder, request["env"], request["settings"], result["steps"]).write(folder)
 
 
-def take_stdin() -> Iterable[bytes]:
-    """Move the driver's pipe to a private descriptor, and leave the null device as stdin.
-
-    On Windows a DLL inspects stdin as it loads, and waits for ever if a thread is reading from it.
-    Nor can an env, or a program that it starts, now consume a request.
-    """
-    pipe = os.fdopen(os.dup(0), "rb")
-    with Path(os.devnull).open("rb") as null:
-        os.dup2(null.fileno(), 0)
-    return pipe
-
-
-def listen(lines: Iterable[bytes], requests: SimpleQueue[Any]) -> None:
+def listen(channel: Channel, requests: SimpleQueue[Any]) -> None:
     stop = threading.Event()
 
     def interrupt() -> None:
@@ -90,17 +78,18 @@ def listen(lines: Iterable[bytes], requests: SimpleQueue[Any]) -> None:
             stop.set()
             _thread.interrupt_main()
 
-    for line in lines:
-        if (request := json.loads(line)) is None:
-            interrupt()
-        else:
-            requests.put((request, stop := threading.Event()))
+    with suppress(EOFError):
+        while True:
+            if (request := json.loads(channel.receive())) is None:
+                interrupt()
+            else:
+                requests.put((request, stop := threading.Event()))
     interrupt()
     requests.put(None)
 
 
-def main() -> None:
-    events, requests, busy = Events(), SimpleQueue[Any](), threading.Event()
+def serve(channel: Channel) -> None:
+    events, requests, busy = Events(channel), SimpleQueue[Any](), threading.Event()
 
     def interrupted(number: int, frame: object) -> None:
         if busy.is_set():
@@ -111,7 +100,7 @@ def main() -> None:
     logger = logging.getLogger("zoo")
     logger.handlers, logger.propagate = [events], False
     registry().add(Plugin("worker", DISTRIBUTION, ""), lambda: events)
-    threading.Thread(target=listen, args=[take_stdin(), requests], daemon=True).start()
+    threading.Thread(target=listen, args=[channel, requests], daemon=True).start()
     for request, stop in iter(requests.get, None):
         status, cause, storage_error = "stopped", "", False
         try:
@@ -127,7 +116,3 @@ def main() -> None:
             status, storage_error = "failed", isinstance(error, StorageError)
             cause = str(error) if isinstance(error, ZooError) else one_line(error)
         events.send("end", status=status, error=cause, storage_error=storage_error)
-
-
-if __name__ == "__main__":
-    main()

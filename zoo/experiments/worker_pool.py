@@ -17,7 +17,7 @@ from joblib import cpu_count
 from zoo.errors import ZooError, require_extra
 from zoo.experiments.board import Board
 from zoo.experiments.jobs import Job
-from zoo.experiments.process import Event, Process
+from zoo.experiments.local_worker import Event, LocalWorker
 from zoo.experiments.resources import Resources
 from zoo.process_state import as_caller
 from zoo.storage import run_folder
@@ -135,7 +135,7 @@ def worker_pool(
 ) -> Iterator[WorkerPool]:
     """Lock `out` and yield a pool. While it is open, Ctrl-C stops and saves its runs."""
     with ExitStack() as stack:
-        spawn: Callable[[], Worker] = partial(Process, threads)
+        spawn: Callable[[], Worker] = partial(LocalWorker, threads)
         size = resources.jobs or max(1, cpu_count() // threads)
         if resources.ray:
             require_extra("ray", "--ray", "ray")

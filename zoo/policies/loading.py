@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium import Space
 
+from zoo.envs.checks.contract import Env
 from zoo.envs.config import EnvConfig, EnvLike
 from zoo.envs.description import EnvDescription
 from zoo.errors import ZooError
@@ -18,7 +19,7 @@ from zoo.plugins.imports import Imports, takes_imports
 from zoo.policies.heads import Head
 from zoo.policies.importing import Importer
 from zoo.policies.locating import WeightsLike, policy_name, script_class
-from zoo.policies.opponents import among_its_own, describe, make, with_opponent
+from zoo.policies.opponents import among_its_own, describe, with_opponent
 from zoo.policies.roles import Roles
 from zoo.policies.weights import Weights, require_fit
 from zoo.protocols.policy import Policy, RandomPolicy
@@ -62,9 +63,13 @@ def load(
 
 
 def _record_env(policy: Policy, config: EnvConfig) -> None:
-    policy._env_config, policy._make_env = config, partial(make, config)
+    policy._env_config, policy._make_env = config, partial(_make_env, config)
     for role, each in policy.roles.items() if isinstance(policy, Roles) else ():
         _record_env(each, config.updated({"role": role}))
+
+
+def _make_env(config: EnvConfig, render_mode: str | None = None, **settings: Any) -> Env:
+    return with_opponent(EnvConfig.of(config, settings).resolve()).make(render_mode)
 
 
 def policy_and_env(

@@ -1,4 +1,4 @@
-"""Builds envs for users, which includes giving a two-player env its opponent."""
+"""Puts fixed players in a game's other seats."""
 
 from copy import copy
 from dataclasses import replace
@@ -7,10 +7,8 @@ from os import PathLike
 from typing import Any, TypeVar
 
 from gymnasium import Space
-from gymnasium.vector import VectorEnv
 
-from zoo.envs.checks.contract import Env
-from zoo.envs.config import EnvConfig, EnvLike
+from zoo.envs.config import EnvConfig
 from zoo.envs.description import EnvBuilder, EnvDescription
 from zoo.errors import ZooError
 from zoo.policies.locating import WeightsLike, label, locate, script_class
@@ -20,28 +18,6 @@ from zoo.process_state import preserved
 from zoo.protocols.policy import Policy
 
 Builder = TypeVar("Builder", bound=EnvBuilder)
-
-
-def make(env: EnvLike, *, render_mode: str | None = None, **settings: Any) -> Env:
-    """Return a Gymnasium env, from a registered name, a Gymnasium id or a factory."""
-    return with_opponent(EnvConfig.of(env, settings).resolve()).make(render_mode)
-
-
-def make_vec(
-    env: EnvLike,
-    n: int,
-    *,
-    workers: bool = False,
-    snapshots: bool = False,
-    render_mode: str | None = None,
-    **settings: Any,
-) -> VectorEnv:
-    """Return `n` envs with same-step autoreset, each in a process of its own if `workers`.
-
-    With `snapshots` it is a `zoo.VectorSnapshots`, even if a faster form of the env exists.
-    """
-    builder = with_opponent(EnvConfig.of(env, settings).resolve())
-    return builder.make_vec(n, workers, render_mode, snapshots)
 
 
 def describe(config: EnvConfig) -> EnvDescription:

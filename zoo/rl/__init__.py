@@ -28,9 +28,9 @@ from zoo.rl.losses import (
 from zoo.rl.metrics import MetricAverages
 from zoo.rl.noise import OrnsteinUhlenbeck
 from zoo.rl.off_policy import TransitionCollector, Transitions
+from zoo.rl.off_policy_agent import OffPolicyAgent, ReplaySettings, new_policy
 from zoo.rl.on_policy import ActorStep, Rollout, RolloutCallback, RolloutCollector
 from zoo.rl.policies import ContinuousPolicy, DiscretePolicy, NetworkPolicy, PolicyLayers
-from zoo.rl.replay import OffPolicyAgent, ReplaySettings, new_policy
 from zoo.rl.returns import (
     discounted_returns,
     double_q_target,

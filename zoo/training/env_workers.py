@@ -13,7 +13,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from zoo.envs.description import EnvDescription, WorkersLike
 from zoo.envs.independence import BRIEF, DECLARED, PATIENT, UNREPEATABLE, doubt, require_apart
 from zoo.envs.workers.patches import patched_here
-from zoo.envs.workers.processes import Pool
+from zoo.envs.workers.processes import EnvProcesses
 from zoo.envs.workers.rehearsal import Rehearsal
 from zoo.errors import ZooError
 from zoo.nn.memory import require_memory
@@ -45,7 +45,7 @@ class Onlookers:
 class EnvWorkers:
     """Evaluations have a pool of their own, as one that is abandoned has its processes killed."""
 
-    training: Pool | Literal[False] = False
+    training: EnvProcesses | Literal[False] = False
     evaluation: WorkersLike = False
 
     @property
@@ -54,7 +54,7 @@ class EnvWorkers:
 
     def close(self) -> None:
         for pool in self.training, self.evaluation:
-            if isinstance(pool, Pool):
+            if isinstance(pool, EnvProcesses):
                 pool.close()
 
 
@@ -103,7 +103,7 @@ def _choose(
         )
     most = min(limit(), run.envs)
     if run.workers:
-        return EnvWorkers(Pool(max(most - 1, 1)), Pool(max(most - 1, 1)))
+        return EnvWorkers(EnvProcesses(max(most - 1, 1)), EnvProcesses(max(most - 1, 1)))
     if may_choose and most > 1 and not env.is_batched:
         with suppress(Exception):  # the run itself reports an env's faults
             return _where_they_pay(env, run, most)
@@ -112,13 +112,15 @@ def _choose(
 
 def _one_process_each(run: RunSettings) -> EnvWorkers:
     evaluating = SIDE_BY_SIDE if run.eval_envs is None else min(run.eval_envs, SIDE_BY_SIDE)
-    return EnvWorkers(Pool(run.envs, main_helps=False), Pool(evaluating, main_helps=False))
+    return EnvWorkers(
+        EnvProcesses(run.envs, main_helps=False), EnvProcesses(evaluating, main_helps=False)
+    )
 
 
 def _kept_apart(env: EnvDescription, run: RunSettings, reason: str) -> EnvWorkers:
     workers = _one_process_each(run)
     assert workers.training
-    assert isinstance(workers.evaluation, Pool)
+    assert isinstance(workers.evaluation, EnvProcesses)
     with ExitStack() as on_error:
         on_error.callback(workers.close)
         require_apart(env, workers.training.started(2))
@@ -159,7 +161,7 @@ def _where_they_pay(env: EnvDescription, run: RunSettings, most: int) -> EnvWork
         processes = max(free_cores(processes), despite_load)
     if processes < 2 or here.draws_from_globals:
         return EnvWorkers()
-    pool, is_same = Pool(processes - 1), False
+    pool, is_same = EnvProcesses(processes - 1), False
     try:
         worker = pool.started(1)[0]
         worker.hold(here.repeater())
@@ -169,7 +171,7 @@ def _where_they_pay(env: EnvDescription, run: RunSettings, most: int) -> EnvWork
     finally:
         if not is_same:
             pool.close()
-    return EnvWorkers(pool, Pool(processes - 1)) if is_same else EnvWorkers()
+    return EnvWorkers(pool, EnvProcesses(processes - 1)) if is_same else EnvWorkers()
 
 
 def free_cores(wanted: int) -> int:

@@ -19,8 +19,8 @@ class Write(NamedTuple):
 
 def undo(walk: Walk) -> tuple[list[Write], list[str]]:
     """Return the writes to dicts, which a replay can repeat, and the names of other changes."""
-    for (variables, key), stand_in in walk.put_in.items():
-        if dict.get(variables.held, key) is stand_in:
+    for (variables, key), substitute in walk.put_in.items():
+        if dict.get(variables.held, key) is substitute:
             variables.assign(key, variables.before.get(key, ABSENT))
     writes, others = [], []
     for watched in walk.old.values():

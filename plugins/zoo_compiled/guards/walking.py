@@ -56,9 +56,9 @@ COPIED = set, frozenset, deque, np.ndarray  # whose contents are compared in Pyt
 
 
 class Walk:
-    def __init__(self, stand_in: Callable[[Guard], Any]) -> None:
-        """`stand_in` returns what is to take the place of the entry that a guard reads, or None."""
-        self._stand_in = stand_in
+    def __init__(self, substitute: Callable[[Guard], Any]) -> None:
+        """`substitute` returns what is to replace the entry that a guard reads, or None."""
+        self._substitute = substitute
         self.old: dict[int, Watched] = {}
         self.guards: list[Guard] = []
         self.only_stored: set[Guard] = set()
@@ -327,14 +327,14 @@ class Walk:
         if (current := dict.get(variables.held, key, ABSENT)) is not value:
             if current is not self.put_in.get((variables, key)):
                 pending.append(current)
-        elif (stand_in := self._stand_in(guard)) is not None:
-            self._put_in(variables, key, stand_in)
+        elif (substitute := self._substitute(guard)) is not None:
+            self._put_in(variables, key, substitute)
         elif id(value) in SUBSTITUTES and not (scope.is_trusted or variables.owner):
             self._put_in(variables, key, SUBSTITUTES[id(value)])
 
-    def _put_in(self, variables: Watched, key: Any, stand_in: Any) -> None:
-        self.put_in[variables, key] = stand_in
-        variables.assign(key, stand_in)
+    def _put_in(self, variables: Watched, key: Any, substitute: Any) -> None:
+        self.put_in[variables, key] = substitute
+        variables.assign(key, substitute)
 
     def _guard(
         self,

@@ -13,7 +13,7 @@ import numpy as np
 from zoo.envs import infos
 from zoo.envs.checks.contract import BuildError, Env
 from zoo.envs.sources.copies import Copies, too_many_copies
-from zoo.envs.workers.processes import Pool, Process
+from zoo.envs.workers.processes import EnvProcess, EnvProcesses
 from zoo.envs.workers.shares import Share, batch_bytes, shared_batch
 from zoo.errors import StorageError
 from zoo.global_rng import seeded_globals
@@ -25,13 +25,13 @@ class Workers(Copies):
     """Plays as `InProcess` does. With no `pool`, each copy gets a process of its own."""
 
     def __init__(
-        self, build: Callable[[], Env], n: int, pool: Pool | None, replays: bool = False
+        self, build: Callable[[], Env], n: int, pool: EnvProcesses | None, replays: bool = False
     ) -> None:
         self._local: Share | None = None
         self._own_pool = None
-        self._processes: list[Process] = []
+        self._processes: list[EnvProcess] = []
         if pool is None:
-            pool = self._own_pool = Pool(n, main_helps=False)
+            pool = self._own_pool = EnvProcesses(n, main_helps=False)
         self.num_envs, count = n, min(n, pool.size + pool.main_helps)
         self._shares = [slice(*ends) for ends in pairwise(n * i // count for i in range(count + 1))]
         try:
@@ -40,7 +40,7 @@ class Workers(Copies):
             self.close()
             raise
 
-    def _build(self, build: Callable[[], Env], pool: Pool, replays: bool) -> None:
+    def _build(self, build: Callable[[], Env], pool: EnvProcesses, replays: bool) -> None:
         remote = self._shares[1:] if pool.main_helps else self._shares
         processes = pool.started(len(remote))
         with seeded_globals():

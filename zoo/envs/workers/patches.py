@@ -7,11 +7,11 @@ from types import FunctionType
 
 import numpy as np
 
-from zoo.envs.workers.processes import Process
+from zoo.envs.workers.processes import EnvProcess
 from zoo.plugins.checksums import PLAIN, checksum, is_installed
 
 
-def patched_here(modules: Sequence[str], worker: Process) -> str | None:
+def patched_here(modules: Sequence[str], worker: EnvProcess) -> str | None:
     """Return the name of a constant or a function of these that differs in the worker."""
     modules = list(filter(is_installed, modules))
     worker.hold(partial(_definitions, modules))

@@ -1,16 +1,12 @@
 """Worker processes, each of which holds one object and calls its methods on request."""
 
-import multiprocessing
 import signal
-import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from multiprocessing.util import Finalize
 from pickle import dumps, loads
-from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -19,24 +15,17 @@ import psutil
 from gymnasium.envs.registration import load_env_creator
 
 from zoo.errors import ZooError
+from zoo.processes import ChildProcess
+from zoo.processes.child import Channel
 from zoo.terminal import TERMINATIONS
 
-PATIENCE = 5  # seconds for which a worker may close its envs
 MAX_WORKERS = 256
 
 
-class Process:
+class EnvProcess:
     def __init__(self) -> None:
-        if multiprocessing.current_process().daemon:
-            raise ZooError("A daemon process, as in a Pool, cannot have workers. Drop run.workers.")
-        context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        # It is no daemon, as that could not start the processes that an env may need.
-        self._process = context.Process(target=_serve, args=(theirs, _gymnasium_ids()))
-        with _main_module_hidden(), theirs:
-            self._process.start()
-        self._kill = Finalize(self, self._process.kill, exitpriority=0)  # or Python's exit waits
-        self.is_busy = False
+        self._child, self.is_busy = ChildProcess(__name__), False
+        self._child.send(dumps(_gymnasium_ids()))
 
     def hold(self, build: Callable[[], object]) -> None:
         """Have it build the object whose methods `request` calls. It replies with None."""
@@ -44,17 +33,15 @@ class Process:
 
     def request(self, method: str, *arguments: object) -> None:
         message, self.is_busy = dumps((method, arguments)), True
-        with suppress(ConnectionError):  # `reply` reports that
-            self._pipe.send_bytes(message)
+        self._child.send(message)
 
     def reply(self) -> Any:
         """Wait for the result of the last request, or raise its error."""
         try:
-            result, error, trace = loads(self._pipe.recv_bytes())
-        except (EOFError, ConnectionError) as cause:
-            self._process.join(PATIENCE)
+            result, error, trace = loads(self._child.receive())
+        except EOFError as cause:
             raise ChildProcessError(
-                f"an env's worker process died with the exit code {self._process.exitcode}. "
+                f"an env's worker process died with the exit code {self._child.exit_code()}. "
                 "With --set run.workers=false, envs step in the main process"
             ) from cause
         self.is_busy = False
@@ -64,19 +51,16 @@ class Process:
 
     def memory(self) -> int:
         """Return the bytes that it takes, apart from those that it shares with others."""
-        return int(psutil.Process(self._process.pid).memory_full_info().uss)
+        return int(psutil.Process(self._child.pid).memory_full_info().uss)
 
     def hang_up(self) -> None:
-        self._pipe.close()
+        self._child.hang_up()
 
     def close(self) -> None:
-        self.hang_up()
-        self._process.join(0 if self.is_busy else PATIENCE)
-        self._kill()
-        self._process.join()
+        self._child.close(self.is_busy)
 
 
-class Pool:
+class EnvProcesses:
     """Processes that step the envs of one vector env at a time, beside the main process or not."""
 
     def __init__(self, size: int, main_helps: bool = True) -> None:
@@ -86,14 +70,14 @@ class Pool:
                 "here. Lower that with --set run.envs=N."
             )
         self.size, self.main_helps = size, main_helps
-        self._processes: list[Process] = []
+        self._processes: list[EnvProcess] = []
 
-    def started(self, count: int) -> list[Process]:
+    def started(self, count: int) -> list[EnvProcess]:
         """Return `count` processes. Any that were interrupted in their work are replaced."""
         if any(process.is_busy for process in self._processes):
             self.close()
         while len(self._processes) < count:
-            self._processes.append(Process())
+            self._processes.append(EnvProcess())
         return self._processes[:count]
 
     def close(self) -> None:
@@ -103,18 +87,8 @@ class Pool:
             self._processes.pop().close()
 
 
-@contextmanager
-def _main_module_hidden() -> Iterator[None]:
-    """Keep a new process from running the user's script again. cloudpickle sends what it needs."""
-    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main
-
-
 def _gymnasium_ids() -> dict[str, bytes]:
-    """Return Gymnasium's registry, as that script may have added to it."""
+    """Return Gymnasium's registry, to which the user's script may have added."""
     specs = {}
     for name, spec in gymnasium.registry.items():
         with suppress(Exception):  # only an env that uses this id can miss it
@@ -126,19 +100,20 @@ def _gymnasium_ids() -> dict[str, bytes]:
     return specs
 
 
-def _serve(pipe: Any, gymnasium_ids: dict[str, bytes]) -> None:
-    # A terminal, Slurm and systemd signal the workers too, and saving the run still needs them.
+def serve(channel: Channel) -> None:
+    # Slurm and systemd signal the workers too, and saving the run still needs them.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     for number in TERMINATIONS:  # the env's own programs would inherit SIG_IGN, and never end
         signal.signal(number, lambda *_: None)
     warnings.filterwarnings("ignore", ".*Overriding environment")
-    for name in gymnasium_ids.keys() - gymnasium.registry.keys():
-        with suppress(Exception):
-            gymnasium.registry[name] = loads(gymnasium_ids[name])
     held = None
     with suppress(EOFError, ConnectionError):
+        gymnasium_ids = loads(channel.receive())
+        for name in gymnasium_ids.keys() - gymnasium.registry.keys():
+            with suppress(Exception):
+                gymnasium.registry[name] = loads(gymnasium_ids[name])
         while True:
-            method, arguments = loads(pipe.recv_bytes())
+            method, arguments = loads(channel.receive())
             try:
                 if method:
                     result = getattr(held, method)(*arguments)
@@ -147,7 +122,7 @@ def _serve(pipe: Any, gymnasium_ids: dict[str, bytes]) -> None:
                 reply = dumps((result, None, None))
             except Exception as error:
                 reply = dumps((None, _sendable(error), traceback.format_exc()))
-            pipe.send_bytes(reply)
+            channel.send(reply)
 
 
 def _sendable(error: Exception) -> Exception:

@@ -15,10 +15,10 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from zoo.errors import ZooError, one_line
+from zoo.exporting.graph import Graph
+from zoo.exporting.movable import movable
 from zoo.nn.bounds import Bounds
-from zoo.policies.graph import Graph
 from zoo.policies.heads import Head
-from zoo.policies.movable import movable
 from zoo.protocols.dataset import Dataset
 from zoo.protocols.masks import Masks
 from zoo.protocols.policy import Policy

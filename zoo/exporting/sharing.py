@@ -9,6 +9,7 @@ from typing import Any
 
 from zoo.envs.config import FACTORY, EnvConfig, EnvLike
 from zoo.errors import ZooError
+from zoo.exporting.model_card import Training, model_card
 from zoo.plugins.imports import code_names, package
 from zoo.policies.evaluation import evaluate
 from zoo.policies.heads import Head
@@ -18,7 +19,6 @@ from zoo.policies.weights import Weights, save
 from zoo.protocols.policy import Policy
 from zoo.settings.sections import env_section
 from zoo.settings.withheld import WITHHELD, withheld_in
-from zoo.show.model_card import Training, model_card
 from zoo.show.playback import play
 from zoo.show.publishing import SOURCES, Tables, publishable, require_known, texts_in
 from zoo.storage.files import replacing

@@ -9,9 +9,10 @@ from typing import Any
 from zoo.envs.config import EnvLike
 from zoo.envs.description import EnvDescription
 from zoo.errors import ZooError, require_extra
+from zoo.exporting.files import write_graph
+from zoo.exporting.sharing import write_folder
 from zoo.plugins.imports import Imports, takes_imports
 from zoo.policies.evaluation import Options
-from zoo.policies.exporting import write_graph
 from zoo.policies.importing import Importer
 from zoo.policies.loading import load, policy_and_env
 from zoo.policies.locating import WeightsLike, locate
@@ -23,7 +24,6 @@ from zoo.protocols.dataset import UNKNOWN, DataLike, Dataset
 from zoo.protocols.policy import Policy
 from zoo.settings.parsing import several
 from zoo.settings.sections import env_section
-from zoo.show.sharing import write_folder
 from zoo.storage.files import StrPath, user_path
 
 EPISODES, EPISODE_STEPS = 4, 250  # of the check, which plays more if they give too few steps
