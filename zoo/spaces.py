@@ -1,6 +1,6 @@
 """Functions that inspect Gymnasium spaces, and batches of their values."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from typing import Any, Literal
 
@@ -19,6 +19,36 @@ def leaves(space: Space[Any], value: Any = None) -> Iterator[tuple[Space[Any], A
         return
     for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
         yield from leaves(part, None if value is None else value[key])
+
+
+def nested(space: Space[Any], values: Iterable[Any]) -> Any:
+    """Put a value for each of the `leaves` into the space's dicts and tuples."""
+    remaining = iter(values)
+    if isinstance(space, spaces.Dict):
+        return {key: nested(part, remaining) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(nested(part, remaining) for part in space.spaces)
+    return next(remaining)
+
+
+def has_parts(space: Space[Any]) -> bool:
+    return isinstance(space, spaces.Dict | spaces.Tuple)
+
+
+def map_leaves(function: Callable[[Any, Any], Any], space: Space[Any], value: Any) -> Any:
+    """Return `value` with each part replaced by `function(its space, the part)`."""
+    return nested(space, (function(*pair) for pair in leaves(space, value)))
+
+
+def as_arrays(space: Space[Any], value: Any) -> Any:
+    return map_leaves(lambda _, part: np.asarray(part), space, value)
+
+
+def within_bounds(space: Space[Any], actions: Any) -> Any:
+    """Clip continuous actions to the bounds of the space."""
+    if has_parts(space):
+        return map_leaves(within_bounds, space, actions)
+    return actions.clip(space.low, space.high) if isinstance(space, spaces.Box) else actions
 
 
 def paths(space: Space[Any]) -> Iterator[tuple[str, ...]]:
@@ -120,7 +150,8 @@ def family(observation_space: Space[Any], action_space: Space[Any]) -> Family:
     """Return the family of these spaces, which selects the fallback preset."""
     if any(is_convolved(leaf) and _is_large(leaf) for leaf, _ in leaves(observation_space)):
         return "image"
-    return "continuous" if isinstance(action_space, spaces.Box) else "discrete"
+    has_box = any(isinstance(leaf, spaces.Box) for leaf, _ in leaves(action_space))
+    return "continuous" if has_box else "discrete"
 
 
 def stack(space: Space[Any], values: Sequence[Any]) -> Any:

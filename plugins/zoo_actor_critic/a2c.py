@@ -71,8 +71,9 @@ class A2C(zoo.Agent):
     def cap_std(self) -> None:
         """Bring a Gaussian policy's log standard deviation back under `log_std_max`."""
         distribution, ceiling = self.policy.network.distribution, self.settings.log_std_max
-        if ceiling is not None and isinstance(distribution, rl.Gaussian):
-            distribution.log_std.detach().clamp_(max=ceiling)
+        if ceiling is not None:
+            for gaussian in parts.gaussians(distribution):
+                gaussian.log_std.detach().clamp_(max=ceiling)
 
     def collect(self, progress: float) -> rl.Rollout:
         """Play `n_steps` in each env, and return them with values and transformed rewards."""
@@ -275,5 +276,5 @@ class A2C(zoo.Agent):
     @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
         if rl.distribution_for(env.action_space) is None:
-            return "it needs Discrete, MultiDiscrete, MultiBinary or Box actions"
+            return "it needs Discrete, MultiDiscrete, MultiBinary or Box actions, or parts of those"
         return None

@@ -26,10 +26,13 @@ def policy(
     architecture |= setup.mirroring(settings.mirror)
     spaces = setup.env.single_observation_space, setup.env.single_action_space
     built = kind(*spaces, **architecture)
-    distribution = built.network.to(setup.device).distribution
-    if isinstance(distribution, rl.Gaussian):
-        torch.nn.init.constant_(distribution.log_std, settings.log_std_init)
+    for gaussian in gaussians(built.network.to(setup.device).distribution):
+        torch.nn.init.constant_(gaussian.log_std, settings.log_std_init)
     return built
+
+
+def gaussians(distribution: rl.Distribution) -> list[rl.Gaussian]:
+    return [each for each in distribution.modules() if isinstance(each, rl.Gaussian)]
 
 
 def optimizer(network: ActorCritic, settings: Callable[[], A2CSettings]) -> Descent:

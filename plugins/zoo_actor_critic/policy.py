@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from zoo.nn import Inputs
-from zoo.rl import ILLEGAL, NetworkPolicy, masked
+from zoo.rl import NetworkPolicy, masked
 from zoo_actor_critic.networks import ActorCritic, Architecture, RecurrentActorCritic
 
 
@@ -51,7 +51,7 @@ class ActorCriticPolicy(NetworkPolicy):
         outputs: Tensor = network.actor(features)
         return outputs
 
-    def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
+    def act(self, observations: Any, deterministic: bool) -> Any:
         (outputs, flips), distribution = self._outputs(observations), self.network.distribution
         actions = (
             distribution.mode(outputs) if deterministic else distribution.sample(outputs, self.rng)
@@ -73,7 +73,7 @@ class ActorCriticPolicy(NetworkPolicy):
 
     def predict_in_torch(
         self, observations: Any, state: Tensor | None, action_masks: Tensor | None
-    ) -> tuple[Tensor, Tensor | None]:
+    ) -> tuple[Any, Tensor | None]:
         network, (observations, flips) = self.network, self.to_canonical(observations)
         parts = self.inputs.split(observations)
         if isinstance(network, RecurrentActorCritic) and state is not None:
@@ -89,4 +89,4 @@ class ActorCriticPolicy(NetworkPolicy):
         """Return the masked outputs, on the canonical side, and which rows were mirrored."""
         masks, (observations, flips) = self.masks_for(observations), self.to_canonical(observations)
         outputs, masks = self.network_outputs(observations), self.mirror_columns(masks, flips)
-        return outputs if masks is None else np.where(masks, outputs, np.float32(ILLEGAL)), flips
+        return masked(outputs, masks), flips

@@ -136,9 +136,12 @@ class DDPG(rl.OffPolicyAgent):
     @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
         space = env.action_space
-        if isinstance(space, gymnasium.spaces.Discrete) or not Bounds.objection(space):
+        if isinstance(space, gymnasium.spaces.Discrete) or not Bounds.objection(space, True):
             return None
-        return "it needs Discrete actions, or a Box of floats with finite bounds"
+        return (
+            "it needs Discrete actions, or a Box of floats with finite bounds, or a Dict or a "
+            "Tuple of such Boxes"
+        )
 
 
 class TD3(DDPG):

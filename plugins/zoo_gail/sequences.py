@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 import zoo
+from zoo import rl
 from zoo.nn import Inputs
 
 Array = NDArray[Any]
@@ -41,9 +42,8 @@ class Flattener:
         self.observation_size = spaces.flatdim(observations)
         self.size = self.observation_size + spaces.flatdim(actions)
 
-    def __call__(self, observations: Any, actions: Array) -> Tensor:
-        if isinstance(self._actions, spaces.Box):  # the env received them clipped
-            actions = actions.clip(self._actions.low, self._actions.high)
+    def __call__(self, observations: Any, actions: Any) -> Tensor:
+        actions = rl.within_bounds(self._actions, actions)  # as the env received them
         pairs = zip(self._inputs, (observations, actions), strict=True)
         parts = [part for inputs, batch in pairs for part in inputs(inputs.tensors(batch)).values()]
         return torch.cat([part.flatten(1) for part in parts], 1)

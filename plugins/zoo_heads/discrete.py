@@ -20,7 +20,7 @@ def _rows_equal(a: Array, b: Array) -> Array:
 class Greedy(zoo.Head):
     takes_masks = True
 
-    def draw(self, observations: Any) -> Array:
+    def draw(self, observations: Any) -> Any:
         return self.greedy(observations)
 
     def log_probabilities(self, observations: Any, actions: Array) -> Array | None:
@@ -37,7 +37,7 @@ class Epsilon(zoo.Head):
 
     def objection(self) -> str | None:
         if not isinstance(self.action_space, COUNTABLE):
-            return f"it needs discrete actions, and these are {self.action_space}"
+            return f"it needs discrete actions with no parts, and these are {self.action_space}"
         return None if 0 <= self.value <= 1 else "its probability must be between 0 and 1"
 
     def _sizes(self) -> Array:
@@ -46,7 +46,7 @@ class Epsilon(zoo.Head):
         return np.broadcast_to(options, space.shape or ())
 
     def draw(self, observations: Any) -> Array:
-        actions = self.greedy(observations).copy()
+        actions: Array = self.greedy(observations).copy()
         exploring = self.rng.random(len(actions)) < self.value
         if self.masks_for(observations) is not None:
             actions[exploring] = self.uniform(observations).act(observations, False)[exploring]

@@ -160,7 +160,8 @@ def _share_rare_episodes(data: zoo.Dataset, episodes: Sequence[str], source: Tra
     if not has_repeats and _is_varied(data):
         return True
     # Nor is it one if the behaviour policy is very unlikely to take those actions twice.
-    if data.log_probabilities is not None and data.actions.dtype.kind != "f":
+    is_countable = all(each.dtype.kind != "f" for each in _arrays(data.actions))
+    if data.log_probabilities is not None and is_countable:
         likelihoods = np.bincount(data.episodes, data.log_probabilities)
         lowest = min(each for each, h in zip(likelihoods, episodes, strict=True) if h in shared)
         if lowest < math.log(SIGNIFICANCE / (len(episodes) * len(source.episodes))):

@@ -171,14 +171,14 @@ def _cut(data: zoo.Dataset, origin: Origin) -> Any:
 def _masks(episodes: list[Any], observations: Any, actions: Space[Any]) -> Any:
     """Return the action masks in the infos or the observations, with one row for each of those."""
     columns: Any = [(episode["infos"] or {}).get(ACTION_MASK) for episode in episodes]
-    if all(column is not None for column in columns):
+    if all(isinstance(column, np.ndarray) for column in columns):
         masks = np.concatenate(columns)
     elif isinstance(observations, dict) and ACTION_MASK in observations:
         masks = observations[ACTION_MASK]
     else:
         return None
-    size = spaces.flatdim(actions) * (2 if isinstance(actions, spaces.MultiBinary) else 1)
-    if isinstance(actions, spaces.Box) or masks[0].size != size:
+    size = sum(getattr(zoo.rl.distribution_for(actions), "sizes", ()))
+    if not isinstance(masks, np.ndarray) or masks[0].size != size:
         return None
     masks = masks.reshape(len(masks), -1).astype(bool)
     return masks | ~masks.any(1, keepdims=True)  # an episode's last state may have no legal action
@@ -296,7 +296,7 @@ def write(data: zoo.Dataset, folder: Path) -> None:
             infos[ACTION_MASK] = data.action_masks[rows].astype(np.int8)
         return buffer.EpisodeBuffer(
             observations=data.observed(rows),
-            actions=data.actions[steps],
+            actions=data.taken(steps),
             rewards=data.rewards[steps],
             terminations=ended,
             truncations=(np.arange(len(ended)) == len(ended) - 1) & ~ended,

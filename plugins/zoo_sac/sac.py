@@ -132,4 +132,4 @@ class SAC(rl.OffPolicyAgent):
 
     @classmethod
     def objection(cls, env: gymnasium.Env[Any, Any]) -> str | None:
-        return Bounds.objection(env.action_space)
+        return Bounds.objection(env.action_space, takes_parts=True)

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 import zoo
 from zoo_self_imitation.episodes import Array
@@ -28,6 +29,8 @@ class Teacher:
                 f"{policy.action_space}, and this env has {self._spaces[0]} and {self._spaces[1]}. "
                 f"Use the env settings that `zoo info {self._weights}` shows."
             )
+        if isinstance(policy.action_space, spaces.Dict | spaces.Tuple):
+            raise zoo.ZooError("agent.teacher cannot play actions with parts. Leave it out.")
         if policy.recurrent_size:
             raise zoo.ZooError("agent.teacher starts in mid-episode, so it cannot be recurrent.")
         if self._env.action_masks is not None and not policy.takes_masks:

@@ -69,7 +69,7 @@ def test_a_plain_class_resumes_exactly(stop_at, caplog, source, workers):
     ],
 )
 def test_agents_keep_what_they_hold_of_open_episodes(stop_at, agent, more):
-    assert resumes_exactly(stop_at, agent, Drift, 440, SMALL | more)
+    assert resumes_exactly(stop_at, agent, Drift, 440, SMALL | more, imports="tasks")
 
 
 @pytest.mark.parametrize("workers", [False, True])

@@ -6,12 +6,13 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
-from gymnasium import spaces
+from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from zoo.errors import ZooError, one_line
@@ -22,7 +23,7 @@ from zoo.policies.heads import Head
 from zoo.protocols.dataset import Dataset
 from zoo.protocols.masks import Masks
 from zoo.protocols.policy import Policy
-from zoo.spaces import select
+from zoo.spaces import leaves, select
 from zoo.storage.files import replacing
 
 Array = NDArray[Any]
@@ -81,8 +82,8 @@ def write_graph(policy: Policy, data: Dataset, path: Path) -> dict[str, Any]:
             f"Cannot export the policy '{inner.kind or type(inner).__name__}': "
             f"{cause.rstrip('.')}. docs/export.md says what a policy of your own needs."
         ) from error
-    with replacing(path) as partial:
-        partial.write_bytes(content)
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
     return {
         "inputs": [asdict(port) for port in graph.inputs],
         "outputs": [asdict(port) for port in graph.outputs],
@@ -150,22 +151,27 @@ def _difference(
     graph: Graph, run: Runner, observations: Any, masks: Masks | None, state: Array | None
 ) -> float:
     """Return by how much the file's actions differ from the policy's, or raise if it matters."""
-    policy, space = graph.policy, graph.policy.action_space
-    actions, *states = run(graph.arrays(observations, masks, state))
+    policy, outputs = graph.policy, run(graph.arrays(observations, masks, state))
     expected, state = policy.predict(observations, state, deterministic=True, action_masks=masks)
-    if states and not np.allclose(states[0], state, TOLERANCE, TOLERANCE):
+    if policy.recurrent_size and not np.allclose(outputs.pop(), state, TOLERANCE, TOLERANCE):
         raise ZooError("the exported file remembers other things than it does")
+    scores = partial(policy.conditioned(masks, state).scores, observations)
+    parts = zip(leaves(policy.action_space, expected), outputs, strict=True)
+    return max(_part_difference(space, actual, own, scores) for (space, own), actual in parts)
+
+
+def _part_difference(
+    space: Space[Any], actions: Array, expected: Array, get_scores: Callable[[], Array | None]
+) -> float:
     difference = float(np.abs(actions.astype(float) - expected).max())
     if isinstance(space, spaces.Box):
         scaled = Bounds(space).from_env
         if np.allclose(scaled(actions), scaled(expected), TOLERANCE, TOLERANCE):
             return difference
-    if difference and isinstance(space, spaces.Discrete):
-        scores = policy.conditioned(masks, state).scores(observations)
-        if scores is not None:
-            pairs = np.take_along_axis(scores, np.c_[actions, expected] - space.start, 1)
-            if np.allclose(pairs[:, 0], pairs[:, 1], TIE, TIE):
-                return 0.0
+    if difference and isinstance(space, spaces.Discrete) and (scores := get_scores()) is not None:
+        pairs = np.take_along_axis(scores, np.c_[actions, expected] - space.start, 1)
+        if np.allclose(pairs[:, 0], pairs[:, 1], TIE, TIE):
+            return 0.0
     if difference:
         raise ZooError("the exported file takes other actions than it does")
     return 0.0

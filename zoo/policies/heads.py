@@ -14,7 +14,7 @@ from zoo.plugins.imports import CODE_NAME
 from zoo.plugins.registry import lookup, registry
 from zoo.protocols.masks import Masks, option_counts
 from zoo.protocols.policy import Player, Policy, RandomPolicy
-from zoo.spaces import batch_size, stack
+from zoo.spaces import as_arrays, batch_size, stack, within_bounds
 
 
 class Head(Policy):
@@ -105,10 +105,10 @@ class Head(Policy):
     def log_probabilities(self, observations: Any, actions: NDArray[Any]) -> NDArray[Any] | None:
         """Return the log-probability or log-density of each drawn action, (batch,), or None."""
 
-    def greedy(self, observations: Any) -> NDArray[Any]:
+    def greedy(self, observations: Any) -> Any:
         """Return the wrapped policy's deterministic actions."""
         before = self.policy.rng.bit_generator.state
-        actions = np.asarray(self.policy.act(observations, deterministic=True))
+        actions = as_arrays(self.action_space, self.policy.act(observations, deterministic=True))
         if self.policy.rng.bit_generator.state != before:
             raise ZooError(
                 f"The head {self.name} needs a greedy action, and this policy always picks at "
@@ -116,7 +116,7 @@ class Head(Policy):
             )
         return actions
 
-    def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
+    def act(self, observations: Any, deterministic: bool) -> Any:
         actions = self.greedy(observations) if deterministic else self.draw(observations)
         return within_bounds(self.action_space, actions)
 
@@ -135,11 +135,6 @@ def _finite_number(text: str) -> float | None:
         return float(text) if math.isfinite(float(text)) else None
     except ValueError:
         return None
-
-
-def within_bounds(space: Space[Any], actions: NDArray[Any]) -> NDArray[Any]:
-    """Clip continuous actions to the bounds of the space."""
-    return actions.clip(space.low, space.high) if isinstance(space, spaces.Box) else actions
 
 
 def rebuild_head(

@@ -14,7 +14,7 @@ from zoo.envs.wrappers.monitor import final_masks
 from zoo.errors import ZooError
 from zoo.global_rng import seeded_globals
 from zoo.policies.evaluation import Options, bounded, drawing_from, episodes_per_env, report_cut
-from zoo.policies.heads import Head, within_bounds
+from zoo.policies.heads import Head
 from zoo.policies.locating import label
 from zoo.policies.provenance import env_checksums
 from zoo.policies.threads import one_thread
@@ -30,7 +30,7 @@ from zoo.protocols.capabilities import (
 from zoo.protocols.dataset import Dataset
 from zoo.protocols.masks import ACTION_MASK
 from zoo.protocols.policy import Player, Policy
-from zoo.spaces import join, select, stack
+from zoo.spaces import as_arrays, join, leaves, select, stack, within_bounds
 
 Array = NDArray[Any]
 TOTALS = UNWRAPPED_RETURN, RAW_RETURN  # the keys of an info that may hold the return so far
@@ -168,14 +168,16 @@ def record_episodes(policy: Policy, env: EnvDescription, options: Options) -> Da
     return replace(data, cut=cut)
 
 
-def _draw(policy: Policy, observations: Any) -> tuple[Array, Array | None]:
+def _draw(policy: Policy, observations: Any) -> tuple[Any, Array | None]:
     """Return actions in the policy's default mode, and their log-probabilities if known."""
     if isinstance(policy, Head):
         actions = policy.draw(observations)
         return actions, policy.log_probabilities(observations, actions)
     before = policy.rng.bit_generator.state
-    actions = np.asarray(policy.act(observations, policy.deterministic))
+    actions = as_arrays(policy.action_space, policy.act(observations, policy.deterministic))
     if not policy.deterministic:
         return actions, policy.log_probabilities(observations, actions)
-    is_certain = actions.dtype.kind in "biu" and policy.rng.bit_generator.state == before
-    return actions, np.zeros(len(actions)) if is_certain else None
+    arrays = [part for _, part in leaves(policy.action_space, actions)]
+    is_countable = all(part.dtype.kind in "biu" for part in arrays)
+    is_certain = is_countable and policy.rng.bit_generator.state == before
+    return actions, np.zeros(len(arrays[0])) if is_certain else None

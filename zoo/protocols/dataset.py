@@ -15,7 +15,7 @@ from zoo.plugins.env_names import differing_settings, same_env
 from zoo.plugins.registry import registry
 from zoo.protocols.masks import option_counts
 from zoo.protocols.provenance import ENV, env_difference, is_anonymous
-from zoo.spaces import join, layout, leaves, select
+from zoo.spaces import has_parts, join, layout, leaves, paths, select
 from zoo.storage.files import StrPath, user_path
 
 Array = NDArray[Any]
@@ -30,7 +30,7 @@ class Dataset:
     action_space: Space[Any]
     observations: Any = field(repr=False)
     """A batch with T + 1 rows for an episode of T steps."""
-    actions: Array = field(repr=False)
+    actions: Any = field(repr=False)
     """The actions as sampled, so continuous ones may lie beyond their bounds."""
     rewards: Array = field(repr=False)
     """The rewards that an agent learns from, which wrappers or the env may have shaped."""
@@ -121,12 +121,17 @@ class Dataset:
         """Return these rows of `observations`, for any space."""
         return select(self.observations, rows)
 
+    def taken(self, steps: Any) -> Any:
+        """Return the actions of these steps, for any space."""
+        return select(self.actions, steps)
+
     @cached_property
     def digest(self) -> str:
         """A checksum of the episodes."""
         observations = (values for _, values in leaves(self.observation_space, self.observations))
+        actions = (values for _, values in leaves(self.action_space, self.actions))
         total = hashlib.sha256()
-        for array in (*observations, self.actions, self.rewards, self.terminations, self.lengths):
+        for array in (*observations, *actions, self.rewards, self.terminations, self.lengths):
             total.update(np.ascontiguousarray(array).data)
         return total.hexdigest()
 
@@ -150,7 +155,7 @@ class Dataset:
             self,
             observations=self.observed(rows),
             action_masks=None if self.action_masks is None else self.action_masks[rows],
-            actions=select(self.actions, steps),
+            actions=self.taken(steps),
             rewards=self.rewards[steps],
             terminations=self.terminations[steps],
             lengths=self.lengths[episodes],
@@ -261,6 +266,10 @@ def _read(source: StrPath) -> list[Dataset]:
 
 def _action_layout(space: Space[Any]) -> str:
     """Describe an action space without what files lose: integer types and bounds' last digits."""
+    if has_parts(space):
+        parts = zip(paths(space), leaves(space), strict=True)
+        named = (f"{'.'.join(path)}: {_action_layout(leaf)}" for path, (leaf, _) in parts)
+        return f"{type(space).__name__}({', '.join(sorted(named))})"
     if isinstance(space, spaces.Box):
         return f"Box{space.shape} from {space.low.astype('f4')} to {space.high.astype('f4')}"
     return layout(space) if isinstance(space, spaces.Discrete) else str(space)

@@ -43,6 +43,11 @@ class Mirror:
 
     def by_index(self, space: Space[Any]) -> Self:
         """Return the mirror for masks and for actions' indices, which count from 0 in any space."""
+        if isinstance(space, spaces.Dict | spaces.Tuple):
+            raise ZooError(
+                "The env's mirror cannot reflect actions with parts. Remove it, or set "
+                "agent.mirror=off."
+            )
         if self.action_order is None or not isinstance(space, spaces.Discrete):
             return self
         actions, order = space.start + np.arange(space.n), np.ravel(self.action_order)

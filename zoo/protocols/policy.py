@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy, deepcopy
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -15,7 +15,16 @@ from zoo.errors import ZooError
 from zoo.protocols import masks
 from zoo.protocols.masks import Masks
 from zoo.protocols.modes import acting, networks_of
-from zoo.spaces import batch_size, channels_last, layout, leaves, stack
+from zoo.spaces import (
+    batch_size,
+    channels_last,
+    has_parts,
+    layout,
+    leaves,
+    map_leaves,
+    nested,
+    stack,
+)
 from zoo.state import Stateful
 
 if TYPE_CHECKING:
@@ -86,8 +95,11 @@ class Policy(Stateful, ABC):
         self._resting = [network.eval() for network in networks_of(self)]
 
     @abstractmethod
-    def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
-        """Return a batch of actions for a batch of observations. Any sampling uses `self.rng`."""
+    def act(self, observations: Any, deterministic: bool) -> Any:
+        """Return a batch of actions for a batch of observations. Any sampling uses `self.rng`.
+
+        That is an array, or a dict or a tuple of arrays if the actions have parts.
+        """
 
     def probabilities(self, observations: Any) -> NDArray[Any] | None:
         """Return the probabilities of Discrete actions as (batch, actions), or None."""
@@ -117,7 +129,7 @@ class Policy(Stateful, ABC):
 
     def predict_in_torch(
         self, observations: Any, state: "Tensor | None", action_masks: "Tensor | None"
-    ) -> "tuple[Tensor, Tensor | None]":
+    ) -> "tuple[Any, Tensor | None]":
         """Return a batch's deterministic actions and next state, by torch's operations alone.
 
         `zoo export` traces this. The observations are tensors, laid out and typed as the env gives
@@ -154,8 +166,9 @@ class Policy(Stateful, ABC):
 
     def _as_masks(self, value: Any, observations: Any) -> Masks:
         counts = masks.option_counts(self.action_space)
+        rows = batch_size(self.observation_space, observations)
         try:
-            result = masks.as_masks(value, counts, batch_size(self.observation_space, observations))
+            result = masks.flattened(self.action_space, value, rows)
         except ValueError as error:
             raise ZooError(f"Each mask in `action_masks` {error}.") from error
         if not masks.has_legal_action(result, counts):
@@ -169,7 +182,7 @@ class Policy(Stateful, ABC):
         episode_start: Any = None,
         deterministic: bool | None = None,
         action_masks: Any = None,
-    ) -> tuple[NDArray[Any], Any]:
+    ) -> tuple[Any, Any]:
         """Return (action, state) for one observation or a batch, as Stable-Baselines3 does.
 
         A recurrent policy needs the `state` from the call before, which it clears where
@@ -192,7 +205,9 @@ class Policy(Stateful, ABC):
             state = self.update_recurrent_state(batch, self._as_state(state, episode_start, batch))
         policy = self.conditioned(legal, state if self.recurrent_size else None)
         actions = policy.act(batch, self.deterministic if deterministic is None else deterministic)
-        return (actions if np.ndim(first) > len(leaf.shape or ()) else actions[0]), state
+        if np.ndim(first) > len(leaf.shape or ()):
+            return actions, state
+        return map_leaves(lambda _, batch: batch[0], self.action_space, actions), state
 
     def _as_state(self, state: Any, episode_start: Any, observations: Any) -> NDArray[Any]:
         shape = batch_size(self.observation_space, observations), self.recurrent_size
@@ -234,8 +249,18 @@ class RandomPolicy(Policy):
     deterministic = False
     takes_masks = True
 
-    def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
+    def _parts(self, observations: Any) -> "Iterator[RandomPolicy]":
+        by_part = masks.by_part(self.action_space, self.masks_for(observations))
+        for (leaf, _), legal in zip(leaves(self.action_space), by_part, strict=True):
+            part = RandomPolicy(self.observation_space, leaf)
+            part.rng = self.rng
+            yield part.conditioned(legal)
+
+    def act(self, observations: Any, deterministic: bool) -> Any:
         count, space = batch_size(self.observation_space, observations), self.action_space
+        if has_parts(space):
+            parts = self._parts(observations)
+            return nested(space, (part.act(observations, deterministic) for part in parts))
         if (legal := self.masks_for(observations)) is not None:
             return masks.uniform_legal(space, legal, self.rng)
         if isinstance(space, spaces.Discrete):
@@ -257,6 +282,10 @@ class RandomPolicy(Policy):
         return np.full((count, n), 1 / n)
 
     def log_probabilities(self, observations: Any, actions: NDArray[Any]) -> NDArray[Any] | None:
+        if has_parts(self.action_space):
+            pairs = zip(self._parts(observations), leaves(self.action_space, actions), strict=True)
+            logs: Any = [part.log_probabilities(observations, each) for part, (_, each) in pairs]
+            return None if any(each is None for each in logs) else np.sum(logs, 0)
         if (legal := self.masks_for(observations)) is not None:
             entries = masks.by_entry(legal, masks.option_counts(self.action_space))
             log_count = np.log([entry.sum(1) for entry in entries]).sum(0)

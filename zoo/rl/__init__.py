@@ -8,6 +8,7 @@ from zoo.rl.distributions import (
     Categorical,
     Distribution,
     Gaussian,
+    Joint,
     distribution_for,
     gumbel_noise,
     gumbel_softmax,
@@ -44,6 +45,7 @@ from zoo.rl.returns import (
 )
 from zoo.rl.rewards import CountBonus, LossAversion, RewardNormalizer, RewardTransform, SignBonus
 from zoo.rl.schedules import exponential, linear, lr_scale
+from zoo.spaces import within_bounds
 
 __all__ = [
     "ILLEGAL",
@@ -54,6 +56,7 @@ __all__ = [
     "DiscretePolicy",
     "Distribution",
     "Gaussian",
+    "Joint",
     "LossAversion",
     "MetricAverages",
     "NetworkPolicy",
@@ -96,4 +99,5 @@ __all__ = [
     "standardize",
     "td3_target",
     "td_target",
+    "within_bounds",
 ]

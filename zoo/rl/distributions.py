@@ -6,7 +6,9 @@ Actions are flat, [row, entry]: indices from 0, or numbers for which the bounds 
 """
 
 import math
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, pairwise
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -16,19 +18,28 @@ from torch import Tensor, nn
 
 from zoo.nn import Bounds
 from zoo.protocols.masks import option_counts
+from zoo.spaces import has_parts, is_numeric, leaves, nested
 
 Array = NDArray[Any]
 Values = TypeVar("Values", Array, Tensor)
 ILLEGAL = -1e30  # minus infinity would make 0 * log(0) in the entropy NaN
 
 
-def masked(scores: Tensor, action_masks: Tensor | None) -> Tensor:
+def masked(scores: Values, action_masks: Values | None) -> Values:
     """Rule out the illegal actions in logits or Q values. Both are [row, action].
 
     An illegal action then has no probability and no gradient, adds no entropy, and is never a
-    maximum.
+    maximum. Scores beyond the masks' width, which are the means of a `Joint`, stay as they are.
     """
-    return scores if action_masks is None else scores.masked_fill(~action_masks, ILLEGAL)
+    if action_masks is None:
+        return scores
+    if (width := action_masks.shape[-1]) < scores.shape[-1]:
+        library: Any = np if isinstance(scores, np.ndarray) else torch
+        columns = masked(scores[..., :width], action_masks), scores[..., width:]
+        return cast(Values, library.concatenate(columns, -1))
+    if isinstance(scores, np.ndarray):
+        return np.where(action_masks, scores, np.float32(ILLEGAL))
+    return scores.masked_fill(~action_masks, ILLEGAL)
 
 
 def gumbel_softmax(logits: Tensor, noise: Tensor) -> Tensor:
@@ -56,9 +67,7 @@ class Categorical(nn.Module):
         self._batch_shape, self._has_start = (-1, *(space.shape or ())), bool(np.any(self._start))
         self.sizes = option_counts(space)
         self.size = sum(self.sizes)
-        self._slices = [
-            slice(end - n, end) for n, end in zip(self.sizes, np.cumsum(self.sizes), strict=True)
-        ]
+        self._slices = _slices(self.sizes)
 
     def mode(self, outputs: Array) -> Array:
         if len(self._slices) == 1:
@@ -149,11 +158,92 @@ def squashed_gaussian(means: Tensor, log_stds: Tensor, noise: Tensor) -> tuple[T
     return actions, (gaussian - log_derivatives).sum(1)
 
 
-Distribution = Categorical | Gaussian
+class Joint(nn.Module):
+    """Independent distributions for the parts of a Dict or a Tuple.
+
+    In outputs and actions, the discrete parts come first, and then the Boxes, each in the space's
+    order. So the logits line up with the masks. Actions are floats, and so are their indices.
+    """
+
+    def __init__(self, space: Space[Any]) -> None:
+        super().__init__()
+        self.space, spaces_of_parts = space, [leaf for leaf, _ in leaves(space)]
+        is_box = [isinstance(leaf, spaces.Box) for leaf in spaces_of_parts]
+        self._order = sorted(range(len(is_box)), key=is_box.__getitem__)
+        ordered = [spaces_of_parts[index] for index in self._order]
+        parts: list[Any] = [
+            Gaussian(leaf) if isinstance(leaf, spaces.Box) else Categorical(leaf)
+            for leaf in ordered
+        ]
+        self.parts: Any = nn.ModuleList(parts)
+        self.sizes, self.size = option_counts(space), sum(part.size for part in parts)
+        self._outputs = _slices(part.size for part in parts)
+        self._entries = _slices(math.prod(leaf.shape or ()) for leaf in ordered)
+
+    def _split_outputs(self, outputs: Any) -> Iterator[tuple[Any, Any]]:
+        return zip(self.parts, (outputs[:, columns] for columns in self._outputs), strict=True)
+
+    def _split_actions(self, actions: Any) -> Iterator[tuple[Any, Any]]:
+        for part, columns in zip(self.parts, self._entries, strict=True):
+            own = actions[:, columns]
+            if isinstance(part, Categorical):
+                own = own.astype(np.int64) if isinstance(own, np.ndarray) else own.long()
+            yield part, own
+
+    def _nested(self, values: list[Any]) -> Any:
+        return nested(self.space, (values[self._order.index(i)] for i in range(len(values))))
+
+    def mode(self, outputs: Array) -> Array:
+        modes = [part.mode(own) for part, own in self._split_outputs(outputs)]
+        return np.concatenate(modes, 1, dtype=np.float32)
+
+    def mode_in_torch(self, outputs: Tensor) -> Tensor:
+        pairs = self._split_outputs(outputs)
+        return torch.cat([part.mode_in_torch(own).to(outputs.dtype) for part, own in pairs], 1)
+
+    def env_mode(self, outputs: Tensor) -> Any:
+        return self._nested([part.env_mode(own) for part, own in self._split_outputs(outputs)])
+
+    def sample(self, outputs: Array, rng: np.random.Generator) -> Array:
+        return self.mode(outputs + self.noise(outputs.shape, rng))
+
+    def noise(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+        return np.concatenate(
+            [part.noise((*shape[:-1], part.size), rng) for part in self.parts], -1
+        )
+
+    def log_prob_and_entropy(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """Return both for each row, as sums over the parts."""
+        log_prob = entropy = outputs.new_zeros(())
+        for (part, own), columns in zip(self._split_actions(actions), self._outputs, strict=True):
+            own_log_prob, own_entropy = part.log_prob_and_entropy(outputs[:, columns], own)
+            log_prob, entropy = log_prob + own_log_prob, entropy + own_entropy
+        return log_prob, entropy
+
+    def for_env(self, actions: Array) -> Any:
+        return self._nested([part.for_env(own) for part, own in self._split_actions(actions)])
+
+    def for_env_in_torch(self, actions: Tensor) -> Any:
+        pairs = self._split_actions(actions)
+        return self._nested([part.for_env_in_torch(own) for part, own in pairs])
+
+    def from_env(self, actions: Any) -> Array:
+        values = [value for _, value in leaves(self.space, actions)]
+        pairs = zip(self.parts, self._order, strict=True)
+        return np.concatenate([part.from_env(values[i]) for part, i in pairs], 1, dtype=np.float32)
+
+
+def _slices(sizes: Iterable[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+Distribution = Categorical | Gaussian | Joint
 
 
 def distribution_for(space: Space[Any]) -> Distribution | None:
     """Return the distribution for an action space, or None if there is none for its kind."""
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        return Categorical(space)
-    return Gaussian(space) if isinstance(space, spaces.Box) else None
+    if not (is_numeric(space) and any(leaves(space))):
+        return None
+    if has_parts(space):
+        return Joint(space)
+    return Gaussian(space) if isinstance(space, spaces.Box) else Categorical(space)

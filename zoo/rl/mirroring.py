@@ -47,7 +47,7 @@ class MirroredView:
             flips = self._mirror.flips(self._env.final_observations(envs))
         return np.asarray(self._by_index.action_masks(masks, flips)) if self._by_index else masks
 
-    def actions(self, actions: NDArray[Any]) -> NDArray[Any]:
+    def actions(self, actions: Any) -> Any:
         """Convert between the network's actions and the env's. A mirror undoes itself."""
         return np.asarray(self._mirror.actions(actions, self.flips)) if self._mirror else actions
 

@@ -16,9 +16,10 @@ from zoo.nn import Bounds, Inputs
 from zoo.protocols.agent import Setup
 from zoo.protocols.capabilities import TEAM
 from zoo.rl import learner
-from zoo.rl.distributions import Categorical, Distribution, Gaussian, masked
+from zoo.rl.distributions import Categorical, Distribution, Gaussian, Joint, masked
 from zoo.rl.mirroring import MirroredView
 from zoo.rl.turns import OpenTransitions, where_rows
+from zoo.spaces import leaves, map_arrays
 from zoo.state import State
 
 Array = NDArray[Any]
@@ -41,6 +42,7 @@ Actor = Callable[[Mapping[str, Tensor]], Tensor | tuple[Tensor, ...] | ActorStep
 SAMPLING: dict[type, tuple[Callable[..., Any], ...]] = {
     Categorical: (Categorical.sample, Categorical.mode),
     Gaussian: (Gaussian.sample, Gaussian.mode),
+    Joint: (Joint.sample, Joint.mode),
 }
 CONVERTING = Categorical.for_env, Bounds.for_env
 
@@ -129,7 +131,7 @@ class Rollout:
 class RolloutCallback:
     """Lets an agent override actions, replace rewards and restore states during a rollout."""
 
-    def before_step(self, actions: Array) -> None:
+    def before_step(self, actions: Any) -> None:
         """Get the actions that the envs are about to take. They may be changed in place."""
 
     def after_step(self, rewards: Array, terminated: Array, ended: Array) -> None:
@@ -423,15 +425,19 @@ class RolloutCollector:
             return tensors
         return {name: tensor.to(self._device) for name, tensor in tensors.items()}
 
-    def _for_env(self, actions: Array) -> Array:
+    def _for_env(self, actions: Array) -> Any:
         """Return the env's actions. Those that a callback overrides are written to `actions`."""
         sampled = self._view.actions(self._distribution.for_env(actions))
         if not self.callbacks:
             return sampled
-        taken = sampled.copy()
+        taken = map_arrays(np.copy, sampled)
         for callback in self.callbacks:
             callback.before_step(taken)
-        if (changed := (taken != sampled).reshape(len(taken), -1).any(1)).any():
+        differences = leaves(
+            self._env.single_action_space, map_arrays(np.not_equal, taken, sampled)
+        )
+        changed = np.any([part.reshape(len(part), -1).any(1) for _, part in differences], 0)
+        if changed.any():
             actions[changed] = self._distribution.from_env(self._view.actions(taken))[changed]
         return taken
 

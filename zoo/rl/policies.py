@@ -16,7 +16,7 @@ from zoo.nn.inputs import EPSILON
 from zoo.protocols.mirror import Mirror
 from zoo.protocols.policy import Policy
 from zoo.recording import Recorder
-from zoo.rl.distributions import Categorical, Values, masked
+from zoo.rl.distributions import Categorical, masked
 
 Array = NDArray[Any]
 
@@ -58,7 +58,7 @@ class NetworkPolicy(Policy):
         flips = self.canonical.flips(observations)
         return self.canonical.observations(observations, flips), flips
 
-    def mirror_actions(self, actions: Values, flips: Any) -> Values:
+    def mirror_actions(self, actions: Any, flips: Any) -> Any:
         """Mirror the env's actions in the rows that `to_canonical` mirrored."""
         return self.canonical.actions(actions, flips) if self.canonical else actions
 
@@ -127,8 +127,6 @@ class ReplayPolicy(NetworkPolicy):
 
 
 class ContinuousPolicy(ReplayPolicy):
-    action_space: spaces.Box
-
     def _adapt_to_actions(self) -> None:
         self.bounds, self.size = Bounds(self.action_space), spaces.flatdim(self.action_space)
         self.for_env = self.bounds.for_env
@@ -137,7 +135,7 @@ class ContinuousPolicy(ReplayPolicy):
     def scaled_actions(self, outputs: Array, deterministic: bool) -> Array:
         """Return actions, [row, action], on a scale where the bounds are -1 and 1."""
 
-    def act(self, observations: Any, deterministic: bool) -> Array:
+    def act(self, observations: Any, deterministic: bool) -> Any:
         observations, flips = self.to_canonical(observations)
         scaled = self.scaled_actions(self.network_outputs(observations), deterministic)
         return self.mirror_actions(self.for_env(scaled), flips)

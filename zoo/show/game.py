@@ -22,7 +22,7 @@ from zoo.protocols.capabilities import (
     Keyboard,
     metric_names,
 )
-from zoo.protocols.masks import ACTION_MASK, are_legal
+from zoo.protocols.masks import ACTION_MASK, is_legal
 from zoo.protocols.policy import Player, Policy
 from zoo.show.camera import follow_the_robot
 from zoo.show.move_picker import MovePicker
@@ -118,9 +118,7 @@ class Game:
             return
         if self.policy is None and isinstance(self.env.unwrapped, Keyboard):
             self.action = self.env.unwrapped.action_for_keys(keys)
-            if self.mask is not None and not are_legal(
-                self.action_space, np.array([self.action]), self.mask[None]
-            ):
+            if self.mask is not None and not is_legal(self.action_space, self.action, self.mask):
                 return  # the game waits for a legal action
         action = self._team_actions if self._team_size else self.action
         with seeded_step:

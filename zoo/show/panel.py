@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import distribution
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pygame
@@ -12,7 +12,9 @@ from gymnasium import spaces
 
 from zoo.envs.checks.contract import as_metric
 from zoo.errors import ZooError
+from zoo.protocols.masks import option_counts
 from zoo.show.game import Game
+from zoo.spaces import has_parts, leaves, paths
 
 HEIGHT, MAX_WIDTH, PANEL, MARGIN = 512, 960, 304, 24
 INNER = PANEL - 2 * MARGIN
@@ -108,18 +110,14 @@ class Panel:
                 text = f"{lengths[i]:.0%}" if probabilities is not None and legal[i] else ""
                 bars.append(Bar(label, 0, float(lengths[i]), text, i == chosen, legal[i]))
             return "ACTION" if probabilities is None else "ACTION PROBABILITIES", bars
-        values = np.ravel(game.action).astype(float)[:MAX_BARS]
-        if isinstance(space, spaces.Box) and space.is_bounded():
-            low, high = (np.ravel(x).astype(float)[:MAX_BARS] for x in (space.low, space.high))
-        else:
-            high = np.maximum(abs(values), 1)
-            low = -high
-        zero, end = (np.clip((x - low) / np.maximum(high - low, 1e-9), 0, 1) for x in (0, values))
-        left, right = np.minimum(zero, end), np.maximum(zero, end)
-        return "ACTION", [
-            Bar(names[i] if names else str(i), left[i], right[i], f"{value:.2g}", True)
-            for i, value in enumerate(values)
+        bars = [
+            bar
+            for path, (leaf, value) in zip(paths(space), leaves(space, game.action), strict=True)
+            for bar in _entry_bars(".".join(path), leaf, value)
         ]
+        if names and not has_parts(space):
+            bars = [bar._replace(label=name) for bar, name in zip(bars, names, strict=False)]
+        return "ACTION", bars[:MAX_BARS]
 
     def _draw_bars(self, title: str, bars: Sequence[Bar]) -> None:
         self._write(title, 0, BARS_TOP - 22, 11, FAINT)
@@ -155,3 +153,23 @@ class Panel:
 
 def _format_number(value: float) -> str:
     return f"{value:,.0f}" if value.is_integer() or abs(value) >= 100 else f"{value:.1f}"
+
+
+def _entry_bars(part: str, space: spaces.Space[Any], value: Any) -> list[Bar]:
+    """Return a bar for each entry of an action's part, which runs from 0 to its value."""
+    values = np.ravel(value).astype(float)[:MAX_BARS]
+    if isinstance(space, spaces.Box) and space.is_bounded():
+        low, high = (np.ravel(x).astype(float)[:MAX_BARS] for x in (space.low, space.high))
+    elif counts := option_counts(space)[:MAX_BARS]:
+        low = np.resize(getattr(space, "start", 0), len(counts)).astype(float)
+        high = low + counts - 1
+    else:
+        high = np.maximum(abs(values), 1)
+        low = -high
+    zero, end = (np.clip((x - low) / np.maximum(high - low, 1e-9), 0, 1) for x in (0, values))
+    left, right = np.minimum(zero, end), np.maximum(zero, end)
+    labels = [part] if part and len(values) == 1 else [f"{part} {i}" for i in range(len(values))]
+    return [
+        Bar(label.strip(), left[i], right[i], f"{values[i]:.3g}", True)
+        for i, label in enumerate(labels)
+    ]

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 from zoo.envs.config import EnvConfig, EnvLike
 from zoo.envs.description import EnvDescription
@@ -21,7 +22,7 @@ from zoo.protocols.masks import are_legal
 from zoo.protocols.policy import Policy
 from zoo.settings.sections import Sections, merge, sections
 from zoo.show.collecting import rollouts
-from zoo.spaces import select, stack
+from zoo.spaces import leaves, select, stack
 from zoo.testing.findings import (
     Fault,
     Finding,
@@ -123,7 +124,7 @@ class AgentChecks:
         policy, space = self.policy, self.policy.action_space
         for batch in (actions := self._actions(policy)):
             require(
-                len(batch) == len(self.observations) and all(a in space for a in batch),
+                _holds(space, batch, len(self.observations)),
                 f"act has to return an action of {space} for each observation, but returned "
                 f"{batch!r:.200}.",
             )
@@ -135,7 +136,7 @@ class AgentChecks:
         mask = None if self.masks is None else self.masks[0]
         single, _ = policy.predict(self.observations[0], deterministic=True, action_masks=mask)
         require(
-            np.allclose(single, actions[0][0], atol=1e-4),
+            _are_close(space, single, select(actions[0], 0)),
             "The policy acts differently on one observation than on the same one in a batch.",
         )
         require(
@@ -151,9 +152,7 @@ class AgentChecks:
             loaded = Weights.read(Path(folder, "weights")).build()
         pairs = zip(self._actions(self.policy), self._actions(loaded), strict=True)
         require(  # a backend may lay the weights out otherwise, which changes the rounding
-            all(
-                np.allclose(trained, reloaded, rtol=1e-4, atol=1e-4) for trained, reloaded in pairs
-            ),
+            all(_are_close(self.policy.action_space, *pair) for pair in pairs),
             "Saved and loaded, the policy acts differently. Pass each setting that it needs to "
             "Policy.__init__, and keep all that it learns in its state_dict.",
         )
@@ -193,3 +192,16 @@ def _attributes(agent: Agent) -> dict[str, Any]:
         with suppress(ZooError):
             copies[name] = stored(value)
     return copies
+
+
+def _holds(space: Space[Any], batch: Any, count: int) -> bool:
+    try:
+        parts = list(leaves(space, batch))
+    except (LookupError, TypeError):
+        return False
+    return all(len(part) == count and all(each in leaf for each in part) for leaf, part in parts)
+
+
+def _are_close(space: Space[Any], first: Any, second: Any) -> bool:
+    pairs = zip(leaves(space, first), leaves(space, second), strict=True)
+    return all(np.allclose(one, other, rtol=1e-4, atol=1e-4) for (_, one), (_, other) in pairs)

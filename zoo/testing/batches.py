@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrap
 from zoo.envs.description import EnvBuilder
 from zoo.global_rng import seed_globals
 from zoo.protocols.capabilities import Snapshots, VectorSnapshots
-from zoo.protocols.masks import ACTION_MASK, MASKED, legalized
+from zoo.protocols.masks import ACTION_MASK, MASKED, legalized_batch
 from zoo.spaces import random_actions, stack
 from zoo.testing.findings import Skip, difference, require, stored
 from zoo.testing.traces import STEPS
@@ -28,7 +28,7 @@ class LegalOnly(VectorWrapper):
 
     def step(self, actions: Any) -> Any:
         if self.masks is not None:
-            actions = legalized(self.action_space, actions, self.masks)
+            actions = legalized_batch(self.single_action_space, actions, self.masks)
         return self._noting(self.env.step(actions))
 
     def _noting(self, result: Any) -> Any:

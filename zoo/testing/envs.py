@@ -7,7 +7,6 @@ from contextlib import closing
 from functools import cache, partial
 from typing import Any
 
-from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 
 from zoo.envs.checks.contract import Env
@@ -19,9 +18,9 @@ from zoo.global_rng import global_states, seed_globals, set_global_states
 from zoo.policies.importing import Importer
 from zoo.policies.loading import policy_and_env
 from zoo.protocols.capabilities import Keyboard, Snapshots
-from zoo.protocols.masks import legalized
+from zoo.protocols.masks import legalized_batch
 from zoo.protocols.policy import RandomPolicy
-from zoo.spaces import leaves, random_actions
+from zoo.spaces import is_numeric, leaves, random_actions
 from zoo.storage.spaces import space_to_data
 from zoo.testing.batches import check_batch
 from zoo.testing.findings import Fault, Finding, Skip, attempts, difference, require, stored
@@ -58,8 +57,9 @@ def _runs(builder: EnvDescription) -> None:
     with closing(builder.make_vec(2)) as vector:
         env = Monitor(vector, 0)
         for actions in random_actions(env.action_space, STEPS):
-            masks = env.action_masks
-            env.step(actions if masks is None else legalized(env.action_space, actions, masks))
+            if (masks := env.action_masks) is not None:
+                actions = legalized_batch(env.single_action_space, actions, masks)
+            env.step(actions)
 
 
 def _independence(builder: EnvDescription) -> None:
@@ -95,11 +95,10 @@ def _spaces(builder: EnvDescription) -> str:
         require_numeric(builder.name, space := env.observation_space)
         space_to_data(space)
         space_to_data(env.action_space)
-        if isinstance(env.action_space, spaces.Dict | spaces.Tuple):
-            require(
-                compatible_agents(env),
-                f"No installed agent acts in {env.action_space}. Flatten it.",
-            )
+        require(
+            is_numeric(env.action_space) or compatible_agents(env),
+            f"No installed agent acts in {env.action_space}.",
+        )
     for number, step in enumerate(episodes(builder)):
         for leaf, value in leaves(space, step["observation"]):
             if not leaf.contains(value):

@@ -25,6 +25,7 @@ def check_mirror(builder: EnvBuilder) -> None:
             raise Skip("It declares no mirror.")
         require(isinstance(mirror, Mirror), "Its `mirror` attribute has to be a zoo.Mirror.")
         env.action_space.seed(0)
+        mirror.by_index(env.action_space)  # refuses one that does not fit the actions
         observation, _ = env.reset(seed=0)
         twin.reset(seed=1)
         for values, reflect, what in (

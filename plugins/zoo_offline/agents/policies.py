@@ -66,7 +66,7 @@ class Clone(NetworkPolicy):
         logits = self.scores(observations)
         return None if logits is None else softmax(logits.astype(float), axis=1)
 
-    def act(self, observations: Any, deterministic: bool) -> Array:
+    def act(self, observations: Any, deterministic: bool) -> Any:
         outputs, space = self.masked_outputs(observations), self.action_space
         if isinstance(space, spaces.Box):
             return Bounds(space).for_env(np.tanh(outputs))

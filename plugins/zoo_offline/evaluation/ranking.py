@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from pydantic import Field
 from scipy.special import stdtrit
 
@@ -159,6 +160,8 @@ def _ranked(rows: list[dict[str, Any]], estimator: str) -> list[dict[str, Any]]:
 
 def _load(file: Path, datasets: list[zoo.Dataset]) -> zoo.Policy:
     policy = zoo.load(file)
+    if isinstance(policy.action_space, spaces.Dict | spaces.Tuple):
+        raise zoo.ZooError(f"{file} takes actions with parts, whose value zoo cannot estimate.")
     for data in datasets:
         data.require_spaces(policy.observation_space, policy.action_space, str(file))
     if not isinstance(policy, zoo.Head):

@@ -17,11 +17,13 @@ from zoo.protocols.masks import (
     ACTION_MASK,
     MASKED,
     as_masks,
+    flattened,
     has_legal_action,
     in_observation,
     legalized,
     option_counts,
 )
+from zoo.spaces import has_parts
 
 Info = dict[str, Any]
 FIX = "Fix that, or turn masks off with --set env.action_masks=false."
@@ -95,7 +97,7 @@ class MaskReader:
 
     def __init__(self, name: str, actions: Space[Any], method: Callable[[], Any] | None) -> None:
         self._name, self._method, self._counts = name, method, option_counts(actions)
-        self.size = sum(self._counts)
+        self.size, self._parts = sum(self._counts), actions if has_parts(actions) else None
         if not self._counts:
             raise BrokenEnv(f"Masks need discrete actions, and {name} has {actions}.")
 
@@ -103,7 +105,8 @@ class MaskReader:
         """Return the mask as the env gives it, or None."""
         if self._method:
             value = self._method()
-            return value.get(player) if isinstance(value, Mapping) else value
+            is_by_player = isinstance(value, Mapping) and (self._parts is None or player in value)
+            return value.get(player) if is_by_player else value
         if isinstance(observation, Mapping) and ACTION_MASK in observation:
             return observation[ACTION_MASK]
         return info.get(ACTION_MASK)
@@ -113,6 +116,7 @@ class MaskReader:
         if value is None:
             refuse_missing_mask(self._name)
         try:
+            value = value if self._parts is None else flattened(self._parts, value, rows)
             masks = as_masks(value, self._counts, rows)
         except ValueError as error:
             raise BrokenEnv(f"The action mask of {self._name} {error}. {FIX}") from error

@@ -24,7 +24,7 @@ from zoo.envs.wrappers.snapshot_bytes import to_bytes
 from zoo.errors import one_line
 from zoo.global_rng import MT_WORDS
 from zoo.plugins.checksums import GENERATORS, is_installed
-from zoo.spaces import map_arrays
+from zoo.spaces import map_arrays, select
 from zoo.state import State
 
 LONGEST = 20_000  # actions
@@ -70,10 +70,11 @@ class Journal:
         if len(self.actions) == LONGEST:
             return None
         actions: Any = [each[index] for each in self.actions]
-        if self._env.action_space.shape is not None and not self._is_game:
-            actions = np.array(actions)
+        count = len(actions)
+        if actions and not self._is_game:
+            actions = map_arrays(lambda *each: np.array(each), *actions)
         checks = {"reached": self._reached(observation), "counters": self._counters()}
-        return self._start | checks | {"actions": actions}
+        return self._start | checks | {"actions": actions, "count": count}
 
     def replay(self, index: int, saved: State, deadline: float) -> tuple[Any, str | None]:
         """Return the observation, and any reason to doubt that the state is the same."""
@@ -99,7 +100,7 @@ class Journal:
         check = converter(env.action_space, "a saved action")
         self._has_seen_due_reset = False
         observation, _ = self.reset(saved["seed"], saved["options"], is_due=False)
-        for action in saved["actions"]:
+        for action in (select(saved["actions"], step) for step in range(saved["count"])):
             if monotonic() > deadline:
                 raise NotRepeated("its episodes take too long to replay")
             if not self._is_game:

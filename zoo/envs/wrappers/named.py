@@ -19,7 +19,7 @@ from zoo.errors import ZooError, one_line
 from zoo.plugins import imports
 from zoo.plugins.registry import registry
 from zoo.protocols.capabilities import RAW_RETURN, UNWRAPPED_RETURN
-from zoo.protocols.masks import ACTION_MASK, are_legal, option_counts
+from zoo.protocols.masks import ACTION_MASK, is_legal, option_counts
 from zoo.settings.env import wrapper_entries
 from zoo.settings.model import argument_defaults
 from zoo.settings.nested import copied, refuse_typos
@@ -130,7 +130,7 @@ class Innermost(SeeThrough):
 
     def step(self, action: Any) -> Any:
         mask = self._mask
-        if mask is not None and not are_legal(self.action_space, np.array([action]), mask)[0]:
+        if mask is not None and not is_legal(self.action_space, action, mask):
             raise BrokenEnv(f"The masks of {self._name} {MASKS_DO_NOT_FIT}")
         observation, reward, terminated, truncated, info = result = self.env.step(action)
         self.total += float(reward)

@@ -9,7 +9,7 @@ from gymnasium.vector import VectorEnv
 
 from zoo.envs.wrappers.batch_wrapper import BatchWrapper, final_entries, with_finals
 from zoo.protocols.capabilities import ACTIVE, IDLE_ROWS
-from zoo.protocols.masks import ACTION_MASK, MASKED, legalized
+from zoo.protocols.masks import ACTION_MASK, MASKED, legalized_batch
 from zoo.spaces import random_actions, select
 from zoo.state import State
 
@@ -19,7 +19,7 @@ def can_truncate(env: VectorEnv) -> bool:
     _, info = env.reset(seed=0)
     actions = random_actions(env.action_space, 1)[0]
     if env.metadata.get(MASKED):
-        actions = legalized(env.action_space, actions, info[ACTION_MASK])
+        actions = legalized_batch(env.single_action_space, actions, info[ACTION_MASK])
     stepped, *_, info = deepcopy(env.step(actions))
     first = np.arange(env.num_envs) == 0
     try:
