@@ -83,12 +83,36 @@ def turns(out: Path) -> None:
 
 
 def team(out: Path) -> None:
-    learned(out, SPREAD, "--time=1m", episodes=300)
+    learned(out, SPREAD, episodes=300)
     random = scored(SPREAD, "random", "return", 300)
     bench.row(
         "Random play", "", f"{random['mean']:.3g}", "{:.3g} to {:.3g}".format(*random["ci95"])
     )
 
 
+def roles(out: Path) -> None:
+    """Each role meets random others."""
+    for game in "simple_tag_v4", "simple_adversary_v3":
+        env, names = f"mpe2.{game}:parallel_env", ["return/adversary", "return/agent"]
+        runs = [
+            bench.zoo("train", "ppo", env, "--seed", s, "--out", out / f"{game}-{s}") for s in SEEDS
+        ]
+        *trained, random = (
+            bench.zoo("eval", env, "--weights", weights, "--episodes", 300)["metrics"]
+            for weights in [*(run["run"] for run in runs), "random"]
+        )
+        for name in names:
+            scores = sorted((each[name] for each in trained), key=lambda score: score["mean"])
+            bench.row(
+                f"{game}, `{name}`",
+                bench.spread([run["wall"] for run in runs], unit=" s"),
+                bench.spread([score["mean"] for score in scores], "{:.3g}"),
+                "{:.3g} to {:.3g}".format(*scores[len(scores) // 2]["ci95"]),
+                "random: {:.3g} ({:.3g} to {:.3g})".format(
+                    random[name]["mean"], *random[name]["ci95"]
+                ),
+            )
+
+
 if __name__ == "__main__":
-    bench.main(__doc__, wrappers, masks, memory, recurrent_speed, turns, team)
+    bench.main(__doc__, wrappers, masks, memory, recurrent_speed, turns, team, roles)
