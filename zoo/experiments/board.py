@@ -8,7 +8,7 @@ from rich import progress as bars
 from rich.table import Column
 
 from zoo.experiments.jobs import Job
-from zoo.experiments.process import Event
+from zoo.experiments.local_worker import Event
 from zoo.notebook import ProgressBar, in_notebook
 from zoo.terminal import printable, progress_console
 from zoo.training.progress import abbreviate
