@@ -93,7 +93,7 @@ def naming_preset(preset: Preset | None, chosen: Sections) -> Iterator[None]:
         yield
     except ZooError as error:
         keys = dotted(settings_of(preset)).keys() - dotted(chosen).keys()
-        named = re.search(r"\b(agent|env|run)\.\w+", str(error))
+        named = re.search(r"(?<!--set )\b(agent|env|run)\.\w+", str(error))  # not as advice
         if not (preset and named and named[0] in keys):
             raise
         raise ZooError(

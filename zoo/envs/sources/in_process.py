@@ -137,8 +137,8 @@ class InProcess(Copies):
         return copy(actions)
 
     def _require_finite(self, batch: Any, rewards: list[float]) -> None:
-        size = abs(batch).max(initial=0) if batch.dtype.kind == "f" else 0
-        if float(size) + sum(map(abs, rewards)) <= LARGEST:
+        squares = np.vdot(batch, batch) if batch.dtype.kind == "f" else 0  # the quickest bound
+        if float(squares) + sum(map(abs, rewards)) <= LARGEST:
             return
         for index, env in enumerate(self.envs):
             try:

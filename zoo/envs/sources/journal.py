@@ -53,9 +53,10 @@ class Journal:
         self.actions.clear()
         result = self._env.reset(seed=seed, options=options)
         if not is_known:
-            after = {name: _state(each) for name, each in _globals().items()}
-            self._shared |= {k for k in before if _digest(before[k]) != _digest(after[k])}
             self._holders, self._has_seen_due_reset = _holders(self._env), seed is None
+        if not is_known and seed is None:  # seeding itself may draw, to make a first generator
+            after = {name: _state(each) for name, each in _globals().items()}
+            self._shared |= {k for k in before if not _are_same(before[k], after[k])}
         return result
 
     def _generators(self) -> dict[str, Any]:
@@ -179,6 +180,11 @@ def _set_state(generator: Any, state: Any) -> None:
         generator.setstate(state)
     else:
         generator.set_state(state)
+
+
+def _are_same(state: Any, other: Any) -> bool:
+    """Python's generator has a tuple, which is slow to digest. The others hold arrays."""
+    return bool(state == other if type(state) is tuple else _digest(state) == _digest(other))
 
 
 def _digest(value: Any) -> str:
