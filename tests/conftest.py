@@ -129,6 +129,20 @@ def plug():
 
 
 @pytest.fixture
+def local_trackers(monkeypatch, tmp_path):
+    """The trackers' libraries use no server, and their own reporting is off."""
+    variables = {
+        "WANDB_MODE": "offline",
+        "WANDB_ERROR_REPORTING": "false",
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/mlflow.db",
+        **{f"WANDB_{kind}_DIR": tmp_path / kind for kind in ("CACHE", "CONFIG", "DATA")},
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+
+
+@pytest.fixture
 def pip_install(tmp_path, monkeypatch):
     """Installs packages where this test's processes find them, and no others."""
 

@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 from glob import glob
+from importlib import import_module
 from inspect import signature
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,7 +14,7 @@ import pytest
 import torch
 
 import zoo
-from runs import best_return, mean
+from runs import best_return, logged, mean
 from zoo.plugins.catalog import catalog
 from zoo.plugins.registry import registry
 from zoo.training.agents import check_pairing
@@ -190,6 +191,33 @@ def test_the_tutorial_runs_and_its_exported_policy_pushes_to_the_target(
             command(*words)
     exec(usage, names := {})
     assert names["policy"](names["observations"])[0, 0] > 0.8
+
+
+@pytest.mark.slow
+def test_the_commands_on_the_steering_page_run(follow, local_trackers, monkeypatch, caplog):
+    Path("parking.py").write_text(code("steering.md")[0])
+    monkeypatch.syspath_prepend(Path.cwd())
+    trackers = Path(follow("steering.md")["run"], "trackers")
+    assert {path.parent.name for path in trackers.glob("*/sent.json")} == {"wandb", "mlflow"}
+    assert "tracker" not in caplog.text
+
+
+@pytest.mark.slow
+def test_the_curriculum_on_the_steering_page_reaches_its_last_level():
+    page = ran("steering.md")
+    assert logged(page["taught"]["run"], "episodes")[-1]["metrics"]["farthest"] == 20
+    assert mean(page["taught"]["score"]) > 0.9
+    (group,) = page["report"]["groups"]
+    assert (group["task"].startswith("north()"), len(group["scores"])) == (True, 2)
+
+
+@pytest.mark.slow
+def test_the_inventory_example_makes_a_profit_and_exports_its_policy(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    assert import_module("inventory").main(steps="200k")["checked"]
+    (run,) = Path("runs").iterdir()
+    assert logged(run, "score")[0]["metrics"]["return"] > 50_000  # random orders lose millions
+    assert len(list(run.glob("videos/*.mp4"))) == 2
 
 
 @pytest.mark.slow

@@ -29,14 +29,17 @@ from .protocols.dataset import Dataset as Dataset
 from .protocols.mirror import Mirror as Mirror
 from .protocols.policy import Policy as Policy
 from .protocols.pool import Pool as Pool
+from .protocols.tracker import Tracker as Tracker
 from .results.analysis.analyzing import analyze as analyze
 from .results.curves import plot as plot
 from .runs import resume as resume
 from .runs import train as train
 from .settings.model import Count as Count
+from .settings.model import Schedulable as Schedulable
 from .settings.model import Settings as Settings
 from .show.collecting import rollouts as rollouts
 from .show.playback import play as play
 from .show.reporting import report as report
 from .show.tournament import tournament as tournament
 from .state import renamed as renamed
+from .training.live import LiveRun as LiveRun

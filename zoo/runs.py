@@ -7,15 +7,17 @@ from typing import Any
 
 from pydantic import Field
 
-from zoo.envs.config import EnvLike
+from zoo.envs.config import EnvConfig, EnvLike
 from zoo.errors import ZooError
 from zoo.plugins.imports import Imports, takes_imports
 from zoo.protocols.dataset import DataLike
 from zoo.results.curves import write_curve
 from zoo.settings.model import Duration, Settings, validate
 from zoo.settings.sections import merge, sections
+from zoo.show.milestones import Milestones
 from zoo.storage import archive, run_folder
 from zoo.storage.files import StrPath, slug, user_path
+from zoo.tracking.sending import Trackers
 from zoo.training.agents import AgentLike
 from zoo.training.callbacks import Callback, require_callable
 from zoo.training.env_workers import Onlookers
@@ -36,6 +38,7 @@ def train(
     agent: AgentLike,
     env: EnvLike | None = None,
     *,
+    eval_env: EnvLike | None = None,
     steps: int | str | None = None,
     time: float | str | None = None,
     seed: int | None = None,
@@ -61,13 +64,15 @@ def train(
     config.toml would hold.
 
     `callback` gets each row of the log before it is written. It may add numbers to
-    `row["metrics"]`, and stops the run by returning False.
+    `row["metrics"]`, and stops the run by returning False. If it needs a second argument, that is
+    a `zoo.LiveRun`. `eval_env` is another env for the evaluations and the closing score.
     """
     require_callable(callback)
     time_limit = validate(Limit, {"time": time}).time
     if out is not None:
         run_folder.require_unused(user_path(out))
     flags = _without_none(steps=steps, seed=seed, checkpoint_every=checkpoint_every, device=device)
+    flags |= _without_none(eval_env=EnvConfig.of(eval_env) if eval_env else None)
     overrides = merge([sections(settings), sections({"run": flags})])
     onlookers = Onlookers(callback is not None, render)
     with ExitStack() as stack:
@@ -76,14 +81,14 @@ def train(
             return run.config.tables()
         if render:
             _watch(stack, run)
+        milestones = stack.enter_context(closing(Milestones(run)))
         archive.pack(run.state_dict(), {})  # refuses unstorable state while there is no folder yet
         about = run.config.about
         path = Path("runs", slug(f"{about.agent}-{about.env}")) if out is None else user_path(out)
         folder = run_folder.create(path, numbered=out is None)
         stack.enter_context(run_folder.locked(folder))
         run_folder.require_unused(folder)  # another process may have taken it since
-        loop = Loop(run, folder, 0, callback)
-        return loop.train(time_limit, Progress(run, time_limit, progress), write_curve)
+        return _train(Loop(run, folder, 0, callback), milestones, time_limit, progress)
 
 
 @freeing_memory()
@@ -94,6 +99,7 @@ def resume(
     steps: int | str | None = None,
     time: float | str | None = None,
     env: EnvLike | None = None,
+    eval_env: EnvLike | None = None,
     data: DataLike | None = None,
     device: str | None = None,
     backend: str | None = None,
@@ -105,10 +111,10 @@ def resume(
 ) -> dict[str, Any]:
     """Continue from a run's last checkpoint, and return what `zoo resume --json` prints.
 
-    `steps` is a new total. `env` is needed only if the run had a factory, `imports` only if its
-    agent or env is from a module, and `data` only if that has moved. `trust_snapshots` is needed
-    only for someone else's run on an env, such as Atari, that cannot check a snapshot.
-    `callback` is as in `train`.
+    `steps` is a new total. `env` and `eval_env` are needed only if they were factories, `imports`
+    only if its agent or env is from a module, and `data` only if that has moved. `trust_snapshots`
+    is needed only for someone else's run on an env, such as Atari, that cannot check a snapshot, or
+    whose callback has called the env's methods. `callback` is as in `train`.
     """
     require_callable(callback)
     time_limit, folder = validate(Limit, {"time": time}).time, user_path(run)
@@ -117,11 +123,29 @@ def resume(
         stack.enter_context(run_folder.locked(folder))
         changes = _without_none(steps=steps, device=device, backend=backend)
         onlookers = Onlookers(callback is not None, render)
-        opened, log_size = stored_run(stack, folder, changes, env, data, trust_snapshots, onlookers)
+        given = env, eval_env, data, trust_snapshots
+        opened, log_size = stored_run(stack, folder, changes, *given, onlookers)
         if render:
             _watch(stack, opened)
-        loop = Loop(opened, folder, log_size, callback)
-        return loop.train(time_limit, Progress(opened, time_limit, progress), write_curve)
+        milestones = stack.enter_context(closing(Milestones(opened)))
+        return _train(Loop(opened, folder, log_size, callback), milestones, time_limit, progress)
+
+
+def _train(
+    loop: Loop, milestones: Milestones, time_limit: float | None, progress: bool
+) -> dict[str, Any]:
+    trackers, status = Trackers(loop.run, loop.folder), "failed"
+    loop.on_row = trackers.log
+    loop.on_steps = lambda before: milestones.passed(before, loop.folder, trackers.log_video)
+    try:
+        result = loop.train(time_limit, Progress(loop.run, time_limit, progress), write_curve)
+        status = result["status"]
+    except KeyboardInterrupt:
+        status = "interrupted"
+        raise
+    finally:
+        trackers.finish(status)
+    return result
 
 
 def _without_none(**flags: Any) -> dict[str, Any]:

@@ -21,7 +21,7 @@ class PPOSettings(A2CSettings, defaults={"n_steps": 128, "normalize_advantage": 
     """Passes over each rollout."""
     batch_size: zoo.Count = Field(256, ge=1)
     """The minibatch size. It is capped at a rollout, and if recurrent rounded to whole n_steps."""
-    clip_range: float = Field(0.2, gt=0)
+    clip_range: zoo.Schedulable = Field(0.2, gt=0)
     """The surrogate objective is clipped where the probability ratio is this far from 1."""
 
 

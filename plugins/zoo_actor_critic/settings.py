@@ -11,23 +11,23 @@ from zoo_actor_critic.networks import Architecture
 class A2CSettings(Architecture):
     n_steps: zoo.Count = Field(8, ge=1, le=65_536)
     """Steps of each env in one rollout."""
-    gamma: float = Field(0.99, ge=0, le=1)
+    gamma: zoo.Schedulable = Field(0.99, ge=0, le=1)
     """The discount."""
-    gae_lambda: float = Field(0.95, ge=0, le=1)
+    gae_lambda: zoo.Schedulable = Field(0.95, ge=0, le=1)
     """GAE's lambda, which trades bias for variance. 1 gives the plain n-step return."""
-    learning_rate: float = Field(1e-3, gt=0)
+    learning_rate: zoo.Schedulable = Field(1e-3, gt=0)
     """The actor's learning rate at the start."""
-    critic_learning_rate: float | None = Field(None, gt=0)
+    critic_learning_rate: zoo.Schedulable | None = Field(None, gt=0)
     """The learning rate of the layers that only the critic uses, if not learning_rate."""
     schedule: Literal["linear", "constant"] = "linear"
-    """Whether learning rates fall to 0 over the step budget."""
+    """Whether learning rates fall to 0 over the step budget, unless they have schedules."""
     optimizer: Literal["adam", "rmsprop", "muon"] = "adam"
     """Adam, RMSprop in TensorFlow's form, or Muon for wide layers with Adam for the rest."""
-    ent_coef: float = Field(0.0, ge=0)
+    ent_coef: zoo.Schedulable = Field(0.0, ge=0)
     """The weight of the entropy bonus."""
     min_entropy: float | None = None
     """Entropy below this floor is penalised. The floor falls to 0 over half of the budget."""
-    vf_coef: float = Field(0.5, ge=0)
+    vf_coef: zoo.Schedulable = Field(0.5, ge=0)
     """The weight of the critic's squared error."""
     max_grad_norm: float = Field(0.5, ge=0)
     """Gradients are clipped to this norm. 0 turns clipping off."""

@@ -16,7 +16,7 @@ from zoo_gail.batches import Batches
 from zoo_gail.critic import critic_loss
 from zoo_gail.rewards import CriticRewards, Scorer
 from zoo_gail.sequences import Flattener, concatenate, demonstrations
-from zoo_gail.settings import CriticSettings, GAILSettings
+from zoo_gail.settings import GAILSettings
 from zoo_gail.survival import Survival
 
 MAX_FEATURES = 4096
@@ -28,7 +28,7 @@ class GAIL(zoo.Agent):
     Settings = GAILSettings
     needs_data = takes_masks = True
 
-    def __init__(self, setup: zoo.Setup, settings: CriticSettings) -> None:
+    def __init__(self, setup: zoo.Setup, settings: GAILSettings) -> None:
         env, data, self.settings, self._env = setup.env, setup.data, settings, setup.env
         if data is None:
             raise zoo.ZooError("GAIL needs `setup.data`.")
@@ -53,8 +53,7 @@ class GAIL(zoo.Agent):
         )
 
         learner = PPO if settings.learner == "ppo" else A2C
-        shared = settings.model_dump(include=set(learner.Settings.model_fields))
-        self.learner = learner(replace(setup, data=None), learner.Settings(**shared))
+        self.learner = learner(replace(setup, data=None), settings)
         self.policy, self.metrics = self.learner.policy, rl.MetricAverages()
         self.learner.collector.callbacks.append(
             CriticRewards(

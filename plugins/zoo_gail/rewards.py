@@ -81,4 +81,6 @@ class CriticRewards(rl.RolloutCallback):
         scores = self._scorer(self._rows, normalized, *flags).numpy()
         self._survival.record(terminated[acted])
         shift = self._survival.shift(float(self._scorer.score_std()))
-        rewards[:] = np.where(acted, scores + shift, 0) + self._env_reward_coef * rewards
+        rewards[:] = (
+            np.where(acted, scores + shift, 0) + rl.present(self._env_reward_coef) * rewards
+        )

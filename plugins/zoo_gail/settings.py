@@ -11,7 +11,7 @@ from zoo_actor_critic import PPOSettings
 class CriticSettings(zoo.Settings):
     learner: Literal["ppo", "a2c"] = "ppo"
     """The agent that learns from the critic's reward."""
-    env_reward_coef: float = Field(0.0, ge=0)
+    env_reward_coef: zoo.Schedulable = Field(0.0, ge=0)
     """The weight of the env's reward, which is added to the critic's."""
     critic_hidden: list[Annotated[int, Field(ge=1, le=8192)]] = Field(
         [64, 64], min_length=1, max_length=16
@@ -19,13 +19,13 @@ class CriticSettings(zoo.Settings):
     """The width of each of the critic's layers. A recurrent critic's first layer is a GRU."""
     critic_dropout: float = Field(0.0, ge=0, lt=1)
     """The critic's dropout rate in updates. Rewards are computed without dropout."""
-    critic_rate: float = Field(1e-3, gt=0)
+    critic_rate: zoo.Schedulable = Field(1e-3, gt=0)
     """The critic's learning rate. `critic_learning_rate` is that of the learner's value network."""
     critic_epochs: int = Field(1, ge=1)
     """The number of passes over the policy's samples after each rollout."""
     critic_batch_size: zoo.Count = Field(256, ge=1)
     """The expert steps in a batch, and as many policy steps. It is rounded to whole sequences."""
-    gradient_penalty: float = Field(10.0, ge=0)
+    gradient_penalty: zoo.Schedulable = Field(10.0, ge=0)
     """Lambda: the weight of the penalty that holds the norm of the critic's gradient at 1."""
     replay_rollouts: int = Field(3, ge=0, le=1000)
     """How many of the latest rollouts the policy's rows are drawn from, or 0 for no memory."""

@@ -54,6 +54,7 @@ class SAC(rl.OffPolicyAgent):
             return rate() if own is None else own
 
         self.temperature_optimizer = Descent((self.temperature.parameters(), temperature_rate))
+        self._keeps_temperature = settings.temperature_learning_rate == 0
         kept, shape = settings.noise_correlation, (setup.env.num_envs, policy.size)
         # Its standard deviation tends to 1, whatever the correlation.
         self.noise = rl.OrnsteinUhlenbeck(shape, setup.rng, math.sqrt(1 - kept**2), 1 - kept)
@@ -63,7 +64,7 @@ class SAC(rl.OffPolicyAgent):
         return self.policy.temperature
 
     def count_update(self) -> None:
-        if not self.updates and self.settings.temperature_learning_rate == 0:
+        if not self.updates and self._keeps_temperature:
             self.temperature.reset(self.settings.temperature)  # over that of any initial weights
         super().count_update()
 

@@ -61,14 +61,16 @@ class SB3Agent(zoo.Agent):
     policy: policies.RebuildablePolicy
 
     def __init__(self, setup: zoo.Setup, settings: declared.Shared) -> None:
-        self.setup, env = setup, setup.env
+        self.setup, self.settings, env = setup, settings, setup.env
         architecture = settings.model_dump(include=set(policies.Architecture.model_fields))
         self.policy = self.policy_class(
             env.single_observation_space, env.single_action_space, **architecture
         )
         arguments = settings.model_dump(exclude=NOT_ARGUMENTS)
-        if settings.schedule == "linear":
-            arguments["learning_rate"] = lambda remaining: remaining * settings.learning_rate
+        falls = settings.schedule == "linear" and not hasattr(settings.learning_rate, "schedule")
+        arguments["learning_rate"] = lambda left: settings.learning_rate * (left if falls else 1)
+        if isinstance(settings, declared.PPO):
+            arguments["clip_range"] = lambda left: settings.clip_range
         if isinstance(settings, declared.DDPG):
             zeros = np.zeros(env.single_action_space.shape or ())
             arguments["action_noise"] = NormalActionNoise(zeros, zeros + settings.noise_std)
@@ -120,6 +122,8 @@ class SB3Agent(zoo.Agent):
     def iterate(self, progress: float) -> Mapping[str, float]:
         model, env = self.model, self.setup.env
         model._current_progress_remaining = 1 - progress
+        if isinstance(self.settings, declared.OnPolicy):
+            model.ent_coef = self.settings.ent_coef
         model.action_space.seed(int(self.setup.rng.integers(2**31)))
         # Without these `learn` would reset the envs, which the core has reset or restored.
         model._last_original_obs = self.policy.prepared(env.observation)

@@ -12,7 +12,7 @@ Batch = Annotated[zoo.Count, Field(ge=1, description="The number of samples in a
 
 
 class Shared(Architecture):
-    learning_rate: float = Field(1e-3, gt=0)
+    learning_rate: zoo.Schedulable = Field(1e-3, gt=0)
     """The learning rate at the start."""
     schedule: Literal["constant", "linear"] = "constant"
     """Whether the learning rate falls to 0 over the step budget."""
@@ -29,7 +29,7 @@ class OnPolicy(Shared, defaults={"activation": "tanh"}):
     """GAE's lambda: 0 gives one-step TD advantages, and 1 gives Monte Carlo ones."""
     normalize_advantage: bool = False
     """Whether a batch's advantages are standardised."""
-    ent_coef: float = Field(0.0, ge=0)
+    ent_coef: zoo.Schedulable = Field(0.0, ge=0)
     """The weight of the entropy bonus."""
     vf_coef: float = Field(0.5, ge=0)
     """The weight of the critic's squared error."""
@@ -53,7 +53,7 @@ class PPO(
     batch_size: Batch = 64
     n_epochs: int = Field(10, ge=1)
     """The number of passes over each rollout."""
-    clip_range: float = Field(0.2, gt=0)
+    clip_range: zoo.Schedulable = Field(0.2, gt=0)
     """The surrogate objective clips the probability ratio to within this distance of 1."""
     clip_range_vf: float | None = Field(None, gt=0)
     """The clip range for a value's change in one update, or null for no clipping."""

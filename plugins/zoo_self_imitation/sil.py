@@ -28,9 +28,9 @@ class SILSettings(A2CSettings):
     """M: SIL updates after each A2C update."""
     sil_batch_size: zoo.Count = Field(512, ge=2)
     """Steps in each SIL update."""
-    sil_vf_coef: float = Field(0.01, ge=0)
+    sil_vf_coef: zoo.Schedulable = Field(0.01, ge=0)
     """c_V: the weight of the critic's term."""
-    sil_ent_coef: float = Field(0.01, ge=0)
+    sil_ent_coef: zoo.Schedulable = Field(0.01, ge=0)
     """c_H: the weight of the entropy bonus on used steps, which are those whose return beats V."""
     sil_max_advantage: float = Field(1.0, ge=0)
     """The upper bound at which advantages are clipped, or 0 for none."""
@@ -44,7 +44,7 @@ class SILSettings(A2CSettings):
     """Steps that each of SIL's buffers holds."""
     priority_alpha: float = Field(0.6, ge=0, le=1)
     """A step is sampled in proportion to its advantage to this power."""
-    priority_beta: float = Field(0.1, ge=0, le=1)
+    priority_beta: zoo.Schedulable = Field(0.1, ge=0, le=1)
     """The exponent of the importance weights. 1 undoes the bias of prioritised sampling."""
 
 

@@ -12,6 +12,7 @@ import copies
 import habits
 import zoo
 from runs import logged, mean, outcome, quick, resumes_exactly
+from steered import Shop
 from zoo.envs import independence
 from zoo.envs.config import EnvConfig
 from zoo.training import env_workers
@@ -202,6 +203,11 @@ def test_borrowing_envs_with_snapshots_does_not_change_training(stop_at):
     assert resumes_exactly(stop_at, "a2c", copies.Saved, 240, settings)
     quick("a2c", copies.Saved, 240, "apart", settings=settings | {"run.eval_envs": 4})
     assert outcome("apart")[0] == outcome("whole")[0]
+
+
+def test_a_run_that_stopped_with_its_envs_lent_resumes_exactly_and_says_nothing(stop_at, caplog):
+    assert resumes_exactly(stop_at, "a2c", Shop, 256, {"agent.n_steps": 8})
+    assert "will differ" not in caplog.text
 
 
 def test_no_transition_spans_an_evaluation_on_borrowed_envs():

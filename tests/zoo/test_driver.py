@@ -3,6 +3,7 @@
 from contextlib import closing
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from zoo.nn import Inputs
 from zoo.policies.opponents import with_opponent
 from zoo.policies.roles import Roles
 from zoo.spaces import select
+from zoo_actor_critic import A2C
 
 each_api = pytest.mark.parametrize("api", [Rounds, Turns])
 CHOOSER = Chooser(Rounds.seen, Rounds.moves)
@@ -175,6 +177,18 @@ def test_a_dataset_has_each_players_episodes(api):
 def test_players_who_wait_resume_exactly(stop_at, api, agent, more):
     settings = {"env.cooperative": True, "agent.n_steps": 3, "agent.hidden": [8]} | more
     assert resumes_exactly(stop_at, agent, api, 400, settings)
+
+
+class StepsItself(A2C):
+    def __init__(self, setup, settings):
+        super().__init__(setup, settings)
+        setup.env.joins_turns = False  # as for an agent that uses no collector of zoo.rl
+
+
+def test_an_agent_that_cannot_wait_for_its_turn_is_refused_before_anything_is_written():
+    with pytest.raises(zoo.ZooError, match="its players wait for their turns"):
+        quick(StepsItself, Turns, 8, "run", settings={"env.cooperative": True})
+    assert not Path("run").exists()
 
 
 GAMES = {

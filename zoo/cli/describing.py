@@ -18,7 +18,7 @@ from zoo.policies import hub
 from zoo.policies.locating import shipped_by_name
 from zoo.policies.weights import Weights
 from zoo.settings.env import FOR_GAMES, env_settings_class
-from zoo.settings.model import choices_of
+from zoo.settings.model import choices_of, is_schedulable
 from zoo.settings.parsing import typed
 from zoo.settings.sections import SECTIONS, dotted
 from zoo.spaces import layout
@@ -26,7 +26,7 @@ from zoo.storage import archive, run_folder
 from zoo.storage.files import user_path
 from zoo.storage.metrics_log import read_metrics
 from zoo.storage.spaces import space_from_data
-from zoo.training.checkpoints import read_checkpoint
+from zoo.training.checkpoints import read_checkpoint, steps_in
 from zoo.training.config import run_settings_class
 from zoo.training.presets import lineage
 
@@ -132,6 +132,8 @@ def _setting_rows(model: type[BaseModel], section: str) -> list[dict[str, Any]]:
         help_text = " ".join((field.description or "").split())
         if choices := choices_of(field.annotation):
             help_text += f" One of: {', '.join(map(typed, choices))}."
+        if is_schedulable(field):
+            help_text += " It takes a schedule."
         as_json = to_jsonable_python(default, fallback=repr, inf_nan_mode="strings")
         rows.append({"name": f"{section}.{name}", "default": as_json, "help": help_text.strip()})
     return rows
@@ -139,7 +141,7 @@ def _setting_rows(model: type[BaseModel], section: str) -> list[dict[str, Any]]:
 
 def _run(folder: Path) -> dict[str, Any]:
     state = read_checkpoint(folder / run_folder.CHECKPOINT)
-    config, steps, best = state["config"], state["env"]["steps"], state["best"]
+    config, steps, best = state["config"], steps_in(state), state["best"]
     scores = []
     with suppress(ZooError):  # a run with a damaged or missing log can still be described
         scores = [row for row in read_metrics(folder) if row["kind"] == "score"]

@@ -43,7 +43,10 @@ player_options = together(
 
 def _show(result: dict[str, Any]) -> None:
     echo(f"{result['env']}: {describe_play(result)}, seed {result['seed']}")
-    show_metrics(result)
+    if kept := result.get("progress"):
+        table(("steps", "return"), [(f"{row['steps']:,}", number(row["return"])) for row in kept])
+    else:
+        show_metrics(result)
     if result.get("recording"):
         echo(f"Recorded to {result['recording']}")
 
@@ -84,13 +87,14 @@ def show_metrics(result: dict[str, Any]) -> None:
 @click.command(cls=WithImporterOptions)
 @player_options
 @click.option("--human", is_flag=True, help="Play it yourself.")
+@click.option("--progress", is_flag=True, help="Show each policy that the run has kept, in turn.")
 @click.option("--record", metavar="FILE", help="Write a .gif or an .mp4. This needs no display.")
 @click.option("--episodes", metavar="N", help="[default: until you quit, or 1 in a recording]")
 @click.option("--fps", type=float, metavar="F", help="Steps per second.  [default: the env's]")
 @click.option("--seed", type=int, metavar="S", help="[default: a new one each time]")
 @reports(_show)
 def play(**arguments: Any) -> dict[str, Any]:
-    """Watch a policy play ENV, or play it yourself.
+    """Watch a policy play ENV, or play it yourself. ENV may be a run's folder.
 
     In the window, P or space pauses, N takes one step, + and - change the speed, and Q quits.
     With no display the game goes to a GIF.
@@ -105,7 +109,7 @@ def play(**arguments: Any) -> dict[str, Any]:
 @seed_option
 @reports(_show)
 def evaluate(**arguments: Any) -> dict[str, Any]:
-    """Score a policy on ENV over many episodes."""
+    """Score a policy on ENV over many episodes. ENV may be a run's folder."""
     return zoo.evaluate(**arguments)
 
 
@@ -148,7 +152,10 @@ def _show_tournament(result: dict[str, Any]) -> None:
 
 @click.command()
 @click.argument("env")
-@click.argument("weights", metavar="W...", nargs=-1, required=True)
+@click.argument("weights", metavar="W...", nargs=-1)
+@click.option(
+    "--progress", is_flag=True, help="Let each run stand for the weights that it has kept."
+)
 @click.option("--episodes", metavar="N", default="200", show_default=True, help="Games per pair.")
 @seed_option
 @click.option("--out", metavar="FILE", help="The heat map.  [default: a new .png in runs/]")
@@ -157,5 +164,8 @@ def _show_tournament(result: dict[str, Any]) -> None:
 @trust_option
 @reports(_show_tournament)
 def tournament(out: str | None, **arguments: Any) -> dict[str, Any]:
-    """Play every W against every other in a two-player ENV, from both sides, and rate them."""
+    """Play every W against every other in a two-player ENV, from both sides, and rate them.
+
+    ENV may be a run's folder, which then plays too.
+    """
     return zoo.tournament(out=out or next_free("tournament", ".png"), **arguments)

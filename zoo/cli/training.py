@@ -27,6 +27,8 @@ render_option = click.option(
 
 
 def _show(result: dict[str, Any]) -> None:
+    from zoo.training.eval_env import in_words  # `zoo --help` does without torch
+
     folder, env = shlex.quote(result["run"]), shlex.quote(result["env"])
     echo(
         f"{result['status'].capitalize()} at {counted(result['steps'], 'step')}, after "
@@ -34,7 +36,8 @@ def _show(result: dict[str, Any]) -> None:
     )
     if score := result["score"]:
         which = f"best weights, from step {score['steps']:,}," if result["best"] else "last weights"
-        echo(f"The {which} on new seeds: {describe_play(score)}")
+        where = f" of the evaluation env ({in_words(own)})" if (own := result["eval_env"]) else ""
+        echo(f"The {which} on new seeds{where}: {describe_play(score)}")
         show_metrics(score)
     elif result["last_evaluation"] or result["status"] == "out of time":
         echo(f"There is no closing score, as {result['why_no_score']}.")

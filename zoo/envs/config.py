@@ -99,7 +99,7 @@ class EnvConfig:
         if self.name == FACTORY:
             raise ZooError(
                 "This was trained on an env from a Python factory. Pass that factory as `env` to "
-                "zoo.resume, zoo.evaluate or zoo.load."
+                "the function that you called, such as zoo.resume, zoo.report or zoo.export."
             )
         if self.is_from_file and ":" in self.name and self.name not in self.named:
             imports.require_named("env", self.name, self.named)

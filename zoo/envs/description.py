@@ -124,7 +124,7 @@ class EnvBuilder:
         return bool(self.entry and self.entry.vector)
 
     @property
-    def _is_built_in(self) -> bool:
+    def is_built_in(self) -> bool:
         """True for zoo's own batched envs, whose tests cover what is checked for the others."""
         entry = self.entry
         is_zoos = entry and entry.vector and entry.plugin.package == DISTRIBUTION
@@ -177,7 +177,7 @@ class EnvBuilder:
 
     def _build(self, render_mode: str | None) -> Build:
         wrapping = self.wrapping
-        if wrapping.action_masks is None and self._is_built_in and not self.wrappers:
+        if wrapping.action_masks is None and self.is_built_in and not self.wrappers:
             wrapping = wrapping.model_copy(update={"action_masks": False})
         resolved = self.name, self.target, self.arguments, wrapping, self.wrappers, render_mode
         return Build(*resolved, self.reset_had_no_mask, self.refuses_merging)
@@ -195,7 +195,7 @@ class EnvBuilder:
                 f"{self.name} is a vector env, and env.wrappers are for single envs. Wrap it in a "
                 "function of your own that takes num_envs."
             )
-        if self._is_built_in:  # the check's copies are slow
+        if self.is_built_in:  # the check's copies are slow
             batch = target(
                 n, **self.arguments, **{"render_mode": render_mode} if render_mode else {}
             )
@@ -207,7 +207,7 @@ class EnvBuilder:
         masks = wrapping.action_masks
         if masks or (masks is None and not self._has_twin and has_masks(batch)):
             batch = batch if is_contest else Masks(self.name, batch)
-        resets_some = not limit or self._is_built_in or (not is_contest and can_truncate(batch))
+        resets_some = not limit or self.is_built_in or (not is_contest and can_truncate(batch))
         falls_short = not resets_some or (snapshots and not isinstance(batch, VectorSnapshots))
         if is_contest:
             falls_short |= bool(masks or limit or wrapping.cooperative or wrapping.roles)
@@ -408,7 +408,7 @@ class EnvDescription(EnvBuilder):
     @property
     def is_well_known(self) -> bool:
         """True if its copies are independent and cheap, being batched or from a known package."""
-        own = [package(str(self.entry.vector))] if self.entry and self._is_built_in else []
+        own = [package(str(self.entry.vector))] if self.entry and self.is_built_in else []
         return self.is_batched or {*map(package, self.modules)} <= {*KNOWN_PACKAGES, *own}
 
     @property

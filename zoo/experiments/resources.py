@@ -9,6 +9,7 @@ from zoo.errors import ZooError
 from zoo.parallel import cores
 from zoo.settings.model import Settings, validate
 from zoo.settings.sections import Sections, merge, sections
+from zoo.training import eval_env
 from zoo.training.config import run_settings_class
 from zoo.training.machine import resolve_hardware
 from zoo.training.stored_presets import ConfigFile
@@ -32,7 +33,8 @@ class Resources(Settings):
             )
         overrides = sections({key: value for key, value in flags.items() if value is not None})
         merged = merge([config.settings, sections(settings), overrides])
-        run = validate(run_settings_class(merged["run"].get("pool")), merged["run"], "run.")
+        of_run, _ = eval_env.folded(merged["run"])
+        run = validate(run_settings_class(of_run.get("pool")), of_run, "run.")
         if self.gpus and not self.ray:
             raise ZooError("--gpus is what a run asks of Ray. Here, use --set run.device=cuda.")
         threads = run.threads if "threads" in merged["run"] else 1  # as runs share the cores

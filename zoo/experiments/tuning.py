@@ -19,6 +19,7 @@ from zoo.experiments.worker_pool import WorkerPool, require_not_a_run, worker_po
 from zoo.plugins.imports import Imports, needed_imports, takes_imports
 from zoo.policies.opponents import describe
 from zoo.protocols.capabilities import metric_names
+from zoo.protocols.schedules import with_schedules
 from zoo.settings.model import Seed, Settings, validate
 from zoo.settings.parsing import several
 from zoo.settings.sections import dotted, sections
@@ -94,7 +95,9 @@ class Subject:
         """Return the agent's ranges, but for settings that are fixed or never have an effect."""
         agent, fixed = agent_class(agent_entry(self.planner.agent)), self.planner.fixed["agent"]
         ranges = self._parsed({f"agent.{k}": v for k, v in agent.ranges.items() if k not in fixed})
-        untuned = validate(agent.Settings, self.untuned.settings["agent"], "agent.")
+        untuned, _ = with_schedules(
+            agent.Settings, self.untuned.settings["agent"], self.untuned.steps
+        )
         unused = agent.unused_settings(untuned, self.env.action_space)
         for key, searched in ranges.items():  # one setting's values may give another an effect
             for value in searched.examples():

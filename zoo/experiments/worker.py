@@ -20,7 +20,7 @@ from zoo.plugins.hookspecs import hookimpl
 from zoo.plugins.imports import importing
 from zoo.plugins.registry import DISTRIBUTION, Plugin, registry
 from zoo.processes.child import Channel
-from zoo.results.scores import Score
+from zoo.results.scores import Score, scored_env
 from zoo.runs import resume, train
 from zoo.storage.run_folder import CHECKPOINT
 
@@ -67,7 +67,8 @@ def run_job(request: dict[str, Any]) -> None:
         else:
             result = train(**request, progress=False)
         with importing(result["weights_imports"]):
-            Score.of(folder, request["env"], request["settings"], result["steps"]).write(folder)
+            env = scored_env(folder, request["settings"], request["env"])
+            Score.of(folder, env, request["settings"]["run"]["seed"], result["steps"]).write(folder)
 
 
 def listen(channel: Channel, requests: SimpleQueue[Any]) -> None:

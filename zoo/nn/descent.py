@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 
 from zoo.nn.optimizers import Adam, Groups, Muon
+from zoo.protocols.schedules import Following
 from zoo.recording import computed
 
 Value = float | Callable[[], float]  # a function is called at each step
@@ -15,14 +16,14 @@ OPTIONS = "lr", "betas", "eps", "weight_decay", "momentum", "alpha"  # of a grou
 OWN_OPTIONS = -1  # their key in a state, beside the parameters' indices
 
 
-class _Scheduled(float):
+class _Written(float):
     """A learning rate that `Descent` wrote into a group. Any other is the user's."""
 
 
 class Descent:
     """Trains groups of parameters, each with its learning rate. No others get gradients.
 
-    A rate that is set in `optimizer.param_groups`, as by a scheduler, then holds as it is.
+    A setting's schedule holds as it is. So does a rate that is set in `optimizer.param_groups`.
 
     The optimiser is Adam with `eps`, or with `muon` it is Muon for wide layers. To use one of
     torch's optimisers instead, pass `optimizer`, which builds it from the groups.
@@ -37,8 +38,10 @@ class Descent:
         optimizer: Callable[[Groups], torch.optim.Optimizer] | None = None,
     ) -> None:
         self.rates, self.max_grad_norm = [rate for _, rate in groups], max_grad_norm
+        first = map(value_of, self.rates)
+        self._schedules = [rate.schedule if type(rate) is Following else None for rate in first]
         param_groups: Groups = [
-            {"params": list(params), "lr": _Scheduled(value_of(rate))} for params, rate in groups
+            {"params": list(params), "lr": _Written(value_of(rate))} for params, rate in groups
         ]
         self.parameters = [parameter for group in param_groups for parameter in group["params"]]
         built_in = Muon if muon else Adam
@@ -64,9 +67,11 @@ class Descent:
     @torch.no_grad()
     def apply(self, lr_scale: float = 1) -> Tensor:
         """Take one step with the gradients in `grad`, and return their norm before clipping."""
-        for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
-            if isinstance(group["lr"], _Scheduled):
-                group["lr"] = computed(_Scheduled, lr_scale * value_of(rate))
+        groups = zip(self.optimizer.param_groups, self.rates, self._schedules, strict=True)
+        for group, rate, schedule in groups:
+            if isinstance(group["lr"], _Written):
+                value = schedule.value if schedule else lr_scale * value_of(rate)
+                group["lr"] = computed(_Written, value)
         norm, limit = torch.zeros(()), value_of(self.max_grad_norm)
         # This is torch's clip_grad_norm_, whose checks cost more than its work on a small network.
         if gradients := [p.grad for p in self.parameters if p.grad is not None]:
@@ -82,7 +87,7 @@ class Descent:
             (index, name, group[name])
             for index, group in enumerate(self.optimizer.param_groups)
             for name in OPTIONS
-            if name in group and not isinstance(group[name], _Scheduled)
+            if name in group and not isinstance(group[name], _Written)
             if name == "lr" or group[name] != self._as_built[index].get(name)
         ]
 

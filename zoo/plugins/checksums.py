@@ -68,8 +68,10 @@ def checksum(value: object, skips_handles: bool = False) -> str:
     return snapshot.shared_with(snapshot)
 
 
-def is_installed(module: str) -> bool:
+def is_installed(module: str | None) -> bool:
     """Return True for a module of Python, of zoo or of an installed package, and not the user's."""
+    if module is None:  # as for a function from `exec`
+        return False
     if is_zoos(module):
         return True
     file = getattr(sys.modules.get(module), "__file__", None)

@@ -94,6 +94,11 @@ def zoo_register_analyses(register: Register) -> None:
 
 
 @hookspec
+def zoo_register_trackers(register: Register) -> None:
+    """Add subclasses of `zoo.Tracker`, for run.trackers."""
+
+
+@hookspec
 def zoo_register_commands(register: Register) -> None:
     """Add click commands to `zoo`."""
 

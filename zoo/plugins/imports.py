@@ -85,7 +85,11 @@ def _note_arguments(keywords: dict[str, Any]) -> None:
 
 def _with_code_noted(value: Any, key: str = "") -> Any:
     """Return settings with names in place of the agent's and the run's classes and functions."""
-    if key.lower().partition(".")[0] == "env":
+    if key.lower() == "run.eval_env" and not isinstance(value, Mapping):
+        return note(value) if isinstance(value, str) and ":" in value else value
+    if key.lower().partition(".")[0] == "env" or key.lower().startswith("run.eval_env."):
+        for wrapper in wrappers_in(value) if key.lower().endswith("env.wrappers") else ():
+            note(wrapper)
         return value
     if isinstance(value, Mapping):
         return {k: _with_code_noted(v, f"{key}.{k}" if key else str(k)) for k, v in value.items()}
@@ -226,7 +230,9 @@ def code_names(env_settings: Mapping[str, Any], *others: Mapping[str, Any]) -> l
     names = list(map(name_of, wrappers_in(env_settings.get("wrappers"))))
     for value in (value for settings in others for value in settings.values()):
         if isinstance(value, Mapping):  # a head's config holds that of its policy
-            names += code_names({}, value)
+            names += code_names(value, value)
+        elif isinstance(value, list):
+            names += code_names({}, dict(enumerate(value)))  # type: ignore[arg-type]
         elif isinstance(value, str) and (found := CODE_NAME.match(value)):
             module = found[0].partition(":")[0]
             if module in sys.modules or module == _script_name():  # or it is merely text

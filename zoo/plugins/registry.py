@@ -34,6 +34,7 @@ PLURALS = {
     "importer": "importers",
     "reader": "readers",
     "analysis": "analyses",
+    "tracker": "trackers",
     "command": "commands",
     "catalog": "catalogs",
 }
@@ -42,7 +43,7 @@ FROM_MODULES = {
     "network": "torch module, or function that builds one,",
     **{
         kind: f"subclass of zoo.{kind.title()}"
-        for kind in ("agent", "policy", "buffer", "pool", "head", "backend")
+        for kind in ("agent", "policy", "buffer", "pool", "head", "backend", "tracker")
     },
 }
 OWN_COMMANDS: set[str] = set()  # the CLI fills this in

@@ -20,7 +20,7 @@ from zoo.plugins.imports import Imports, takes_imports
 from zoo.policies.heads import Head
 from zoo.policies.importing import Importer
 from zoo.policies.loading import policy_and_env
-from zoo.policies.locating import WeightsLike
+from zoo.policies.locating import WeightsLike, env_and_weights
 from zoo.policies.opponents import among_its_own, opponent_label
 from zoo.policies.roles import ROLE_RETURN, Roles
 from zoo.policies.threads import one_thread
@@ -69,6 +69,7 @@ def evaluate(
     counts = {"episodes": episodes, "max_steps": max_steps, "envs": envs}
     options = validate(Options, counts | {"seed": seed})
     importer = Importer(trust_pickle, importer_options)
+    env, weights = env_and_weights(env, weights)
     changes = env_section(settings) | importer.opponent_setting(opponent)
     policy, description = policy_and_env(weights, env, changes, importer, head)
     if options.envs:

@@ -58,14 +58,14 @@ def load(
     if env is not None and config is not None:
         check_fit(policy, description or describe(config))
     if config:
-        _record_env(policy, config)
+        record_env(policy, config)
     return policy
 
 
-def _record_env(policy: Policy, config: EnvConfig) -> None:
+def record_env(policy: Policy, config: EnvConfig) -> None:
     policy._env_config, policy._make_env = config, partial(_make_env, config)
     for role, each in policy.roles.items() if isinstance(policy, Roles) else ():
-        _record_env(each, config.updated({"role": role}))
+        record_env(each, config.updated({"role": role}))
 
 
 def _make_env(config: EnvConfig, render_mode: str | None = None, **settings: Any) -> Env:

@@ -1,9 +1,10 @@
 """Resolves a name or a path to a weights file or a scripted policy."""
 
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from zoo.envs.config import EnvConfig
+from zoo.envs.config import EnvConfig, EnvLike
 from zoo.envs.description import EnvBuilder
 from zoo.errors import ZooError, suggest
 from zoo.plugins.catalog import Shipped, catalog
@@ -21,6 +22,16 @@ def policy_name(weights: StrPath | None) -> str:
     if not isinstance(weights, str) or user_path(weights).is_file() or is_run(user_path(weights)):
         return ""
     return weights.casefold()
+
+
+def env_and_weights(
+    env: EnvLike | None, weights: WeightsLike
+) -> tuple[EnvLike | None, WeightsLike]:
+    """Take a run folder in the env's place for the weights, which name their env."""
+    is_path = isinstance(env, str | PathLike) and weights is None and is_run(user_path(env))
+    if is_path and not (isinstance(env, str) and registry().find("env", env)):
+        return None, cast(StrPath, env)
+    return env, weights
 
 
 def shipped_by_name() -> dict[str, Shipped]:

@@ -45,6 +45,10 @@ def run_checksums(
     return {AGENT: checksum((agent, _patches(agent))), **parts, **of_env}
 
 
+def eval_env_checksum(env: EnvDescription) -> str:
+    return checksum(env_checksums(env))
+
+
 def env_checksums(env: EnvDescription) -> dict[str, str]:
     """Return the env's checksums. This opens it up to three times, one copy at a time.
 

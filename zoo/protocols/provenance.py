@@ -7,6 +7,7 @@ from zoo.plugins.imports import package
 ENV = "env"  # the env's code and the values that it reads, which no setting changes
 BUILT = "built_env"  # its wrappers, and its attributes after a reset, such as a table from a file
 OPPONENT = "opponent"  # the policy behind env.opponent
+EVAL_ENV = "eval_env"  # all of those three for the evaluation env, if the run has its own
 AGENT = "agent"  # the agent's code. A network or the like from a module is under its module:Name.
 DIFFERENCES = {ENV: "code", BUILT: "attributes or wrappers", OPPONENT: "opponent"}
 

@@ -12,6 +12,7 @@ import numpy as np
 from zoo.envs.games.seats import OUTCOMES
 from zoo.errors import ZooError, suggest
 from zoo.protocols.pool import COPY
+from zoo.results.factories import Factories, with_factories
 from zoo.results.groups import Group, grouped, independent, split
 from zoo.results.namesakes import told_apart
 from zoo.results.records import SECONDS, STEPS, VALUE, Points, Record, find
@@ -42,16 +43,18 @@ def plot(
     metric: str | Sequence[str] = (),
     compare: str | Sequence[str] = (),
     assume_same: bool = False,
+    env: Factories = (),
 ) -> Path:
     """Draw all runs in or under these folders against "steps" or "time", a panel for each metric.
 
     Runs that differ only in their seed give one mean with its 95% interval. Each task has its
     own rows. A single run with self-play gets two more panels, about its opponents. `out` defaults
     to a new file in runs/, and a notebook shows the figure too. With `assume_same`, envs, agents
-    and starting weights of one name count as the same, whatever their checksums.
+    and starting weights of one name count as the same, whatever their checksums. Runs on a factory
+    get its name, if `env` has it.
     """
     path = figure_path(next_free("curves", ".png") if out is None else out)
-    records = [Record.read(folder) for folder in find(runs)]
+    records = with_factories([Record.read(folder) for folder in find(runs)], env, (), assume_same)
     repeats: dict[str, str] = {}
     records = list(independent(records if assume_same else told_apart(records), repeats))
     for folder, reason in repeats.items():
@@ -160,6 +163,8 @@ def _panel(figure: "Figure", place: "SubplotSpec", title: str, x: int) -> "Axes"
 
 def _curves(axes: "Axes", groups: Sequence[Group], metric: str, x: int, palette: Palette) -> None:
     """Draw a line for the training episodes, and rings for the evaluations."""
+    from matplotlib.ticker import EngFormatter
+
     played, extremes = False, list[float]()
     for group in groups:
         colour = palette[group.method]
@@ -192,6 +197,8 @@ def _curves(axes: "Axes", groups: Sequence[Group], metric: str, x: int, palette:
         # Few seeds give a huge interval, which must not set the range of the axis.
         low, high = axes.get_ylim()
         axes.set_ylim(max(low, min(extremes) - margin), min(high, max(extremes) + margin))
+    if max(map(abs, extremes), default=0) >= 100_000:
+        axes.yaxis.set_major_formatter(EngFormatter(sep=""))
     axes.set_xlim(left=0)
 
 
@@ -231,6 +238,8 @@ def _legend(figure: "Figure", groups: Sequence[Group], palette: Palette) -> None
     handles.append(Line2D([], [], ls="", marker="o", color="grey", markerfacecolor="white"))
     fitting = int(figure.get_figwidth() * 12 / (max(map(len, labels)) + 7))  # 12 letters an inch
     place: dict[str, Any] = {"loc": "outside upper center", "ncols": max(1, min(4, fitting))}
-    for text in figure.legend(handles, [*labels, "evaluation"], frameon=False, **place).get_texts():
+    is_apart = any(record.eval_env for group in groups for record in group.records)
+    rings = "on the evaluation env" if is_apart else "evaluation"
+    for text in figure.legend(handles, [*labels, rings], frameon=False, **place).get_texts():
         text.set_parse_math(False)
     figure.set_figheight(figure.get_figheight() + 0.25 * (len(labels) // place["ncols"]))

@@ -19,10 +19,12 @@ from zoo.settings.sections import dotted, merge, sections
 from zoo.storage.files import fingerprint
 from zoo.training.agents import default_settings
 from zoo.training.config import INCIDENTAL
+from zoo.training.eval_env import in_words
 
 T = TypeVar("T")
 FlatSettings = Mapping[str, Any]
 IGNORED = {*INCIDENTAL, "run.seed", "run.episodes_per_point", "run.snapshots"}
+OF_TASK = "env.", "run.eval_env"  # how the names of a task's settings begin
 SAME_TASK = ("env.frame_stack",)  # it changes what the agent sees, and not what it earns
 MAX_VALUE_LENGTH, MAX_SETTINGS = 24, 4  # in a name
 
@@ -41,8 +43,17 @@ def defining_settings(record: Record, without: Collection[str] = ()) -> dict[str
     if "data" in origin:
         origin["data"] = str(origin["data"])[:8]
     values = origin | dotted(record.settings)
-    ignored = {*IGNORED, *without}
+    if record.eval_env:
+        values["run.eval_env"] = _scored_on(record)
+    ignored = {*IGNORED, "run.eval_env_name", *without}
     return {key: value for key, value in values.items() if key not in ignored}
+
+
+def _scored_on(record: Record) -> str | None:
+    own = record.eval_env
+    if own and isinstance(own["settings"], str):  # a page has masked them
+        return ", ".join(filter(None, own.values()))
+    return in_words(own) if own else None
 
 
 def _add_newer_settings(records: Iterable[Record]) -> None:
@@ -81,7 +92,7 @@ def grouped(records: Sequence[Record], compare: Iterable[str] = ()) -> list[Grou
     for key in (compare := list(compare)):
         if key not in known:
             raise ZooError(f"--compare takes an env setting of these runs. {suggest(key, known)}")
-    of_task = known - {*SAME_TASK, *compare}
+    of_task = known - {*SAME_TASK, *compare} | {"run.eval_env"}
     parts = split(records, _experiment)
     firsts = [part[0] for part in parts]
 
@@ -101,6 +112,8 @@ def grouped(records: Sequence[Record], compare: Iterable[str] = ()) -> list[Grou
     groups = []
     for first, part in zip(firsts, parts, strict=True):
         task = _name(first.env, defining_settings(first), task_keys[first.env])
+        if scored_on := _scored_on(first):
+            task += f", scored on {scored_on}"
         method = _name(first.agent, defining_settings(first), method_keys[first.agent])
         groups.append(Group(task, method, part))
     for alike in split(groups, lambda group: (group.task, group.method)):

@@ -8,8 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
-from zoo.protocols.provenance import AGENT, BUILT, ENV, OPPONENT, is_anonymous
-from zoo.results.groups import defining_settings, folder_labels, identity, split
+from zoo.protocols.provenance import AGENT, BUILT, ENV, EVAL_ENV, OPPONENT, is_anonymous
+from zoo.results.groups import OF_TASK, defining_settings, folder_labels, identity, split
 from zoo.results.records import Record
 
 Keys = list[Hashable]  # one for each run, and equal only for runs that are known to be alike
@@ -77,7 +77,7 @@ def _env_keys(runs: Sequence[Record]) -> Keys:
         if codes[index] == run.folder and run.env == "unknown":  # all there is of it is its data
             codes[index] = run.about.get("data_sha256") or run.folder
     plans = [(code, _env_settings(run)) for run, code in zip(runs, codes, strict=True)]
-    builds = [(run.checksums.get(BUILT), run.checksums.get(OPPONENT)) for run in runs]
+    builds = [tuple(map(run.checksums.get, (BUILT, OPPONENT, EVAL_ENV))) for run in runs]
     outcomes = defaultdict(set)
     for plan, build in zip(plans, builds, strict=True):
         if any(build):
@@ -90,7 +90,7 @@ def _env_keys(runs: Sequence[Record]) -> Keys:
 
 def _env_settings(run: Record) -> str:
     settings = identity(defining_settings(run, without=["env.frame_stack"]))
-    return repr([(key, value) for key, value in settings if key.startswith("env.")])
+    return repr([(key, value) for key, value in settings if key.startswith(OF_TASK)])
 
 
 def _weights_keys(runs: Sequence[Record]) -> Keys:

@@ -1,7 +1,7 @@
 """Finds run folders, and reads their settings and logs."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +10,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from zoo.envs.config import FACTORY
 from zoo.errors import ZooError
 from zoo.settings.sections import Sections, sections
 from zoo.storage.files import StrPath, user_path
 from zoo.storage.metrics_log import read_metrics
 from zoo.storage.run_folder import CONFIG, METRICS, STUDY, TRIALS, is_run
+from zoo.training import eval_env
 from zoo.training.config import read_config
 
 Points = NDArray[np.float64]  # a row for each point: steps, seconds and the value
@@ -27,6 +29,8 @@ class Record:
     about: dict[str, Any]
     settings: Sections
     series: dict[str, dict[str, Points]]  # by the kind of row, and then by metric
+    factory: Callable[..., Any] | None = None  # of its env, if the user has passed that again
+    eval_factory: Callable[..., Any] | None = None
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -60,6 +64,15 @@ class Record:
         return {key: str(recorded[key]) for key in recorded} if isinstance(recorded, dict) else {}
 
     @property
+    def eval_env(self) -> dict[str, Any] | None:
+        """The name and the settings of its evaluation env, if it has one of its own."""
+        return eval_env.summary(self.settings["run"])
+
+    @property
+    def has_factorys_name(self) -> bool:
+        return self.factory is not None and self.env == factory_name(self.factory)
+
+    @property
     def seed(self) -> Any:
         return self.settings["run"].get("seed")
 
@@ -90,6 +103,12 @@ class Record:
     def metrics(self) -> list[str]:
         names = (name for kind in ("episodes", "evaluation") for name in self.series.get(kind, ()))
         return list(dict.fromkeys(filter(None, names)))
+
+
+def factory_name(factory: Callable[..., Any]) -> str:
+    """Return the name of a factory's function, if it has one."""
+    name = getattr(getattr(factory, "func", factory), "__name__", "")
+    return f"{name}()" if name.isidentifier() else FACTORY
 
 
 def find(roots: Iterable[StrPath]) -> list[Path]:

@@ -7,16 +7,21 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from zoo.envs.config import EnvConfig, EnvLike
 from zoo.errors import ZooError
 from zoo.policies.evaluation import evaluate, final_seed
-from zoo.policies.importing import Importer
-from zoo.policies.loading import policy_and_env
-from zoo.policies.provenance import env_checksums
-from zoo.protocols.provenance import ENV, env_difference
+from zoo.policies.loading import as_recorded, inherit
+from zoo.policies.opponents import describe
+from zoo.policies.provenance import env_checksums, eval_env_checksum
+from zoo.policies.weights import Weights
+from zoo.protocols.provenance import ENV, EVAL_ENV, env_difference
 from zoo.results.records import Record
+from zoo.settings.sections import Sections
 from zoo.storage.archive import FORMAT, check_format
 from zoo.storage.files import replacing
 from zoo.storage.run_folder import BEST, SCORE
+from zoo.storage.spaces import space_from_data
+from zoo.training.eval_env import eval_config
 
 EPISODES = 100
 
@@ -36,17 +41,12 @@ class Score(BaseModel, allow_inf_nan=False):
 
     @classmethod
     def of(
-        cls,
-        folder: Path,
-        env: str | None,
-        settings: Mapping[str, Mapping[str, Any]],
-        steps: int,
-        episodes: int = EPISODES,
+        cls, folder: Path, env: EnvConfig, seed: int, steps: int, episodes: int = EPISODES
     ) -> Self:
-        """Evaluate a run, given its `settings`. `env` defaults to the one the weights name."""
-        seed, checksum = final_seed(settings["run"]["seed"]), _checksum(folder)
-        overrides = {"env": settings["env"]}  # weights do not store their opponent
-        result = evaluate(env, folder / BEST, episodes=episodes, seed=seed, settings=overrides)
+        """Evaluate a run with this `seed` on `env`, which `scored_env` gives."""
+        seed, checksum = final_seed(seed), _checksum(folder)
+        weights = Weights.read(folder / BEST).build()  # with no settings of its own for the env
+        result = evaluate(env, weights, episodes=episodes, seed=seed)
         means = {name: each["mean"] for name, each in result["metrics"].items() if each["count"]}
         return cls(
             weights_sha256=checksum,
@@ -73,13 +73,41 @@ class Score(BaseModel, allow_inf_nan=False):
             partial.write_text(self.model_dump_json(indent=1), encoding="utf-8")
 
 
+def scored_env(
+    folder: Path,
+    settings: Sections,
+    env: EnvLike | None = None,
+    eval_env: EnvLike | None = None,
+) -> EnvConfig:
+    """Return the env of a run's final score. `env` defaults to the one that its weights name."""
+    return eval_config(_training_env(folder, settings, env), settings["run"], eval_env)
+
+
+def _training_env(folder: Path, settings: Sections, env: EnvLike | None) -> EnvConfig:
+    weights = Weights.read(folder / BEST)
+    config = weights.env_config()
+    if env is not None:
+        observations = space_from_data(weights.observation_space)
+        config = inherit(as_recorded(EnvConfig.of(env), config, observations), config)
+    return config.updated(settings["env"])  # weights do not store their opponent
+
+
 def require_unchanged_env(record: Record, overrides: Mapping[str, Any]) -> None:
     """Refuse to score a run if its env's name now leads to another env than it trained on."""
     if ENV not in record.checksums:
         return
-    settings = {**record.settings["env"], **overrides}
-    env = policy_and_env(record.folder / BEST, None, settings, Importer())[1]
-    if changed := env_difference(record.checksums, env_checksums(env), not overrides):
+    if EVAL_ENV in record.checksums:
+        env = describe(
+            scored_env(record.folder, record.settings, record.factory, record.eval_factory)
+        )
+        is_same = eval_env_checksum(env) == record.checksums[EVAL_ENV]
+        changed = None if is_same else "evaluation env"
+    else:
+        env = describe(
+            _training_env(record.folder, record.settings, record.factory).updated(overrides)
+        )
+        changed = env_difference(record.checksums, env_checksums(env), not overrides)
+    if changed:
         raise ZooError(
             f"The {changed} of {env.name} changed after this run began, so its score would be "
             "for another env. To score it on the env as it is now, add --assume-same."

@@ -3,6 +3,7 @@
 docs/rl.md is a guide to them. Arrays from a rollout are [time, env], and tensors are [row, ...].
 """
 
+from zoo.protocols.schedules import present
 from zoo.rl.distributions import (
     ILLEGAL,
     Categorical,
@@ -90,6 +91,7 @@ __all__ = [
     "masked",
     "new_policy",
     "policy_gradient_loss",
+    "present",
     "q_loss",
     "signed_hyperbolic",
     "signed_parabolic",

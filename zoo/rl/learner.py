@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import nn, optim
 
 from zoo.nn.centres import Extent, centring_on
 from zoo.nn.features import declares
@@ -17,6 +17,7 @@ from zoo.nn.inputs import Inputs
 from zoo.nn.mode_dependence import allow_single_rows, depends_on_mode
 from zoo.protocols.agent import Agent, Setup
 from zoo.protocols.modes import eval_mode, networks_of
+from zoo.protocols.schedules import Following, Schedule
 from zoo.settings.model import Settings
 from zoo.state import State
 
@@ -33,10 +34,19 @@ class Learner:
     """
 
     def __init__(
-        self, agent_class: type[Agent], setup: Setup, settings: Any, centres: bool = True
+        self,
+        agent_class: type[Agent],
+        setup: Setup,
+        settings: Any,
+        schedules: Mapping[str, Schedule],
+        centres: bool = True,
     ) -> None:
         """Without `centres`, its networks get the observations as they are."""
         self._env, self._extent = setup.env, None
+        self._given_settings, self._schedules = settings, schedules
+        for name, schedule in schedules.items():
+            vars(settings)[name] = number = Following(getattr(settings, name))
+            number.schedule = schedule
         is_canonical = getattr(settings, "mirror", None) in ("auto", "canonical")
         self._canonical = setup.mirror if is_canonical else None
         if centres and not _needs_raw_observations(settings):
@@ -48,6 +58,13 @@ class Learner:
         with centring_on(self._extent):
             self.agent = agent_class(setup, settings)
         self._first_settings = self._settings()
+        self._followers = [
+            (optimizer, index, group["lr"].schedule)
+            for optimizer in vars(self.agent).values()
+            if isinstance(optimizer, optim.Optimizer)
+            for index, group in enumerate(optimizer.param_groups)
+            if type(group["lr"]) is Following
+        ]
         if setup.data is not None or (self._extent and self._extent.is_complete):
             self.keep_centres()
         allow_single_rows(*_networks(self.agent))
@@ -75,13 +92,28 @@ class Learner:
             self.keep_centres()
         token = _iterating.set(self.agent)
         try:
-            return self.agent.iterate(progress)
+            scheduled = self._follow_schedules(progress) if self._schedules else {}
+            return {**(self.agent.iterate(progress) or {}), **scheduled}
         finally:
             _iterating.reset(token)
 
+    def _follow_schedules(self, progress: float) -> dict[str, float]:
+        """Set the values in place, as the agent's parts may hold its settings too."""
+        values = {}
+        for name, schedule in self._schedules.items():
+            values[name] = schedule.value = schedule.at(progress)
+        vars(self._given_settings).update(values)
+        if isinstance(settings := getattr(self.agent, "settings", None), Settings):
+            vars(settings).update(values)
+        for optimizer, index, schedule in self._followers:
+            optimizer.param_groups[index]["lr"] = schedule.value
+        return values
+
     def _settings(self) -> dict[str, Any]:
         settings = getattr(self.agent, "settings", None)
-        return settings.model_dump(warnings=False) if isinstance(settings, Settings) else {}
+        if not isinstance(settings, Settings):
+            return {}
+        return settings.model_dump(exclude=set(self._schedules), warnings=False)
 
     def changed_settings(self) -> dict[str, Any]:
         """Return the values that the agent has put in its `settings` since it was built."""

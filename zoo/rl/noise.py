@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from zoo.protocols.schedules import present
 from zoo.state import State
 
 
@@ -23,12 +24,12 @@ class OrnsteinUhlenbeck:
         dt: float = 1,
         mu: float = 0,
     ) -> None:
-        self._pull, self._std = theta * dt, sigma * math.sqrt(dt)
+        self._pull, self._sigma, self._root_dt = theta * dt, sigma, math.sqrt(dt)
         self._mu, self._rng = mu, rng
         self._x: NDArray[np.float64] = np.full(shape, mu, float)
 
     def sample(self) -> NDArray[np.float64]:
-        shocks = self._std * self._rng.standard_normal(self._x.shape)
+        shocks = present(self._sigma) * self._root_dt * self._rng.standard_normal(self._x.shape)
         self._x = self._x + self._pull * (self._mu - self._x) + shocks
         return self._x
 

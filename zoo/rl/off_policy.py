@@ -15,6 +15,7 @@ from torch import Tensor
 from zoo.nn import Inputs
 from zoo.protocols.agent import Rows, Setup
 from zoo.protocols.capabilities import TEAM
+from zoo.protocols.schedules import present
 from zoo.rl import learner
 from zoo.rl.mirroring import MirroredView
 from zoo.rl.turns import OpenTransitions, where_rows
@@ -70,7 +71,7 @@ class TransitionCollector:
         self.view = MirroredView(setup, mirror)
         self.ended = np.zeros(setup.env.num_envs, bool)  # the episodes that the last step ended
         self._env, self._device, self.inputs = setup.env, setup.device, inputs
-        self._for_env, self._gamma = for_env, np.float32(gamma)
+        self._for_env, self._gamma = for_env, gamma
         self._window: deque[Columns] = deque(maxlen=n_steps)
         self._open = OpenTransitions(setup.env) if TEAM in setup.env.metadata else None
 
@@ -150,13 +151,13 @@ class TransitionCollector:
 
     def _oldest_transition(self) -> Columns:
         first, *later = self._window
-        rows = dict(first)
-        rows["discounts"] = self._gamma * ~rows.pop("terminated")
+        rows, gamma = dict(first), np.float32(present(self._gamma))
+        rows["discounts"] = gamma * ~rows.pop("terminated")
         ended = rows.pop("ended")
         for step in later:
             longer = {name: step[name] for name in step if name.startswith(NEXT)}
             longer["rewards"] = rows["rewards"] + rows["discounts"] * step["rewards"]
-            longer["discounts"] = rows["discounts"] * self._gamma
+            longer["discounts"] = rows["discounts"] * gamma
             if np.count_nonzero(step["terminated"]):
                 longer["discounts"] *= ~step["terminated"]
             if np.count_nonzero(ended):

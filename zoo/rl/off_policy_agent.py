@@ -21,7 +21,7 @@ from zoo.rl.losses import importance_weights, q_loss
 from zoo.rl.metrics import MetricAverages
 from zoo.rl.off_policy import MASKS, NEXT, TransitionCollector
 from zoo.rl.schedules import linear, lr_scale
-from zoo.settings.model import Count, Settings
+from zoo.settings.model import Count, Schedulable, Settings
 from zoo.state import State
 
 Array = NDArray[Any]
@@ -29,15 +29,15 @@ P = TypeVar("P", bound=Policy)
 
 
 class ReplaySettings(Settings):
-    gamma: float = Field(0.99, ge=0, le=1)
+    gamma: Schedulable = Field(0.99, ge=0, le=1)
     """The discount."""
     n_steps: int = Field(1, ge=1, le=256)
     """The n of n-step returns: how many rewards are summed before bootstrapping."""
-    learning_rate: float = Field(1e-3, gt=0)
+    learning_rate: Schedulable = Field(1e-3, gt=0)
     """The learning rate at the start."""
     schedule: Literal["linear", "constant"] = "linear"
-    """Whether learning rates fall to 0 over the step budget."""
-    tau: float = Field(0.005, gt=0, le=1)
+    """Whether learning rates fall to 0 over the step budget, unless they have schedules."""
+    tau: Schedulable = Field(0.005, gt=0, le=1)
     """The Polyak coefficient: how far the target networks move in one update."""
     batch_size: Count = Field(256, ge=1, le=2**20)
     """Transitions in each update."""
@@ -49,7 +49,7 @@ class ReplaySettings(Settings):
     """A name from `zoo list buffers`."""
     buffer_size: Count = Field(1_000_000, ge=1, le=10**8)
     """Transitions that the buffer holds. Checkpoints hold the filled part."""
-    priority_alpha: float = Field(0.6, ge=0, le=1)
+    priority_alpha: Schedulable = Field(0.6, ge=0, le=1)
     """A row's priority is its TD error to this power, in a prioritised buffer."""
     priority_beta: float = Field(0.4, ge=0, le=1)
     """The initial exponent of a prioritised buffer's importance weights. It rises to 1."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from zoo.nn import RunningMoments
+from zoo.protocols.schedules import present
 from zoo.recording import recorded
 from zoo.rl.on_policy import Rollout
 from zoo.rl.returns import decayed_sums
@@ -57,9 +58,9 @@ class RewardNormalizer(nn.Module):
         self.register_buffer("sums", torch.zeros(envs))
 
     def forward(self, rollout: Rollout, progress: float) -> Array:
-        terms, sums = rollout.rewards.copy(), self.sums.numpy()
-        terms[0] += self.gamma * sums
-        history = decayed_sums(terms, rollout.ended, self.gamma)
+        terms, sums, gamma = rollout.rewards.copy(), self.sums.numpy(), present(self.gamma)
+        terms[0] += gamma * sums
+        history = decayed_sums(terms, rollout.ended, gamma)
         np.multiply(history[-1], ~rollout.ended[-1], out=sums)
         return self._scaled(torch.from_numpy(rollout.rewards), torch.from_numpy(history)).numpy()
 

@@ -98,6 +98,13 @@ def _is_number(annotation: Any) -> bool:
 Count = Annotated[int, BeforeValidator(parse_count)]
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
+SCHEDULABLE = "takes a schedule"
+Schedulable = Annotated[float, SCHEDULABLE]  # the agent has to read it anew at each use
+
+
+def is_schedulable(field: FieldInfo) -> bool:
+    optional = (getattr(each, "__metadata__", ()) for each in get_args(field.annotation))
+    return any(SCHEDULABLE in marks for marks in (field.metadata, *optional))
 
 
 def settings_class(target: Callable[..., Any], skipped: Collection[str] = ()) -> type[Settings]:

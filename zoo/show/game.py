@@ -68,9 +68,10 @@ class Game:
         self.finished: list[list[float]] = []  # a row of metrics for each episode
         # Called after each step with the last observation and mask, action, reward and termination.
         self.on_step: Callable[[Any, Any, Any, float, bool], None] = lambda *step: None
-        self._reset(seed)
+        self.next_seed: Callable[[], int | None] = lambda: None  # called before a further episode
+        self.begin(seed)
 
-    def _reset(self, seed: int | None = None) -> None:
+    def begin(self, seed: int | None) -> None:
         observation, self.info = self.env.reset(seed=seed)
         self.episode, self.steps, self.score, self.over = len(self.finished) + 1, 0, 0.0, False
         self._reward_sum, self.terminated = 0.0, False
@@ -114,7 +115,7 @@ class Game:
     def advance(self, keys: Sequence[str] = ()) -> None:
         """Take one step, or begin the next episode if this one is over."""
         if self.over:
-            self._reset()
+            self.begin(self.next_seed())
             return
         if self.policy is None and isinstance(self.env.unwrapped, Keyboard):
             self.action = self.env.unwrapped.action_for_keys(keys)

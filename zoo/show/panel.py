@@ -1,7 +1,7 @@
 """Draws a game beside a panel with its score and the policy's action. It needs no display."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.metadata import distribution
 from typing import Any, Literal, NamedTuple
@@ -11,9 +11,11 @@ import pygame
 from gymnasium import spaces
 
 from zoo.envs.checks.contract import as_metric
+from zoo.envs.config import FACTORY
 from zoo.errors import ZooError
 from zoo.protocols.masks import option_counts
 from zoo.show.game import Game
+from zoo.show.recording import Frame
 from zoo.spaces import has_parts, leaves, paths
 
 HEIGHT, MAX_WIDTH, PANEL, MARGIN = 512, 960, 304, 24
@@ -22,6 +24,7 @@ BACKGROUND, TRACK, BAR, CHOSEN = "#12161f", "#222a39", "#51607a", "#4ade80"
 TEXT, FAINT, NOTICE = "#e8edf5", "#8b97ab", "#fbbf24"
 ILLEGAL = "#39424f"
 BARS_TOP, BARS_HEIGHT, MAX_BARS = 240, 168, 12
+PAUSE_AT_END = 1.0  # seconds for which the last frame of an episode stays
 OUTCOMES = {"win": "won", "draw": "drawn", "loss": "lost"}
 # Found without importing matplotlib, which would hold up the first frame.
 FONT = str(distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf"))
@@ -56,7 +59,8 @@ class Panel:
             image = resize(image, self._size)
         self.surface.blit(image, (0, (HEIGHT - self._size[1]) // 2))
 
-        self._write(game.name, 0, 20, 22)
+        title = type(game.env.unwrapped).__name__ if game.name == FACTORY else game.name
+        self._write(title, 0, 20, 22)
         self._write(self.player, 0, 52, 13, FAINT)
         if self.opponent:
             self._write(f"against {self.opponent}", 0, 69, 13, FAINT)
@@ -70,6 +74,13 @@ class Panel:
         for line, hint in enumerate(reversed(hints), 1):
             self._write(hint, 0, HEIGHT - 18 - 18 * line, 12, FAINT)
         return self.surface
+
+    def record(self, add_frame: Callable[[Frame], None], fps: float) -> None:
+        """Add the present picture to a recording, with a pause if the episode is over."""
+        surface = self.draw()
+        pixels = np.frombuffer(pygame.image.tobytes(surface, "RGB"), np.uint8)
+        for _ in range(max(1, round(PAUSE_AT_END * fps)) if self.game.over else 1):
+            add_frame(pixels.reshape(surface.height, surface.width, 3))
 
     def _ending(self) -> str:
         game = self.game
@@ -155,6 +166,14 @@ def _format_number(value: float) -> str:
     return f"{value:,.0f}" if value.is_integer() or abs(value) >= 100 else f"{value:.1f}"
 
 
+def _format_entry(value: float) -> str:
+    """Return at most three digits, as in 0.25, -137 or 1.38k."""
+    for power, unit in (9, "G"), (6, "M"), (3, "k"):
+        if abs(value) >= 0.9995 * 10**power:
+            return f"{value / 10**power:.3g}{unit}"
+    return f"{round(value, 2) + 0:.3g}"
+
+
 def _entry_bars(part: str, space: spaces.Space[Any], value: Any) -> list[Bar]:
     """Return a bar for each entry of an action's part, which runs from 0 to its value."""
     values = np.ravel(value).astype(float)[:MAX_BARS]
@@ -170,6 +189,6 @@ def _entry_bars(part: str, space: spaces.Space[Any], value: Any) -> list[Bar]:
     left, right = np.minimum(zero, end), np.maximum(zero, end)
     labels = [part] if part and len(values) == 1 else [f"{part} {i}" for i in range(len(values))]
     return [
-        Bar(label.strip(), left[i], right[i], f"{values[i]:.3g}", True)
+        Bar(label.strip(), left[i], right[i], _format_entry(values[i]), True)
         for i, label in enumerate(labels)
     ]

@@ -76,7 +76,7 @@ class _Masks:
             name = public.get(key, "")
             if withheld_in(name, key):
                 about[key] = self._mask(key, about[key])
-            elif about.get(key, "") != name:
+            elif about.get(key, "") != name and not (key == "env" and record.has_factorys_name):
                 about[key] = f"{name} ({self._number(key, about[key])})"
         settings = self.settings({"about": stored, **record.settings})
         return replace(record, folder=folder, about=about, settings=settings)

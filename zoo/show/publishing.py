@@ -19,9 +19,11 @@ from zoo.errors import ZooError, suggest
 from zoo.plugins import imports
 from zoo.plugins.catalog import catalog
 from zoo.plugins.registry import FROM_MODULES, PLURALS, registry
+from zoo.protocols.schedules import is_shape
 from zoo.settings.env import wrapper_entries
 from zoo.settings.model import settings_class
 from zoo.settings.withheld import WITHHELD, is_within, withheld_in
+from zoo.training import eval_env
 from zoo.training.agents import agent_class
 from zoo.training.config import INCIDENTAL, NO_POOL, run_settings_class
 
@@ -72,6 +74,11 @@ def publishable(
     if "run" in tables:
         run = {key: v for key, v in tables["run"].items() if f"run.{key}" not in INCIDENTAL}
         result["run"] = rule.for_zoo("run", run, [run_settings_class()])
+        if name := run.get(eval_env.NAME):  # it is public, as the name of any env is
+            result["run"][eval_env.NAME] = name
+        if isinstance(own := run.get(eval_env.KEY), Mapping):
+            config = EnvConfig.from_file(name) if name else env or EnvConfig.from_file(about["env"])
+            result["run"][eval_env.KEY] = rule.for_eval_env(own, config)
     return result
 
 
@@ -108,7 +115,8 @@ class _Rule:
             items = [self.apply(name, each, declared) for each in value]
             return tuple(items) if isinstance(value, tuple) else items
         if isinstance(value, str):
-            is_public = value in declared.words or not value
+            is_schedule = name.startswith("agent.") and is_shape(value)
+            is_public = value in declared.words or not value or is_schedule
         else:
             is_number = isinstance(value, int | float) and not declared.is_text
             is_public = value is None or isinstance(value, bool) or is_number
@@ -128,7 +136,8 @@ class _Rule:
             words = set(public)
             for declared in (each[key] for each in declarations if key in each):
                 words |= declared.words | set(texts_in(declared.default))
-            if _names_code(key.rpartition("_")[2], value):
+            is_function = section == "agent" and isinstance(value, str) and value in imports.named()
+            if is_function or _names_code(key.rpartition("_")[2], value):
                 words.add(value)
             result[key] = self.apply(f"{section}.{key}", value, Declaration(words=frozenset(words)))
         return result
@@ -158,6 +167,13 @@ class _Rule:
         if has_wrappers and "env.wrappers" not in self.withhold:
             result["wrappers"] = list(map(self._for_wrapper, wrapper_entries(settings["wrappers"])))
         return result
+
+    def for_eval_env(self, settings: Mapping[str, Any], env: EnvConfig) -> dict[str, Any]:
+        """Apply the env's rule. What is withheld there is withheld here, but not the reverse."""
+        prefix = f"run.{eval_env.KEY}"
+        named = [name for name in self.publish if is_within(name, prefix)]
+        rule = _Rule([name.replace(prefix, "env", 1) for name in named], self.withhold)
+        return dict.fromkeys(settings, WITHHELD) | rule.for_env(settings, env)
 
     def _for_wrapper(self, wrapper: Any) -> Any:
         """Apply the rule to an item of env.wrappers. Its name is that of code, and is public."""

@@ -18,9 +18,11 @@ from zoo.global_rng import seeded_globals
 from zoo.policies.evaluation import final_seed
 from zoo.policies.importing import Importer
 from zoo.policies.loading import policy_and_env
+from zoo.policies.weights import Weights
 from zoo.results.curves import colours, task_figure
 from zoo.results.groups import Group, brief, split
 from zoo.results.records import Record
+from zoo.results.scores import scored_env
 from zoo.results.statistics import RESAMPLES
 from zoo.results.summary import Row
 from zoo.show.game import Game
@@ -114,8 +116,9 @@ def _clip(record: Record, method: str, env_settings: Row) -> dict[str, str]:
     """Return a GIF of the start of one of the run's episodes, if the env can draw."""
     seed, clip = final_seed(record.seed), {"method": method, "seed": record.seed}
     try:
-        settings = record.settings["env"] | env_settings
-        policy, env = policy_and_env(record.folder / BEST, None, settings, Importer())
+        config = scored_env(record.folder, record.settings, record.factory, record.eval_factory)
+        weights = Weights.read(record.folder / BEST).build()
+        policy, env = policy_and_env(weights, config, env_settings, Importer())
         policy.rng = np.random.default_rng(seed)
         with (
             seeded_globals(seed),

@@ -14,10 +14,11 @@ from rich.progress import track
 
 from zoo.errors import ZooError, suggest
 from zoo.plugins.imports import Imports, takes_imports
+from zoo.results.factories import Factories, with_factories
 from zoo.results.groups import Group, grouped, independent
 from zoo.results.namesakes import told_apart
 from zoo.results.records import Record, find
-from zoo.results.scores import EPISODES, Score, require_unchanged_env
+from zoo.results.scores import EPISODES, Score, require_unchanged_env, scored_env
 from zoo.results.summary import Row, summarise
 from zoo.settings.model import Count, Settings, validate
 from zoo.settings.parsing import several
@@ -45,6 +46,8 @@ def report(
     clips: bool = True,
     publish: str | Sequence[str] = (),
     assume_same: bool = False,
+    env: Factories = (),
+    eval_env: Factories = (),
     imports: Imports = (),
     progress: bool = True,
 ) -> dict[str, Any]:
@@ -52,14 +55,15 @@ def report(
 
     `out` is a page that ends in .html, a table of the runs that ends in .csv, or a list of them.
     The page withholds the text in settings, unless `publish` names them.
-    `assume_same` is as in `zoo.plot`.
+    `assume_same` is as in `zoo.plot`. `env` and `eval_env` are the factories that runs were given,
+    each one or a list. Checksums tell which belongs to which run.
     """
     count, metric = validate(Options, {"episodes": episodes}, "--").episodes, metric.casefold()
     files, overrides = [user_path(file) for file in several(out)], env_section(settings)
     if invalid := [f for f in files if f.suffix.lower() not in (".html", ".csv") or f.is_dir()]:
         raise ZooError(f"Cannot write {invalid[0]}. Name a file that ends in .html or .csv.")
     left_out: dict[str, str] = {}
-    records = list(_readable(find(runs), left_out))
+    records = with_factories(list(_readable(find(runs), left_out)), env, eval_env, assume_same)
     records = records if assume_same else told_apart(records)
     # Runs scored under the same settings are one task, and their training settings name the method.
     overridden = [
@@ -133,8 +137,9 @@ def _row(
     if not score or overrides or score.episodes != episodes:
         if not assume_same:
             require_unchanged_env(record, overrides)
-        settings = record.settings | {"env": record.settings["env"] | overrides}
-        score = Score.of(record.folder, None, settings, steps, episodes)
+        env = scored_env(record.folder, record.settings, record.factory, record.eval_factory)
+        env = env.updated(overrides).with_typed(overrides)
+        score = Score.of(record.folder, env, record.seed, steps, episodes)
     if metric not in score.metrics:
         raise ZooError(f"None of its episodes has a {metric}.")
     return {

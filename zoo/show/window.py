@@ -10,10 +10,9 @@ import pygame
 
 from zoo.errors import ZooError
 from zoo.process_state import let_others_run
-from zoo.show.panel import Panel
+from zoo.show.panel import PAUSE_AT_END, Panel
 
 REFRESH = 1 / 60
-PAUSE_AT_END = 1.0  # seconds for which the last frame of an episode stays
 MAX_SPEED = 64
 
 

@@ -18,12 +18,24 @@ LAST = "last.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 CURVE = "curve.png"
 SCORE = "score.json"
+KEPT, VIDEOS, TRACKERS = "kept", "videos", "trackers"  # folders
 STUDY, TRIALS = "study.db", "trials"  # in the folder of `zoo tune`
 LOCK = ".lock"
 
 
 def is_run(path: Path) -> bool:
     return (path / CHECKPOINT).is_file() or (path / METRICS).is_file()
+
+
+def name_for_steps(steps: int) -> str:
+    """Return the stem of a kept file, with zeros in front so that names sort by their steps."""
+    return f"{steps:010}"
+
+
+def by_steps(folder: Path) -> dict[int, Path]:
+    """Return the kept weights or the videos in `folder`, in order."""
+    files = (file for file in folder.glob("*") if file.stem.isdecimal() and file.is_file())
+    return dict(sorted((int(file.stem), file) for file in files))
 
 
 def require_run(path: Path) -> None:
@@ -58,7 +70,9 @@ def _is_partial(file: Path) -> bool:
 
 def prepare(path: Path) -> None:
     """Delete partial files from a locked run folder, and refuse it if it holds links."""
-    for file in path.iterdir():
+    inner = [file for name in (KEPT, VIDEOS) for file in (path / name).glob("*")]
+    inner += [file for file in (path / TRACKERS).rglob("*") if _leads_out(file, path)]
+    for file in sorted([*path.iterdir(), *inner], key=lambda file: not file.is_symlink()):
         if _is_partial(file) and file.is_file():
             file.unlink()
         elif file.is_symlink():
@@ -66,6 +80,11 @@ def prepare(path: Path) -> None:
                 f"{file} is a link, through which training could write outside its folder. "
                 "Replace it by a copy."
             )
+
+
+def _leads_out(file: Path, run: Path) -> bool:
+    """Return True for a link to a folder elsewhere. Trackers make harmless links of their own."""
+    return file.is_dir() and not file.resolve().is_relative_to(run.resolve())
 
 
 def create(path: Path, numbered: bool) -> Path:

@@ -11,7 +11,6 @@ import numpy as np
 from gymnasium import Space
 
 from zoo.envs.config import EnvConfig, EnvLike
-from zoo.envs.description import EnvDescription
 from zoo.envs.wrappers.monitor import Monitor
 from zoo.errors import ZooError
 from zoo.plugins.registry import Entry
@@ -36,6 +35,7 @@ from zoo.testing.findings import (
 from zoo.testing.probe import Probe
 from zoo.training.agents import agent_class
 from zoo.training.config import Config
+from zoo.training.eval_env import Envs
 from zoo.training.machine import tuned_for
 from zoo.training.planning import plan
 from zoo.training.run import Run
@@ -57,11 +57,11 @@ def agent_findings(entry: Entry, env: EnvLike | None, settings: Sections) -> Ite
         data = None
         if cls.needs_data:
             data = rollouts(each, "random", episodes=8, settings={"env": settings["env"]})
-        config, description = plan(
+        config, planned = plan(
             entry, EnvConfig.of(each), None, merge([SMALL_RUN, settings]), None, data
         )
-        assert description
-        suite = AgentChecks(config, entry, description, data)
+        assert planned
+        suite = AgentChecks(config, entry, planned, data)
         checks = (suite.trains, suite.acts, suite.saves, suite.repeats, suite.resumes)
         with tuned_for(config.run):
             yield from attempts({check.__name__ + label: check for check in checks})
@@ -73,13 +73,12 @@ class AgentChecks:
     `trains` records an uninterrupted run, and the other checks compare with it.
     """
 
-    def __init__(
-        self, config: Config, agent: Entry, env: EnvDescription, data: Dataset | None
-    ) -> None:
-        self.config, self.agent, self.env, self.data = config, agent, env, data
+    def __init__(self, config: Config, agent: Entry, envs: Envs, data: Dataset | None) -> None:
+        self.config, self.agent, self.envs, self.data = config, agent, envs, data
+        self.env = envs.training
 
     def _run(self) -> closing[Run]:
-        return closing(Run(self.config, self.agent, self.env, self.data))
+        return closing(Run(self.config, self.agent, self.envs, self.data))
 
     @staticmethod
     def _iterate(run: Run, until: int) -> None:
@@ -106,7 +105,6 @@ class AgentChecks:
             self._iterate(run, run.steps + 50)
             self.steps, self.final = run.steps, stored(run.agent.state_dict())
             self.policy, self.weights = run.agent.policy, run.weights()
-            self.has_snapshots = all(env.has_snapshots for env in run.monitors)
         with closing(self.env.make_vec(16)) as vector:
             starts = Monitor(vector, 0)
             self.observations = [select(starts.observation, i) for i in range(starts.num_envs)]
@@ -170,10 +168,10 @@ class AgentChecks:
     def resumes(self) -> None:
         if self.final is None:
             raise Skip("Its runs have to be reproducible first.")
-        if not self.has_snapshots:
-            raise Skip(f"{self.env.name} has no snapshots, so no run on it resumes exactly.")
         with self._run() as run:
             run.load_state_dict(stored(self.checkpoint))
+            if any(env.has_restarted for env in run.monitors):
+                raise Skip(f"{self.env.name} restarts its episodes, so no run resumes exactly.")
             restored = _attributes(run.agent)
             self._iterate(run, self.steps)
             if found := difference(self.final, run.agent.state_dict()):

@@ -1,5 +1,6 @@
 """Calls the function that a user gave to `zoo.train` with each row of the log."""
 
+import inspect
 import math
 from collections.abc import Callable
 from copy import deepcopy
@@ -8,7 +9,7 @@ from typing import Any
 from zoo.errors import ZooError
 
 Row = dict[str, Any]
-Callback = Callable[[Row], object]
+Callback = Callable[..., object]  # it takes a row, or a row and a `LiveRun`
 
 
 def require_callable(callback: object) -> None:
@@ -16,12 +17,29 @@ def require_callable(callback: object) -> None:
         raise ZooError(
             f"`callback` has to be a function that takes a row, and is a {type(callback).__name__}."
         )
+    if callback is not None and not (_takes(callback, 1) or _takes(callback, 2)):
+        raise ZooError("`callback` has to take a row, or a row and the run.")
 
 
-def call_back(callback: Callback, row: Row) -> tuple[Row, bool]:
+def takes_run(callback: Callback | None) -> bool:
+    """Return True if the callback cannot do without a second argument."""
+    return callback is not None and not _takes(callback, 1)
+
+
+def _takes(callback: Callback, count: int) -> bool:
+    try:
+        inspect.signature(callback).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # it is written in C
+        return count == 1
+    return True
+
+
+def call_back(callback: Callback, row: Row, *run: object) -> tuple[Row, bool]:
     """Return the row with any metrics that the callback added, and whether the run goes on."""
     shown = deepcopy(row)
-    answer = callback(shown)
+    answer = callback(shown, *run)
     added = {
         name: _checked(name, value)
         for name, value in shown.get("metrics", {}).items()

@@ -20,6 +20,13 @@ def read_checkpoint(path: Path) -> State:
         return _from_format_2(state) if state["format"] == 2 else state
 
 
+def steps_in(state: State) -> int:
+    """Return the steps that all roles have taken."""
+    return sum(
+        int(part["env"]["steps"]) for part in (state, *state.get("other_roles", {}).values())
+    )
+
+
 def _from_format_2(state: State) -> State:
     """Format 3 keeps an agent's part as it was, so `upgrade_state` has nothing to convert."""
     return state | {"format": 3}

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Annotated, Any, Self, cast
 
 import tomli_w
-from pydantic import BaseModel, Field, SerializeAsAny, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, SerializeAsAny, model_validator
 
 from zoo.errors import ZooError
 from zoo.plugins.registry import registry
+from zoo.settings.env import wrapper_entries
 from zoo.settings.model import Count, Duration, Seed, Settings, extended
 from zoo.settings.parsing import NULL
 from zoo.settings.sections import Sections, sections
@@ -21,6 +22,7 @@ NO_POOL = "none"
 INCIDENTAL = (
     *("run.device", "run.backend", "run.threads", "run.torch_threads"),
     *("run.workers", "run.checkpoint_every"),
+    *("run.keep_every", "run.video_every", "run.trackers"),
 )
 
 
@@ -49,10 +51,21 @@ class RunSettings(Settings, extra="allow"):
     elsewhere. They change the rounding, and are very slow beside a busy process."""
     checkpoint_every: Duration = Field(30.0, ge=0)
     """Time between checkpoints, raised if saving would take over 2% of it. 0 saves every update."""
+    keep_every: Count = Field(0, ge=0)
+    """Steps between the weights that are kept in the run's folder `kept`, or 0 for none."""
+    video_every: Count = Field(0, ge=0)
+    """Steps between the episodes that are recorded in its folder `videos`, or 0 for none."""
+    trackers: Annotated[list[str], BeforeValidator(wrapper_entries)] = Field([])
+    """Names from `zoo list trackers`, which get the run's settings, metrics and videos."""
     evaluations: int = Field(10, ge=0)
     """How often the policy is scored on separate seeds, to choose the best weights."""
     eval_episodes: Count = Field(16, ge=1, le=1_000_000)
     """Episodes in each of those evaluations."""
+    eval_env: dict[str, Any] | None = None
+    """The env.* settings that differ in evaluations and the closing score, as in
+    run.eval_env.size=8. If it is set to an env, that becomes run.eval_env_name."""
+    eval_env_name: str | None = None
+    """Another env for evaluations and the closing score."""
     eval_envs: Count | None = Field(None, ge=0)
     """The most copies of the env that an evaluation opens. With 0 it borrows those of training,
     which is the default if you set run.envs to 16 or less for an env that zoo does not know."""

@@ -88,6 +88,7 @@ def _choose(
     may_choose = run.workers is None and _is_beyond_scripts(env, onlookers.callback)
     evaluations_open_none = run.eval_envs == 0 or not run.evaluations
     is_only_copy = run.envs == 1 and evaluations_open_none and not onlookers.window
+    is_only_copy = is_only_copy and not run.video_every
     patience = BRIEF if run.workers else PATIENT if may_choose else None
     if not is_only_copy and (reason := doubt(env, patience)):
         if run.workers or may_choose:

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -22,7 +22,9 @@ from zoo.process_state import as_caller, let_others_run
 from zoo.storage import archive
 from zoo.storage.metrics_log import MetricsLog, cut_back
 from zoo.storage.run_folder import BEST, CHECKPOINT, CONFIG, LAST, prepare
-from zoo.training.callbacks import Callback, call_back
+from zoo.training import eval_env
+from zoo.training.callbacks import Callback, Row, call_back, takes_run
+from zoo.training.live import LiveRun
 from zoo.training.progress import Progress
 from zoo.training.run import Run
 from zoo.training.signals import Interrupted
@@ -45,6 +47,10 @@ class Loop:
     ) -> None:
         self.run, self.folder = run, folder
         self._callback, self._is_told_to_stop = callback, False
+        self._live = [LiveRun(run, folder)] if takes_run(callback) else []
+        self._waiting_rows: list[Row] = []  # for a callback that may not see the run in mid-step
+        self.on_row: Callable[[Row], None] = lambda row: None
+        self.on_steps: Callable[[int], None] = lambda before: None  # it gets -1 at the start
         self.started = perf_counter() - run.seconds
         self._iteration_seconds = self._evaluation_seconds = 0.0
         self._is_iterating = self._has_abandoned = False
@@ -138,6 +144,8 @@ class Loop:
         run = self.run
         self._saved_at = began = perf_counter()
         self.started = began - run.seconds
+        if not run.steps:
+            self._stepped_from(-1)
         while run.steps < run.settings.steps or run.selection.due:
             if run.selection.has_reached_goal:
                 break
@@ -201,6 +209,13 @@ class Loop:
                 self._record("opponents", run.self_play.metrics())
         run.selection.due = crossed_mark(run.settings.evaluations)
         self._is_iterating = False
+        self._stepped_from(before)
+        self._write_waiting_rows()
+
+    def _stepped_from(self, before: int) -> None:
+        if self.run.settings.keep_every or self.run.settings.video_every:
+            with suppress(Abandoned), self._watchdog.guard(GRACE):
+                self.on_steps(before)
 
     def _evaluate(self, is_last: bool) -> None:
         run, began, weights = self.run, perf_counter(), self._finite_weights()
@@ -213,7 +228,7 @@ class Loop:
         with run.evaluating(), self._watchdog.guard(GRACE):
             evaluation, to_beat = run.selection.evaluate(run.player(), episodes)
         run.selection.keep_if_best(weights, evaluation, to_beat)
-        self._record("evaluation", evaluation.as_row())
+        self._record("evaluation", evaluation.as_row() | self._which_env())
         self._evaluation_seconds, self._evaluated_at = perf_counter() - began, run.steps
 
     def _finish(self, status: str) -> dict[str, Any] | None:
@@ -223,7 +238,7 @@ class Loop:
             self._record("episodes", point)
         if status == "interrupted" or not run.settings.evaluations or self._has_abandoned:
             return None
-        assert run.description
+        assert run.eval_description
         steps = run.steps if status == "finished" else 0
         try:
             if status != "finished" and self._evaluated_at != run.steps:
@@ -233,13 +248,19 @@ class Loop:
                 selection.play_off(last, steps)
             with run.keeping_rng(), self._watchdog.guard(GRACE):
                 run.end_lending()
-                score = selection.score(selection.best or last, run.description, steps)
+                score = selection.score(selection.best or last, run.eval_description, steps)
         except Abandoned:
             return None
         finally:
             self._write_weights(self._finite_weights())
-        self._record("score", {"seconds": round(run.seconds, 3), **_as_row(score)})
-        return score
+        self._record(
+            "score", {"seconds": round(run.seconds, 3), **_as_row(score), **self._which_env()}
+        )
+        return score | {"env": run.eval_description.name, **self._which_env()}
+
+    def _which_env(self) -> Row:
+        own = eval_env.summary(dict(self.run.settings))
+        return {"eval_env": own} if own else {}
 
     def _why_no_score(self) -> str:
         if not self.run.settings.evaluations:
@@ -272,6 +293,7 @@ class Loop:
             "run": str(self.folder),
             "agent": about.agent,
             "env": about.env,
+            "eval_env": eval_env.summary(dict(self.run.settings)),
             "game": str(game)
             if (game := self.run.description and self.run.description.game)
             else None,
@@ -295,14 +317,23 @@ class Loop:
     def _record(self, kind: str, content: Mapping[str, Any]) -> None:
         seconds = round(perf_counter() - self.started, 3)
         row = {"kind": kind, "steps": self.run.steps, "seconds": seconds, **content}
-        if self._callback:
-            with as_caller():
-                row, goes_on = call_back(self._callback, row)
-            self._is_told_to_stop |= not goes_on
-        self.log.append(row)
-        self._emit("zoo_run_metrics", row=row)
+        self._waiting_rows.append(row)
+        if not (self._live and self._is_iterating):
+            self._write_waiting_rows()
+
+    def _write_waiting_rows(self, calls_back: bool = True) -> None:
+        while self._waiting_rows:
+            row = self._waiting_rows.pop(0)
+            if self._callback and calls_back:
+                with as_caller():
+                    row, goes_on = call_back(self._callback, row, *self._live)
+                self._is_told_to_stop |= not goes_on
+            self.log.append(row)
+            self.on_row(row)
+            self._emit("zoo_run_metrics", row=row)
 
     def _checkpoint(self) -> None:
+        self._write_waiting_rows(calls_back=False)  # there are some only after a fault
         self._save(self.log.sync())
         self._emit("zoo_run_checkpointed", steps=self.run.steps)
 

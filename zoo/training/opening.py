@@ -30,10 +30,12 @@ from zoo.storage.files import StrPath, user_path
 from zoo.storage.seals import KEY_VARIABLE, key_file
 from zoo.storage.spaces import space_from_data
 from zoo.training.agents import AgentLike, Mismatch, agent_class, agent_entry
-from zoo.training.checkpoints import read_checkpoint
+from zoo.training.checkpoints import read_checkpoint, steps_in
 from zoo.training.config import Config, RunSettings, from_toml, read_config
 from zoo.training.data import data_for, data_to_resume, recorded_env
+from zoo.training.env_changes import has_calls
 from zoo.training.env_workers import Onlookers
+from zoo.training.eval_env import Envs
 from zoo.training.machine import resolve_hardware, tuned_for
 from zoo.training.planning import plan
 from zoo.training.presets import PresetLike
@@ -82,18 +84,18 @@ def new_run(
     implied = sections({"env": requested.settings if requested else {}})  # as by ALE/Pong-v5
     user_settings = merge([from_file, implied, settings])
     try:
-        config, description = plan(entry, requested, preset, user_settings, start, dataset)
-        has_masks = description is not None and description.has_masks
+        config, envs = plan(entry, requested, preset, user_settings, start, dataset)
+        has_masks = envs is not None and envs.training.has_masks
         if file.is_format_1 and has_masks and "action_masks" not in config.env:
             user_settings["env"]["action_masks"] = file.takes_masks(config.about.env)
-            config, description = plan(entry, requested, preset, user_settings, start, dataset)
+            config, envs = plan(entry, requested, preset, user_settings, start, dataset)
     except ZooError as error:
         if not about.get("agent") or is_rerun:
             raise
         source = f"{config_file} is from a run of {about['agent']} on {about.get('env')}"
         raise ZooError(f"{source}, so keep only the tables that apply. {error}") from error
 
-    space = None
+    space, description = None, envs.training if envs else None
     if start:
         policy = start.build()
         if description:
@@ -103,7 +105,7 @@ def new_run(
         role = description.wrapping.role if description else None
         space = partial(_as_in_weights, start, role)
     stack.enter_context(tuned_for(config.run))
-    run = Run(config, entry, description, dataset, space=space, onlookers=onlookers)
+    run = Run(config, entry, envs, dataset, space=space, onlookers=onlookers)
     stack.enter_context(closing(run))
     if start and origin:
         origin.record(run.config.about)
@@ -131,6 +133,7 @@ def stored_run(
     folder: Path,
     changes: Mapping[str, Any],
     env: EnvLike | None,
+    eval_env: EnvLike | None,
     data: DataLike | None,
     trust_snapshots: bool,
     onlookers: Onlookers,
@@ -138,8 +141,7 @@ def stored_run(
     """Return the run in `folder` with these run.* `changes`, and the saved size of its log."""
     state = read_checkpoint(path := folder / run_folder.CHECKPOINT)
     with archive.blaming(path):
-        config, parts = Config.model_validate(state["config"]), state.get("other_roles", {})
-        steps_done = sum(int(part["env"]["steps"]) for part in (state, *parts.values()))
+        config, steps_done = Config.model_validate(state["config"]), steps_in(state)
         if steps_done < 0:
             raise ValueError(f"it is at step {steps_done}")
         opponent = Weights.model_validate(state["opponent"]) if state["opponent"] else None
@@ -158,17 +160,21 @@ def stored_run(
 
     requested = None if env is None else EnvConfig.of(env)  # it may name the agent's package too
     entry = registry().get("agent", config.about.agent)
-    dataset, description = data_to_resume(entry, config.about, data), None
+    dataset, envs = data_to_resume(entry, config.about, data), None
     with archive.blaming(path):
-        if requested or onlookers.window or settings.evaluations or not agent_class(entry).offline:
-            description = describe(_env_to_resume(config, requested))
+        plays = onlookers.window or settings.evaluations or settings.video_every
+        if requested or plays or not agent_class(entry).offline:
+            of_env = _env_to_resume(config, requested)
+            envs = Envs.of(of_env, describe(of_env), settings, eval_env)
         stack.enter_context(tuned_for(settings))
         limit, space = partial(no_larger_than, state), partial(_as_in_checkpoint, state)
-        run = Run(config, entry, description, dataset, opponent, limit, space, onlookers)
+        run = Run(config, entry, envs, dataset, opponent, limit, space, onlookers)
         stack.enter_context(closing(run))
-        if run.needs_seal and not (trust_snapshots or archive.has_own_seal(path)):
+        calls = has_calls(state.get("env_changes", ()))
+        if (calls or run.needs_seal) and not (trust_snapshots or archive.has_own_seal(path)):
+            what = "calls of its methods" if calls else "snapshots"
             raise StorageError(
-                f"{config.about.env} cannot check the snapshots in {folder}, so forged ones could "
+                f"{config.about.env} cannot check the {what} in {folder}, so forged ones could "
                 f"run any code, and they were not saved with your key ({KEY_VARIABLE}, or else "
                 f"{key_file()}). If you trust their source, give that folder to "
                 "`zoo resume --trust-snapshots`. Its weights are safe with --weights."

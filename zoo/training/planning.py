@@ -26,17 +26,21 @@ from zoo.plugins.registry import Entry, registry
 from zoo.policies.evaluation import SIDE_BY_SIDE
 from zoo.policies.loading import inherit
 from zoo.policies.opponents import with_opponent
-from zoo.policies.provenance import run_checksums
+from zoo.policies.provenance import eval_env_checksum, run_checksums
 from zoo.policies.weights import Weights, versions
 from zoo.protocols.dataset import Dataset
 from zoo.protocols.masks import MASKED, option_counts
+from zoo.protocols.provenance import EVAL_ENV
+from zoo.protocols.schedules import with_schedules
 from zoo.settings.model import Settings, validate
 from zoo.settings.sections import Sections, merge, sections
 from zoo.settings.withheld import require_supplied
 from zoo.spaces import family, has_unscaled_grid, is_convolved, leaves, random_actions
 from zoo.terminal import is_command_line
+from zoo.training import eval_env
 from zoo.training.agents import agent_class, check_pairing, require_recurrence
 from zoo.training.config import NO_POOL, About, Config, RunSettings, run_settings_class
+from zoo.training.eval_env import Envs
 from zoo.training.machine import resolve_hardware
 from zoo.training.presets import PresetLike, find_preset, naming_preset, settings_of
 
@@ -63,7 +67,7 @@ def plan(
     chosen: Sections,
     start: Weights | None,
     data: Dataset | None = None,
-) -> tuple[Config, EnvDescription | None]:
+) -> tuple[Config, Envs | None]:
     """Merge the settings. Later ones win: defaults, preset, data, weights, and the user's `chosen`.
 
     An offline run may have no `env`. It then takes the name and the spaces of its data.
@@ -118,17 +122,29 @@ def plan(
             require_recurrence(agent, merged["agent"].get("recurrent"))
             if data is not None:
                 data.require_spaces(built.observation_space, built.action_space, named.name)
-            run = _run_settings(merged["run"], description, has_data=data is not None)
+            of_run, evaluated = eval_env.folded(merged["run"])
+            run = _run_settings(of_run, description, has_data=data is not None)
             if description:
                 _try_a_step(named.name, built, chosen["env"], "action_masks" not in merged["env"])
             require_supplied(merged["agent"], "agent")
-            settings = validate(agent_type.Settings, merged["agent"], "agent.")
+            settings, schedules = with_schedules(agent_type.Settings, merged["agent"], run.steps)
             if isinstance(settings, Layers) and not start:
                 settings = _raw_if_needed(settings, chosen["agent"])
             _require_memory_for_layers(settings, built.observation_space)
 
-    if description:
+    envs, checksums = None, {}
+    if env and description:
         description = with_opponent(description)
+        config_of_env = replace(env, settings=description.settings, typed=frozenset())
+        typed_keys = eval_env.folded(chosen["run"])[0][eval_env.KEY] or ()
+        envs = Envs.of(config_of_env, description, run, evaluated, typed_keys)
+        if envs.are_apart:
+            checksums[EVAL_ENV] = eval_env_checksum(envs.evaluation)
+        if run.video_every and not envs.evaluation.can_draw:
+            raise ZooError(
+                f"run.video_every needs pictures, and 'rgb_array' is not among the render_modes in "
+                f"the metadata of {envs.evaluation.name}. Add that, or drop the setting."
+            )
         has_limit = "envs" in chosen["run"] and "eval_envs" not in merged["run"]
         run = _with_eval_envs(run, description, has_limit, agent_type.offline)
         is_open = not chosen["run"].keys() & {"evaluations", "eval_episodes"}
@@ -136,6 +152,7 @@ def plan(
         if is_open and not (description.is_batched or agent_type.offline):
             run = run.model_copy(update={"eval_fraction": EVAL_FRACTION})
     run = run.model_copy(update={"snapshots": run.snapshots or agent_type.needs_snapshots})
+    of_agent = settings.model_dump() | {name: merged["agent"][name] for name in schedules}
     config = Config(
         about=About(
             agent=agent.name,
@@ -147,16 +164,16 @@ def plan(
             ),
             data=[] if data is None else list(data.sources),
             data_sha256="" if data is None else data.digest,
-            checksums=run_checksums(agent_type, settings.model_dump(), description, data),
+            checksums=run_checksums(agent_type, of_agent, description, data) | checksums,
             command=shlex.join(["zoo", *sys.argv[1:]]) if is_command_line() else "",
             versions=versions(),
         ),
-        agent=settings.model_dump(),
+        agent=of_agent,
         env=dict(description.settings if description else merged["env"]),
         run=resolve_hardware(run),
     )
     config.tables()  # refuses what config.toml could not hold
-    return config, description
+    return config, envs
 
 
 def _traits(
@@ -187,6 +204,12 @@ def _run_settings(
         raise ZooError("run.holdout holds out episodes of --data. Drop that setting.")
     if run.evaluations and not env:
         raise ZooError("run.evaluations needs an env to play. Name one, or drop that.")
+    for name in ("eval_env", "eval_env_name", "video_every"):
+        if getattr(run, name) and not env:
+            raise ZooError(f"run.{name} needs an env to play. Name one, or drop that.")
+    trackers = [registry().get("tracker", name) for name in run.trackers]
+    for entry in trackers:
+        entry.load().check_installed()
     if env and run.envs < len(env.roles):
         raise ZooError(f"Each role of {env.name} needs a game. Raise run.envs to {len(env.roles)}.")
     two_player, name = bool(env and env.two_player), run.pool or ""
@@ -204,7 +227,8 @@ def _run_settings(
                 "Opponents see single frames, so a learner with env.frame_stack cannot play its "
                 "own copies. Drop that, or add --set run.pool=none."
             )
-    return run.model_copy(update={"pool": name if two_player else None})
+    names = list(dict.fromkeys(entry.name for entry in trackers))
+    return run.model_copy(update={"pool": name if two_player else None, "trackers": names})
 
 
 def _with_eval_envs(
@@ -213,8 +237,11 @@ def _with_eval_envs(
     """Read a small run.envs from the user as a limit, since the env may be a costly simulator."""
     if run.eval_envs == 0 and (is_offline or env.is_batched):
         raise ZooError("This run has no single envs to borrow. Drop run.eval_envs=0.")
+    is_apart = bool(run.eval_env or run.eval_env_name)
+    if run.eval_envs == 0 and is_apart:
+        raise ZooError("run.eval_env cannot borrow the envs of training. Set run.eval_envs to 1.")
     if has_limit and run.envs <= SIDE_BY_SIDE and not env.is_well_known:
-        return run.model_copy(update={"eval_envs": run.envs if is_offline else 0})
+        return run.model_copy(update={"eval_envs": run.envs if is_offline or is_apart else 0})
     return run
 
 

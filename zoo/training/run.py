@@ -23,6 +23,7 @@ from zoo.envs.games.seats import Fixed, OpponentSeat
 from zoo.envs.independence import for_playing
 from zoo.envs.sources.copies import Borrowed, Copies
 from zoo.envs.wrappers.monitor import Episodes, Monitor
+from zoo.errors import ZooError
 from zoo.nn.features import takes_parts
 from zoo.plugins.registry import Entry
 from zoo.policies.evaluation import metrics_of
@@ -42,7 +43,9 @@ from zoo.training.agents import agent_class
 from zoo.training.backends import TORCH, suits_a_gpu
 from zoo.training.config import NO_POOL, Config
 from zoo.training.curve import Curve
+from zoo.training.env_changes import EnvChanges, has_calls
 from zoo.training.env_workers import EnvWorkers, Onlookers, choose_workers
+from zoo.training.eval_env import Envs
 from zoo.training.generators import Generators
 from zoo.training.selection import Selection, episode_limit
 from zoo.training.self_play import SelfPlay
@@ -55,7 +58,7 @@ log = logging.getLogger("zoo")
 
 
 class Run:
-    """`description` is None for an offline run that has no env.
+    """`envs`, and so `description`, is None for an offline run that has no env.
 
     In a game with several roles, each has an agent and a share of the games, in which the other
     roles' current policies play the rest. `trainees` and `envs` are by role, or have the key "".
@@ -65,7 +68,7 @@ class Run:
         self,
         config: Config,
         agent: Entry,
-        description: EnvDescription | None,
+        envs: Envs | None,
         data: Dataset | None = None,
         opponent: Weights | None = None,
         memory_limit: Callable[[], AbstractContextManager[None]] = nullcontext,
@@ -78,6 +81,9 @@ class Run:
         for a stored network that will be loaded.
         """
         self.config, self.settings, self.agent_class = config, config.run, agent_class(agent)
+        description = envs.training if envs else None
+        self.env_config = envs.config if envs else None
+        self.eval_config = envs.eval_config if envs else None
         self._stored_opponent = opponent or (stored_opponent(description) if description else None)
         self._opponent: WeightsLike = description.opponent if description else None
         if description and self._stored_opponent:
@@ -85,7 +91,10 @@ class Run:
             description = with_opponent(description, self._opponent)
         if description:
             description = self._for_evaluations(description)
-        self.description, self.seconds = description, 0.0
+        self.description = self.eval_description = description
+        if envs and envs.are_apart:
+            self.eval_description = self._apart(envs.evaluation)
+        self.seconds, self.callback_state = 0.0, dict[str, Any]()
         is_auto = config.run.device == "auto"
         self._use_device("cpu" if is_auto else config.run.device)
         self.self_play: SelfPlay | None = None
@@ -93,6 +102,7 @@ class Run:
         self.on_step: list[Callable[[], None]] = []
         self.workers, self._closing = EnvWorkers(), ExitStack()
         self._copies: Copies | None = None
+        self._changes: EnvChanges | None = None
         self.envs: dict[str, Monitor | Offline] = {}
         try:
             self._open_envs(space or self._space_for_network, data, onlookers or Onlookers())
@@ -103,18 +113,19 @@ class Run:
                 self._use_device("cuda")
                 self.generators.load_state_dict(unused)  # so that it equals a run that asks for it
                 self._start_agents(nullcontext)
-            evaluated = [description] if description else []
+            evaluated = [self.eval_description] if self.eval_description else []
             if description and self.monitors and self.settings.pool not in (None, NO_POOL):
                 evaluated = self._start_self_play(description)
         except BaseException:
             self.close()
             raise
-        self.needs_seal = any(env.metadata.get(UNCHECKED_SNAPSHOTS) for env in self.monitors)
         names = metrics_of(description if self.monitors else None)
         self.curve = Curve(names, self.settings.episodes_per_point, self.settings.steps)
         seed, ignore_rewards = self.generators.evaluation_seed, self.agent_class.needs_data
         self.selection = Selection(self.settings, seed, evaluated, ignore_rewards)
         self.selection.workers, self._lenders = self.workers.evaluation, list[Monitor]()
+        if self.settings.eval_env_name and not self.settings.workers:  # they were for another env
+            self.selection.workers = False
         if self.settings.eval_envs == 0 and self._copies:
             self._lenders, self.selection.workers = self.monitors, Borrowed(self._copies)
 
@@ -124,6 +135,15 @@ class Run:
         if self.agent_class.offline and run.evaluations and not run.workers:
             return for_playing(env, run.eval_episodes)
         return env
+
+    def _apart(self, env: EnvDescription) -> EnvDescription:
+        """Return an evaluation env that is not the training env, and so was not tested with it."""
+        run = self.settings
+        if self._stored_opponent and "opponent" not in (run.eval_env or {}):
+            env = with_opponent(env, self._opponent)
+        env = replace(env, max_copies=run.max_copies)
+        is_untested = run.eval_env_name or self.agent_class.offline
+        return for_playing(env, run.eval_episodes) if is_untested and not run.workers else env
 
     def _use_device(self, device: str) -> None:
         self.settings = self.config.run = self.config.run.model_copy(update={"device": device})
@@ -141,6 +161,7 @@ class Run:
         if roles := env.roles:
             copies = self._copies = env.copies(run.envs, self.workers.training, replays=True)
             self._closing.callback(copies.close)
+            self._changes = EnvChanges(copies, self.generators.env_seed)
             shares = (Borrowed(copies, range(i, run.envs, len(roles))) for i in range(len(roles)))
             batches = {
                 role: env.for_role(role).make_vec(share.num_envs, share, None, run.snapshots)
@@ -151,6 +172,8 @@ class Run:
             self._closing.callback(batch.close)
             self._copies = batch.unwrapped if isinstance(batch.unwrapped, Copies) else None
             batches = {"": batch}
+            inner = next((each for each in layers(batch) if isinstance(each, Copies)), batch)
+            self._changes = EnvChanges(inner, self.generators.env_seed)
         for number, (role, batch) in enumerate(batches.items()):
             seed = self.generators.env_seed + number * run.envs
             self.envs[role] = Monitor(batch, seed, space(role, batch.single_observation_space))
@@ -195,7 +218,16 @@ class Run:
         self.self_play = SelfPlay(fixed, self.settings, self.generators.agent)
         seats = (getattr(layer, "seat", None) for layer in layers(self.monitors[0]))
         next(each for each in seats if isinstance(each, OpponentSeat)).opponents = self.self_play
-        return [with_opponent(env, each) for each in opponents.values()]
+        assert self.eval_description
+        if "opponent" in (self.settings.eval_env or {}):
+            return [self.eval_description]
+        return [with_opponent(self.eval_description, each) for each in opponents.values()]
+
+    @property
+    def needs_seal(self) -> bool:
+        """True if a forged checkpoint could run code."""
+        has_unchecked = any(env.metadata.get(UNCHECKED_SNAPSHOTS) for env in self.monitors)
+        return has_unchecked or has_calls(self._changes.made if self._changes else ())
 
     @property
     def monitors(self) -> list[Monitor]:
@@ -244,12 +276,7 @@ class Run:
 
     def iterate(self, progress: float) -> Mapping[str, float]:
         metrics: dict[str, float] = {}
-        for role, trainee in self.trainees.items():
-            if isinstance(env := trainee.env, Monitor) and env.is_lent:
-                with self.keeping_rng():
-                    is_exact = env.take_back(self._restart_seed(role))
-                if not is_exact:
-                    trainee.forget_open_episodes()
+        self._take_envs_back()
         for role, trainee in self.trainees.items():
             own = trainee.iterate(progress)
             metrics |= {f"{name}/{role}": value for name, value in own.items()} if role else own
@@ -257,6 +284,31 @@ class Run:
                 trainee.env.steps += 1
                 self._stepped(trainee.learner.watch)
         return metrics
+
+    def _take_envs_back(self) -> None:
+        for role, trainee in self.trainees.items():
+            if isinstance(env := trainee.env, Monitor) and env.is_lent:
+                with self.keeping_rng():
+                    is_exact = env.take_back(self._restart_seed(role))
+                if not is_exact:
+                    trainee.forget_open_episodes()
+
+    def env_changes(self) -> EnvChanges:
+        """Return the way into the training envs."""
+        if not (self._changes and (env := self.description)):
+            raise ZooError(f"{self.config.about.agent} learns from data, and has no training envs.")
+        if env.is_built_in and not isinstance(self._changes.envs, Copies):
+            raise ZooError(
+                f"{env.name} trains in a compiled form, which has no attributes to reach. Add the "
+                "setting env.vectorized=false."
+            )
+        if self._changes.envs.closed:  # by `end_lending`, and a callback still gets the last row
+            self._changes.envs = copies = env.copies(1, workers=False)
+            self._closing.callback(copies.close)
+            self._changes.expect(self._changes.made)
+        elif self._lenders:
+            self._take_envs_back()
+        return self._changes
 
     def _stepped(self, first: Callable[[], None]) -> None:
         first()
@@ -283,7 +335,7 @@ class Run:
         """
         if self._lenders:
             self._closing.close()
-            self.selection.workers = self.workers.training
+            self.selection.workers, self._lenders = self.workers.training, []
 
     def _restart_seed(self, role: str) -> int:
         offset = list(self.envs).index(role) * self.settings.envs
@@ -316,6 +368,10 @@ class Run:
         origin = about.agent, self.steps, self.settings.seed
         return Weights.of(self.policy, about.env, settings, *origin, env_format=about.format)
 
+    def playable_weights(self) -> Weights:
+        """Return the weights in the mode, greedy or sampled, that the latest evaluation chose."""
+        return self.selection.with_mode(self.weights())
+
     def state_dict(self) -> State:
         (_, first), *others = self.trainees.items()
         return {
@@ -329,6 +385,8 @@ class Run:
             "curve": self.curve.state_dict(),
             "seconds": self.seconds,
             "unlogged": self.unlogged,
+            "env_changes": self._changes.state_dict() if self._changes else [],
+            "callback_state": self.callback_state,
             **self.selection.state_dict(),
         }
 
@@ -336,14 +394,20 @@ class Run:
         parts = {role: state.get("other_roles", {}).get(role, state) for role in self.envs}
         for role, env in self.envs.items():
             env.steps = parts[role]["env"]["steps"]
+        changes = self._changes
+        are_pending = changes and changes.expect(state.get("env_changes", ()))
         for role, env in self.envs.items():
             saved, seed = parts[role]["env"], self._restart_seed(role)
             if isinstance(env, Monitor) and (reason := env.load(saved, seed)):
-                log.warning(
-                    "The open episodes of %s restart, as %s. This run will differ from an unbroken "
-                    "one.",
-                    *(self.config.about.env, reason),
-                )
+                if changes and are_pending:
+                    changes.catch_up()
+                    env.reset(seed=seed)
+                if not saved.get("restarts_anyway"):
+                    log.warning(
+                        "The open episodes of %s restart, as %s. This run will differ from an "
+                        "unbroken one.",
+                        *(self.config.about.env, reason),
+                    )
             self.trainees[role].load_state_dict(parts[role], state["format"])
         if self.self_play:
             self.self_play.load_state_dict(state["self_play"])
@@ -351,6 +415,7 @@ class Run:
         self.curve.load_state_dict(state["curve"])
         self.seconds, self.unlogged = state["seconds"], state.get("unlogged", {})
         self.selection.load_state_dict(state)
+        self.callback_state = dict(state.get("callback_state", {}))
 
     def close(self) -> None:
         # The signal that stops a run may have ended the env's own simulator too.

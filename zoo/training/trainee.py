@@ -17,8 +17,8 @@ from zoo.protocols.agent import Agent, Setup, TrainingEnv
 from zoo.protocols.dataset import Dataset
 from zoo.protocols.mirror import Mirror
 from zoo.protocols.policy import Policy
+from zoo.protocols.schedules import with_schedules
 from zoo.rl.learner import Learner
-from zoo.settings.model import validate
 from zoo.state import State
 from zoo.storage.archive import FORMAT
 from zoo.storage.spaces import space_to_data
@@ -50,9 +50,11 @@ class Trainee:
         """Build the agent within `memory_limit`."""
         self.env, self._name, run = env, config.about.agent, config.run
         setup = Setup(cast(TrainingEnv, env), generators.agent, run.device, mirror, data)
-        settings = validate(agent_class.Settings, config.agent, "agent.")
+        settings, schedules = with_schedules(agent_class.Settings, config.agent, run.steps)
         with memory_limit:
-            self.learner = Learner(agent_class, setup, settings, config.about.format >= 3)
+            self.learner = Learner(
+                agent_class, setup, settings, schedules, config.about.format >= 3
+            )
         self.agent = self.learner.agent
         policy, source = self.agent.policy, env if isinstance(env, Monitor) else data
         # Self-play copies act in this mode, whichever mode the evaluations choose.
@@ -86,7 +88,7 @@ class Trainee:
         return TORCH if self.why_torch else self._backend_name
 
     def iterate(self, progress: float) -> Mapping[str, float]:
-        return self.learner.iterate(progress) or {}
+        return self.learner.iterate(progress)
 
     def player(self) -> Policy:
         """Return the policy to evaluate, which may act through the backend."""

@@ -95,7 +95,7 @@ class BCQ(DoubleDQN):
 
 
 class CQLSettings(ValueSettings):
-    alpha: float = Field(1.0, ge=0)
+    alpha: zoo.Schedulable = Field(1.0, ge=0)
     """The weight of the term that lowers the values of actions other than the logged one."""
 
 

@@ -19,11 +19,11 @@ from zoo_offline.agents.transitions import DatasetSampler, ValueSettings, state_
 
 
 class TD3BCSettings(ValueSettings):
-    alpha: float = Field(2.5, ge=0)
+    alpha: zoo.Schedulable = Field(2.5, ge=0)
     """The weight of Q, divided by its mean magnitude, against the behaviour cloning term."""
     policy_delay: int = Field(2, ge=1)
     """The number of critic updates for each update of the actor and the target networks."""
-    target_policy_noise: float = Field(0.2, ge=0)
+    target_policy_noise: zoo.Schedulable = Field(0.2, ge=0)
     """The standard deviation of the smoothing noise on the target action, scaled to [-1, 1]."""
     target_noise_clip: float = Field(0.5, ge=0)
     """The smoothing noise is clipped to this magnitude."""

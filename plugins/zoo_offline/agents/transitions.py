@@ -20,16 +20,16 @@ CHUNK = 512  # a normaliser subsamples batches with more rows than this
 
 
 class OfflineSettings(Architecture):
-    learning_rate: float = Field(1e-3, gt=0)
+    learning_rate: zoo.Schedulable = Field(1e-3, gt=0)
     """The learning rate at the start. It falls to 0 over the budget."""
     batch_size: zoo.Count = Field(256, ge=1, le=2**20)
     """The number of transitions in each update."""
 
 
 class ValueSettings(OfflineSettings):
-    gamma: float = Field(0.99, ge=0, le=1)
+    gamma: zoo.Schedulable = Field(0.99, ge=0, le=1)
     """The discount factor."""
-    tau: float = Field(0.01, gt=0, le=1)
+    tau: zoo.Schedulable = Field(0.01, gt=0, le=1)
     """The Polyak coefficient: how far the target networks move in one update."""
 
 

@@ -14,6 +14,7 @@ from gymnasium.vector.utils import iterate
 from zoo.envs import infos
 from zoo.envs.checks.contract import NotRepeated
 from zoo.envs.sources.batched import BatchedEnv
+from zoo.envs.sources.changes import Change
 from zoo.errors import ZooError
 from zoo.protocols.capabilities import REPLAYS
 from zoo.spaces import layout, stack
@@ -102,6 +103,19 @@ class Copies(BatchedEnv):
 
     def render(self) -> tuple[Any, ...]:
         return self.call("render")
+
+    def change(self, change: Change) -> tuple[Any, ...]:
+        """Make a change in each copy, which a replay will make at the same step."""
+        given = {index: (change.for_copy(index),) for index in range(self.num_envs)}
+        return tuple(self.each("change_one", given).values())
+
+    def expect(self, changes: Sequence[Change]) -> None:
+        """Give new copies the changes of a stored run, for their replays and for `catch_up`."""
+        given = {i: ([each.for_copy(i) for each in changes],) for i in range(self.num_envs)}
+        self.each("expect_one", given)
+
+    def catch_up(self) -> None:
+        self.each("catch_up_one", dict.fromkeys(range(self.num_envs), ()))
 
     def reseed(self, index: int, seed: int) -> None:
         self.apply(partial(_reseed, seed), [index])

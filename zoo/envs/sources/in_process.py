@@ -1,6 +1,7 @@
 """Copies that take their steps one after another, in this process."""
 
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
 from typing import Any
@@ -13,6 +14,7 @@ from numpy import ndarray  # `np.ndarray` takes a slow lookup, in every step
 from zoo.envs import infos
 from zoo.envs.checks.contract import LARGEST, BuildError, ContractError, Env, unpack_step
 from zoo.envs.games.driver import Driver
+from zoo.envs.sources.changes import Change
 from zoo.envs.sources.copies import Copies, Form, too_many_copies
 from zoo.envs.sources.journal import Journal
 from zoo.global_rng import seeded_step
@@ -37,6 +39,7 @@ class InProcess(Copies):
         self._autoresets, self._steps, self._began = autoresets, 0, [0] * n
         self._journals = [Journal(env) for env in self.envs] if self.replays else []
         self._positions: dict[int, Any] = {}  # of games
+        self._expected: dict[int, deque[Change]] = {}
 
     def each(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
         call = getattr(self, method)
@@ -45,6 +48,16 @@ class InProcess(Copies):
 
     def apply_to(self, index: int, function: Callable[[Any], Any]) -> Any:
         return function(self.envs[index])
+
+    def change_one(self, index: int, change: Change) -> Any:
+        return self._journals[index].change(change) if self._journals else change(self.envs[index])
+
+    def expect_one(self, index: int, changes: Sequence[Change]) -> None:
+        self._expected[index] = deque(changes)
+
+    def catch_up_one(self, index: int) -> None:
+        for change in self._expected.pop(index, ()):
+            self.change_one(index, change)
 
     def reset_one(self, index: int, seed: int | None, options: Any, is_due: bool = False) -> Any:
         """A reset `is_due` if the episode has ended by itself."""
@@ -70,7 +83,8 @@ class InProcess(Copies):
 
     def replay(self, index: int, saved: Any, deadline: float) -> Any:
         self._began[index] = self._steps
-        self._positions[index], doubt = self._journals[index].replay(index, saved, deadline)
+        journal, changes = self._journals[index], self._expected.get(index, deque())
+        self._positions[index], doubt = journal.replay(index, saved, changes, deadline)
         return self._positions[index], doubt
 
     def step(self, actions: Any) -> Any:

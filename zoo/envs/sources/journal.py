@@ -8,7 +8,7 @@ import hashlib
 import logging
 import random
 import sys
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from time import monotonic
 from types import ModuleType
@@ -20,6 +20,7 @@ from gymnasium import Space
 from zoo.envs.checks.contract import NotRepeated, converter
 from zoo.envs.checks.layers import layers
 from zoo.envs.games.driver import Driver
+from zoo.envs.sources.changes import Change
 from zoo.envs.wrappers.snapshot_bytes import to_bytes
 from zoo.errors import one_line
 from zoo.global_rng import MT_WORDS
@@ -42,6 +43,13 @@ class Journal:
         self._holders = _holders(env)
         self._shared: set[str] = set()  # the global generators that its resets draw from
         self._has_seen_due_reset = False
+        self._changes_before = 0  # how many changes came before the reset
+        self._changes_at: list[int] = []  # for each later one, the count of actions before it
+
+    def change(self, change: Change) -> Any:
+        result = change(self._env)
+        self._changes_at.append(len(self.actions))
+        return result
 
     def reset(self, seed: int | None, options: Any, is_due: bool) -> Any:
         """Other copies draw from the global generators too, so those are kept at every reset."""
@@ -51,6 +59,7 @@ class Journal:
         before = {k: _state(v) for k, v in _globals().items() if not is_known or k in self._shared}
         self._start = {"seed": seed, "options": options, "generators": self._states() | before}
         self.actions.clear()
+        self._changes_before, self._changes_at = self._changes_before + len(self._changes_at), []
         result = self._env.reset(seed=seed, options=options)
         if not is_known:
             self._holders, self._has_seen_due_reset = _holders(self._env), seed is None
@@ -75,12 +84,18 @@ class Journal:
         if actions and not self._is_game:
             actions = map_arrays(lambda *each: np.array(each), *actions)
         checks = {"reached": self._reached(observation), "counters": self._counters()}
-        return self._start | checks | {"actions": actions, "count": count}
+        changes = {"changes_before": self._changes_before, "changes_at": list(self._changes_at)}
+        return self._start | checks | changes | {"actions": actions, "count": count}
 
-    def replay(self, index: int, saved: State, deadline: float) -> tuple[Any, str | None]:
-        """Return the observation, and any reason to doubt that the state is the same."""
+    def replay(
+        self, index: int, saved: State, changes: deque[Change], deadline: float
+    ) -> tuple[Any, str | None]:
+        """Return the observation, and any reason to doubt that the state is the same.
+
+        It takes from `changes` those that it makes.
+        """
         try:
-            observation = self._play(index, saved, deadline)
+            observation = self._play(index, saved, changes, deadline)
         except NotRepeated:
             raise
         except Exception as error:
@@ -93,7 +108,13 @@ class Journal:
                 return observation, f"{name} is now {counters.get(name)}, and was {before}"
         return observation, None
 
-    def _play(self, index: int, saved: State, deadline: float) -> Any:
+    def _play(self, index: int, saved: State, changes: deque[Change], deadline: float) -> Any:
+        def change(count: int) -> None:
+            for _ in range(count):
+                self.change(changes.popleft())
+
+        change(saved["changes_before"])
+        due = Counter[int](saved["changes_at"])
         env, generators = self._env, self._generators() | _globals()
         for path, state in saved["generators"].items():
             if path in generators:
@@ -101,7 +122,9 @@ class Journal:
         check = converter(env.action_space, "a saved action")
         self._has_seen_due_reset = False
         observation, _ = self.reset(saved["seed"], saved["options"], is_due=False)
-        for action in (select(saved["actions"], step) for step in range(saved["count"])):
+        change(due[0])
+        for step in range(saved["count"]):
+            action = select(saved["actions"], step)
             if monotonic() > deadline:
                 raise NotRepeated("its episodes take too long to replay")
             if not self._is_game:
@@ -110,6 +133,7 @@ class Journal:
             observation, _, terminated, truncated, _ = env.step(action)
             if terminated or truncated:
                 observation, _ = self.reset(None, None, is_due=True)
+            change(due[step + 1])
         return observation
 
     def _reached(self, observation: Any) -> str:

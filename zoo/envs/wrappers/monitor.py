@@ -219,7 +219,8 @@ class Monitor(VectorWrapper):
 
     def lend(self) -> None:
         """Let an evaluation play on these envs. Call `take_back` before the next step."""
-        self._while_lent = self.save() if self.has_snapshots else {"steps": self.steps}
+        restarts = {"steps": self.steps, "restarts_anyway": True}
+        self._while_lent = self.save() if self.has_snapshots else restarts
         self._endless_from = max(self._endless_from, 2 * int(self._lengths.max()))
 
     @property

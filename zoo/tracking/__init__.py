@@ -1,0 +1,1 @@
+"""Sends a run to experiment trackers, each of which lives in a process of its own."""
