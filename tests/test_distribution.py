@@ -63,7 +63,8 @@ def test_each_dependency_has_a_lower_bound_and_a_pin_within_its_range():
     pairs = (line.split("==") for line in lines if not line.startswith("#"))
     pins = {canonicalize_name(name): version for name, version in pairs}
     extras = project["optional-dependencies"]
-    optional = [line for extra in extras.keys() - {"all", "dev"} for line in extras[extra]]
+    for_users = extras.keys() - {"all", "dev", "vector-tests"}
+    optional = [line for extra in for_users for line in extras[extra]]
     for requirement in map(Requirement, project["dependencies"] + optional):
         assert any(each.operator == ">=" for each in requirement.specifier), requirement
         assert pins[canonicalize_name(requirement.name)] in requirement.specifier, requirement

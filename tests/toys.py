@@ -62,6 +62,7 @@ class Fragile(Clock):
     """Raises or exits in its 50th step, and reports the threads that it may use."""
 
     metadata = {"episode_metrics": ["threads"]}  # noqa: RUF012
+    breaks_at = 50
 
     def __init__(self, fault="none"):
         super().__init__(length=3)
@@ -69,9 +70,9 @@ class Fragile(Clock):
 
     def step(self, action):
         self.steps += 1
-        if self.steps == 50 and self.fault == "raise":
+        if self.steps == self.breaks_at and self.fault == "raise":
             raise RuntimeError("it broke")
-        if self.steps == 50 and self.fault == "exit":
+        if self.steps == self.breaks_at and self.fault == "exit":
             os._exit(7)
         threads = max(torch.get_num_threads(), int(os.environ.get("OPENBLAS_NUM_THREADS", 99)))
         return *super().step(action)[:4], {"threads": threads}

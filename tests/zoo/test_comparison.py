@@ -16,6 +16,7 @@ from zoo.results.records import Record
 from zoo.results.scores import Score, scored_env
 from zoo.results.statistics import improvement, interquartile_mean, mean_curve
 from zoo.settings.sections import sections
+from zoo.training.config import from_toml
 
 
 def strata(*lists):
@@ -115,7 +116,7 @@ def copy(small_run):
         config["about"]["agent"], config["run"]["seed"], config["env"]["size"] = agent, seed, size
         Path(folder, "config.toml").write_text(tomli_w.dumps(config), encoding="utf-8")
         if score is not None:
-            stored = Score.of(Path(folder), scored_env(Path(folder), config), seed, 2048, 1)
+            stored = Score.of(Path(folder), scored_env(Path(folder), from_toml(config)), seed, 2048, 1)
             stored.episodes, stored.metrics = 100, {"return": score}
             stored.write(Path(folder))
 

@@ -117,11 +117,12 @@ def test_a_library_that_meets_a_full_disk_leaves_one_line_and_no_broken_file(
     assert not list(Path("out").iterdir())
 
 
-def test_an_env_that_raises_is_quoted_and_the_checkpoint_stays(command):
+def test_an_env_that_raises_is_quoted_and_the_checkpoint_stays(command, monkeypatch):
     words = "train", "a2c", "toys:Fragile", "--set=env.fault=raise", "--out=run", *SAVE_ALWAYS
     output = command(*words, code=1)
     assert "RuntimeError: it broke" in output
     assert "run keeps its checkpoint from step 96." in output  # three rollouts of 2 x 16
+    monkeypatch.setattr(toys.Fragile, "breaks_at", None)
     assert command("resume", "run", "--env=toys:Fragile", "--steps=128", "--json")["steps"] == 128
 
 

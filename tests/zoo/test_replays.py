@@ -89,9 +89,9 @@ def test_published_envs_resume_exactly(stop_at, env, more, workers):
 
 def resumed(caplog, **settings):
     settings = SMALL | {f"env.{key}": value for key, value in settings.items()}
-    run = quick("a2c", Drift, 140, settings=settings | {"run.envs": 1, "run.evaluations": 0})["run"]
+    run = quick("a2c", Drift, 340, settings=settings | {"run.envs": 1, "run.evaluations": 0})["run"]
     caplog.clear()
-    assert zoo.resume(run, env=Drift, steps=150, progress=False)["steps"] == 150
+    assert zoo.resume(run, env=Drift, steps=350, progress=False)["steps"] == 350
     return caplog.text
 
 

@@ -108,7 +108,7 @@ def test_a_shared_reward_that_random_play_misses_is_never_reported_as_draws():
 
     game = partial(Sparse, players=2, shared=True)
     with pytest.raises(zoo.ZooError, match=r"env\.cooperative=true"):
-        zoo.evaluate(game, Echo(), opponent=Echo(), episodes=200)
+        zoo.evaluate(game, Echo(), episodes=200)
     assert mean(zoo.evaluate(game, Echo(), episodes=200, settings={"env.cooperative": True})) > 2
 
 
