@@ -69,3 +69,7 @@ def no_size():
 
 def normalized(num_envs):
     return gymnasium.wrappers.vector.NormalizeObservation(digits(num_envs))
+
+
+def in_processes(num_envs):
+    return gymnasium.make_vec("CartPole-v1", num_envs, vectorization_mode="async")

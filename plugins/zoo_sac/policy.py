@@ -29,7 +29,7 @@ class Temperature(nn.Module):
         self.log = nn.Parameter(torch.zeros(1))
 
     def reset(self, value: float) -> None:
-        nn.init.constant_(self.log, math.log(value))
+        nn.init.constant_(self.log, math.log(max(value, 1e-30)))  # a schedule may reach 0
 
     def forward(self) -> Tensor:
         return self.log.detach().exp()

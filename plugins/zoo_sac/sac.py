@@ -55,6 +55,7 @@ class SAC(rl.OffPolicyAgent):
 
         self.temperature_optimizer = Descent((self.temperature.parameters(), temperature_rate))
         self._keeps_temperature = settings.temperature_learning_rate == 0
+        self._has_scheduled_temperature = hasattr(settings.temperature, "schedule")
         kept, shape = settings.noise_correlation, (setup.env.num_envs, policy.size)
         # Its standard deviation tends to 1, whatever the correlation.
         self.noise = rl.OrnsteinUhlenbeck(shape, setup.rng, math.sqrt(1 - kept**2), 1 - kept)
@@ -64,7 +65,7 @@ class SAC(rl.OffPolicyAgent):
         return self.policy.temperature
 
     def count_update(self) -> None:
-        if not self.updates and self._keeps_temperature:
+        if self._has_scheduled_temperature or (not self.updates and self._keeps_temperature):
             self.temperature.reset(self.settings.temperature)  # over that of any initial weights
         super().count_update()
 

@@ -16,8 +16,9 @@ class SACSettings(rl.ReplaySettings, Architecture, defaults={"learning_rate": 3e
     """Adam, or Muon for the critics' wide layers. Muon suits large batches."""
     policy_delay: int = Field(1, ge=1)
     """Updates of the critics for each one of the actor and the temperature."""
-    temperature: float = Field(1.0, gt=0)
-    """Alpha at the start: the weight of the entropy. A learned one goes on from --weights."""
+    temperature: zoo.Schedulable = Field(1.0, gt=0)
+    """Alpha at the start: the weight of the entropy. A learned one goes on from --weights, and one
+    with a schedule is not learned."""
     temperature_learning_rate: zoo.Schedulable | None = Field(None, ge=0)
     """The learning rate of log(alpha), if not learning_rate. 0 keeps the temperature fixed."""
     target_entropy: zoo.Schedulable = Field(-1.0, lt=0.69)

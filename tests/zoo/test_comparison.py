@@ -116,7 +116,9 @@ def copy(small_run):
         config["about"]["agent"], config["run"]["seed"], config["env"]["size"] = agent, seed, size
         Path(folder, "config.toml").write_text(tomli_w.dumps(config), encoding="utf-8")
         if score is not None:
-            stored = Score.of(Path(folder), scored_env(Path(folder), from_toml(config)), seed, 2048, 1)
+            stored = Score.of(
+                Path(folder), scored_env(Path(folder), from_toml(config)), seed, 2048, 1
+            )
             stored.episodes, stored.metrics = 100, {"return": score}
             stored.write(Path(folder))
 

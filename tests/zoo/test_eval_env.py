@@ -127,3 +127,32 @@ def test_a_report_leaves_out_a_run_that_had_another_factory():
     report = zoo.report("runs", env=dear, clips=False)
     assert [group["scores"] for group in report["groups"]] == [[20]]
     assert len(report["left_out"]) == 1
+
+
+def test_a_factorys_own_arguments_hold_against_those_of_training():
+    settings = {"env.price": 2, "env.frame_stack": 2}
+    assert (
+        mean(quick("a2c", Shop, 64, settings=settings, eval_env=partial(Shop, price=7))["score"])
+        == 35
+    )
+
+
+def test_a_report_on_a_third_split_names_no_other(command):
+    for price in 3, 4:
+        quick("a2c", "steered:Shop", 64, f"runs/{price}", settings={"run.eval_env.price": price})
+    words = "report", "runs", "--import=steered", "--set=env.price=9", "--no-clips"
+    assert "Scored with env.price=9" in command(*words)
+    groups = command(*words, "--json")["groups"]
+    assert [(group["task"], group["scores"]) for group in groups] == [("steered:Shop", [45])] * 2
+    assert "price=3" in groups[0]["method"]
+
+
+def test_a_run_that_resumes_with_another_env_says_so_and_is_reported_on_that(caplog):
+    def later():
+        return Shop(5)
+
+    quick("a2c", Shop, 64, "run", eval_env=(first := partial(Shop, 4)))
+    zoo.resume("run", steps=128, env=Shop, eval_env=later, progress=False)
+    assert "evaluation env has changed" in caplog.text
+    (group,) = zoo.report("run", eval_env=[first, later], imports=Shop, clips=False)["groups"]
+    assert (group["task"], group["scores"]) == ("steered:Shop, scored on later()", [25])

@@ -73,6 +73,7 @@ def test_reading_saving_and_evaluating_leave_the_training_as_it_was():
         run.policy.network.apply(lambda layer: getattr(layer, "reset_parameters", int)())
         seen["file"], seen["progress"] = run.save("live.safetensors"), run.progress
         seen["scores"] = mean(run.evaluate(2)), mean(run.evaluate(2, settings={"env.price": 7}))
+        assert run.evaluate(1, settings={"env.price": 7})["eval_env"]["settings"] == {"price": 7}
         seen["data"] = run.get_attr("data")
 
     quick("a2c", Shop, 96, "watched", settings=APART, callback=look)
@@ -86,6 +87,19 @@ def test_a_callback_with_an_optional_second_argument_gets_the_row_alone():
     given = set()
     quick("a2c", Shop, 64, callback=lambda row, label="mine": given.add(label))
     assert given == {"mine"}
+    quick("a2c", Shop, 64, callback=lambda row, run=None: given.add(type(run)))
+    assert given == {"mine", zoo.LiveRun}
+
+
+def test_state_that_cannot_be_stored_is_refused_at_its_first_row():
+    rows = []
+
+    def keep(row, run):
+        run.state["seen"] = {rows.append(row)}
+
+    with pytest.raises(zoo.ZooError, match=r"run\.state\.seen"):
+        quick("a2c", Shop, 2048, callback=keep)
+    assert len(rows) == 1
 
 
 def test_a_game_and_a_built_in_env_can_be_reached():

@@ -35,9 +35,9 @@ class Drift(gymnasium.Env):
         super().reset(seed=seed)
         self.rng = np.random.default_rng(seed) if self.source == "new generator" else self.np_random
         draw = np.random.random if self.source == "global" else self.rng.random
-        self.place, self.steps = draw(), 0
+        self.place, self.steps, self.wear = draw(), 0, [0.0]
         if self.source == "counter":
-            self.episodes = getattr(self, "episodes", 0) + 1
+            self.episodes = getattr(self, "episodes", np.int64(0)) + 1
         return self.shown(), {}
 
     def shown(self):
@@ -49,7 +49,9 @@ class Drift(gymnasium.Env):
         if self.source == "clock":
             noise = time.perf_counter_ns() % 1000 / 1000
         self.place, self.steps = self.place + float(action[0]) + noise - 0.5, self.steps + 1
-        return self.shown(), -abs(self.place), abs(self.place) > 2, self.steps == self.length, {}
+        self.wear[0] += np.random.random() if self.source == "hidden" else 0  # noqa: NPY002
+        reward = -abs(self.place) - self.wear[0]
+        return self.shown(), reward, abs(self.place) > 2, self.steps == self.length, {}
 
 
 @pytest.mark.parametrize("source", ["np_random", "new generator", "global", "held"])
@@ -107,6 +109,10 @@ def test_an_episode_that_is_too_long_restarts_and_says_so(caplog, monkeypatch):
 
 def test_a_counter_that_replaying_does_not_bring_back_is_named(caplog):
     assert "Drift.episodes is now" in resumed(caplog, source="counter", length=3)
+
+
+def test_hidden_state_that_replaying_does_not_bring_back_shows_in_the_reward(caplog):
+    assert "the last reward is now" in resumed(caplog, source="hidden")
 
 
 def test_a_forged_action_never_reaches_the_env(caplog):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from pettingzoo import ParallelEnv
 
 import zoo
 import zoo.testing
@@ -207,3 +208,61 @@ def test_a_mistake_exits_2_before_anything_is_written(command, words, cause):
 @pytest.mark.slow
 def test_a_game_of_roles_passes_the_check():
     zoo.testing.check(HUNT)
+
+
+class Race(ParallelEnv):
+    """Whoever presses 1 most often wins 1, at the very end."""
+
+    metadata = {}  # noqa: RUF012
+
+    def __init__(self, players=4, length=50):
+        self.possible_agents, self.length = [f"player_{i}" for i in range(players)], length
+
+    def observation_space(self, agent):
+        return spaces.Discrete(1)
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.steps = self.possible_agents[:], 0
+        self.places = np.zeros(len(self.agents))
+        return dict.fromkeys(self.agents, 0), {name: {} for name in self.agents}
+
+    def step(self, actions):
+        names, self.steps = self.agents, self.steps + 1
+        self.places += [actions[name] for name in names]
+        is_over = self.steps == self.length
+        self.agents = [] if is_over else names
+        rewards = {name: float(is_over and name == names[self.places.argmax()]) for name in names}
+        observations, ended, cut = (dict.fromkeys(names, each) for each in (0, is_over, False))
+        return observations, rewards, ended, cut, {name: {} for name in names}
+
+
+@pytest.mark.parametrize(("players", "length"), [(4, 32), (4, 300), (2, 500)])
+def test_long_games_with_one_winner_are_not_taken_for_a_teams(players, length):
+    settings = {"env.players": players, "env.length": length}
+    assert (
+        zoo.evaluate(Race, "random", episodes=24, settings=settings)["metrics"]["return"]["std"]
+        > 0.2
+    )
+
+
+def test_rivals_are_collected_one_at_a_time():
+    data = zoo.rollouts(Race, "random", episodes=6, settings={"env.length": 5})
+    assert len(data.lengths) == 6
+
+
+@pytest.mark.parametrize(
+    ("game", "settings"),
+    [
+        (Race, {"env.length": 4000}),
+        (
+            "mpe2.simple_tag_v4:parallel_env",
+            {"env.roles": "shared", "env.wrappers": "supersuit:pad_observations_v0"},
+        ),
+    ],
+)
+def test_zoo_asks_before_it_averages_players_who_may_be_rivals(game, settings):
+    with pytest.raises(zoo.ZooError, match=r"env\.cooperative=true"):
+        zoo.evaluate(game, "random", episodes=1, settings=settings)

@@ -45,6 +45,8 @@ def test_a_shape_has_these_values_over_a_thousand_steps(text, values):
         ("learning_rate=linear:1e-3..0:warmup=soon", "soon"),
         ("learning_rate=linear:1e-3..-1", "learning_rate"),
         ("learning_rate=linear:1e-3..1e999", "learning_rate"),
+        ("learning_rate=linear:1e-3..0:warmup=0.1", "such as 5%"),
+        ("learning_rate=linear:1e-3..0:warmup=200%", "such as 5%"),
         ("gamma=linear:0.9..1.1", "gamma"),
         ("n_steps=linear:8..64", "takes no schedule"),
         ("learning_rate=steered:missing", "no such function"),
@@ -69,6 +71,7 @@ SCHEDULABLE = [
 ] + [("sil", name) for name in zoo.lookup("agent", "sil").Settings.model_fields if "coef" in name]
 NEEDS = {
     "priority_alpha": {"agent.buffer": "prioritized"},
+    "temperature": {"agent.temperature_learning_rate": 0},
     "clip_range": {"agent.learning_rate": 0.1},
 }
 

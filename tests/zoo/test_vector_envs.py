@@ -1,5 +1,8 @@
 """A user's own Gymnasium vector env, in each autoreset mode and array library."""
 
+import os
+import signal
+import time
 from pathlib import Path
 
 import gymnasium
@@ -162,3 +165,26 @@ def test_ppo_learns_on_envpool():
 
     result = zoo.train("ppo", pool, steps="150k", progress=False)
     assert mean(result["score"]) == mean(result["score"], "steps") > 450
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="it signals a process group")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_that_ends_the_envs_own_processes_loses_no_steps(process, command, number):
+    words = "train", "a2c", "vector_envs:in_processes", "--set=run.envs=2", "--out=run"
+    child, log = process(*words, "--steps=1M", start_new_session=True), Path("run/metrics.jsonl")
+    while child.poll() is None and not (log.exists() and log.stat().st_size):
+        time.sleep(0.05)
+    os.killpg(child.pid, number)
+    output = "".join(child.communicate())
+    assert child.returncode == 128 + number, output
+    assert command("info", "run", "--json")["steps"] > 1000
+
+
+def test_a_vector_env_has_to_take_its_number_of_envs():
+    class Fixed(gymnasium.vector.SyncVectorEnv):
+        def __init__(self):
+            super().__init__([lambda: gymnasium.make("CartPole-v1")] * 3)
+
+    with pytest.raises(zoo.ZooError, match="take the argument num_envs"):
+        zoo.make_vec(Fixed, 2)

@@ -140,6 +140,8 @@ def _show_report(result: dict[str, Any]) -> None:
         for row in result["groups"]
     ]
     final = f"{result['metric']}: IQM (95%)"
+    if settings := result["env_settings"]:
+        echo(f"Scored with {', '.join(f'env.{k}={typed(v)}' for k, v in settings.items())}")
     table(("task", "method", "seeds", final, "while learning", "steps/s"), rows)
     for file in result["files"]:
         echo(f"Wrote {file}")

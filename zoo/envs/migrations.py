@@ -41,6 +41,8 @@ def implied_for_game(version: int, given: WrapperSettings, evidence: Any) -> dic
         implied["cooperative"] = False
     if not is_contest and given.roles is None and len(set(evidence.stems)) > 1:
         implied["roles"] = SHARED
+    if len(evidence.names) > 2 and is_open and not evidence.is_enough:
+        implied["cooperative"] = True
     return implied
 
 

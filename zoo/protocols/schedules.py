@@ -3,9 +3,10 @@
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from zoo.errors import ZooError, suggest, with_place
 from zoo.plugins import imports
@@ -53,11 +54,10 @@ class Shape:
             key, _, value = option.partition("=")
             if key not in ("warmup", "until"):
                 raise ValueError("a schedule's options are such as warmup=5% and until=200k")
-            is_share = value.endswith("%")
-            options[key] = float(value[:-1]) / 100 if is_share else _steps(value) / budget
+            options[key] = _share(value, budget)
         shape = cls(name, points, **options)
-        if shape.warmup < 0 or options.get("until", math.inf) <= shape.warmup:
-            raise ValueError("the warm-up has to last from 0 to some time before `until`")
+        if options.get("until", math.inf) <= shape.warmup:
+            raise ValueError("the warm-up has to end before `until`")
         return shape
 
     def __call__(self, progress: float) -> float:
@@ -71,10 +71,14 @@ class Shape:
         return SHAPES[self.name](start, end, way)
 
 
-def _steps(text: str) -> int:
-    count = parse_count(text)
-    assert isinstance(count, int)
-    return count
+def _share(text: str, budget: int) -> float:
+    """Return a time as a fraction of the budget. Steps may exceed that, as in a short trial run."""
+    with suppress(ValueError):
+        if not text.endswith("%"):
+            return cast(int, parse_count(text)) / budget
+        if 0 <= (percent := float(text[:-1])) <= 100:
+            return percent / 100
+    raise ValueError(f"'{text}' is neither a share of the budget such as 5% nor steps such as 10k")
 
 
 class Schedule:

@@ -49,11 +49,13 @@ def defining_settings(record: Record, without: Collection[str] = ()) -> dict[str
     return {key: value for key, value in values.items() if key not in ignored}
 
 
-def _scored_on(record: Record) -> str | None:
-    own = record.eval_env
-    if own and isinstance(own["settings"], str):  # a page has masked them
+def _scored_on(record: Record, rescored: Collection[str] = ()) -> str | None:
+    if not (own := record.eval_env):
+        return None
+    if isinstance(own["settings"], str):  # a page has masked them
         return ", ".join(filter(None, own.values()))
-    return in_words(own) if own else None
+    kept = {key: value for key, value in own["settings"].items() if key not in rescored}
+    return in_words(own | {"settings": kept})
 
 
 def _add_newer_settings(records: Iterable[Record]) -> None:
@@ -85,14 +87,21 @@ def split(items: Iterable[T], key: Callable[[T], object]) -> list[list[T]]:
     return list(parts.values())
 
 
-def grouped(records: Sequence[Record], compare: Iterable[str] = ()) -> list[Group]:
-    """Group runs by task and method. The env settings in `compare` count towards the method."""
+def grouped(
+    records: Sequence[Record], compare: Iterable[str] = (), rescored: Collection[str] = ()
+) -> list[Group]:
+    """Group runs by task and method. The env settings in `compare` count towards the method.
+
+    So do those of an evaluation env that are among `rescored`, for which all get other values.
+    """
     _add_newer_settings(records)
     known = {key for r in records for key in defining_settings(r) if key.startswith("env.")}
     for key in (compare := list(compare)):
         if key not in known:
             raise ZooError(f"--compare takes an env setting of these runs. {suggest(key, known)}")
     of_task = known - {*SAME_TASK, *compare} | {"run.eval_env"}
+    if any(_scored_on(record, rescored) != _scored_on(record) for record in records):
+        of_task.remove("run.eval_env")
     parts = split(records, _experiment)
     firsts = [part[0] for part in parts]
 
@@ -112,7 +121,7 @@ def grouped(records: Sequence[Record], compare: Iterable[str] = ()) -> list[Grou
     groups = []
     for first, part in zip(firsts, parts, strict=True):
         task = _name(first.env, defining_settings(first), task_keys[first.env])
-        if scored_on := _scored_on(first):
+        if scored_on := _scored_on(first, rescored):
             task += f", scored on {scored_on}"
         method = _name(first.agent, defining_settings(first), method_keys[first.agent])
         groups.append(Group(task, method, part))

@@ -66,7 +66,8 @@ class Record:
     @property
     def eval_env(self) -> dict[str, Any] | None:
         """The name and the settings of its evaluation env, if it has one of its own."""
-        return eval_env.summary(self.settings["run"])
+        own = eval_env.summary(self.settings["run"])
+        return own | {"name": factory_name(self.eval_factory)} if own and self.eval_factory else own
 
     @property
     def has_factorys_name(self) -> bool:

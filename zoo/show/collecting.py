@@ -1,6 +1,7 @@
 """`rollouts` records the episodes of a policy, or of a person at the keyboard, as a dataset."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from zoo.envs.config import EnvLike
@@ -40,5 +41,5 @@ def rollouts(
         from zoo.show.by_hand import env_for_human, record_human  # pygame loads only for a window
 
         return record_human(env_for_human(env, weights, head, env_settings), options)
-    seated = policy_and_env(weights, env, env_settings, importer, head, takes_roles=False)
-    return record_episodes(*seated, options)
+    policy, seated = policy_and_env(weights, env, env_settings, importer, head, takes_roles=False)
+    return record_episodes(policy, replace(seated, is_scored=True).viewed(), options)

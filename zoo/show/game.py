@@ -151,7 +151,8 @@ class Game:
         if np.ndim(image) != 3 or np.shape(image)[2] not in (3, 4):
             raise ZooError(
                 f"The render() of {self.name} must return a height x width x 3 array. It gets no "
-                "`mode` argument, as in the old Gym API: read self.render_mode."
+                "`mode` argument, as in the old Gym API: read self.render_mode. A function that "
+                "builds the env has to take `render_mode`, and pass it on."
             )
         if np.asarray(image).dtype.kind == "f" and np.max(image) <= 1:
             image = 255 * np.asarray(image)

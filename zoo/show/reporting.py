@@ -69,7 +69,7 @@ def report(
     overridden = [
         f"env.{key}" for key in overrides if any(key in r.settings["env"] for r in records)
     ]
-    groups = grouped(records, several(compare) + overridden)
+    groups = grouped(records, several(compare) + overridden, overrides)
     tables = ({"about": record.about, **record.settings} for record in records)
     require_known(several(publish), "--publish", {"about": {}, "env": overrides}, *tables)
     known = {name for record in records for name in record.metrics()} | {"return", "steps"}

@@ -140,7 +140,7 @@ def _snapshots(builder: EnvDescription) -> None:
         if not (isinstance(env, Snapshots) and isinstance(other, Snapshots)):
             methods = [name for name in ("snapshot", "restore") if hasattr(env.unwrapped, name)]
             require(len(methods) != 1, "It needs both snapshot and restore, and has only one.")
-            raise Skip("It has no snapshots, so a resumed run restarts its open episodes.")
+            raise Skip("It has no snapshots, so resuming replays its open episodes if it can.")
         for warmup in (1, 7, 40):
             start(env, warmup)
             last = play(env, warmup)[-1]

@@ -22,8 +22,11 @@ def require_callable(callback: object) -> None:
 
 
 def takes_run(callback: Callback | None) -> bool:
-    """Return True if the callback cannot do without a second argument."""
-    return callback is not None and not _takes(callback, 1)
+    """Return True if the callback needs a second argument, or if that is `run=None`."""
+    if callback is None or not _takes(callback, 2):
+        return False
+    second = list(inspect.signature(callback).parameters.values())[1:2]
+    return not _takes(callback, 1) or [(p.name, p.default) for p in second] == [("run", None)]
 
 
 def _takes(callback: Callback, count: int) -> bool:

@@ -9,7 +9,7 @@ from zoo.envs.description import EnvDescription
 from zoo.errors import ZooError
 from zoo.plugins import imports
 from zoo.policies.opponents import describe
-from zoo.settings.env import env_settings_class
+from zoo.settings.env import WrapperSettings
 from zoo.settings.parsing import typed
 from zoo.settings.withheld import require_supplied
 from zoo.spaces import layout
@@ -77,7 +77,7 @@ def _by_name(wrappers: Any) -> Any:
 
 
 def eval_config(training: EnvConfig, run: Mapping[str, Any], given: EnvLike | None) -> EnvConfig:
-    """Return the evaluation env. Another env gets those settings of `training` that it has too."""
+    """Return the evaluation env. Another env gets the wrappers and the like of `training`."""
     overrides, name = run.get(KEY) or {}, run.get(NAME)
     require_supplied(overrides, f"run.{KEY}")
     if given is not None and not name:
@@ -93,8 +93,13 @@ def eval_config(training: EnvConfig, run: Mapping[str, Any], given: EnvLike | No
         raise ZooError(f"This run is evaluated on {name}, not {other.name}.")
     if (entry := other.entry) and entry.alias is not None:
         other = EnvConfig.of(name)
-    known = env_settings_class(other.entry.load() if other.entry else other.factory)[0].model_fields  # type: ignore[arg-type]
-    shared = {key: value for key, value in training.settings.items() if key in known}
+    # An argument such as `data` may be just what sets the other env apart.
+    is_same = name != FACTORY and training.is_same_env(name)
+    shared = {
+        key: value
+        for key, value in training.settings.items()
+        if is_same or (key in WrapperSettings.model_fields and key != "time_limit")
+    }
     return other.updated(shared | dict(other.settings) | overrides)
 
 

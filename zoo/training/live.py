@@ -79,7 +79,8 @@ class LiveRun:
             else:
                 with run.evaluating():
                     score = score_policy(policy, env, options, mode, run.selection.workers)
-        return {"env": env.name, "opponent": opponent_label(env), **score}
+        own = eval_env.summary(eval_env.folded(dict(run.settings) | _of_eval_env(overrides))[0])
+        return {"env": env.name, "eval_env": own, "opponent": opponent_label(env), **score}
 
     def get_attr(self, name: str) -> list[Any]:
         """Return a copy of this attribute from each training env."""
@@ -95,3 +96,7 @@ class LiveRun:
         """Call a method of each training env, now and again on resuming. Return its results."""
         with preserved():
             return self._run.env_changes().make(name, arguments, keywords)
+
+
+def _of_eval_env(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{eval_env.KEY}.{key}": value for key, value in settings.items()}

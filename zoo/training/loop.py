@@ -123,7 +123,12 @@ class Loop:
     def _saving_after_a_fault(self) -> Iterator[None]:
         """Save if the env breaks, or anything fails after a signal, while the agent is intact."""
         try:
-            yield
+            try:
+                yield
+            except KeyboardInterrupt as error:  # an AsyncVectorEnv passes on that of its processes
+                if self._watchdog.is_forced or not self._watchdog.signal:
+                    raise
+                raise ChildProcessError("the signal ended the env's own processes") from error
         except Exception as error:
             if not (isinstance(error, BrokenEnv) or self._watchdog.signal):
                 raise
@@ -327,6 +332,7 @@ class Loop:
             if self._callback and calls_back:
                 with as_caller():
                     row, goes_on = call_back(self._callback, row, *self._live)
+                archive.pack(self.run.callback_state, {}, "run.state")  # sooner than a checkpoint
                 self._is_told_to_stop |= not goes_on
             self.log.append(row)
             self.on_row(row)

@@ -17,9 +17,11 @@ from zoo.plugins.env_names import gymnasium_id, same_env
 from zoo.plugins.registry import registry
 from zoo.policies.loading import check_fit
 from zoo.policies.opponents import describe
+from zoo.policies.provenance import eval_env_checksum
 from zoo.policies.weights import Weights
 from zoo.protocols.capabilities import WAITING_ROWS
 from zoo.protocols.dataset import DataLike
+from zoo.protocols.provenance import EVAL_ENV
 from zoo.settings.model import validate
 from zoo.settings.sections import Sections, dotted, merge, sections
 from zoo.spaces import marked_like, tables_as_grids
@@ -119,6 +121,14 @@ def new_run(
     return run
 
 
+def _note_new_eval_env(config: Config, envs: Envs) -> None:
+    """Record the env that picks the weights from now on, so that a report scores on that."""
+    checksums = config.about.checksums
+    if EVAL_ENV in checksums and (new := eval_env_checksum(envs.evaluation)) != checksums[EVAL_ENV]:
+        log.warning("The evaluation env has changed, so earlier evaluations are not comparable.")
+        checksums[EVAL_ENV] = new
+
+
 def _as_in_weights(start: Weights, chosen: str | None, role: str, space: Space[Any]) -> Space[Any]:
     return marked_like(space_from_data(start.of_role(role or chosen).observation_space), space)
 
@@ -166,6 +176,7 @@ def stored_run(
         if requested or plays or not agent_class(entry).offline:
             of_env = _env_to_resume(config, requested)
             envs = Envs.of(of_env, describe(of_env), settings, eval_env)
+            _note_new_eval_env(config, envs)
         stack.enter_context(tuned_for(settings))
         limit, space = partial(no_larger_than, state), partial(_as_in_checkpoint, state)
         run = Run(config, entry, envs, dataset, opponent, limit, space, onlookers)

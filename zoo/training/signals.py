@@ -25,6 +25,7 @@ class Stop:
     def __init__(self) -> None:
         self.signal: int | None = None
         self._had_ctrl_c = False
+        self.is_forced = False  # by a second Ctrl-C
         self._old_handlers: dict[int, Any] = {}
 
     def __enter__(self) -> "Stop":
@@ -37,6 +38,7 @@ class Stop:
     def _handle(self, number: int, frame: object) -> None:
         if number == signal.SIGINT:
             if self._had_ctrl_c:
+                self.is_forced = True
                 raise KeyboardInterrupt
             self._had_ctrl_c = True
         self.signal = self.signal or number

@@ -22,9 +22,10 @@ from zoo.settings.env import SHARED
 from zoo.settings.parsing import several
 
 # Random play lasts for this many turns, for more if two players may yet turn out to be rivals, and
-# for most if nobody has been paid.
+# for most if nobody has been paid, or only at the ends of a few games.
 TURNS, MORE_TURNS, MOST_TURNS = 1000, 5000, 20_000
 FEWEST_GAMES = 8  # from whose returns rivalry is judged
+FEWEST_IF_EXACT = 3  # the same, if each game's returns have exactly one sum
 SLIGHT = 1 / 4  # a variance that is under this fraction of another
 
 Players = Sequence[int]
@@ -78,8 +79,9 @@ class Evidence:
         )
         if ((wins == 1).any(1) & (wins != 1).any(1)).any():
             return "their infos name a winner"
+        slight = SLIGHT if len(returns) >= FEWEST_GAMES else 1e-6
         if np.square(rewards.sum(1)).sum() < SLIGHT * np.square(rewards).sum() or (
-            len(returns) >= FEWEST_GAMES and returns.sum(1).var() < SLIGHT * returns.var(0).sum()
+            len(returns) >= FEWEST_IF_EXACT and returns.sum(1).var() < slight * returns.var(0).sum()
         ):
             return "their returns oppose each other"
         if self.shares_rewards is None and not np.isnan(wins).all() and not (wins == 1).any():
@@ -89,6 +91,15 @@ class Evidence:
     @property
     def is_enough(self) -> bool:
         return bool(self.shares_rewards or self.rivalry(range(len(self.names))))
+
+    @property
+    def shows_nothing(self) -> bool:
+        """True if nobody has been paid, or if rewards differed only at the ends of a few games."""
+        if self.is_enough:
+            return False
+        rewards = np.reshape(self.rewards, (-1, len(self.names)))
+        unequal = int(np.count_nonzero(np.ptp(rewards, axis=1)))
+        return self.shares_rewards is None or unequal <= len(self.returns) < FEWEST_GAMES
 
 
 def gather_evidence(driver: Driver, cooperative: bool | None) -> Evidence:
@@ -118,11 +129,12 @@ def _play_at_random(driver: Driver, evidence: Evidence, cooperative: bool | None
     for index, space in enumerate(actions):
         space.seed(index)
     position, turns, goal = driver.reset(seed=0)[0], 0, TURNS
+    _note(evidence, driver, position)
     while turns < goal:
-        _note(evidence, driver, position)
         turns += max(len(position.turns), 1)
         if position.is_over:
             position, _ = driver.reset(seed=turns)
+            _note(evidence, driver, position)
             continue
         moves = {}
         for player, _, mask, *_ in position.turns:
@@ -130,11 +142,14 @@ def _play_at_random(driver: Driver, evidence: Evidence, cooperative: bool | None
             moves[player] = move if mask is None else legalized(actions[player], move, mask)
         before, position = position.returns, driver.step(moves)[0]
         evidence.rewards.append(position.returns - before)
+        _note(evidence, driver, position)
         if is_contest and position.moves.all():
             return
-        if turns >= goal and len(actions) == 2 and not (is_decided or evidence.is_enough):
-            goal = MOST_TURNS if evidence.shares_rewards is None else MORE_TURNS
-            goal = min(goal, turns + TURNS)
+        if turns >= goal and len(actions) > 1 and not (is_decided or evidence.is_enough):
+            if evidence.shows_nothing:
+                goal = min(MOST_TURNS, turns + TURNS)
+            elif len(actions) == 2:
+                goal = min(MORE_TURNS, turns + TURNS)
 
 
 def _note(evidence: Evidence, driver: Driver, position: Position) -> None:
@@ -204,10 +219,10 @@ def game_of(name: str, evidence: Evidence, cooperative: bool | None, roles: Any)
     if cooperative is not None:
         rivalry = None if cooperative else "the settings say so"
         shares, reason = cooperative, "the settings say so"
-    elif len(everyone) == 2 and shares is None and not rivalry:
+    elif _is_unclear(name, evidence, roles):
         raise ZooError(
-            f"Random play does not show whether the two players of {name} are a team or rivals. "
-            "Add --set env.cooperative=true for a team, or false for a contest."
+            f"Random play does not show whether the players of {name} are a team or rivals. Add "
+            "--set env.cooperative=true for a team, whose returns are averaged, or else false."
         )
     else:
         reason = rivalry or ("they share their rewards" if shares else "nothing shows a contest")
@@ -223,6 +238,15 @@ def game_of(name: str, evidence: Evidence, cooperative: bool | None, roles: Any)
         found[role] = Role(role, players, *evidence.spaces[players[0]], has_masks, are_rivals)
     is_cooperative = not rivalry and (bool(shares) or len(groups) == 1)
     return Game(evidence, found, is_cooperative, is_duel and len(groups) == 1, reason)
+
+
+def _is_unclear(name: str, evidence: Evidence, roles: Any) -> bool:
+    """Return True if a guess might average the returns of rivals."""
+    if len(evidence.names) == 1 or evidence.is_enough:
+        return False
+    if len(_groups(name, evidence, roles)) > 1:
+        return len(evidence.names) == 2 and evidence.shares_rewards is None
+    return evidence.shows_nothing or len(_groups(name, evidence, None)) > 1
 
 
 def _groups(name: str, evidence: Evidence, roles: Any) -> dict[str, tuple[int, ...]]:

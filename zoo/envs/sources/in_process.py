@@ -39,6 +39,7 @@ class InProcess(Copies):
         self._autoresets, self._steps, self._began = autoresets, 0, [0] * n
         self._journals = [Journal(env) for env in self.envs] if self.replays else []
         self._positions: dict[int, Any] = {}  # of games
+        self._rewards: list[Any] = []  # of the last step
         self._expected: dict[int, deque[Change]] = {}
 
     def each(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
@@ -79,7 +80,8 @@ class InProcess(Copies):
     def save_replay(self, index: int) -> Any:
         is_fresh = self.form.is_game or self._began[index] == self._steps
         observation = self._positions[index] if is_fresh else select(self._latest, index)
-        return self._journals[index].save(index, observation)
+        reward = None if is_fresh else float(self._rewards[index])
+        return self._journals[index].save(index, observation, reward)
 
     def replay(self, index: int, saved: Any, deadline: float) -> Any:
         self._began[index] = self._steps
@@ -136,7 +138,7 @@ class InProcess(Copies):
                 rewards.append(reward)
         if is_plain:
             self._require_finite(batch, rewards)
-        self._latest = batch if is_plain else stack(space, batch)
+        self._latest, self._rewards = batch if is_plain else stack(space, batch), rewards
         return self._latest, np.array(rewards, np.float64), terminations, truncations, collected
 
     def _by_copy(self, actions: Any) -> Any:

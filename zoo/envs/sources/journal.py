@@ -75,15 +75,16 @@ class Journal:
     def _states(self) -> State:
         return {path: _state(each) for path, each in self._generators().items()}
 
-    def save(self, index: int, observation: Any) -> State | None:
-        """Return None if the episode is too long. `observation` is the one that it has reached."""
+    def save(self, index: int, observation: Any, reward: float | None) -> State | None:
+        """Return None if the episode is too long. It has reached `observation`, with `reward`."""
         if len(self.actions) == LONGEST:
             return None
         actions: Any = [each[index] for each in self.actions]
         count = len(actions)
         if actions and not self._is_game:
             actions = map_arrays(lambda *each: np.array(each), *actions)
-        checks = {"reached": self._reached(observation), "counters": self._counters()}
+        checks: State = {"reached": self._reached(observation), "counters": self._counters()}
+        checks["reward"] = reward
         changes = {"changes_before": self._changes_before, "changes_at": list(self._changes_at)}
         return self._start | checks | changes | {"actions": actions, "count": count}
 
@@ -95,7 +96,7 @@ class Journal:
         It takes from `changes` those that it makes.
         """
         try:
-            observation = self._play(index, saved, changes, deadline)
+            observation, reward = self._play(index, saved, changes, deadline)
         except NotRepeated:
             raise
         except Exception as error:
@@ -106,9 +107,15 @@ class Journal:
         for name, before in saved["counters"].items():
             if counters.get(name) != before:
                 return observation, f"{name} is now {counters.get(name)}, and was {before}"
+        if saved.get("reward") not in (None, reward):
+            return observation, f"the last reward is now {reward}, and was {saved['reward']}"
         return observation, None
 
-    def _play(self, index: int, saved: State, changes: deque[Change], deadline: float) -> Any:
+    def _play(
+        self, index: int, saved: State, changes: deque[Change], deadline: float
+    ) -> tuple[Any, Any]:
+        """Return the last observation and the last reward."""
+
         def change(count: int) -> None:
             for _ in range(count):
                 self.change(changes.popleft())
@@ -122,6 +129,7 @@ class Journal:
         check = converter(env.action_space, "a saved action")
         self._has_seen_due_reset = False
         observation, _ = self.reset(saved["seed"], saved["options"], is_due=False)
+        reward = None
         change(due[0])
         for step in range(saved["count"]):
             action = select(saved["actions"], step)
@@ -130,11 +138,11 @@ class Journal:
             if not self._is_game:
                 check(action)
             self.actions.append({index: action})
-            observation, _, terminated, truncated, _ = env.step(action)
+            observation, reward, terminated, truncated, _ = env.step(action)
             if terminated or truncated:
                 observation, _ = self.reset(None, None, is_due=True)
             change(due[step + 1])
-        return observation
+        return observation, reward
 
     def _reached(self, observation: Any) -> str:
         if not self._is_game:
@@ -148,11 +156,12 @@ class Journal:
     def _counters(self) -> dict[str, float]:
         """Return the numbers among the attributes of the user's own classes."""
         return {
-            f"{type(layer).__name__}.{name}": value
+            f"{type(layer).__name__}.{name}": float(value)
             for layer in layers(self._env)
             if not is_installed(type(layer).__module__)
             for name, value in getattr(layer, "__dict__", {}).items()
-            if type(value) in (int, float) and name != "_np_random_seed" and not np.isnan(value * 0)
+            if isinstance(value, int | float | np.integer | np.floating)
+            if name != "_np_random_seed" and -1e300 < value < 1e300
         }
 
 

@@ -25,7 +25,9 @@ def checked_vector(
     parameters = inspect.signature(target).parameters
     if "seed" in parameters and "seed" not in arguments:
         arguments = {**arguments, "seed": random.getrandbits(30)}
-    size = "num_envs" if takes(target, "num_envs") else next(iter(parameters))
+    size = "num_envs" if takes(target, "num_envs") else next(iter(parameters), None)
+    if size is None:
+        raise ZooError(f"'{name}' is a vector env, so it has to take the argument num_envs.")
     env = construct(name, target, {**arguments, size: n}, render_mode)
     if not isinstance(env, VectorEnv):
         raise ZooError(
@@ -34,5 +36,8 @@ def checked_vector(
         )
     env = CheckedVector(name, env)
     if env.num_envs != n:
-        raise ZooError(f"'{name}' was asked for {n} envs, and its num_envs is {env.num_envs}.")
+        raise ZooError(
+            f"'{name}' was built with {size}={n}, and its num_envs is {env.num_envs}. It has to "
+            "take the argument num_envs, and to have that many envs."
+        )
     return env if env.metadata[MODE] is AutoresetMode.SAME_STEP else SameStep(name, env)

@@ -98,7 +98,7 @@ class Monitor(VectorWrapper):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         try:
             self.observation, rewards, terminated, truncated, self._info = self.env.step(actions)
-        except Exception:
+        except (Exception, KeyboardInterrupt):
             self.has_failed = True
             raise
         self._returns += rewards
