@@ -197,10 +197,9 @@ class Recorder(recording.Recorder):
         entry.recording.compile(self._helpers)
 
     def _run_up_debt(self, standing: Standing, alike: list[Entry]) -> None:
-        varied, name = (
-            alike[0].recording.changes() if alike else (set(), "the shape of its tensors")
-        )
-        self._varying |= varied
+        changes = [entry.recording.changes() for entry in alike]  # each may be of another branch
+        self._varying.update(*(varied for varied, _ in changes))
+        name = changes[0][1] if changes else "the shape of its tensors"
         standing.debt += 1
         if standing.debt > MOST_DEBT:
             raise Refusal(f"{name} keeps changing")

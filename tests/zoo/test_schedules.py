@@ -128,6 +128,12 @@ def test_a_scheduled_run_resumes_exactly(stop_at, agent):
     assert resumes_exactly(stop_at, agent, *scheduled(agent))
 
 
+def test_a_scheduled_setting_that_only_some_updates_read_stays_compiled():
+    env, steps, settings = scheduled("sac")
+    run = quick("sac", env, steps, settings=settings | {"agent.policy_delay": 2})
+    assert (run["backend"], run["why_torch"]) == ("compiled", None)
+
+
 def test_a_stored_function_is_called_only_if_the_user_names_it(finished, process):
     run = quick("a2c", "CartPole-v1", 256, settings={"agent.learning_rate": halving})
     assert run["imports"] == ["steered:halving"]
