@@ -30,6 +30,13 @@ CATCH = {
     "agent.gamma": 0.9,
 }
 
+# Both checkouts need the same settings, and these presets differ between releases.
+SMALL = {"agent.hidden": [64, 64], "agent.batch_size": 128, "agent.n_steps": 3}
+SMALL |= {"agent.normalize_observations": True}
+TWICE = SMALL | {"agent.gradient_steps": 2}
+DQN = TWICE | {"agent.hidden": [128, 64], "run.envs": 16}
+DISCRETE = SMALL | {"agent.batch_size": 256, "run.envs": 32}
+
 AGAINST_PARENTS = {
     "dual-clip": (Case("small_variants:DualClip", "CartPole-v1", "30M"), "ppo"),
     "huber-sac": (Case("small_variants:HuberSAC", "Pendulum-v1", "600k"), "sac"),
@@ -48,13 +55,13 @@ AGAINST_EARLIER = {
     "ppo-pendulum": Case("ppo", "Pendulum-v1", "15M"),
     "ppo-hopper": Case("ppo", "Hopper-v5", "500k"),
     "ppo-soccer": Case("ppo", "soccer", "8M"),
-    "sac-pendulum": Case("sac", "Pendulum-v1", "700k"),
-    "sac-hopper": Case("sac", "Hopper-v5", "200k"),
-    "td3-pendulum": Case("td3", "Pendulum-v1", "1.5M"),
+    "sac-pendulum": Case("sac", "Pendulum-v1", "700k", TWICE, "none"),
+    "sac-hopper": Case("sac", "Hopper-v5", "200k", preset="large"),
+    "td3-pendulum": Case("td3", "Pendulum-v1", "1.5M", SMALL, "none"),
     "ddpg-soccer": Case("ddpg", "soccer", "4M"),
-    "dqn-cartpole": Case("dqn", "CartPole-v1", "2M"),
+    "dqn-cartpole": Case("dqn", "CartPole-v1", "2M", DQN, "none"),
     "dqn-snake": Case("dqn", "snake", "5M"),
-    "ddpg-cartpole": Case("ddpg", "CartPole-v1", "2M"),
+    "ddpg-cartpole": Case("ddpg", "CartPole-v1", "2M", DISCRETE, "none"),
     "cql": Case("cql", "CartPole-v1", "200k"),
     "td3bc": Case("td3bc", "Pendulum-v1", "120k"),
     "bc": Case("bc", "CartPole-v1", "400k"),

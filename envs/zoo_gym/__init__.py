@@ -1,6 +1,8 @@
 """Gymnasium's envs, by any id, and its wrappers."""
 
+import re
 from collections.abc import Callable
+from importlib import import_module
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
@@ -12,6 +14,11 @@ from zoo_gym.followed import is_followed
 # Listed by `zoo list envs`, as they need no further package. All other ids are found by name.
 FAMILIES = {"classic_control": "classic control", "toy_text": "toy text"}
 BATCHED = "CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0"
+# By the form of their ids: the extra, and its modules, of which the last registers them.
+SUITES = {
+    r"dm_control/.+": ("dm-control", ("dm_control", "shimmy")),
+    r"Panda(Reach|Push|Slide|PickAndPlace|Stack|Flip)\w*-v\d+": ("panda", ("panda_gym",)),
+}
 # Gymnasium's wrappers that plain data configures. The others take functions, write files, open
 # windows or reset the env themselves. The two normalisers are here to be refused with the reason.
 WRAPPERS = {
@@ -56,6 +63,8 @@ def zoo_register_envs(register: Callable[..., None]) -> None:
 def zoo_find_env(name: str, register: Callable[..., None]) -> None:
     module_name, _, env_id = name.rpartition(":")
     module = zoo.commands.import_module(module_name) if module_name else None
+    if not module:
+        _import_suite(env_id)
     specs = {known.casefold(): spec for known, spec in gymnasium.registry.items()}
     if callable(env_class := getattr(module, env_id, None)):
         register(name, env_class, summary=f"From the module {module_name}")
@@ -66,6 +75,15 @@ def zoo_find_env(name: str, register: Callable[..., None]) -> None:
         if spec.entry_point is None:
             target, vector = VectorFactory(spec), None
         register(name if module else spec.id, target, summary, vector=vector)
+
+
+def _import_suite(env_id: str) -> None:
+    """Have a suite that zoo has an extra for register its ids, if this looks like one of them."""
+    for pattern, (extra, modules) in SUITES.items():
+        if re.fullmatch(pattern, env_id, re.IGNORECASE):
+            for module in modules:
+                zoo.commands.require_extra(module, env_id, extra)
+            import_module(modules[-1])
 
 
 def _vector_form(spec: EnvSpec) -> VectorFactory | None:

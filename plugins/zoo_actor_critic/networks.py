@@ -9,17 +9,15 @@ from pydantic import Field
 from torch import Tensor, nn
 
 import zoo
-from zoo.nn import Features, Inputs, Layers, Recurrent, training_bytes
+from zoo.nn import Features, InputSettings, Recurrent, training_bytes
 from zoo.rl import ActorStep, distribution_for, masked
 
 ROW_BYTES = 100  # for the rewards, values and advantages of a step, and the sums between them
 
 
-class Architecture(Layers, defaults={"activation": "tanh"}):
+class Architecture(InputSettings, defaults={"activation": "tanh"}):
     shared_trunk: bool = False
     """Whether actor and critic share all but their last layers."""
-    normalize_pictures: bool = False
-    """Whether each pixel is standardised too, which removes a static background."""
     mirror: Literal["off", "canonical", "augment"] = "off"
     """How the env's symmetry is used: canonical shows one side only, augment mirrors episodes."""
     recurrent: Literal["lstm", "gru"] | None = None
@@ -35,7 +33,7 @@ class ActorCritic(nn.Module):
         if distribution is None:
             raise zoo.ZooError(f"An actor-critic policy cannot act in {actions}.")
         self.distribution = distribution
-        self.inputs = Inputs(observations, arch.normalize_observations, arch.normalize_pictures)
+        self.inputs = arch.inputs_for(observations)
         layers = (self.inputs.shapes, arch.network, arch.hidden, arch.activation)
         self.trunk = Features(*layers)
         self.critic_trunk = None if arch.shared_trunk else Features(*layers)

@@ -18,3 +18,8 @@ def zoo_register_buffers(register: Callable[..., None]) -> None:
         "zoo_buffers.prioritized:PrioritizedBuffer",
         summary="A ring buffer, sampled in proportion to priorities",
     )
+    register(
+        "hindsight",
+        "zoo_buffers.hindsight:HindsightBuffer",
+        summary="For goal envs: replays steps as if what was reached later had been the goal",
+    )

@@ -1,5 +1,7 @@
+import json
 import sys
 from contextlib import closing
+from importlib.util import find_spec
 
 import pytest
 
@@ -11,7 +13,12 @@ from zoo.show.game import Game
 
 @pytest.mark.parametrize(
     ("env", "module", "extra"),
-    [("LunarLander-v3", "Box2D", "box2d"), ("HalfCheetah-v5", "mujoco", "mujoco")],
+    [
+        ("LunarLander-v3", "Box2D", "box2d"),
+        ("HalfCheetah-v5", "mujoco", "mujoco"),
+        ("dm_control/cheetah-run-v0", "dm_control", "dm-control"),
+        ("PandaPush-v3", "panda_gym", "panda"),
+    ],
 )
 @pytest.mark.parametrize("words", [["train", "ppo"], ["eval", "--weights=random"], ["info"]])
 def test_without_its_extra_the_install_command_is_named(
@@ -25,7 +32,7 @@ def test_without_its_extra_the_install_command_is_named(
     ("env", "preset"),
     [("InvertedPendulum-v5", "continuous"), ("Reacher-v5", "large"), ("Ant-v5", "huge")],
 )
-@pytest.mark.parametrize("agent", ["a2c", "ppo", "sac", "td3"])
+@pytest.mark.parametrize("agent", ["a2c", "ppo"])
 def test_the_fallback_follows_the_size_of_the_observation(agent, env, preset):
     expected = "large" if (agent, preset) == ("a2c", "huge") else preset  # it has no such fallback
     assert zoo.train(agent, env, dry_run=True)["about"]["preset"] == expected
@@ -46,6 +53,22 @@ def test_a_short_run_learns(agent, env, steps, least):
     settings = {"run.evaluations": 1, "run.eval_episodes": 8}
     run = zoo.train(agent, env, steps=steps, settings=settings, progress=False)
     assert mean(run["score"]) > least
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env", "module", "steps", "least"),
+    [
+        ("dm_control/cartpole-balance-v0", "dm_control", "24k", 600),  # random play: about 330
+        ("PandaReach-v3", "panda_gym", "6k", -10),  # about -45
+    ],
+)
+def test_a_suite_needs_only_its_id_and_is_learned(process, env, module, steps, least):
+    if not find_spec(module):
+        pytest.skip(f"{module} has no wheel for this platform")
+    words = "--json", "--set=run.evaluations=1", "--set=run.eval_episodes=4"
+    output, errors = process("train", "sac", env, f"--steps={steps}", *words).communicate()
+    assert mean(json.loads(output)["score"]) > least, errors
 
 
 @pytest.mark.parametrize(

@@ -161,7 +161,7 @@ def test_it_learns_on_other_spaces(agent, observations, actions, settings):
 
 def test_a_new_run_starts_with_targets_like_the_weights_it_was_given():
     first = zoo.train("ddpg", Dial, steps=80, settings=TINY)["run"]
-    still = TINY | {"agent.learning_rate": 1e-12}
+    still = TINY | {"agent.learning_rate": 1e-12, "agent.critic_learning_rate": 1e-12}
     second = zoo.train("ddpg", Dial, steps=80, settings=still, weights=first, seed=1)["run"]
     targets = archive.read(Path(second, "checkpoint.safetensors"), "checkpoint")["agent"]["targets"]
     for name, value in zoo.load(first).networks.state_dict().items():
@@ -177,6 +177,7 @@ class ExplodingReward(Dial):
 @pytest.mark.parametrize("buffer", ["replay", "prioritized"])
 def test_an_infinite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(buffer):
     settings = TINY | {"agent.buffer": buffer, "agent.buffer_size": 100}
+    settings |= {"agent.normalize_rewards": False, "run.steps": 1000}
     with pytest.raises(zoo.ZooError, match="critic_loss is inf"):
         zoo.train("ddpg", ExplodingReward, settings=settings, checkpoint_every=0, out="run")
     assert archive.read(Path("run/checkpoint.safetensors"), "checkpoint")["env"]["steps"] > 100

@@ -116,6 +116,7 @@ def test_it_learns_from_images(backend):
 def test_training_on_from_weights_keeps_a_learned_temperature(is_fixed):
     settings = {"agent.learning_starts": 0, "run.evaluations": 0}
     first = zoo.train("sac", Dial, steps=8, settings=settings | {"agent.temperature": 0.01})
+    settings |= {"agent.temperature": 1}
     settings |= {"agent.temperature_learning_rate": 0} if is_fixed else {}
     second = zoo.train("sac", Dial, steps=32, settings=settings, weights=first["run"])
     expected = 1 if is_fixed else 0.01

@@ -3,11 +3,13 @@
 from zoo.nn.bounds import Bounds
 from zoo.nn.descent import Descent, value_of
 from zoo.nn.features import Features, NormalizedReLU
-from zoo.nn.inputs import Inputs, RunningMoments
+from zoo.nn.inputs import Inputs
 from zoo.nn.memory import require_memory, training_bytes
 from zoo.nn.mode_dependence import depends_on_mode
-from zoo.nn.networks import ActorAndCritics, Layers, Network, Target
+from zoo.nn.moments import RunningMoments
+from zoo.nn.networks import ActorAndCritics, InputSettings, Layers, Network, Target
 from zoo.nn.recurrent import Recurrent
+from zoo.nn.return_scale import ReturnScale
 from zoo.protocols.modes import eval_mode
 
 __all__ = [
@@ -15,11 +17,13 @@ __all__ = [
     "Bounds",
     "Descent",
     "Features",
+    "InputSettings",
     "Inputs",
     "Layers",
     "Network",
     "NormalizedReLU",
     "Recurrent",
+    "ReturnScale",
     "RunningMoments",
     "Target",
     "depends_on_mode",

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -12,53 +13,15 @@ from torch import Tensor, nn
 
 from zoo.errors import ZooError
 from zoo.nn.centres import Centre, Extent, initial_centres, widened
-from zoo.nn.parts import VECTOR, Shapes
+from zoo.nn.moments import EPSILON, LimitedMoments, RunningMoments
+from zoo.nn.parts import VECTOR, Part, Shapes
 from zoo.protocols.dataset import Dataset
-from zoo.recording import is_recording, recorded
+from zoo.recording import recorded
 from zoo.spaces import channels_last, height_width, is_convolved, leaves
 
 # The normalisers subsample a larger batch to about this many rows, since more only cost time.
 VECTOR_SAMPLE, IMAGE_SAMPLE = 512, 64
-FEW_NUMBERS = 50_000  # for fewer, numpy is quicker than torch
-EPSILON, PIXEL_EPSILON = 1e-8, 1e-3  # added to a variance, which is 0 until its entry changes
-
-
-class RunningMoments(nn.Module):
-    """The mean and variance of all rows so far, merged batch by batch (Chan et al., 1979)."""
-
-    count: Tensor
-    mean: Tensor
-    variance: Tensor
-
-    def __init__(self, *shape: int, epsilon: float = EPSILON) -> None:
-        super().__init__()
-        self.epsilon = epsilon
-        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
-        self.register_buffer("mean", torch.zeros(shape))
-        self.register_buffer("variance", torch.ones(shape))
-
-    def update(self, rows: Tensor) -> None:
-        if not rows.shape[0]:
-            return
-        arrays: Any = rows.detach(), self.count, self.mean, self.variance
-        if rows.is_cpu and rows.numel() < FEW_NUMBERS and not is_recording():
-            arrays = [each.numpy() for each in arrays]
-        batch, count, mean, variance = arrays
-        count += len(batch)
-        weight, batch_mean = len(batch) / count, _mean_row(batch)
-        shift, batch_variance = batch_mean - mean, _mean_row((batch - batch_mean) ** 2)
-        variance += weight * (batch_variance - variance + (1 - weight) * shift**2)
-        mean += weight * shift
-
-    def forward(self, rows: Tensor) -> Tensor:
-        """Standardise rows of shape (..., *shape), and clip them to -10..10."""
-        return (rows - self.mean).mul_((self.variance + self.epsilon).rsqrt_()).clamp_(-10, 10)
-
-
-def _mean_row(rows: Any) -> Any:
-    """numpy's own `sum` is several times slower over many short rows."""
-    total = np.einsum("i...->...", rows) if isinstance(rows, np.ndarray) else rows.sum(0)
-    return total / len(rows)
+PIXEL_EPSILON = 1e-3  # added to a variance, which is 0 until its pixel changes
 
 
 class Inputs(nn.Module):
@@ -78,11 +41,12 @@ class Inputs(nn.Module):
         normalize: bool = False,
         per_pixel: bool = False,
         epsilon: float = EPSILON,
+        limit: float | None = None,
     ) -> None:
         """Standardise each vector entry and each grid channel if `normalize` is true.
 
         With `per_pixel`, standardise each pixel of a grid instead of each channel. `epsilon` is
-        added to the variance of the vector's entries.
+        added to the variance of the vector's entries, and `limit` is that of `LimitedMoments`.
         """
         super().__init__()
         self.space = space
@@ -99,6 +63,8 @@ class Inputs(nn.Module):
         if width:
             self.shapes[VECTOR] = (width,)
         self.moments = RunningMoments(width, epsilon=epsilon) if normalize and width else None
+        if self.moments and limit:
+            self.moments = LimitedMoments(width, limit=limit, epsilon=epsilon)
         self.pixels, self.channels = nn.ModuleDict(), nn.ModuleDict()
         for name in self._grids:
             if per_pixel:
@@ -136,8 +102,7 @@ class Inputs(nn.Module):
             elif old and not self.moments:
                 del self.centres[index]
         if self.moments:
-            moved = np.flatnonzero(self.arrays(observations)[VECTOR][0] != before)
-            self.moments.mean[moved], self.moments.variance[moved] = 0, 1
+            self.moments.forget(np.flatnonzero(self.arrays(observations)[VECTOR][0] != before))
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -176,24 +141,39 @@ class Inputs(nn.Module):
         parts: dict[str, Any] = {}
         columns = []
         for index, (leaf, value) in enumerate(leaves(self.space, observations)):
-            if centre := self.centres.get(index):
-                middle, scale = (
-                    (torch.tensor(each[None], device=value.device) for each in centre)
-                    if in_torch
-                    else centre
-                )
-                value = (value - middle) * scale
-            if not is_convolved(leaf):
-                columns.append(_flat(leaf, value if in_torch else np.asarray(value)))
-            elif in_torch:
-                parts[f"grid{len(parts)}"] = value if leaf.dtype == np.uint8 else value.float()
+            stored = self._stored(index, leaf, value, in_torch)
+            if is_convolved(leaf):
+                parts[f"grid{len(parts)}"] = stored
             else:
-                stored = np.uint8 if leaf.dtype == np.uint8 else np.float32
-                parts[f"grid{len(parts)}"] = np.ascontiguousarray(value, stored)
+                columns.append(stored)
         if columns:
             join: Any = torch.cat if in_torch else np.concatenate
             parts[VECTOR] = join(columns, 1) if len(columns) > 1 else columns[0]
         return parts
+
+    def _stored(self, index: int, leaf: Space[Any], value: Any, in_torch: bool) -> Any:
+        if centre := self.centres.get(index):
+            middle, scale = (
+                (torch.tensor(each[None], device=value.device) for each in centre)
+                if in_torch
+                else centre
+            )
+            value = (value - middle) * scale
+        if not is_convolved(leaf):
+            return _flat(leaf, value if in_torch else np.asarray(value))
+        if in_torch:
+            return value if leaf.dtype == np.uint8 else value.float()
+        return np.ascontiguousarray(value, np.uint8 if leaf.dtype == np.uint8 else np.float32)
+
+    def stored_part(self, name: str, values: NDArray[Any]) -> tuple[str, slice, NDArray[Any]]:
+        """Return the key in `arrays` and the columns of one named part, and these values for it."""
+        index, leaf, part = self._named[name]
+        return part.source, part.columns, self._stored(index, leaf, values, in_torch=False)
+
+    @cached_property
+    def _named(self) -> dict[str, tuple[int, Space[Any], Part]]:
+        pairs = zip(self.shapes.parts().items(), leaves(self.space), strict=True)
+        return {name: (index, leaf, part) for index, ((name, part), (leaf, _)) in enumerate(pairs)}
 
     @recorded
     def observe(self, parts: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -5,10 +5,13 @@ from copy import deepcopy
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 import torch
+from gymnasium import Space
 from pydantic import Field
 from torch import Tensor, nn
 
 from zoo.nn.features import Features, takes_parts
+from zoo.nn.inputs import Inputs
+from zoo.nn.moments import EPSILON
 from zoo.nn.parts import VECTOR
 from zoo.settings.model import Settings
 
@@ -26,6 +29,21 @@ class Layers(Settings):
     """The activation after each dense layer. layernorm-relu first standardises its outputs."""
     normalize_observations: bool = False
     """Whether inputs are standardised by running statistics, and grids channel by channel."""
+
+
+class InputSettings(Layers):
+    """`Layers`, with all the settings of `Inputs`."""
+
+    normalize_pictures: bool = False
+    """Whether each pixel is standardised too, which removes a static background."""
+    observation_epsilon: float = Field(default=EPSILON, ge=1e-30, le=1e30)
+    """Is added to each vector entry's variance. A large one keeps quiet entries small."""
+    observation_limit: float | None = Field(default=None, gt=0)
+    """If set, a vector entry's scale is raised until no standardised value so far exceeds this."""
+
+    def inputs_for(self, space: Space[Any]) -> Inputs:
+        switches = self.normalize_observations, self.normalize_pictures
+        return Inputs(space, *switches, self.observation_epsilon, self.observation_limit)
 
 
 class Network(nn.Module):

@@ -1,11 +1,12 @@
 """Presets and shipped weights: registry.toml, and the catalogs that plugins add."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, PositiveInt
+from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
 
 from zoo.errors import ZooError, suggest
 from zoo.plugins.registry import log, registry
@@ -13,7 +14,43 @@ from zoo.settings.model import validate
 from zoo.spaces import Family
 from zoo.storage.files import CATALOG, read_toml
 
-Trait = Literal["contest", "turn-based", "team", "recurrent", "huge", "large"]
+Trait = Literal["contest", "turn-based", "team", "goal", "recurrent", "huge", "large"]
+Section = Literal["agent", "env", "run"]
+
+
+class Scaled(BaseModel):
+    """A number, or a list of them, that is `base` times a power of each of a task's sizes."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    base: PositiveFloat | list[PositiveFloat]
+    observations: float = 0  # the power of the count of numbers in an observation
+    actions: float = 0  # that of the numbers in an action
+    horizon: float = 0  # that of the steps in an episode
+    least: int | float = 0
+    most: int | float | None = None
+    multiple: PositiveInt | PositiveFloat = 1  # to which it is rounded
+
+    def value(self, size: Callable[[str], int]) -> float | list[float]:
+        """`size` is asked only for the sizes that matter, as one may take time to measure."""
+        powers = self.model_dump(include={"observations", "actions", "horizon"})
+        factor = math.prod(size(name) ** power for name, power in powers.items() if power)
+
+        def rounded(base: float) -> float:
+            nearest: float = round(max(round(base * factor / self.multiple), 1) * self.multiple, 12)
+            return min(max(nearest, self.least), self.most or math.inf)
+
+        return list(map(rounded, self.base)) if isinstance(self.base, list) else rounded(self.base)
+
+
+class Parent(BaseModel):
+    """The preset that another extends. It has the same agent and env, unless these are given."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    agent: str | None = None
+    env: str | None = None
 
 
 class Preset(BaseModel):
@@ -28,8 +65,41 @@ class Preset(BaseModel):
     when: Trait | None = None  # it is a default only for runs with this trait
     default: bool = True  # otherwise only --preset applies it
     summary: str = ""
-    settings: dict[Literal["agent", "env", "run"], dict[str, Any]] = {}
+    extends: Parent | str | None = None
+    settings: dict[Section, dict[str, Any]] = {}
+    scaled: dict[Literal["agent", "run"], dict[str, Scaled]] = {}
     plugin: str
+
+    def on_top_of(self, parent: "Preset") -> "Preset":
+        """Return this preset, with those settings of `parent` that it gives no value itself."""
+        inherited = parent.without(self.dotted_keys())
+        merged = {
+            kind: {name: old.get(name, {}) | new.get(name, {}) for name in old | new}
+            for kind in ("settings", "scaled")
+            for old, new in [(getattr(inherited, kind), getattr(self, kind))]
+        }
+        return self.model_copy(update=merged)
+
+    def dotted_keys(self) -> set[str]:
+        tables: list[tuple[str, Any]] = [*self.settings.items(), *self.scaled.items()]
+        return {f"{name}.{key}" for name, table in tables for key in table}
+
+    def without(self, keys: Collection[str]) -> "Preset":
+        kept = {
+            kind: {
+                name: {key: value for key, value in table.items() if f"{name}.{key}" not in keys}
+                for name, table in getattr(self, kind).items()
+            }
+            for kind in ("settings", "scaled")
+        }
+        return self.model_copy(update=kept)
+
+    def sized(self, size: Callable[[str], int]) -> "Preset":
+        """Return the preset for a task of these sizes, with no `scaled` settings left."""
+        settings = dict(self.settings)
+        for name, table in self.scaled.items():
+            settings[name] = settings.get(name, {}) | {k: v.value(size) for k, v in table.items()}
+        return self.model_copy(update={"settings": settings, "scaled": {}})
 
 
 class Shipped(BaseModel):
@@ -79,13 +149,27 @@ class Catalog:
         taken = {*map(_key, self.presets), *map(_key, self.weights)}
         rows: list[Preset | Shipped] = [*presets, *weights]
         repeated = [row.name for row in rows if _key(row) in taken]
-        self.presets += [preset for preset in presets if _key(preset) not in taken]
+        orphans = []
+        for preset in (each for each in presets if _key(each) not in taken):
+            try:
+                self.presets.append(self._extended(preset))
+            except ZooError:
+                orphans.append(preset.name)
         for shipped in weights:
             shipped.file = path.parent / shipped.file
         self.weights += [w for w in weights if _key(w) not in taken and w.file.is_file()]
         missing = [str(w.file) for w in weights if not w.file.is_file()]
         faults = {"These files are missing": missing, "These names are taken": repeated}
+        faults["These presets extend one that does not come before them"] = orphans
         return [f"{fault}, and were left out: {', '.join(v)}." for fault, v in faults.items() if v]
+
+    def _extended(self, preset: Preset) -> Preset:
+        if (parent := preset.extends) is None:
+            return preset
+        parent = Parent(name=parent) if isinstance(parent, str) else parent
+        env = preset.env or "" if parent.env is None else parent.env
+        found = self.preset(parent.agent or preset.agent, env, None, parent.name)
+        return preset.on_top_of(found) if found else preset
 
     def preset(
         self,

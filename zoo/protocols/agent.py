@@ -53,6 +53,8 @@ class TrainingEnv(Protocol):
 
     def final_action_masks(self, mask: NDArray[np.bool_]) -> NDArray[np.bool_]: ...
 
+    def use_method(self, name: str, use: Callable[[Any], Any]) -> Any: ...
+
     def snapshots(self) -> list[bytes]: ...
 
     def branch(
@@ -141,10 +143,15 @@ class Buffer(ABC):
     """Stores rows and samples them. `rng` belongs to the run, which saves it."""
 
     plugin_kind: ClassVar[str] = "buffer"
+    needs_single_steps: ClassVar[bool] = False
+    """True if it cannot take the transitions of an agent whose `n_steps` is above 1."""
 
     def __init__(self, capacity: int, rng: np.random.Generator) -> None:
         self.capacity = capacity
         self.rng = rng
+
+    def connect(self, collector: Any) -> None:  # noqa: B027
+        """Meet an off-policy agent's `zoo.rl.TransitionCollector`, before it gives any rows."""
 
     @abstractmethod
     def add(self, rows: Rows) -> None:

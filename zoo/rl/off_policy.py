@@ -1,7 +1,7 @@
 """Collects n-step transitions for a replay buffer, for off-policy agents."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from zoo.nn import Inputs
+from zoo.nn import Inputs, ReturnScale
 from zoo.protocols.agent import Rows, Setup
 from zoo.protocols.capabilities import TEAM
 from zoo.protocols.schedules import present
@@ -25,6 +25,7 @@ Array = NDArray[Any]
 Columns = dict[str, Array]
 NEXT = "next "  # begins the names of the columns that hold where a step led
 MASKS = "action_masks"
+PART = "part "  # begins the names of the columns that hold a part of observations as it came
 
 
 @dataclass(frozen=True)
@@ -66,14 +67,29 @@ class TransitionCollector:
         gamma: float,
         n_steps: int = 1,
         mirror: str = "off",
+        return_scale: ReturnScale | None = None,
     ) -> None:
-        """`for_env` converts the actions that are stored to those that the env takes."""
+        """`for_env` converts the actions that are stored to those that the env takes.
+
+        A `return_scale` is shown each episode's discounted return so far. Rows keep raw rewards.
+        """
+        self._return_scale, self._returns = return_scale, np.zeros(setup.env.num_envs)
         self.view = MirroredView(setup, mirror)
         self.ended = np.zeros(setup.env.num_envs, bool)  # the episodes that the last step ended
-        self._env, self._device, self.inputs = setup.env, setup.device, inputs
+        self.env, self._device, self.inputs = setup.env, setup.device, inputs
         self._for_env, self._gamma = for_env, gamma
         self._window: deque[Columns] = deque(maxlen=n_steps)
         self._open = OpenTransitions(setup.env) if TEAM in setup.env.metadata else None
+        self._parts: Sequence[str] = ()
+        self._episodes: Array | None = None
+
+    def label_rows(self, *parts: str) -> None:
+        """Add columns to the rows, for a buffer that needs to know episodes.
+
+        "episode" is a number for each episode, whose remainder by `env.num_envs` is its env.
+        "part KEY" and "next part KEY" hold these keys of Dict observations, as the env gave them.
+        """
+        self._parts, self._episodes = parts, np.arange(self.env.num_envs)
 
     def collect(
         self, act: Callable[[Mapping[str, Tensor]], Array], sets_eval_mode: bool = False
@@ -84,13 +100,14 @@ class TransitionCollector:
         masks are among the observations, as "action_masks". There are no rows in the first
         `n_steps` - 1 calls, and none for an env whose step completes no transition.
         """
-        step, active = self._current(), self._env.active
-        observations = self._tensors(step)
+        step, active = self._current(), self.env.active
+        shown = {k: v for k, v in step.items() if not k.startswith(PART)} if self._parts else step
+        observations = self._tensors(shown)
         if active is None and self.inputs.normalizes:
             inputs = self.inputs.observe(observations)
         else:
             if active is not None:
-                self.inputs.update(self._tensors({k: v[active] for k, v in step.items()}))
+                self.inputs.update(self._tensors({k: v[active] for k, v in shown.items()}))
             inputs = self.inputs(observations)
         with torch.set_grad_enabled(False), nullcontext() if sets_eval_mode else learner.acting():
             actions = act(inputs | {MASKS: observations[MASKS]} if MASKS in step else inputs)
@@ -98,10 +115,17 @@ class TransitionCollector:
             actions = actions.astype(np.float32)
         env_actions = self.view.actions(self._for_env(actions))
         step["actions"], waiting = actions, None
+        if self._episodes is not None:
+            step["episode"] = self._episodes
         if self._open:
             self._open.begin(step)
-        _, rewards, terminated, truncated, _ = self._env.step(env_actions)
+        _, rewards, terminated, truncated, _ = self.env.step(env_actions)
         self.ended, step["rewards"] = terminated | truncated, np.array(rewards, np.float32)
+        self._count_episodes()
+        if self._return_scale:
+            self._returns = present(self._gamma) * self._returns + rewards
+            self._return_scale.update(self._returns)
+            self._returns[self.ended] = 0
         if self._open:
             active = self._open.complete(rewards, self.ended)
             step, waiting = dict(self._open.columns), self._open.is_open
@@ -125,6 +149,10 @@ class TransitionCollector:
             rows = {name: column[kept] for name, column in rows.items()} if kept.any() else {}
         return self._tensors(rows)
 
+    def _count_episodes(self) -> None:
+        if self._episodes is not None:
+            self._episodes = self._episodes + self.ended * self.env.num_envs
+
     def _push(self, step: Columns, waiting: Array | None) -> None:
         """Move the window on by a step, but for the rows that are `waiting` for their next turn."""
         if waiting is None or not waiting.any():
@@ -143,6 +171,8 @@ class TransitionCollector:
 
     def _columns(self, observations: Any) -> Columns:
         parts = self.inputs.arrays(observations)
+        for key in self._parts:
+            parts[PART + key] = np.asarray(observations[key])
         return {name: part.copy() for name, part in parts.items()}  # envs reuse arrays
 
     def _tensors(self, columns: Columns) -> Rows:
@@ -168,15 +198,19 @@ class TransitionCollector:
         return rows
 
     def state_dict(self) -> State:
-        state = {"window": list(self._window), "ended": self.ended}
+        state: State = {"window": list(self._window), "ended": self.ended, "returns": self._returns}
+        state["episodes"] = self._episodes
         return state | {"open": self._open.state_dict()} if self._open else state
 
     def load_state_dict(self, state: State) -> None:
         steps = ({name: np.asarray(c) for name, c in step.items()} for step in state["window"])
         self._window, self.ended = deque(steps, self._window.maxlen), state["ended"]
+        self._returns = state.get("returns", self._returns)
+        self._episodes = state.get("episodes")
         if self._open:
             self._open.load_state_dict(state.get("open"))
-        if self._env.has_restarted:  # no transition may span that
-            self.ended = np.ones_like(self.ended)
+        if self.env.has_restarted:  # no transition may span that
+            self.ended, self._returns = np.ones_like(self.ended), np.zeros_like(self._returns)
+            self._count_episodes()
             if self._window:
                 self._window[-1]["ended"] = self.ended

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
-from zoo.nn import Descent, Inputs, Layers, Target, require_memory, training_bytes
+from zoo.errors import ZooError
+from zoo.nn import Descent, Inputs, Layers, ReturnScale, Target, require_memory, training_bytes
 from zoo.nn.centres import Centre
 from zoo.plugins.registry import lookup
 from zoo.protocols.agent import Agent, Buffer, Rows, Setup
@@ -53,6 +54,8 @@ class ReplaySettings(Settings):
     """A row's priority is its TD error to this power, in a prioritised buffer."""
     priority_beta: float = Field(0.4, ge=0, le=1)
     """The initial exponent of a prioritised buffer's importance weights. It rises to 1."""
+    normalize_rewards: bool = False
+    """Whether the critics learn from rewards that are divided by a running scale of the return."""
     mirror: Literal["auto", "canonical", "augment", "off"] = "auto"
     """How the env's symmetry is used. auto is canonical where it declares one."""
 
@@ -85,10 +88,20 @@ class OffPolicyAgent(Agent):
         mirror = setup.mirror if mode == "augment" else None
         self._augmenting = mirror and mirror.by_index(setup.env.single_action_space)
         view = "canonical" if mode == "canonical" else "off"
+        self.return_scale: ReturnScale | None = None
+        if settings.normalize_rewards:
+            kept = getattr(getattr(self, "policy", None), "return_scale", None)
+            self.return_scale = (kept or ReturnScale()).to(setup.device)
         self.collector = TransitionCollector(
-            setup, inputs, for_env, settings.gamma, settings.n_steps, view
+            setup, inputs, for_env, settings.gamma, settings.n_steps, view, self.return_scale
         )
         self.buffer: Buffer = lookup("buffer", settings.buffer)(settings.buffer_size, setup.rng)
+        if self.buffer.needs_single_steps and settings.n_steps > 1:
+            raise ZooError(
+                f"The buffer '{settings.buffer}' needs single steps. Set agent.n_steps=1, or "
+                "agent.buffer=replay."
+            )
+        self.buffer.connect(self.collector)
 
     def iterate(self, progress: float) -> Mapping[str, float]:
         def act(observations: Mapping[str, Tensor]) -> Array:
@@ -121,7 +134,7 @@ class OffPolicyAgent(Agent):
     def learn_from(self, batch: Rows | Tensor, progress: float) -> None:
         """Take an `update` on these rows, or on those at these indices of the buffer."""
         if isinstance(batch, Tensor):
-            batch = self._mirrored(self.buffer.rows_at(batch))
+            batch = self._prepared(self.buffer.rows_at(batch))
         self.update(dict(batch), progress)
 
     def count_update(self) -> None:
@@ -130,9 +143,11 @@ class OffPolicyAgent(Agent):
         self.updates += 1
 
     def sample(self) -> Rows:
-        return self._mirrored(self.buffer.sample(min(self.settings.batch_size, len(self.buffer))))
+        return self._prepared(self.buffer.sample(min(self.settings.batch_size, len(self.buffer))))
 
-    def _mirrored(self, rows: Rows) -> Rows:
+    def _prepared(self, rows: Rows) -> Rows:
+        if self.return_scale:
+            rows = rows | {"rewards": self.return_scale(rows["rewards"])}
         if not self._augmenting:
             return rows
         return half_mirrored(rows, self._augmenting, self.collector.inputs.centres.get(0))
@@ -170,6 +185,11 @@ class OffPolicyAgent(Agent):
         """Give a prioritised buffer the last batch's TD errors, [critic, row]."""
         priorities = (td_errors.abs().mean(0) + 1e-3) ** self.settings.priority_alpha
         defer(self.buffer.prioritize, priorities)
+
+    @classmethod
+    def unused_settings(cls, settings: Any, action_space: spaces.Space[Any]) -> set[str]:
+        is_fixed = lookup("buffer", settings.buffer).needs_single_steps
+        return {"n_steps"} if is_fixed else set()
 
     def state_dict(self) -> State:
         return super().state_dict() | {"updates": self.updates}

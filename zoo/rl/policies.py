@@ -8,11 +8,9 @@ import numpy as np
 import torch
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
-from pydantic import Field
 from torch import Tensor, nn
 
-from zoo.nn import Bounds, Inputs, Layers
-from zoo.nn.inputs import EPSILON
+from zoo.nn import Bounds, Inputs, InputSettings, ReturnScale
 from zoo.protocols.mirror import Mirror
 from zoo.protocols.policy import Policy
 from zoo.recording import Recorder
@@ -73,13 +71,11 @@ class NetworkPolicy(Policy):
         return scores if masks is None else np.where(masks, scores, -np.inf)
 
 
-class PolicyLayers(Layers):
+class PolicyLayers(InputSettings):
     """The settings that an off-policy agent's policy is built from."""
 
-    normalize_pictures: bool = False
-    """Whether each pixel is standardised too, which removes a static background."""
-    observation_epsilon: float = Field(default=EPSILON, ge=1e-30, le=1e30)
-    """Is added to each vector entry's variance. A large one keeps quiet entries small."""
+    normalize_rewards: bool = False
+    """Whether the critics learn from rewards that are divided by a running scale of the return."""
     mirror: Literal["auto", "canonical", "augment", "off"] = "auto"
     """How the env's symmetry is used. auto is canonical where it declares one."""
 
@@ -99,12 +95,9 @@ class ReplayPolicy(NetworkPolicy):
     ) -> None:
         arch = self.architecture(**config)
         super().__init__(observation_space, action_space, **arch.model_dump(), symmetry=symmetry)
-        self.inputs = Inputs(
-            observation_space,
-            arch.normalize_observations,
-            arch.normalize_pictures,
-            arch.observation_epsilon,
-        )
+        self.inputs = arch.inputs_for(observation_space)
+        # It belongs to the weights, so that training on from them keeps the critics' unit.
+        self.return_scale = ReturnScale() if arch.normalize_rewards else None
         self._adapt_to_actions()
         self.build(arch)
 

@@ -67,7 +67,7 @@ class RewardNormalizer(nn.Module):
     @recorded
     def _scaled(self, rewards: Tensor, history: Tensor) -> Tensor:
         self.moments.update(history.flatten())
-        return (rewards / (self.moments.variance + 1e-8).sqrt()).clamp(-10, 10)
+        return (rewards / (self.moments.variance + 1e-30).sqrt()).clamp(-10, 10)  # in any unit
 
 
 class CountBonus(nn.Module):

@@ -1,6 +1,5 @@
 """Resolves and checks the settings of a new run, before any file is written."""
 
-import math
 import shlex
 import sys
 from collections.abc import Mapping
@@ -21,7 +20,6 @@ from zoo.errors import ZooError, with_place
 from zoo.nn.features import declares
 from zoo.nn.memory import BYTES_PER_PARAMETER, require_memory
 from zoo.nn.networks import Layers
-from zoo.plugins.catalog import Trait
 from zoo.plugins.registry import Entry, registry
 from zoo.policies.evaluation import SIDE_BY_SIDE
 from zoo.policies.loading import inherit
@@ -33,7 +31,7 @@ from zoo.protocols.masks import MASKED, option_counts
 from zoo.protocols.provenance import EVAL_ENV
 from zoo.protocols.schedules import with_schedules
 from zoo.settings.model import Settings, validate
-from zoo.settings.sections import Sections, merge, sections
+from zoo.settings.sections import Sections, dotted, merge, sections
 from zoo.settings.withheld import require_supplied
 from zoo.spaces import family, has_unscaled_grid, is_convolved, leaves, random_actions
 from zoo.terminal import is_command_line
@@ -43,11 +41,11 @@ from zoo.training.config import NO_POOL, About, Config, RunSettings, run_setting
 from zoo.training.eval_env import Envs
 from zoo.training.machine import resolve_hardware
 from zoo.training.presets import PresetLike, find_preset, naming_preset, settings_of
+from zoo.training.task import Task
 
 DEFAULT_POOL = "discounted-ucb"
 EVAL_FRACTION = 0.05
-# Numbers in an observation. Classic control has fewer than 8, and Ant and Humanoid over 100.
-LARGE, HUGE = 8, 64
+EVALUATIONS = {"evaluations", "eval_episodes"}  # if the user sets one, none are thinned out
 NORMALIZERS = "normalize_observations", "normalize_pictures"
 
 
@@ -100,9 +98,13 @@ def plan(
         with naming_preset(tuned, chosen):
             description, built = probe(first)
         spaces = family(built.observation_space, built.action_space)
-        traits = _traits(description, built.observation_space, merge([inherited, chosen])["agent"])
-        traits = [] if spaces == "image" else traits  # images need their own settings most of all
-        preset = find_preset(agent, named.name, spaces, preset_name, traits)
+        task, own = Task(description, built, _played(built)), merge([inherited, chosen])
+        preset = find_preset(agent, named.name, spaces, preset_name, task.traits(own["agent"]))
+        if preset:
+            overridden = dotted(own).keys() - dotted(settings_of(preset)).keys()
+            if chosen["run"].keys() & EVALUATIONS:
+                overridden.add("run.eval_fraction")
+            preset = preset.without(overridden).sized(task.size)
         defaults = sections({})
         if issubclass(agent_type.Settings, Layers) and has_unscaled_grid(built.observation_space):
             defaults["agent"]["normalize_observations"] = True
@@ -147,8 +149,7 @@ def plan(
             )
         has_limit = "envs" in chosen["run"] and "eval_envs" not in merged["run"]
         run = _with_eval_envs(run, description, has_limit, agent_type.offline)
-        is_open = not chosen["run"].keys() & {"evaluations", "eval_episodes"}
-        is_open = is_open and "eval_fraction" not in merged["run"]
+        is_open = not chosen["run"].keys() & EVALUATIONS and "eval_fraction" not in merged["run"]
         if is_open and not (description.is_batched or agent_type.offline):
             run = run.model_copy(update={"eval_fraction": EVAL_FRACTION})
     run = run.model_copy(update={"snapshots": run.snapshots or agent_type.needs_snapshots})
@@ -174,25 +175,6 @@ def plan(
     )
     config.tables()  # refuses what config.toml could not hold
     return config, envs
-
-
-def _traits(
-    env: EnvDescription | None, observations: Space[Any], agent_settings: Mapping[str, Any]
-) -> list[Trait]:
-    """Return what may select a more specific fallback preset, the weightiest first."""
-    traits: list[Trait] = []
-    if env and env.two_player:
-        traits.append("turn-based" if env.takes_turns else "contest")
-    elif env and env.game:
-        traits.append("team")
-    if agent_settings.get("recurrent"):
-        traits.append("recurrent")
-    size = sum(math.prod(leaf.shape or ()) for leaf, _ in leaves(observations))
-    if size >= HUGE:
-        traits.append("huge")
-    if size >= LARGE:
-        traits.append("large")
-    return traits
 
 
 def _run_settings(
@@ -245,9 +227,13 @@ def _with_eval_envs(
     return run
 
 
+def _played(env: Env) -> Env:
+    return env.env if isinstance(env, _OnePlayer) else env
+
+
 def _try_a_step(name: str, env: Env, chosen: Mapping[str, Any], looks_for_masks: bool) -> None:
     """Step the env once, because many envs accept a bad setting and only fail when they step."""
-    env = env.env if isinstance(env, _OnePlayer) else env
+    env = _played(env)
     try:
         env.reset(seed=0)
         info = env.step(legal_action(env, random_actions(env.action_space, 1)[0]))[-1]

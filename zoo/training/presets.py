@@ -69,7 +69,9 @@ def _completed(
     if preset is None:
         name = kept["name"] or "none"
         preset = Preset(name=name, agent=agent.name, plugin="the stored run")
-    return preset.model_copy(update={"settings": settings_of(preset) | kept["settings"]})
+    scaled = {name: table for name, table in preset.scaled.items() if name not in kept["settings"]}
+    settings = settings_of(preset) | kept["settings"]
+    return preset.model_copy(update={"settings": settings, "scaled": scaled})
 
 
 def _for_subclass(preset: Preset, owner: Entry, agent: Entry) -> Preset:
@@ -78,8 +80,7 @@ def _for_subclass(preset: Preset, owner: Entry, agent: Entry) -> Preset:
     added = [cls for cls in child.__mro__ if cls not in parent.__mro__]
     changed = {name for cls in added for name in vars(cls).get("_declared", ())}
     changed |= parent.model_fields.keys() - child.model_fields.keys()
-    kept = {k: v for k, v in preset.settings.get("agent", {}).items() if k not in changed}
-    return preset.model_copy(update={"settings": preset.settings | {"agent": kept}})
+    return preset.without({f"agent.{name}" for name in changed})
 
 
 def settings_of(preset: Preset | None) -> Sections:

@@ -1,5 +1,7 @@
 """What a callback does to the training envs. A run keeps each change, to repeat it on resuming."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -46,6 +48,25 @@ def read(name: str, env: Any) -> Any:
         return deepcopy(holder.get_attr(name))
     except AttributeError as error:
         raise ZooError(f"The env has no attribute '{name}'.") from error
+
+
+def has_method(name: str, env: Any) -> bool:
+    with suppress(ZooError):
+        return callable(_method(name, env))
+    return False
+
+
+def use_method(name: str, use: Callable[[Any], Any], env: Any) -> Any:
+    return use(_method(name, env))
+
+
+def _method(name: str, env: Any) -> Any:
+    holder = _holder(env, name)
+    if hasattr(holder, name):
+        return getattr(holder, name)
+    if isinstance(holder, SyncVectorEnv):
+        return _method(name, holder.envs[0])
+    return lambda *arguments: holder.call(name, *arguments)[0]
 
 
 def _holder(env: Any, name: str) -> Any:

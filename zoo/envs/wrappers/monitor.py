@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 
 from zoo.envs.checks.contract import NotRepeated, as_metric
 from zoo.envs.checks.layers import layers
+from zoo.envs.sources.changes import use_method
+from zoo.envs.sources.copies import Copies
 from zoo.envs.wrappers.snapshot_bytes import each_to_bytes, from_bytes
 from zoo.errors import ZooError
 from zoo.protocols.capabilities import (
@@ -167,6 +170,15 @@ class Monitor(VectorWrapper):
         """Return the masks that go with `final_observations`. All is legal where none is known."""
         assert self.action_masks is not None
         return final_masks(self._info, self.action_masks.shape)[mask]
+
+    def use_method(self, name: str, use: Callable[[Any], Any]) -> Any:
+        """Return `use(method)` for a method of the first env, from wherever that lives.
+
+        It must not change the env, as resuming does not repeat it.
+        """
+        used = partial(use_method, name, use)
+        copies = self.unwrapped
+        return copies.apply(used, [0])[0] if isinstance(copies, Copies) else used(self.env)
 
     def snapshots(self) -> list[bytes]:
         """Return each env's state for `branch`, without the frames that `metadata` declares."""
