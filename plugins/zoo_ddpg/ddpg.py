@@ -96,7 +96,8 @@ class DDPG(rl.OffPolicyAgent):
         self.critic_step(self.critic_optimizer, rows, q_values, targets, progress)
 
         if self.updates % settings.policy_delay == 0:
-            actor_loss = self.actor_loss(batch)
+            with eval_mode(self.policy.networks.critics):  # or batch norm would hide a shift
+                actor_loss = self.actor_loss(batch)
             grad_norm = self.actor_optimizer.step(actor_loss, lr_scale)
             self.metrics.add({"actor_loss": actor_loss, "actor_grad_norm": grad_norm})
             self.targets.follow(settings.tau)

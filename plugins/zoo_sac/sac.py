@@ -98,7 +98,9 @@ class SAC(rl.OffPolicyAgent):
 
         if self.updates % settings.policy_delay == 0:
             actions, log_probs = self.sample_actions(batch.observations)
-            actor_loss, entropy = self.actor_loss(batch, actions, log_probs), -log_probs.mean()
+            with eval_mode(self.policy.networks.critics):  # or batch norm would hide a shift
+                actor_loss = self.actor_loss(batch, actions, log_probs)
+            entropy = -log_probs.mean()
             grad_norm = self.actor_optimizer.step(actor_loss, lr_scale)
             self.metrics.add({"actor_loss": actor_loss, "actor_grad_norm": grad_norm})
             self.metrics.add({"entropy": entropy, "temperature": self.temperature()})

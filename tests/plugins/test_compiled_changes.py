@@ -26,6 +26,7 @@ from zoo_sac import SAC
 WEIGHT, TABLE = 1.0, {"weight": 1.0}
 SETTINGS = {"agent.hidden": [16], "agent.learning_starts": 0, "agent.batch_size": 8}
 SETTINGS |= {"agent.gradient_steps": 1, "agent.n_steps": 1, "run.evaluations": 0}
+SETTINGS |= {"agent.activation": "relu"}
 
 
 def variant(loss=None, each_step=None, once=None, at_start=None):
@@ -231,6 +232,9 @@ STAY_COMPILED = {
     "a backward pre-hook": {
         "once": lambda a: head(a).register_full_backward_pre_hook(lambda _, g: (-g[0],))
     },
+    "a hook on a result": {
+        "loss": lambda _, q, targets: q.register_hook(torch.neg) and rl.q_loss(q, targets)
+    },
     "a parameter's hook": {"once": lambda a: head(a).weight.register_hook(torch.neg)},
     "a hook after accumulating": {
         "once": lambda a: head(a).weight.register_post_accumulate_grad_hook(negate_gradient)
@@ -281,7 +285,7 @@ GO_TO_TORCH = {
     },
     "changes a ndarray": {"loss": scaled(lambda a: np.negative(a.array, out=a.array).item(0))},
     "with bool": {"loss": lambda _, q, t: rl.q_loss(q, t if t[0] > t[1] else -t)},
-    "its Python depends": {"loss": lambda _, q, t: rl.q_loss(q, t if t.sum().item() > -30 else -t)},
+    "its Python depends": {"loss": lambda _, q, t: rl.q_loss(q, t if t.sum().item() > -3 else -t)},
     "with numpy": {"loss": lambda _, q, t: rl.q_loss(q, t - np.median(t))},
     "with float": {"loss": lambda _, q, t: rl.q_loss(q, -torch.tensor([*t]))},
     "depends on a tensor's values": {
@@ -328,9 +332,20 @@ def compared(new_agent, **more):
 
 
 @pytest.mark.parametrize("case", STAY_COMPILED)
-def test_a_change_is_followed_by_the_compiled_backend(case):
+def test_a_change_is_followed_by_the_compiled_backend(case, monkeypatch):
+    monkeypatch.setattr("zoo_compiled.recorder.MOST_DEBT", 8)  # or each update could be recorded
     result = compared(lambda: variant(**STAY_COMPILED[case]))
     assert (result["why_torch"], result["backend"]) == (None, "compiled")
+
+
+@pytest.mark.parametrize("hook", ["register_forward_hook", "register_hook"])
+def test_a_hook_that_each_update_adds_is_followed(hook):
+    def loss(agent, q, targets):
+        owner = head(agent).weight if hook == "register_hook" else head(agent)
+        getattr(owner, hook)(lambda *given: -given[-1])
+        return rl.q_loss(q, targets)
+
+    assert compared(lambda: variant(loss=loss))["backend"] == "torch"
 
 
 @pytest.mark.parametrize("reason", GO_TO_TORCH)

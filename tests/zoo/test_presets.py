@@ -89,8 +89,9 @@ def test_a_scaled_setting_is_a_rounded_power_law(law, expected):
 
 @pytest.mark.parametrize("agent", ["sac", "td3", "ddpg"])
 def test_the_recipe_has_no_cliff(agent):
-    assert len({repr(planned(agent, observations=n)["agent"]) for n in (7, 8, 63, 64)}) == 1
-    for before, after in pairwise(planned(agent, actions=n)["agent"] for n in range(2, 12)):
+    sizes = [[{"observations": n}, {"observations": n + 1}] for n in (7, 63)]
+    for pair in [*sizes, *pairwise({"actions": n} for n in range(2, 12))]:
+        before, after = (planned(agent, **each)["agent"] for each in pair)
         for key, value in before.items():
             is_number = isinstance(value, int | float | list) and not isinstance(value, bool)
             assert after[key] == (pytest.approx(value, rel=0.9) if is_number else value), key

@@ -114,6 +114,9 @@ def scheduled(agent):
 @pytest.mark.parametrize("agent", CASES)
 def test_a_scheduled_run_stays_compiled_logs_its_values_and_agrees_with_torch(agent):
     env, steps, settings = scheduled(agent)
+    if agent != "ppo":  # the recipe would soon blow up the differences in rounding
+        settings |= {"agent.critic_optimizer": "adam", "agent.critic_learning_rate": 1e-3}
+        settings |= {"agent.activation": "relu", "agent.tau": 0.005}
     fast = quick(agent, env, steps, settings=settings)
     slow = quick(agent, env, steps, settings=settings | {"run.backend": "torch"})
     assert (fast["backend"], fast["why_torch"]) == ("compiled", None)

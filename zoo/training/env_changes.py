@@ -6,7 +6,7 @@ from typing import Any
 
 from gymnasium.vector import VectorEnv
 
-from zoo.envs.sources.changes import Change, read
+from zoo.envs.changes import Change, read
 from zoo.envs.sources.copies import Copies
 from zoo.storage import archive
 

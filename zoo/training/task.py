@@ -10,9 +10,9 @@ from typing import Any
 
 from gymnasium import spaces
 
+from zoo.envs.changes import has_method
 from zoo.envs.checks.masks import legal_action
 from zoo.envs.description import EnvDescription
-from zoo.envs.sources.changes import has_method
 from zoo.plugins.catalog import Trait
 from zoo.spaces import family, leaves, random_actions
 

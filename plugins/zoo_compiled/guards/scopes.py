@@ -6,12 +6,15 @@ import sys
 from dataclasses import dataclass
 from types import CodeType, FrameType, ModuleType
 
+from torch.utils.hooks import RemovableHandle
+
 # Their own variables are no concern of a recording, but what they read of its objects is.
 LIBRARIES = "torch", "numpy", "typing", "typing_extensions", "abc", "functools", "contextlib"
 MODES = "zoo.protocols.modes", "zoo.nn.mode_dependence"
 TRUSTED = *LIBRARIES, *MODES, "dataclasses", "enum", "collections"
 # These serve the recording. The last lists each operator when a dispatch mode first meets it.
 OWN = "zoo_compiled", "zoo.recording", "torch._library", "torch._ops", "torch.jit._builtins"
+NUMBERS_A_HOOK = RemovableHandle.__init__.__code__  # with a counter that no result depends on
 WHOLE_DICT = {"vars", "__dict__"}
 
 
@@ -56,7 +59,7 @@ def scope_of(frame: FrameType) -> Scope | None:
 
 def _new_scope(code: CodeType, module: str) -> Scope | None:
     """Nested functions count towards their parent."""
-    if _is_within(module, OWN):
+    if _is_within(module, OWN) or code is NUMBERS_A_HOOK:
         return None
     codes = [code]
     for each in codes:

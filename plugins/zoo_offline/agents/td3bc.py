@@ -12,7 +12,7 @@ from torch.nn import functional
 
 import zoo
 from zoo import rl
-from zoo.nn import Bounds, Descent, Target
+from zoo.nn import Bounds, Descent, Target, eval_mode
 from zoo.recording import recorded
 from zoo_offline.agents.policies import Architecture, Clone, Parts
 from zoo_offline.agents.transitions import DatasetSampler, ValueSettings, state_from_format_1
@@ -87,7 +87,8 @@ class TD3BC(zoo.Agent):
         metrics = {"critic_loss": critic_loss, "mean_q": q_values.mean(), "grad_norm": grad_norm}
         if has_actor_step:
             actions = policy.actor(batch.observations).tanh()
-            values = policy.critics[0](batch.observations, actions)
+            with eval_mode(policy.critics):  # or batch norm would hide a shift
+                values = policy.critics[0](batch.observations, actions)
             loss = actor_loss(values, actions, batch.actions, settings.alpha)
             metrics |= {
                 "actor_loss": loss,

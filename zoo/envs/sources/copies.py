@@ -12,9 +12,9 @@ from gymnasium import Space
 from gymnasium.vector.utils import iterate
 
 from zoo.envs import infos
+from zoo.envs.changes import Change, use_method
 from zoo.envs.checks.contract import NotRepeated
 from zoo.envs.sources.batched import BatchedEnv
-from zoo.envs.sources.changes import Change
 from zoo.errors import ZooError
 from zoo.protocols.capabilities import REPLAYS
 from zoo.spaces import layout, stack
@@ -72,6 +72,9 @@ class Copies(BatchedEnv):
         """Return `function(copy)` for each of these copies or all, from where that lives."""
         chosen = range(self.num_envs) if copies is None else copies
         return tuple(self.each("apply_to", dict.fromkeys(chosen, (function,))).values())
+
+    def use_method(self, name: str, use: Callable[[Any], Any]) -> Any:
+        return self.apply(partial(use_method, name, use), [0])[0]
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         mask, seeds = self.to_reset(seed, options)

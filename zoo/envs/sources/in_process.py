@@ -12,9 +12,9 @@ from gymnasium.vector.utils import iterate
 from numpy import ndarray  # `np.ndarray` takes a slow lookup, in every step
 
 from zoo.envs import infos
+from zoo.envs.changes import Change
 from zoo.envs.checks.contract import LARGEST, BuildError, ContractError, Env, unpack_step
 from zoo.envs.games.driver import Driver
-from zoo.envs.sources.changes import Change
 from zoo.envs.sources.copies import Copies, Form, too_many_copies
 from zoo.envs.sources.journal import Journal
 from zoo.global_rng import seeded_step

@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
+from zoo.envs.changes import Change
 from zoo.envs.checks.contract import NotRepeated, converter
 from zoo.envs.checks.layers import layers
 from zoo.envs.games.driver import Driver
-from zoo.envs.sources.changes import Change
 from zoo.envs.wrappers.snapshot_bytes import to_bytes
 from zoo.errors import one_line
 from zoo.global_rng import MT_WORDS

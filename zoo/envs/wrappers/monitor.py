@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,9 @@ from gymnasium import Space
 from gymnasium.vector import VectorEnv, VectorWrapper
 from numpy.typing import NDArray
 
+from zoo.envs.changes import use_method
 from zoo.envs.checks.contract import NotRepeated, as_metric
 from zoo.envs.checks.layers import layers
-from zoo.envs.sources.changes import use_method
-from zoo.envs.sources.copies import Copies
 from zoo.envs.wrappers.snapshot_bytes import each_to_bytes, from_bytes
 from zoo.errors import ZooError
 from zoo.protocols.capabilities import (
@@ -176,9 +174,9 @@ class Monitor(VectorWrapper):
 
         It must not change the env, as resuming does not repeat it.
         """
-        used = partial(use_method, name, use)
-        copies = self.unwrapped
-        return copies.apply(used, [0])[0] if isinstance(copies, Copies) else used(self.env)
+        if of_first_copy := getattr(self.unwrapped, "use_method", None):
+            return of_first_copy(name, use)
+        return use_method(name, use, self.env)
 
     def snapshots(self) -> list[bytes]:
         """Return each env's state for `branch`, without the frames that `metadata` declares."""
