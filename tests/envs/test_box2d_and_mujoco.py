@@ -28,14 +28,12 @@ def test_without_its_extra_the_install_command_is_named(
     assert f"pip install '.[{extra}]'" in command(*words, env, code=2)
 
 
-@pytest.mark.parametrize(
-    ("env", "preset"),
-    [("InvertedPendulum-v5", "continuous"), ("Reacher-v5", "large"), ("Ant-v5", "huge")],
-)
-@pytest.mark.parametrize("agent", ["a2c", "ppo"])
-def test_the_fallback_follows_the_size_of_the_observation(agent, env, preset):
-    expected = "large" if (agent, preset) == ("a2c", "huge") else preset  # it has no such fallback
-    assert zoo.train(agent, env, dry_run=True)["about"]["preset"] == expected
+@pytest.mark.parametrize(("env", "width"), [("InvertedPendulum-v5", 64), ("Ant-v5", 128)])
+@pytest.mark.parametrize("agent", ["a2c", "ppo", "sac"])
+def test_one_recipe_follows_the_size_of_the_robot(agent, env, width):
+    config = zoo.train(agent, env, dry_run=True)
+    assert config["about"]["preset"] == "continuous"
+    assert list(config["agent"]["hidden"]) == [width, width]
 
 
 @pytest.mark.slow

@@ -80,6 +80,7 @@ def test_a_preset_has_those_settings_of_its_parent_that_it_does_not_give(tmp_pat
         ({"base": 50, "actions": 0.5, "multiple": 32}, 96),
         ({"base": 1, "actions": -1, "multiple": 32}, 32),
         ({"base": 0.9, "actions": -0.5, "multiple": 0.01}, 0.45),
+        ({"base": 2, "actions": -1, "multiple": 0.1, "log": True}, -0.69),
         ({"base": [1, 3, 9], "actions": 1, "least": 5, "most": 20}, [5, 12, 20]),
     ],
 )
@@ -87,14 +88,16 @@ def test_a_scaled_setting_is_a_rounded_power_law(law, expected):
     assert repr(Scaled(**law).value({"actions": 4, "horizon": 100}.get)) == repr(expected)
 
 
-@pytest.mark.parametrize("agent", ["sac", "td3", "ddpg"])
+@pytest.mark.parametrize("agent", ["sac", "td3", "ddpg", "ppo", "a2c"])
 def test_the_recipe_has_no_cliff(agent):
     sizes = [[{"observations": n}, {"observations": n + 1}] for n in (7, 63)]
     for pair in [*sizes, *pairwise({"actions": n} for n in range(2, 12))]:
         before, after = (planned(agent, **each)["agent"] for each in pair)
         for key, value in before.items():
             is_number = isinstance(value, int | float | list) and not isinstance(value, bool)
-            assert after[key] == (pytest.approx(value, rel=0.9) if is_number else value), key
+            assert after[key] == (
+                pytest.approx(value, rel=0.9, abs=0.4 * ("log" in key)) if is_number else value
+            ), key
 
 
 @pytest.mark.parametrize("env", [{"length": 5000}, {"length": 0, "time_limit": 5000}])
@@ -121,3 +124,11 @@ def test_an_env_is_not_played_for_its_horizon_if_the_budget_is_given():
 def test_evaluations_that_the_user_asks_for_are_not_thinned_out():
     config = zoo.train("sac", Plain, settings={"run.evaluations": 20}, dry_run=True)
     assert config["run"]["eval_fraction"] == "null"
+
+
+@pytest.mark.parametrize(("observations", "name"), [(7, "continuous"), (8, "large"), (64, "huge")])
+def test_a_plugins_fallback_may_be_for_large_observations(plug, tmp_path, observations, name):
+    rows = (f'{{name = "own-{n}", agent = "ppo", when = "{n}"}}' for n in ("large", "huge"))
+    (path := tmp_path / "catalog.toml").write_text(f"preset = [{', '.join(rows)}]")
+    plug(zoo_register_catalogs=lambda register: register("own", path))
+    assert planned("ppo", observations=observations)["about"]["preset"].endswith(name)

@@ -30,6 +30,7 @@ class Scaled(BaseModel):
     least: int | float = 0
     most: int | float | None = None
     multiple: PositiveInt | PositiveFloat = 1  # to which it is rounded
+    log: bool = False  # True if the setting is the logarithm of all that
 
     def value(self, size: Callable[[str], int]) -> float | list[float]:
         """`size` is asked only for the sizes that matter, as one may take time to measure."""
@@ -38,7 +39,8 @@ class Scaled(BaseModel):
 
         def rounded(base: float) -> float:
             nearest: float = round(max(round(base * factor / self.multiple), 1) * self.multiple, 12)
-            return min(max(nearest, self.least), self.most or math.inf)
+            bounded = min(max(nearest, self.least), self.most or math.inf)
+            return round(math.log(bounded), 2) if self.log else bounded
 
         return list(map(rounded, self.base)) if isinstance(self.base, list) else rounded(self.base)
 
