@@ -113,3 +113,32 @@ class Lights(Bits):
 
 def many_bits(num_envs):
     return gymnasium.vector.SyncVectorEnv([lambda: Bits(4)] * num_envs)
+
+
+class Unfinished(Bits):
+    def compute_reward(self, achieved, desired, info):
+        raise NotImplementedError
+
+
+class Richer(Bits):
+    """Its steps pay 100 times what `compute_reward` says."""
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, 100 * reward, *rest
+
+
+class Falls(Counting):
+    """One step in 200 costs 100 more, whatever the goal."""
+
+    taken = 0
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        self.taken += 1
+        return observation, reward - 100 * (self.taken % 200 == 0), *rest
+
+
+class Manhattan(Point):
+    def compute_reward(self, achieved, desired, info):
+        return -(abs(achieved[0] - desired[0]) + abs(achieved[1] - desired[1]))

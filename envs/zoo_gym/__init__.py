@@ -17,7 +17,10 @@ BATCHED = "CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0", "Mountai
 # By the form of their ids: the extra, and its modules, of which the last registers them.
 SUITES = {
     r"dm_control/.+": ("dm-control", ("dm_control", "shimmy")),
-    r"Panda(Reach|Push|Slide|PickAndPlace|Stack|Flip)\w*-v\d+": ("panda", ("panda_gym",)),
+    r"Panda(Reach|Push|Slide|PickAndPlace|Stack|Flip)(Joints)?(Dense)?-v\d+": (
+        "panda",
+        ("panda_gym",),
+    ),
 }
 # Gymnasium's wrappers that plain data configures. The others take functions, write files, open
 # windows or reset the env themselves. The two normalisers are here to be refused with the reason.

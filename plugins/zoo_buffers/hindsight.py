@@ -18,6 +18,7 @@ Array = NDArray[Any]
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 REACHED = f"next part {ACHIEVED}"
+EXTRA = "extra reward"  # what a step paid beyond its goal's reward, such as a penalty for a fall
 
 
 class HindsightBuffer(ReplayBuffer):
@@ -42,17 +43,20 @@ class HindsightBuffer(ReplayBuffer):
             )
         collector.env.use_method("compute_reward", callable)  # or say now that it has none
         collector.label_rows(ACHIEVED, DESIRED)
-        self._inputs, self._rewards = collector.inputs, GoalRewards(collector.env)
+        self._inputs = collector.inputs
+        self._rewards = GoalRewards(collector.env, collector.return_scale)
         self._futures = Futures(self.capacity, collector.env.num_envs)
 
     def add(self, rows: Rows) -> None:
         if not self._rewards:
             return super().add(rows)
         reached = rows[REACHED].numpy(force=True)
+        rows = rows | {EXTRA: torch.zeros_like(rows["rewards"])}
         if self._rewards.are_usable:
             names = f"next part {DESIRED}", "rewards", "discounts"
             desired, paid, discounts = (rows[name].numpy(force=True) for name in names)
-            self._rewards.check(reached, desired, paid, discounts == 0)
+            extra = self._rewards.check(reached, desired, paid, discounts == 0)
+            rows[EXTRA].copy_(torch.from_numpy(extra))
             # Or the normaliser would know only the env's own goals, which may all be the same.
             self._inputs.update(self._with_goals(rows, reached))
         indices = self._next_indices(rows)
@@ -65,7 +69,7 @@ class HindsightBuffer(ReplayBuffer):
         rows = self._rows_at(indices)
         if not self._rewards:
             return rows
-        reached, count = rows.pop(REACHED), round(self.relabelled * size)
+        reached, extra, count = rows.pop(REACHED), rows.pop(EXTRA), round(self.relabelled * size)
         if not self._rewards.are_usable:
             return rows
         later = torch.from_numpy(self._futures.draw(indices[:count], self.rng))
@@ -74,7 +78,7 @@ class HindsightBuffer(ReplayBuffer):
         goes_on = ~self._rewards.ends(rewards, goals)
         if np.isnan(rewards).any():  # the checks will soon have seen enough to say why
             return rows
-        rows["rewards"][:count] = torch.from_numpy(rewards).to(reached.device)
+        rows["rewards"][:count] = torch.from_numpy(rewards).to(reached.device) + extra[:count]
         rows["discounts"][:count] *= torch.from_numpy(goes_on).to(reached.device)
         return self._with_goals(rows, goals)
 

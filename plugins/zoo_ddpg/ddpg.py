@@ -31,6 +31,7 @@ class DDPG(rl.OffPolicyAgent):
     Settings: ClassVar[type[DDPGSettings]] = DDPGSettings
     ranges: ClassVar[Mapping[str, str]] = {
         **rl.OffPolicyAgent.ranges,
+        "critic_learning_rate": "3e-4..2e-2:log",
         "noise_sigma": "0.05..0.6",
     }
     takes_masks = True

@@ -26,6 +26,7 @@ class SAC(rl.OffPolicyAgent):
     ranges: ClassVar[Mapping[str, str]] = {
         **rl.OffPolicyAgent.ranges,
         "learning_rate": "1e-4..5e-3:log",
+        "critic_learning_rate": "3e-4..2e-2:log",
         "target_entropy": "-2..0",
     }
     policy_class: ClassVar[type[SACPolicy]] = SACPolicy

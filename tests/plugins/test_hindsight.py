@@ -6,7 +6,18 @@ import pytest
 import torch
 
 import zoo
-from goal_envs import Bits, Counting, Lights, NeedsInfo, Point, many_bits
+from goal_envs import (
+    Bits,
+    Counting,
+    Falls,
+    Lights,
+    Manhattan,
+    NeedsInfo,
+    Point,
+    Richer,
+    Unfinished,
+    many_bits,
+)
 from runs import agent_on, mean, outcome, quick, resumes_exactly
 from zoo_buffers.hindsight import Futures
 
@@ -52,7 +63,9 @@ def test_a_success_in_hindsight_ends_the_episode_if_real_ones_do(ends):
     assert torch.equal(rows["discounts"] == 0, (rows["rewards"] == 1) & ends)
 
 
-@pytest.mark.parametrize(("env", "settings"), [(Bits, {"cost": 0.5}), (NeedsInfo, {})])
+@pytest.mark.parametrize(
+    ("env", "settings"), [(Bits, {"cost": 0.5}), (NeedsInfo, {}), (Unfinished, {})]
+)
 def test_no_goal_is_changed_if_compute_reward_is_not_what_the_env_pays(caplog, env, settings):
     rows = filled(env, 20, **settings).sample(50)
     assert caplog.text.count("Hindsight replay is off") == 1
@@ -64,6 +77,7 @@ def test_no_goal_is_changed_if_compute_reward_is_not_what_the_env_pays(caplog, e
     [
         *[(agent, Point, {}, "hindsight") for agent in ("ddpg", "td3", "sac")],
         *[(agent, Bits, {}, "hindsight") for agent in ("ddpg", "dqn")],
+        ("td3", Manhattan, {"run.envs": 2}, "hindsight"),
         ("dqn", Lights, {}, "hindsight"),
         ("dqn", many_bits, {}, "hindsight"),
         ("dqn", Bits, {"agent.n_steps": 3}, "replay"),
@@ -78,6 +92,26 @@ def test_a_goal_env_trains_with_it_wherever_it_can(caplog, agent, env, settings,
     assert "Hindsight" not in caplog.text
 
 
+def test_rare_successes_that_pay_something_else_turn_it_off(caplog):
+    filled(Richer, 1500, bits=9, prize=1)
+    assert caplog.text.count("Hindsight replay is off") == 1
+
+
+def test_a_rare_penalty_is_kept_under_any_goal():
+    rows = filled(Falls, 250).sample(20_000)
+    rewards = rows["rewards"][:16_000]
+    assert set(rewards.tolist()) == {0, -1, -100, -101}
+    assert (rewards < -1).float().mean() == pytest.approx(1 / 250, rel=0.3)
+
+
+def test_rewards_are_in_the_unit_of_a_success_before_there_is_one():
+    settings = {"buffer": "hindsight", "normalize_rewards": True, "learning_starts": 10**6}
+    agent = agent_on("dqn", Bits, 3, {"bits": 30, "prize": 1}, **settings)
+    agent.return_scale.update(np.array([0, 1e-9]))
+    agent.iterate(0)
+    assert agent.return_scale.scale == 1
+
+
 class NoRewards(gymnasium.Env):
     observation_space, action_space = Counting.observation_space, Counting.action_space
     shown, step = Counting.shown, Counting.step
@@ -85,6 +119,14 @@ class NoRewards(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         self.place, self.last = 0, 3
         return self.shown(), {}
+
+
+def test_a_vector_env_in_processes_may_lack_the_method():
+    def several(num_envs):
+        return gymnasium.vector.AsyncVectorEnv([NoRewards] * num_envs)
+
+    config = zoo.train("dqn", several, steps=64, settings={"run.envs": 2}, dry_run=True)
+    assert config["agent"]["buffer"] == "replay"
 
 
 @pytest.mark.parametrize(

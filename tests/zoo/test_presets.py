@@ -1,6 +1,7 @@
 """Presets that extend others, and that scale with the task."""
 
 from itertools import pairwise
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -9,6 +10,7 @@ from gymnasium import spaces
 
 import zoo
 from zoo.plugins.catalog import Catalog, Scaled
+from zoo.training.config import read_config
 
 FAMILY = """
 [[preset]]
@@ -81,6 +83,7 @@ def test_a_preset_has_those_settings_of_its_parent_that_it_does_not_give(tmp_pat
         ({"base": 1, "actions": -1, "multiple": 32}, 32),
         ({"base": 0.9, "actions": -0.5, "multiple": 0.01}, 0.45),
         ({"base": 2, "actions": -1, "multiple": 0.1, "log": True}, -0.69),
+        ({"base": 3e-4, "actions": -0.5}, 1.5e-4),
         ({"base": [1, 3, 9], "actions": 1, "least": 5, "most": 20}, [5, 12, 20]),
     ],
 )
@@ -132,3 +135,13 @@ def test_a_plugins_fallback_may_be_for_large_observations(plug, tmp_path, observ
     (path := tmp_path / "catalog.toml").write_text(f"preset = [{', '.join(rows)}]")
     plug(zoo_register_catalogs=lambda register: register("own", path))
     assert planned("ppo", observations=observations)["about"]["preset"].endswith(name)
+
+
+@pytest.mark.slow
+def test_a_sweeps_new_point_gets_the_settings_for_its_own_size():
+    name = f"{__name__}:Plain"
+    for sizes in [1], [1, 6]:
+        sweep = {"grid": {"env.actions": sizes}, "settings": {"run.evaluations": 0}, "steps": 24}
+        zoo.sweep("td3", name, seeds=1, jobs=1, out="sweep", progress=False, **sweep)
+    configs = map(read_config, Path("sweep").rglob("config.toml"))
+    assert sorted(settings["agent"]["batch_size"] for _, settings in configs) == [128, 512]

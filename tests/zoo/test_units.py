@@ -39,7 +39,7 @@ def test_rewards_are_divided_by_the_deviation_of_the_returns(unit):
 
 def test_no_return_so_far_exceeds_five_and_no_rewards_leave_the_scale_at_1():
     scale = ReturnScale()
-    scale.update(np.zeros(999))
+    scale.update(np.full(999, 1e-60))
     assert scale(torch.tensor(2.0)).item() == 2
     scale.update(np.array([-100.0]))
     assert scale(torch.tensor(-100.0)).item() == -5

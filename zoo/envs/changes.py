@@ -66,6 +66,8 @@ def _method(name: str, env: Any) -> Any:
         return getattr(holder, name)
     if isinstance(holder, SyncVectorEnv):
         return _method(name, holder.envs[0])
+    if not holder.call("has_wrapper_attr", name)[0]:  # as an error would end its processes
+        raise ZooError(f"The env has no method '{name}'.")
     return lambda *arguments: holder.call(name, *arguments)[0]
 
 

@@ -71,7 +71,7 @@ class Planner:
     """The file whose settings are among the `fixed` ones."""
     data: Sequence[str] = ()
     earlier: Sequence[EarlierRun] = ()
-    _preset_names: dict[str, str | None] = field(default_factory=dict, init=False)
+    _abouts: dict[str, Mapping[str, Any]] = field(default_factory=dict, init=False)
 
     def job(self, point: Mapping[str, Any], own: EarlierRun | None = None) -> Job:
         """Plan the job at `point`. `own` is an earlier run at that very point, if there is one."""
@@ -85,8 +85,9 @@ class Planner:
             return today
         # A point may select another preset, as agent.recurrent does.
         name = today.about["preset"] if today else None
-        alike = next((run for run in earlier if self._todays_preset_name(run) == name), None)
-        if alike is None and today:
+        alike = next((run for run in earlier if self._today(run).get("preset") == name), None)
+        # An unchanged preset may still scale with the point.
+        if today and (alike is None or recorded_preset(self._today(alike)) == alike.preset):
             return today
         return self._planned(point, (alike or earlier[0]).preset_elsewhere(today))
 
@@ -120,8 +121,9 @@ class Planner:
             return self._planned(point)
         return None
 
-    def _todays_preset_name(self, run: EarlierRun) -> str | None:
-        if (key := typed(run.point)) not in self._preset_names:
+    def _today(self, run: EarlierRun) -> Mapping[str, Any]:
+        """Return the [about] table that this run would have if it began today."""
+        if (key := typed(run.point)) not in self._abouts:
             job = self._with_todays_preset(run.point)
-            self._preset_names[key] = job.about["preset"] if job else None
-        return self._preset_names[key]
+            self._abouts[key] = job.about if job else {}
+        return self._abouts[key]

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 LARGEST_RETURN = 5.0  # in that unit
+TINY = 1e-30  # Smaller returns count as none, as float32 would soon round them to 0.
 
 
 class ReturnScale(nn.Module):
@@ -28,8 +29,16 @@ class ReturnScale(nn.Module):
         moved = weight * float(shift.sum()) / len(returns)
         self._variance += weight * (float(shift @ shift) / len(returns) - self._variance) - moved**2
         self._mean += moved
-        self._largest = max(self._largest, float(abs(returns).max()))
-        self.scale.fill_(max(abs(self._variance) ** 0.5, self._largest / LARGEST_RETURN) or 1)
+        self._reach(float(abs(returns).max()))
+
+    def admit(self, reward: float) -> None:
+        """Make the unit at least this large, for a reward that is replayed but was never paid."""
+        self._reach(LARGEST_RETURN * abs(reward))
+
+    def _reach(self, size: float) -> None:
+        self._largest = max(self._largest, size)
+        scale = max(abs(self._variance) ** 0.5, self._largest / LARGEST_RETURN)
+        self.scale.fill_(scale if scale > TINY else 1)
 
     def forward(self, rewards: Tensor) -> Tensor:
         return rewards / self.scale

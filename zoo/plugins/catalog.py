@@ -23,13 +23,13 @@ class Scaled(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    base: PositiveFloat | list[PositiveFloat]
+    base: PositiveInt | PositiveFloat | list[PositiveInt | PositiveFloat]
     observations: float = 0  # the power of the count of numbers in an observation
     actions: float = 0  # that of the numbers in an action
     horizon: float = 0  # that of the steps in an episode
     least: int | float = 0
     most: int | float | None = None
-    multiple: PositiveInt | PositiveFloat = 1  # to which it is rounded
+    multiple: PositiveInt | PositiveFloat | None = None  # to which it is rounded
     log: bool = False  # True if the setting is the logarithm of all that
 
     def value(self, size: Callable[[str], int]) -> float | list[float]:
@@ -38,7 +38,8 @@ class Scaled(BaseModel):
         factor = math.prod(size(name) ** power for name, power in powers.items() if power)
 
         def rounded(base: float) -> float:
-            nearest: float = round(max(round(base * factor / self.multiple), 1) * self.multiple, 12)
+            step = self.multiple or (1 if isinstance(base, int) else base / 1000)
+            nearest: float = round(max(round(base * factor / step), 1) * step, 12)
             bounded = min(max(nearest, self.least), self.most or math.inf)
             return round(math.log(bounded), 2) if self.log else bounded
 
@@ -162,7 +163,7 @@ class Catalog:
         self.weights += [w for w in weights if _key(w) not in taken and w.file.is_file()]
         missing = [str(w.file) for w in weights if not w.file.is_file()]
         faults = {"These files are missing": missing, "These names are taken": repeated}
-        faults["These presets extend one that does not come before them"] = orphans
+        faults["These presets extend none of their agent's earlier ones"] = orphans
         return [f"{fault}, and were left out: {', '.join(v)}." for fault, v in faults.items() if v]
 
     def _extended(self, preset: Preset) -> Preset:

@@ -73,7 +73,7 @@ class TransitionCollector:
 
         A `return_scale` is shown each episode's discounted return so far. Rows keep raw rewards.
         """
-        self._return_scale, self._returns = return_scale, np.zeros(setup.env.num_envs)
+        self.return_scale, self._returns = return_scale, np.zeros(setup.env.num_envs)
         self.view = MirroredView(setup, mirror)
         self.ended = np.zeros(setup.env.num_envs, bool)  # the episodes that the last step ended
         self.env, self._device, self.inputs = setup.env, setup.device, inputs
@@ -122,9 +122,9 @@ class TransitionCollector:
         _, rewards, terminated, truncated, _ = self.env.step(env_actions)
         self.ended, step["rewards"] = terminated | truncated, np.array(rewards, np.float32)
         self._count_episodes()
-        if self._return_scale:
+        if self.return_scale:
             self._returns = present(self._gamma) * self._returns + rewards
-            self._return_scale.update(self._returns)
+            self.return_scale.update(self._returns)
             self._returns[self.ended] = 0
         if self._open:
             active = self._open.complete(rewards, self.ended)

@@ -66,7 +66,7 @@ class OffPolicyAgent(Agent):
     ranges: ClassVar[Mapping[str, str]] = {
         "learning_rate": "1e-4..1e-2:log",
         "gamma": "0.9,0.95,0.98,0.99,0.995,0.999",
-        "tau": "0.002..0.05:log",
+        "tau": "0.002..0.3:log",
         "n_steps": "1..5",
     }
     exploring: ClassVar[tuple[Callable[..., Any], ...]] = ()
