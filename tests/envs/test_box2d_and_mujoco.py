@@ -77,3 +77,11 @@ def test_a_robot_is_shown_by_the_camera_that_tracks_it(env, settings, camera):
     description = EnvConfig(env, settings).resolve().describe()
     with closing(Game(description, zoo.load("random", env=env), True, seed=0)) as game:
         assert game.env.unwrapped.mujoco_renderer.camera_id == camera
+
+
+def test_deepmind_controls_robots_are_tracked_too():
+    pytest.importorskip("dm_control")
+    env = "dm_control/cheetah-run-v0"
+    description = EnvConfig(env, {}).resolve().describe()
+    with closing(Game(description, zoo.load("random", env=env), True, seed=0)) as game:
+        assert game.env.unwrapped.render_kwargs["camera_id"] == 0

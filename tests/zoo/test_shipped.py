@@ -22,7 +22,9 @@ def test_shipped_weights_are_small_and_match_the_catalog():
 
 @pytest.mark.slow
 def test_all_but_the_slow_atari_ones_reach_their_scores(command):
-    skipped = ("atari/",) if find_spec("Box2D") else ("atari/", "LunarLander", "BipedalWalker")
+    needs = {"LunarLander": "Box2D", "BipedalWalker": "Box2D", "Panda": "panda_gym"}
+    needs["dm_control/"] = "dm_control"
+    skipped = ("atari/", *(env for env, module in needs.items() if not find_spec(module)))
     names = [name for name, weights in SHIPPED.items() if not weights.env.startswith(skipped)]
     assert [row["name"] for row in command("verify", *names, "--json")] == names
 

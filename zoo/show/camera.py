@@ -1,6 +1,6 @@
-"""Keeps Gymnasium's MuJoCo robots in view.
+"""Keeps the robots of Gymnasium and of DeepMind Control in view.
 
-Their default camera stands still in Gymnasium 1.4, so a good policy leaves the picture in seconds.
+Their default cameras stand still, so a good policy leaves the picture in seconds.
 """
 
 from typing import Any
@@ -13,7 +13,11 @@ CAMERA_SETTINGS = {"camera_id", "camera_name", "default_camera_config"}
 def follow_the_robot(env: Any, description: EnvDescription) -> None:
     """Use the model's camera "track", unless the user chose one or a wrapper may observe it."""
     is_left_to_zoo = not (description.wrappers or CAMERA_SETTINGS & description.settings.keys())
-    is_robot = type(env.unwrapped).__module__.startswith("gymnasium.envs.mujoco")
+    module = type(env.unwrapped).__module__
+    if module == "shimmy.dm_control_compatibility" and is_left_to_zoo:
+        if env.unwrapped.physics.model.ncam:  # there, the first camera is the one that tracks
+            env.unwrapped.render_kwargs = {"camera_id": 0} | env.unwrapped.render_kwargs
+    is_robot = module.startswith("gymnasium.envs.mujoco")
     if is_robot and is_left_to_zoo and len(description.observation_space.shape or ()) == 1:
         model = env.unwrapped.model
         for index in range(model.ncam):
