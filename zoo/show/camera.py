@@ -14,9 +14,9 @@ def follow_the_robot(env: Any, description: EnvDescription) -> None:
     """Use the model's camera "track", unless the user chose one or a wrapper may observe it."""
     is_left_to_zoo = not (description.wrappers or CAMERA_SETTINGS & description.settings.keys())
     module = type(env.unwrapped).__module__
-    if module == "shimmy.dm_control_compatibility" and is_left_to_zoo:
-        if env.unwrapped.physics.model.ncam:  # there, the first camera is the one that tracks
-            env.unwrapped.render_kwargs = {"camera_id": 0} | env.unwrapped.render_kwargs
+    is_deepminds = module == "shimmy.dm_control_compatibility"  # whose first camera tracks
+    if is_deepminds and is_left_to_zoo and env.unwrapped.physics.model.ncam:
+        env.unwrapped.render_kwargs = {"camera_id": 0} | env.unwrapped.render_kwargs
     is_robot = module.startswith("gymnasium.envs.mujoco")
     if is_robot and is_left_to_zoo and len(description.observation_space.shape or ()) == 1:
         model = env.unwrapped.model
