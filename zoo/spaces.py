@@ -10,6 +10,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 Family = Literal["discrete", "continuous", "image"]
 MIN_IMAGE_SIZE = 36  # the smallest side that the Nature CNN's kernels fit
+NARROW = 8  # along a shorter side, a convolution has too few places to gain from
 
 
 def leaves(space: Space[Any], value: Any = None) -> Iterator[tuple[Space[Any], Any]]:
@@ -88,8 +89,9 @@ def is_grid(space: Space[Any]) -> bool:
     return isinstance(space, spaces.Box) and len(shape) >= 2 and min(height_width(shape)) >= 4
 
 
-def _is_large(space: Space[Any]) -> bool:
-    return min(height_width(space.shape or ())) >= MIN_IMAGE_SIZE
+def is_image(shape: Sequence[int]) -> bool:
+    """Return True for the shape of a grid that is larger than a board."""
+    return len(shape) >= 2 and min(height_width(shape)) >= MIN_IMAGE_SIZE
 
 
 def _largest_bound(space: spaces.Box) -> float:
@@ -97,16 +99,21 @@ def _largest_bound(space: spaces.Box) -> float:
 
 
 def is_table(space: Space[Any]) -> bool:
-    """Return True if a grid's bounds say that it holds measurements, and not pixels or cells.
+    """Return True if a grid may hold measurements, and not pixels or cells.
 
-    The columns of a table mean different things, so a convolution does not suit it.
+    The columns of a table mean different things, so a convolution does not suit it. A small board
+    of floats cannot be told from a table, but dense layers suit both.
     """
     if not (isinstance(space, spaces.Box) and is_grid(space)) or isinstance(space, Grid):
         return False
-    if _is_large(space) and len(space.shape) > 2:
-        return False
-    may_be_pixels = _is_large(space) or np.dtype(space.dtype).kind != "f"
-    return _largest_bound(space) > (255 if may_be_pixels else 1)
+    if is_image(space.shape):
+        return len(space.shape) == 2 and _largest_bound(space) > 255
+    if np.dtype(space.dtype).kind != "f":
+        return _largest_bound(space) > 255
+    height, width = height_width(space.shape)
+    is_oblong = height != width and not channels_last(space.shape)
+    is_signed = bool(space.low.min() < 0)
+    return _largest_bound(space) > 1 or min(height, width) < NARROW or (is_oblong and is_signed)
 
 
 def is_convolved(space: Space[Any]) -> bool:
@@ -148,7 +155,9 @@ def marked_like(stored: Space[Any], space: Space[Any]) -> Space[Any]:
 
 def family(observation_space: Space[Any], action_space: Space[Any]) -> Family:
     """Return the family of these spaces, which selects the fallback preset."""
-    if any(is_convolved(leaf) and _is_large(leaf) for leaf, _ in leaves(observation_space)):
+    if any(
+        is_convolved(leaf) and is_image(leaf.shape or ()) for leaf, _ in leaves(observation_space)
+    ):
         return "image"
     has_box = any(isinstance(leaf, spaces.Box) for leaf, _ in leaves(action_space))
     return "continuous" if has_box else "discrete"

@@ -72,8 +72,8 @@ class HindsightBuffer(ReplayBuffer):
         reached, extra, count = rows.pop(REACHED), rows.pop(EXTRA), round(self.relabelled * size)
         if not self._rewards.are_usable:
             return rows
-        later = torch.from_numpy(self._futures.draw(indices[:count], self.rng))
-        goals = self._columns[REACHED][later.to(reached.device)].numpy(force=True)
+        later = self._futures.draw(indices[:count], self.rng)
+        goals = self.column_at(REACHED, later).numpy(force=True)
         rewards = self._rewards(reached[:count].numpy(force=True), goals)
         goes_on = ~self._rewards.ends(rewards, goals)
         if np.isnan(rewards).any():  # the checks will soon have seen enough to say why

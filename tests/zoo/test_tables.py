@@ -27,7 +27,12 @@ def shapes(run):
     [
         (spaces.Box(-np.inf, np.inf, (5, 5)), {"vector": (25,)}),
         (spaces.Box(0, 5000, (60, 40), np.int64), {"vector": (2400,)}),
-        (spaces.Box(-1, 1, (5, 5)), {"grid0": (1, 5, 5)}),
+        (spaces.Box(-1, 1, (8, 4)), {"vector": (32,)}),
+        (spaces.Box(0, 1, (2, 8, 4)), {"vector": (64,)}),
+        (spaces.Box(-1, 1, (20, 9)), {"vector": (180,)}),
+        (spaces.Box(-1, 1, (9, 9)), {"grid0": (1, 9, 9)}),
+        (spaces.Box(0, 1, (20, 10)), {"grid0": (1, 20, 10)}),
+        (spaces.Box(-1, 1, (24, 32, 3)), {"grid0": (3, 24, 32)}),
         (spaces.Box(0, 12, (8, 8), np.int64), {"grid0": (1, 8, 8)}),
         (spaces.Box(0, 255, (7, 7, 3), np.uint8), {"grid0": (3, 7, 7)}),
         (spaces.Box(0, 255, (40, 40)), {"grid0": (1, 40, 40)}),
@@ -42,17 +47,20 @@ def test_a_large_table_gets_no_preset_for_images():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("high", [1000, 1], ids=["table", "board"])
-def test_ppo_learns_from_small_differences_with_no_options(high):
-    result = zoo.train("ppo", partial(habits.Quotes, high=high), steps="16k", progress=False)
+@pytest.mark.parametrize(
+    ("high", "network"), [(1000, "auto"), (1, "auto"), (1, "cnn")], ids=["raw", "scaled", "board"]
+)
+def test_ppo_learns_from_small_differences(high, network):
+    env, settings = partial(habits.Quotes, high=high), {"agent.network": network}
+    result = zoo.train("ppo", env, steps="16k", settings=settings, progress=False)
     assert result["best"]["metrics"]["return"] == 4
 
 
 def test_a_grid_is_standardised_channel_by_channel():
-    inputs = Inputs(spaces.Box(0, 1, (2, 4, 4)), normalize=True)
-    grids = np.float32([[0.2, 0.0], [0.4, 1.0]])[..., None, None] * np.ones((4, 4), np.float32)
+    inputs = Inputs(spaces.Box(0, 1, (2, 8, 8)), normalize=True)
+    grids = np.float32([[0.2, 0.0], [0.4, 1.0]])[..., None, None] * np.ones((8, 8), np.float32)
     inputs.update(parts := inputs.tensors(grids))
-    expected = torch.tensor([[-1.0, -1], [1, 1]])[..., None, None].expand(2, 2, 4, 4)
+    expected = torch.tensor([[-1.0, -1], [1, 1]])[..., None, None].expand(2, 2, 8, 8)
     torch.testing.assert_close(inputs(parts)["grid0"], expected, atol=1e-4, rtol=0)
 
 

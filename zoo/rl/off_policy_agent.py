@@ -23,6 +23,7 @@ from zoo.rl.metrics import MetricAverages
 from zoo.rl.off_policy import MASKS, NEXT, TransitionCollector
 from zoo.rl.schedules import linear, lr_scale
 from zoo.settings.model import Count, Schedulable, Settings
+from zoo.spaces import is_image
 from zoo.state import State
 
 Array = NDArray[Any]
@@ -242,7 +243,10 @@ def _require_room(setup: Setup, settings: ReplaySettings, inputs: Inputs, model:
     row = {name: part[:1] for name, part in observations.items()}
     row_bytes = 2 * sum(part.nbytes for part in row.values())
     row_bytes += 4 * spaces.flatdim(setup.env.single_action_space) + 8
-    stored = settings.buffer_size * row_bytes
+    # Rows share their images' frames, so a step adds one.
+    images = sum(part.nbytes for name, part in row.items() if is_image(inputs.shapes[name]))
+    new_frames = images // setup.env.metadata.get("frame_stack", 1)
+    stored = settings.buffer_size * (row_bytes - 2 * images + new_frames)
     require_memory(stored, f"agent.buffer_size={settings.buffer_size}", setup.device)
 
     learning = training_bytes(model, lambda: model(inputs(row)), settings.batch_size)
