@@ -10,9 +10,11 @@ from zoo.nn.moments import RunningMoments
 from zoo.nn.networks import ActorAndCritics, InputSettings, Layers, Network, Target
 from zoo.nn.recurrent import Recurrent
 from zoo.nn.return_scale import ReturnScale
+from zoo.nn.shrinking import IMAGE_SIZE
 from zoo.protocols.modes import eval_mode
 
 __all__ = [
+    "IMAGE_SIZE",
     "ActorAndCritics",
     "Bounds",
     "Descent",

@@ -15,6 +15,7 @@ from zoo.errors import ZooError
 from zoo.nn.centres import Centre, Extent, initial_centres, widened
 from zoo.nn.moments import EPSILON, LimitedMoments, RunningMoments
 from zoo.nn.parts import VECTOR, Part, Shapes
+from zoo.nn.shrinking import shrink, shrink_factor, shrunk_sides
 from zoo.protocols.dataset import Dataset
 from zoo.recording import recorded
 from zoo.spaces import channels_last, height_width, is_convolved, leaves
@@ -42,11 +43,13 @@ class Inputs(nn.Module):
         per_pixel: bool = False,
         epsilon: float = EPSILON,
         limit: float | None = None,
+        image_size: int = 0,
     ) -> None:
         """Standardise each vector entry and each grid channel if `normalize` is true.
 
         With `per_pixel`, standardise each pixel of a grid instead of each channel. `epsilon` is
         added to the variance of the vector's entries, and `limit` is that of `LimitedMoments`.
+        With an `image_size`, larger images are scaled down to about that side before any storing.
         """
         super().__init__()
         self.space = space
@@ -54,10 +57,10 @@ class Inputs(nn.Module):
         self._is_float_vector = len(space.shape or ()) == 1 and np.dtype(space.dtype).kind == "f"
         grids = [leaf.shape or () for leaf, _ in leaves(space) if is_convolved(leaf)]
         self._grids = {f"grid{index}": shape for index, shape in enumerate(grids)}
-        self.shapes = Shapes(
-            (name, (math.prod(shape) // math.prod(height_width(shape)), *height_width(shape)))
-            for name, shape in self._grids.items()
-        )
+        self._image_size, self.shapes = image_size, Shapes()
+        for name, shape in self._grids.items():
+            channels = math.prod(shape) // math.prod(height_width(shape))
+            self.shapes[name] = channels, *shrunk_sides(shape, shrink_factor(shape, image_size))
         self.shapes.space = space
         width = sum(spaces.flatdim(leaf) for leaf, _ in leaves(space) if not is_convolved(leaf))
         if width:
@@ -162,8 +165,14 @@ class Inputs(nn.Module):
         if not is_convolved(leaf):
             return _flat(leaf, value if in_torch else np.asarray(value))
         if in_torch:
-            return value if leaf.dtype == np.uint8 else value.float()
-        return np.ascontiguousarray(value, np.uint8 if leaf.dtype == np.uint8 else np.float32)
+            grid = value if leaf.dtype == np.uint8 else value.float()
+        else:
+            grid = np.ascontiguousarray(value, np.uint8 if leaf.dtype == np.uint8 else np.float32)
+        shape = leaf.shape or ()
+        if (factor := shrink_factor(shape, self._image_size)) == 1:
+            return grid
+        small = shrink(grid if in_torch else torch.from_numpy(grid), shape, factor)
+        return small if in_torch else small.numpy()
 
     def stored_part(self, name: str, values: NDArray[Any]) -> tuple[str, slice, NDArray[Any]]:
         """Return the key in `arrays` and the columns of one named part, and these values for it."""

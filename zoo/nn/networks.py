@@ -29,6 +29,11 @@ class Layers(Settings):
     """The activation after each dense layer. layernorm-relu first standardises its outputs."""
     normalize_observations: bool = False
     """Whether inputs are standardised by running statistics, and grids channel by channel."""
+    image_size: int = Field(default=0, ge=0)
+    """Larger images shrink to about this side, or with 0 keep theirs. New runs on images get 84."""
+
+    def inputs_for(self, space: Space[Any]) -> Inputs:
+        return Inputs(space, self.normalize_observations, image_size=self.image_size)
 
 
 class InputSettings(Layers):
@@ -43,7 +48,8 @@ class InputSettings(Layers):
 
     def inputs_for(self, space: Space[Any]) -> Inputs:
         switches = self.normalize_observations, self.normalize_pictures
-        return Inputs(space, *switches, self.observation_epsilon, self.observation_limit)
+        scales = self.observation_epsilon, self.observation_limit
+        return Inputs(space, *switches, *scales, self.image_size)
 
 
 class Network(nn.Module):

@@ -19,7 +19,8 @@ from zoo.envs.description import EnvDescription
 from zoo.errors import ZooError, with_place
 from zoo.nn.features import declares
 from zoo.nn.memory import BYTES_PER_PARAMETER, require_memory
-from zoo.nn.networks import Layers
+from zoo.nn.networks import InputSettings, Layers
+from zoo.nn.shrinking import IMAGE_SIZE
 from zoo.plugins.registry import Entry, registry
 from zoo.policies.evaluation import SIDE_BY_SIDE
 from zoo.policies.loading import inherit
@@ -46,7 +47,7 @@ from zoo.training.task import Task
 DEFAULT_POOL = "discounted-ucb"
 EVAL_FRACTION = 0.05
 EVALUATIONS = {"evaluations", "eval_episodes"}  # if the user sets one, none are thinned out
-NORMALIZERS = "normalize_observations", "normalize_pictures"
+PREPROCESSING = "normalize_observations", "normalize_pictures", "image_size"
 
 
 class _OnePlayer(SeeThrough):
@@ -105,10 +106,14 @@ def plan(
             if chosen["run"].keys() & EVALUATIONS:
                 overridden.add("run.eval_fraction")
             preset = preset.without(overridden).sized(task.size)
-        defaults = sections({})
-        if issubclass(agent_type.Settings, Layers) and has_unscaled_grid(built.observation_space):
-            defaults["agent"]["normalize_observations"] = True
-        merged = merge([defaults, settings_of(preset), inherited, chosen])
+        defaults, of_preset = sections({}), settings_of(preset)
+        if issubclass(agent_type.Settings, Layers):
+            if has_unscaled_grid(built.observation_space):
+                defaults["agent"]["normalize_observations"] = True
+            is_stored = isinstance(preset_name, dict) and "agent" in preset_name["settings"]
+            if spaces == "image" and not is_stored:  # it is recorded as a part of the preset
+                of_preset["agent"].setdefault("image_size", IMAGE_SIZE)
+        merged = merge([defaults, of_preset, inherited, chosen])
 
         with naming_preset(preset, chosen):
             if merged["env"] != first:
@@ -159,7 +164,7 @@ def plan(
             agent=agent.name,
             env=named.name,
             preset=preset.name if preset else "none",
-            preset_settings=settings_of(preset),
+            preset_settings=of_preset,
             preset_is_named=(
                 preset_name["is_named"] if isinstance(preset_name, dict) else bool(preset_name)
             ),
@@ -248,10 +253,11 @@ def _try_a_step(name: str, env: Env, chosen: Mapping[str, Any], looks_for_masks:
 
 
 def _raw_if_needed(settings: Layers, chosen: Mapping[str, Any]) -> Layers:
-    """Turn normalisation off for a network that needs raw observations."""
+    """Turn preprocessing off for a network that needs raw observations."""
     if not declares(settings.network, "needs_raw_observations"):
         return settings
-    off = {key: False for key in NORMALIZERS if getattr(settings, key, False)}
+    used = (key for key in PREPROCESSING if getattr(settings, key, False))
+    off = {key: InputSettings.model_fields[key].default for key in used}
     if explicit := [key for key in off if key in chosen]:
         name = registry().get("network", settings.network).name
         raise ZooError(

@@ -15,7 +15,7 @@ from torch import nn
 
 import zoo
 from zoo import rl
-from zoo.nn import Descent, Inputs, Layers, Network, Target
+from zoo.nn import Descent, Layers, Network, Target
 from zoo.recording import recorded
 
 
@@ -29,7 +29,7 @@ class QPolicy(zoo.Policy):
         layers = Layers(**config)
         super().__init__(observations, actions, **layers.model_dump())
         self.first_action, self.n_actions = actions.start, int(actions.n)
-        self.inputs = Inputs(observations, layers.normalize_observations)
+        self.inputs = layers.inputs_for(observations)
         self.q = Network(self.inputs.shapes, self.n_actions, layers)
 
     @torch.no_grad()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 from torch import Tensor, nn
 
-from zoo.nn import Bounds, Inputs, Layers, Network
+from zoo.nn import Bounds, Layers, Network
 from zoo.rl import NetworkPolicy, masked
 
 Array = NDArray[Any]
@@ -44,7 +44,7 @@ class Clone(NetworkPolicy):
         super().__init__(
             observation_space, action_space, **architecture.model_dump(), critic=critic
         )
-        self.inputs = Inputs(observation_space, architecture.normalize_observations)
+        self.inputs = architecture.inputs_for(observation_space)
         shapes, size = self.inputs.shapes, spaces.flatdim(action_space)
         self.actor = Network(shapes, size, architecture)
         self.critics = nn.ModuleList(
@@ -100,7 +100,7 @@ class QValues(NetworkPolicy):
         super().__init__(
             observation_space, action_space, **architecture.model_dump(), threshold=threshold
         )
-        self.inputs = Inputs(observation_space, architecture.normalize_observations)
+        self.inputs = architecture.inputs_for(observation_space)
         layout = self.inputs.shapes, int(action_space.n), architecture
         self.q, self.threshold = Network(*layout), threshold
         self.clone = Network(*layout) if threshold else None

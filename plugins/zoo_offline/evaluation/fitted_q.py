@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 import zoo
-from zoo.nn import Descent, Inputs, Layers, Network, Target
+from zoo.nn import IMAGE_SIZE, Descent, Inputs, Layers, Network, Target
 from zoo_offline.agents.transitions import fit_normalizer
 
 Array = NDArray[Any]
@@ -47,7 +47,8 @@ class FittedQ:
         self._steps_left = torch.tensor(left, dtype=torch.float32)
         self._reward_scale = float(np.abs(data.rewards).max()) or 1.0
         self._min_reward, self._max_reward = min(data.rewards.min(), 0), max(data.rewards.max(), 0)
-        self._inputs, space = Inputs(data.observation_space, normalize=True), data.action_space
+        self._inputs = Inputs(data.observation_space, normalize=True, image_size=IMAGE_SIZE)
+        space = data.action_space
         fit_normalizer(self._inputs, data)
 
         rows, self._actions = np.arange(len(data) + len(data.lengths)), Inputs(space)
