@@ -29,13 +29,14 @@ TABLES = {
         "Humanoid-v5": ("7,239", "12,606"),
         "dm_control/cheetah-run-v0": ("", "920"),
         "PandaPush-v3": ("-6.4", ""),
+        "PandaPickAndPlace-v3": ("-8.0", ""),
     },
     "Tasks that only confirm them": {
         "MountainCarContinuous-v0": ("", ""),
         "dm_control/cartpole-swingup-v0": ("", ""),
         "Walker2d-v5": ("4,718", "7,346"),
         "dm_control/walker-run-v0": ("", "824"),
-        "PandaPickAndPlace-v3": ("-8.0", ""),
+        "PandaSlide-v3": ("", ""),
     },
 }
 Pairing = tuple[str, str]  # an env and an agent

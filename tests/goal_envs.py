@@ -88,6 +88,16 @@ class Counting(gymnasium.Env):
         return self.shown(), -1.0, False, self.place == self.last, {}
 
 
+class Untouched(Counting):
+    """In four episodes of five, what it has reached stays as it began."""
+
+    def shown(self):
+        start = self.place // 100 * 100
+        return super().shown() | {
+            "achieved_goal": np.float32([start if start % 500 else self.place])
+        }
+
+
 class NeedsInfo(Bits):
     def compute_reward(self, achieved, desired, info):
         return info["distance"]

@@ -19,6 +19,8 @@ Array = NDArray[Any]
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 REACHED = f"next part {ACHIEVED}"
 EXTRA = "extra reward"  # what a step paid beyond its goal's reward, such as a penalty for a fall
+MOST_MET = 0.25  # of a sample's new goals, those that were met before their step
+REDRAWS = 16  # tries to replace each of the others
 
 
 class HindsightBuffer(ReplayBuffer):
@@ -65,15 +67,13 @@ class HindsightBuffer(ReplayBuffer):
         return super().add({name: rows[name] for name in (*kept, REACHED)})
 
     def sample(self, size: int) -> Rows:
-        indices = self.draw(size)
-        rows = self._rows_at(indices)
-        if not self._rewards:
-            return rows
-        reached, extra, count = rows.pop(REACHED), rows.pop(EXTRA), round(self.relabelled * size)
-        if not self._rewards.are_usable:
-            return rows
-        later = self._futures.draw(indices[:count], self.rng)
-        goals = self.column_at(REACHED, later).numpy(force=True)
+        if not (self._rewards and self._rewards.are_usable):
+            rows = super().sample(size)
+            return {name: rows[name] for name in rows if name not in (REACHED, EXTRA)}
+        count = round(self.relabelled * size)
+        indices, goals = self._draw_with_goals(count, self._rewards)
+        rows = self._rows_at(np.concatenate([indices, self.draw(size - count)]))
+        reached, extra = rows.pop(REACHED), rows.pop(EXTRA)
         rewards = self._rewards(reached[:count].numpy(force=True), goals)
         goes_on = ~self._rewards.ends(rewards, goals)
         if np.isnan(rewards).any():  # the checks will soon have seen enough to say why
@@ -81,6 +81,28 @@ class HindsightBuffer(ReplayBuffer):
         rows["rewards"][:count] = torch.from_numpy(rewards).to(reached.device) + extra[:count]
         rows["discounts"][:count] *= torch.from_numpy(goes_on).to(reached.device)
         return self._with_goals(rows, goals)
+
+    def _draw_with_goals(self, count: int, rewards: GoalRewards) -> tuple[Array, Array]:
+        """Return rows' indices and later goals, of which few were met before the row's step.
+
+        Until an arm touches its block, the block stays where it is, so nearly every goal in
+        hindsight is met already. Such rows teach only how to stay (Manela and Biess, 2021).
+        """
+
+        def candidates(size: int) -> tuple[Array, Array, Array]:
+            indices = self.draw(size)
+            places = self._futures.previous(indices), self._futures.draw(indices, self.rng)
+            before, goals = (self.column_at(REACHED, each).numpy(force=True) for each in places)
+            return indices, goals, rewards(before, goals) == rewards(goals, goals)
+
+        indices, goals, were_met = candidates(count)
+        surplus = np.flatnonzero(were_met)[round(MOST_MET * count) :]
+        if len(surplus):
+            other_indices, other_goals, were_met = candidates(REDRAWS * len(surplus))
+            found = np.flatnonzero(~were_met)[: len(surplus)]
+            replaced = surplus[: len(found)]
+            indices[replaced], goals[replaced] = other_indices[found], other_goals[found]
+        return indices, goals
 
     def _with_goals(self, rows: Rows, goals: Array) -> Rows:
         """Return the rows with these desired goals in the first ones, before and after the step."""
@@ -132,6 +154,12 @@ class Futures:
         later = times + (rng.random(len(indices)) * (left + 1)).astype(np.int64)
         drawn = self._indices[later % len(self._indices), episodes % len(self._counts)]
         return np.asarray(drawn, np.int64)
+
+    def previous(self, indices: Array) -> Array:
+        """Return for each index the one before it in its episode, or itself if there is none."""
+        episodes, times = self._episodes[indices], self._times[indices] - 1
+        earlier = self._indices[times % len(self._indices), episodes % len(self._counts)]
+        return np.where(self._episodes[earlier] == episodes, earlier, indices)
 
     def state_dict(self) -> dict[str, Array]:
         """Leave out each array's end while that is still empty."""

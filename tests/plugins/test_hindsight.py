@@ -16,6 +16,7 @@ from goal_envs import (
     Point,
     Richer,
     Unfinished,
+    Untouched,
     many_bits,
 )
 from runs import agent_on, mean, outcome, quick, resumes_exactly
@@ -40,6 +41,19 @@ def test_each_later_row_of_an_episode_is_equally_likely():
     for index, later in {0: [0, 2, 3], 1: [1], 2: [2, 3], 3: [3], 4: [4, 6], 5: [5]}.items():
         counts = Counter(futures.draw(np.full(3000, index), rng).tolist())
         assert counts == pytest.approx(dict.fromkeys(later, 3000 / len(later)), rel=0.1)
+
+
+def test_the_row_before_another_is_of_the_same_episode():
+    futures = Futures(capacity=8, envs=2)
+    for indices, episodes in ([0, 1], [0, 1]), ([2], [0]), ([3, 4], [0, 3]), ([5, 6], [2, 3]):
+        futures.add(np.array(indices), np.array(episodes))
+    assert futures.previous(np.arange(7)).tolist() == [0, 1, 0, 2, 4, 5, 4]
+
+
+def test_only_a_quarter_of_the_new_goals_were_met_before_their_step():
+    rows = filled(Untouched, 400).sample(1000)
+    reached, desired = rows["vector"][:800].T
+    assert (reached == desired).float().mean() == pytest.approx(0.25, abs=0.02)
 
 
 @pytest.mark.parametrize("capacity", [10_000, 50])
@@ -151,7 +165,7 @@ def test_envs_in_workers_give_the_same_run():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("agent", "env", "steps"), [("dqn", Bits, "60k"), ("ddpg", Point, "20k")])
+@pytest.mark.parametrize(("agent", "env", "steps"), [("dqn", Bits, "60k"), ("ddpg", Point, "7k")])
 def test_it_learns_goals_that_plain_replay_does_not(agent, env, steps):
     def successes(buffer):
         settings = {"agent.buffer": buffer, "run.evaluations": 1, "run.eval_episodes": 50}

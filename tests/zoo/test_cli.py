@@ -88,6 +88,13 @@ def test_damaged_or_foreign_weights_are_named(command, small_run, corrupt, messa
     assert not Path("runs").exists()
 
 
+def test_a_dry_run_prints_the_settings_and_writes_nothing(command):
+    printed = command("train", "sac", "Pendulum-v1", "--set", "agent.gamma=0.5", "--dry-run")
+    assert "gamma = 0.5" in printed.splitlines()
+    assert "steps = 60000" in printed.splitlines()
+    assert not list(Path().iterdir())
+
+
 def test_train_ends_with_a_command_that_plays_the_run(command):
     quick = ["--steps", "1k", "--set", "run.evaluations=0", "--set", "env.size=4"]
     output = command("train", "a2c", "snake", *quick, "--out", "it's a [b]run")

@@ -4,6 +4,7 @@ import shlex
 from typing import Any
 
 import click
+import tomli_w
 
 import zoo
 from zoo.cli.options import (
@@ -56,6 +57,13 @@ def _show(result: dict[str, Any]) -> None:
         echo(f"{verb} it with:", f"  zoo {command} {env} --weights {folder}{flags}")
 
 
+def _show_plan_or_run(result: dict[str, Any]) -> None:
+    if "about" in result:
+        echo(*tomli_w.dumps({k: v for k, v in result.items() if k != "about"}).splitlines())
+    else:
+        _show(result)
+
+
 @click.command()
 @click.argument("agent")
 @click.argument("env", required=False)
@@ -72,7 +80,8 @@ def _show(result: dict[str, Any]) -> None:
 @device_option
 @import_option
 @render_option
-@reports(_show)
+@click.option("--dry-run", is_flag=True, help="Check and print the settings, and train nothing.")
+@reports(_show_plan_or_run)
 def train(**arguments: Any) -> dict[str, Any]:
     """Train AGENT on ENV in a new run folder.
 
