@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import zoo
-from zoo.nn import require_memory
-from zoo.spaces import channels_last
+from zoo.nn import channels_last, require_memory
 
 Array = NDArray[Any]
 Bytes = NDArray[np.uint8]

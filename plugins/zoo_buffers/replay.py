@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 import zoo
-from zoo.nn import require_memory
+from zoo.nn import is_image, require_memory
 from zoo.recording import unchanged
-from zoo.spaces import is_image
 from zoo_buffers.frames import FrameStore
 
 

@@ -12,6 +12,7 @@ from zoo.nn.recurrent import Recurrent
 from zoo.nn.return_scale import ReturnScale
 from zoo.nn.shrinking import IMAGE_SIZE
 from zoo.protocols.modes import eval_mode
+from zoo.spaces import channels_last, is_image
 
 __all__ = [
     "IMAGE_SIZE",
@@ -28,8 +29,10 @@ __all__ = [
     "ReturnScale",
     "RunningMoments",
     "Target",
+    "channels_last",
     "depends_on_mode",
     "eval_mode",
+    "is_image",
     "require_memory",
     "training_bytes",
     "value_of",
