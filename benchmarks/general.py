@@ -36,6 +36,7 @@ SMALL |= {"agent.normalize_observations": True}
 TWICE = SMALL | {"agent.gradient_steps": 2}
 DQN = TWICE | {"agent.hidden": [128, 64], "run.envs": 16}
 DISCRETE = SMALL | {"agent.batch_size": 256, "run.envs": 32}
+PONG = {"run.envs": 32, "agent.activation": "relu"}
 
 AGAINST_PARENTS = {
     "dual-clip": (Case("small_variants:DualClip", "CartPole-v1", "30M"), "ppo"),
@@ -68,7 +69,7 @@ AGAINST_EARLIER = {
     "sil-keydoor": Case("sil", "keydoor", "1M"),
     "lstm": Case("ppo", "CartPole-v1", "4M", {"agent.recurrent": "lstm"}),
     "pong-standard": Case("a2c", "atari/pong", "60k", preset="standard"),
-    "pong-default": Case("a2c", "atari/pong", "100k", preset="default"),
+    "pong-default": Case("a2c", "atari/pong", "100k", PONG, "default"),
 }
 OFFLINE = "cql", "td3bc", "bc"
 GROUPS = {"parents": AGAINST_PARENTS, "torch": AGAINST_TORCH, "earlier": AGAINST_EARLIER}

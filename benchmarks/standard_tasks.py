@@ -1,4 +1,4 @@
-"""Writes the tables of docs/results.md from a folder that sweeps/standard-tasks.toml has filled.
+"""Writes the tables of docs/results.md from a folder of the sweeps that the page names.
 
 The rows of runs that the folder lacks stay as they are.
 """
@@ -15,7 +15,7 @@ from zoo.results.records import Record, find
 from zoo.results.scores import Score
 
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
-AGENTS = "sac", "td3", "ddpg", "ppo", "dqn"
+AGENTS = "sac", "td3", "ddpg", "a2c", "sil", "ppo", "dqn"
 # Under each heading, a task's score in rl-zoo3 and its best published one, as the page describes.
 TABLES = {
     "Tasks that the recipes were tuned on": {
@@ -38,6 +38,19 @@ TABLES = {
         "dm_control/walker-run-v0": ("", "824"),
         "PandaSlide-v3": ("", ""),
     },
+    "Other images and boards": {
+        "vizdoom.gymnasium_wrapper:VizdoomBasic-v1": (),
+        "minatar.gym:BaseEnv": (),
+        "minigrid:MiniGrid-DoorKey-5x5-v0": (),
+    },
+}
+# The scores of random play, and of rl-zoo3's A2C and PPO.
+ATARI = {
+    "atari/pong": (-20.7, 17.3, 21.0),
+    "atari/breakout": (1.7, 280, 398),
+    "atari/ms_pacman": (307, 1672, 1754),
+    "atari/qbert": (164, 3882, 15_627),
+    "atari/space_invaders": (148, 627, 960),
 }
 Pairing = tuple[str, str]  # an env and an agent
 
@@ -52,7 +65,8 @@ def finished(folder: Path) -> dict[Pairing, list[Record]]:
 
 def score(record: Record) -> str:
     metrics = Score.stored(record.folder).metrics
-    shown = f"{metrics['return']:,.{int(abs(metrics['return']) < 100)}f}"
+    size = abs(metrics["return"])
+    shown = f"{metrics['return']:,.{2 if size < 1 else int(size < 100)}f}"
     return f"{shown} ({metrics[SUCCESS]:.0%} success)" if SUCCESS in metrics else shown
 
 
@@ -66,13 +80,21 @@ def cells(records: list[Record]) -> tuple[str, ...]:
     )
 
 
+def against_published(env: str, agent: str, records: list[Record]) -> tuple[str, ...]:
+    random, a2c, ppo = ATARI[env]
+    published = ppo if agent == "ppo" else a2c
+    median = statistics.median(Score.stored(each.folder).metrics["return"] for each in records)
+    return f"{random:,}", f"{published:,}", f"{(median - random) / (published - random):.2f}"
+
+
 def write(heading: str, runs: dict[Pairing, list[Record]]) -> None:
-    page, published = PAGE.read_text(encoding="utf-8"), TABLES[heading]
+    page, published = PAGE.read_text(encoding="utf-8"), TABLES.get(heading, ATARI)
     table = re.search(rf"^## {heading}\n\n.*\n.*\n((?:\|.*\n)*)", page, re.M)
-    rows = {tuple(re.findall(r"[\w/-]+", line)[:2]): line for line in table[1].splitlines()}
+    rows = {tuple(re.findall(r"[^|` ]+", line)[:2]): line for line in table[1].splitlines()}
     for (env, agent), records in runs.items():
         if env in published:
-            rows[env, agent] = bench.line((env, f"`{agent}`", *cells(records), *published[env]))
+            others = against_published(env, agent, records) if env in ATARI else published[env]
+            rows[env, agent] = bench.line((env, f"`{agent}`", *cells(records), *others))
     order = [(env, agent) for env in published for agent in AGENTS]
     body = "".join(f"{rows[pairing]}\n" for pairing in order if pairing in rows)
     PAGE.write_text(page[: table.start(1)] + body + page[table.end(1) :], encoding="utf-8")
@@ -82,5 +104,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     measured = finished(parser.parse_args().folder)
-    for each in TABLES:
+    for each in (*TABLES, "Atari"):
         write(each, measured)

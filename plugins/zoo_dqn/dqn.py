@@ -39,7 +39,11 @@ class DQN(rl.OffPolicyAgent):
         super().__init__(setup, settings, policy.inputs, policy.for_env)
         self.targets = Target(policy.networks)
         group = policy.networks.parameters(), lambda: self.settings.learning_rate
-        self.optimizer = Descent(group, max_grad_norm=lambda: self.settings.max_grad_norm)
+        self.optimizer = Descent(
+            group,
+            max_grad_norm=lambda: self.settings.max_grad_norm,
+            muon=settings.optimizer == "muon",
+        )
         self.exploration = EpsilonGreedy(setup.env.num_envs, settings.exploration_repeat, setup.rng)
 
     def explore(self, observations: Mapping[str, Tensor], progress: float) -> NDArray[Any]:

@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 from torch import Tensor, nn
 
 from zoo import rl
 from zoo.nn import Features, Layers, Network
 
-EPSILON = 0.05  # how often stochastic play takes a random action, as in Mnih et al. (2015)
-
 
 class Architecture(rl.PolicyLayers):
     dueling: bool = True
     """Whether Q is a value plus advantages, each with its own copy of the last hidden layer."""
+    sampling_eps: float = Field(0.05, ge=0, le=1)
+    """How often stochastic play takes a random action. The default is from Mnih et al. (2015)."""
 
 
 class QNetwork(nn.Module):
@@ -46,6 +47,7 @@ class DQNPolicy(rl.DiscretePolicy):
 
     def build(self, arch: Architecture) -> None:
         self.networks = QNetwork(self.inputs.shapes, self.size, arch)
+        self._epsilon = arch.sampling_eps
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
         q_values: Tensor = self.networks(inputs)
@@ -54,13 +56,13 @@ class DQNPolicy(rl.DiscretePolicy):
     def act(self, observations: Any, deterministic: bool) -> NDArray[Any]:
         scores = self.scores(observations)
         if not deterministic:
-            is_random = self.rng.random((len(scores), 1)) < EPSILON
+            is_random = self.rng.random((len(scores), 1)) < self._epsilon
             scores = np.where(is_random & (scores > -np.inf), self.rng.random(scores.shape), scores)
         return self.for_env(scores.argmax(1))
 
     def probabilities(self, observations: Any) -> NDArray[Any]:
         scores = self.scores(observations)
         legal = scores > -np.inf
-        probabilities: NDArray[Any] = EPSILON * legal / legal.sum(1, keepdims=True)
-        probabilities[np.arange(len(scores)), scores.argmax(1)] += 1 - EPSILON
+        probabilities: NDArray[Any] = self._epsilon * legal / legal.sum(1, keepdims=True)
+        probabilities[np.arange(len(scores)), scores.argmax(1)] += 1 - self._epsilon
         return probabilities

@@ -1,5 +1,7 @@
 """The settings of DQN. Most have SB3's names."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from zoo import rl
@@ -7,6 +9,8 @@ from zoo_dqn.policy import Architecture
 
 
 class DQNSettings(rl.ReplaySettings, Architecture):
+    optimizer: Literal["adam", "muon"] = "adam"
+    """Adam, or Muon for wide layers with Adam for the rest. Muon suits large batches."""
     double: bool = True
     """Whether the online network chooses the next action, which the target network then values."""
     target_update_interval: int = Field(1, ge=1)

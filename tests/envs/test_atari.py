@@ -315,3 +315,22 @@ def test_auto_fire_serves_each_of_breakouts_balls_for_a_player_who_does_nothing(
     vector = zoo.make_vec("atari/breakout", 1, snapshots=snapshots, auto_fire=auto_fire)
     vector.reset(seed=0)
     assert any(vector.step(np.zeros(1, int))[2][0] for _ in range(400)) is ends
+
+
+@pytest.mark.parametrize("agent", ["a2c", "sil", "lider", "ppo", "dqn", "ddpg", "td3"])
+def test_the_presets_keep_the_image_size_that_is_asked_for(agent):
+    settings = {"env.size": 84, "run.envs": 2}
+    planned = zoo.train(agent, "atari/qbert", settings=settings, dry_run=True)
+    assert (planned["env"]["size"], planned["agent"]["image_size"]) == (84, 0)
+
+
+def test_half_size_images_show_each_move_of_a_ball_that_full_size_ones_show():
+    """Breakout's ball is 2x4 pixels. With the paddle at rest, nothing else moves until it hits."""
+    moves = {}
+    for size in 42, 160:
+        with zoo.make("atari/breakout", size=size, noops=0, auto_fire=True) as env:
+            env.reset(seed=0)
+            frames = np.array([env.step(0)[0][-1] for _ in range(20)], int)
+        moves[size] = np.abs(np.diff(frames, axis=0)).max((1, 2))
+    assert np.count_nonzero(moves[160]) > 15
+    assert moves[42][moves[160] > 0].min() >= 10

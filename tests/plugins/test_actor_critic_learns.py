@@ -58,7 +58,6 @@ def test_it_learns_each_kind_of_action(agent, actions):
         ("Pendulum-v1", "continuous"),
         (toys.cue("channels first", "Box"), "image"),
         (toys.cue("Dict"), "image"),
-        (toys.cue("small image"), "discrete"),
     ],
 )
 @pytest.mark.parametrize("agent", ["a2c", "ppo"])
@@ -66,3 +65,10 @@ def test_the_spaces_choose_the_fallback_preset(command, agent, env, preset):
     settings = {"run.evaluations": 0, "run.envs": 1, "agent.n_steps": 2}
     run = zoo.train(agent, env, steps=1, settings=settings, progress=False)["run"]
     assert command("info", run, "--json")["preset"] == preset
+
+
+@pytest.mark.parametrize(("agent", "preset"), [("ppo", "board"), ("a2c", "discrete")])
+def test_a_small_grid_gets_the_fallback_for_boards_if_the_agent_has_one(command, agent, preset):
+    settings = {"run.evaluations": 0, "run.envs": 1, "agent.n_steps": 2}
+    run = zoo.train(agent, toys.cue("small image"), steps=1, settings=settings, progress=False)
+    assert command("info", run["run"], "--json")["preset"] == preset

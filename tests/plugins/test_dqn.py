@@ -112,6 +112,7 @@ def test_it_resumes_exactly(stop_at, env, buffer, backend):
     ("env", "settings"),
     [
         (toys.cue("Box"), {"agent.buffer": "prioritized"}),
+        (toys.cue("Discrete"), {"agent.optimizer": "muon", "agent.hidden": [32, 32]}),
         (toys.cue("Tuple"), {"agent.dueling": False, "agent.double": False}),
         (toys.cue("small image"), {"agent.learning_rate": 1e-3}),
     ],
@@ -139,6 +140,24 @@ def test_it_learns_nim_from_self_play():
 def test_it_learns_snake():
     """Random play reaches a length of about 3."""
     assert mean(zoo.train("dqn", "snake", steps="400k", progress=False)["score"], "length") > 12
+
+
+@pytest.mark.slow
+def test_the_fallback_for_boards_opens_minigrids_door():
+    """Random play scores about 0.04, and the shortest way 0.96."""
+    settings = {"env.wrappers": "minigrid.wrappers:ImgObsWrapper", "run.evaluations": 1}
+    env = "minigrid:MiniGrid-DoorKey-5x5-v0"
+    run = zoo.train("dqn", env, steps="80k", settings=settings, progress=False)
+    assert mean(run["score"]) > 0.8
+
+
+@pytest.mark.parametrize(("epsilon", "chances"), [(0.3, [0.1, 0.1, 0.8]), (0, [0, 0, 1])])
+def test_stochastic_play_is_random_as_often_as_the_policy_was_built_to(epsilon, chances):
+    policy = agent_on("dqn", "Acrobot-v1", sampling_eps=epsilon).policy
+    constant(policy.networks, 10, [1, 2, 6])
+    np.testing.assert_allclose(policy.probabilities(np.zeros((1, 6))), [chances])
+    actions = policy.act(np.zeros((4000, 6)), deterministic=False)
+    np.testing.assert_allclose(np.bincount(actions, minlength=3) / 4000, chances, atol=0.03)
 
 
 def test_each_pixel_can_be_standardised():

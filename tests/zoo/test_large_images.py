@@ -70,13 +70,13 @@ def test_each_pixel_is_the_mean_of_its_block_and_the_edges_count():
     assert floats[0, 1, 1] == pytest.approx(103 / 4 / 255)
 
 
-@pytest.mark.parametrize("preset", [None, "none"])
-def test_a_new_run_shrinks_unless_it_is_told_not_to(preset):
+@pytest.mark.parametrize(("preset", "side"), [(None, 42), ("none", 84)])
+def test_a_new_run_shrinks_unless_it_is_told_not_to(preset, side):
     def size(settings):
         planned = zoo.train("ppo", Lamp, preset=preset, settings=settings, dry_run=True)
         return planned["agent"]["image_size"]
 
-    assert (size({}), size({"agent.image_size": 0})) == (84, 0)
+    assert (size({}), size({"agent.image_size": 0})) == (side, 0)
 
 
 @pytest.mark.slow
@@ -87,7 +87,7 @@ def test_a_config_from_before_the_setting_reruns_at_full_size_and_a_trimmed_one_
     Path("trimmed.toml").write_text(tomli_w.dumps(config))
     del config["about"]["preset_settings"]
     Path("old.toml").write_text(tomli_w.dumps(config))
-    for name, size in ("trimmed.toml", 84), ("old.toml", 0):
+    for name, size in ("trimmed.toml", 42), ("old.toml", 0):
         assert zoo.train("a2c", Lamp, config=name, dry_run=True)["agent"]["image_size"] == size
 
 
@@ -126,3 +126,29 @@ def test_each_kind_of_agent_shrinks_and_resumes_exactly(agent, stop_at):
     )
     whole = zoo.load("whole")
     assert getattr(whole, "network", whole).inputs.shapes["grid0"] == (3, 40, 54)
+
+
+class LampAndDial(Lamp):
+    """The side is named by the sign of a number."""
+
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def step(self, action):
+        return super().step(action[0] > 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("agent", "env", "steps"),
+    [
+        ("a2c", Lamp, 2500),
+        ("ppo", Lamp, 4000),
+        ("dqn", Lamp, 1600),
+        ("ddpg", Lamp, 1600),
+        ("td3", LampAndDial, 3200),
+        ("sac", LampAndDial, 3200),
+    ],
+)
+def test_each_fallback_for_images_learns_with_no_options(agent, env, steps):
+    run = zoo.train(agent, env, steps=steps, progress=False)
+    assert run["score"]["metrics"]["return"]["mean"] > 0.95

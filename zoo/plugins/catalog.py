@@ -14,7 +14,7 @@ from zoo.settings.model import validate
 from zoo.spaces import Family
 from zoo.storage.files import CATALOG, read_toml
 
-Trait = Literal["contest", "turn-based", "team", "goal", "recurrent", "huge", "large"]
+Trait = Literal["contest", "turn-based", "team", "goal", "recurrent", "board", "huge", "large"]
 Section = Literal["agent", "env", "run"]
 
 

@@ -14,7 +14,7 @@ from zoo.envs.changes import has_method
 from zoo.envs.checks.masks import legal_action
 from zoo.envs.description import EnvDescription
 from zoo.plugins.catalog import Trait
-from zoo.spaces import family, leaves, random_actions
+from zoo.spaces import family, is_convolved, leaves, random_actions
 
 LARGE, HUGE = 8, 64  # numbers in an observation
 GOAL_KEYS = {"achieved_goal", "desired_goal"}
@@ -42,6 +42,8 @@ class Task:
             traits.append("team")
         if agent_settings.get("recurrent"):
             traits.append("recurrent")
+        if any(is_convolved(leaf) for leaf, _ in leaves(self.player.observation_space)):
+            traits.append("board")
         if self.size("observations") >= HUGE:
             traits.append("huge")
         if self.size("observations") >= LARGE:
