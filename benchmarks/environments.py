@@ -1,4 +1,4 @@
-"""Wrappers, masks, memory and games, each with no setting but the one that turns it on."""
+"""Masks, memory and games, each with no setting but the one that turns it on."""
 
 import os
 from pathlib import Path
@@ -39,11 +39,6 @@ def learned(out: Path, env: str, *words: str, metric: str = "return", episodes: 
         bench.spread([score["mean"] for score in scores], "{:.3g}"),
         "{:.3g} to {:.3g}".format(*scores[len(scores) // 2]["ci95"]),
     )
-
-
-def wrappers(out: Path) -> None:
-    wrapper = "--set=env.wrappers=minigrid.wrappers:ImgObsWrapper"
-    learned(out, "minigrid:MiniGrid-DoorKey-5x5-v0", wrapper, "--time=30s")
 
 
 def masks(out: Path) -> None:
@@ -115,4 +110,4 @@ def roles(out: Path) -> None:
 
 
 if __name__ == "__main__":
-    bench.main(__doc__, wrappers, masks, memory, recurrent_speed, turns, team, roles)
+    bench.main(__doc__, masks, memory, recurrent_speed, turns, team, roles)

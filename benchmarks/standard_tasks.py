@@ -36,7 +36,7 @@ TABLES = {
         "dm_control/cartpole-swingup-v0": ("", ""),
         "Walker2d-v5": ("4,718", "7,346"),
         "dm_control/walker-run-v0": ("", "824"),
-        "PandaSlide-v3": ("", ""),
+        "PandaSlide-v3": ("-27.5", ""),
     },
     "Other images and boards": {
         "vizdoom.gymnasium_wrapper:VizdoomBasic-v1": (),

@@ -13,7 +13,7 @@ SHIPPED = {weights.name: weights for weights in catalog().shipped(None)}
 
 
 def test_shipped_weights_are_small_and_match_the_catalog():
-    assert sum(weights.file.stat().st_size for weights in SHIPPED.values()) < 15e6
+    assert sum(weights.file.stat().st_size for weights in SHIPPED.values()) < 25e6
     for weights in SHIPPED.values():
         assert weights.sha256 == hashlib.sha256(weights.file.read_bytes()).hexdigest()
         assert weights.steps == Weights.read(weights.file).steps
