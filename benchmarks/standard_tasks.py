@@ -89,7 +89,7 @@ def against_published(env: str, agent: str, records: list[Record]) -> tuple[str,
 
 def write(heading: str, runs: dict[Pairing, list[Record]]) -> None:
     page, published = PAGE.read_text(encoding="utf-8"), TABLES.get(heading, ATARI)
-    table = re.search(rf"^## {heading}\n\n.*\n.*\n((?:\|.*\n)*)", page, re.M)
+    table = re.search(rf"^## {heading}\n(?:.*\n)*?\|---.*\n((?:\|.*\n)*)", page, re.M)
     rows = {tuple(re.findall(r"[^|` ]+", line)[:2]): line for line in table[1].splitlines()}
     for (env, agent), records in runs.items():
         if env in published:
