@@ -11,12 +11,14 @@ from torch import Tensor, nn
 from zoo import rl
 from zoo.nn import Features, Layers, Network
 
+EPSILON = 0.05  # the default of sampling_eps, as in Mnih et al. (2015)
+
 
 class Architecture(rl.PolicyLayers):
     dueling: bool = True
     """Whether Q is a value plus advantages, each with its own copy of the last hidden layer."""
-    sampling_eps: float = Field(0.05, ge=0, le=1)
-    """How often stochastic play takes a random action. The default is from Mnih et al. (2015)."""
+    sampling_eps: float = Field(EPSILON, ge=0, le=1)
+    """How often stochastic play takes a random action."""
 
 
 class QNetwork(nn.Module):
@@ -47,7 +49,11 @@ class DQNPolicy(rl.DiscretePolicy):
 
     def build(self, arch: Architecture) -> None:
         self.networks = QNetwork(self.inputs.shapes, self.size, arch)
-        self._epsilon = arch.sampling_eps
+
+    @property
+    def _epsilon(self) -> float:
+        """A variant may replace `build`, and bring an architecture that lacks the setting."""
+        return float(self.config.get("sampling_eps", EPSILON))
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
         q_values: Tensor = self.networks(inputs)

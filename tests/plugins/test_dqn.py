@@ -11,6 +11,7 @@ from runs import agent_on, mean, resumes_exactly
 from zoo import rl
 from zoo.rl.off_policy_agent import half_mirrored
 from zoo_dqn.exploration import EpsilonGreedy
+from zoo_dqn.policy import DQNPolicy, QNetwork
 
 SMALL = {"agent.hidden": [32], "agent.batch_size": 32, "agent.learning_starts": 40}
 
@@ -144,7 +145,7 @@ def test_it_learns_snake():
 
 @pytest.mark.slow
 def test_the_fallback_for_boards_opens_minigrids_door():
-    """Random play scores about 0.04, and the shortest way 0.96."""
+    """Only reaching the goal pays, and the shortest way about 0.96."""
     settings = {"env.wrappers": "minigrid.wrappers:ImgObsWrapper", "run.evaluations": 1}
     env = "minigrid:MiniGrid-DoorKey-5x5-v0"
     run = zoo.train("dqn", env, steps="80k", settings=settings, progress=False)
@@ -158,6 +159,17 @@ def test_stochastic_play_is_random_as_often_as_the_policy_was_built_to(epsilon, 
     np.testing.assert_allclose(policy.probabilities(np.zeros((1, 6))), [chances])
     actions = policy.act(np.zeros((4000, 6)), deterministic=False)
     np.testing.assert_allclose(np.bincount(actions, minlength=3) / 4000, chances, atol=0.03)
+
+
+def test_a_policy_that_builds_its_own_network_can_sample():
+    class Own(DQNPolicy):
+        def build(self, arch):
+            self.networks = QNetwork(self.inputs.shapes, self.size, arch)
+
+    with zoo.make("Acrobot-v1") as env:
+        policy = Own(env.observation_space, env.action_space, sampling_eps=0.3)
+    constant(policy.networks, 10, [1, 2, 6])
+    np.testing.assert_allclose(policy.probabilities(np.zeros((1, 6))), [[0.1, 0.1, 0.8]])
 
 
 def test_each_pixel_can_be_standardised():
