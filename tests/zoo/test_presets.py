@@ -35,6 +35,12 @@ extends = { name = "child", agent = "a", env = "snake" }
 settings.agent = { x = 5 }
 
 [[preset]]
+name = "mixed"
+agent = "b"
+extends = [{ name = "parent", agent = "a" }, "cousin"]
+settings.env = { size = 9 }
+
+[[preset]]
 name = "orphan"
 agent = "a"
 extends = "orphan"
@@ -73,6 +79,8 @@ def test_a_preset_has_those_settings_of_its_parent_that_it_does_not_give(tmp_pat
         "env": {"size": 3},
         "run": {"steps": 7, "envs": 6},
     }
+    mixed = catalog.preset("b", "any", None, "mixed")
+    assert mixed.settings == {"agent": {"x": 5}, "env": {"size": 9}, "run": {"steps": 7}}
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ class Preset(BaseModel):
     when: Trait | None = None  # it is a default only for runs with this trait
     default: bool = True  # otherwise only --preset applies it
     summary: str = ""
-    extends: Parent | str | None = None
+    extends: Parent | str | list[Parent | str] = []
     settings: dict[Section, dict[str, Any]] = {}
     scaled: dict[Literal["agent", "run"], dict[str, Scaled]] = {}
     plugin: str
@@ -167,12 +167,14 @@ class Catalog:
         return [f"{fault}, and were left out: {', '.join(v)}." for fault, v in faults.items() if v]
 
     def _extended(self, preset: Preset) -> Preset:
-        if (parent := preset.extends) is None:
-            return preset
-        parent = Parent(name=parent) if isinstance(parent, str) else parent
-        env = preset.env or "" if parent.env is None else parent.env
-        found = self.preset(parent.agent or preset.agent, env, None, parent.name)
-        return preset.on_top_of(found) if found else preset
+        """Of several parents, a later one overrides an earlier one."""
+        parents = preset.extends if isinstance(preset.extends, list) else [preset.extends]
+        for given in reversed(parents):
+            parent = Parent(name=given) if isinstance(given, str) else given
+            env = preset.env or "" if parent.env is None else parent.env
+            if found := self.preset(parent.agent or preset.agent, env, None, parent.name):
+                preset = preset.on_top_of(found)
+        return preset
 
     def preset(
         self,
