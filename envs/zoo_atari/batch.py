@@ -45,6 +45,7 @@ class AtariBatch(zoo.BatchedEnv):
         super().__init__(num_envs, spaces, metadata_of(config), render_mode)
         self._scores, self._lives = np.zeros(num_envs), np.zeros(num_envs, np.int64)
         self._all, self._new_lives = np.ones((2, num_envs), bool)
+        self._has_begun_step = False
         actions = env.ale.get_action_set()
         self._fire = (
             actions.index(Action.FIRE) if config.auto_fire and Action.FIRE in actions else None
@@ -57,13 +58,21 @@ class AtariBatch(zoo.BatchedEnv):
         self._scores[mask], self._new_lives[mask] = 0, True
         return observations, self._info(info["lives"], ~self._all)
 
-    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
+    def begin_step(self, actions: Array) -> None:
+        """Set the emulators' threads going on the next `step`."""
         actions = np.asarray(actions, np.int64)
         if not self.action_space.contains(actions):
             raise zoo.ZooError(f"The actions {actions} are outside {self.action_space}.")
         if self._fire is not None:
             actions = np.where(self._new_lives, self._fire, actions)
-        observations, raw_rewards, terminated, truncated, ale_info = self._env.step(actions)
+        self._env.send(actions)
+        self._has_begun_step = True
+
+    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
+        if not self._has_begun_step:
+            self.begin_step(actions)
+        self._has_begun_step = False
+        observations, raw_rewards, terminated, truncated, ale_info = self._env.recv()
         self._scores += raw_rewards
         ended, final_info = terminated | truncated, {}
         if ended.any():

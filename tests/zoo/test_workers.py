@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -56,6 +57,47 @@ def test_a_run_is_the_same_with_and_without_workers(env):
     for workers in False, True:
         quick("ppo", env, 600, str(workers), settings=TWO | {"run.workers": workers})
     assert outcome("True") == outcome("False")
+
+
+@pytest.mark.parametrize(
+    ("agent", "env", "more"),
+    [("sac", "Pendulum-v1", {"env.frame_stack": 2}), ("dqn", TAXI, {}), ("dqn", "tasks:Nim", {})],
+)
+def test_learning_while_workers_step_changes_nothing(agent, env, more):
+    given = TWO | {"agent.learning_starts": 50} | more
+    for workers in False, True:
+        quick(agent, env, 400, str(workers), settings=given | {"run.workers": workers})
+    assert outcome("True") == outcome("False")
+
+
+def test_workers_take_a_begun_step_while_the_main_process_does_other_things(tmp_path):
+    class Leaves(gymnasium.ActionWrapper):
+        def action(self, action):
+            (tmp_path / str(os.getpid())).touch()
+            return action
+
+    config = EnvConfig.of(lambda: Leaves(gymnasium.make("CartPole-v1"))).resolve()
+    with closing(EnvProcesses(1)) as pool, closing(config.make_vec(2, pool)) as envs:
+        envs.reset(seed=0)
+        for each in tmp_path.glob("[0-9]*"):
+            each.unlink()
+        envs.begin_step(actions := np.zeros(2, int))
+        for _ in range(6000):
+            if stepped := [each.name for each in tmp_path.glob("[0-9]*")]:
+                break
+            time.sleep(0.01)
+        assert len(stepped) == 1
+        assert stepped != [str(os.getpid())]
+        with pytest.raises(zoo.ZooError, match="taking a step"):
+            envs.reset()
+        assert envs.step(actions)[1].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(("envs", "sizes"), [(1, [1]), (2, [1, 1]), (8, [1, 3, 4])])
+def test_a_main_process_that_learns_keeps_one_env(envs, sizes):
+    pool = EnvProcesses(1)
+    pool.relieve_main(envs)
+    assert [share.stop - share.start for share in pool.shares(envs)] == sizes
 
 
 @pytest.mark.usefixtures("_any_env_is_slow")

@@ -49,6 +49,12 @@ class TrainingEnv(Protocol):
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]: ...
 
+    def begin_step(self, actions: Any) -> None:
+        """Let any worker processes start on the `step` that must follow, with the same actions.
+
+        In between the agent may learn. Of the env's methods it may call only `use_method`.
+        """
+
     def final_observations(self, mask: NDArray[np.bool_]) -> Any: ...
 
     def final_action_masks(self, mask: NDArray[np.bool_]) -> NDArray[np.bool_]: ...
@@ -106,6 +112,8 @@ class Agent(Stateful, ABC):
     selecting the best ones would leak the true reward."""
     offline: ClassVar[bool] = False
     """True if it learns only from data. Its env then has only spaces, and each update is a step."""
+    learns_during_steps: ClassVar[bool] = False
+    """True if it learns between `env.begin_step` and `env.step`. Workers then take more envs."""
     ranges: ClassVar[Mapping[str, str]] = {}
     """What `zoo tune` searches, by setting: "0..0.1", "1e-4..1e-2:log" or "8,16,32"."""
     policy: Policy

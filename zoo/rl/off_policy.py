@@ -92,13 +92,18 @@ class TransitionCollector:
         self._parts, self._episodes = parts, np.arange(self.env.num_envs)
 
     def collect(
-        self, act: Callable[[Mapping[str, Tensor]], Array], sets_eval_mode: bool = False
+        self,
+        act: Callable[[Mapping[str, Tensor]], Array],
+        sets_eval_mode: bool = False,
+        meanwhile: Callable[[], None] | None = None,
     ) -> Rows:
         """Step with `act`, which maps observations to actions. Return a row for each env.
 
         `act` runs with the agent's networks in eval mode, unless it `sets_eval_mode` itself. Any
         masks are among the observations, as "action_masks". There are no rows in the first
         `n_steps` - 1 calls, and none for an env whose step completes no transition.
+
+        `meanwhile` is called once the actions are chosen, while any worker processes take them.
         """
         step, active = self._current(), self.env.active
         shown = {k: v for k, v in step.items() if not k.startswith(PART)} if self._parts else step
@@ -119,6 +124,9 @@ class TransitionCollector:
             step["episode"] = self._episodes
         if self._open:
             self._open.begin(step)
+        if meanwhile:
+            self.env.begin_step(env_actions)
+            meanwhile()
         _, rewards, terminated, truncated, _ = self.env.step(env_actions)
         self.ended, step["rewards"] = terminated | truncated, np.array(rewards, np.float32)
         self._count_episodes()

@@ -44,7 +44,7 @@ class ReplaySettings(Settings):
     batch_size: Count = Field(256, ge=1, le=2**20)
     """Transitions in each update."""
     gradient_steps: int = Field(1, ge=1)
-    """Updates after each step of all the envs."""
+    """Updates for each step of all the envs."""
     learning_starts: Count = Field(1000, ge=0)
     """Env steps before the first update."""
     buffer: str = "replay"
@@ -70,6 +70,7 @@ class OffPolicyAgent(Agent):
         "tau": "0.002..0.3:log",
         "n_steps": "1..5",
     }
+    learns_during_steps: ClassVar[bool] = True
     exploring: ClassVar[tuple[Callable[..., Any], ...]] = ()
     """The methods through which `explore` reaches its networks, if those set eval mode themselves.
     That costs nothing in a replay. Once one of them is overridden, the collector sets the mode."""
@@ -108,12 +109,13 @@ class OffPolicyAgent(Agent):
         def act(observations: Mapping[str, Tensor]) -> Array:
             return self.explore(observations, progress).reshape(self.setup.env.num_envs, -1)
 
-        if rows := self.collector.collect(
-            act, bool(self.exploring) and unchanged(self, *self.exploring)
-        ):
-            self.buffer.add(rows)
-            if self.setup.env.steps >= self.settings.learning_starts:
+        def learn() -> None:
+            if len(self.buffer) and self.setup.env.steps >= self.settings.learning_starts:
                 self.replay(progress)
+
+        sets_eval_mode = bool(self.exploring) and unchanged(self, *self.exploring)
+        if rows := self.collector.collect(act, sets_eval_mode, meanwhile=learn):
+            self.buffer.add(rows)
         return self.metrics.pop()
 
     @abstractmethod

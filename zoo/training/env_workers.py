@@ -58,7 +58,9 @@ class EnvWorkers:
                 pool.close()
 
 
-def choose_workers(env: EnvDescription, config: Config, onlookers: Onlookers) -> EnvWorkers:
+def choose_workers(
+    env: EnvDescription, config: Config, onlookers: Onlookers, learns_during_steps: bool
+) -> EnvWorkers:
     """Return the workers. Copies share a process only if they are known to be independent."""
     run = config.run
     if is_vector_env(env.target) or (env.is_batched and not env.has_snapshots):
@@ -77,6 +79,8 @@ def choose_workers(env: EnvDescription, config: Config, onlookers: Onlookers) ->
                     "anew. Make the change in a subclass, or train with --set run.workers=false."
                 )
             on_error.pop_all()
+    if learns_during_steps and workers.training and not env.game:  # games are played move by move
+        workers.training.relieve_main(run.envs)
     return workers
 
 

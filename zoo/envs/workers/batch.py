@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from zoo.envs.checks.contract import BuildError, Env
 from zoo.envs.sources.copies import Copies, too_many_copies
 from zoo.envs.workers.processes import EnvProcess, EnvProcesses
 from zoo.envs.workers.shares import Share, batch_bytes, shared_batch
-from zoo.errors import StorageError
+from zoo.errors import StorageError, ZooError
 from zoo.global_rng import seeded_globals
 from zoo.spaces import map_arrays, select
 from zoo.state import State
@@ -32,8 +31,8 @@ class Workers(Copies):
         self._processes: list[EnvProcess] = []
         if pool is None:
             pool = self._own_pool = EnvProcesses(n, main_helps=False)
-        self.num_envs, count = n, min(n, pool.size + pool.main_helps)
-        self._shares = [slice(*ends) for ends in pairwise(n * i // count for i in range(count + 1))]
+        self.num_envs, self._shares = n, pool.shares(n)
+        self._has_begun_step = False
         try:
             self._build(build, pool, replays)
         except BaseException:
@@ -83,9 +82,17 @@ class Workers(Copies):
 
     def _in_each(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Call a method of every share at once, each with its own arguments."""
+        self._request(method, arguments)
+        return self._results(method, arguments)
+
+    def _request(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> None:
+        if self._has_begun_step:
+            raise ZooError("The envs are taking a step, and cannot be used until it has ended.")
         remote = arguments[1:] if self._local else arguments
         for process, each in zip(self._processes, remote, strict=True):
             process.request(method, *each)
+
+    def _results(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         calls = [process.reply for process in self._processes]
         if self._local:
             calls.insert(0, partial(getattr(self._local, method), *arguments[0]))
@@ -103,6 +110,8 @@ class Workers(Copies):
         return self._in_each(method, [arguments] * len(self._shares))
 
     def each(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
+        if self._local and arguments.keys() == {0}:  # which it can answer while the others step
+            return self._local.each(method, arguments)
         by_share = [
             (
                 method,
@@ -114,10 +123,21 @@ class Workers(Copies):
         results = {rows.start + i: result for rows, reply in replies for i, result in reply.items()}
         return {index: results[index] for index in arguments}
 
-    def step(self, actions: Any) -> Any:
+    def _divided(self, actions: Any) -> list[tuple[Any]]:
         if not isinstance(actions, np.ndarray | dict | tuple):
             actions = np.asarray(actions)
-        results = self._in_each("step", [(select(actions, rows),) for rows in self._shares])
+        return [(select(actions, rows),) for rows in self._shares]
+
+    def begin_step(self, actions: Any) -> None:
+        """Set the workers going on the next `step`, unless `use_method` would need one of them."""
+        if self._local:
+            self._request("step", self._divided(actions))
+            self._has_begun_step = True
+
+    def step(self, actions: Any) -> Any:
+        call = self._results if self._has_begun_step else self._in_each
+        self._has_begun_step = False
+        results = call("step", self._divided(actions))
         rewards, *flags = np.concatenate([outcomes for outcomes, _ in results], axis=1)
         self._latest = map_arrays(np.copy, self._observations)
         info = infos.join([packed for _, packed in results], self.num_envs)

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from pickle import dumps, loads
 from typing import Any
 
@@ -69,8 +70,23 @@ class EnvProcesses:
                 f"zoo starts at most {MAX_WORKERS} workers, and {size:,} envs need a process each "
                 "here. Lower that with --set run.envs=N."
             )
-        self.size, self.main_helps = size, main_helps
+        self.size, self.main_helps, self._is_main_relieved = size, main_helps, False
         self._processes: list[EnvProcess] = []
+
+    def relieve_main(self, envs: int) -> None:
+        """Leave the main process one of the `envs`, as it has other work, and add a worker.
+
+        That is a process more than there are cores, so that none idles if the envs are the slower.
+        """
+        if self.main_helps and envs > 1:
+            self.size, self._is_main_relieved = min(self.size + 1, envs - 1), True
+
+    def shares(self, n: int) -> list[slice]:
+        """Divide `n` envs among the processes. If the main one helps, the first share is its."""
+        kept = 1 if self._is_main_relieved else 0
+        count = min(n, self.size + self.main_helps) - kept
+        ends = {0} | {kept + (n - kept) * i // count for i in range(count + 1)}
+        return [slice(*each) for each in pairwise(sorted(ends))]
 
     def started(self, count: int) -> list[EnvProcess]:
         """Return `count` processes. Any that were interrupted in their work are replaced."""

@@ -87,6 +87,10 @@ class FrameStack(BatchWrapper):
         self._frames.restart(envs, observations)
         return self._frames.observations(), info
 
+    def begin_step(self, actions: Any) -> None:
+        if begin := getattr(self.env, "begin_step", None):
+            begin(actions)
+
     def step(self, actions: Any) -> Any:
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         self._frames.push(observations)

@@ -96,6 +96,11 @@ class Monitor(VectorWrapper):
         self._has_ended = np.zeros(self.num_envs // (self._team_size or 1), bool)
         return self.observation, self._info
 
+    def begin_step(self, actions: Any) -> None:
+        """Let any worker processes start on the `step` that will follow with these actions."""
+        if begin := getattr(self.env, "begin_step", None):
+            begin(actions)
+
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         try:
             self.observation, rewards, terminated, truncated, self._info = self.env.step(actions)
