@@ -53,6 +53,14 @@ def test_the_target_network_is_copied_at_its_interval():
     assert is_copy == [False, False, True] * 2
 
 
+@pytest.mark.parametrize(("overlap", "stored", "updates"), [(False, 12, 3), (True, 8, 2)])
+def test_with_overlap_a_step_is_learned_from_during_the_next(overlap, stored, updates):
+    agent = agent_on("dqn", "CartPole-v1", 4, learning_starts=0, n_steps=1, overlap=overlap)
+    for _ in range(3):
+        agent.iterate(0)
+    assert (len(agent.buffer), agent.updates) == (stored, updates)
+
+
 @pytest.mark.parametrize("repeat", [0, 0.9])
 def test_epsilon_is_the_fraction_of_random_actions_however_long_they_last(repeat):
     exploration, never = EpsilonGreedy(500, repeat, np.random.default_rng(0)), np.zeros(500, bool)

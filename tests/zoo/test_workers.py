@@ -64,10 +64,16 @@ def test_a_run_is_the_same_with_and_without_workers(env):
     [("sac", "Pendulum-v1", {"env.frame_stack": 2}), ("dqn", TAXI, {}), ("dqn", "tasks:Nim", {})],
 )
 def test_learning_while_workers_step_changes_nothing(agent, env, more):
-    given = TWO | {"agent.learning_starts": 50} | more
+    given = TWO | {"agent.learning_starts": 50, "agent.overlap": True} | more
     for workers in False, True:
         quick(agent, env, 400, str(workers), settings=given | {"run.workers": workers})
     assert outcome("True") == outcome("False")
+
+
+def test_a_run_that_learns_while_workers_step_resumes_exactly(stop_at):
+    settings = TWO | {"agent.learning_starts": 50, "run.workers": True}
+    assert resumes_exactly(stop_at, "sac", "Pendulum-v1", 400, settings)
+    assert zoo.resume("whole", progress=False)["workers"] == 2
 
 
 def test_workers_take_a_begun_step_while_the_main_process_does_other_things(tmp_path):

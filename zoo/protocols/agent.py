@@ -112,8 +112,6 @@ class Agent(Stateful, ABC):
     selecting the best ones would leak the true reward."""
     offline: ClassVar[bool] = False
     """True if it learns only from data. Its env then has only spaces, and each update is a step."""
-    learns_during_steps: ClassVar[bool] = False
-    """True if it learns between `env.begin_step` and `env.step`. Workers then take more envs."""
     ranges: ClassVar[Mapping[str, str]] = {}
     """What `zoo tune` searches, by setting: "0..0.1", "1e-4..1e-2:log" or "8,16,32"."""
     policy: Policy

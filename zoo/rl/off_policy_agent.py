@@ -44,7 +44,10 @@ class ReplaySettings(Settings):
     batch_size: Count = Field(256, ge=1, le=2**20)
     """Transitions in each update."""
     gradient_steps: int = Field(1, ge=1)
-    """Updates for each step of all the envs."""
+    """Updates after each step of all the envs."""
+    overlap: bool = False
+    """Whether a step is learned from during the next one, while any workers or emulators take it.
+    That is faster on several cores, and actions come from a network that is one update older."""
     learning_starts: Count = Field(1000, ge=0)
     """Env steps before the first update."""
     buffer: str = "replay"
@@ -70,7 +73,6 @@ class OffPolicyAgent(Agent):
         "tau": "0.002..0.3:log",
         "n_steps": "1..5",
     }
-    learns_during_steps: ClassVar[bool] = True
     exploring: ClassVar[tuple[Callable[..., Any], ...]] = ()
     """The methods through which `explore` reaches its networks, if those set eval mode themselves.
     That costs nothing in a replay. Once one of them is overridden, the collector sets the mode."""
@@ -86,6 +88,7 @@ class OffPolicyAgent(Agent):
         """`for_env` converts the actions of `explore` to those that the env takes."""
         self.setup, self.settings, self.metrics = setup, settings, MetricAverages()
         self.updates = 0
+        self._unstored: Rows = {}  # the last step's, with `overlap`
         mode = setup.mirroring(settings.mirror)["mirror"]
         mirror = setup.mirror if mode == "augment" else None
         self._augmenting = mirror and mirror.by_index(setup.env.single_action_space)
@@ -110,12 +113,18 @@ class OffPolicyAgent(Agent):
             return self.explore(observations, progress).reshape(self.setup.env.num_envs, -1)
 
         def learn() -> None:
-            if len(self.buffer) and self.setup.env.steps >= self.settings.learning_starts:
-                self.replay(progress)
+            rows, self._unstored = self._unstored, {}
+            if rows:
+                self.buffer.add(rows)
+                if self.setup.env.steps >= self.settings.learning_starts:
+                    self.replay(progress)
 
         sets_eval_mode = bool(self.exploring) and unchanged(self, *self.exploring)
-        if rows := self.collector.collect(act, sets_eval_mode, meanwhile=learn):
-            self.buffer.add(rows)
+        if self.settings.overlap:
+            self._unstored = self.collector.collect(act, sets_eval_mode, meanwhile=learn)
+        else:
+            self._unstored = self.collector.collect(act, sets_eval_mode)
+            learn()
         return self.metrics.pop()
 
     @abstractmethod
@@ -195,11 +204,12 @@ class OffPolicyAgent(Agent):
         return {"n_steps"} if is_fixed else set()
 
     def state_dict(self) -> State:
-        return super().state_dict() | {"updates": self.updates}
+        return super().state_dict() | {"updates": self.updates, "unstored": self._unstored}
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self.updates = state["updates"]
+        self._unstored = {k: v.to(self.setup.device) for k, v in state.get("unstored", {}).items()}
 
 
 OWN_SAMPLE = OffPolicyAgent.sample

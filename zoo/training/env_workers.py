@@ -58,9 +58,7 @@ class EnvWorkers:
                 pool.close()
 
 
-def choose_workers(
-    env: EnvDescription, config: Config, onlookers: Onlookers, learns_during_steps: bool
-) -> EnvWorkers:
+def choose_workers(env: EnvDescription, config: Config, onlookers: Onlookers) -> EnvWorkers:
     """Return the workers. Copies share a process only if they are known to be independent."""
     run = config.run
     if is_vector_env(env.target) or (env.is_batched and not env.has_snapshots):
@@ -79,7 +77,8 @@ def choose_workers(
                     "anew. Make the change in a subclass, or train with --set run.workers=false."
                 )
             on_error.pop_all()
-    if learns_during_steps and workers.training and not env.game:  # games are played move by move
+    # A game is played move by move, so its step cannot be begun early.
+    if config.agent.get("overlap") is True and workers.training and not env.game:
         workers.training.relieve_main(run.envs)
     return workers
 

@@ -156,7 +156,7 @@ class Run:
             return
         assert self.description
         run, env = self.settings, self.description
-        self.workers = choose_workers(env, self.config, others, self.agent_class.learns_during_steps)
+        self.workers = choose_workers(env, self.config, others)
         env = replace(env, refuses_merging=self.config.about.format >= 3)
         if roles := env.roles:
             copies = self._copies = env.copies(run.envs, self.workers.training, replays=True)
