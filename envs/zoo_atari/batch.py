@@ -59,7 +59,11 @@ class AtariBatch(zoo.BatchedEnv):
         return observations, self._info(info["lives"], ~self._all)
 
     def begin_step(self, actions: Array) -> None:
-        """Set the emulators' threads going on the next `step`."""
+        """Set the emulators going on the next `step`, unless a subclass may change the actions."""
+        if type(self).step is AtariBatch.step:
+            self._send(actions)
+
+    def _send(self, actions: Array) -> None:
         actions = np.asarray(actions, np.int64)
         if not self.action_space.contains(actions):
             raise zoo.ZooError(f"The actions {actions} are outside {self.action_space}.")
@@ -70,7 +74,7 @@ class AtariBatch(zoo.BatchedEnv):
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
         if not self._has_begun_step:
-            self.begin_step(actions)
+            self._send(actions)
         self._has_begun_step = False
         observations, raw_rewards, terminated, truncated, ale_info = self._env.recv()
         self._scores += raw_rewards

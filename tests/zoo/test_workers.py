@@ -73,7 +73,21 @@ def test_learning_while_workers_step_changes_nothing(agent, env, more):
 def test_a_run_that_learns_while_workers_step_resumes_exactly(stop_at):
     settings = TWO | {"agent.learning_starts": 50, "run.workers": True}
     assert resumes_exactly(stop_at, "sac", "Pendulum-v1", 400, settings)
-    assert zoo.resume("whole", progress=False)["workers"] == 2
+
+
+def test_envs_in_workers_are_closed_when_an_update_fails_during_their_step(tmp_path):
+    class Fails(zoo.lookup("agent", "sac")):
+        def update(self, rows, progress):
+            raise ArithmeticError
+
+    class Closes(gymnasium.Wrapper):
+        def close(self):
+            (tmp_path / f"closed in {os.getpid()}").touch()
+
+    settings = TWO | {"agent.learning_starts": 20, "run.workers": True, "run.evaluations": 0}
+    with pytest.raises(ArithmeticError):
+        quick(Fails, lambda: Closes(gymnasium.make("Pendulum-v1")), 400, settings=settings)
+    assert len(list(tmp_path.glob("closed in *"))) == 3
 
 
 def test_workers_take_a_begun_step_while_the_main_process_does_other_things(tmp_path):

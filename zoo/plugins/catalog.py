@@ -156,14 +156,14 @@ class Catalog:
         for preset in (each for each in presets if _key(each) not in taken):
             try:
                 self.presets.append(self._extended(preset))
-            except ZooError:
-                orphans.append(preset.name)
+            except ZooError as error:
+                orphans.append(f"{preset.name} ({error})")
         for shipped in weights:
             shipped.file = path.parent / shipped.file
         self.weights += [w for w in weights if _key(w) not in taken and w.file.is_file()]
         missing = [str(w.file) for w in weights if not w.file.is_file()]
         faults = {"These files are missing": missing, "These names are taken": repeated}
-        faults["These presets extend none of their agent's earlier ones"] = orphans
+        faults["These presets extend one that is not defined before them"] = orphans
         return [f"{fault}, and were left out: {', '.join(v)}." for fault, v in faults.items() if v]
 
     def _extended(self, preset: Preset) -> Preset:

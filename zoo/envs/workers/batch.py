@@ -156,7 +156,9 @@ class Workers(Copies):
             if self._local:
                 self._local.close()
             for process in self._processes:
-                if not process.is_busy:
+                if self._has_begun_step:  # the agent failed in the meantime
+                    process.close_after("close")
+                elif not process.is_busy:
                     process.request("close")
                     process.reply()
         finally:

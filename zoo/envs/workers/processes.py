@@ -60,6 +60,11 @@ class EnvProcess:
     def close(self) -> None:
         self._child.close(self.is_busy)
 
+    def close_after(self, method: str) -> None:
+        """Give it a short time to finish its work and to call `method`, and then end it."""
+        self.request(method)
+        self._child.close(is_busy=False)
+
 
 class EnvProcesses:
     """Processes that step the envs of one vector env at a time, beside the main process or not."""
