@@ -45,7 +45,6 @@ class AtariBatch(zoo.BatchedEnv):
         super().__init__(num_envs, spaces, metadata_of(config), render_mode)
         self._scores, self._lives = np.zeros(num_envs), np.zeros(num_envs, np.int64)
         self._all, self._new_lives = np.ones((2, num_envs), bool)
-        self._has_begun_step = False
         actions = env.ale.get_action_set()
         self._fire = (
             actions.index(Action.FIRE) if config.auto_fire and Action.FIRE in actions else None
@@ -58,25 +57,13 @@ class AtariBatch(zoo.BatchedEnv):
         self._scores[mask], self._new_lives[mask] = 0, True
         return observations, self._info(info["lives"], ~self._all)
 
-    def begin_step(self, actions: Array) -> None:
-        """Set the emulators going on the next `step`, unless a subclass may change the actions."""
-        if type(self).step is AtariBatch.step:
-            self._send(actions)
-
-    def _send(self, actions: Array) -> None:
+    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
         actions = np.asarray(actions, np.int64)
         if not self.action_space.contains(actions):
             raise zoo.ZooError(f"The actions {actions} are outside {self.action_space}.")
         if self._fire is not None:
             actions = np.where(self._new_lives, self._fire, actions)
-        self._env.send(actions)
-        self._has_begun_step = True
-
-    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
-        if not self._has_begun_step:
-            self._send(actions)
-        self._has_begun_step = False
-        observations, raw_rewards, terminated, truncated, ale_info = self._env.recv()
+        observations, raw_rewards, terminated, truncated, ale_info = self._env.step(actions)
         self._scores += raw_rewards
         ended, final_info = terminated | truncated, {}
         if ended.any():

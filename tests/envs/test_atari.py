@@ -100,15 +100,6 @@ def test_the_threaded_and_the_snapshot_backend_play_the_same(game, settings):
     assert ends or game == "pong"
 
 
-def test_a_step_that_was_begun_early_is_the_same_and_may_be_left_unfinished():
-    plain, early = (Monitor(zoo.make_vec("atari/breakout", 2), seed=0) for _ in range(2))
-    for action in actions(100, 2):
-        early.begin_step(action)
-        np.testing.assert_equal(early.step(action)[:4], plain.step(action)[:4])
-    early.begin_step(action)
-    early.close()
-
-
 @pytest.mark.parametrize("snapshots", [False, True])
 def test_training_sees_each_of_breakouts_five_lives_and_reports_whole_games(snapshots):
     env, games, lives = Monitor(zoo.make_vec("atari/breakout", 1, snapshots=snapshots), 0), [], []

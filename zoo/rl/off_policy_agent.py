@@ -46,7 +46,7 @@ class ReplaySettings(Settings):
     gradient_steps: int = Field(1, ge=1)
     """Updates after each step of all the envs."""
     overlap: bool = False
-    """Whether a step is learned from during the next one, while any workers or emulators take it.
+    """Whether a step is learned from during the next one, while any worker processes take it.
     That is faster on several cores, and actions come from a network that is one update older."""
     learning_starts: Count = Field(1000, ge=0)
     """Env steps before the first update."""
