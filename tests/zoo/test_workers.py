@@ -118,6 +118,7 @@ def test_a_main_process_that_learns_keeps_one_env(envs, sizes):
     pool = EnvProcesses(1)
     pool.relieve_main(envs)
     assert [share.stop - share.start for share in pool.shares(envs)] == sizes
+    assert pool.shares(1) == [slice(0, 1)]
 
 
 @pytest.mark.usefixtures("_any_env_is_slow")

@@ -88,7 +88,7 @@ class EnvProcesses:
 
     def shares(self, n: int) -> list[slice]:
         """Divide `n` envs among the processes. If the main one helps, the first share is its."""
-        kept = 1 if self._is_main_relieved else 0
+        kept = 1 if self._is_main_relieved and n > 1 else 0
         count = min(n, self.size + self.main_helps) - kept
         ends = {0} | {kept + (n - kept) * i // count for i in range(count + 1)}
         return [slice(*each) for each in pairwise(sorted(ends))]
