@@ -1,6 +1,6 @@
 """Writes the tables of docs/results.md from a folder of the sweeps that the page names.
 
-The rows of runs that the folder lacks stay as they are.
+The sweeps may be run in parts: the rows and the seeds that the folder lacks stay as they are.
 """
 
 import argparse
@@ -70,20 +70,27 @@ def score(record: Record) -> str:
     return f"{shown} ({metrics[SUCCESS]:.0%} success)" if SUCCESS in metrics else shown
 
 
-def cells(records: list[Record]) -> tuple[str, ...]:
-    seconds = statistics.median(record.duration[1] for record in records)
-    return (
-        f"`{records[0].about['preset']}`",
-        f"{records[0].settings['run']['steps'] / 1e6:g}M",
-        f"{seconds:,.0f} s",
-        " / ".join(map(score, records)),
-    )
+def cells(records: list[Record], row: str) -> tuple[str, ...]:
+    """Return the preset, steps, time and scores. Seed 0 starts anew, and others join the `row`."""
+    first = records[0]
+    known = f"`{first.about['preset']}`", f"{first.settings['run']['steps'] / 1e6:g}M"
+    if first.seed == 0:
+        seconds, scores = f"{first.duration[1]:,.0f} s", []
+    elif tuple((old := row.split(" | "))[2:4]) == known:
+        seconds, scores = old[4], old[5].strip(" |").split(" / ")
+    else:
+        raise SystemExit(f"The page has no seed 0 with the preset and the steps of {first.folder}.")
+    for record in records:
+        if record.seed > len(scores):
+            raise SystemExit(f"The seed before that of {record.folder} is missing.")
+        scores[record.seed : record.seed + 1] = [score(record)]
+    return *known, seconds, " / ".join(scores)
 
 
-def against_published(env: str, agent: str, records: list[Record]) -> tuple[str, ...]:
+def against_published(env: str, agent: str, scores: str) -> tuple[str, ...]:
     random, a2c, ppo = ATARI[env]
     published = ppo if agent == "ppo" else a2c
-    median = statistics.median(Score.stored(each.folder).metrics["return"] for each in records)
+    median = statistics.median(float(each.replace(",", "")) for each in scores.split(" / "))
     return f"{random:,}", f"{published:,}", f"{(median - random) / (published - random):.2f}"
 
 
@@ -93,8 +100,9 @@ def write(heading: str, runs: dict[Pairing, list[Record]]) -> None:
     rows = {tuple(re.findall(r"[^|` ]+", line)[:2]): line for line in table[1].splitlines()}
     for (env, agent), records in runs.items():
         if env in published:
-            others = against_published(env, agent, records) if env in ATARI else published[env]
-            rows[env, agent] = bench.line((env, f"`{agent}`", *cells(records), *others))
+            own = cells(records, rows.get((env, agent), ""))
+            others = against_published(env, agent, own[-1]) if env in ATARI else published[env]
+            rows[env, agent] = bench.line((env, f"`{agent}`", *own, *others))
     order = [(env, agent) for env in published for agent in AGENTS]
     body = "".join(f"{rows[pairing]}\n" for pairing in order if pairing in rows)
     PAGE.write_text(page[: table.start(1)] + body + page[table.end(1) :], encoding="utf-8")
