@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+import subprocess
 import tempfile
 from collections import defaultdict
 from pathlib import Path
@@ -9,9 +10,11 @@ from pathlib import Path
 import numpy as np
 
 import side_by_side as bench
+import zoo
 from zoo.results.records import Record, find
 
 OPPONENTS = "random", "weak", "strong", "presser"
+RELEASE, FORMER = "72fddbf", ("ddpg-soccer", "a2c-soccer", "sil-soccer")  # 0.2.0 and its players
 
 
 def memory(folder: Path) -> None:
@@ -28,10 +31,17 @@ def memory(folder: Path) -> None:
         bench.row(buffer, f"{peaks[1] - peaks[0]:.0f}")
 
 
-def outcomes(weights: object, opponent: str) -> list[float]:
+def former_players(folder: Path) -> list[Path]:
+    """Write the players that 0.2.0 shipped, which no run has met since."""
+    files = [folder / f"{name}.safetensors" for name in FORMER]
+    for file in files:
+        file.write_bytes(subprocess.check_output(["git", "show", f"{RELEASE}:weights/{file.name}"]))
+    return files
+
+
+def outcomes(weights: str | Path, opponent: str | Path) -> list[float]:
     """Wins, draws and losses in per cent, over 1,000 games."""
-    words = "--weights", weights, "--opponent", opponent, "--episodes", 1000
-    metrics = bench.zoo("eval", "soccer", *words)["metrics"]
+    metrics = zoo.evaluate("soccer", weights, opponent=opponent, episodes=1000)["metrics"]
     return [100 * metrics[name]["mean"] for name in ("win", "draw", "loss")]
 
 
@@ -42,12 +52,18 @@ def players() -> None:
         bench.row(f"`{name}`", *(", ".join(f"{x:.1f}" for x in result) for result in results))
 
 
-def agents(folder: Path) -> None:
-    """The wins of each seed in a sweep's folder."""
+def points(weights: Path, opponent: Path) -> float:
+    won, drawn, _ = outcomes(weights, opponent)
+    return won + drawn / 2
+
+
+def agents(folder: Path, former: list[Path]) -> None:
+    """Each seed in a sweep's folder: its wins against scripts, and its points against networks."""
     runs = defaultdict(list)
     for record in map(Record.read, find([folder])):
         runs[record.agent].append(record)
-    bench.header("Agent", "Steps", "Time", *(f"Against `{name}`" for name in OPPONENTS))
+    columns = *(f"`{name}`" for name in OPPONENTS), *(f"0.2.0's `{name}`" for name in FORMER)
+    bench.header("Agent", "Steps", "Time", *columns)
     for agent, records in runs.items():
         steps = records[0].settings["run"]["steps"]
         seconds = statistics.median(record.duration[1] for record in records)
@@ -55,7 +71,11 @@ def agents(folder: Path) -> None:
             " / ".join(f"{outcomes(record.folder, opponent)[0]:.0f}" for record in records)
             for opponent in OPPONENTS
         )
-        bench.row(f"`{agent}`", f"{steps / 1e6:g}M", f"{seconds:.0f} s", *wins)
+        taken = (
+            " / ".join(f"{points(record.folder, opponent):.0f}" for record in records)
+            for opponent in former
+        )
+        bench.row(f"`{agent}`", f"{steps / 1e6:g}M", f"{seconds:.0f} s", *wins, *taken)
 
 
 if __name__ == "__main__":
@@ -63,9 +83,9 @@ if __name__ == "__main__":
     parser.add_argument("sweep", type=Path, nargs="?", help="score the runs in this folder instead")
     sweep = parser.parse_args().sweep
     print(bench.machine())
-    if sweep:
-        agents(sweep)
-    else:
-        players()
-        with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch:
+        if sweep:
+            agents(sweep, former_players(Path(scratch)))
+        else:
+            players()
             memory(Path(scratch))

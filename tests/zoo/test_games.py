@@ -117,7 +117,7 @@ def test_the_pool_is_capped_and_keeps_the_scripted_players(soccer_run):
     assert len(state["copies"]) <= 3 + TINY["run.envs"]
 
 
-def test_best_weights_are_chosen_against_both_scripted_players(soccer_run):
+def test_an_evaluation_plays_both_scripted_players(soccer_run):
     rows = [row for row in read_metrics(Path(soccer_run)) if row["kind"] == "evaluation"]
     assert [row["episodes"] for row in rows] == [8, 8]
 

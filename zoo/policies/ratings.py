@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 PRIOR = 0.5  # wins added to each side of a pair, so that an unbeaten player's rating is finite
 RESAMPLES = 1000
+RATING = "rating"  # the metric of an evaluation in self-play
 
 
 def elo(points: Array) -> Array:

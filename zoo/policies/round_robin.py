@@ -1,19 +1,42 @@
 """Plays every policy against every other, from both sides, and rates them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import permutations
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from zoo.envs.description import EnvDescription
+from zoo.envs.description import EnvDescription, WorkersLike
 from zoo.envs.games.seats import OUTCOMES
 from zoo.envs.independence import for_playing
+from zoo.envs.wrappers.monitor import Episodes
 from zoo.policies.evaluation import bounded, count_at_limit, play_episodes, report_cut
 from zoo.policies.opponents import with_opponent
 from zoo.policies.ratings import ratings
 from zoo.protocols.policy import Policy
+
+
+def play_match(
+    game: EnvDescription,
+    players: tuple[Policy, Policy],
+    episodes: int,
+    seed: int,
+    workers: WorkersLike = False,
+    on_step: Callable[[], None] = lambda: None,
+) -> tuple[list[int], Episodes]:
+    """Play `episodes` from each side. Return the first player's wins, draws and losses, and rows.
+
+    With one seed, both sides have the same starts.
+    """
+    counts, played = [], []
+    for policy, opponent in players, players[::-1]:
+        deterministic = policy.deterministic and not game.takes_turns  # like its opponent
+        seated = with_opponent(game, opponent)
+        names, rows = play_episodes(policy, seated, episodes, seed, deterministic, workers, on_step)
+        counts.append(rows[:, [names.index(name) for name in OUTCOMES]].sum(0).astype(int))
+        played.append(rows)
+    return (counts[0] + counts[1][::-1]).tolist(), np.concatenate(played)
 
 
 def round_robin(
@@ -24,12 +47,8 @@ def round_robin(
     limited, limit = bounded(game, None, max(player._episode_limit for player in players))
     cut = 0
     wins, draws = np.zeros((2, len(players), len(players)), int)
-    for (i, first), (j, second) in permutations(enumerate(players), 2):
-        seated = with_opponent(limited, second)
-        # With one seed throughout, both halves of a pairing have the same starts.
-        deterministic = first.deterministic and not game.takes_turns  # like its opponent
-        names, rows = play_episodes(first, seated, episodes // 2, seed, deterministic)
-        won, drawn, lost = (int(rows[:, names.index(name)].sum()) for name in OUTCOMES)
+    for (i, first), (j, second) in combinations(enumerate(players), 2):
+        (won, drawn, lost), rows = play_match(limited, (first, second), episodes // 2, seed)
         wins[[i, j], [j, i]] += won, lost
         draws[[i, j], [j, i]] += drawn
         cut += 0 if limited is game else count_at_limit(rows, limit)

@@ -11,6 +11,7 @@ import numpy as np
 
 from zoo.envs.games.seats import OUTCOMES
 from zoo.errors import ZooError, suggest
+from zoo.policies.ratings import RATING
 from zoo.protocols.pool import COPY
 from zoo.results.factories import Factories, with_factories
 from zoo.results.groups import Group, grouped, independent, split
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from matplotlib.gridspec import SubplotSpec
 
-TITLES = {"steps": "steps per episode"}
+TITLES = {"steps": "steps per episode", RATING: "Elo rating (the scripted players have 0)"}
 OPPONENT_TITLES = {"win": "win rate by opponent", "share": "fraction of games by opponent"}
 AXES = {"steps": STEPS, "time": SECONDS}
 MAX_POOLS = 4
@@ -178,9 +179,9 @@ def _curves(axes: "Axes", groups: Sequence[Group], metric: str, x: int, palette:
             at, mean, error = mean_curve([(points[:, x], points[:, VALUE]) for points in curves])
             axes.plot(at, mean, color=colour, linewidth=1.5, marker="." if len(at) < 2 else "")
             axes.fill_between(at, mean - error, mean + error, color=colour, alpha=0.18, lw=0)
-        elif training:
-            marker = "." if len(training[0]) < 30 else ""
-            axes.plot(*training[0][:, [x, VALUE]].T, color=colour, linewidth=1.2, marker=marker)
+        elif training or (curves and metric == RATING):
+            marker = "." if len(curves[0]) < 30 else ""
+            axes.plot(*curves[0][:, [x, VALUE]].T, color=colour, linewidth=1.2, marker=marker)
         if scores:
             count = sorted(map(len, scores))[
                 (len(scores) - 1) // 2

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from zoo.envs.config import FACTORY
 from zoo.errors import ZooError
+from zoo.policies.ratings import RATING
 from zoo.settings.sections import Sections, sections
 from zoo.storage.files import StrPath, user_path
 from zoo.storage.metrics_log import read_metrics
@@ -43,6 +44,9 @@ class Record:
                     by_name.setdefault(name, []).append(
                         (row["steps"], row.get("seconds", 0), value)
                     )
+                if revised := row.get("ratings"):  # of all evaluations so far, on one scale
+                    pairs = zip(by_name.get(RATING, ()), revised, strict=False)
+                    by_name[RATING] = [(*point[:VALUE], rating) for point, rating in pairs]
             series = {k: {n: np.array(p, float) for n, p in v.items()} for k, v in found.items()}
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise ZooError(f"{folder / METRICS} is damaged ({error}). Get a fresh copy.") from error

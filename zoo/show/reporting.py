@@ -14,6 +14,7 @@ from rich.progress import track
 
 from zoo.errors import ZooError, suggest
 from zoo.plugins.imports import Imports, takes_imports
+from zoo.policies.ratings import RATING
 from zoo.results.factories import Factories, with_factories
 from zoo.results.groups import Group, grouped, independent
 from zoo.results.namesakes import told_apart
@@ -73,6 +74,7 @@ def report(
     tables = ({"about": record.about, **record.settings} for record in records)
     require_known(several(publish), "--publish", {"about": {}, "env": overrides}, *tables)
     known = {name for record in records for name in record.metrics()} | {"return", "steps"}
+    known.discard(RATING)  # each run has its own scale
     if metric not in known:
         raise ZooError(f"These runs have no metric '{metric}'. {suggest(metric, known)}")
 

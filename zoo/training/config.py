@@ -72,6 +72,9 @@ class RunSettings(Settings, extra="allow"):
     eval_fraction: float | None = Field(None, gt=0)
     """Evaluations are thinned out to take about this many steps for each one of training. If
     unset, it is 0.05 on single envs, unless you set run.evaluations or run.eval_episodes."""
+    eval_rivals: int = Field(0, ge=0, le=64)
+    """In self-play, an evaluation also plays this many of the run's best weights so far, for a
+    rating that picks the best. New runs get 5. With 0, wins against scripted players decide."""
     deterministic: bool | None = None
     """Whether the policy plays its greedy action, in evaluations and by default afterwards.
     If unset, each evaluation also tries sampling, and the weights record the better mode."""
@@ -91,6 +94,8 @@ class RunSettings(Settings, extra="allow"):
     """Steps between copies, or 0 for a twentieth of the budget."""
     pool_margin: float | None = Field(None, gt=0, le=1)
     """A copy is also added when win rate minus loss rate reaches this against every opponent."""
+    pool_noise: float = Field(0.0, ge=0, le=1)
+    """The fraction of the opponents' moves that are random, which varies the training games."""
     pool_gamma: float = Field(0.99, gt=0, le=1)
     """The discount that each new outcome applies to the earlier ones."""
     pool_window: Count = Field(0, ge=0)

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -231,9 +232,9 @@ class Loop:
             run.selection.due = False
             return
         with run.evaluating(), self._watchdog.guard(GRACE):
-            evaluation, to_beat = run.selection.evaluate(run.player(), episodes)
-        run.selection.keep_if_best(weights, evaluation, to_beat)
-        self._record("evaluation", evaluation.as_row() | self._which_env())
+            evaluation = run.selection.evaluate(run.player(), weights, episodes)
+        row = run.selection.keep_if_best(weights, evaluation)
+        self._record("evaluation", deepcopy(row) | self._which_env())  # a callback may change it
         self._evaluation_seconds, self._evaluated_at = perf_counter() - began, run.steps
 
     def _finish(self, status: str) -> dict[str, Any] | None:

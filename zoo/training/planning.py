@@ -45,6 +45,8 @@ from zoo.training.presets import PresetLike, find_preset, naming_preset, setting
 from zoo.training.task import Task
 
 DEFAULT_POOL = "discounted-ucb"
+# A new run with a pool gets these. A stored one that lacks them keeps the settings' defaults.
+SELF_PLAY = {"eval_rivals": 5, "pool_noise": 0.1, "pool_xi": 1.0}
 EVAL_FRACTION = 0.05
 EVALUATIONS = {"evaluations", "eval_episodes"}  # if the user sets one, none are thinned out
 PREPROCESSING = "normalize_observations", "normalize_pictures", "image_size"
@@ -214,6 +216,8 @@ def _run_settings(
                 "Opponents see single frames, so a learner with env.frame_stack cannot play its "
                 "own copies. Drop that, or add --set run.pool=none."
             )
+        unset = type(run).model_fields.keys() - chosen.keys()
+        run = run.model_copy(update={key: SELF_PLAY[key] for key in unset & SELF_PLAY.keys()})
     names = list(dict.fromkeys(entry.name for entry in trackers))
     return run.model_copy(update={"pool": name if two_player else None, "trackers": names})
 

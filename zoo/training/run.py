@@ -47,6 +47,7 @@ from zoo.training.env_changes import EnvChanges, has_calls
 from zoo.training.env_workers import EnvWorkers, Onlookers, choose_workers
 from zoo.training.eval_env import Envs
 from zoo.training.generators import Generators
+from zoo.training.rated_selection import RatedSelection
 from zoo.training.selection import Selection, episode_limit
 from zoo.training.self_play import SelfPlay
 from zoo.training.trainee import Offline, Trainee
@@ -122,7 +123,10 @@ class Run:
         names = metrics_of(description if self.monitors else None)
         self.curve = Curve(names, self.settings.episodes_per_point, self.settings.steps)
         seed, ignore_rewards = self.generators.evaluation_seed, self.agent_class.needs_data
-        self.selection = Selection(self.settings, seed, evaluated, ignore_rewards)
+        has_own_opponent = "opponent" in (self.settings.eval_env or {})
+        is_rated = self.self_play and self.settings.eval_rivals and not has_own_opponent
+        kind = RatedSelection if is_rated and not ignore_rewards else Selection
+        self.selection = kind(self.settings, seed, evaluated, ignore_rewards)
         self.selection.workers, self._lenders = self.workers.evaluation, list[Monitor]()
         if self.settings.eval_env_name and not self.settings.workers:  # they were for another env
             self.selection.workers = False

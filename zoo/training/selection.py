@@ -1,7 +1,7 @@
 """Evaluates a run's policy, keeps the best weights, and scores those on new episodes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -26,6 +26,7 @@ from zoo.protocols.policy import ENDLESS_LIMIT, Policy
 from zoo.state import State
 from zoo.training.config import RunSettings
 from zoo.training.curve import means
+from zoo.training.ladder import Points
 
 SCORE_FRACTION = 0.05  # the closing score may take this fraction of the training steps
 MAX_SCORE_EPISODES = 1000
@@ -50,6 +51,8 @@ class Evaluation:
     deterministic: bool
     limit: int | None  # the step limit that zoo added, if the env has none
     steps: int  # that the envs took
+    to_beat: dict[str, float] = field(default_factory=dict)  # the best weights' metrics by now
+    matches: dict[int, Points] = field(default_factory=dict)  # against each rival on a ladder
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -94,7 +97,7 @@ class Selection:
         run = self._settings
         if run.eval_fraction is None:
             return run.eval_episodes
-        cost = episode_steps * len(self._envs) * (2 if self._tries_both else 1)
+        cost = episode_steps * self._rounds()
         fewest = min(max(FEWEST_EPISODES, int(FEWEST_STEPS / cost)), run.eval_episodes)
         budget = max(run.eval_fraction * run.steps, FREE_STEPS)
         if not is_last:  # which has to be paid for too
@@ -104,9 +107,13 @@ class Selection:
             return episodes
         return fewest if is_last else 0
 
-    def evaluate(self, policy: Policy, episodes: int) -> tuple[Evaluation, dict[str, float]]:
-        """Return the policy's evaluation, and the best weights' metrics on the env as it is now."""
-        limit, best, to_beat = policy._episode_limit, self.best, self.best_metrics
+    def _rounds(self) -> int:
+        """Return how many times an evaluation plays its count of episodes."""
+        return len(self._envs) * (2 if self._tries_both else 1)
+
+    def evaluate(self, policy: Policy, weights: Weights, episodes: int) -> Evaluation:
+        """Evaluate the policy, which has these `weights`, on the env as it is now."""
+        limit = policy._episode_limit
         play = partial(self._play, episodes=episodes, fallback=limit)
         if self._tries_both:
             greedy, sampled = play(policy, True), play(policy, False)
@@ -114,31 +121,45 @@ class Selection:
             evaluation = replace(evaluation, steps=greedy.steps + sampled.steps)
         else:
             evaluation = play(policy, self.deterministic)
+        return self._compared(evaluation, weights, episodes)
+
+    def _compared(self, evaluation: Evaluation, weights: Weights, episodes: int) -> Evaluation:
+        """Add what `_keep` needs to tell whether these weights are the best."""
+        best, to_beat, limit = self.best, self.best_metrics, weights.episode_limit
         if not best:
-            return evaluation, to_beat
+            return evaluation
         has_new_limit = evaluation.limit and best.episode_limit != limit
         may_have_changed = not all(env.is_well_known for env in self._envs)
         if has_new_limit or (may_have_changed and self._behind(evaluation.metrics, to_beat)):
-            again = play(best.build(), best.deterministic)
-            return replace(evaluation, steps=evaluation.steps + again.steps), again.metrics
-        return evaluation, to_beat
+            again = self._play(best.build(), best.deterministic, episodes, limit)
+            return replace(evaluation, steps=evaluation.steps + again.steps, to_beat=again.metrics)
+        return replace(evaluation, to_beat=to_beat)
 
-    def keep_if_best(
-        self, weights: Weights, evaluation: Evaluation, to_beat: dict[str, float]
-    ) -> None:
+    def keep_if_best(self, weights: Weights, evaluation: Evaluation) -> dict[str, Any]:
+        """Return the evaluation's row for the log."""
         self.deterministic, self.due = evaluation.deterministic, False
         self._steps_taken += evaluation.steps
         self.latest = {"steps": weights.steps, **evaluation.as_row()}
-        metrics, update = evaluation.metrics, {"episode_limit": weights.episode_limit}
+        metrics = evaluation.metrics
         if (goal := self._settings.stop_at) is not None and metrics["return"] >= goal:
             self.has_reached_goal = True
         if self._ignore_rewards:
             self.monitored = {"steps": weights.steps, "metrics": metrics}
-        elif self.best:
-            self.best, self.best_metrics = self.best.model_copy(update=update), to_beat
-            self._replace(self.with_mode(weights), metrics, self._behind(metrics, to_beat))
         else:
-            self.best, self.best_metrics = self.with_mode(weights), metrics
+            self.latest |= self._keep(self.with_mode(weights), evaluation)
+            assert self.best
+            self.best = self.best.model_copy(update={"episode_limit": weights.episode_limit})
+        return self.latest
+
+    def _keep(self, weights: Weights, evaluation: Evaluation) -> dict[str, Any]:
+        """Update the best weights, and return any changes to the evaluation's row."""
+        metrics = evaluation.metrics
+        if self.best:
+            self.best_metrics = evaluation.to_beat
+            self._replace(weights, metrics, self._behind(metrics, evaluation.to_beat))
+        else:
+            self.best, self.best_metrics = weights, metrics
+        return {}
 
     def _behind(self, metrics: dict[str, float], other: dict[str, float]) -> set[str]:
         """Return the roles that do worse than in `other`. With no roles, "" stands for all."""

@@ -22,12 +22,14 @@ class SelfPlay:
     def __init__(
         self, fixed: Mapping[str, Policy], run: RunSettings, rng: np.random.Generator
     ) -> None:
+        """`fixed` are the opponents that never leave. One of them is `random`."""
         self._run = run
         pool_class, values = lookup("pool", str(run.pool)), dict(run)
         keys = [key for key in pool_class.Settings.model_fields if f"pool_{key}" in values]
         settings = {key: values[f"pool_{key}"] for key in keys}
         self.pool: Pool = pool_class(rng, gamma=run.pool_gamma, window=run.pool_window, **settings)
         self._players = {name: copy(policy) for name, policy in fixed.items()}
+        self._random = next(name for name in fixed if name.casefold() == "random")
         self._copies: dict[str, Weights] = {}
         for name in fixed:
             self.pool.add(name)
@@ -37,10 +39,17 @@ class SelfPlay:
         self._won: Counter[str] = Counter()
 
     def groups(self, games: NDArray[np.intp]) -> Iterator[tuple[Policy, NDArray[np.intp]]]:
-        """Yield each opponent in these games, with its positions in `games`."""
+        """Yield who moves in these games, with its positions in `games`.
+
+        With run.pool_noise, `random` makes some moves in place of a game's opponent.
+        """
         positions: dict[str, list[int]] = {}
-        for position, game in enumerate(games.tolist()):
-            positions.setdefault(self._opponents[game], []).append(position)
+        names = [self._opponents[game] for game in games.tolist()]
+        if noise := self._run.pool_noise:
+            for position in np.flatnonzero(self.pool.rng.random(len(games)) < noise).tolist():
+                names[position] = self._random
+        for position, name in enumerate(names):
+            positions.setdefault(name, []).append(position)
         return ((self._players[name], np.array(each)) for name, each in positions.items())
 
     def ended(self, games: NDArray[np.intp], results: dict[str, Any]) -> None:
