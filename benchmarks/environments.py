@@ -14,10 +14,7 @@ from zoo.storage.metrics_log import read_metrics
 SEEDS = range(3)
 WITH_TASKS = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1] / "tests")}
 LSTM, NO_VELOCITIES = "--set=agent.recurrent=lstm", "--set=env.wrappers=tasks:NoVelocities"
-CONNECT_FOUR, SPREAD = (
-    "pettingzoo.classic.connect_four_v3:env",
-    "mpe2.simple_spread_v4:parallel_env",
-)
+SPREAD = "mpe2.simple_spread_v4:parallel_env"
 
 
 def scored(env: str, weights: object, metric: str, episodes: int) -> dict:
@@ -73,10 +70,6 @@ def recurrent_speed(out: Path) -> None:
     bench.row(*bench.compared("Recurrent PPO: steps/s", *zip(*turns, strict=True), "sb3-contrib"))
 
 
-def turns(out: Path) -> None:
-    learned(out, CONNECT_FOUR, metric="win", episodes=1000)
-
-
 def team(out: Path) -> None:
     learned(out, SPREAD, episodes=300)
     random = scored(SPREAD, "random", "return", 300)
@@ -110,4 +103,4 @@ def roles(out: Path) -> None:
 
 
 if __name__ == "__main__":
-    bench.main(__doc__, masks, memory, recurrent_speed, turns, team, roles)
+    bench.main(__doc__, masks, memory, recurrent_speed, team, roles)

@@ -17,7 +17,7 @@ class DiscountedUCB(zoo.Pool):
 
     class Settings(zoo.Settings):
         xi: float = Field(0.05, ge=0)
-        """How much discounted-ucb explores."""
+        """How much discounted-ucb explores. New runs get 1."""
         bound: float = Field(1.0, ge=1)
         """B of discounted-ucb: the bound on payoffs. A loss pays 1, a draw 0.5 and a win 0."""
 

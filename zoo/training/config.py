@@ -95,7 +95,7 @@ class RunSettings(Settings, extra="allow"):
     pool_margin: float | None = Field(None, gt=0, le=1)
     """A copy is also added when win rate minus loss rate reaches this against every opponent."""
     pool_noise: float = Field(0.0, ge=0, le=1)
-    """The fraction of the opponents' moves that are random, which varies the training games."""
+    """The fraction of the opponents' moves that are random in training. New runs get 0.1."""
     pool_gamma: float = Field(0.99, gt=0, le=1)
     """The discount that each new outcome applies to the earlier ones."""
     pool_window: Count = Field(0, ge=0)
