@@ -17,19 +17,17 @@ LSTM, NO_VELOCITIES = "--set=agent.recurrent=lstm", "--set=env.wrappers=tasks:No
 SPREAD = "mpe2.simple_spread_v4:parallel_env"
 
 
-def scored(env: str, weights: object, metric: str, episodes: int) -> dict:
+def scored(env: str, weights: object, episodes: int) -> dict:
     words = "eval", env, "--weights", weights, "--episodes", episodes, "--import=tasks"
-    return bench.zoo(*words, env=WITH_TASKS)["metrics"][metric]
+    return bench.zoo(*words, env=WITH_TASKS)["metrics"]["return"]
 
 
-def learned(out: Path, env: str, *words: str, metric: str = "return", episodes: int = 100) -> None:
+def learned(out: Path, env: str, *words: str, episodes: int = 100) -> None:
     runs = [
         bench.zoo("train", "ppo", env, *words, "--seed", s, "--out", out / str(s), env=WITH_TASKS)
         for s in SEEDS
     ]
-    scores = sorted(
-        (scored(env, run["run"], metric, episodes) for run in runs), key=lambda s: s["mean"]
-    )
+    scores = sorted((scored(env, run["run"], episodes) for run in runs), key=lambda s: s["mean"])
     bench.row(
         f"`{' '.join([env, *words])}`",
         bench.spread([run["wall"] for run in runs], unit=" s"),
@@ -72,7 +70,7 @@ def recurrent_speed(out: Path) -> None:
 
 def team(out: Path) -> None:
     learned(out, SPREAD, episodes=300)
-    random = scored(SPREAD, "random", "return", 300)
+    random = scored(SPREAD, "random", 300)
     bench.row(
         "Random play", "", f"{random['mean']:.3g}", "{:.3g} to {:.3g}".format(*random["ci95"])
     )

@@ -106,6 +106,11 @@ class RunSettings(Settings, extra="allow"):
         """The most copies of the env that an evaluation may play on, if there is a limit."""
         return self.envs if self.eval_envs == 0 else self.eval_envs
 
+    @property
+    def has_eval_opponent(self) -> bool:
+        """True if run.eval_env names whom evaluations play."""
+        return "opponent" in (self.eval_env or {})
+
     @model_validator(mode="after")
     def _can_stop(self) -> Self:
         if self.stop_at is not None and not self.evaluations:

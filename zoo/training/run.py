@@ -123,9 +123,8 @@ class Run:
         names = metrics_of(description if self.monitors else None)
         self.curve = Curve(names, self.settings.episodes_per_point, self.settings.steps)
         seed, ignore_rewards = self.generators.evaluation_seed, self.agent_class.needs_data
-        has_own_opponent = "opponent" in (self.settings.eval_env or {})
-        is_rated = self.self_play and self.settings.eval_rivals and not has_own_opponent
-        kind = RatedSelection if is_rated and not ignore_rewards else Selection
+        has_rivals = self.settings.eval_rivals and not self.settings.has_eval_opponent
+        kind = RatedSelection if self.self_play and has_rivals and not ignore_rewards else Selection
         self.selection = kind(self.settings, seed, evaluated, ignore_rewards)
         self.selection.workers, self._lenders = self.workers.evaluation, list[Monitor]()
         if self.settings.eval_env_name and not self.settings.workers:  # they were for another env
@@ -143,7 +142,7 @@ class Run:
     def _apart(self, env: EnvDescription) -> EnvDescription:
         """Return an evaluation env that is not the training env, and so was not tested with it."""
         run = self.settings
-        if self._stored_opponent and "opponent" not in (run.eval_env or {}):
+        if self._stored_opponent and not run.has_eval_opponent:
             env = with_opponent(env, self._opponent)
         env = replace(env, max_copies=run.max_copies)
         is_untested = run.eval_env_name or self.agent_class.offline
@@ -223,7 +222,7 @@ class Run:
         seats = (getattr(layer, "seat", None) for layer in layers(self.monitors[0]))
         next(each for each in seats if isinstance(each, OpponentSeat)).opponents = self.self_play
         assert self.eval_description
-        if "opponent" in (self.settings.eval_env or {}):
+        if self.settings.has_eval_opponent:
             return [self.eval_description]
         return [with_opponent(self.eval_description, each) for each in opponents.values()]
 

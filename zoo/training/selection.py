@@ -113,8 +113,7 @@ class Selection:
 
     def evaluate(self, policy: Policy, weights: Weights, episodes: int) -> Evaluation:
         """Evaluate the policy, which has these `weights`, on the env as it is now."""
-        limit = policy._episode_limit
-        play = partial(self._play, episodes=episodes, fallback=limit)
+        play = partial(self._play, episodes=episodes, fallback=weights.episode_limit)
         if self._tries_both:
             greedy, sampled = play(policy, True), play(policy, False)
             evaluation = sampled if self._is_clearly_better(sampled, greedy) else greedy
